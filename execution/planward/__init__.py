@@ -1,0 +1,55 @@
+"""Planward turns an ExecutionPlan into side effects: no write happens twice and no plan is lost."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from planward.client import Client
+    from planward.contracts.errors import InvalidArgs, NotFound, PlanwardError, Rejected, Unauthorized, Unavailable
+    from planward.contracts.messages import Escalation, ExecutionEvent, StateChange, StateSnapshot
+    from planward.contracts.options import Options
+    from planward.contracts.plan import ExecutionPlan
+    from planward.tools.declaration import Adapter, Tool, ToolContext, tool
+
+__all__ = [
+    "Adapter",
+    "Client",
+    "Escalation",
+    "ExecutionEvent",
+    "ExecutionPlan",
+    "InvalidArgs",
+    "NotFound",
+    "Options",
+    "PlanwardError",
+    "Rejected",
+    "StateChange",
+    "StateSnapshot",
+    "Tool",
+    "ToolContext",
+    "Unauthorized",
+    "Unavailable",
+    "tool",
+]
+
+# Searched in this order, lightest first, so that `planward --help` and a tool module load only what they use.
+_HOMES = (
+    "contracts.errors",
+    "contracts.options",
+    "contracts.messages",
+    "contracts.plan",
+    "tools.declaration",
+    "client",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            for home in _HOMES:
+                if found := getattr(import_module(f"planward.{home}"), name, None):
+                    globals()[name] = found
+                    return found
+        raise AttributeError(f"module 'planward' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

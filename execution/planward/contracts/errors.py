@@ -1,0 +1,106 @@
+"""The errors that Planward raises, and those that a tool raises to say that nothing happened."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import ClassVar
+
+Location = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with a plan or a configuration, and where."""
+
+    location: Location
+    message: str
+
+    @property
+    def path(self) -> str:
+        return spell(self.location)
+
+    def under(self, *parents: str | int) -> "Problem":
+        return Problem((*parents, *self.location), self.message)
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.location else self.message
+
+
+class PlanwardError(Exception):
+    """Planward could not do what was asked. `code` is stable; the message is for people."""
+
+    def __init__(self, code: str, message: str, problems: Sequence[Problem] = ()) -> None:
+        super().__init__(code, message, problems)
+        self.code, self.message, self.problems = code, message, list(problems)
+
+    def __str__(self) -> str:
+        return self.message
+
+    @classmethod
+    def listing(cls, code: str, problems: Sequence[Problem], source: str | None = None) -> "PlanwardError":
+        prefix = f"{source}: " if source else ""
+        return cls(code, "\n".join(f"{prefix}{problem}" for problem in problems), problems)
+
+
+class NoEffect(Exception):
+    """A call failed and certainly changed nothing. Any other exception leaves its outcome unknown."""
+
+    kind: ClassVar[str]
+
+
+class Unavailable(NoEffect):
+    """The service did not take the call. It is retried, no sooner than `retry_after` (seconds or a timedelta)."""
+
+    kind = "unavailable"
+
+    def __init__(self, message: str = "", *, retry_after: float | timedelta | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after.total_seconds() if isinstance(retry_after, timedelta) else retry_after
+
+
+class InvalidArgs(NoEffect):
+    """The arguments are wrong. The step fails."""
+
+    kind = "invalid_args"
+
+
+class Rejected(NoEffect):
+    """The service refused for a business reason. The step fails."""
+
+    kind = "rejected"
+
+
+class NotFound(NoEffect):
+    """What the call names does not exist. The step fails."""
+
+    kind = "not_found"
+
+
+class Unauthorized(NoEffect):
+    """The tool's credentials were refused. The step escalates with no retry."""
+
+    kind = "unauthorized"
+
+
+def spell(location: Location) -> str:
+    """Write a location as `steps[2].args["first name"]`."""
+    parts = (
+        f".{part}" if isinstance(part, str) and re.fullmatch(r"[\w-]+", part) else f"[{quoted(part)}]"
+        for part in location
+    )
+    return "".join(parts).removeprefix(".")
+
+
+def quoted(value: object, limit: int = 80) -> str:
+    """Show a user's value in a message, escaped and short."""
+    text = json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace").decode()
+    return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def did_you_mean(word: object, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no name is close."""
+    close = difflib.get_close_matches(str(word)[:100], list(known), n=1)
+    return f" Did you mean {quoted(close[0])}?" if close else ""

@@ -1,0 +1,114 @@
+"""What Planward tells the world. Statuses, kinds and reasons are open sets, and a message may gain fields."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict
+
+from planward.contracts.values import Json
+
+ENDED = frozenset({"success", "failed", "cancelled", "rolled_back"})
+AT_REST = ENDED | {"held", "escalated"}
+
+
+class _Report(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class _Message(_Report):
+    schema_version: int = 1
+    timestamp: datetime
+
+
+class Error(_Report):
+    kind: str
+    message: str
+
+
+class Receipt(_Report):
+    """What a plan did to the world, by step id."""
+
+    applied: list[str]
+    failed: list[str]
+    undone: list[str]
+    unknown: list[str]
+
+
+class StateChange(_Message):
+    """A step, or with no `step_id` the plan, has a new status. `sequence` counts a plan's changes from 1."""
+
+    plan_id: str
+    step_id: str | None = None
+    sequence: int
+    status: str
+    output: Json = None
+    error: Error | None = None
+    attempts: int = 0
+    deduplicated: bool = False
+    escalation_id: str | None = None
+    correlation_id: str | None = None
+    receipt: Receipt | None = None
+
+
+class Escalation(_Message):
+    """A case for a person. It stays open until one of its `actions` resolves it."""
+
+    escalation_id: str
+    plan_id: str | None = None
+    step_id: str | None = None
+    reason: str
+    tool: str | None = None
+    version: str | None = None
+    args: Json = None
+    output: Json = None
+    error: Error | None = None
+    attempts: int = 0
+    question: str | None = None
+    principal: str | None = None
+    correlation_id: str | None = None
+    key: str | None = None
+    actions: list[str]
+    body: str | None = None
+
+
+class ExecutionEvent(_Message):
+    """One call of a tool. It holds no arguments."""
+
+    plan_id: str
+    step_id: str
+    tool: str
+    version: str
+    purpose: str
+    attempt: int
+    args_hash: str
+    latency_ms: float
+    outcome: str
+
+
+class StepSnapshot(_Report):
+    status: str
+    tool: str | None = None
+    output: Json = None
+    verified: Json = None
+    error: Error | None = None
+    attempts: int = 0
+    deduplicated: bool = False
+    waiting_on: str | None = None
+    escalation_id: str | None = None
+
+
+class StateSnapshot(_Message):
+    """A plan as it stood after entry number `position` of its journal."""
+
+    plan_id: str
+    status: str
+    position: int
+    sequence: int
+    output: Json = None
+    error: Error | None = None
+    receipt: Receipt
+    steps: dict[str, StepSnapshot]
+    principal: str | None = None
+    correlation_id: str | None = None
+    goal: str | None = None
+    metadata: dict[str, Json] = {}
+    warnings: list[str] = []

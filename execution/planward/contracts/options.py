@@ -1,0 +1,79 @@
+"""The base of every model that people write by hand."""
+
+from functools import cache
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from planward.contracts.errors import Problem, did_you_mean, quoted
+
+
+class Options(BaseModel):
+    """A frozen model that reads `null` as absent and refuses an unknown field with a suggestion."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _explain_errors(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if isinstance(data, dict):
+            data = {name: value for name, value in data.items() if value is not None or name not in cls._names()}
+        try:
+            return validate(data)
+        except ValidationError as error:
+            raise ValidationError.from_exception_data(
+                cls.__name__, [cls._reworded(line) for line in error.errors()], hide_input=True
+            ) from None
+
+    @classmethod
+    @cache
+    def _names(cls) -> set[str]:
+        """The fields, under every name that they can be written with."""
+        names: set[str] = set()
+        for name, field in cls.model_fields.items():
+            alias = field.validation_alias or name
+            names.update(map(str, alias.choices) if isinstance(alias, AliasChoices) else [str(alias)])
+        return names
+
+    @classmethod
+    def _reworded(cls, line: ErrorDetails) -> InitErrorDetails:
+        if line["type"] == "extra_forbidden":
+            name = line["loc"][-1]
+            message = f"There is no field {quoted(name)}.{did_you_mean(name, cls._names())}"
+        else:
+            message = sentence(line)
+        reworded = PydanticCustomError("invalid", "{message}", {"message": message})
+        return {"type": reworded, "loc": line["loc"], "input": line["input"]}
+
+
+def sentence(line: ErrorDetails) -> str:
+    """One of pydantic's errors, in words that need no knowledge of Python."""
+    match line["type"]:
+        case "missing":
+            return "This field is required."
+        case "model_type" | "dict_type" | "model_attributes_type":
+            return "Input should be an object."
+        case _:
+            message = line["msg"].removeprefix("Value error, ")
+            return message if message.endswith((".", "?")) else f"{message}."
+
+
+def problems_in(error: ValidationError) -> list[Problem]:
+    return [Problem(line["loc"], sentence(line)) for line in error.errors()]
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+# An id or a version, which YAML and language models often write as a number.
+Label = Annotated[str, BeforeValidator(_number_as_text)]

@@ -1,0 +1,81 @@
+"""What the operator declares about a tool. A plan can set none of it."""
+
+from collections.abc import Callable, Iterable
+from datetime import date, timedelta
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, StrictInt
+
+from planward.contracts.conditions import expression
+from planward.contracts.durations import Duration, PositiveDuration
+from planward.contracts.options import Options
+from planward.contracts.plan import Retry, RetryOption
+from planward.contracts.references import Reference, references_in
+from planward.contracts.values import Json
+
+Effect = Literal["read", "idempotent", "keyed", "write"]
+
+
+def reading(*roots: str, find: Callable[[Json], Iterable[Reference]] = references_in) -> AfterValidator:
+    """Allow a template only the references that will have a value where it is used."""
+
+    def check(template: Json) -> Json:
+        for reference in find(template):
+            if reference.path[0] not in roots:
+                raise ValueError(f"{reference} has no value here. Use {', '.join(f'${{{r}}}' for r in roots)}.")
+        return template
+
+    return AfterValidator(check)
+
+
+def condition_on(*roots: str) -> AfterValidator:
+    return reading(*roots, find=lambda text: expression(text).references.values())
+
+
+class Lookup(Options):
+    """A read that finds out whether a call with an unknown outcome took effect."""
+
+    tool: str
+    args: Annotated[dict[str, Json], reading("args", "key")] = {}
+    match: Annotated[str, condition_on("found", "args", "key")] | None = None
+    settle: Duration = timedelta(seconds=30)
+
+
+class Verify(Options):
+    """A read that confirms a change which the tool has reported."""
+
+    tool: str
+    args: Annotated[dict[str, Json], reading("args", "output", "key")] = {}
+    expect: Annotated[str, condition_on("found", "args", "output", "key")] | None = None
+    within: Duration = timedelta(seconds=30)
+
+
+class Undo(Options):
+    """The call that takes a change back."""
+
+    tool: str
+    args: Annotated[dict[str, Json], reading("args", "output", "key")] = {}
+
+
+class Breaker(Options):
+    failures: Annotated[StrictInt, Field(ge=1)] = 5
+    cooldown: PositiveDuration = timedelta(seconds=30)
+
+
+class Deprecation(Options):
+    replacement: str | None = None
+    sunset: date | None = None
+
+
+class ToolPolicy(Options):
+    effect: Effect = "write"
+    retry: RetryOption = Retry()
+    timeout: PositiveDuration = timedelta(seconds=30)
+    idempotency_key: Annotated[str, Field(min_length=1), reading("args")] | None = None
+    key_ttl: PositiveDuration = timedelta(hours=24)
+    lookup: Lookup | None = None
+    verify: Verify | None = None
+    undo: Undo | None = None
+    breaker: Breaker = Breaker()
+    max_wait: PositiveDuration = timedelta(hours=1)
+    deprecated: Deprecation | None = None

@@ -1,0 +1,106 @@
+"""Everything that can be checked about a plan without knowing the tools."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+
+from pydantic import ValidationError
+
+from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
+from planward.contracts.options import problems_in
+from planward.contracts.plan import ExecutionPlan, Step
+from planward.contracts.references import BadReference, Reference, references_in, texts_in
+from planward.contracts.values import MAX_PLAN_BYTES, Json, encode, json_problems
+
+Check = Callable[[ExecutionPlan], Iterable[Problem]]
+
+MAX_PROBLEMS = 200
+_STEP_FIELDS = ("output", "status", "verified")
+
+
+def parse_plan(data: object, *checks: Check) -> ExecutionPlan:
+    """Read a plan, or raise one error that lists what is wrong with its shape and all that `checks` find."""
+    if isinstance(data, ExecutionPlan):
+        data = data.model_dump(exclude_defaults=True)
+    if problems := list(islice(json_problems(data), MAX_PROBLEMS)):
+        raise PlanwardError.listing("invalid_plan", problems)
+    if (size := len(encode(data).encode())) > MAX_PLAN_BYTES:
+        raise PlanwardError("too_large", f"The plan has {size:,} bytes, and the limit is {MAX_PLAN_BYTES:,}.")
+    try:
+        plan: ExecutionPlan | None = ExecutionPlan.model_validate(data)
+    except ValidationError as error:
+        problems = problems_in(error)
+        plan = _well_formed_part(data, problems)
+    if plan:
+        broken = {_part_of(problem) for problem in problems}
+        found = (problem for check in checks for problem in check(plan) if _part_of(problem) not in broken)
+        problems += islice(found, MAX_PROBLEMS)
+    if problems or not plan:
+        raise PlanwardError.listing("invalid_plan", in_plan_order(problems))
+    return plan
+
+
+def in_plan_order(problems: Iterable[Problem]) -> list[Problem]:
+    return sorted(problems, key=lambda problem: _part_of(problem)[1:])[:MAX_PROBLEMS]
+
+
+def _part_of(problem: Problem) -> Location:
+    """The step or the top-level field that a problem is in."""
+    return problem.location[: 2 if problem.location[:1] == ("steps",) else 1]
+
+
+def _well_formed_part(data: Json, problems: list[Problem]) -> ExecutionPlan | None:
+    """The plan with stand-ins for its malformed steps, so that one typo does not hide the other problems."""
+    broken = {_part_of(problem) for problem in problems}
+    if broken & {(), ("steps",)}:
+        return None
+    steps = list(data["steps"])
+    for position, step in enumerate(steps):
+        if ("steps", position) in broken:
+            name = step.get("step_id", step.get("id")) if isinstance(step, dict) else None
+            steps[position] = Step(tool="").model_copy(update={"step_id": str(name or "")})
+    fields = {name: value for name, value in data.items() if (name,) not in broken}
+    return ExecutionPlan.model_validate(fields | {"steps": steps})
+
+
+def unsound(plan: ExecutionPlan) -> Iterator[Problem]:
+    """Repeated step ids, and references that can never have a value."""
+    positions: dict[str, int] = {}
+    for position, step in enumerate(plan.steps):
+        if (first := positions.setdefault(step.step_id, position)) != position:
+            yield Problem(("steps", position, "step_id"), f"steps[{first}] has the id {quoted(step.step_id)} too.")
+    for position, step in enumerate(plan.steps):
+        for location, text in texts_in(templates_of(step), ("steps", position)):
+            try:
+                for reference in references_in(text):
+                    _check_reference(reference, plan, positions, position)
+            except BadReference as error:
+                yield Problem(location, str(error))
+
+
+def templates_of(step: Step) -> dict[str, Json]:
+    """The parts of a step that may hold references, under their names in the plan."""
+    return {
+        "args": step.args,
+        "idempotency_key": step.idempotency_key,
+        "fallback": {"args": step.fallback.args} if step.fallback else None,
+    }
+
+
+def _check_reference(reference: Reference, plan: ExecutionPlan, positions: dict[str, int], position: int) -> None:
+    match reference.path:
+        case ("plan_id",):
+            pass
+        case ("inputs", *_):
+            reference.read({"inputs": plan.inputs})
+        case ("steps", name, *_) if str(name) not in positions:
+            raise BadReference(f"{reference}: there is no step {quoted(name)}.{did_you_mean(name, positions)}")
+        case ("steps", name, *_) if positions[str(name)] >= position:
+            raise BadReference(f"{reference}: a reference names an earlier step only. Move {quoted(name)} up.")
+        case ("steps", _, "output" | "verified", *_) | ("steps", _, "status"):
+            pass
+        case ("steps", *rest):
+            hint = did_you_mean(rest[1], _STEP_FIELDS) if len(rest) > 1 else ""
+            raise BadReference(f"{reference}: a step has an output, a status and what was verified.{hint}")
+        case (root, *_):
+            hint = did_you_mean(root, ("inputs", "steps", "plan_id"))
+            raise BadReference(f"{reference}: a reference starts with inputs, steps or plan_id.{hint}")

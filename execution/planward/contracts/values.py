@@ -1,0 +1,56 @@
+"""JSON data as it is checked, stored and compared."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from planward.contracts.errors import Location, Problem, quoted
+
+Json: TypeAlias = Any
+Digest: TypeAlias = str
+
+MAX_DEPTH = 100  # well inside what the recursive parsers and serializers downstream can take
+MAX_OUTPUT_BYTES = 1_000_000
+MAX_PLAN_BYTES = 16_000_000
+
+
+def encode(value: Json, *, sort_keys: bool = False) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=sort_keys)
+
+
+def digest(value: Json) -> Digest:
+    """A name for a value that ignores the order of its keys."""
+    return hashlib.sha256(encode(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def is_unicode(text: str) -> bool:
+    """False for text with a lone surrogate, which JSON's escapes can spell and UTF-8 cannot."""
+    return text.isascii() or text.encode(errors="replace").decode() == text
+
+
+def json_problems(value: object, location: Location = ()) -> Iterator[Problem]:
+    """Find what would not survive a round trip through JSON."""
+    match value:
+        case dict() | list() if len(location) >= MAX_DEPTH:
+            yield Problem(location[:6], f"Nested more than {MAX_DEPTH} levels deep.")
+        case dict():
+            for key, item in value.items():
+                if isinstance(key, str) and is_unicode(key):
+                    yield from json_problems(item, (*location, key))
+                else:
+                    yield Problem(location, f"The key {quoted(key)} is not valid text.")
+        case list():
+            for index, item in enumerate(value):
+                yield from json_problems(item, (*location, index))
+        case str() if not is_unicode(value):
+            yield Problem(location, "The text has half of a surrogate pair.")
+        case float() if not math.isfinite(value):
+            yield Problem(location, f"{value} is not a JSON number.")
+        case int() if value.bit_length() > 4096:
+            yield Problem(location, "The number is too large.")
+        case None | str() | int() | float():
+            pass
+        case _:
+            yield Problem(location, f"A {type(value).__name__} is not JSON data.")
