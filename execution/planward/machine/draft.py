@@ -1,0 +1,73 @@
+"""One decision in the making: an overlay on a plan's state, and all that its commit has to write."""
+
+from dataclasses import dataclass
+
+from planward.contracts.messages import Escalation, StateChange
+from planward.contracts.values import Digest, Json, digest
+from planward.machine import events as e
+from planward.machine import fold, reports
+from planward.machine.facts import Facts
+from planward.machine.ports import World
+from planward.machine.state import Job, PlanState
+
+NOW = 0.0  # as a timer: send the wake-up with this commit
+NEVER = float("inf")
+
+
+@dataclass(frozen=True, slots=True)
+class SharedWrite:
+    value: Json  # None deletes
+
+
+class Draft:
+    def __init__(self, state: PlanState, world: World, now: float) -> None:
+        self.state, self.world, self.now = state.overlay(), world, now
+        self.events: list[e.Event] = []
+        self.values: dict[Digest, Json] = {}
+        self.shared_writes: dict[str, SharedWrite] = {}
+        self.timers: dict[str, float] = {}
+        self.leases: dict[str, float | None] = {}  # None ends a lease
+        self.changes: list[StateChange] = []
+        self.escalations: list[Escalation] = []
+
+    def emit(self, event: e.Event) -> None:
+        fold.apply(self.state, event, self.now)
+        self.events.append(event)
+        if change := reports.state_change(self.state, event, self.now, self.value):
+            self.changes.append(change)
+        match event:
+            case e.Scheduled():
+                self.timers[event.job] = event.due
+            case e.Escalated():
+                self.escalations.append(reports.escalation(self.state, event, self.now, self.value))
+                if fold.changes_status(event):
+                    self.timers[event.job] = NEVER
+            case e.Parked() | e.Ended():
+                self.timers[event.job] = NEVER
+
+    def touched(self) -> list[Job]:
+        """The jobs that this decision has changed so far."""
+        names = dict.fromkeys(event.job for event in self.events if isinstance(event, e.JobEvent))
+        return [self.state.jobs[name] for name in names]
+
+    def keep(self, value: Json) -> Digest:
+        name = digest(value)
+        self.values[name] = value
+        return name
+
+    def value(self, name: Digest | None) -> Json:
+        if name is None:
+            return None
+        return self.values[name] if name in self.values else self.world.value(name)
+
+    def shared(self, name: str) -> Json:
+        return self.shared_writes[name].value if name in self.shared_writes else self.world.shared(name)
+
+    def share(self, name: str, value: Json) -> None:
+        if self.shared(name) != value:
+            self.shared_writes[name] = SharedWrite(value)
+
+    def facts(self, job: Job) -> Facts:
+        """The facts of the tool that the job last prepared a call for."""
+        assert job.tool
+        return self.state.facts[job.tool]

@@ -1,0 +1,229 @@
+"""What a journal holds. Class names, field names and defaults are the stored format: add to them, never change them."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from planward.contracts.policy import Effect
+from planward.contracts.values import Digest
+from planward.machine.facts import Facts
+
+FORMAT = 1
+
+Purpose: TypeAlias = Literal["call", "lookup", "verify"]
+JobEnding: TypeAlias = Literal["success", "failed", "skipped", "cancelled", "rolled_back"]
+PlanEnding: TypeAlias = Literal["success", "failed", "cancelled", "rolled_back"]
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Intent:
+    """A call that may have been made. `token` names its lease."""
+
+    token: str
+    tool: str
+    args: Digest
+    attempt: int
+    purpose: Purpose = "call"
+    effect: Effect = "read"
+    key: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """A job's stake in an idempotency record that plans share."""
+
+    record: str
+    args: Digest
+
+
+@dataclass(frozen=True, slots=True)
+class Submitted:
+    plan: Digest
+    nonce: str
+    format: int
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """The plan passed its checks. `pins` gives each tool, as the plan writes it, its version."""
+
+    pins: dict[str, str]
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Described:
+    tool: str
+    facts: Facts
+
+
+@dataclass(frozen=True, slots=True)
+class Scheduled:
+    """The job goes on at `due`, or at once. A `blocked` job waits for something that may never come."""
+
+    job: str
+    purpose: Purpose = "call"
+    due: float = 0
+    waiting_on: str | None = None
+    blocked: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Parked:
+    """The job waits for other jobs of its plan."""
+
+    job: str
+    waiting_on: str
+    error: Fault | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    job: str
+    tool: str
+    args: Digest
+
+
+@dataclass(frozen=True, slots=True)
+class Claimed:
+    job: str
+    claims: tuple[Claim, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Intended:
+    job: str
+    intent: Intent
+
+
+@dataclass(frozen=True, slots=True)
+class Returned:
+    """A call has an outcome. One that `lingers` may still be running: it timed out, or its worker fell silent."""
+
+    job: str
+    intent: Intent
+    outcome: str
+    latency_ms: float = 0
+    message: str = ""
+    lingers: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ReturnedLate:
+    job: str
+    token: str
+    outcome: str
+    output: Digest | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Doubted:
+    """The job's effect may stand. `inherited` is another plan's call, whose doubt this job takes over."""
+
+    job: str
+    inherited: Intent | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Cleared:
+    """The effect is known not to have happened."""
+
+    job: str
+    by: Literal["lookup", "person", "worker"]
+
+
+@dataclass(frozen=True, slots=True)
+class Replied:
+    """The tool, or its lookup, says that the call `intent` took effect. That is yet to be confirmed."""
+
+    job: str
+    output: Digest | None
+    intent: Intent | None = None
+    error: Fault | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Confirmed:
+    """The job's write stands."""
+
+    job: str
+    output: Digest | None
+
+
+@dataclass(frozen=True, slots=True)
+class FellBack:
+    job: str
+
+
+@dataclass(frozen=True, slots=True)
+class Escalated:
+    job: str
+    escalation_id: str
+    reason: str
+    error: Fault | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Resolved:
+    job: str
+    escalation_id: str
+    action: str
+    by: str
+    note: str | None = None
+    args: Digest | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    job: str
+    status: JobEnding
+    output: Digest | None = None
+    error: Fault | None = None
+    deduplicated: bool = False
+    verified: Digest | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Stopping:
+    """No step starts from here on, and the plan ends as `status` once its writes are settled."""
+
+    status: PlanEnding
+    error: Fault | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Announced:
+    """The unfinished plan has a new status."""
+
+    status: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    status: PlanEnding
+
+
+JobEvent: TypeAlias = (
+    Scheduled
+    | Parked
+    | Prepared
+    | Claimed
+    | Intended
+    | Returned
+    | ReturnedLate
+    | Doubted
+    | Cleared
+    | Replied
+    | Confirmed
+    | FellBack
+    | Escalated
+    | Resolved
+    | Ended
+)
+PlanEvent: TypeAlias = Submitted | Accepted | Described | Stopping | Announced | Finished
+Event: TypeAlias = JobEvent | PlanEvent

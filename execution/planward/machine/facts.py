@@ -1,0 +1,49 @@
+"""What the machine needs to know about a tool. It is journaled, because clients decide with no configuration."""
+
+from dataclasses import dataclass
+
+from planward.contracts.plan import Retry
+from planward.contracts.policy import Effect
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    retries: int = 2
+    first: float = 0.5
+    longest: float = 60
+
+    def but(self, retry: Retry | None) -> "Backoff":
+        """These settings, with those that `retry` gives in their place."""
+        if retry is None:
+            return self
+        return Backoff(
+            self.retries if retry.max is None else retry.max,
+            self.first if retry.backoff is None else retry.backoff.total_seconds(),
+            self.longest if retry.max_backoff is None else retry.max_backoff.total_seconds(),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """Tools are named `name@version`, and times are in seconds."""
+
+    effect: Effect
+    backoff: Backoff
+    timeout: float
+    key_ttl: float
+    max_wait: float
+    breaker_failures: int
+    breaker_cooldown: float
+    lookup: str | None = None
+    settle: float = 0
+    verify: str | None = None
+    verify_within: float = 0
+    undo: str | None = None
+
+
+def name_of(tool: str) -> str:
+    return tool.partition("@")[0]
+
+
+def version_of(tool: str) -> str:
+    return tool.partition("@")[2]

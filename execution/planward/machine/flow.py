@@ -1,0 +1,79 @@
+"""Which jobs start when others end, and how a plan ends."""
+
+from planward.machine import events as e
+from planward.machine import records
+from planward.machine.cases import escalate, withdraw
+from planward.machine.draft import NEVER, Draft
+from planward.machine.facts import Facts
+from planward.machine.state import PLAN, Job
+
+
+def accept(draft: Draft, accepted: e.Accepted, facts: dict[str, Facts]) -> None:
+    draft.emit(accepted)
+    draft.timers[PLAN] = NEVER
+    for tool, described in facts.items():
+        draft.emit(e.Described(tool, described))
+    for step_id, needs in draft.state.graph.needs.items():
+        if not needs:
+            draft.emit(e.Scheduled(step_id))
+
+
+def finish(draft: Draft, job: Job, ended: e.Ended) -> None:
+    """End a job in a way that lets the plan go on."""
+    draft.emit(ended)
+    for step_id in draft.state.graph.followers[job.id]:
+        follower = draft.state.jobs[step_id]
+        if follower.phase == "pending" and not follower.unmet:
+            draft.emit(e.Scheduled(step_id))
+
+
+def fail(draft: Draft, job: Job, error: e.Fault) -> None:
+    """End a job, and its plan with it."""
+    draft.emit(e.Ended(job.id, "failed", error=error))
+    stop(draft, e.Stopping("failed", error))
+
+
+def stop(draft: Draft, stopping: e.Stopping) -> None:
+    """Start nothing more. A job whose call runs, or whose effect may stand, is left to settle."""
+    if not draft.state.stopping:
+        draft.emit(stopping)
+        for job in draft.state.jobs:
+            _cancel_if_idle(draft, job)
+
+
+def _cancel_if_idle(draft: Draft, job: Job) -> None:
+    if job.phase in ("ended", "running") or job.uncertain:
+        return
+    had_failed = job.error and job.phase in ("parked", "escalated")
+    withdraw(draft, job, "The plan has stopped.")
+    draft.emit(e.Ended(job.id, "failed", error=job.error) if had_failed else e.Ended(job.id, "cancelled"))
+
+
+def conclude(draft: Draft) -> None:
+    """Draw what follows for the whole plan. Every decision ends here."""
+    state = draft.state
+    _judge_failures(draft)
+    if state.stopping:
+        for job in draft.touched():
+            _cancel_if_idle(draft, job)
+    for job in draft.touched():
+        records.update(draft, job)
+    if state.ending:
+        return
+    if not state.tally.open:
+        draft.timers[PLAN] = NEVER
+        draft.emit(e.Finished(state.stopping.status if state.stopping else "success"))
+    elif (status := "escalated" if state.status == "escalated" else "running") != state.announced:
+        draft.emit(e.Announced(status))
+
+
+def _judge_failures(draft: Draft) -> None:
+    """A half-done plan goes to a person. Whether it is half done is known once no write is in flight."""
+    state = draft.state
+    while state.undecided and not state.tally.unsettled:
+        job = state.jobs[state.undecided[0]]
+        assert job.error
+        if state.tally.standing:
+            escalate(draft, job, "failed", job.error)
+        else:
+            fail(draft, job, job.error)

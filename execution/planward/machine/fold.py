@@ -1,0 +1,162 @@
+"""How each event changes the state. A plan's state is its journal, folded through `apply`."""
+
+from typing import assert_never
+
+from planward.contracts.plan import ExecutionPlan
+from planward.machine import events as e
+from planward.machine.graph import Graph
+from planward.machine.state import Job, PlanState, Tally
+
+
+def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) -> PlanState:
+    state = PlanState(plan_id, plan, submitted.plan, submitted.nonce, at, Graph(plan))
+    for step in plan.steps:
+        state.jobs.add(Job(step.step_id, step, unmet=len(state.graph.needs[step.step_id])))
+    state.tally = Tally(open=len(state.graph.needs))
+    return state
+
+
+def changes_status(event: e.Event) -> bool:
+    """Whether the event is published as a StateChange."""
+    if isinstance(event, e.Escalated):
+        return event.reason != "late_effect"
+    return isinstance(event, e.Ended | e.Announced | e.Finished)
+
+
+def apply(state: PlanState, event: e.Event, at: float) -> None:
+    state.sequence += changes_status(event)
+    if isinstance(event, e.PlanEvent):
+        _apply_to_plan(state, event)
+        return
+    job = state.jobs[event.job]
+    before = job.tally()
+    _apply_to_job(state, job, event, at)
+    state.tally = Tally(*(total - old + new for total, old, new in zip(state.tally, before, job.tally(), strict=True)))
+
+
+def _apply_to_plan(state: PlanState, event: e.PlanEvent) -> None:
+    match event:
+        case e.Submitted():
+            pass
+        case e.Accepted():
+            state.accepted, state.pins, state.warnings = True, event.pins, event.warnings
+        case e.Described():
+            state.facts = state.facts | {event.tool: event.facts}
+        case e.Stopping():
+            state.stopping = event
+        case e.Announced():
+            state.announced = event.status
+        case e.Finished():
+            state.ending = event.status
+        case _:
+            assert_never(event)
+
+
+def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> None:
+    match event:
+        case e.Scheduled():
+            if event.purpose != job.purpose:
+                job.misses, job.checking_since = 0, at
+            job.phase, job.purpose, job.running = "scheduled", event.purpose, None
+            job.due, job.waiting_on = event.due, event.waiting_on
+            job.blocked_since = (job.blocked_since or at) if event.blocked else None
+        case e.Parked():
+            job.phase, job.waiting_on, job.error = "parked", event.waiting_on, event.error
+            if event.error:
+                state.undecided += (job.id,)
+        case e.Prepared():
+            job.tool, job.args = event.tool, event.args
+        case e.Claimed():
+            job.claims = event.claims
+        case e.Intended():
+            _intend(job, event.intent, at)
+        case e.Returned():
+            _record_return(job, event, at)
+        case e.ReturnedLate():
+            job.unanswered = _without(job.unanswered, event.token)
+            job.quiet_since = at
+        case e.Doubted():
+            if intent := event.inherited:
+                job.sent, job.tool, job.args, job.unanswered = intent, intent.tool, intent.args, (intent,)
+                job.quiet_since, job.key_since = at, 0
+            job.standing, job.cleared_by = "doubt", None
+            job.doubts += 1
+        case e.Cleared():
+            job.standing, job.doubts, job.cleared_by, job.output = "none", 0, event.by, None
+        case e.Replied():
+            job.sent = event.intent or job.sent
+            assert job.sent
+            job.tool, job.args, job.output, job.error = job.sent.tool, job.sent.args, event.output, event.error
+            job.standing = "reported"
+        case e.Confirmed():
+            job.standing, job.output = "applied", event.output
+        case e.FellBack():
+            job.on_fallback, job.amended, job.tries, job.misses = True, False, 0, 0
+        case e.Escalated():
+            state.cases = state.cases | {event.escalation_id: event}
+            state.cases_opened += 1
+            if changes_status(event):
+                _leave(state, job)
+                job.phase, job.escalation_id, job.error = "escalated", event.escalation_id, event.error
+        case e.Resolved():
+            state.cases = {name: case for name, case in state.cases.items() if name != event.escalation_id}
+            if job.escalation_id == event.escalation_id:
+                _reopen(job, event, at)
+        case e.Ended():
+            if job.phase != "ended":
+                for follower in state.graph.followers.get(job.id, ()):
+                    state.jobs[follower].unmet -= 1
+            _leave(state, job)
+            job.phase, job.ending, job.error = "ended", event.status, event.error
+            job.output, job.verified = event.output or job.output, event.verified or job.verified
+            job.deduplicated = event.deduplicated
+        case _:
+            assert_never(event)
+
+
+def _intend(job: Job, intent: e.Intent, at: float) -> None:
+    job.phase, job.running, job.started_at = "running", intent, at
+    job.waiting_on = job.blocked_since = None
+    if intent.purpose != "call":
+        return
+    if job.sent is None or job.sent.key != intent.key:
+        job.key_since = at
+    job.sent, job.attempts, job.cleared_by = intent, intent.attempt, None
+    job.tries += 1
+    if intent.effect != "read":
+        job.unanswered += (intent,)
+
+
+def _record_return(job: Job, event: e.Returned, at: float) -> None:
+    job.running = None
+    if not event.lingers:
+        job.unanswered = _without(job.unanswered, event.intent.token)
+    if event.intent.purpose != "call":
+        job.misses = 0 if event.outcome == "unmet" else job.misses + 1
+    elif event.outcome == "unsent":
+        job.attempts, job.tries = job.attempts - 1, job.tries - 1
+        job.misses += 1
+    else:
+        job.misses, job.quiet_since = 0, at
+        job.error = None if event.outcome == "success" else e.Fault(event.outcome, event.message)
+
+
+def _reopen(job: Job, event: e.Resolved, at: float) -> None:
+    job.escalation_id, job.misses, job.checking_since = None, 0, at
+    if event.action in ("retry", "resend"):
+        job.tries = 0
+    # A provider may replay its refusal for as long as it keeps the key.
+    if event.action == "retry" and job.error and job.error.kind in ("invalid_args", "rejected", "not_found"):
+        job.key_generation += 1
+    if event.args:
+        job.args, job.amended = event.args, True
+
+
+def _leave(state: PlanState, job: Job) -> None:
+    job.running = job.waiting_on = job.blocked_since = None
+    if job.id in state.undecided:
+        state.undecided = tuple(other for other in state.undecided if other != job.id)
+
+
+def _without(intents: tuple[e.Intent, ...], token: str) -> tuple[e.Intent, ...]:
+    return tuple(intent for intent in intents if intent.token != token)

@@ -1,0 +1,158 @@
+"""What a call's outcome means for its job."""
+
+from planward.contracts.durations import spell_duration
+from planward.machine import breaker, flow
+from planward.machine import events as e
+from planward.machine.cases import escalate, withdraw
+from planward.machine.draft import Draft
+from planward.machine.failures import REPEATABLE, TRANSIENT, escalate_doubt, give_up, pause, retry_or_give_up
+from planward.machine.ports import Outcome
+from planward.machine.state import Job
+
+UNKNOWN = ("timeout", "error")
+MAX_UNSENT = 10
+_LOST = Outcome("error", message="The worker fell silent during the call.", lingers=True, lost=True)
+
+
+def report(draft: Draft, job_id: str, intent: e.Intent, outcome: Outcome) -> None:
+    """Record the outcome of the call `intent`, whether or not its job still waits for it."""
+    job = draft.state.jobs[job_id]
+    if not outcome.lingers:
+        draft.leases[intent.token] = None
+    if job.running == intent:
+        _on_time(draft, job, intent, outcome)
+    elif intent in job.unanswered and not outcome.lingers:
+        _late(draft, job, intent, outcome)
+
+
+def expire(draft: Draft, job: Job) -> None:
+    """The lease of the job's call has run out."""
+    assert job.running
+    _on_time(draft, job, job.running, _LOST)
+
+
+def quiet_at(draft: Draft, job: Job) -> float:
+    """When the last of the job's writes stopped running. It is in the future while one still does."""
+    return max([job.quiet_since, *(draft.world.lease_until(intent.token) for intent in job.unanswered)])
+
+
+def succeed(draft: Draft, job: Job, output: str | None, verified: str | None = None) -> None:
+    if draft.facts(job).effect != "read" or job.uncertain:
+        draft.emit(e.Confirmed(job.id, output))
+    flow.finish(draft, job, e.Ended(job.id, "success", None if job.output == output else output, verified=verified))
+
+
+def _on_time(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
+    draft.emit(e.Returned(job.id, intent, outcome.kind, outcome.latency_ms, outcome.message, outcome.lingers))
+    breaker.observe(draft, intent.tool, intent.token, outcome)
+    if intent.purpose == "lookup":
+        _looked_up(draft, job, intent, outcome)
+    elif intent.purpose == "verify":
+        _read_back(draft, job, intent, outcome)
+    else:
+        _called(draft, job, intent, outcome)
+
+
+def _called(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
+    writes = intent.effect != "read"
+    if outcome.kind == "success" or (outcome.kind == "invalid_output" and writes):
+        _take_reply(draft, job, intent, outcome)
+    elif outcome.kind == "unsent":
+        if job.misses < MAX_UNSENT:
+            draft.emit(e.Scheduled(job.id, "call", draft.now + outcome.retry_after))
+        else:
+            give_up(draft, job, e.Fault("unavailable", outcome.message))
+    else:
+        if outcome.kind in UNKNOWN and writes:
+            draft.emit(e.Doubted(job.id))
+        retry_or_give_up(draft, job, e.Fault(outcome.kind, outcome.message), outcome.retry_after)
+
+
+def _take_reply(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
+    """The call `intent` went through, by its own word or its lookup's."""
+    output = draft.keep(outcome.output)
+    if outcome.kind != "success":
+        error = e.Fault("invalid_output", outcome.message)
+        draft.emit(e.Replied(job.id, output, intent, error))
+        escalate(draft, job, "invalid_output", error)
+        return
+    if intent.effect != "read":
+        draft.emit(e.Replied(job.id, output, None if intent == job.sent else intent))
+    if job.uncertain and draft.facts(job).verify:
+        draft.emit(e.Scheduled(job.id, "verify"))
+    else:
+        succeed(draft, job, output)
+
+
+def _looked_up(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
+    assert job.sent
+    error = job.error or e.Fault("error", "The outcome of the call is unknown.")
+    backoff = draft.state.facts[intent.tool].backoff
+    if outcome.kind in ("success", "misfit"):
+        _take_reply(draft, job, job.sent, outcome)
+    elif outcome.kind == "absent" and job.standing == "doubt":
+        settled_at = quiet_at(draft, job) + draft.facts(job).settle
+        if settled_at > job.started_at:  # the write showed signs of life after all
+            draft.emit(e.Scheduled(job.id, "lookup", settled_at, "lookup"))
+        else:
+            draft.emit(e.Cleared(job.id, "lookup"))
+            retry_or_give_up(draft, job, error)
+    elif outcome.kind in {*TRANSIENT, "unsent"} and job.misses <= backoff.retries:
+        wait = max(outcome.retry_after, pause(draft, job, backoff, job.misses))
+        draft.emit(e.Scheduled(job.id, "lookup", draft.now + wait, "lookup"))
+    else:
+        escalate_doubt(draft, job, e.Fault(error.kind, f"The lookup did not settle it: {outcome.message}"))
+
+
+def _read_back(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
+    if outcome.kind == "success":
+        succeed(draft, job, job.output, draft.keep(outcome.output))
+        return
+    within, backoff = draft.facts(job).verify_within, draft.state.facts[intent.tool].backoff
+    waited = draft.now - job.checking_since
+    # A read that failed saw nothing, so it has its retries even when the time is up.
+    if waited < within or (outcome.kind != "unmet" and job.misses <= backoff.retries):
+        wait = max(min(max(0.2, waited / 4), within - waited), 0.05, outcome.retry_after)
+        draft.emit(e.Scheduled(job.id, "verify", draft.now + wait, "verification"))
+    else:
+        message = f"The change was not read back within {spell_duration(within)}: {outcome.message}"
+        escalate_doubt(draft, job, e.Fault("unverified", message))
+
+
+def _late(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
+    """A write reports after its timeout or its lease. That is evidence, and can only settle a doubt or raise one."""
+    went_through = outcome.kind in ("success", "invalid_output")
+    draft.emit(e.ReturnedLate(job.id, intent.token, outcome.kind, draft.keep(outcome.output) if went_through else None))
+    latest = intent == job.sent
+    if went_through:
+        _late_effect(draft, job, intent, outcome)
+    elif outcome.kind == "unsent" and latest and job.standing == "doubt" and job.doubts == 1:
+        withdraw(draft, job, "The call was never sent.")
+        draft.emit(e.Cleared(job.id, "worker"))
+        if not job.ending:
+            draft.emit(e.Scheduled(job.id))
+    elif outcome.kind in UNKNOWN and latest and job.cleared_by == "lookup" and job.phase == "scheduled":
+        # A frozen worker may have sent it only after the lookup had looked.
+        draft.emit(e.Prepared(job.id, intent.tool, intent.args))
+        draft.emit(e.Doubted(job.id))
+        draft.emit(e.Scheduled(job.id, "lookup", draft.now + draft.facts(job).settle, "lookup"))
+
+
+def _late_effect(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
+    assert job.sent
+    same_effect = intent == job.sent or (REPEATABLE[intent.effect] and intent.key == job.sent.key)
+    known = job.standing in ("reported", "applied")
+    twice = not same_effect and (job.standing != "none" or job.writing)
+    overruled = bool(job.ending) and job.standing != "applied"
+    if overruled:
+        draft.emit(e.Replied(job.id, draft.keep(outcome.output), intent))
+        draft.emit(e.Confirmed(job.id, job.output))
+    elif not known:
+        withdraw(draft, job, "The call went through after all.")
+        _take_reply(draft, job, intent, outcome)
+    if twice:
+        message = f"Attempt {intent.attempt} went through after the call was made again: the effect may exist twice."
+        escalate(draft, job, "late_effect", e.Fault("late_effect", message))
+    elif overruled:
+        message = f"Attempt {intent.attempt} went through after the step had ended as {job.ending}."
+        escalate(draft, job, "late_effect", e.Fault("late_effect", message))

@@ -1,0 +1,95 @@
+"""What a decision may ask of the outside, and what goes out to a worker and comes back."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias
+
+from planward.contracts.references import Scope
+from planward.contracts.values import Digest, Json
+from planward.machine.events import Fault, Intent, Purpose
+from planward.machine.facts import Facts
+
+
+class World(Protocol):
+    """The store, as far as a decision reads it."""
+
+    def value(self, name: Digest) -> Json:
+        """Data by its digest, which never changes."""
+
+    def shared(self, name: str) -> Json:
+        """A value that plans share, or None. The commit fails if it has changed by then."""
+
+    def lease_until(self, token: str) -> float:
+        """Until when a call counts as running, or 0 once it has reported its outcome."""
+
+
+class Refusal(Exception):
+    """The gate lets no call through."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.fault = Fault(kind, message)
+
+
+class Gate(Protocol):
+    """The operator's configuration, which only workers have."""
+
+    def facts(self, tool: str) -> Facts | None:
+        """None if this worker lacks the tool."""
+
+    def admit(self, tool: str, args: Json) -> None:
+        """Raise a Refusal unless the call may be made."""
+
+    def operator_key(self, tool: str, args: Json) -> str | None:
+        """The name that the operator gives this effect across plans."""
+
+    def follow_up(self, tool: str, purpose: Purpose, scope: Scope) -> Json:
+        """The arguments of a tool's lookup or verification."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An order to a worker. It must not leave once `send_within` seconds have passed since the decision began."""
+
+    plan_id: str
+    job: str
+    step_id: str
+    intent: Intent
+    args: Json
+    timeout: float
+    send_within: float
+    subject: str  # the tool whose effect this is about: for a lookup or verification, not the one called
+    scope: Scope  # what the subject's `match` and `expect` may read
+
+
+OutcomeKind: TypeAlias = Literal[
+    "success",
+    # Nothing happened.
+    "unsent",
+    "unavailable",
+    "invalid_args",
+    "rejected",
+    "not_found",
+    "unauthorized",
+    # Nobody knows what happened.
+    "timeout",
+    "error",
+    # The reply breaks the tool's output contract.
+    "invalid_output",
+    # A lookup found nothing, no single thing, or a thing that breaks its subject's output contract.
+    "absent",
+    "ambiguous",
+    "misfit",
+    # A verification read something other than what is expected.
+    "unmet",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    kind: OutcomeKind
+    output: Json = None
+    message: str = ""
+    retry_after: float = 0
+    latency_ms: float = 0
+    lingers: bool = False  # the call may still be running
+    lost: bool = False  # its worker fell silent, which says nothing about the service

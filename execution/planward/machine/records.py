@@ -1,0 +1,72 @@
+"""Idempotency records that plans share, so that a named effect is made once however many plans ask for it.
+
+A record is `held` by the job that is making the effect, `done` with its output, or left in `doubt` by a job that a
+person ended. There is none while the effect is known not to exist.
+"""
+
+from dataclasses import asdict
+from typing import Literal
+
+from planward.contracts.values import Json, digest
+from planward.machine import events as e
+from planward.machine.draft import Draft
+from planward.machine.facts import name_of
+from planward.machine.ports import Refusal
+from planward.machine.state import Job
+
+
+def claim_on(tool: str, key: str, owner: Literal["operator", "step"], args: Json) -> e.Claim:
+    return e.Claim(f"record:{digest([owner, name_of(tool), key])}", digest(args))
+
+
+def rival(draft: Draft, job: Job) -> dict[str, Json] | None:
+    """The record, if any, by which another job has made this job's effect, or may have."""
+    for claim in job.claims:
+        record: dict[str, Json] | None = draft.shared(claim.record)
+        if record and not _owns(draft, job, record):
+            if record["args"] != claim.args and record["state"] != "held":
+                raise Refusal("key_conflict", "The idempotency key was used before with other arguments.")
+            return record
+    return None
+
+
+def stake(draft: Draft, job: Job, claims: tuple[e.Claim, ...]) -> None:
+    """Note which records cover the job, and free those that it held for other arguments."""
+    if claims != job.claims:
+        for claim in set(job.claims) - set(claims):
+            if (record := draft.shared(claim.record)) and _owns(draft, job, record):
+                draft.share(claim.record, None)
+        draft.emit(e.Claimed(job.id, claims))
+
+
+def inherit(draft: Draft, job: Job, record: dict[str, Json]) -> None:
+    """Take over a doubt that another plan left behind."""
+    draft.emit(e.Doubted(job.id, inherited=e.Intent(**record["sent"])))
+    for claim in job.claims:
+        if draft.shared(claim.record) == record:
+            draft.share(claim.record, None)
+
+
+def update(draft: Draft, job: Job) -> None:
+    """Bring the job's records in line with what is known of its effect."""
+    for claim in job.claims:
+        record = draft.shared(claim.record)
+        if record and not _owns(draft, job, record):
+            continue
+        content = _content(draft, job, held=record is not None)
+        owner = {"owner": [draft.state.nonce, job.id], "plan_id": draft.state.plan_id, "args": claim.args}
+        draft.share(claim.record, content and content | owner)
+
+
+def _content(draft: Draft, job: Job, held: bool) -> dict[str, Json] | None:
+    if job.standing == "applied" or job.ending == "success":
+        return {"state": "done", "output": draft.value(job.output), "verified": draft.value(job.verified)}
+    if job.uncertain and job.sent:
+        return {"state": "doubt", "sent": asdict(job.sent)} if job.ending else {"state": "held"}
+    if job.phase == "running" or (held and job.phase == "scheduled"):
+        return {"state": "held"}
+    return None
+
+
+def _owns(draft: Draft, job: Job, record: dict[str, Json]) -> bool:
+    return bool(record["owner"] == [draft.state.nonce, job.id])

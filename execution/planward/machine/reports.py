@@ -1,0 +1,152 @@
+"""The state, as messages and snapshots. The live commit and a replay of the journal both report through here."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from planward.contracts.messages import (
+    Error,
+    Escalation,
+    ExecutionEvent,
+    Receipt,
+    StateChange,
+    StateSnapshot,
+    StepSnapshot,
+)
+from planward.contracts.values import Digest, Json
+from planward.machine import events as e
+from planward.machine.facts import name_of, version_of
+from planward.machine.fold import changes_status
+from planward.machine.state import Job, PlanState
+
+Values = Callable[[Digest | None], Json]
+
+_NO_EFFECT = ("retry", "done", "skip", "fail")
+_MAY_STAND = ("done", "resend", "recheck", "skip", "fail")
+ACTIONS: dict[str, tuple[str, ...]] = {
+    "exhausted": _NO_EFFECT,
+    "unauthorized": _NO_EFFECT,
+    "failed": _NO_EFFECT,
+    "in_doubt": _MAY_STAND,
+    "unverified": _MAY_STAND,
+    "invalid_output": _MAY_STAND,
+    "late_effect": ("dismiss",),
+    "dead_letter": ("dismiss",),
+}
+
+
+def moment(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
+def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> StateChange | None:
+    """The message for an event that has just been folded into `state`, if it has one."""
+    if not changes_status(event):
+        return None
+    fields: dict[str, Json]
+    if isinstance(event, e.JobEvent):
+        job = state.jobs[event.job]
+        shown = {"status", "output", "error", "attempts", "deduplicated", "escalation_id"}
+        fields = {name: field for name, field in _step(job, value) if name in shown} | {"step_id": job.id}
+    elif isinstance(event, e.Finished):
+        fields = {"status": event.status, "error": _plan_error(state), "receipt": receipt(state)}
+    else:
+        fields = {"status": state.announced}
+    return StateChange(
+        timestamp=moment(at),
+        plan_id=state.plan_id,
+        sequence=state.sequence,
+        correlation_id=state.plan.correlation_id,
+        **fields,
+    )
+
+
+def escalation(state: PlanState, case: e.Escalated, at: float, value: Values) -> Escalation:
+    job = state.jobs[case.job]
+    return Escalation(
+        timestamp=moment(at),
+        escalation_id=case.escalation_id,
+        plan_id=state.plan_id,
+        step_id=job.id,
+        reason=case.reason,
+        tool=job.tool and name_of(job.tool),
+        version=job.tool and version_of(job.tool),
+        args=value(job.args),
+        output=value(job.output),
+        error=_error(case.error),
+        attempts=job.attempts,
+        correlation_id=state.plan.correlation_id,
+        key=job.sent.key if job.sent else None,
+        actions=list(ACTIONS[case.reason]),
+    )
+
+
+def execution_event(state: PlanState, event: e.Returned, at: float) -> ExecutionEvent:
+    return ExecutionEvent(
+        timestamp=moment(at),
+        plan_id=state.plan_id,
+        step_id=event.job,
+        tool=name_of(event.intent.tool),
+        version=version_of(event.intent.tool),
+        purpose=event.intent.purpose,
+        attempt=event.intent.attempt,
+        args_hash=event.intent.args,
+        latency_ms=event.latency_ms,
+        outcome=event.outcome,
+    )
+
+
+def receipt(state: PlanState) -> Receipt:
+    jobs = list(state.jobs)
+    return Receipt(
+        applied=[job.id for job in jobs if job.standing == "applied"],
+        failed=[job.id for job in jobs if job.ending == "failed" and job.standing == "none"],
+        undone=[],
+        unknown=[job.id for job in jobs if job.uncertain or job.writing],
+    )
+
+
+def snapshot(state: PlanState, position: int, at: float, value: Values) -> StateSnapshot:
+    return StateSnapshot(
+        timestamp=moment(at),
+        plan_id=state.plan_id,
+        status=state.status,
+        position=position,
+        sequence=state.sequence,
+        error=_plan_error(state),
+        receipt=receipt(state),
+        steps={job.id: _step(job, value) for job in state.jobs},
+        correlation_id=state.plan.correlation_id,
+        goal=state.plan.goal,
+        metadata=state.plan.metadata,
+        warnings=list(state.warnings),
+    )
+
+
+def step_status(job: Job) -> str:
+    match job.phase:
+        case "scheduled" | "parked":
+            return "waiting" if job.waiting_on else "queued"
+        case phase:
+            return job.ending or phase
+
+
+def _step(job: Job, value: Values) -> StepSnapshot:
+    return StepSnapshot(
+        status=step_status(job),
+        tool=job.label,
+        output=value(job.output) if job.ending == "success" else None,
+        verified=value(job.verified),
+        error=_error(job.error),
+        attempts=job.attempts,
+        deduplicated=job.deduplicated,
+        waiting_on=job.waiting_on,
+        escalation_id=job.escalation_id,
+    )
+
+
+def _plan_error(state: PlanState) -> Error | None:
+    return _error(state.stopping.error) if state.stopping else None
+
+
+def _error(fault: e.Fault | None) -> Error | None:
+    return Error(kind=fault.kind, message=fault.message) if fault else None

@@ -1,0 +1,64 @@
+"""A person's answer to an escalation."""
+
+from dataclasses import dataclass
+
+from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.contracts.values import Json
+from planward.machine import events as e
+from planward.machine import flow, outcomes
+from planward.machine.draft import Draft
+from planward.machine.reports import ACTIONS
+from planward.machine.state import Job
+
+_TAKEN_BY = {"args": ("retry", "resend"), "output": ("done",)}
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    action: str
+    by: str
+    note: str | None = None
+    args: Json = None
+    output: Json = None
+
+    def check(self, reason: str, actions: tuple[str, ...]) -> None:
+        if self.action not in actions:
+            offer = f"Choose from {', '.join(actions)}.{did_you_mean(self.action, actions)}"
+            raise PlanwardError("invalid_action", f"{quoted(self.action)} does not resolve {reason}. {offer}")
+        for name, takers in _TAKEN_BY.items():
+            if getattr(self, name) is not None and self.action not in takers:
+                raise PlanwardError("invalid_action", f"{self.action} takes no {name}: only {' and '.join(takers)}.")
+        if not isinstance(self.args, dict | None):
+            raise PlanwardError("invalid_action", "args must be an object, with all of the call's arguments.")
+
+
+def resolve(draft: Draft, escalation_id: str, decision: Decision) -> None:
+    case = draft.state.cases.get(escalation_id)
+    if case is None:
+        raise PlanwardError("already_resolved", f"Escalation {escalation_id} is already resolved.")
+    decision.check(case.reason, ACTIONS[case.reason])
+    job = draft.state.jobs[case.job]
+    if decision.action == "resend" and outcomes.quiet_at(draft, job) > draft.now:
+        raise PlanwardError(
+            "invalid_action", "A worker is still running this call, so it may yet take effect. Wait until it stops."
+        )
+    args = None if decision.args is None else draft.keep(decision.args)
+    draft.emit(e.Resolved(case.job, escalation_id, decision.action, decision.by, decision.note, args))
+    _act(draft, job, case, decision)
+
+
+def _act(draft: Draft, job: Job, case: e.Escalated, decision: Decision) -> None:
+    match decision.action:
+        case "retry" | "resend":
+            if job.uncertain:
+                draft.emit(e.Cleared(job.id, "person"))
+            draft.emit(e.Scheduled(job.id))
+        case "recheck":
+            purpose: e.Purpose = "verify" if case.reason == "unverified" else "lookup"
+            draft.emit(e.Scheduled(job.id, purpose if job.uncertain else "call"))
+        case "done":
+            outcomes.succeed(draft, job, job.output if decision.output is None else draft.keep(decision.output))
+        case "skip":
+            flow.finish(draft, job, e.Ended(job.id, "skipped", error=case.error))
+        case "fail":
+            flow.fail(draft, job, case.error or e.Fault("rejected", f"{decision.by} failed the step."))

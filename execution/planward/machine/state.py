@@ -1,0 +1,168 @@
+"""A plan's state. Only `fold` changes it, and it names data by digest, so its size does not depend on the data."""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from planward.contracts.plan import ExecutionPlan, Step
+from planward.contracts.values import Digest
+from planward.machine.events import Claim, Escalated, Fault, Intent, JobEnding, PlanEnding, Purpose, Stopping
+from planward.machine.facts import Facts, name_of
+from planward.machine.graph import Graph
+
+PLAN = ""  # in place of a job's id: the plan as a whole
+
+Phase: TypeAlias = Literal["pending", "scheduled", "running", "parked", "escalated", "ended"]
+
+# What is known of a job's write: it was not made, may have been, is said to have been, or stands.
+Standing: TypeAlias = Literal["none", "doubt", "reported", "applied"]
+
+
+class Tally(NamedTuple):
+    """Counts of a plan's jobs, kept up by the fold so that no decision has to visit them all."""
+
+    open: int = 0
+    moving: int = 0  # need no person to go on
+    unsettled: int = 0  # have a write in flight or in doubt
+    escalated: int = 0
+    standing: int = 0  # have a write that stands, or may
+
+
+@dataclass(slots=True)
+class Job:
+    """One effect to bring about, over however many calls that takes."""
+
+    id: str
+    step: Step
+    unmet: int = 0
+    phase: Phase = "pending"
+    ending: JobEnding | None = None
+
+    purpose: Purpose = "call"
+    due: float = 0
+    waiting_on: str | None = None
+    blocked_since: float | None = None
+    escalation_id: str | None = None
+
+    tool: str | None = None
+    args: Digest | None = None
+    amended: bool = False
+    on_fallback: bool = False
+    claims: tuple[Claim, ...] = ()
+
+    attempts: int = 0
+    tries: int = 0  # the attempts that count against the present allowance
+    misses: int = 0  # calls in a row that told nothing: unsent ones, failed lookups and verifications
+    running: Intent | None = None
+    started_at: float = 0
+    sent: Intent | None = None
+    key_since: float = 0
+    key_generation: int = 0
+
+    standing: Standing = "none"
+    doubts: int = 0
+    unanswered: tuple[Intent, ...] = ()  # writes whose own outcome has not come in
+    quiet_since: float = 0
+    cleared_by: str | None = None
+    checking_since: float = 0
+
+    output: Digest | None = None
+    verified: Digest | None = None
+    error: Fault | None = None
+    deduplicated: bool = False
+
+    @property
+    def label(self) -> str:
+        """What the job does, for people."""
+        return name_of(self.tool or self.step.tool)
+
+    @property
+    def uncertain(self) -> bool:
+        return self.standing in ("doubt", "reported")
+
+    @property
+    def writing(self) -> bool:
+        return self.running is not None and self.running.effect != "read"
+
+    def tally(self) -> Tally:
+        is_open = self.phase != "ended"
+        return Tally(
+            open=is_open,
+            moving=self.phase in ("scheduled", "running"),
+            unsettled=is_open and (self.uncertain or self.writing),
+            escalated=self.phase == "escalated",
+            standing=self.standing != "none",
+        )
+
+
+class Jobs:
+    """A plan's jobs by id. An overlay copies a job when it is first asked for, and leaves the original alone."""
+
+    def __init__(self, under: "Jobs | None" = None) -> None:
+        self._own: dict[str, Job] = {}
+        self._under = under._own if under else {}
+
+    def __getitem__(self, job_id: str) -> Job:
+        if job_id not in self._own:
+            self._own[job_id] = copy(self._under[job_id])
+        return self._own[job_id]
+
+    def __contains__(self, job_id: object) -> bool:
+        return job_id in self._own or job_id in self._under
+
+    def __iter__(self) -> Iterator[Job]:
+        return (self[job_id] for job_id in list(self._under | self._own))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Jobs) and list(self) == list(other)
+
+    def add(self, job: Job) -> None:
+        self._own[job.id] = job
+
+    def flatten(self) -> None:
+        """Make an overlay's changes part of what it lay on."""
+        self._under.update(self._own)
+        self._own, self._under = self._under, {}
+
+
+@dataclass(slots=True)
+class PlanState:
+    """Every field but `jobs` is replaced and never changed in place, which lets an overlay share them."""
+
+    plan_id: str
+    plan: ExecutionPlan
+    content: Digest
+    nonce: str
+    submitted_at: float
+    graph: Graph = field(compare=False)
+    jobs: Jobs = field(default_factory=Jobs)
+    tally: Tally = field(default_factory=Tally)
+    sequence: int = 0
+
+    accepted: bool = False
+    pins: dict[str, str] = field(default_factory=dict)
+    facts: dict[str, Facts] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    cases: dict[str, Escalated] = field(default_factory=dict)  # the open escalations
+    cases_opened: int = 0
+    undecided: tuple[str, ...] = ()  # failed jobs whose consequence waits for writes in flight
+    stopping: Stopping | None = None
+    announced: str = "running"
+    ending: PlanEnding | None = None
+
+    def overlay(self) -> "PlanState":
+        state = copy(self)
+        state.jobs = Jobs(under=self.jobs)
+        return state
+
+    @property
+    def status(self) -> str:
+        if self.ending:
+            return self.ending
+        if not self.accepted:
+            return "queued"
+        if self.tally.escalated and not self.tally.moving:
+            return "escalated"
+        return "running"
