@@ -1,0 +1,144 @@
+"""The operator's configuration: `planward.yaml`, the environment that it reads, and the tools that it declares."""
+
+import importlib
+import importlib.util
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated
+
+from pydantic import Field, StrictBool, ValidationError, create_model
+
+from planward.contracts.durations import PositiveDuration
+from planward.contracts.errors import Location, PlanwardError, Problem, quoted
+from planward.contracts.options import Options, problems_in
+from planward.contracts.plan import Count
+from planward.contracts.policy import ToolPolicy
+from planward.contracts.references import map_texts, texts_in
+from planward.contracts.values import Json, digest
+from planward.documents import read_documents
+from planward.tools.declaration import Tool, declared_in
+from planward.tools.gate import Gate
+from planward.tools.redaction import Redactor
+from planward.tools.registry import Registry
+
+DEFAULT_FILE = "planward.yaml"
+
+_ENV = re.compile(r"(?<!\$)\$\{env\.(\w+)\}")
+_SECRET_NAME = re.compile(r"token|secret|passw|credential|auth|cookie|api.?key|(?<![a-z])key$", re.IGNORECASE)
+
+
+class Durability(Options):
+    """What Redis must confirm about an intent before its write is sent."""
+
+    fsync: StrictBool = False
+    replicas: Count = 0
+    timeout: Annotated[PositiveDuration, Field(le=timedelta(seconds=4))] = timedelta(seconds=2)
+
+
+class Settings(Options):
+    modules: list[str] = []
+    lease: Annotated[PositiveDuration, Field(ge=timedelta(seconds=1))] = timedelta(seconds=10)
+    durability: Durability = Durability()
+    tools: dict[str, ToolPolicy] = {}
+
+
+@dataclass(frozen=True)
+class Configuration:
+    path: Path | None
+    settings: Settings
+    gate: Gate
+
+
+def find_config(given: str | Path | None = None) -> Path | None:
+    """The file that was named, else `planward.yaml` here if there is one."""
+    if named := given or os.environ.get("PLANWARD_CONFIG"):
+        return Path(named)
+    return Path(DEFAULT_FILE) if Path(DEFAULT_FILE).exists() else None
+
+
+def load_config(given: str | Path | None = None, *, secrets: bool = True) -> Configuration:
+    """Read and check the whole configuration. Without `secrets`, a variable that is not set stays `${env.NAME}`."""
+    path = find_config(given)
+    documents = read_documents(path, "invalid_config") if path else []
+    try:
+        if len(documents) > 1:
+            raise PlanwardError("invalid_config", "A configuration is one document, and this file has several.")
+        return _configure(path, documents[0].data if documents else {}, secrets)
+    except ValidationError as error:
+        raise PlanwardError.listing("invalid_config", problems_in(error), str(path)) from None
+    except PlanwardError as error:
+        raise PlanwardError.listing("invalid_config", error.problems or [Problem((), str(error))], str(path)) from None
+
+
+def _configure(path: Path | None, written: Json, secrets: bool) -> Configuration:
+    variables = [(location, name) for location, text in texts_in(written) for name in _ENV.findall(text)]
+    if secrets and (unset := [(location, name) for location, name in variables if name not in os.environ]):
+        problems = [Problem(location, f"The environment variable {name} is not set.") for location, name in unset]
+        raise PlanwardError.listing("invalid_config", problems)
+    data = map_texts(written, lambda text: _ENV.sub(lambda found: os.environ.get(found[1], found[0]), text))
+
+    folder = path.resolve().parent if path else Path.cwd()
+    adapters = {adapter.name: adapter for adapter in entry_points(group="planward.adapters")}
+    sections: dict[str, Json] = {
+        # Only the adapters in use are imported.
+        name: (dict[str, adapter.load() if isinstance(data, dict) and name in data else Options], {})  # type: ignore[misc]
+        for name, adapter in adapters.items()
+    }
+    settings = create_model("Settings", __base__=Settings, **sections).model_validate(data, context={"folder": folder})
+    tools = [*_python_tools(settings.modules, folder)]
+    for section in adapters:
+        for service, adapter in getattr(settings, section).items():
+            tools += adapter.tools(service)
+    redact = Redactor(os.environ.get(name, "") for location, name in variables if _is_secret(location, name))
+    return Configuration(path, settings, Gate(Registry(tools, settings.tools), redact))
+
+
+def _is_secret(location: Location, variable: str) -> bool:
+    return bool(_SECRET_NAME.search(variable) or (location and _SECRET_NAME.search(str(location[-1]))))
+
+
+def _python_tools(modules: list[str], folder: Path) -> Iterator[Tool]:
+    if modules and str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    for position, name in enumerate(modules):
+        try:
+            module = _import_file(folder / name) if name.endswith(".py") else importlib.import_module(name)
+        except PlanwardError as error:
+            raise PlanwardError.listing("invalid_config", [Problem(("modules", position), str(error))]) from None
+        except Exception as error:
+            frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(str(folder))]
+            where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+            message = f"{quoted(name)} cannot be imported: {type(error).__name__}: {error}{where}"
+            raise PlanwardError.listing("invalid_config", [Problem(("modules", position), message)]) from None
+        yield from declared_in(module)
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Import a file once, under its own name where that finds it, so that its neighbours import the same module."""
+    path = path.resolve()
+    name = path.stem
+    try:
+        found = importlib.util.find_spec(name) if name.isidentifier() else None
+    except ValueError:
+        found = None
+    if found and found.origin and Path(found.origin).resolve() == path:
+        return importlib.import_module(name)
+    name = f"planward_tools_{digest(str(path))}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,0 +1,136 @@
+"""What the authors of tools and adapters write against."""
+
+import inspect
+import re
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import BaseModel, ValidationError
+
+from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.options import Options, problems_in
+from planward.contracts.policy import ToolPolicy
+from planward.tools.schemas import Schema, Shape, schema_for
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """What a tool may know about the call it serves."""
+
+    plan_id: str
+    step_id: str
+    attempt: int
+    idempotency_key: str
+    """The key to send to a provider. It is the same for every attempt at one effect."""
+    effect: str = "write"
+    """The effect class that the call is made under, which the configuration may have changed."""
+    principal: str | None = None
+    deadline: float = field(default=float("inf"), repr=False)
+    """When the attempt times out, on `time.monotonic()`."""
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until the attempt times out."""
+        return max(0.0, self.deadline - time.monotonic())
+
+
+class Tool:
+    """Something that a plan can call. `call(args, ctx)` may be a coroutine function.
+
+    `input` and `output` are pydantic models or JSON Schemas. `policy` takes the keywords of a `tools:` entry in the
+    configuration, which overrides them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        call: Callable[[Any, ToolContext], Any],
+        *,
+        input: Shape,
+        output: Shape | None = None,
+        version: str = "1",
+        description: str = "",
+        **policy: Any,
+    ) -> None:
+        for text in (name, str(version)):
+            if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", text):
+                raise PlanwardError(
+                    "invalid_config", f"{quoted(text)} cannot name a tool or a version: use letters, digits, . _ and -."
+                )
+        self.name, self.version, self.call, self.description = name, str(version), call, description
+        try:
+            self.policy = ToolPolicy.model_validate(policy)
+            self.input: Schema = schema_for(input, name, is_input=True)
+            self.output: Schema | None = None if output is None else schema_for(output, name, is_input=False)
+        except ValidationError as error:
+            raise PlanwardError.listing("invalid_config", problems_in(error), name) from None
+        except ValueError as error:
+            raise PlanwardError("invalid_config", f"{name}: {error}") from None
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}@{self.version}>"
+
+
+class Adapter(Options):
+    """The settings of one service, which make tools.
+
+    Register a subclass under the entry point group `planward.adapters`. The entry point's name becomes a section of
+    the configuration, and each entry of that section is validated as the subclass.
+    """
+
+    def tools(self, service: str) -> Iterable[Tool]:
+        """The service's tools. `planward check` calls this too, so connect on first use and not here."""
+        raise NotImplementedError
+
+
+_DECLARED: list[tuple[Callable[..., Any], Tool]] = []
+
+
+def tool(name: str, *, version: str = "1", **policy: Any) -> Callable[[Function], Function]:
+    """Declare a function, sync or async, as a tool. It stays a plain function that tests can call.
+
+    Its first parameter and its result are annotated with pydantic models. A second parameter receives a `ToolContext`.
+    """
+
+    def declare(function: Function) -> Function:
+        hints, parameters = get_type_hints(function), list(inspect.signature(function).parameters)
+        takes, gives = hints.get(parameters[0]) if parameters else None, hints.get("return")
+        if not (_is_model(takes) and (_is_model(gives) or gives is type(None)) and len(parameters) <= 2):
+            raise PlanwardError(
+                "invalid_config",
+                f"{name}: write it as `def {function.__name__}(args: In, ctx: ToolContext) -> Out`, where In and Out "
+                "are pydantic models. `ctx` is optional, and Out may be None.",
+            )
+        assert takes
+        declared = Tool(
+            name,
+            function if len(parameters) == 2 else lambda args, _: function(args),
+            input=takes,
+            output=gives if _is_model(gives) else {"type": "null"},
+            version=version,
+            description=inspect.getdoc(function) or "",
+            **policy,
+        )
+        _DECLARED.append((function, declared))
+        return function
+
+    return declare
+
+
+def declared_in(module: ModuleType) -> list[Tool]:
+    """The tools that a module or its submodules define, and those that it imports by name."""
+    imported = {id(member) for member in vars(module).values()}
+    return [
+        declared
+        for function, declared in _DECLARED
+        if id(function) in imported or f"{function.__module__}.".startswith(f"{module.__name__}.")
+    ]
+
+
+def _is_model(hint: object) -> bool:
+    return inspect.isclass(hint) and issubclass(hint, BaseModel)

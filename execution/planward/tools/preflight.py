@@ -1,0 +1,53 @@
+"""The check of a whole plan against the tools, before its first step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date
+
+from planward.contracts.errors import Location, Problem
+from planward.contracts.plan import ExecutionPlan, Fallback, Step
+from planward.tools.registry import Registered, Registry
+
+
+@dataclass
+class Preflight:
+    """What the check found. `pins` gives each tool, as the plan writes it, the version that will be called."""
+
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    pins: dict[str, str] = field(default_factory=dict)
+
+
+def preflight(plan: ExecutionPlan, registry: Registry, today: date) -> Preflight:
+    found = Preflight()
+    for location, call in _calls(plan):
+        entry = registry.find(call.tool)
+        if entry is None:
+            found.problems.append(Problem((*location, "tool"), registry.not_found(call.tool)))
+            continue
+        found.problems += (problem.under(*location, "args") for problem in entry.literal_problems(call.args))
+        if (old := entry.policy.deprecated) and old.sunset and today > old.sunset:
+            found.problems.append(Problem((*location, "tool"), deprecation_notice(entry, today)))
+        elif old and call.tool not in found.pins:
+            found.warnings.append(deprecation_notice(entry, today))
+        found.pins[call.tool] = entry.pin
+    return found
+
+
+def deprecation_notice(entry: Registered, today: date) -> str:
+    old = entry.policy.deprecated
+    assert old
+    if old.sunset is None:
+        state = "is deprecated"
+    elif today > old.sunset:
+        state = f"was retired on {old.sunset}"
+    else:
+        state = f"is deprecated, and new plans may use it until {old.sunset}"
+    return f"{entry.pin} {state}." + (f" Use {old.replacement}." if old.replacement else "")
+
+
+def _calls(plan: ExecutionPlan) -> Iterator[tuple[Location, Step | Fallback]]:
+    for position, step in enumerate(plan.steps):
+        yield ("steps", position), step
+        if step.fallback:
+            yield ("steps", position, "fallback"), step.fallback

@@ -1,0 +1,135 @@
+"""The tools that a worker has, by name and version, with the operator's settings laid over their own."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
+from planward.contracts.policy import Lookup, ToolPolicy, Undo, Verify
+from planward.contracts.references import texts_in
+from planward.contracts.values import Json
+from planward.machine.facts import Backoff, Facts
+from planward.tools.declaration import Tool
+
+
+@dataclass(frozen=True)
+class Registered:
+    tool: Tool
+    policy: ToolPolicy
+
+    @property
+    def pin(self) -> str:
+        return f"{self.tool.name}@{self.tool.version}"
+
+    def matches(self, pattern: str) -> bool:
+        return fnmatchcase(self.pin if "@" in pattern else self.tool.name, pattern)
+
+    def companions(self) -> dict[str, Lookup | Verify | Undo]:
+        """The calls that go with this tool's. A read has nothing to look up, verify or undo."""
+        policy = self.policy
+        named = {"lookup": policy.lookup, "verify": policy.verify, "undo": policy.undo}
+        return {role: call for role, call in named.items() if call and policy.effect != "read"}
+
+    def literal_problems(self, template: Json) -> Iterator[Problem]:
+        """What is wrong with arguments, as far as can be told before their references have values."""
+        open_places = [location for location, _ in texts_in(template)]
+        for violation in self.tool.input.violations(template):
+            if violation.of_names or not any(_overlap(violation.location, place) for place in open_places):
+                yield Problem(violation.location, violation.message)
+
+
+def _overlap(one: Location, other: Location) -> bool:
+    return one[: len(other)] == other[: len(one)]
+
+
+class Registry:
+    def __init__(self, tools: Iterable[Tool], settings: Mapping[str, ToolPolicy]) -> None:
+        self._versions: dict[str, dict[str, Registered]] = defaultdict(dict)
+        problems = []
+        for tool in sorted(set(tools), key=lambda tool: (tool.name, _natural(tool.version))):
+            if tool.version in self._versions[tool.name]:
+                problems.append(Problem((), f"Two tools are named {tool.name}@{tool.version}."))
+            self._versions[tool.name][tool.version] = _configured(tool, settings)
+        for pattern in settings:
+            problems += (Problem(("tools", pattern), message) for message in self.unmatched(pattern))
+        for entry in self:
+            problems += (problem.under("tools", entry.tool.name) for problem in self._companion_problems(entry))
+        if problems:
+            raise PlanwardError.listing("invalid_config", problems)
+        self._facts = {entry.pin: self._facts_of(entry) for entry in self}
+
+    def __iter__(self) -> Iterator[Registered]:
+        return (entry for versions in self._versions.values() for entry in versions.values())
+
+    def __getitem__(self, wanted: str) -> Registered:
+        if entry := self.find(wanted):
+            return entry
+        raise KeyError(wanted)
+
+    def find(self, wanted: str) -> Registered | None:
+        """`name@version`, or for a bare name the highest version that is not deprecated, if there is one."""
+        name, at, version = wanted.partition("@")
+        versions = self._versions.get(name, {})
+        if at:
+            return versions.get(version)
+        current = [entry for entry in versions.values() if not entry.policy.deprecated]
+        return (current or list(versions.values()))[-1] if versions else None
+
+    def facts(self, pin: str) -> Facts | None:
+        return self._facts.get(pin)
+
+    def not_found(self, wanted: str) -> str:
+        name, _, version = wanted.partition("@")
+        if name in self._versions:
+            return f"{name} has no version {quoted(version)}. It has {', '.join(self._versions[name])}."
+        return f"There is no tool {quoted(name)}.{did_you_mean(name, self._versions)}"
+
+    def unmatched(self, pattern: str) -> list[str]:
+        """A complaint if the pattern names no tool, since a typo would switch a safeguard off without a word."""
+        return [] if any(entry.matches(pattern) for entry in self) else [self.not_found(pattern)]
+
+    def _companion_problems(self, entry: Registered) -> Iterator[Problem]:
+        for role, call in entry.companions().items():
+            companion = self.find(call.tool)
+            if companion is None:
+                yield Problem((role, "tool"), self.not_found(call.tool))
+            elif role != "undo" and companion.policy.effect != "read":
+                yield Problem((role, "tool"), f"A {role} only reads, and {call.tool} does not have effect: read.")
+            else:
+                yield from (problem.under(role, "args") for problem in companion.literal_problems(call.args))
+        if (old := entry.policy.deprecated) and old.replacement and not self.find(old.replacement):
+            yield Problem(("deprecated", "replacement"), self.not_found(old.replacement))
+
+    def _facts_of(self, entry: Registered) -> Facts:
+        policy = entry.policy
+        pins = {role: self[call.tool].pin for role, call in entry.companions().items()}
+        return Facts(
+            effect=policy.effect,
+            backoff=Backoff().but(policy.retry),
+            timeout=policy.timeout.total_seconds(),
+            key_ttl=policy.key_ttl.total_seconds(),
+            max_wait=policy.max_wait.total_seconds(),
+            breaker_failures=policy.breaker.failures,
+            breaker_cooldown=policy.breaker.cooldown.total_seconds(),
+            lookup=pins.get("lookup"),
+            settle=policy.lookup.settle.total_seconds() if policy.lookup else 0,
+            verify=pins.get("verify"),
+            verify_within=policy.verify.within.total_seconds() if policy.verify else 0,
+            undo=pins.get("undo"),
+        )
+
+
+def _configured(tool: Tool, settings: Mapping[str, ToolPolicy]) -> Registered:
+    """Globs apply in the order written, then the tool's name, then its name and version."""
+    entry = Registered(tool, tool.policy)
+    for pattern in sorted(filter(entry.matches, settings), key=lambda p: (p == entry.pin, p == tool.name)):
+        given = {name: getattr(settings[pattern], name) for name in settings[pattern].model_fields_set}
+        entry = Registered(tool, entry.policy.model_copy(update=given))
+    return entry
+
+
+def _natural(version: str) -> list[str]:
+    """Sorts 10 after 9."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", version)]

@@ -1,0 +1,120 @@
+"""A tool's input or output contract, from a pydantic model or a JSON Schema, behind one interface."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jsonschema_rs
+from pydantic import BaseModel, ValidationError
+
+from planward.contracts.errors import Location, Problem, did_you_mean, quoted
+from planward.contracts.options import sentence
+from planward.contracts.values import Json, encode
+
+Shape = type[BaseModel] | Mapping[str, Any]
+
+_COMPOSED = {"allOf", "anyOf", "oneOf", "$ref", "then", "else", "dependentSchemas"}
+
+
+@dataclass(frozen=True)
+class Violation(Problem):
+    """`of_names` marks a field that is missing or unknown, which no value elsewhere could mend."""
+
+    of_names: bool = False
+
+
+class Schema(Protocol):
+    def violations(self, data: Json) -> Iterator[Violation]:
+        """What is wrong with the data. No message quotes a value, which may be sensitive."""
+
+    def load(self, data: Json) -> Any:
+        """A copy of the data, in the form that the tool takes."""
+
+    def describes(self, value: object) -> bool:
+        """Whether the value is an instance of the model."""
+
+    def json_schema(self) -> dict[str, Any]: ...
+
+
+def schema_for(shape: Shape, tool: str, *, is_input: bool) -> Schema:
+    noun = "argument" if is_input else "output field"
+    if isinstance(shape, Mapping):
+        return _JsonSchema(shape, f"{tool} has no {noun}", closed=is_input)
+    return _Model(shape, f"{tool} has no {noun}", closed=is_input)
+
+
+class _Model:
+    def __init__(self, model: type[BaseModel], lacks: str, closed: bool) -> None:
+        self._model, self._lacks, self._closed = model, lacks, closed
+
+    def load(self, data: Json) -> BaseModel:
+        # From JSON text, because strict mode then still reads dates, enums and decimals from strings.
+        return self._model.model_validate_json(encode(data), strict=True, extra="forbid" if self._closed else None)
+
+    def violations(self, data: Json) -> Iterator[Violation]:
+        try:
+            self.load(data)
+        except ValidationError as error:
+            for line in error.errors():
+                location = _within(data, line["loc"])
+                whole = len(location) >= len(line["loc"]) - (line["type"] == "missing")
+                if line["type"] == "extra_forbidden":
+                    name = line["loc"][-1]
+                    hint = did_you_mean(name, self._model.model_fields) if len(location) == 1 else ""
+                    yield Violation(location, f"{self._lacks} {quoted(name)}.{hint}", whole)
+                elif line["type"] == "missing" and whole:
+                    yield Violation(line["loc"], sentence(line), of_names=True)
+                else:
+                    yield Violation(location, sentence(line))
+        except Exception as error:
+            yield Violation((), f"A validator raised {type(error).__name__}.")
+
+    def describes(self, value: object) -> bool:
+        return isinstance(value, self._model)
+
+    def json_schema(self) -> dict[str, Any]:
+        return self._model.model_json_schema() | ({"additionalProperties": False} if self._closed else {})
+
+
+def _within(data: Json, location: Location) -> Location:
+    """As much of pydantic's location as is in the data. It also names the members of unions."""
+    for depth, part in enumerate(location):
+        if not (part in data if isinstance(data, dict) else isinstance(data, list) and part in range(len(data))):
+            return location[:depth]
+        data = data[part]
+    return location
+
+
+class _JsonSchema:
+    def __init__(self, schema: Mapping[str, Any], lacks: str, closed: bool) -> None:
+        self._schema, self._lacks = dict(schema), lacks
+        if closed and not {"additionalProperties", "unevaluatedProperties"} & schema.keys():
+            self._schema["unevaluatedProperties" if _COMPOSED & schema.keys() else "additionalProperties"] = False
+            self._schema.setdefault("properties", {})
+        try:
+            self._validator = jsonschema_rs.validator_for(self._schema, offline=True, mask="The value")
+        except jsonschema_rs.ValidationError as error:
+            raise ValueError(f"It is not a valid JSON Schema: {error.message}") from None
+
+    def load(self, data: Json) -> Json:
+        return deepcopy(data)
+
+    def violations(self, data: Json) -> Iterator[Violation]:
+        for error in self._validator.iter_errors(data):
+            location, detail = tuple(error.instance_path), error.kind.as_dict()
+            certain = not _COMPOSED.difference({"$ref", "allOf"}).intersection(error.evaluation_path)
+            if error.kind.name == "required":
+                yield Violation((*location, detail["property"]), "This field is required.", certain)
+            elif error.kind.name in ("additionalProperties", "unevaluatedProperties"):
+                for name in detail["unexpected"]:
+                    hint = "" if location else did_you_mean(name, self._schema.get("properties", ()))
+                    yield Violation((*location, name), f"{self._lacks} {quoted(name)}.{hint}", certain)
+            else:
+                yield Violation(location, f"{error.message}.")
+
+    def describes(self, value: object) -> bool:
+        return False
+
+    def json_schema(self) -> dict[str, Any]:
+        return self._schema
