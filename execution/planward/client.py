@@ -1,0 +1,104 @@
+"""Submitting, watching and steering plans. A client needs no configuration file and no tool code."""
+
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from typing import Any, Self
+
+from planward.contracts.durations import parse_duration
+from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.messages import AT_REST, Escalation, ExecutionEvent, StateChange, StateSnapshot
+from planward.contracts.plan import ExecutionPlan
+from planward.contracts.soundness import parse_plan, unsound
+from planward.contracts.values import json_problems
+from planward.machine import reports, review
+from planward.machine.events import Returned
+from planward.store import escalations
+from planward.store.connection import Connection
+from planward.store.embedded import Store
+from planward.store.journal import Journal
+from planward.store.reading import Reader
+
+_PATIENCE = 10.0  # with the socket timeouts of a last try, under 30 s
+
+
+class Client:
+    """With no `redis_url` it uses PLANWARD_REDIS_URL, or else the embedded server. Threads may share one."""
+
+    def __init__(self, redis_url: str | None = None) -> None:
+        self._store = Store(redis_url)
+        self._connection = Connection(self._store.url, _PATIENCE)
+        self._journal = Journal(self._connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+        self._store.close()
+
+    def submit(self, plan: ExecutionPlan | Mapping[str, Any]) -> str:
+        """Store a plan and return its id. Submitting the same plan again changes nothing."""
+        checked = parse_plan(dict(plan) if isinstance(plan, Mapping) else plan, unsound)
+        plan_id = checked.plan_id or str(uuid.uuid4())
+        self._journal.submit(plan_id, checked, ring=True)
+        return plan_id
+
+    def status(self, plan_id: str) -> StateSnapshot:
+        with self._journal.reading(plan_id) as reader:
+            return reader.snapshot()
+
+    def wait(self, plan_id: str, timeout: float | timedelta | None = 30) -> StateSnapshot:
+        """The plan's status, once it has ended, is held or is escalated."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else parse_duration(timeout).total_seconds())
+        pause = 0.002
+        while True:
+            with self._journal.reading(plan_id) as reader:
+                if (status := reader.state.status) in AT_REST:
+                    return reader.snapshot()
+            if time.monotonic() >= deadline:
+                hint = " Is a worker running?" if status == "queued" else ""
+                raise PlanwardError("wait_timeout", f"Plan {quoted(plan_id, 210)} is still {status}.{hint}")
+            time.sleep(pause := min(pause * 1.3, 0.1))
+
+    def changes(self, plan_id: str) -> list[StateChange]:
+        """The plan's StateChanges so far, from its journal."""
+        return list(Reader(self._connection, plan_id).changes())
+
+    def events(self, plan_id: str) -> list[ExecutionEvent]:
+        """One for each call that the plan has made."""
+        reader = Reader(self._connection, plan_id)
+        returns: Iterator[Returned] = (event for event in reader.news() if isinstance(event, Returned))
+        return [reports.execution_event(reader.state, event, reader.at) for event in returns]
+
+    def escalations(self, plan_id: str | None = None) -> list[Escalation]:
+        """The open escalations, oldest first."""
+        if plan_id is None:
+            return escalations.fetch(self._connection, escalations.open_ids(self._connection))
+        with self._journal.reading(plan_id) as reader:
+            return escalations.fetch(self._connection, reader.state.cases)
+
+    def resolve(
+        self,
+        escalation_id: str,
+        action: str,
+        *,
+        by: str,
+        args: Mapping[str, Any] | None = None,
+        output: Any = None,
+        note: str | None = None,
+    ) -> None:
+        """Answer an escalation with one of its `actions`. `args` replaces all of the call's arguments."""
+        given = {"by": by, "note": note, "args": dict(args) if isinstance(args, Mapping) else args, "output": output}
+        if problems := list(json_problems(given)):
+            raise PlanwardError.listing("invalid_action", problems)
+        decision = review.Decision(action, **given)
+        case = escalations.fetch_one(self._connection, escalation_id)
+        if case.reason == "dead_letter" or case.plan_id is None:
+            escalations.dismiss(self._connection, case, decision)
+        else:
+            self._journal.decide(case.plan_id, lambda draft: review.resolve(draft, escalation_id, decision))

@@ -1,0 +1,1 @@
+"""Redis, which holds the truth: journals, shared records, timers, leases and queues."""

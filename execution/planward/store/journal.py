@@ -1,0 +1,145 @@
+"""The one write path. A decision's events, data, shared values, timers, leases and messages are committed together."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TypeVar
+
+from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.plan import ExecutionPlan
+from planward.contracts.values import digest, encode
+from planward.machine import events as e
+from planward.machine import flow, fold
+from planward.machine.draft import NEVER, Draft
+from planward.machine.state import PLAN
+from planward.store import envelopes, escalations, keys
+from planward.store.connection import Batch, Connection, millis
+from planward.store.entries import Entry, write_entry
+from planward.store.reading import Lookups, Reader
+
+T = TypeVar("T")
+
+# Gives the wake-up for a job that a decision has made ready, or None if the caller will send it.
+WakeUp = Callable[[Draft, str], str | None]
+
+CACHED_PLANS = 512
+
+
+def wake_dispatcher(draft: Draft, job: str) -> str:
+    return envelopes.dispatch(draft.state.plan_id, job, draft.now)
+
+
+class Journal:
+    def __init__(self, connection: Connection, grace: float = 0) -> None:
+        self.connection, self._grace = connection, grace
+        # The lock only spares threads a conflict. If two readers of one plan exist, the commit still compares.
+        self._cached = lru_cache(CACHED_PLANS)(lambda plan_id: (Reader(connection, plan_id), threading.Lock()))
+
+    @contextmanager
+    def reading(self, plan_id: str, *, fresh: bool = True) -> Iterator[Reader]:
+        """The plan as it stands now, or if it need not be `fresh`, as this process last saw it."""
+        reader, lock = self._cached(plan_id)
+        with lock:
+            if fresh or not reader.position:
+                reader.catch_up()
+            yield reader
+
+    def submit(self, plan_id: str, plan: ExecutionPlan, *, ring: bool) -> bool:
+        """Store a plan, and `ring` for a worker. False if it was there already."""
+        content = plan.content()
+        submitted = e.Submitted(digest(content), secrets.token_hex(16), e.FORMAT)
+        while True:
+            with self.reading(plan_id) as reader:
+                if reader.position:
+                    if reader.state.content != submitted.plan:
+                        raise PlanwardError(
+                            "plan_conflict",
+                            f"Plan {quoted(plan_id, 210)} exists with other content. Give this one a new plan_id.",
+                        )
+                    return reader.state.nonce == submitted.nonce
+                lookups = Lookups(self.connection, reader, self._grace)
+                draft = Draft(fold.begin(plan_id, plan, submitted, reader.now), lookups, reader.now)
+                draft.keep(content)
+                draft.emit(submitted)
+                batch = Batch()
+                batch.write("ZADD", keys.PLANS, millis(draft.now), plan_id)
+                batch.write("ZADD", keys.BACKLOG, millis(draft.now), keys.timer(plan_id, PLAN))
+                if ring:
+                    doorbell = envelopes.dispatch(plan_id, PLAN, draft.now, keys.PLANS_QUEUE)
+                    batch.write("LPUSH", keys.PLANS_QUEUE, doorbell)
+                if self._commit(reader, draft, lookups, batch, wake_dispatcher):
+                    return True
+
+    def decide(self, plan_id: str, decision: Callable[[Draft], T], wake_up: WakeUp = wake_dispatcher) -> T:
+        """Run a decision on the plan's latest state and commit it. After a conflict the decision runs again."""
+        with self.reading(plan_id) as reader:
+            while True:
+                lookups = Lookups(self.connection, reader, self._grace)
+                draft = Draft(reader.state, lookups, reader.now)
+                result = decision(draft)
+                flow.conclude(draft)
+                if self._commit(reader, draft, lookups, Batch(), wake_up):
+                    return result
+
+    def _commit(self, reader: Reader, draft: Draft, lookups: Lookups, batch: Batch, wake_up: WakeUp) -> bool:
+        plan_id, position = reader.plan_id, reader.position
+        batch.expect(position, "LLEN", keys.journal(plan_id))
+        batch.expect(reader.last_entry, "LINDEX", keys.journal(plan_id), -1)
+        for name, text in lookups.seen.items():
+            batch.expect(text, "GET", keys.shared(name))
+        entry = write_entry(Entry(secrets.token_hex(6), draft.now, draft.events)) if draft.events else None
+        if entry:
+            batch.write("RPUSH", keys.journal(plan_id), entry)
+            batch.write("HSET", keys.STATUSES, plan_id, draft.state.status)
+        _write_data(batch, draft)
+        _write_timers(batch, draft, wake_up)
+        _write_messages(batch, draft)
+        if self.connection.commit(batch):
+            if entry:
+                reader.adopt(draft.state, entry)
+            return True
+        missed = reader.fetch()
+        # The commit may have gone through and lost its reply, and then conflicted with itself when repeated.
+        ours = entry is not None and entry in missed
+        reader.catch_up(missed)
+        return ours
+
+
+def _write_data(batch: Batch, draft: Draft) -> None:
+    for name, value in draft.values.items():
+        batch.write("HSETNX", keys.values(draft.state.plan_id), name, encode(value))
+    for name, change in draft.shared_writes.items():
+        if change.value is None:
+            batch.write("DEL", keys.shared(name))
+        else:
+            batch.write("SET", keys.shared(name), encode(change.value))
+    for token, until in draft.leases.items():
+        if until is None:
+            batch.write("ZREM", keys.LEASES, token)
+        else:
+            batch.write("ZADD", keys.LEASES, millis(until), token)
+
+
+def _write_timers(batch: Batch, draft: Draft, wake_up: WakeUp) -> None:
+    for job, due in draft.timers.items():
+        member = keys.timer(draft.state.plan_id, job)
+        for timers in (keys.DUE, keys.SENT, keys.BACKLOG) if job == PLAN else (keys.DUE, keys.SENT):
+            batch.write("ZREM", timers, member)
+        if due <= draft.now:
+            batch.write("ZADD", keys.SENT, millis(draft.now), member)
+            if message := wake_up(draft, job):
+                batch.write("LPUSH", keys.STEPS_QUEUE, message)
+        elif due != NEVER:
+            batch.write("ZADD", keys.DUE, millis(due) + 1, member)
+
+
+def _write_messages(batch: Batch, draft: Draft) -> None:
+    for escalation in draft.escalations:
+        escalations.write_opening(batch, escalation)
+    for event in draft.events:
+        if isinstance(event, e.Resolved):
+            batch.write("ZREM", keys.OPEN_ESCALATIONS, event.escalation_id)
+    for change in draft.changes:
+        batch.write("LPUSH", keys.RESULTS_QUEUE, envelopes.report(change, keys.RESULTS_QUEUE))

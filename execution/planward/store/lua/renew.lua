@@ -1,0 +1,11 @@
+-- Extend the leases of calls that still run. A lease that has ended with its outcome stays ended.
+--
+-- KEYS[1]    the leases
+-- ARGV[1]    the length of a lease, in milliseconds
+-- ARGV[2..]  tokens
+
+local time = redis.call("TIME")
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+for i = 2, #ARGV do
+  redis.call("ZADD", KEYS[1], "XX", "GT", now + ARGV[1], ARGV[i])
+end

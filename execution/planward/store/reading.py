@@ -1,0 +1,132 @@
+"""Reading from the store: a journal folded into a state, and what a decision looks up beside it."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+
+from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.messages import StateChange, StateSnapshot
+from planward.contracts.plan import ExecutionPlan
+from planward.contracts.values import Digest, Json
+from planward.machine import fold, reports
+from planward.machine.events import Event, Submitted
+from planward.machine.state import PlanState
+from planward.store import keys
+from planward.store.connection import Connection, seconds_of
+from planward.store.entries import read_entry
+
+
+class Reader:
+    """Follows one plan's journal. `state` is the fold of its first `position` entries."""
+
+    def __init__(self, connection: Connection, plan_id: str) -> None:
+        self._connection, self.plan_id = connection, plan_id
+        self._state: PlanState | None = None
+        self.position = 0
+        self.last_entry: str | None = None
+        self.at = 0.0  # of the last entry
+        self.now = 0.0  # Redis's time at the last fetch
+        self.value = lru_cache(maxsize=8)(self._fetch_value)
+
+    @property
+    def state(self) -> PlanState:
+        if self._state is None:
+            raise self._not_found()
+        return self._state
+
+    def fetch(self) -> list[str]:
+        """The entries past `position`. If the journal is not the one that was read so far, start again from nothing."""
+        start = max(0, self.position - 1)
+        entries, time = self._connection.read(("LRANGE", keys.journal(self.plan_id), start, -1), ("TIME",))
+        self.now = seconds_of(time)
+        if not self.position:
+            return list(entries)
+        if entries[:1] == [self.last_entry]:
+            return list(entries[1:])
+        self._forget()
+        return self.fetch()
+
+    def replay(self, entries: list[str]) -> Iterator[Event]:
+        """Fold entries, and yield each event while the state is as it left it."""
+        try:
+            for text in entries:
+                entry = read_entry(text)
+                self.position, self.last_entry, self.at = self.position + 1, text, entry.at
+                for event in entry.events:
+                    if isinstance(event, Submitted):
+                        plan = ExecutionPlan.model_validate(self._fetch_value(event.plan))
+                        self._state = fold.begin(self.plan_id, plan, event, entry.at)
+                    fold.apply(self.state, event, entry.at)
+                    yield event
+        except BaseException:
+            self._forget()  # half an entry may have been folded
+            raise
+
+    def catch_up(self, entries: list[str] | None = None) -> None:
+        for _ in self.replay(self.fetch() if entries is None else entries):
+            pass
+
+    def news(self) -> Iterator[Event]:
+        """The events that are new since the last look, at a plan that must exist."""
+        yield from self.replay(self.fetch())
+        if not self.position:
+            raise self._not_found()
+
+    def changes(self) -> Iterator[StateChange]:
+        """The StateChanges that are new since the last look."""
+        for event in self.news():
+            if change := reports.state_change(self.state, event, self.at, self.value):
+                yield change
+
+    def snapshot(self) -> StateSnapshot:
+        """Its data is fetched afresh, in one go, and is the caller's to change."""
+        state = self.state
+        names = list({name for job in state.jobs for name in (job.output, job.verified) if name})
+        texts = self._connection.call("HMGET", keys.values(self.plan_id), *names) if names else []
+        found: dict[Digest | None, str] = dict(zip(names, texts, strict=True))
+        return reports.snapshot(state, self.position, self.at, lambda name: json.loads(found.get(name) or "null"))
+
+    def adopt(self, state: PlanState, entry: str) -> None:
+        """Take a committed draft's state, in place of folding its entry again."""
+        state.jobs.flatten()
+        self._state, self.position, self.last_entry, self.at = state, self.position + 1, entry, self.now
+
+    def _not_found(self) -> PlanwardError:
+        return PlanwardError("not_found", f"There is no plan {quoted(self.plan_id, 210)}.")
+
+    def _forget(self) -> None:
+        self._state, self.position, self.last_entry = None, 0, None
+
+    def _fetch_value(self, name: Digest | None) -> Json:
+        if name is None:
+            return None
+        text = self._connection.call("HGET", keys.values(self.plan_id), name)
+        if text is None:
+            raise PlanwardError("not_found", f"The data of plan {quoted(self.plan_id, 210)} is gone from Redis.")
+        return json.loads(text)
+
+
+class Lookups:
+    """The machine's `World` for one decision. It remembers each shared value that it gave, for the commit to compare.
+
+    `grace` is how long workers get to renew their leases after an outage before any counts as ended.
+    """
+
+    def __init__(self, connection: Connection, reader: Reader, grace: float) -> None:
+        self._connection, self._reader, self._grace = connection, reader, grace
+        self.seen: dict[str, str | None] = {}
+
+    def value(self, name: Digest) -> Json:
+        return self._reader.value(name)
+
+    def shared(self, name: str) -> Json:
+        if name not in self.seen:
+            self.seen[name] = self._connection.call("GET", keys.shared(name))
+        return json.loads(self.seen[name] or "null")
+
+    def lease_until(self, token: str) -> float:
+        until, steady_since = self._connection.read(("ZSCORE", keys.LEASES, token), ("GET", keys.STEADY_SINCE))
+        if until is None:
+            return 0
+        steady = int(steady_since) / 1000 if steady_since else self._reader.now
+        return max(float(until) / 1000, steady + self._grace if self._grace else 0)

@@ -1,0 +1,64 @@
+"""Turning timers into wake-ups. A timer moves and its wake-up is pushed in one commit, so a crash loses neither."""
+
+from planward.store import envelopes, keys
+from planward.store.connection import Batch, Connection, millis, seconds_of
+
+BATCH = 100
+ROOM = 32  # new plans start only while the steps queue is shorter than this, so that started plans finish first
+_OUT_OF_ORDER = 1.0  # a wake-up is stamped when its decision begins, so it may stand behind slightly newer ones
+
+
+def wake_due(connection: Connection) -> float:
+    """Send the wake-ups that are due. Returns the seconds until the next one is."""
+    time, first = connection.read(("TIME",), ("ZRANGE", keys.DUE, 0, 0, "WITHSCORES"))
+    now = seconds_of(time)
+    if not first:
+        return float("inf")
+    if (wait := float(first[1]) / 1000 - now) > 0:
+        return wait
+    _wake(connection, keys.DUE, now, now, BATCH)
+    return 0
+
+
+def resend_lost(connection: Connection, patience: float) -> int:
+    """Send again the wake-ups that the queue has moved past with no result. One that merely waits is left alone."""
+    now = connection.now()
+    horizon = now - patience
+    if oldest := connection.call_raw("LINDEX", keys.STEPS_QUEUE, -1):
+        horizon = min(horizon, envelopes.sent_at(oldest) - _OUT_OF_ORDER)
+    resent = 0
+    while woken := _wake(connection, keys.SENT, horizon, now, BATCH):
+        resent += woken
+    return resent
+
+
+def start_backlog(connection: Connection) -> bool:
+    """Start as many stored plans as there is room for. Returns whether any still wait."""
+    time, waiting, queued = connection.read(("TIME",), ("ZCARD", keys.BACKLOG), ("LLEN", keys.STEPS_QUEUE))
+    if waiting and queued < ROOM:
+        waiting -= _wake(connection, keys.BACKLOG, None, seconds_of(time), ROOM - queued)
+    return bool(waiting > 0)
+
+
+def forget(connection: Connection, plan_id: str, job: str) -> None:
+    """Drop the timer of a plan that no longer exists."""
+    batch = Batch()
+    batch.expect(0, "EXISTS", keys.journal(plan_id))
+    batch.write("ZREM", keys.SENT, keys.timer(plan_id, job))
+    connection.commit(batch)
+
+
+def _wake(connection: Connection, timers: str, until: float | None, now: float, limit: int) -> int:
+    latest = "+inf" if until is None else millis(until)
+    found = connection.call("ZRANGE", timers, "-inf", latest, "BYSCORE", "LIMIT", 0, limit, "WITHSCORES")
+    batch = Batch()
+    for member, score in zip(found[::2], found[1::2], strict=True):
+        batch.expect(int(float(score)), "ZSCORE", timers, member)
+        batch.write("ZREM", timers, member)
+        batch.write("ZADD", keys.SENT, millis(now), member)
+        if timers == keys.SENT:
+            # It has waited once already, so it goes to the front. With no time on it, it marks no progress.
+            batch.write("RPUSH", keys.STEPS_QUEUE, envelopes.dispatch(*keys.split_timer(member), 0))
+        else:
+            batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(*keys.split_timer(member), now))
+    return len(batch.guards) if found and connection.commit(batch) else 0
