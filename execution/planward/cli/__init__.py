@@ -1,0 +1,43 @@
+"""The `planward` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+from typing import Any
+
+import click
+
+from planward.cli import inspecting, operating, reviewing, running
+
+_BAD_INPUT = {"invalid_plan", "invalid_config", "invalid_input", "too_large", "plan_conflict"}
+
+
+class _Planward(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        from planward.contracts.errors import PlanwardError
+
+        try:
+            return super().invoke(context)
+        except PlanwardError as error:
+            from planward.cli.terminal import note
+
+            note(str(error), "red")
+            context.exit(2 if error.code in _BAD_INPUT else 1)
+        except KeyboardInterrupt:
+            context.exit(130)
+
+
+@click.group(cls=_Planward, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="planward")
+def main() -> None:
+    """Run plans with side effects: no write happens twice and no plan is lost.
+
+    \b
+    planward check plan.yaml
+    planward run plan.yaml
+
+    Exit status: 0 success, 1 the plan ended otherwise or the command could not be done, 2 bad input or
+    configuration, 3 the plan waits for a person.
+    """
+
+
+for _module in (running, inspecting, reviewing, operating):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

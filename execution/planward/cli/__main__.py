@@ -1,0 +1,3 @@
+from planward.cli import main
+
+main(prog_name="planward")

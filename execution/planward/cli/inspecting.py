@@ -1,0 +1,155 @@
+"""The commands that only look."""
+
+import click
+
+from planward.cli import options
+
+
+@click.command()
+@click.argument("plan_id")
+@options.as_json
+def status(plan_id: str, as_json: bool) -> None:
+    """Show a plan and each of its steps.
+
+    \b
+    planward status refund-1042
+    """
+    from planward.cli import describing
+    from planward.cli.following import warn_if_no_worker
+    from planward.cli.session import Session
+    from planward.cli.terminal import emit, note, say, table
+    from planward.contracts.messages import AT_REST
+
+    with Session() as session:
+        plan = session.status(plan_id)
+        if as_json:
+            emit(plan)
+            return
+        rows = [(name, s.tool, s.status, s.attempts or "", describing.detail(s)) for name, s in plan.steps.items()]
+        table(("STEP", "TOOL", "STATUS", "ATTEMPTS", ""), rows)
+        say()
+        describing.show_ending(plan)
+        for case in session.escalations(plan_id)[:10]:
+            note(f"Next: {describing.resolve_command(case)}")
+        if plan.status not in AT_REST:
+            warn_if_no_worker(session.connection)
+
+
+@click.command()
+@click.option("--status", "wanted", metavar="STATUS", help="Only plans with this status.")
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
+@options.as_json
+def plans(wanted: str | None, limit: int, as_json: bool) -> None:
+    """List plans, newest first.
+
+    \b
+    planward plans --status escalated
+    """
+    from itertools import islice
+
+    from planward.cli.session import Session
+    from planward.cli.terminal import clock, emit, note, table
+    from planward.machine.reports import moment
+
+    with Session() as session:
+        found = list(islice((plan for plan in session.plans() if wanted in (None, plan[1])), limit + 1))
+    if as_json:
+        for plan_id, state, at in found[:limit]:
+            emit({"plan_id": plan_id, "status": state, "submitted": moment(at).isoformat().replace("+00:00", "Z")})
+    elif found:
+        table(("PLAN", "STATUS", "SUBMITTED"), [(name, state, clock(moment(at))) for name, state, at in found[:limit]])
+    else:
+        note("There are no such plans." if wanted else "There are no plans.")
+    if len(found) > limit:
+        note("There are more. Raise --limit to see them.")
+
+
+@click.command()
+@click.argument("plan_id")
+@options.as_json
+def history(plan_id: str, as_json: bool) -> None:
+    """Show a plan's journal: every call, outcome and decision.
+
+    \b
+    planward history refund-1042
+    """
+    from planward.cli.narrating import narrate
+    from planward.cli.session import Session
+    from planward.cli.terminal import clock, emit, table
+    from planward.machine.reports import moment
+    from planward.store.entries import fields_of
+    from planward.store.reading import Reader
+
+    rows = []
+    with Session() as session:
+        reader = Reader(session.connection, plan_id)
+        for event in reader.news():
+            at = moment(reader.at)
+            if as_json:
+                stamp = {"position": reader.position, "timestamp": at.isoformat().replace("+00:00", "Z")}
+                emit({**stamp, "event": type(event).__name__, **fields_of(event)})
+            elif story := narrate(event, reader.at):
+                rows.append((reader.position, clock(at), getattr(event, "job", ""), story))
+    if rows:
+        table(("AT", "TIME", "STEP", "WHAT HAPPENED"), rows)
+
+
+@click.command()
+@click.argument("plan_id")
+@options.as_json
+def results(plan_id: str, as_json: bool) -> None:
+    """Show a plan's StateChanges.
+
+    They come from its journal, and stay on the results queue.
+
+    \b
+    planward results refund-1042 --json
+    """
+    from planward.cli.describing import detail
+    from planward.cli.session import Session
+    from planward.cli.terminal import clock, emit, table
+
+    with Session() as session:
+        changes = session.changes(plan_id)
+    if as_json:
+        for change in changes:
+            emit(change)
+    else:
+        rows = [(c.sequence, clock(c.timestamp), c.step_id or "(plan)", c.status, detail(c)) for c in changes]
+        table(("SEQUENCE", "TIME", "STEP", "STATUS", ""), rows)
+
+
+@click.command()
+@options.config
+@options.as_json
+def tools(config_path: str | None, as_json: bool) -> None:
+    """List the configured tools.
+
+    With --json each comes with its schemas, ready to offer to a planner.
+
+    \b
+    planward tools
+    """
+    from datetime import UTC, datetime
+
+    from planward.cli.describing import undone_by
+    from planward.cli.terminal import emit, note, table
+    from planward.settings import load_config
+    from planward.tools.preflight import deprecation_notice
+
+    rows = []
+    for entry in load_config(config_path, secrets=False).gate.registry:
+        tool = entry.tool
+        notice = deprecation_notice(entry, datetime.now(UTC).date()) if entry.policy.deprecated else None
+        rows.append((entry.pin, entry.policy.effect, undone_by(entry), notice or tool.description.partition("\n")[0]))
+        if as_json:
+            names = {"name": tool.name, "version": tool.version, "description": tool.description}
+            schemas = {"input": tool.input.json_schema(), "output": tool.output and tool.output.json_schema()}
+            emit({**names, "effect": entry.policy.effect, "deprecated": notice, **schemas})
+    if not rows:
+        note("There are no tools. Declare them in planward.yaml, or name another file with --config.")
+    elif not as_json:
+        table(("TOOL", "EFFECT", "UNDO", ""), rows)
+
+
+COMMANDS = (status, plans, history, results, tools)

@@ -1,0 +1,41 @@
+"""A journal's events in plain words."""
+
+from planward.contracts.durations import spell_duration
+from planward.machine import events as e
+
+
+def narrate(event: e.Event, at: float) -> str | None:
+    """None for an event that is only bookkeeping."""
+    match event:
+        case e.Submitted():
+            return "submitted"
+        case e.Accepted():
+            return f"accepted, with {', '.join(sorted(set(event.pins.values()))) or 'no tools'}"
+        case e.Scheduled(waiting_on=str()) if event.blocked or not at < event.due < float("inf"):
+            return f"waits for {event.waiting_on}"
+        case e.Scheduled(waiting_on=str()):
+            return f"waits {spell_duration(event.due - at)} for {event.waiting_on}"
+        case e.Intended(intent=intent):
+            verb = {"call": "calls", "lookup": "looks up with", "verify": "verifies with"}[intent.purpose]
+            return f"{verb} {intent.tool}, attempt {intent.attempt}"
+        case e.Returned():
+            return f"{event.outcome} after {event.latency_ms:.0f} ms" + (f": {event.message}" if event.message else "")
+        case e.ReturnedLate():
+            return f"an earlier call reports late: {event.outcome}"
+        case e.Doubted():
+            return "its effect is in doubt"
+        case e.Cleared():
+            return f"it had no effect, says the {event.by}"
+        case e.FellBack():
+            return "turns to its fallback"
+        case e.Escalated():
+            return f"escalated as {event.reason} ({event.escalation_id})"
+        case e.Resolved():
+            amended = ", with amended arguments" if event.args else ""
+            return f"{event.by} chose {event.action}{amended}" + (f": {event.note}" if event.note else "")
+        case e.Ended():
+            return f"ended: {event.status}" + (f" ({event.error.kind})" if event.error else "")
+        case e.Announced() | e.Finished():
+            return f"the plan is now {event.status}"
+        case _:
+            return None

@@ -1,0 +1,83 @@
+"""The commands that run until they are stopped."""
+
+import os
+import signal
+import sys
+import threading
+
+import click
+
+from planward.cli import options
+
+
+@click.command()
+@options.config
+@click.option("--concurrency", type=click.IntRange(1), help="Calls at once. Default: 16.")
+@click.option("--pool", type=click.Choice(["threads", "prefork"]), default="threads", show_default=True)
+@click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+@click.option("--attached", is_flag=True, hidden=True, help="Stop when standard input closes.")
+def worker(config_path: str | None, concurrency: int | None, pool: str, log_level: str, attached: bool) -> None:
+    """Run steps until stopped.
+
+    On SIGTERM or Ctrl-C it finishes its calls in flight first.
+
+    \b
+    planward worker --concurrency 32
+    """
+    import logging
+    import socket
+
+    from planward.settings import load_config
+    from planward.store.embedded import Store
+    from planward.worker.celery_app import create_app
+
+    if attached:
+        threading.Thread(target=_stop_when_input_closes, args=(os.dup(0),), daemon=True).start()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    configuration, store = load_config(config_path), Store()
+    app = create_app(configuration, store)
+    # Celery would add two lines for each task, and the HTTP client a URL that may hold arguments.
+    logging.getLogger("planward").setLevel(log_level.upper())
+    process = app.Worker(
+        hostname=f"planward-{os.getpid()}@{socket.gethostname()}",
+        concurrency=concurrency,
+        pool_cls=pool,
+        loglevel="WARNING",
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+    )
+    process.start()
+    store.close()
+    sys.exit(process.exitcode)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.option("--port", type=click.IntRange(0, 65535), default=5555, show_default=True)
+@click.option("--address", default="127.0.0.1", show_default=True, help="Flower has no login unless you give it one.")
+@click.argument("flower_options", nargs=-1, type=click.UNPROCESSED)
+def flower(port: int, address: str, flower_options: tuple[str, ...]) -> None:
+    """Run Flower, which shows workers and their tasks. Further options go to Flower.
+
+    \b
+    planward flower --port 5555
+    """
+    from importlib.util import find_spec
+
+    from planward.contracts.errors import PlanwardError
+    from planward.store.embedded import Store
+    from planward.worker.broker import BrokerApp
+
+    if not find_spec("flower"):
+        raise PlanwardError("missing_extra", 'Flower is not installed. Add its extra: pip install ".[flower]"')
+    store = Store()
+    BrokerApp(store.url).start(["flower", f"--address={address}", f"--port={port}", *flower_options])
+
+
+def _stop_when_input_closes(descriptor: int) -> None:
+    while os.read(descriptor, 4096):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+COMMANDS = (worker, flower)

@@ -1,0 +1,22 @@
+"""Options that several commands share."""
+
+import click
+
+config = click.option(
+    "--config",
+    "config_path",
+    metavar="FILE",
+    help="The configuration. Default: $PLANWARD_CONFIG, or planward.yaml.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+by = click.option("--by", metavar="NAME", default=lambda: _login(), help="Who decides. Default: your login.")
+note = click.option("--note", metavar="TEXT", help="Why, for the record.")
+
+
+def _login() -> str:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"

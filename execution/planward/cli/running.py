@@ -1,0 +1,193 @@
+"""The commands that take plan files: check, run and submit."""
+
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import click
+
+from planward.cli import options
+
+if TYPE_CHECKING:
+    from planward.contracts.messages import StateSnapshot
+    from planward.contracts.plan import ExecutionPlan
+    from planward.documents import Document
+    from planward.tools.registry import Registry
+
+
+@click.command()
+@click.argument("file")
+@options.config
+@options.as_json
+def check(file: str, config_path: str | None, as_json: bool) -> None:
+    """Validate a plan and explain each step's risk.
+
+    It needs no server and no secret, and calls no tool.
+
+    \b
+    planward check plan.yaml
+    """
+    from planward.cli.describing import after_a_lost_reply, undone_by
+    from planward.cli.terminal import emit, note, table
+    from planward.settings import load_config
+
+    registry = load_config(config_path, secrets=False).gate.registry
+    for document, plan in _checked(_read(file), registry):
+        calls = [
+            (f"{step.step_id}{role}", registry[call.tool])
+            for step in plan.steps
+            for role, call in (("", step), (" (fallback)", step.fallback))
+            if call
+        ]
+        rows = [(step, t.pin, t.policy.effect, undone_by(t), after_a_lost_reply(t)) for step, t in calls]
+        if as_json:
+            for row in rows:
+                names = ("step_id", "tool", "effect", "undo", "lost_reply")
+                emit({"plan_id": plan.plan_id, **dict(zip(names, row, strict=True))})
+        else:
+            table(("STEP", "TOOL", "EFFECT", "UNDO", "IF ITS REPLY IS LOST"), rows)
+        note(f"{document.source} is valid.", "green")
+
+
+@click.command()
+@click.argument("file")
+@options.config
+@options.as_json
+def run(file: str, config_path: str | None, as_json: bool) -> None:
+    """Submit a plan and follow it until it ends or needs a person.
+
+    With no PLANWARD_REDIS_URL it brings its own server and worker. Run again, it picks the plan up. Once a plan has
+    ended, only its plan_id keeps it from running a second time.
+
+    \b
+    planward run plan.yaml
+    """
+    from planward.cli import describing
+    from planward.cli.following import follow
+    from planward.cli.local_worker import local_worker
+    from planward.cli.session import Session
+    from planward.cli.terminal import note
+    from planward.contracts.errors import PlanwardError
+    from planward.contracts.messages import AT_REST, ENDED
+    from planward.settings import load_config
+
+    documents = _read(file)
+    if len(documents) > 1:
+        raise PlanwardError("invalid_plan", f"{file} has {len(documents)} plans. Use `planward submit` for several.")
+    [(_, plan)] = _checked(documents, None)
+    with Session() as session, ExitStack() as stack:
+        plan_id = session.id_for_run(plan)
+        before = session.known_status(plan_id)
+        config = load_config(config_path) if session.embedded and before not in AT_REST else None
+        if config and not before:
+            _checked(documents, config.gate.registry, warn=False)  # so that a mistake does not use the plan's id up
+        session.submit(plan.model_copy(update={"plan_id": plan_id}))
+        if before:
+            note(
+                f"Plan {plan_id} has run before, so nothing is done again."
+                if before in ENDED
+                else f"Picking up plan {plan_id}."
+            )
+        worker = stack.enter_context(local_worker(config.path)) if config else None
+        ending = follow(session.connection, plan_id, as_json, worker)
+        describing.show_ending(ending, err=as_json)
+        if ending.status in ENDED and not plan.plan_id:
+            session.end_run(plan)
+        for case in session.escalations(plan_id)[:3]:
+            note()
+            describing.show_case(case, err=True)
+            note(f"\nNext: {describing.resolve_command(case)}")
+    raise SystemExit(exit_status(ending))
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@options.as_json
+def submit(files: tuple[str, ...], as_json: bool) -> None:
+    """Store plans for the workers, and print their ids.
+
+    A file may hold several plans, and - is standard input. If any plan is malformed, none is stored.
+
+    \b
+    planward submit plans.jsonl
+    """
+    from planward.cli.following import warn_if_no_worker
+    from planward.cli.session import Session
+    from planward.cli.terminal import emit, note, say
+    from planward.contracts.errors import PlanwardError
+
+    plans = _checked([document for file in files for document in _read(file)], None)
+    refused = 0
+    with Session() as session:
+        for document, plan in plans:
+            try:
+                plan_id = session.submit(plan)
+            except PlanwardError as error:
+                if error.code != "plan_conflict":
+                    raise PlanwardError(error.code, f"{document.source} and the plans after it: {error}") from None
+                note(f"{document.source}: {error}", "red")
+                refused += 1
+                continue
+            if as_json:
+                emit({"plan_id": plan_id, "source": document.source})
+            else:
+                say(plan_id)
+        warn_if_no_worker(session.connection)
+    if refused:
+        raise PlanwardError("plan_conflict", f"{len(plans) - refused} of {len(plans)} plans are stored.")
+
+
+def exit_status(plan: "StateSnapshot") -> int:
+    if plan.status in ("escalated", "held"):
+        return 3
+    if plan.error and plan.error.kind == "invalid_plan":
+        return 2
+    return 0 if plan.status == "success" else 1
+
+
+def _read(file: str) -> "list[Document]":
+    from planward.contracts.errors import PlanwardError
+    from planward.documents import Document, read_documents
+
+    documents = read_documents(file, "invalid_plan")
+    if len(documents) == 1 and isinstance(plans := documents[0].data, list) and all(_has_steps(p) for p in plans):
+        documents = [Document(f"{documents[0].source}[{n}]", plan) for n, plan in enumerate(plans)]
+    if not documents:
+        raise PlanwardError("invalid_plan", f"{file} has no plan in it.")
+    return documents
+
+
+def _has_steps(data: object) -> bool:
+    return isinstance(data, dict) and "steps" in data
+
+
+def _checked(
+    documents: "list[Document]", registry: "Registry | None", warn: bool = True
+) -> "list[tuple[Document, ExecutionPlan]]":
+    """Every plan, or one error with the problems of all. With a registry, plans are checked against its tools."""
+    from datetime import UTC, datetime
+
+    from planward.cli.terminal import note
+    from planward.contracts.errors import PlanwardError, Problem
+    from planward.contracts.soundness import parse_plan, unsound
+    from planward.tools.preflight import preflight
+
+    def against_tools(plan: "ExecutionPlan") -> list[Problem]:
+        if registry is None:
+            return []
+        found = preflight(plan, registry, datetime.now(UTC).date())
+        for warning in found.warnings if warn else ():
+            note(f"warning: {warning}", "yellow")
+        return found.problems
+
+    plans, complaints = [], []
+    for document in documents:
+        try:
+            plans.append((document, parse_plan(document.data, unsound, against_tools)))
+        except PlanwardError as error:
+            complaints += [f"{document.source}: {line}" for line in error.message.split("\n")]
+    if complaints:
+        raise PlanwardError("invalid_plan", "\n".join(complaints))
+    return plans
+
+
+COMMANDS = (check, run, submit)

@@ -1,0 +1,74 @@
+"""Printing. Text from plans and tools is never taken for markup or for a terminal's control codes."""
+
+import json
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+from pydantic import BaseModel
+
+COLOURS = {
+    "success": "green",
+    "failed": "red",
+    "escalated": "yellow",
+    "held": "yellow",
+    "running": "cyan",
+    "waiting": "cyan",
+    "rolled_back": "magenta",
+}
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: object) -> str:
+    """One line, with control characters spelled out."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+
+
+def brief(value: Any, limit: int | None = 100) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if limit is None or len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def clock(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def command(*words: str) -> str:
+    """A command that can be pasted into a shell."""
+    return shlex.join(["planward", *words])
+
+
+def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:
+    click.secho(plain(text), fg=colour, err=err)
+
+
+def note(text: str = "", colour: str | None = None) -> None:
+    """Progress and errors, which go to stderr."""
+    for line in text.split("\n"):
+        say(line, colour, err=True)
+
+
+def emit(record: BaseModel | dict[str, Any]) -> None:
+    """One line of JSON, written out before this returns."""
+    data = record.model_dump(mode="json") if isinstance(record, BaseModel) else record
+    sys.stdout.write(json.dumps(data) + "\n")
+    sys.stdout.flush()
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, err: bool = False) -> None:
+    """Aligned columns, a row to a line, so that it can be searched and cut."""
+    cells = [[plain("" if cell is None else cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*([header] if header else []), *cells, strict=True)]
+    if header:
+        click.secho("  ".join(map(str.ljust, header, widths)).rstrip(), bold=True, err=err)
+    for row in cells:
+        padded = [*map(str.ljust, row[:-1], widths), row[-1]]
+        styled = (
+            click.style(text, fg=COLOURS[cell]) if cell in COLOURS else text
+            for cell, text in zip(row, padded, strict=True)
+        )
+        click.echo("  ".join(styled).rstrip(), err=err)

@@ -1,0 +1,18 @@
+"""The worker. `celery -A planward.worker worker` finds `app` here, configured from the environment."""
+
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from planward.contracts.errors import PlanwardError
+    from planward.settings import load_config
+    from planward.store.embedded import Store
+    from planward.worker.celery_app import create_app
+
+    try:
+        globals()["app"] = app = create_app(load_config(), Store())
+    except PlanwardError as error:
+        raise SystemExit(str(error)) from None
+    return app

@@ -1,0 +1,141 @@
+"""Driving the machine in a worker process: accept a plan, claim a step, make its call, commit the outcome."""
+
+import logging
+import secrets
+import time
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+import tenacity
+
+from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.soundness import in_plan_order, unsound
+from planward.machine import attempts, flow, outcomes
+from planward.machine import events as e
+from planward.machine.draft import NEVER, NOW, Draft
+from planward.machine.ports import Call, Outcome
+from planward.machine.reports import moment, step_status
+from planward.machine.state import PLAN
+from planward.settings import Configuration
+from planward.store import fleet
+from planward.store.connection import Connection
+from planward.store.journal import Journal, WakeUp, wake_dispatcher
+from planward.tools.preflight import preflight
+from planward.worker.calling import Caller
+from planward.worker.fault_points import reach
+from planward.worker.leases import Leases
+
+log = logging.getLogger(__name__)
+
+CHAIN_LENGTH = 16  # a chain's message carries its whole tail
+
+
+@dataclass(frozen=True)
+class Run:
+    """Jobs to run one after another, each with the name of its tool. The first is ready as of `at`."""
+
+    jobs: dict[str, str]
+    at: float
+
+
+class Executor:
+    def __init__(self, configuration: Configuration, url: str) -> None:
+        self._gate, self._durability = configuration.gate, configuration.settings.durability
+        self.connection = Connection(url, patience=float("inf"))
+        self.leases = Leases(self.connection, configuration.settings.lease.total_seconds())
+        self.journal = Journal(self.connection, grace=self.leases.length)
+        self.caller = Caller(self._gate)
+
+    def dispatch(self, plan_id: str, job: str) -> Run | None:
+        """Look at a job, or at the plan as a whole. The caller must send a wake-up for the run that is ready."""
+        run: Run | None = None
+
+        def decide(draft: Draft) -> None:
+            nonlocal run
+            first = self._look_at_plan(draft) if job == PLAN else self._look_at_job(draft, job)
+            run = None if first is None else _run_from(draft, first)
+
+        def wake_up(draft: Draft, ready: str) -> str | None:
+            return None if run and ready == next(iter(run.jobs)) else wake_dispatcher(draft, ready)
+
+        self.journal.decide(plan_id, decide, wake_up)
+        return run
+
+    def step(self, plan_id: str, job: str, wake_up: WakeUp) -> str:
+        """Make the job's next call, if it is due and nobody else has claimed it. Returns the job's status after."""
+        token = secrets.token_hex(8)
+        with ExitStack() as lease:
+            self.leases.hold(token)
+            lease.callback(self.leases.release, token)
+            reach("before_intent", job)
+            began = time.monotonic()
+            claim = partial(attempts.claim, job_id=job, gate=self._gate, token=token, lease=self.leases.length)
+            if call := self.journal.decide(plan_id, claim, wake_up):
+                reach("after_intent", job)
+                outcome, lingering = self._call(call, began + call.send_within)
+                reach("before_commit", job)
+                self._record(call, outcome, wake_up)
+                reach("after_commit", job)
+                if lingering:
+                    lease.pop_all()  # it lasts as long as the call, so that nobody resends meanwhile
+                    lingering.add_done_callback(partial(self._record_late, call))
+        with self.journal.reading(plan_id, fresh=False) as reader:
+            return step_status(reader.state.jobs[job])
+
+    def _look_at_plan(self, draft: Draft) -> str | None:
+        state = draft.state
+        draft.timers[PLAN] = NEVER
+        if state.accepted or state.ending:
+            return None
+        found = preflight(state.plan, self._gate.registry, moment(state.submitted_at).date())
+        if problems := in_plan_order([*unsound(state.plan), *found.problems]):
+            flow.stop(draft, e.Stopping("failed", e.Fault("invalid_plan", "\n".join(map(str, problems)))))
+            return None
+        for warning in found.warnings:
+            log.warning("Plan %s: %s", quoted(state.plan_id), warning)
+        facts = {pin: described for pin in found.pins.values() if (described := self._gate.facts(pin))}
+        flow.accept(draft, e.Accepted(found.pins, tuple(found.warnings)), facts)
+        return next((job for job, due in draft.timers.items() if due == NOW), None)
+
+    def _look_at_job(self, draft: Draft, job: str) -> str | None:
+        if not attempts.is_due(draft, job):
+            return None
+        draft.timers[job] = NOW
+        return job
+
+    def _call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
+        wanted = self._durability
+        if call.intent.effect != "read" and (wanted.fsync or wanted.replicas):
+            timeout = wanted.timeout.total_seconds()
+            if not fleet.is_durable(self.connection, call.intent.token, wanted.fsync, wanted.replicas, timeout):
+                return Outcome("unsent", message="Redis did not confirm the intent as durable.", retry_after=1), None
+        return self.caller.call(call, send_by)
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(lambda error: getattr(error, "code", None) == "store_unavailable"),
+        wait=tenacity.wait_fixed(1),
+    )
+    def _record(self, call: Call, outcome: Outcome, wake_up: WakeUp) -> None:
+        """An outcome is the only knowledge of its effect, so it is kept until Redis takes it, whatever the trouble."""
+        report = partial(outcomes.report, job_id=call.job, intent=call.intent, outcome=outcome)
+        self.journal.decide(call.plan_id, report, wake_up)
+        log.info(
+            "Plan %s, step %s: %s %s, attempt %d: %s in %.0f ms",
+            *(quoted(call.plan_id), call.job, call.intent.purpose, call.intent.tool, call.intent.attempt),
+            *(outcome.kind, outcome.latency_ms),
+        )
+
+    def _record_late(self, call: Call, finished: Future[Outcome]) -> None:
+        try:
+            self._record(call, finished.result(), wake_dispatcher)
+        except PlanwardError as error:
+            log.warning("A late outcome of step %s was not recorded: %s", call.job, error)
+        finally:
+            self.leases.release(call.intent.token)
+
+
+def _run_from(draft: Draft, first: str) -> Run:
+    jobs = (draft.state.jobs[job] for job in draft.state.graph.run_from(first, CHAIN_LENGTH))
+    return Run({job.id: job.label for job in jobs}, draft.now)

@@ -1,0 +1,75 @@
+"""Taking plans off their queue with no moment at which a crash would lose one.
+
+kombu pops a message and only then notes that it has it. So the plans queue is not given to Celery: each message is
+moved atomically to a second list, and leaves that only once it is stored, as a plan or as a dead letter.
+"""
+
+import hashlib
+import logging
+import uuid
+
+from planward.contracts.errors import PlanwardError
+from planward.contracts.messages import Error
+from planward.contracts.soundness import parse_plan
+from planward.documents import parse_json
+from planward.store import escalations, keys, timers
+from planward.store.connection import Connection
+from planward.store.journal import Journal
+from planward.worker.fault_points import reach
+from planward.worker.messages import Message, is_wake_up
+
+log = logging.getLogger(__name__)
+
+# Where kombu puts what a producer sends with a priority.
+_PRIORITY_QUEUES = [f"{keys.PLANS_QUEUE}\x06\x16{priority}" for priority in (3, 6, 9)]
+
+
+class Intake:
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._journal = connection, Journal(connection)
+        self._seen_before: set[bytes] = set()
+
+    def take(self) -> None:
+        """Start what there is room for, and wait briefly for one more message."""
+        patience = 0.01 if timers.start_backlog(self._connection) else 0.25
+        raw = self._connection.call_raw("BLMOVE", keys.PLANS_QUEUE, keys.INTAKE, "RIGHT", "LEFT", patience)
+        if raw is not None:
+            reach("taken")
+            self._store(raw)
+
+    def recover(self) -> None:
+        """Store what has lain in the second list since the last look, which its worker must have died with."""
+        for queue in _PRIORITY_QUEUES:
+            while self._connection.call_raw("LMOVE", queue, keys.PLANS_QUEUE, "RIGHT", "LEFT") is not None:
+                pass
+        lying = {hashlib.sha256(raw).digest(): raw for raw in self._connection.call_raw("LRANGE", keys.INTAKE, 0, -1)}
+        for name in lying.keys() & self._seen_before:
+            self._store(lying[name])
+        self._seen_before = set(lying)
+
+    def _store(self, raw: bytes) -> None:
+        if not is_wake_up(raw):  # a Client's doorbell: its plan is in the backlog already
+            self._admit(raw)
+        self._connection.call("LREM", keys.INTAKE, 1, raw)
+
+    def _admit(self, raw: bytes) -> None:
+        body, plan_id = raw, None
+        try:
+            message = Message.read(raw)
+            body = message.payload()
+            data, task_id = message.plan()
+            data = parse_json(data) if isinstance(data, str) else data
+            # A plan whose shape is right is stored whatever else is wrong, so that its sender gets a StateChange.
+            plan = parse_plan(data)
+            plan_id = plan.plan_id or (task_id or "")[:200] or str(uuid.UUID(hashlib.sha256(raw).hexdigest()[:32]))
+            self._journal.submit(plan_id, plan, ring=False)
+        except ValueError as error:
+            self._dead_letter(raw, body, Error(kind="invalid_plan", message=f"{error}."), None)
+        except PlanwardError as error:
+            if error.code not in ("invalid_plan", "too_large", "plan_conflict"):
+                raise
+            self._dead_letter(raw, body, Error(kind=error.code, message=error.message), plan_id)
+
+    def _dead_letter(self, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:
+        log.warning("A message that cannot become a plan (%s) is kept as an escalation.", error.kind)
+        escalations.dead_letter(self._connection, raw, body, error, plan_id)

@@ -1,0 +1,36 @@
+"""Keeping the leases of this process's calls alive."""
+
+import logging
+import threading
+import time
+
+from planward.contracts.errors import PlanwardError
+from planward.store import fleet
+from planward.store.connection import Connection
+
+log = logging.getLogger(__name__)
+
+
+class Leases:
+    def __init__(self, connection: Connection, length: float) -> None:
+        self._connection, self.length = connection, length
+        self._tokens: set[str] = set()
+        threading.Thread(target=self._renew_forever, name="planward-leases", daemon=True).start()
+
+    def hold(self, token: str) -> None:
+        self._tokens.add(token)
+
+    def release(self, token: str) -> None:
+        self._tokens.discard(token)
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def _renew_forever(self) -> None:
+        while True:
+            time.sleep(self.length / 5)
+            try:
+                if self._tokens:
+                    fleet.renew(self._connection, self._tokens.copy(), self.length)
+            except PlanwardError as error:
+                log.warning("Leases were not renewed: %s", error)

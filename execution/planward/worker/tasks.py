@@ -1,0 +1,67 @@
+"""The two Celery tasks: a dispatcher that publishes a chain, and the step that each link of the chain runs."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import celery
+from kombu.exceptions import OperationalError
+
+from planward.contracts.errors import PlanwardError
+from planward.machine.draft import Draft
+from planward.store import envelopes, timers
+from planward.store.connection import millis
+from planward.store.journal import wake_dispatcher
+from planward.worker.executor import Executor
+from planward.worker.fault_points import reach
+
+log = logging.getLogger(__name__)
+
+
+class StepDidNotSucceed(Exception):
+    """Marks the task as failed in Flower. The plan's journal has the rest."""
+
+
+def register(app: celery.Celery, executor: Callable[[], Executor]) -> None:
+    @app.task(name=envelopes.STEP, bind=True, shared=False, throws=(StepDidNotSucceed,))
+    def step(task: Any, plan_id: str, job: str) -> str | None:
+        # The commit sends the next link, if this step leads to it, so Celery must not.
+        tail, task.request.chain = task.request.chain or [], None
+
+        def wake_up(draft: Draft, ready: str) -> str:
+            if tail and list(tail[-1]["args"]) == [plan_id, ready]:
+                return envelopes.link(tail[-1], tail[:-1], draft.now)
+            return wake_dispatcher(draft, ready)
+
+        with _if_readable(executor(), plan_id, job):
+            if (status := executor().step(plan_id, job, wake_up)) in ("failed", "escalated"):
+                raise StepDidNotSucceed(status)
+            return status
+        return None
+
+    @app.task(name=envelopes.DISPATCH, shared=False)
+    def dispatch(plan_id: str, job: str) -> None:
+        with _if_readable(executor(), plan_id, job):
+            if run := executor().dispatch(plan_id, job):
+                links = [
+                    step.si(plan_id, name).set(**envelopes.task_options(plan_id, name, tool))
+                    for name, tool in run.jobs.items()
+                ]
+                reach("before_publish", job)
+                try:
+                    celery.chain(*links, app=app).apply_async(headers={envelopes.SENT_AT: millis(run.at)})
+                except OperationalError as error:
+                    log.warning("A chain was not published, and is left to the sweeper: %s", error)
+                reach("after_publish", job)
+
+
+@contextmanager
+def _if_readable(executor: Executor, plan_id: str, job: str) -> Iterator[None]:
+    """Drop a wake-up for a plan that is gone, and leave one that this version cannot read to be sent again."""
+    try:
+        yield
+    except PlanwardError as error:
+        log.warning("%s", error)
+        if error.code == "not_found":
+            timers.forget(executor.connection, plan_id, job)
