@@ -1,0 +1,86 @@
+"""Real servers and workers as child processes, on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import redis
+
+from planward.store.embedded import server_program
+
+BIN = Path(sys.executable).parent
+PLANWARD = str(BIN / "planward")
+
+
+def until(probe, timeout=30):
+    """The probe's first true value."""
+    give_up = time.monotonic() + timeout
+    while True:
+        if value := probe():
+            return value
+        if time.monotonic() > give_up:
+            raise AssertionError(f"Waited {timeout} s in vain.")
+        time.sleep(0.02)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def clean_environment():
+    """This process's, with nothing that could point a test at a developer's own servers."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(("PLANWARD_", "CELERY_"))}
+
+
+class Process(subprocess.Popen):
+    """A process in a group of its own, with its output in `log`."""
+
+    def __init__(self, command, log, **options):
+        self.log = Path(log)
+        with self.log.open("ab") as output:
+            super().__init__(command, stdout=output, stderr=output, start_new_session=True, **options)
+
+    def signal_all(self, number):
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    def crash(self):
+        if self.poll() is None:
+            self.signal_all(signal.SIGKILL)
+        self.wait()
+
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+
+class RedisServer:
+    """A server that loses nothing when it crashes."""
+
+    def __init__(self, folder, *flags, program=None):
+        self.folder, self.port = Path(folder), free_port()
+        self.folder.mkdir(exist_ok=True)
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url, decode_responses=True)
+        self._command = [program or server_program(), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self._command += ["--dir", str(self.folder), "--appendonly", "yes", "--appendfsync", "always", *flags]
+        self.start()
+
+    def start(self):
+        self.process = Process(self._command, self.folder / "redis.log")
+        until(self._answers)
+
+    def crash(self):
+        self.process.crash()
+        self.client.close()
+
+    def _answers(self):
+        assert self.process.poll() is None, self.process.output()
+        with suppress(redis.ConnectionError):
+            return self.client.ping()
+        return False

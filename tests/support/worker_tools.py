@@ -1,0 +1,74 @@
+"""Python tools for the workers that tests start, and their way to die at a fault point."""
+
+import asyncio
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+import planward
+from planward.worker import fault_points
+
+
+class Data(BaseModel):
+    data: Any = None
+
+
+@planward.tool("py.echo", effect="read")
+def echo(args: Data) -> Data:
+    return args
+
+
+@planward.tool("py.context", effect="read")
+async def context(args: Data, ctx: planward.ToolContext) -> Data:
+    await asyncio.sleep(0)
+    return Data(data={"plan": ctx.plan_id, "step": ctx.step_id, "attempt": ctx.attempt, "pid": os.getpid()})
+
+
+@planward.tool("py.stubborn")
+def stubborn(args: Data) -> Data:
+    """Notes its call in the file `calls`, then ignores its timeout until the file `go` exists."""
+    with Path("calls").open("a") as calls:
+        calls.write(f"{args.data}\n")
+    while not Path("go").exists():
+        time.sleep(0.02)
+    return args
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+def _exception(name):
+    from celery import exceptions
+
+    known = {"SystemExit": SystemExit, "KeyboardInterrupt": KeyboardInterrupt, "MemoryError": MemoryError}
+    known |= {"Unprintable": Unprintable, "CancelledError": asyncio.CancelledError}
+    return (known.get(name) or getattr(exceptions, name))("\ud800 \x1b[2J")
+
+
+@planward.tool("py.raise", effect="read")
+def raise_(args: Data) -> Data:
+    raise _exception(args.data)
+
+
+@planward.tool("py.raise_async", effect="read")
+async def raise_async(args: Data) -> Data:
+    raise _exception(args.data)
+
+
+def _fail_at(point, job):
+    """FAULT is a signal's name, a point and a job, with colons between."""
+    name, *where = os.environ["FAULT"].split(":")
+    if where == [point, job]:
+        fault_points.listeners.clear()
+        Path("faulted").touch()
+        os.kill(os.getpid(), signal.Signals[name])
+
+
+if "FAULT" in os.environ:
+    fault_points.listeners.append(_fail_at)
