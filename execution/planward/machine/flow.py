@@ -4,15 +4,26 @@ from planward.machine import events as e
 from planward.machine import records
 from planward.machine.cases import escalate, withdraw
 from planward.machine.draft import NEVER, Draft
-from planward.machine.facts import Facts
+from planward.machine.ports import Gate, Refusal
+from planward.machine.reports import moment
 from planward.machine.state import PLAN, Job
 
 
-def accept(draft: Draft, accepted: e.Accepted, facts: dict[str, Facts]) -> None:
-    draft.emit(accepted)
+def look_at_plan(draft: Draft, gate: Gate) -> None:
+    """Accept a new plan and ready its first steps, or refuse it."""
+    state = draft.state
     draft.timers[PLAN] = NEVER
-    for tool, described in facts.items():
-        draft.emit(e.Described(tool, described))
+    if state.accepted or state.ending:
+        return
+    try:
+        accepted = gate.examine(state.plan, moment(state.submitted_at).date())
+    except Refusal as refusal:
+        stop(draft, e.Stopping("failed", refusal.fault))
+        return
+    draft.emit(accepted)
+    for tool in dict.fromkeys(accepted.pins.values()):
+        if facts := gate.facts(tool):
+            draft.emit(e.Described(tool, facts))
     for step_id, needs in draft.state.graph.needs.items():
         if not needs:
             draft.emit(e.Scheduled(step_id))

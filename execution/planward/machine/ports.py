@@ -1,11 +1,13 @@
 """What a decision may ask of the outside, and what goes out to a worker and comes back."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Literal, Protocol, TypeAlias
 
+from planward.contracts.plan import ExecutionPlan
 from planward.contracts.references import Scope
 from planward.contracts.values import Digest, Json
-from planward.machine.events import Fault, Intent, Purpose
+from planward.machine.events import Accepted, Fault, Intent, Purpose
 from planward.machine.facts import Facts
 
 
@@ -32,6 +34,9 @@ class Refusal(Exception):
 
 class Gate(Protocol):
     """The operator's configuration, which only workers have."""
+
+    def examine(self, plan: ExecutionPlan, today: date) -> Accepted:
+        """Check a whole plan and pin its tools, or raise a Refusal that lists every problem."""
 
     def facts(self, tool: str) -> Facts | None:
         """None if this worker lacks the tool."""

@@ -6,6 +6,7 @@ import math
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from datetime import date
 from itertools import islice
 from typing import Any, cast
 
@@ -14,13 +15,16 @@ from pydantic import BaseModel
 from planward.contracts.conditions import BadCondition, expression
 from planward.contracts.durations import LONGEST
 from planward.contracts.errors import NoEffect, Problem
+from planward.contracts.plan import ExecutionPlan
 from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope, as_text, resolve
+from planward.contracts.soundness import in_plan_order, unsound
 from planward.contracts.values import MAX_OUTPUT_BYTES, Json, encode, json_problems
-from planward.machine.events import Purpose
+from planward.machine.events import Accepted, Purpose
 from planward.machine.facts import Facts
 from planward.machine.ports import Call, Outcome, OutcomeKind, Refusal
 from planward.tools.declaration import Tool, ToolContext
+from planward.tools.preflight import preflight
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 
@@ -32,6 +36,14 @@ MAX_MESSAGE = 2000
 class Gate:
     def __init__(self, registry: Registry, redact: Redactor) -> None:
         self.registry, self._redact = registry, redact
+
+    def examine(self, plan: ExecutionPlan, today: date) -> Accepted:
+        found = preflight(plan, self.registry, today)
+        if problems := in_plan_order([*unsound(plan), *found.problems]):
+            raise Refusal("invalid_plan", "\n".join(map(str, problems)))
+        for warning in found.warnings:
+            log.warning("%s", warning)
+        return Accepted(found.pins, tuple(found.warnings))
 
     def facts(self, tool: str) -> Facts | None:
         return self.registry.facts(tool)

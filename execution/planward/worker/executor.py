@@ -11,18 +11,15 @@ from functools import partial
 import tenacity
 
 from planward.contracts.errors import PlanwardError, quoted
-from planward.contracts.soundness import in_plan_order, unsound
 from planward.machine import attempts, flow, outcomes
-from planward.machine import events as e
-from planward.machine.draft import NEVER, NOW, Draft
+from planward.machine.draft import NOW, Draft
 from planward.machine.ports import Call, Outcome
-from planward.machine.reports import moment, step_status
+from planward.machine.reports import step_status
 from planward.machine.state import PLAN
 from planward.settings import Configuration
 from planward.store import fleet
 from planward.store.connection import Connection
 from planward.store.journal import Journal, WakeUp, wake_dispatcher
-from planward.tools.preflight import preflight
 from planward.worker.calling import Caller
 from planward.worker.fault_points import reach
 from planward.worker.leases import Leases
@@ -85,18 +82,7 @@ class Executor:
             return step_status(reader.state.jobs[job])
 
     def _look_at_plan(self, draft: Draft) -> str | None:
-        state = draft.state
-        draft.timers[PLAN] = NEVER
-        if state.accepted or state.ending:
-            return None
-        found = preflight(state.plan, self._gate.registry, moment(state.submitted_at).date())
-        if problems := in_plan_order([*unsound(state.plan), *found.problems]):
-            flow.stop(draft, e.Stopping("failed", e.Fault("invalid_plan", "\n".join(map(str, problems)))))
-            return None
-        for warning in found.warnings:
-            log.warning("Plan %s: %s", quoted(state.plan_id), warning)
-        facts = {pin: described for pin in found.pins.values() if (described := self._gate.facts(pin))}
-        flow.accept(draft, e.Accepted(found.pins, tuple(found.warnings)), facts)
+        flow.look_at_plan(draft, self._gate)
         return next((job for job, due in draft.timers.items() if due == NOW), None)
 
     def _look_at_job(self, draft: Draft, job: str) -> str | None:
