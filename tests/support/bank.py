@@ -1,7 +1,8 @@
 """A bank on loopback that keeps books, so that a test can count what really happened.
 
-POST /transfers makes a transfer, or returns the earlier one with the same Idempotency-Key. GET /transfers?ref= lists
-them, and GET and DELETE /transfers/{id} read and reverse one. GET /accounts/{ref} reads a balance.
+POST /transfers makes a transfer, or returns the earlier one with the same Idempotency-Key. PUT makes one per ref.
+GET /transfers?ref= lists them, and GET and DELETE /transfers/{id} read and reverse one.
+GET /accounts/{ref} reads a balance.
 """
 
 import json
@@ -100,6 +101,8 @@ class Bank:
             return "balance", name[0], lambda: {"ref": name[0], "balance": 750}
         if method == "POST":
             return "send", body["ref"], lambda: self._send(body, headers.get("Idempotency-Key"))
+        if method == "PUT":
+            return "send", body["ref"], lambda: self._send(body, body["ref"])
         if not name:
             [ref] = parse_qs(url.query)["ref"]
             return "list", ref, lambda: self.made(ref)
@@ -144,7 +147,7 @@ class _Teller(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(content)
 
-    do_POST = do_DELETE = do_GET
+    do_POST = do_PUT = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass

@@ -27,6 +27,7 @@ BANK = {
         "send": _TRANSFER,
         "send_keyed": _TRANSFER,
         "send_findable": _TRANSFER,
+        "send_idempotent": _TRANSFER | {"request": "PUT /transfers"},
         "list": {"request": "GET /transfers", "input": {"properties": {"ref": {"type": "string"}}}},
         "show": {"request": "GET /transfers/{id}"},
         "reverse": {"request": "DELETE /transfers/{id}"},
@@ -39,6 +40,7 @@ POLICIES = {
     "bank.send_findable": {
         "lookup": {"tool": "bank.list", "args": {"ref": "${args.ref}"}, "match": "${found}", "settle": "200ms"}
     },
+    "bank.send_idempotent": {"effect": "idempotent"},
     "bank.reverse": {"effect": "idempotent"},
 }
 

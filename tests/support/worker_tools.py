@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -61,14 +62,17 @@ async def raise_async(args: Data) -> Data:
     raise _exception(args.data)
 
 
-def _fail_at(point, job):
-    """FAULT is a signal's name, a point and a job, with colons between."""
-    name, *where = os.environ["FAULT"].split(":")
-    if where == [point, job]:
+def _fail_at(signal_name, point, job, crowd):
+    """Send this process a signal once `crowd` threads stand at the point."""
+
+    def strike():
         fault_points.listeners.clear()
         Path("faulted").touch()
-        os.kill(os.getpid(), signal.Signals[name])
+        signal.pthread_kill(threading.get_ident(), signal.Signals[signal_name])
+
+    everyone = threading.Barrier(int(crowd), strike)
+    fault_points.listeners.append(lambda *here: here == (point, job) and everyone.wait())
 
 
 if "FAULT" in os.environ:
-    fault_points.listeners.append(_fail_at)
+    _fail_at(*os.environ["FAULT"].split(":"))

@@ -34,13 +34,15 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
     app.conf.update(
         task_acks_late=True,
         task_ignore_result=True,
-        worker_pool="threads",
+        # Celery's command cannot tell `--pool prefork` from its own default, and lets this setting win over both.
+        worker_pool="prefork" if {"prefork", "--pool=prefork", "-Pprefork"} & set(sys.argv) else "threads",
         worker_concurrency=DEFAULT_CONCURRENCY,
         worker_prefetch_multiplier=1,
         worker_enable_prefetch_count_reduction=False,
         worker_send_task_events=True,
         worker_disable_rate_limits=True,
     )
+    logging.getLogger("httpx2").setLevel(logging.WARNING)  # it logs URLs, which hold arguments
     process = _Process(configuration, store)
     tasks.register(app, process.executor)
 

@@ -61,6 +61,7 @@ class Sweeper:
         return self._lease / 10
 
     def _find_losses(self) -> float:
-        timers.resend_lost(self._connection, patience=self._lease / 2)
+        if lost := timers.resend_lost(self._connection, patience=self._lease / 2):
+            log.info("Lost wake-ups sent again: %d", lost)
         self._intake.recover()
         return min(self._lease / 4, 1)

@@ -1,0 +1,145 @@
+"""Kills and freezes workers and Redis under a stream of transfers, then compares the bank's books with the plans.
+
+    .venv/bin/python benchmarks/crash.py storm --plans 1000 --blows 40 --seed 1
+    .venv/bin/python benchmarks/crash.py recovery
+    .venv/bin/python benchmarks/crash.py backlog --plans 20000
+
+Each prints one line of JSON. `storm` exits 1 if a transfer was made twice or not at all.
+"""
+
+import argparse
+import json
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from planward import PlanwardError
+from planward.store import keys, timers
+from planward.store.connection import Connection
+from support.bank import HANG, LOST_REPLY, LOST_REQUEST, Bank, Mishap
+from support.deployment import POLICIES, Deployment, send
+from support.processes import until
+
+TOOLS = ["bank.send", "bank.send_keyed", "bank.send_findable"]
+MISHAPS = [LOST_REPLY, LOST_REQUEST, Mishap(applied=True, status=502), Mishap(status=502)]
+
+
+def storm(site, options):
+    dice, luck = random.Random(options.seed), random.Random(options.seed)
+    site.bank.luck, site.bank.delay = lambda: luck.choice(MISHAPS) if luck.random() < 0.1 else None, 0.2
+    patient = {"retry": {"max": 15, "backoff": "50ms", "max_backoff": "1s"}, "breaker": {"failures": 500}}
+    lookup = POLICIES["bank.send_findable"]["lookup"] | {"settle": "5s"}
+    site.start(workers=2, tools={"*": patient, "bank.send_findable": {"lookup": lookup}})
+    tally = Counter()
+    for blow in range(options.blows):
+        for n in range(blow, options.plans, options.blows):
+            site.submit(*(send(f"{tool[5:]}-{n}", tool) for tool in dice.sample(TOOLS, 3)), plan_id=f"p{n}")
+        time.sleep(dice.uniform(0.1, 0.8))
+        strike = dice.choice([kill_worker, kill_worker, freeze_worker, kill_redis])
+        strike(site, dice.choice(site.workers))
+        tally[strike.__name__] += 1
+        time.sleep(1.5)
+
+    def settled():
+        for case in site.client.escalations():
+            made = site.bank.made(case.step_id)
+            with suppress(PlanwardError):  # its call still runs, or it has closed by itself
+                site.client.resolve(case.escalation_id, "done" if made else "resend", by="benchmark")
+                tally[f"asked about {case.tool}"] += 1
+        return set(site.redis.client.hvals(keys.STATUSES)) == {"success"}
+
+    until(settled, timeout=300)
+    made = Counter(site.bank.refs())
+    published = Counter(change["plan_id"] for change in site.queue("planward.results"))
+    faults = {
+        "made twice": sum(count > 1 for count in made.values()),
+        "never made": options.plans * len(TOOLS) - len(made),
+        "wrong results": sum(published[f"p{n}"] != site.client.status(f"p{n}").sequence for n in range(options.plans)),
+        "workers that exited": sum(worker.poll() is not None for worker in site.workers),
+    }
+    return {"transfers": len(made), **faults, **dict(sorted(tally.items()))}, any(faults.values())
+
+
+def kill_worker(site, worker):
+    worker.crash()
+    site.workers.remove(worker)
+    site.add_worker()
+
+
+def freeze_worker(site, worker):
+    worker.signal_all(signal.SIGSTOP)
+    time.sleep(3)
+    worker.signal_all(signal.SIGCONT)
+
+
+def kill_redis(site, worker):
+    site.redis.crash()
+    time.sleep(1)
+    site.redis.start()
+
+
+def recovery(site, options):
+    """Seconds until a plan moves again, on default settings."""
+    site.start(lease=None)
+    site.bank.plan("send", "a", HANG)
+    plan_id = site.submit(send("a", "bank.send_keyed"))
+    until(site.bank.refs)
+    site.add_worker()
+    site.await_workers(2)
+    site.workers[0].crash()
+    figures = {"worker killed, another running": seconds_to_end(site, plan_id)}
+
+    site.bank.plan("send", "b", HANG)
+    plan_id = site.submit(send("b", "bank.send_keyed"))
+    until(lambda: site.bank.made("b"))
+    kill_worker(site, site.workers[1])
+    figures["only worker killed and restarted"] = seconds_to_end(site, plan_id)
+
+    site.workers[-1].crash()
+    plan_id = site.submit(send("c"))
+    timers.start_backlog(Connection(site.redis.url, 5))
+    site.redis.client.delete(keys.PLANS_QUEUE, keys.STEPS_QUEUE)
+    site.add_worker()
+    return figures | {"wake-up lost": seconds_to_end(site, plan_id)}, False
+
+
+def seconds_to_end(site, plan_id):
+    began = time.monotonic()
+    site.ended(plan_id)
+    return round(time.monotonic() - began, 1)
+
+
+def backlog(site, options):
+    """How many wake-ups are sent again while two workers work off plans that were all stored first."""
+    site.start(workers=0, lease=None)
+    for _ in range(options.plans):
+        site.submit({"tool": "py.echo"}, {"tool": "py.echo"})
+    began, store = time.monotonic(), site.redis.client
+    workers = [site.add_worker() for _ in range(2)]
+    until(lambda: store.llen(keys.RESULTS_QUEUE) == 3 * options.plans, timeout=1800)
+    resent = sum(int(line.split()[-1]) for w in workers for line in w.output().splitlines() if "sent again:" in line)
+    return {"plans": options.plans, "seconds": round(time.monotonic() - began), "wake-ups sent again": resent}, False
+
+
+def main():
+    scenarios = {scenario.__name__: scenario for scenario in (storm, recovery, backlog)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("scenario", choices=scenarios)
+    for name, default in {"--plans": 1000, "--blows": 40, "--seed": 1}.items():
+        parser.add_argument(name, type=int, default=default)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, closing(Bank()) as bank, closing(Deployment(folder, bank)) as site:
+        figures, failed = scenarios[options.scenario](site, options)
+    print(json.dumps(figures))
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,156 @@
+"""The machine and the real gate with no server: time moves when a test says so, and each call waits for its outcome."""
+
+import itertools
+from collections import defaultdict
+from functools import partial
+
+from planward.contracts.policy import ToolPolicy
+from planward.contracts.soundness import parse_plan, unsound
+from planward.contracts.values import digest
+from planward.machine import attempts, flow, fold, outcomes, reports, review
+from planward.machine import events as e
+from planward.machine.draft import NEVER, NOW, Draft
+from planward.machine.ports import Outcome
+from planward.machine.state import PLAN
+from planward.store.entries import Entry, read_entry, write_entry
+from planward.tools.declaration import Tool
+from planward.tools.gate import Gate
+from planward.tools.redaction import Redactor
+from planward.tools.registry import Registry
+
+LEASE = 10
+SETTLE = 30
+KEY_TTL = 600
+
+_BY_REF = {"tool": "t.find", "args": {"ref": "${args.ref}"}}
+POLICIES = {
+    "t.read": {"effect": "read"},
+    "t.find": {"effect": "read"},
+    "t.idempotent": {"effect": "idempotent"},
+    "t.keyed": {"effect": "keyed", "key_ttl": KEY_TTL},
+    "t.write": {},
+    "t.findable": {"lookup": _BY_REF | {"settle": SETTLE}},
+    "t.keyed_findable": {"effect": "keyed", "key_ttl": KEY_TTL, "lookup": _BY_REF | {"settle": SETTLE}},
+    "t.verified": {"verify": _BY_REF | {"within": 20}},
+    "t.named": {"idempotency_key": "${args.ref}"},
+}
+_ARGS = {"properties": {"ref": {"type": "string"}, "n": {"type": "integer"}}, "required": ["ref"]}
+
+
+def step(name, tool="t.write", **fields):
+    return {"step_id": name, "tool": tool, "args": {"ref": name}, **fields}
+
+
+def gate_with(tools=None, serve=None):
+    declared = [
+        Tool(name, partial(serve, name) if serve else None, input=_ARGS, output={"type": "object"}, **policy)
+        for name, policy in POLICIES.items()
+    ]
+    settings = {name: ToolPolicy.model_validate(policy) for name, policy in (tools or {}).items()}
+    return Gate(Registry(declared, settings), Redactor())
+
+
+class Rig:
+    """Where a method takes `plan`, it defaults to the first one submitted, whose id is p."""
+
+    def __init__(self, gate=None):
+        self.gate, self.now = gate or gate_with(), 1000.0
+        self.states, self.journals, self.changes, self.cases = {}, defaultdict(list), defaultdict(list), {}
+        self.values, self.records, self.leases, self.timers = {}, {}, {}, {}
+        self._tokens = (f"token{n}" for n in itertools.count())
+
+    def value(self, name):
+        return None if name is None else self.values[name]
+
+    def shared(self, name):
+        return self.records.get(name)
+
+    def lease_until(self, token):
+        return self.leases.get(token, 0)
+
+    def submit(self, *steps, plan="p", accept=True, **fields):
+        content = parse_plan({"steps": list(steps), **fields}, unsound).content()
+        submitted = e.Submitted(digest(content), f"nonce-{plan}", e.FORMAT)
+        self.values[submitted.plan] = content
+        self.states[plan] = fold.begin(plan, parse_plan(content), submitted, self.now)
+        self.decide(plan, lambda draft: draft.emit(submitted))
+        self.timers[plan, PLAN] = NOW
+        if accept:
+            self.wake(PLAN, plan)
+
+    def decide(self, plan, decision):
+        draft = Draft(self.states[plan], self, self.now)
+        result = decision(draft)
+        flow.conclude(draft)
+        draft.state.jobs.flatten()
+        self.states[plan] = draft.state
+        self.journals[plan] += [write_entry(Entry("", self.now, draft.events))] if draft.events else []
+        self.changes[plan] += draft.changes
+        self.cases |= {case.escalation_id: case for case in draft.escalations}
+        self.values |= draft.values
+        _merge(self.records, {name: write.value for name, write in draft.shared_writes.items()})
+        _merge(self.leases, draft.leases)
+        _merge(self.timers, {(plan, job): None if due == NEVER else due for job, due in draft.timers.items()})
+        return result
+
+    def wake(self, job, plan="p"):
+        """The call that the job makes now, if any."""
+        if job == PLAN:
+            self.decide(plan, lambda draft: flow.look_at_plan(draft, self.gate))
+            return None
+        token = next(self._tokens)
+        return self.decide(plan, lambda draft: attempts.claim(draft, job, self.gate, token, LEASE))
+
+    def next_call(self, plan="p"):
+        """Let time pass until the plan makes a call. None if it never will by itself."""
+        while timers := [(due, job) for (owner, job), due in self.timers.items() if owner == plan]:
+            due, job = min(timers, key=lambda timer: timer[0])
+            self.now = max(self.now, due + 0.001)
+            if call := self.wake(job, plan):
+                return call
+        return None
+
+    def report(self, call, outcome, **fields):
+        if isinstance(outcome, str):
+            outcome = Outcome(outcome, **{"output": {"ok": True} if outcome == "success" else None, **fields})
+        self.decide(call.plan_id, lambda draft: outcomes.report(draft, call.job, call.intent, outcome))
+
+    def play(self, *kinds, plan="p"):
+        """Give the plan's next calls these outcomes, and return the calls."""
+        calls = []
+        for kind in kinds:
+            calls.append(self.next_call(plan))
+            assert calls[-1], f"No call was made for {kind} to answer."
+            self.report(calls[-1], kind)
+        return calls
+
+    def open_cases(self, plan="p"):
+        return [self.cases[name] for name in self.states[plan].cases]
+
+    def reasons(self, plan="p"):
+        return [case.reason for case in self.open_cases(plan)]
+
+    def resolve(self, action, plan="p", case=None, **fields):
+        name = (case or self.open_cases(plan)[0]).escalation_id
+        self.decide(plan, lambda draft: review.resolve(draft, name, review.Decision(action, "ida", **fields)))
+
+    def status(self, plan="p"):
+        return reports.snapshot(self.states[plan], len(self.journals[plan]), self.now, self.value)
+
+    def refold(self, plan="p"):
+        """The state and the StateChanges, from the journal's text alone."""
+        state, changes = None, []
+        for entry in map(read_entry, self.journals[plan]):
+            for event in entry.events:
+                state = state or fold.begin(plan, parse_plan(self.values[event.plan]), event, entry.at)
+                fold.apply(state, event, entry.at)
+                changes.append(reports.state_change(state, event, entry.at, self.value))
+        return state, [change for change in changes if change]
+
+
+def _merge(table, changes):
+    for name, value in changes.items():
+        if value is None:
+            table.pop(name, None)
+        else:
+            table[name] = value

@@ -1,0 +1,182 @@
+"""Drives the machine with workers that crash, freeze and run late, wake-ups in any order, and honest reviewers.
+
+It leaves out only what docs/guarantees.md says cannot be promised: a worker that freezes between its last look at its
+lease and the socket, and a request that arrives later than `settle`.
+"""
+
+from dataclasses import dataclass
+
+from hypothesis import note
+
+from planward import PlanwardError
+from planward.contracts.messages import ENDED
+from planward.machine.ports import Call, Outcome
+from planward.machine.state import Tally
+from support.provider import Provider
+from support.random_plans import random_plan
+from support.rig import LEASE, Rig, gate_with
+
+
+@dataclass(eq=False)
+class Flight:
+    """A call in a worker's hands."""
+
+    call: Call
+    send_by: float
+    stage: str = "intended"  # then sent, then answered
+    outcome: Outcome | None = None
+    frozen: bool = False
+
+
+class Simulation:
+    def __init__(self, dice):
+        self.dice = dice
+        self.provider = Provider(dice, lambda: self.rig.now)
+        self.rig = Rig(gate_with(serve=self.provider.serve))
+        self.flights = []
+        self.log = []
+
+    def run(self):
+        for name in "pqr"[: self.dice.randint(1, 3)]:
+            plan = random_plan(self.dice, name)
+            self.log.append(plan)
+            self.rig.submit(*plan.pop("steps"), plan=name, accept=False, **plan)
+        moves = {self.wake: 10, self.advance: 14, self.pass_time: 4, self.review: 3, self.wake_anything: 1}
+        moves |= {self.time_out: 2, self.crash: 1, self.freeze: 1, self.thaw: 1}
+        try:
+            for move in self.dice.choices(list(moves), list(moves.values()), k=self.dice.randint(20, 200)):
+                move()
+                self.check()
+            self.calm_down()
+            self.check_the_end()
+        except Exception:
+            note("\n".join(map(str, self.log)))
+            raise
+
+    def pick(self, choices):
+        choices = list(choices)
+        return self.dice.choice(choices) if choices else None
+
+    def wake(self, timer=None):
+        """A wake-up that is lost leaves its timer in place, to be picked another time."""
+        if timer := timer or self.pick(timer for timer, due in self.rig.timers.items() if due <= self.rig.now):
+            plan, job = timer
+            call = self.rig.wake(job, plan)
+            self.log.append(("wake", self.rig.now, plan, job, call and call.intent))
+            if call:
+                self.flights.append(Flight(call, self.rig.now + call.send_within))
+
+    def wake_anything(self):
+        plan = self.pick(self.rig.states)
+        self.wake((plan, self.pick(job.id for job in self.rig.states[plan].jobs)))
+
+    def advance(self, flight=None):
+        if not (flight := flight or self.pick(flight for flight in self.flights if not flight.frozen)):
+            return
+        if flight.stage == "answered":
+            self.flights.remove(flight)
+            for _ in range(self.dice.choice([1, 1, 1, 2])):  # a commit whose reply is lost is made again
+                self.rig.report(flight.call, flight.outcome)
+        elif flight.stage == "sent":
+            flight.stage, flight.outcome = "answered", self.rig.gate.perform(flight.call, float("inf"), None)
+        elif self.rig.now >= flight.send_by:
+            flight.stage, flight.outcome = "answered", Outcome("unsent")
+        else:
+            flight.stage = "sent"
+        self.log.append(("advance", flight.call.intent.token, flight.stage, flight.outcome, flight in self.flights))
+
+    def time_out(self):
+        if flight := self.pick(flight for flight in self.flights if flight.stage == "sent"):
+            self.log.append(("time out", flight.call.intent.token))
+            self.rig.report(flight.call, Outcome("timeout", lingers=True))
+
+    def crash(self):
+        if flight := self.pick(self.flights):
+            if flight.stage == "sent" and self.dice.random() < 0.5:
+                self.advance(flight)
+            self.log.append(("crash", flight.call.intent.token))
+            self.flights.remove(flight)
+
+    def freeze(self):
+        if flight := self.pick(flight for flight in self.flights if flight.stage != "sent"):
+            self.log.append(("freeze", flight.call.intent.token))
+            flight.frozen = True
+
+    def thaw(self):
+        for flight in self.flights:
+            flight.frozen = False
+
+    def pass_time(self, seconds=None):
+        seconds = seconds or self.dice.choice([0.3, 1, 3, 12, 40, 700])
+        for flight in list(self.flights):
+            if flight.stage == "sent" and flight.call.intent.effect == "keyed" and seconds > LEASE:
+                self.advance(flight)  # a request does not outlast the margin on its key's life
+        self.rig.now += seconds
+        for flight in self.flights:
+            if not flight.frozen and flight.call.intent.token in self.rig.leases:
+                self.rig.leases[flight.call.intent.token] = self.rig.now + LEASE
+
+    def review(self):
+        """A reviewer looks in the provider's books, and cannot see a request that is still on its way."""
+        if not (case := self.pick(case for plan in self.rig.states for case in self.rig.open_cases(plan))):
+            return
+        stands = self.provider.stands(case.args["ref"])
+        truthful = {"done": stands, "resend": not stands}
+        actions = [action for action in case.actions if truthful.get(action, True)]
+        action = self.dice.choices(actions, [1 if action in ("skip", "fail") else 3 for action in actions])[0]
+        self.log.append(("review", case.plan_id, case.step_id, case.reason, action))
+        try:
+            self.rig.resolve(action, case.plan_id, case, **({"output": case.args} if action == "done" else {}))
+        except PlanwardError as refusal:
+            assert action == "resend" and "still running" in str(refusal)
+
+    def calm_down(self):
+        self.provider.calm = True
+        self.thaw()
+        for _ in range(2000):
+            if self.flights:
+                self.advance()
+            elif any(due <= self.rig.now for due in self.rig.timers.values()):
+                self.wake()
+            elif any(state.cases for state in self.rig.states.values()):
+                self.review()
+                self.pass_time(1)
+            elif self.rig.timers:
+                self.pass_time(min(self.rig.timers.values()) - self.rig.now + 0.01)
+            else:
+                return
+            self.check()
+        raise AssertionError("The plans never came to rest.")
+
+    def check(self):
+        assert not [ref for ref, count in self.provider.made.items() if count > 1], "An effect happened twice."
+        for plan, state in self.rig.states.items():
+            has_timer = any(owner == plan for owner, _ in self.rig.timers)
+            assert has_timer or state.status in ENDED or (state.status == "escalated" and state.cases), "Stuck."
+            for job in state.jobs:
+                assert job.phase not in ("scheduled", "running") or (plan, job.id) in self.rig.timers
+                assert job.phase == "ended" or state.status not in ENDED
+                if job.standing == "applied":
+                    assert self.provider.stands(self.ref_of(job)), f"{plan} {job.id} is not applied."
+        claimed = {self.ref_of(job) for job in self.jobs() if job.standing != "none" or job.writing}
+        assert {ref for ref in self.provider.made if self.provider.stands(ref)} <= claimed, "A receipt hides an effect."
+
+    def check_the_end(self):
+        for plan, state in self.rig.states.items():
+            changes, report = self.rig.changes[plan], self.rig.status(plan)
+            assert self.rig.refold(plan) == (state, changes)
+            assert state.tally == Tally(*map(sum, zip(*(job.tally() for job in state.jobs), strict=True)))
+            assert [change.sequence for change in changes] == list(range(1, len(changes) + 1))
+            assert report.status in ENDED and report.status == [c for c in changes if not c.step_id][-1].status
+            last_word = {change.step_id: change.status for change in changes if change.step_id}
+            assert last_word == {name: step.status for name, step in report.steps.items()}
+            for job in state.jobs:
+                if job.ending == "success" and job.tool and not job.tool.startswith("t.read"):
+                    assert self.provider.stands(self.ref_of(job))
+        assert not [record for record in self.rig.records.values() if record.get("state") == "held"]
+
+    def jobs(self):
+        return [job for state in self.rig.states.values() for job in state.jobs]
+
+    def ref_of(self, job):
+        return self.rig.value(job.args)["ref"]
