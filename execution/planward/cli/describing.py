@@ -72,7 +72,9 @@ def show_case(case: Escalation, *, err: bool = False) -> None:
 
 
 def resolve_command(case: Escalation) -> str:
-    return f"{command('escalations', 'resolve', case.escalation_id)} {'|'.join(case.actions)}"
+    """With a placeholder: a shell would read `done|skip` as a pipe, and resolve the case with the first."""
+    resolve = command("escalations", "resolve", case.escalation_id)
+    return f"{resolve} ACTION  # one of {', '.join(case.actions)}"
 
 
 def after_a_lost_reply(entry: Registered) -> str:

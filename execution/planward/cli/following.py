@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import closing
+from itertools import islice
 
 from rich.console import Console
 from rich.live import Live
@@ -10,12 +11,11 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from planward.cli import describing
-from planward.cli.terminal import emit, note, plain, table
+from planward.cli.session import Session
+from planward.cli.terminal import emit, plain, table
 from planward.contracts.messages import AT_REST, StateChange, StateSnapshot
 from planward.machine.reports import step_status
 from planward.machine.state import PlanState
-from planward.store import fleet
-from planward.store.connection import Connection
 from planward.store.reading import Reader
 
 _POLL = 0.03
@@ -23,37 +23,58 @@ _WORKER_CHECK_AFTER = 3.0
 _SHOWN_AT_ONCE = 8
 
 
-def follow(connection: Connection, plan_id: str, as_json: bool, check: Callable[[], None] | None) -> StateSnapshot:
+def follow(session: Session, plan_id: str, as_json: bool, check: Callable[[], None] | None) -> StateSnapshot:
     """Print each change until the plan is at rest. `check` raises if the command's own worker has died."""
-    reader = Reader(connection, plan_id)
-    console, spinner = Console(stderr=True), Spinner("dots")
+    reader = Reader(session.connection, plan_id)
     warn_at = float("inf") if check else time.monotonic() + _WORKER_CHECK_AFTER
-    live = None
-    if console.is_terminal and not as_json:
-        live = Live(spinner, console=console, transient=True, auto_refresh=False, redirect_stdout=False)
-    with live or nullcontext():
+    with closing(_Progress(wanted=not as_json)) as progress:
         while True:
             for change in reader.changes():
                 if as_json:
                     emit(change)
                 elif change.step_id:
+                    progress.close()
                     _show_step(reader.state, change)
             if reader.state.status in AT_REST:
                 return reader.snapshot()
-            if live:
-                spinner.update(text=Text(_in_progress(reader.state), no_wrap=True))
-                live.refresh()
             if check:
                 check()
             elif time.monotonic() > warn_at:
                 warn_at = float("inf")
-                warn_if_no_worker(connection)
+                progress.close()
+                session.warn_if_no_worker()
+            progress.show(reader.state)
             time.sleep(_POLL)
 
 
-def warn_if_no_worker(connection: Connection) -> None:
-    if not fleet.count_workers(connection):
-        note("No worker is listening. Plans wait until one starts: planward worker", "yellow")
+class _Progress:
+    """The steps under way, at the foot of a terminal. Close it before printing anything; `show` brings it back."""
+
+    def __init__(self, wanted: bool) -> None:
+        self._console, self._spinner = Console(stderr=True), Spinner("dots")
+        self._wanted = wanted and self._console.is_interactive
+        self._live: Live | None = None
+
+    def show(self, state: PlanState) -> None:
+        if not self._wanted:
+            return
+        self._spinner.update(text=Text(_in_progress(state)))
+        if not self._live:
+            self._live = Live(
+                self._spinner,
+                console=self._console,
+                transient=True,
+                auto_refresh=False,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._live.refresh()
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
 
 
 def _show_step(state: PlanState, change: StateChange) -> None:
@@ -65,7 +86,7 @@ def _show_step(state: PlanState, change: StateChange) -> None:
 
 
 def _in_progress(state: PlanState) -> str:
-    active = [job for job in state.jobs if job.phase not in ("pending", "ended")][:_SHOWN_AT_ONCE]
+    active = islice((job for job in state.jobs if job.phase not in ("pending", "ended")), _SHOWN_AT_ONCE)
     lines = [
         plain(f"{job.id}  {job.label}  {step_status(job)}")
         + (plain(f" for {job.waiting_on}") if job.waiting_on else "")

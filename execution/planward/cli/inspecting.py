@@ -6,7 +6,7 @@ from planward.cli import options
 
 
 @click.command()
-@click.argument("plan_id")
+@click.argument("plan_id", type=options.ID)
 @options.as_json
 def status(plan_id: str, as_json: bool) -> None:
     """Show a plan and each of its steps.
@@ -15,7 +15,6 @@ def status(plan_id: str, as_json: bool) -> None:
     planward status refund-1042
     """
     from planward.cli import describing
-    from planward.cli.following import warn_if_no_worker
     from planward.cli.session import Session
     from planward.cli.terminal import emit, note, say, table
     from planward.contracts.messages import AT_REST
@@ -32,7 +31,7 @@ def status(plan_id: str, as_json: bool) -> None:
         for case in session.escalations(plan_id)[:10]:
             note(f"Next: {describing.resolve_command(case)}")
         if plan.status not in AT_REST:
-            warn_if_no_worker(session.connection)
+            session.warn_if_no_worker()
 
 
 @click.command()
@@ -65,7 +64,7 @@ def plans(wanted: str | None, limit: int, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("plan_id")
+@click.argument("plan_id", type=options.ID)
 @options.as_json
 def history(plan_id: str, as_json: bool) -> None:
     """Show a plan's journal: every call, outcome and decision.
@@ -95,7 +94,7 @@ def history(plan_id: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("plan_id")
+@click.argument("plan_id", type=options.ID)
 @options.as_json
 def results(plan_id: str, as_json: bool) -> None:
     """Show a plan's StateChanges.

@@ -27,6 +27,9 @@ def worker(config_path: str | None, concurrency: int | None, pool: str, log_leve
     import logging
     import socket
 
+    from celery.signals import worker_ready
+
+    from planward.cli.terminal import plain
     from planward.settings import load_config
     from planward.store.embedded import Store
     from planward.worker.celery_app import create_app
@@ -47,14 +50,24 @@ def worker(config_path: str | None, concurrency: int | None, pool: str, log_leve
         without_gossip=True,
         without_mingle=True,
     )
+    source = configuration.path or "no configuration file"
+    ready = f"{process.hostname} is ready. Tools: {len([*configuration.gate.registry])}, from {source}."
+    # Celery turns sys.stderr into a log of warnings.
+    worker_ready.connect(lambda **_: print(plain(ready), file=sys.__stderr__, flush=True), weak=False)
     process.start()
     store.close()
     sys.exit(process.exitcode)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.option("--port", type=click.IntRange(0, 65535), default=5555, show_default=True)
-@click.option("--address", default="127.0.0.1", show_default=True, help="Flower has no login unless you give it one.")
+@click.option("--port", type=click.IntRange(0, 65535), default=5555, envvar="FLOWER_PORT", show_default=True)
+@click.option(
+    "--address",
+    default="127.0.0.1",
+    envvar="FLOWER_ADDRESS",
+    show_default=True,
+    help="Flower has no login unless you give it one.",
+)
 @click.argument("flower_options", nargs=-1, type=click.UNPROCESSED)
 def flower(port: int, address: str, flower_options: tuple[str, ...]) -> None:
     """Run Flower, which shows workers and their tasks. Further options go to Flower.
@@ -71,7 +84,11 @@ def flower(port: int, address: str, flower_options: tuple[str, ...]) -> None:
     if not find_spec("flower"):
         raise PlanwardError("missing_extra", 'Flower is not installed. Add its extra: pip install ".[flower]"')
     store = Store()
-    BrokerApp(store.url).start(["flower", f"--address={address}", f"--port={port}", *flower_options])
+    try:
+        BrokerApp(store.url).start(["flower", f"--address={address}", f"--port={port}", *flower_options])
+    except OSError as error:
+        message = f"Flower cannot start on {address}:{port}: {error.strerror or error}."
+        raise PlanwardError("cannot_start", message) from None
 
 
 def _stop_when_input_closes(descriptor: int) -> None:

@@ -1,6 +1,21 @@
 """Options that several commands share."""
 
+from typing import Any
+
 import click
+
+
+class _Id(click.ParamType[str]):
+    name = "id"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            return str(value).encode().decode()
+        except UnicodeEncodeError:
+            self.fail("It is not UTF-8 text.", param, ctx)
+
+
+ID = _Id()
 
 config = click.option(
     "--config",

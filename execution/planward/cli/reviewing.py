@@ -29,7 +29,7 @@ def escalations() -> None:
 
 
 @escalations.command("list")
-@click.option("--plan", "plan_id", metavar="PLAN_ID", help="Only this plan's.")
+@click.option("--plan", "plan_id", type=options.ID, metavar="PLAN_ID", help="Only this plan's.")
 @options.as_json
 def list_cases(plan_id: str | None, as_json: bool) -> None:
     """List the open escalations, oldest first.
@@ -64,7 +64,7 @@ def list_cases(plan_id: str | None, as_json: bool) -> None:
 
 
 @escalations.command()
-@click.argument("escalation_id")
+@click.argument("escalation_id", type=options.ID)
 @options.as_json
 def show(escalation_id: str, as_json: bool) -> None:
     """Show what was tried, what is known, and what each choice will do.
@@ -88,7 +88,7 @@ def show(escalation_id: str, as_json: bool) -> None:
 
 
 @escalations.command()
-@click.argument("escalation_id")
+@click.argument("escalation_id", type=options.ID)
 @click.argument("action")
 @click.option("--args", type=_Json(), help="For retry and resend: all of the call's arguments, amended.")
 @click.option("--output", type=_Json(), help="For done: what the call would have returned.")
@@ -100,9 +100,8 @@ def resolve(escalation_id: str, action: str, **details: Any) -> None:
     \b
     planward escalations resolve 5f1c9a0b7d2e4c68 done --output '{"id": "pay_1"}'
     """
-    from planward.cli.following import warn_if_no_worker
     from planward.cli.session import Session
-    from planward.cli.terminal import note
+    from planward.cli.terminal import note, plain
     from planward.contracts.messages import AT_REST
     from planward.store import escalations as index
 
@@ -110,9 +109,9 @@ def resolve(escalation_id: str, action: str, **details: Any) -> None:
         session.resolve(escalation_id, action, **details)
         case = index.fetch_one(session.connection, escalation_id)
         status = case.plan_id and session.known_status(case.plan_id)
-        note(f"Resolved. Plan {case.plan_id} is {status}." if status else "Resolved.")
+        note(f"Resolved. Plan {plain(case.plan_id)} is {status}." if status else "Resolved.")
         if status and status not in AT_REST:
-            warn_if_no_worker(session.connection)
+            session.warn_if_no_worker()
 
 
 COMMANDS = (escalations,)

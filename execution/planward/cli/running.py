@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from planward.contracts.messages import StateSnapshot
     from planward.contracts.plan import ExecutionPlan
     from planward.documents import Document
+    from planward.settings import Configuration
     from planward.tools.registry import Registry
 
 
@@ -30,7 +31,7 @@ def check(file: str, config_path: str | None, as_json: bool) -> None:
     from planward.cli.terminal import emit, note, table
     from planward.settings import load_config
 
-    registry = load_config(config_path, secrets=False).gate.registry
+    registry = _tools_of(load_config(config_path, secrets=False))
     for document, plan in _checked(_read(file), registry):
         calls = [
             (f"{step.step_id}{role}", registry[call.tool])
@@ -65,7 +66,7 @@ def run(file: str, config_path: str | None, as_json: bool) -> None:
     from planward.cli.following import follow
     from planward.cli.local_worker import local_worker
     from planward.cli.session import Session
-    from planward.cli.terminal import note
+    from planward.cli.terminal import note, plain
     from planward.contracts.errors import PlanwardError
     from planward.contracts.messages import AT_REST, ENDED
     from planward.settings import load_config
@@ -79,16 +80,13 @@ def run(file: str, config_path: str | None, as_json: bool) -> None:
         before = session.known_status(plan_id)
         config = load_config(config_path) if session.embedded and before not in AT_REST else None
         if config and not before:
-            _checked(documents, config.gate.registry, warn=False)  # so that a mistake does not use the plan's id up
+            _checked(documents, _tools_of(config), warn=False)  # so that a mistake does not use the plan's id up
         session.submit(plan.model_copy(update={"plan_id": plan_id}))
         if before:
-            note(
-                f"Plan {plan_id} has run before, so nothing is done again."
-                if before in ENDED
-                else f"Picking up plan {plan_id}."
-            )
+            again = f"Plan {plain(plan_id)} has run before, so nothing is done again. This is how it went:"
+            note(again if before in ENDED else f"Picking up plan {plain(plan_id)}.")
         worker = stack.enter_context(local_worker(config.path)) if config else None
-        ending = follow(session.connection, plan_id, as_json, worker)
+        ending = follow(session, plan_id, as_json, worker)
         describing.show_ending(ending, err=as_json)
         if ending.status in ENDED and not plan.plan_id:
             session.end_run(plan)
@@ -110,7 +108,6 @@ def submit(files: tuple[str, ...], as_json: bool) -> None:
     \b
     planward submit plans.jsonl
     """
-    from planward.cli.following import warn_if_no_worker
     from planward.cli.session import Session
     from planward.cli.terminal import emit, note, say
     from planward.contracts.errors import PlanwardError
@@ -131,7 +128,7 @@ def submit(files: tuple[str, ...], as_json: bool) -> None:
                 emit({"plan_id": plan_id, "source": document.source})
             else:
                 say(plan_id)
-        warn_if_no_worker(session.connection)
+        session.warn_if_no_worker()
     if refused:
         raise PlanwardError("plan_conflict", f"{len(plans) - refused} of {len(plans)} plans are stored.")
 
@@ -142,6 +139,14 @@ def exit_status(plan: "StateSnapshot") -> int:
     if plan.error and plan.error.kind == "invalid_plan":
         return 2
     return 0 if plan.status == "success" else 1
+
+
+def _tools_of(config: "Configuration") -> "Registry":
+    from planward.cli.terminal import note
+
+    if config.path is None:
+        note("There is no planward.yaml here to declare tools. Write one, or name a file with --config.", "yellow")
+    return config.gate.registry
 
 
 def _read(file: str) -> "list[Document]":

@@ -4,10 +4,11 @@ import uuid
 from collections.abc import Iterator
 from itertools import count
 
+from planward.cli.terminal import note
 from planward.client import Client
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import digest
-from planward.store import keys
+from planward.store import fleet, keys
 from planward.store.connection import Connection
 
 _PAGE = 500
@@ -21,6 +22,11 @@ class Session(Client):
     @property
     def embedded(self) -> bool:
         return self._store.embedded
+
+    def warn_if_no_worker(self) -> None:
+        if not fleet.count_workers(self._connection):
+            ways = "planward worker, or planward run with the plan's file" if self.embedded else "planward worker"
+            note(f"No worker is listening. Plans wait until one starts: {ways}", "yellow")
 
     def known_status(self, plan_id: str) -> str | None:
         status: str | None = self._connection.call("HGET", keys.STATUSES, plan_id)
