@@ -21,6 +21,7 @@ from planward.store.connection import connect
 
 _LONGEST_SOCKET_PATH = 100
 _PATIENCE = 20.0
+_KEEPER_REACTS_IN = 1.0
 
 
 class Store:
@@ -40,7 +41,7 @@ class Store:
             self.url = f"unix://{quote(str(socket))}"
             users = (folder / "users.lock").open("a")
             fcntl.flock(users, fcntl.LOCK_SH)
-            self._release = weakref.finalize(self, _leave, folder, users, os.getpid())
+            self._release = weakref.finalize(self, _leave, folder, self.url, users, os.getpid())
             _ensure_running(folder, socket, self.url)
         except OSError as error:
             message = f"The data folder {folder} cannot be used: {error.strerror}. Set PLANWARD_DATA_DIR."
@@ -111,16 +112,20 @@ def _start_keeper(folder: Path, socket: Path) -> subprocess.Popen[bytes] | None:
             )
 
 
-def _leave(folder: Path, users: IO[str], owner: int) -> None:
+def _leave(folder: Path, url: str, users: IO[str], owner: int) -> None:
     """Let go, and if nobody else uses the server, wait until it has gone."""
     users.close()
-    deadline = time.monotonic() + _PATIENCE
+    left = time.monotonic()
     with suppress(OSError):
-        while os.getpid() == owner and time.monotonic() < deadline:
+        while os.getpid() == owner and (waited := time.monotonic() - left) < _PATIENCE:
             with (folder / "users.lock").open("a") as others, (folder / "server.lock").open("a") as server:
-                in_use = not _try_lock(others, fcntl.LOCK_EX) and _try_lock(others, fcntl.LOCK_SH)
+                alone = _try_lock(others, fcntl.LOCK_EX)
+                in_use = not alone and _try_lock(others, fcntl.LOCK_SH)
                 if in_use or _try_lock(server, fcntl.LOCK_SH):
                     return
+                if alone and waited > _KEEPER_REACTS_IN:  # a living keeper would have taken the lock by now
+                    with suppress(redis.RedisError), connect(url) as orphan:
+                        orphan.shutdown()
             time.sleep(0.01)
 
 
