@@ -1,0 +1,2 @@
+worker: exec planward worker --config "${PLANWARD_CONFIG:-config/planward.yaml}"
+flower: exec planward flower
