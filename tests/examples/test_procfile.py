@@ -1,0 +1,32 @@
+import signal
+import socket
+import urllib.request
+from contextlib import suppress
+
+import planward
+from support.processes import BIN, free_port, until
+
+
+def test_honcho_runs_a_worker_and_flower_on_the_embedded_server(checkout, site, monkeypatch):
+    port = free_port()
+    honcho = site.spawn(BIN / "honcho", "start", env={"FLOWER_PORT": str(port)})
+
+    def flower_is_healthy():
+        with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/healthcheck", timeout=5) as reply:
+            return reply.status == 200
+        return False
+
+    try:
+        until(lambda: "is ready. Tools: 3" in honcho.output() and flower_is_healthy(), timeout=60)
+        assert site.cli("submit", "examples/refund/plan.yaml").stdout == "refund-1042\n"
+        monkeypatch.chdir(checkout.root)
+        with planward.Client() as client:
+            assert client.wait("refund-1042", timeout=60).status == "success"
+    finally:
+        honcho.send_signal(signal.SIGTERM)  # its children are in groups of their own, which only it can stop
+        honcho.wait(60)
+
+    assert "worker.1 stopped" in honcho.output()
+    with socket.socket() as probe:
+        assert probe.connect_ex(("127.0.0.1", port))
+    until(lambda: not (checkout.root / ".planward/redis.sock").exists())
