@@ -2,14 +2,10 @@
 
 import re
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from planward.contracts.errors import quoted
 from planward.contracts.references import BadReference, Reference, Scope, split
 from planward.contracts.values import Json
-
-if TYPE_CHECKING:
-    pass
 
 _STRING = re.compile(r"""[rR]'[^']*'|[rR]"[^"]*"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _MACRO = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)")

@@ -49,6 +49,8 @@ class Options(BaseModel):
         if line["type"] == "extra_forbidden":
             name = line["loc"][-1]
             message = f"There is no field {quoted(name)}.{did_you_mean(name, cls._names())}"
+            if name in cls._names():
+                message = f"{quoted(name)} repeats a field that is given under another name. Keep one."
         else:
             message = sentence(line)
         reworded = PydanticCustomError("invalid", "{message}", {"message": message})

@@ -30,7 +30,7 @@ class Reference:
         for depth, part in enumerate(self.path):
             if isinstance(value, Mapping) and str(part) in value:
                 value = value[str(part)]
-            elif isinstance(value, list) and str(part).isdecimal() and int(part) < len(value):
+            elif isinstance(value, list) and re.fullmatch(r"[0-9]{1,9}", str(part)) and int(part) < len(value):
                 value = value[int(part)]
             else:
                 hint = did_you_mean(part, value) if isinstance(value, Mapping) else ""
