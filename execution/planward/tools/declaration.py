@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -88,14 +89,17 @@ class Adapter(Options):
         raise NotImplementedError
 
 
-_DECLARED: list[tuple[Callable[..., Any], Tool]] = []
+_DECLARED: list[tuple[ModuleType | None, Callable[..., Any], Tool]] = []
 
 
-def tool(name: str, *, version: str = "1", **policy: Any) -> Callable[[Function], Function]:
+def tool(name: str, *, version: str = "1", description: str = "", **policy: Any) -> Callable[[Function], Function]:
     """Declare a function, sync or async, as a tool. It stays a plain function that tests can call.
 
     Its first parameter and its result are annotated with pydantic models. A second parameter receives a `ToolContext`.
     """
+
+    if callable(name):  # the bare decorator would declare nothing, without a word
+        raise PlanwardError("invalid_config", 'A tool needs a name: write @planward.tool("service.action").')
 
     def declare(function: Function) -> Function:
         hints, parameters = get_type_hints(function), list(inspect.signature(function).parameters)
@@ -109,17 +113,25 @@ def tool(name: str, *, version: str = "1", **policy: Any) -> Callable[[Function]
         assert takes
         declared = Tool(
             name,
-            function if len(parameters) == 2 else lambda args, _: function(args),
+            _passing(function),
             input=takes,
             output=gives if _is_model(gives) else {"type": "null"},
             version=version,
-            description=inspect.getdoc(function) or "",
+            description=description or inspect.getdoc(function) or "",
             **policy,
         )
-        _DECLARED.append((function, declared))
+        _DECLARED.append((sys.modules.get(function.__module__), function, declared))
         return function
 
     return declare
+
+
+def _passing(function: Callable[..., Any]) -> Callable[[Any, ToolContext], Any]:
+    """Call the function with as much as it takes, by keyword where it insists."""
+    parameters = list(inspect.signature(function).parameters.values())
+    named = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+    unnamed = len(parameters) - len(named)
+    return lambda *given: function(*given[:unnamed], **dict(zip(named, given[unnamed:], strict=False)))
 
 
 def declared_in(module: ModuleType) -> list[Tool]:
@@ -127,7 +139,8 @@ def declared_in(module: ModuleType) -> list[Tool]:
     imported = {id(member) for member in vars(module).values()}
     return [
         declared
-        for function, declared in _DECLARED
+        for home, function, declared in _DECLARED
+        if home is sys.modules.get(function.__module__)  # not left from an earlier import of the same name
         if id(function) in imported or f"{function.__module__}.".startswith(f"{module.__name__}.")
     ]
 

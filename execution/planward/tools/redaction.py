@@ -1,5 +1,6 @@
 """Keeping credentials out of what is stored, even when a service echoes them."""
 
+import json
 from collections.abc import Iterable
 from urllib.parse import quote
 
@@ -9,11 +10,16 @@ REDACTED = "[redacted]"
 _SHORTEST = 8  # a shorter value would match ordinary text
 
 
+def _forms(secret: str) -> tuple[str, ...]:
+    """As it is, in a URL, and in JSON text, whose writer may escape a slash."""
+    escaped = json.dumps(secret)[1:-1]
+    return secret, quote(secret, safe="", errors="replace"), escaped, escaped.replace("/", "\\/")
+
+
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        spellings = {
-            form for secret in secrets if len(secret) >= _SHORTEST for form in (secret, quote(secret, safe=""))
-        }
+        # Stripped, because a value read from a file often ends in a newline that is not sent.
+        spellings = {form for secret in map(str.strip, secrets) if len(secret) >= _SHORTEST for form in _forms(secret)}
         self._secrets = sorted(spellings, key=len, reverse=True)
 
     def __call__(self, value: Json) -> Json:

@@ -41,6 +41,8 @@ def schema_for(shape: Shape, tool: str, *, is_input: bool) -> Schema:
     noun = "argument" if is_input else "output field"
     if isinstance(shape, Mapping):
         return _JsonSchema(shape, f"{tool} has no {noun}", closed=is_input)
+    if not (isinstance(shape, type) and issubclass(shape, BaseModel)):
+        raise ValueError(f"Its {'input' if is_input else 'output'} must be a pydantic model or a JSON Schema.")
     return _Model(shape, f"{tool} has no {noun}", closed=is_input)
 
 
@@ -61,10 +63,12 @@ class _Model:
                 whole = len(location) >= len(line["loc"]) - (line["type"] == "missing")
                 if line["type"] == "extra_forbidden":
                     name = line["loc"][-1]
-                    hint = did_you_mean(name, self._model.model_fields) if len(location) == 1 else ""
+                    hint = did_you_mean(name, self._names()) if len(location) == 1 else ""
                     yield Violation(location, f"{self._lacks} {quoted(name)}.{hint}", whole)
                 elif line["type"] == "missing" and whole:
                     yield Violation(line["loc"], sentence(line), of_names=True)
+                elif line["type"] == "missing":
+                    yield Violation(location, f"The field {quoted(line['loc'][-1])} is required.")
                 else:
                     yield Violation(location, sentence(line))
         except Exception as error:
@@ -72,6 +76,9 @@ class _Model:
 
     def describes(self, value: object) -> bool:
         return isinstance(value, self._model)
+
+    def _names(self) -> list[str]:
+        return [field.alias or name for name, field in self._model.model_fields.items()]
 
     def json_schema(self) -> dict[str, Any]:
         return self._model.model_json_schema() | ({"additionalProperties": False} if self._closed else {})
@@ -86,11 +93,25 @@ def _within(data: Json, location: Location) -> Location:
     return location
 
 
+def _as_written(data: Json, path: list[Any]) -> Location:
+    """The validator gives a key such as "0" as a number."""
+    location: list[str | int] = []
+    for part in path:
+        location.append(str(part) if isinstance(data, dict) else part)
+        data = data.get(location[-1]) if isinstance(data, dict) else data[part] if isinstance(data, list) else None
+    return tuple(location)
+
+
 class _JsonSchema:
     def __init__(self, schema: Mapping[str, Any], lacks: str, closed: bool) -> None:
         self._schema, self._lacks = dict(schema), lacks
         if closed and not {"additionalProperties", "unevaluatedProperties"} & schema.keys():
-            self._schema["unevaluatedProperties" if _COMPOSED & schema.keys() else "additionalProperties"] = False
+            composed = _COMPOSED & schema.keys()
+            if composed and "/draft-0" in str(schema.get("$schema")):  # these drafts ignore unevaluatedProperties
+                raise ValueError(
+                    "Its input cannot refuse unknown arguments. Drop $schema, or set additionalProperties."
+                )
+            self._schema["unevaluatedProperties" if composed else "additionalProperties"] = False
             self._schema.setdefault("properties", {})
         try:
             self._validator = jsonschema_rs.validator_for(self._schema, offline=True, mask="The value")
@@ -102,7 +123,7 @@ class _JsonSchema:
 
     def violations(self, data: Json) -> Iterator[Violation]:
         for error in self._validator.iter_errors(data):
-            location, detail = tuple(error.instance_path), error.kind.as_dict()
+            location, detail = _as_written(data, error.instance_path), error.kind.as_dict()
             certain = not _COMPOSED.difference({"$ref", "allOf"}).intersection(error.evaluation_path)
             if error.kind.name == "required":
                 yield Violation((*location, detail["property"]), "This field is required.", certain)

@@ -1,0 +1,20 @@
+import asyncio
+import time
+
+import pytest
+
+from planward.machine.events import Intent
+from planward.machine.ports import Call
+
+
+@pytest.fixture
+def perform():
+    """Make a call through a gate as a worker would. `about` is the tool that a lookup or verification is for."""
+
+    def perform(gate, tool, args=None, *, purpose="call", about=None, scope=None, timeout=30):
+        entry = gate.registry[tool]
+        intent = Intent("token", entry.pin, "digest", 2, purpose, entry.policy.effect, "key-1")
+        call = Call("plan", "step", "step", intent, args or {}, timeout, timeout, about or entry.pin, scope or {})
+        return gate.perform(call, time.monotonic() + timeout, asyncio.run)
+
+    return perform
