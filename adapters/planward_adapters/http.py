@@ -4,6 +4,7 @@ import json
 import re
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -11,7 +12,7 @@ from typing import Annotated, Any
 from urllib.parse import quote
 
 import httpx2
-from pydantic import Field, field_validator
+from pydantic import Field, StrictInt, field_validator
 
 import planward
 
@@ -45,7 +46,7 @@ class Endpoint(planward.Options):
     input: dict[str, Any] | None = None
     output: dict[str, Any] | None = None
     not_applied: list[Annotated[int, Field(ge=300, le=599)]] = []
-    version: str | int = "1"
+    version: str | StrictInt = "1"
     description: str = ""
 
     @field_validator("request")
@@ -55,7 +56,19 @@ class Endpoint(planward.Options):
             raise ValueError("Write a method and a path, like POST /payments or GET /payments/{id}.")
         if _PLACEHOLDER.search(request.partition("?")[2]):
             raise ValueError("Only the path takes a {name}. The other arguments of a GET become its query.")
+        if re.search("[{}]", _PLACEHOLDER.sub("", request)) or not request.isprintable():
+            raise ValueError("Write an argument of the path as {name}, with letters, digits, _ and -.")
         return request
+
+    @field_validator("input")
+    @classmethod
+    def _describes_arguments(cls, schema: dict[str, Any]) -> dict[str, Any]:
+        names = schema.get("required", [])
+        if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+            raise ValueError("Its `required` must be a list of names.")
+        if not isinstance(schema.get("properties", {}), dict):
+            raise ValueError("Its `properties` must be an object.")
+        return schema
 
 
 class Service(planward.Adapter):
@@ -67,9 +80,16 @@ class Service(planward.Adapter):
     @field_validator("base_url")
     @classmethod
     def _is_a_url(cls, url: str) -> str:
-        if "${env." not in url and not re.fullmatch(r"https?://[^/\s?#]+(/[^\s?#]*)?", url):
+        url = url.strip()
+        if "${env." in url:  # `planward check` runs without the environment
+            return url
+        if not re.fullmatch(r"https?://[^/\s?#]+(/[^\s?#]*)?", url):
             raise ValueError("It must start with http:// or https://, and have no query.")
-        return url
+        with suppress(httpx2.InvalidURL, ValueError):  # their messages may quote a password
+            parsed = httpx2.URL(url)
+            if parsed.host and 0 <= (parsed.port or 0) < 2**16:
+                return url
+        raise ValueError("Its host or its port is not valid.")
 
     @field_validator("headers")
     @classmethod
@@ -151,6 +171,9 @@ class _Call:
         path = _PLACEHOLDER.sub(lambda found: _segment(found[1], args[found[1]]), self._path)
         rest = {name: value for name, value in args.items() if name not in self._in_path}
         in_query = self.method in ("GET", "HEAD", "DELETE")
+        # An empty list leaves no trace in a query, and a DELETE with no filter may erase everything.
+        if in_query and ctx.effect != "read" and (empty := [name for name, value in rest.items() if value == []]):
+            raise planward.InvalidArgs(f"{empty[0]} is an empty list, which a query cannot express.")
         query = httpx2.QueryParams(_query(rest) if in_query else {}).merge(self._fixed_query)
         key = f'"{ctx.idempotency_key}"' if self._quote_key else ctx.idempotency_key
         return client.build_request(
@@ -229,14 +252,18 @@ def _decode(response: httpx2.Response, body: bytes) -> Any:
             return json.loads(body)
         except (ValueError, RecursionError):
             pass  # it is given as text, which breaks any output contract that wants more
-    return body.decode(response.encoding or "utf-8", errors="replace")
+    try:
+        return body.decode(response.encoding or "utf-8", errors="replace")
+    except (LookupError, UnicodeError):  # an odd charset must not turn a success into a doubt
+        return body.decode(errors="replace")
 
 
 def _retry_after(response: httpx2.Response) -> float | None:
     header = response.headers.get("Retry-After", "").strip()
-    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", header):
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
         return float(header)
     try:
-        return max(0.0, (parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds())
-    except (ValueError, TypeError):
+        then = parsedate_to_datetime(header)
+    except (ValueError, OverflowError):
         return None
+    return max(0.0, (then.replace(tzinfo=then.tzinfo or UTC) - datetime.now(UTC)).total_seconds())

@@ -32,7 +32,11 @@ from planward.tools.registry import Registry
 DEFAULT_FILE = "planward.yaml"
 
 _ENV = re.compile(r"(?<!\$)\$\{env\.(\w+)\}")
-_SECRET_NAME = re.compile(r"token|secret|passw|credential|auth|cookie|api.?key|(?<![a-z])key$", re.IGNORECASE)
+# What a shell or another program reads as a variable. Left alone, it would be sent as a credential.
+_NOT_ENV = re.compile(r"(?<!\$)\$\{(?!env\.\w+\})(?:\s*(?i:env)\b[^}]*|[A-Z][A-Z0-9_]*(?::?-[^}]*)?)\}")
+_SECRET_NAME = re.compile(
+    r"token|secret|passw|credential|auth(?!or(?!i[sz]))|cookie|api.?key|(?<![a-z])(?<!idempotency_)key$", re.IGNORECASE
+)
 
 
 class Durability(Options):
@@ -65,26 +69,44 @@ def find_config(given: str | Path | None = None) -> Path | None:
 
 
 def load_config(given: str | Path | None = None, *, secrets: bool = True) -> Configuration:
-    """Read and check the whole configuration. Without `secrets`, a variable that is not set stays `${env.NAME}`."""
+    """Read and check the whole configuration. Without `secrets`, an unset variable becomes `$${env.NAME}`."""
     path = find_config(given)
     documents = read_documents(path, "invalid_config") if path else []
+    written = documents[0].data if documents else {}
+    redact = Redactor(os.environ.get(name, "") for location, name in _variables(written) if _is_secret(location, name))
     try:
         if len(documents) > 1:
             raise PlanwardError("invalid_config", "A configuration is one document, and this file has several.")
-        return _configure(path, documents[0].data if documents else {}, secrets)
+        return _configure(path, _with_environment(written, secrets), redact)
     except ValidationError as error:
-        raise PlanwardError.listing("invalid_config", problems_in(error), str(path)) from None
+        problems = problems_in(error)
     except PlanwardError as error:
-        raise PlanwardError.listing("invalid_config", error.problems or [Problem((), str(error))], str(path)) from None
+        problems = error.problems or [Problem((), str(error))]
+    raise PlanwardError.listing("invalid_config", [Problem(p.location, redact(p.message)) for p in problems], str(path))
 
 
-def _configure(path: Path | None, written: Json, secrets: bool) -> Configuration:
-    variables = [(location, name) for location, text in texts_in(written) for name in _ENV.findall(text)]
-    if secrets and (unset := [(location, name) for location, name in variables if name not in os.environ]):
-        problems = [Problem(location, f"The environment variable {name} is not set.") for location, name in unset]
+def _variables(written: Json) -> list[tuple[Location, str]]:
+    return [(location, name) for location, text in texts_in(written) for name in _ENV.findall(text)]
+
+
+def _with_environment(written: Json, secrets: bool) -> Json:
+    problems = [
+        Problem(location, "A variable is written ${env.NAME}, with no default.")
+        for location, text in texts_in(written)
+        if _NOT_ENV.search(text)
+    ]
+    problems += (
+        Problem(location, f"The environment variable {name} is not set.")
+        for location, name in _variables(written)
+        if secrets and name not in os.environ
+    )
+    if problems:
         raise PlanwardError.listing("invalid_config", problems)
-    data = map_texts(written, lambda text: _ENV.sub(lambda found: os.environ.get(found[1], found[0]), text))
+    # One that is not set is escaped, so that a template which holds it is still well formed.
+    return map_texts(written, lambda text: _ENV.sub(lambda found: os.environ.get(found[1], f"${found[0]}"), text))
 
+
+def _configure(path: Path | None, data: Json, redact: Redactor) -> Configuration:
     folder = path.resolve().parent if path else Path.cwd()
     adapters = {adapter.name: adapter for adapter in entry_points(group="planward.adapters")}
     sections: dict[str, Json] = {
@@ -96,8 +118,10 @@ def _configure(path: Path | None, written: Json, secrets: bool) -> Configuration
     tools = [*_python_tools(settings.modules, folder)]
     for section in adapters:
         for service, adapter in getattr(settings, section).items():
-            tools += adapter.tools(service)
-    redact = Redactor(os.environ.get(name, "") for location, name in variables if _is_secret(location, name))
+            try:
+                tools += adapter.tools(service)
+            except PlanwardError as error:
+                raise PlanwardError.listing("invalid_config", [Problem((section, service), str(error))]) from None
     return Configuration(path, settings, Gate(Registry(tools, settings.tools), redact))
 
 
@@ -113,7 +137,7 @@ def _python_tools(modules: list[str], folder: Path) -> Iterator[Tool]:
             module = _import_file(folder / name) if name.endswith(".py") else importlib.import_module(name)
         except PlanwardError as error:
             raise PlanwardError.listing("invalid_config", [Problem(("modules", position), str(error))]) from None
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(str(folder))]
             where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
             message = f"{quoted(name)} cannot be imported: {type(error).__name__}: {error}{where}"
