@@ -3,7 +3,7 @@
 import pytest
 
 from planward import PlanwardError
-from support.rig import LEASE, SETTLE, Rig, gate_with, step
+from support.rig import KEY_TTL, LEASE, SETTLE, Rig, gate_with, step
 
 
 def timed_out(tool):
@@ -170,6 +170,103 @@ def test_a_doubt_that_a_person_walked_away_from_passes_to_the_next_plan():
     rig.resolve("fail")
     assert rig.next_call("q") is None
     assert [(case.reason, case.key) for case in rig.open_cases("q")] == [("in_doubt", first.intent.key)]
+
+
+def test_an_inherited_doubt_brings_its_arguments_and_what_the_provider_said():
+    rig = Rig()
+    for plan in "pq":
+        fallback = {"tool": "t.findable", "args": {"ref": "other"}}
+        rig.submit(step("a", idempotency_key="k", fallback=fallback), plan=plan)
+    rig.play("rejected", "invalid_output")
+    rig.resolve("skip")
+    assert rig.next_call("q") is None
+    rig.resolve("recheck", "q")
+    assert rig.play("absent", plan="q")[0].args == {"ref": "other"}
+    assert (rig.next_call("q"), rig.reasons("q")) == (None, ["invalid_output"])
+
+
+@pytest.mark.parametrize("late", ["success", "error"])
+def test_the_heir_of_a_doubt_heeds_the_call_that_still_runs(late):
+    rig = two_plans("t.findable")
+    call = rig.next_call()
+    rig.report(call, "timeout", lingers=True)
+    rig.leases[call.intent.token] = rig.now + 9999
+    assert rig.next_call() is None and rig.reasons() == ["in_doubt"]
+    rig.resolve("skip")
+    rig.wake("a", "q")
+    rig.now += 60
+    rig.report(call, late)
+    stopped = rig.now
+    rig.play("absent", plan="q")
+    assert rig.now >= stopped + SETTLE
+    assert bool(rig.next_call("q")) == (late == "error") != rig.status("q").steps["a"].deduplicated
+
+
+@pytest.mark.parametrize("n", ["${steps.first.output.ok}", "${steps.first.output.missing}"])
+def test_a_fallback_does_not_slip_past_the_key_of_a_call_that_was_never_sent(n):
+    rig = Rig()
+    rig.submit(step("a", "t.named"))
+    fallback = {"tool": "t.write", "args": {"ref": "a"}}
+    rig.submit(step("first", "t.read"), step("a", "t.named", args={"ref": "a", "n": n}, fallback=fallback), plan="q")
+    rig.play("success")
+    rig.play("success", plan="q")
+    assert (rig.next_call("q"), rig.status("q").status) == (None, "failed")
+
+
+def test_a_record_is_done_only_for_the_arguments_that_took_effect():
+    rig = Rig()
+    rig.submit(step("a", "t.named", on_failure="escalate"))
+    first = rig.next_call()
+    rig.next_call()
+    rig.resolve("resend", args={"ref": "b"})
+    rig.play("rejected")
+    rig.report(first, "success")
+    rig.submit(step("a", "t.named"), step("b", "t.named"), plan="q")
+    assert rig.next_call("q").args == {"ref": "b"} and rig.status("q").steps["a"].deduplicated
+
+
+def cleared_while_frozen(**fields):
+    """A rig whose call, in a frozen worker's hands, was looked up in vain and has used its step's only attempt."""
+    rig = Rig()
+    rig.submit(step("a", "t.findable", retry=0, **fields))
+    frozen = rig.next_call()
+    rig.play("absent")
+    assert rig.reasons() == ["exhausted"]
+    return rig, frozen
+
+
+def test_a_late_success_is_reported_if_another_plan_has_made_the_effect_since():
+    rig, frozen = cleared_while_frozen(idempotency_key="k")
+    rig.submit(step("a", "t.findable", idempotency_key="k"), plan="q")
+    rig.play("success", plan="q")
+    rig.report(frozen, "success")
+    assert rig.reasons() == ["late_effect"]
+
+
+@pytest.mark.parametrize("amend", [False, True])
+def test_a_late_unknown_outcome_reopens_the_doubt_and_keeps_an_amendment(amend):
+    rig, frozen = cleared_while_frozen()
+    if amend:
+        rig.resolve("retry", args={"ref": "b"})
+    rig.report(frozen, "error")
+    assert (rig.reasons(), rig.status().receipt.unknown) == ([], ["a"])
+    assert rig.play("absent")[0].args == {"ref": "a"}
+    assert rig.next_call().args == {"ref": "b"} if amend else rig.reasons() == ["exhausted"]
+
+
+@pytest.mark.parametrize(("tool", "wait"), [("t.write", 0), ("t.keyed", KEY_TTL)])
+def test_a_late_success_during_a_resend_is_reported_and_the_plan_waits_for_the_resend(tool, wait):
+    rig = Rig()
+    rig.submit(step("a", tool, retry=0))
+    first = rig.next_call()
+    rig.next_call()
+    rig.now += wait
+    rig.resolve("resend")
+    second = rig.next_call()
+    rig.report(first, "success")
+    assert (rig.status().status, rig.reasons()) == ("running", ["late_effect"])
+    rig.report(second, "rejected")
+    assert (rig.status().status, rig.status().receipt.applied) == ("success", ["a"])
 
 
 def test_an_open_breaker_lets_one_probe_through_and_costs_no_attempts():

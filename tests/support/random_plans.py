@@ -3,6 +3,7 @@
 from support.rig import POLICIES
 
 _TOOLS = [tool for tool in POLICIES if tool != "t.find"]
+_WRITES = [tool for tool in _TOOLS if tool != "t.read"]
 
 
 def random_plan(dice, name):
@@ -16,7 +17,7 @@ def _step(dice, plan, name):
     step["on_failure"] = dice.choice([None, None, None, "stop", "continue", "escalate"])
     if tool == "t.named" or dice.random() < 0.25:
         step |= {"args": {"ref": f"shared-{tool}"}, "idempotency_key": "k"}
-    elif dice.random() < 0.25:
+    if tool in _WRITES and dice.random() < 0.25:
         # The same ref: if both the step and its fallback take effect, that counts as twice.
-        step["fallback"] = {"tool": dice.choice(_TOOLS), "args": step["args"]}
+        step["fallback"] = {"tool": dice.choice(_WRITES), "args": step["args"] | {"n": 9}}
     return step

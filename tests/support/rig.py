@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from functools import partial
+from types import SimpleNamespace
 
 from planward.contracts.policy import ToolPolicy
 from planward.contracts.soundness import parse_plan, unsound
@@ -56,22 +57,21 @@ class Rig:
     def __init__(self, gate=None):
         self.gate, self.now = gate or gate_with(), 1000.0
         self.states, self.journals, self.changes, self.cases = {}, defaultdict(list), defaultdict(list), {}
-        self.values, self.records, self.leases, self.timers = {}, {}, {}, {}
+        self.values, self.records, self.leases, self.timers = defaultdict(dict), {}, {}, {}
         self._tokens = (f"token{n}" for n in itertools.count())
 
-    def value(self, name):
-        return None if name is None else self.values[name]
-
-    def shared(self, name):
-        return self.records.get(name)
-
-    def lease_until(self, token):
-        return self.leases.get(token, 0)
+    def world(self, plan):
+        """As in the store, a plan can read only its own values."""
+        return SimpleNamespace(
+            value=lambda name: name and self.values[plan][name],
+            shared=self.records.get,
+            lease_until=lambda token: self.leases.get(token, 0),
+        )
 
     def submit(self, *steps, plan="p", accept=True, **fields):
         content = parse_plan({"steps": list(steps), **fields}, unsound).content()
         submitted = e.Submitted(digest(content), f"nonce-{plan}", e.FORMAT)
-        self.values[submitted.plan] = content
+        self.values[plan][submitted.plan] = content
         self.states[plan] = fold.begin(plan, parse_plan(content), submitted, self.now)
         self.decide(plan, lambda draft: draft.emit(submitted))
         self.timers[plan, PLAN] = NOW
@@ -79,7 +79,7 @@ class Rig:
             self.wake(PLAN, plan)
 
     def decide(self, plan, decision):
-        draft = Draft(self.states[plan], self, self.now)
+        draft = Draft(self.states[plan], self.world(plan), self.now)
         result = decision(draft)
         flow.conclude(draft)
         draft.state.jobs.flatten()
@@ -87,7 +87,7 @@ class Rig:
         self.journals[plan] += [write_entry(Entry("", self.now, draft.events))] if draft.events else []
         self.changes[plan] += draft.changes
         self.cases |= {case.escalation_id: case for case in draft.escalations}
-        self.values |= draft.values
+        self.values[plan] |= draft.values
         _merge(self.records, {name: write.value for name, write in draft.shared_writes.items()})
         _merge(self.leases, draft.leases)
         _merge(self.timers, {(plan, job): None if due == NEVER else due for job, due in draft.timers.items()})
@@ -135,16 +135,16 @@ class Rig:
         self.decide(plan, lambda draft: review.resolve(draft, name, review.Decision(action, "ida", **fields)))
 
     def status(self, plan="p"):
-        return reports.snapshot(self.states[plan], len(self.journals[plan]), self.now, self.value)
+        return reports.snapshot(self.states[plan], len(self.journals[plan]), self.now, self.world(plan).value)
 
     def refold(self, plan="p"):
         """The state and the StateChanges, from the journal's text alone."""
         state, changes = None, []
         for entry in map(read_entry, self.journals[plan]):
             for event in entry.events:
-                state = state or fold.begin(plan, parse_plan(self.values[event.plan]), event, entry.at)
+                state = state or fold.begin(plan, parse_plan(self.values[plan][event.plan]), event, entry.at)
                 fold.apply(state, event, entry.at)
-                changes.append(reports.state_change(state, event, entry.at, self.value))
+                changes.append(reports.state_change(state, event, entry.at, self.world(plan).value))
         return state, [change for change in changes if change]
 
 

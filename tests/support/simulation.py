@@ -124,9 +124,12 @@ class Simulation:
         truthful = {"done": stands, "resend": not stands}
         actions = [action for action in case.actions if truthful.get(action, True)]
         action = self.dice.choices(actions, [1 if action in ("skip", "fail") else 3 for action in actions])[0]
+        fields = {"output": case.args} if action == "done" else {}
+        if action in ("retry", "resend") and self.dice.random() < 0.3:
+            fields["args"] = case.args | {"n": self.dice.randint(1, 2)}
         self.log.append(("review", case.plan_id, case.step_id, case.reason, action))
         try:
-            self.rig.resolve(action, case.plan_id, case, **({"output": case.args} if action == "done" else {}))
+            self.rig.resolve(action, case.plan_id, case, **fields)
         except PlanwardError as refusal:
             assert action == "resend" and "still running" in str(refusal)
 
@@ -179,4 +182,4 @@ class Simulation:
         return [job for state in self.rig.states.values() for job in state.jobs]
 
     def ref_of(self, job):
-        return self.rig.value(job.args)["ref"]
+        return next(values[job.args] for values in self.rig.values.values() if job.args in values)["ref"]

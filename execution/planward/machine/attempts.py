@@ -104,7 +104,7 @@ class _Attempt:
         # A repeat under doubt carries the first call's key, since only that makes it safe.
         fresh_key = digest([draft.state.nonce, job.id, tool, digest(args), job.key_generation])
         key = job.sent.key if job.uncertain and job.sent else fresh_key
-        intent = e.Intent(self.token, tool, digest(args), job.attempts + 1, "call", facts.effect, key)
+        intent = e.Intent(self.token, tool, digest(args), job.attempts + 1, "call", facts.effect, key, job.claims)
         timeout = job.step.timeout.total_seconds() if job.step.timeout else facts.timeout
         return self._intend(intent, args, timeout, send_within)
 
@@ -130,12 +130,12 @@ class _Attempt:
 
     def _prepare(self) -> tuple[str, Json]:
         draft, job = self.draft, self.job
-        if job.tool and (job.uncertain or job.amended):
-            return job.tool, draft.value(job.args)
-        wanted = job.step.fallback if job.on_fallback and job.step.fallback else job.step
+        if job.uncertain and job.sent:
+            return job.sent.tool, draft.value(job.sent.args)
+        wanted = job.step.fallback if job.primary and job.step.fallback else job.step
         tool, args = draft.state.pins[wanted.tool], wanted.args
         try:
-            args = resolve(args, plan_scope(draft))
+            args = draft.value(job.amendment) if job.amendment else resolve(args, plan_scope(draft))
         finally:
             # Noted even when a reference has no value, so that a person sees what to amend.
             if (tool, digest(args)) != (job.tool, job.args):
@@ -157,13 +157,26 @@ class _Attempt:
     def _claims(self, tool: str, args: Json) -> tuple[e.Claim, ...]:
         """One record covers a step and its fallback. The fallback's tool may have a key of its own besides."""
         draft, job = self.draft, self.job
-        claims = list(job.claims[:1]) if job.on_fallback else []
-        if (key := self.gate.operator_key(tool, args)) is not None:
-            claims.append(records.claim_on(tool, key, "operator", args))
-        elif job.step.idempotency_key and not claims:
-            key = as_text(resolve(job.step.idempotency_key, plan_scope(draft)))
-            claims.append(records.claim_on(job.step.tool, key, "step", args))
-        return tuple({claim.record: claim for claim in claims}.values())
+        if not job.primary:
+            return self._claim_of_step(tool, args)
+        first_tool, first_args = job.primary[0], draft.value(job.primary[1])
+        self._describe(first_tool)
+        claims = self._claim_of_step(first_tool, first_args)
+        if claims and first_args == job.step.args:
+            resolve(first_args, plan_scope(draft))  # arguments that never had a value name no effect
+        return claims + tuple(
+            own for own in self._claim_of_tool(tool, args) if own.record not in {c.record for c in claims}
+        )
+
+    def _claim_of_tool(self, tool: str, args: Json) -> tuple[e.Claim, ...]:
+        key = self.gate.operator_key(tool, args)
+        return () if key is None else (records.claim_on(tool, key, "operator", args),)
+
+    def _claim_of_step(self, tool: str, args: Json) -> tuple[e.Claim, ...]:
+        if (claims := self._claim_of_tool(tool, args)) or not self.job.step.idempotency_key:
+            return claims
+        key = as_text(resolve(self.job.step.idempotency_key, plan_scope(self.draft)))
+        return (records.claim_on(tool, key, "step", args),)
 
     def _defer_to(self, record: dict[str, Json], tool: str) -> None:
         draft, job = self.draft, self.job
@@ -174,7 +187,7 @@ class _Attempt:
             ended = e.Ended(job.id, "success", draft.keep(record["output"]), deduplicated=True, verified=verified)
             flow.finish(draft, job, ended)
             return
-        self._describe(record["sent"]["tool"])
+        self._describe(record["calls"][-1]["tool"])
         records.inherit(draft, job, record)
         give_up(draft, job, e.Fault("error", f"Plan {record['plan_id']} made this call, with an unknown outcome."))
 

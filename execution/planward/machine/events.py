@@ -21,6 +21,14 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True)
+class Claim:
+    """A job's stake in an idempotency record that plans share."""
+
+    record: str
+    args: Digest
+
+
+@dataclass(frozen=True, slots=True)
 class Intent:
     """A call that may have been made. `token` names its lease."""
 
@@ -31,14 +39,7 @@ class Intent:
     purpose: Purpose = "call"
     effect: Effect = "read"
     key: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """A job's stake in an idempotency record that plans share."""
-
-    record: str
-    args: Digest
+    claims: tuple[Claim, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,10 +124,10 @@ class ReturnedLate:
 
 @dataclass(frozen=True, slots=True)
 class Doubted:
-    """The job's effect may stand. `inherited` is another plan's call, whose doubt this job takes over."""
+    """The job's effect may stand. `inherited` are another plan's calls, whose doubt this job takes over."""
 
     job: str
-    inherited: Intent | None = None
+    inherited: tuple[Intent, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

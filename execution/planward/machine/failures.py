@@ -72,7 +72,7 @@ def give_up(draft: Draft, job: Job, error: e.Fault) -> None:
         escalate_doubt(draft, job, error)
     elif draft.state.stopping:
         draft.emit(e.Ended(job.id, "failed", error=error))
-    elif step.fallback and not job.on_fallback and error.kind != "denied":
+    elif step.fallback and not job.primary and error.kind != "denied":
         draft.emit(e.FellBack(job.id))
         draft.emit(e.Scheduled(job.id))
     elif step.on_failure == "continue":

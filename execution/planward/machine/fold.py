@@ -55,11 +55,12 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent) -> None:
 def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> None:
     match event:
         case e.Scheduled():
+            blocked_since = (job.blocked_since or at) if event.blocked else None
+            _leave(state, job)
             if event.purpose != job.purpose:
                 job.misses, job.checking_since = 0, at
-            job.phase, job.purpose, job.running = "scheduled", event.purpose, None
+            job.phase, job.purpose, job.blocked_since = "scheduled", event.purpose, blocked_since
             job.due, job.waiting_on = event.due, event.waiting_on
-            job.blocked_since = (job.blocked_since or at) if event.blocked else None
         case e.Parked():
             job.phase, job.waiting_on, job.error = "parked", event.waiting_on, event.error
             if event.error:
@@ -76,9 +77,11 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             job.unanswered = _without(job.unanswered, event.token)
             job.quiet_since = at
         case e.Doubted():
-            if intent := event.inherited:
-                job.sent, job.tool, job.args, job.unanswered = intent, intent.tool, intent.args, (intent,)
+            if event.inherited:
+                job.sent, job.unanswered = event.inherited[-1], job.unanswered + event.inherited
                 job.quiet_since, job.key_since = at, 0
+            if job.sent:
+                job.tool, job.args = job.sent.tool, job.sent.args
             job.standing, job.cleared_by = "doubt", None
             job.doubts += 1
         case e.Cleared():
@@ -91,7 +94,8 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.Confirmed():
             job.standing, job.output = "applied", event.output
         case e.FellBack():
-            job.on_fallback, job.amended, job.tries, job.misses = True, False, 0, 0
+            assert job.tool and job.args
+            job.primary, job.amendment, job.tries, job.misses = (job.tool, job.args), None, 0, 0
         case e.Escalated():
             state.cases = state.cases | {event.escalation_id: event}
             state.cases_opened += 1
@@ -121,7 +125,7 @@ def _intend(job: Job, intent: e.Intent, at: float) -> None:
         return
     if job.sent is None or job.sent.key != intent.key:
         job.key_since = at
-    job.sent, job.attempts, job.cleared_by = intent, intent.attempt, None
+    job.sent, job.sent_at, job.attempts, job.cleared_by = intent, at, intent.attempt, None
     job.tries += 1
     if intent.effect != "read":
         job.unanswered += (intent,)
@@ -149,7 +153,7 @@ def _reopen(job: Job, event: e.Resolved, at: float) -> None:
     if event.action == "retry" and job.error and job.error.kind in ("invalid_args", "rejected", "not_found"):
         job.key_generation += 1
     if event.args:
-        job.args, job.amended = event.args, True
+        job.args = job.amendment = event.args
 
 
 def _leave(state: PlanState, job: Job) -> None:

@@ -1,7 +1,7 @@
 """What a call's outcome means for its job."""
 
 from planward.contracts.durations import spell_duration
-from planward.machine import breaker, flow
+from planward.machine import breaker, flow, records
 from planward.machine import events as e
 from planward.machine.cases import escalate, withdraw
 from planward.machine.draft import Draft
@@ -17,12 +17,15 @@ _LOST = Outcome("error", message="The worker fell silent during the call.", ling
 def report(draft: Draft, job_id: str, intent: e.Intent, outcome: Outcome) -> None:
     """Record the outcome of the call `intent`, whether or not its job still waits for it."""
     job = draft.state.jobs[job_id]
-    if not outcome.lingers:
-        draft.leases[intent.token] = None
     if job.running == intent:
         _on_time(draft, job, intent, outcome)
-    elif intent in job.unanswered and not outcome.lingers:
-        _late(draft, job, intent, outcome)
+    elif intent.effect != "read":
+        if intent in job.unanswered and not outcome.lingers:
+            _late(draft, job, intent, outcome)
+            draft.leases[intent.token] = draft.now  # a plan that has inherited the doubt counts `settle` from here
+        return
+    if not outcome.lingers:
+        draft.leases[intent.token] = None
 
 
 def expire(draft: Draft, job: Job) -> None:
@@ -55,7 +58,9 @@ def _on_time(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None
 
 def _called(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
     writes = intent.effect != "read"
-    if outcome.kind == "success" or (outcome.kind == "invalid_output" and writes):
+    if job.standing == "reported" and job.sent and outcome.kind != "success":  # an earlier attempt got through
+        _take_reply(draft, job, job.sent, Outcome("success", draft.value(job.output)))
+    elif outcome.kind == "success" or (outcome.kind == "invalid_output" and writes):
         _take_reply(draft, job, intent, outcome)
     elif outcome.kind == "unsent":
         if job.misses < MAX_UNSENT:
@@ -131,28 +136,40 @@ def _late(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
         draft.emit(e.Cleared(job.id, "worker"))
         if not job.ending:
             draft.emit(e.Scheduled(job.id))
-    elif outcome.kind in UNKNOWN and latest and job.cleared_by == "lookup" and job.phase == "scheduled":
+    elif outcome.kind in UNKNOWN and latest and job.cleared_by == "lookup" and job.ending != "success":
         # A frozen worker may have sent it only after the lookup had looked.
-        draft.emit(e.Prepared(job.id, intent.tool, intent.args))
+        withdraw(draft, job, "The call may have taken effect after its lookup.")
+        records.stake(draft, job, intent.claims)
         draft.emit(e.Doubted(job.id))
-        draft.emit(e.Scheduled(job.id, "lookup", draft.now + draft.facts(job).settle, "lookup"))
+        if not job.ending:
+            draft.emit(e.Scheduled(job.id, "lookup", draft.now + draft.facts(job).settle, "lookup"))
 
 
 def _late_effect(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
-    assert job.sent
-    same_effect = intent == job.sent or (REPEATABLE[intent.effect] and intent.key == job.sent.key)
-    known = job.standing in ("reported", "applied")
-    twice = not same_effect and (job.standing != "none" or job.writing)
+    repeated = not _is_one_effect(draft, job, intent) and (job.standing != "none" or job.writing)
+    twice = repeated or (not job.uncertain and records.taken_by_another(draft, job, intent.claims))
     overruled = bool(job.ending) and job.standing != "applied"
+    records.stake(draft, job, tuple(dict.fromkeys(intent.claims + (job.claims if repeated else ()))))
     if overruled:
         draft.emit(e.Replied(job.id, draft.keep(outcome.output), intent))
         draft.emit(e.Confirmed(job.id, job.output))
-    elif not known:
+    elif job.writing and outcome.kind == "success":  # the job ends only when that call has
+        draft.emit(e.Replied(job.id, draft.keep(outcome.output), intent))
+    elif job.standing in ("none", "doubt"):
         withdraw(draft, job, "The call went through after all.")
         _take_reply(draft, job, intent, outcome)
-    if twice:
-        message = f"Attempt {intent.attempt} went through after the call was made again: the effect may exist twice."
-        escalate(draft, job, "late_effect", e.Fault("late_effect", message))
-    elif overruled:
-        message = f"Attempt {intent.attempt} went through after the step had ended as {job.ending}."
-        escalate(draft, job, "late_effect", e.Fault("late_effect", message))
+    if twice or overruled:
+        after = "it was made again: it may exist twice" if twice else f"the step had ended as {job.ending}"
+        error = e.Fault("late_effect", f"Attempt {intent.attempt} went through after {after}.")
+        escalate(draft, job, "late_effect", error)
+
+
+def _is_one_effect(draft: Draft, job: Job, earlier: e.Intent) -> bool:
+    """Whether an earlier call and the job's latest make one effect between them."""
+    assert job.sent
+    if earlier == job.sent:
+        return True
+    key_was_kept = earlier.effect != "keyed" or job.sent_at < job.key_since + draft.facts(job).key_ttl
+    return (
+        REPEATABLE[earlier.effect] and (earlier.effect, earlier.key) == (job.sent.effect, job.sent.key) and key_was_kept
+    )

@@ -30,6 +30,10 @@ def rival(draft: Draft, job: Job) -> dict[str, Json] | None:
     return None
 
 
+def taken_by_another(draft: Draft, job: Job, claims: tuple[e.Claim, ...]) -> bool:
+    return any((record := draft.shared(claim.record)) and not _owns(draft, job, record) for claim in claims)
+
+
 def stake(draft: Draft, job: Job, claims: tuple[e.Claim, ...]) -> None:
     """Note which records cover the job, and free those that it held for other arguments."""
     if claims != job.claims:
@@ -41,7 +45,10 @@ def stake(draft: Draft, job: Job, claims: tuple[e.Claim, ...]) -> None:
 
 def inherit(draft: Draft, job: Job, record: dict[str, Json]) -> None:
     """Take over a doubt that another plan left behind."""
-    draft.emit(e.Doubted(job.id, inherited=e.Intent(**record["sent"])))
+    draft.keep(record["sent_args"])
+    draft.emit(e.Doubted(job.id, tuple(e.Intent(**call | {"claims": ()}) for call in record["calls"])))
+    if record["reported"]:
+        draft.emit(e.Replied(job.id, draft.keep(record["output"])))
     for claim in job.claims:
         if draft.shared(claim.record) == record:
             draft.share(claim.record, None)
@@ -51,7 +58,8 @@ def update(draft: Draft, job: Job) -> None:
     """Bring the job's records in line with what is known of its effect."""
     for claim in job.claims:
         record = draft.shared(claim.record)
-        if record and not _owns(draft, job, record):
+        # An effect that turns out to stand takes the record back, so that its new owner does not make it again.
+        if record and not _owns(draft, job, record) and (job.standing != "applied" or record["state"] == "done"):
             continue
         content = _content(draft, job, held=record is not None)
         owner = {"owner": [draft.state.nonce, job.id], "plan_id": draft.state.plan_id, "args": claim.args}
@@ -61,9 +69,16 @@ def update(draft: Draft, job: Job) -> None:
 def _content(draft: Draft, job: Job, held: bool) -> dict[str, Json] | None:
     if job.standing == "applied" or job.ending == "success":
         return {"state": "done", "output": draft.value(job.output), "verified": draft.value(job.verified)}
-    if job.uncertain and job.sent:
-        return {"state": "doubt", "sent": asdict(job.sent)} if job.ending else {"state": "held"}
-    if job.phase == "running" or (held and job.phase == "scheduled"):
+    if job.uncertain and job.sent and job.ending:
+        calls = [*(call for call in job.unanswered if call != job.sent), job.sent]
+        return {
+            "state": "doubt",
+            "calls": [asdict(call) | {"claims": []} for call in calls],
+            "sent_args": draft.value(job.sent.args),
+            "reported": job.standing == "reported",
+            "output": draft.value(job.output),
+        }
+    if job.uncertain or job.phase == "running" or (held and job.phase == "scheduled"):
         return {"state": "held"}
     return None
 

@@ -47,8 +47,8 @@ class Job:
 
     tool: str | None = None
     args: Digest | None = None
-    amended: bool = False
-    on_fallback: bool = False
+    amendment: Digest | None = None  # a person's arguments, in place of the plan's
+    primary: tuple[str, Digest] | None = None  # the tool and arguments that the job has fallen back from
     claims: tuple[Claim, ...] = ()
 
     attempts: int = 0
@@ -57,6 +57,7 @@ class Job:
     running: Intent | None = None
     started_at: float = 0
     sent: Intent | None = None
+    sent_at: float = 0
     key_since: float = 0
     key_generation: int = 0
 
