@@ -134,6 +134,11 @@ def test_the_operators_templates_are_filled_in_and_checked():
         found.follow_up("pay", "lookup", {"key": 7})
 
 
+def test_the_operators_key_ignores_the_order_of_fields():
+    found = gate(idempotency_key="pay ${args}")
+    assert {found.operator_key("pay", args) for args in ({"a": 1, "b": 2}, {"b": 2, "a": 1})} == {'pay {"a":1,"b":2}'}
+
+
 def test_secrets_leave_replies_in_every_spelling(perform):
     reply = {SECRET: [f"Bearer {SECRET}", "?t=top%2Fsecret%2B1", r"top\/secret+1", "short", 1]}
     expected = {"[redacted]": ["Bearer [redacted]", "?t=[redacted]", "[redacted]", "short", 1]}

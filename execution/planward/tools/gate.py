@@ -1,6 +1,7 @@
 """The one path of every call: what is checked before the intent, the call itself, and what is made of its reply."""
 
 import inspect
+import json
 import logging
 import math
 import traceback
@@ -53,7 +54,10 @@ class Gate:
 
     def operator_key(self, tool: str, args: Json) -> str | None:
         template = self.registry[tool].policy.idempotency_key
-        return None if template is None else as_text(resolve(template, {"args": args}))
+        if template is None:
+            return None
+        # Sorted, or a re-plan that lists an object's fields in another order would name another effect.
+        return as_text(resolve(template, {"args": json.loads(encode(args, sort_keys=True))}))
 
     def follow_up(self, tool: str, purpose: Purpose, scope: Scope) -> Json:
         companion = self.registry[tool].companions()[purpose]
