@@ -5,19 +5,32 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from planward.client import Client
-    from planward.contracts.errors import InvalidArgs, NotFound, PlanwardError, Rejected, Unauthorized, Unavailable
+    from planward.contracts.errors import (
+        InvalidArgs,
+        NeedsAnswer,
+        NeedsApproval,
+        NotFound,
+        PlanwardError,
+        Rejected,
+        Unauthorized,
+        Unavailable,
+    )
     from planward.contracts.messages import Escalation, ExecutionEvent, StateChange, StateSnapshot
     from planward.contracts.options import Options
     from planward.contracts.plan import ExecutionPlan
     from planward.tools.declaration import Adapter, Tool, ToolContext, tool
+    from planward.tools.hooks import Deny, ToolCall, after_call, before_call
 
 __all__ = [
     "Adapter",
     "Client",
+    "Deny",
     "Escalation",
     "ExecutionEvent",
     "ExecutionPlan",
     "InvalidArgs",
+    "NeedsAnswer",
+    "NeedsApproval",
     "NotFound",
     "Options",
     "PlanwardError",
@@ -25,9 +38,12 @@ __all__ = [
     "StateChange",
     "StateSnapshot",
     "Tool",
+    "ToolCall",
     "ToolContext",
     "Unauthorized",
     "Unavailable",
+    "after_call",
+    "before_call",
     "tool",
 ]
 
@@ -38,6 +54,7 @@ _HOMES = (
     "contracts.messages",
     "contracts.plan",
     "tools.declaration",
+    "tools.hooks",
     "client",
 )
 

@@ -1,20 +1,22 @@
 """Submitting, watching and steering plans. A client needs no configuration file and no tool code."""
 
+import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any, Self
 
+from planward.contracts.controls import fingerprint
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import AT_REST, Escalation, ExecutionEvent, StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import json_problems
-from planward.machine import reports, review
+from planward.machine import reports, review, steering
 from planward.machine.events import Returned
-from planward.store import escalations
+from planward.store import consuming, escalations, keys, switches
 from planward.store.connection import Connection
 from planward.store.embedded import Store
 from planward.store.journal import Journal
@@ -24,9 +26,14 @@ _PATIENCE = 10.0  # with the socket timeouts of a last try, under 30 s
 
 
 class Client:
-    """With no `redis_url` it uses PLANWARD_REDIS_URL, or else the embedded server. Threads may share one."""
+    """With no `redis_url` it uses PLANWARD_REDIS_URL, or else the embedded server. Threads may share one.
 
-    def __init__(self, redis_url: str | None = None) -> None:
+    `token`, or else PLANWARD_TOKEN, names the principal of the plans that it submits.
+    """
+
+    def __init__(self, redis_url: str | None = None, token: str | None = None) -> None:
+        token = token or os.environ.get("PLANWARD_TOKEN")
+        self._signer = fingerprint(token) if token else None
         self._store = Store(redis_url)
         self._connection = Connection(self._store.url, _PATIENCE)
         self._journal = Journal(self._connection)
@@ -45,10 +52,13 @@ class Client:
         """Store a plan and return its id. Submitting the same plan again changes nothing."""
         checked = parse_plan(dict(plan) if isinstance(plan, Mapping) else plan, unsound)
         plan_id = checked.plan_id or str(uuid.uuid4())
-        self._journal.submit(plan_id, checked, ring=True)
+        self._journal.submit(plan_id, checked, self._signer, ring=True)
         return plan_id
 
-    def status(self, plan_id: str) -> StateSnapshot:
+    def status(self, plan_id: str, *, at: int | None = None) -> StateSnapshot:
+        """The plan as it stands, or as it stood after entry number `at` of its journal."""
+        if at is not None:
+            return Reader(self._connection, plan_id).up_to(at).snapshot()
         with self._journal.reading(plan_id) as reader:
             return reader.snapshot()
 
@@ -90,15 +100,61 @@ class Client:
         by: str,
         args: Mapping[str, Any] | None = None,
         output: Any = None,
+        answer: Any = None,
         note: str | None = None,
     ) -> None:
         """Answer an escalation with one of its `actions`. `args` replaces all of the call's arguments."""
-        given = {"by": by, "note": note, "args": dict(args) if isinstance(args, Mapping) else args, "output": output}
-        if problems := list(json_problems(given)):
-            raise PlanwardError.listing("invalid_action", problems)
-        decision = review.Decision(action, **given)
+        amended = dict(args) if isinstance(args, Mapping) else args
+        _check(by, note, args=amended, output=output, answer=answer)
+        decision = review.Decision(action, by, note, amended, output, answer)
         case = escalations.fetch_one(self._connection, escalation_id)
         if case.reason == "dead_letter" or case.plan_id is None:
             escalations.dismiss(self._connection, case, decision)
         else:
             self._journal.decide(case.plan_id, lambda draft: review.resolve(draft, escalation_id, decision))
+
+    def hold(self, plan_id: str, *, by: str, note: str | None = None) -> None:
+        """Start no further call of the plan. One in flight finishes."""
+        self._steer(steering.hold, plan_id, by, note)
+
+    def resume(self, plan_id: str, *, by: str, note: str | None = None) -> None:
+        self._steer(steering.resume, plan_id, by, note)
+
+    def cancel(self, plan_id: str, *, by: str, note: str | None = None) -> None:
+        """End the plan once its writes in flight or in doubt are settled. What it has done stands."""
+        self._steer(steering.cancel, plan_id, by, note)
+
+    def rollback(self, plan_id: str, *, by: str, note: str | None = None) -> None:
+        """Cancel the plan if it has not ended, and undo its writes, latest first."""
+        self._steer(steering.roll_back, plan_id, by, note)
+
+    def hold_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
+        """Stop the calls of every plan to the tools that match a name or a glob. `*` stops everything."""
+        _check(by, note, pattern=pattern)
+        switches.turn(self._connection, pattern, stop=True, by=by, note=note)
+
+    def resume_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
+        _check(by, note, pattern=pattern)
+        switches.turn(self._connection, pattern, stop=False, by=by, note=note)
+
+    def consume_escalations(self, *, follow: bool = True) -> Iterator[Escalation]:
+        """The open cases on the escalation queue. Each leaves the queue when the next is asked for."""
+        return consuming.open_cases(self._connection, follow)
+
+    def consume_results(
+        self, queue: str = keys.RESULTS_QUEUE, *, name: str = "default", follow: bool = True
+    ) -> Iterator[StateChange]:
+        """A results queue, with no repeat and no gap. Each change counts as handled when the next is asked for."""
+        return consuming.results(self._connection, queue, name, follow)
+
+    def _steer(self, command: Callable[..., None], plan_id: str, by: str, note: str | None) -> None:
+        _check(by, note)
+        self._journal.decide(plan_id, lambda draft: command(draft, by, note))
+
+
+def _check(by: str, note: str | None, **data: Any) -> None:
+    """What goes into a journal must come out again."""
+    if not (isinstance(by, str) and by and isinstance(note, str | None)):
+        raise PlanwardError("invalid_action", "Say who decides: `by` is a name, and `note` is text.")
+    if problems := list(json_problems({"by": by, "note": note, **data})):
+        raise PlanwardError.listing("invalid_action", problems)

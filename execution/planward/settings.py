@@ -16,6 +16,7 @@ from typing import Annotated
 
 from pydantic import Field, StrictBool, ValidationError, create_model
 
+from planward.contracts.controls import Controls
 from planward.contracts.durations import PositiveDuration
 from planward.contracts.errors import Location, PlanwardError, Problem, quoted
 from planward.contracts.options import Options, problems_in
@@ -26,6 +27,7 @@ from planward.contracts.values import Json, digest
 from planward.documents import read_documents
 from planward.tools.declaration import Tool, declared_in
 from planward.tools.gate import Gate
+from planward.tools.hooks import Hook
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 
@@ -47,7 +49,7 @@ class Durability(Options):
     timeout: Annotated[PositiveDuration, Field(le=timedelta(seconds=4))] = timedelta(seconds=2)
 
 
-class Settings(Options):
+class Settings(Controls):
     modules: list[str] = []
     lease: Annotated[PositiveDuration, Field(ge=timedelta(seconds=1))] = timedelta(seconds=10)
     durability: Durability = Durability()
@@ -115,21 +117,24 @@ def _configure(path: Path | None, data: Json, redact: Redactor) -> Configuration
         for name, adapter in adapters.items()
     }
     settings = create_model("Settings", __base__=Settings, **sections).model_validate(data, context={"folder": folder})
-    tools = [*_python_tools(settings.modules, folder)]
+    declared = list(dict.fromkeys(_declarations(settings.modules, folder)))
+    tools = [tool for tool in declared if isinstance(tool, Tool)]
+    hooks = [hook for hook in declared if isinstance(hook, Hook)]
     for section in adapters:
         for service, adapter in getattr(settings, section).items():
             try:
                 tools += adapter.tools(service)
             except PlanwardError as error:
                 raise PlanwardError.listing("invalid_config", [Problem((section, service), str(error))]) from None
-    return Configuration(path, settings, Gate(Registry(tools, settings.tools), redact))
+    return Configuration(path, settings, Gate(Registry(tools, settings.tools), redact, settings, hooks))
 
 
 def _is_secret(location: Location, variable: str) -> bool:
-    return bool(_SECRET_NAME.search(variable) or (location and _SECRET_NAME.search(str(location[-1]))))
+    key = next((part for part in reversed(location) if isinstance(part, str)), "")
+    return bool(_SECRET_NAME.search(variable) or _SECRET_NAME.search(key))
 
 
-def _python_tools(modules: list[str], folder: Path) -> Iterator[Tool]:
+def _declarations(modules: list[str], folder: Path) -> Iterator[object]:
     if modules and str(folder) not in sys.path:
         sys.path.append(str(folder))
     for position, name in enumerate(modules):

@@ -149,6 +149,15 @@ def test_other_arguments_under_a_used_key_conflict(fallback):
     assert rig.next_call("q") is None and rig.status("q").error.kind == "key_conflict"
 
 
+@pytest.mark.parametrize(("order", "status"), [({"b": 2, "a": 1}, "success"), (None, "failed"), ("", "failed")])
+def test_a_key_ignores_the_order_of_fields_and_cannot_be_nothing(order, status):
+    rig = Rig()
+    for plan, value in {"p": {"a": 1, "b": 2}, "q": order}.items():
+        rig.submit(step("a", idempotency_key="${inputs.order}"), plan=plan, inputs={"order": value})
+    rig.play("success")
+    assert (rig.next_call("q"), rig.status("q").status) == (None, status)
+
+
 @pytest.mark.parametrize("kind", ["rejected", "unauthorized"])
 def test_a_step_with_no_effect_frees_its_key(kind):
     rig = two_plans("t.keyed")

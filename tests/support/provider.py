@@ -5,8 +5,9 @@ from collections import Counter
 import planward
 from support.rig import KEY_TTL, POLICIES
 
-_LUCK = {"fine": 10, "lost reply": 3, "lost request": 3, "busy": 2, "refused": 1, "locked": 1, "garbled": 1}
+_LUCK = {"fine": 10, "lost reply": 3, "lost request": 3, "busy": 2, "refused": 1, "locked": 1, "garbled": 1, "asks": 1}
 _REFUSALS = {"busy": planward.Unavailable, "refused": planward.Rejected, "locked": planward.Unauthorized}
+_REFUSALS["asks"] = planward.NeedsApproval
 
 
 class Provider:
@@ -32,7 +33,11 @@ class Provider:
         effect = POLICIES[tool].get("effect", "write")
         if tool == "t.find" and not self.stands(ref):
             raise planward.NotFound(ref)
-        if effect == "idempotent":
+        if tool.startswith("t.undo"):
+            if not self.stands(ref):
+                raise planward.NotFound(ref)
+            self.made[ref] -= 1
+        elif effect == "idempotent":
             self.made[ref] = 1
         elif effect == "write" or (effect == "keyed" and self._clock() >= self._keys.get(key, 0)):
             self._keys[key] = self._clock() + KEY_TTL

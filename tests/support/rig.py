@@ -5,10 +5,11 @@ from collections import defaultdict
 from functools import partial
 from types import SimpleNamespace
 
+from planward.contracts.controls import Controls, fingerprint
 from planward.contracts.policy import ToolPolicy
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import digest
-from planward.machine import attempts, flow, fold, outcomes, reports, review
+from planward.machine import attempts, flow, fold, outcomes, reports, review, steering
 from planward.machine import events as e
 from planward.machine.draft import NEVER, NOW, Draft
 from planward.machine.ports import Outcome
@@ -30,6 +31,8 @@ POLICIES = {
     "t.idempotent": {"effect": "idempotent"},
     "t.keyed": {"effect": "keyed", "key_ttl": KEY_TTL},
     "t.write": {},
+    "t.undo": {"effect": "idempotent"},
+    "t.undo_once": {},
     "t.findable": {"lookup": _BY_REF | {"settle": SETTLE}},
     "t.keyed_findable": {"effect": "keyed", "key_ttl": KEY_TTL, "lookup": _BY_REF | {"settle": SETTLE}},
     "t.verified": {"verify": _BY_REF | {"within": 20}},
@@ -42,13 +45,17 @@ def step(name, tool="t.write", **fields):
     return {"step_id": name, "tool": tool, "args": {"ref": name}, **fields}
 
 
-def gate_with(tools=None, serve=None):
+def undo_with(tool="t.undo"):
+    return {"undo": {"tool": tool, "args": {"ref": "${args.ref}"}}}
+
+
+def gate_with(tools=None, serve=None, hooks=(), **controls):
     declared = [
         Tool(name, partial(serve, name) if serve else None, input=_ARGS, output={"type": "object"}, **policy)
         for name, policy in POLICIES.items()
     ]
     settings = {name: ToolPolicy.model_validate(policy) for name, policy in (tools or {}).items()}
-    return Gate(Registry(declared, settings), Redactor())
+    return Gate(Registry(declared, settings), Redactor(), Controls.model_validate(controls), hooks)
 
 
 class Rig:
@@ -68,9 +75,9 @@ class Rig:
             lease_until=lambda token: self.leases.get(token, 0),
         )
 
-    def submit(self, *steps, plan="p", accept=True, **fields):
+    def submit(self, *steps, plan="p", accept=True, token=None, **fields):
         content = parse_plan({"steps": list(steps), **fields}, unsound).content()
-        submitted = e.Submitted(digest(content), f"nonce-{plan}", e.FORMAT)
+        submitted = e.Submitted(digest(content), f"nonce-{plan}", e.FORMAT, token and fingerprint(token))
         self.values[plan][submitted.plan] = content
         self.states[plan] = fold.begin(plan, parse_plan(content), submitted, self.now)
         self.decide(plan, lambda draft: draft.emit(submitted))
@@ -133,6 +140,9 @@ class Rig:
     def resolve(self, action, plan="p", case=None, **fields):
         name = (case or self.open_cases(plan)[0]).escalation_id
         self.decide(plan, lambda draft: review.resolve(draft, name, review.Decision(action, "ida", **fields)))
+
+    def steer(self, command, plan="p"):
+        self.decide(plan, lambda draft: getattr(steering, command)(draft, "ida", None))
 
     def status(self, plan="p"):
         return reports.snapshot(self.states[plan], len(self.journals[plan]), self.now, self.world(plan).value)

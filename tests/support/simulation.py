@@ -14,7 +14,13 @@ from planward.machine.ports import Call, Outcome
 from planward.machine.state import Tally
 from support.provider import Provider
 from support.random_plans import random_plan
-from support.rig import LEASE, Rig, gate_with
+from support.rig import LEASE, Rig, gate_with, undo_with
+
+TOOLS = {
+    "t.write": undo_with("t.undo_once") | {"approval_timeout": 100},
+    **dict.fromkeys(["t.keyed", "t.findable", "t.named", "t.idempotent"], undo_with()),
+}
+BUDGET = {"name": "writes", "tool": "t.*findable", "max": 2, "per": "3000d"}
 
 
 @dataclass(eq=False)
@@ -32,17 +38,17 @@ class Simulation:
     def __init__(self, dice):
         self.dice = dice
         self.provider = Provider(dice, lambda: self.rig.now)
-        self.rig = Rig(gate_with(serve=self.provider.serve))
+        self.rig = Rig(gate_with(TOOLS, self.provider.serve, budgets=[BUDGET]))
         self.flights = []
         self.log = []
 
     def run(self):
         for name in "pqr"[: self.dice.randint(1, 3)]:
             plan = random_plan(self.dice, name)
-            self.log.append(plan)
+            self.log.append(str(plan))
             self.rig.submit(*plan.pop("steps"), plan=name, accept=False, **plan)
         moves = {self.wake: 10, self.advance: 14, self.pass_time: 4, self.review: 3, self.wake_anything: 1}
-        moves |= {self.time_out: 2, self.crash: 1, self.freeze: 1, self.thaw: 1}
+        moves |= {self.time_out: 2, self.crash: 1, self.freeze: 1, self.thaw: 1, self.steer: self.dice.choice([0, 1])}
         try:
             for move in self.dice.choices(list(moves), list(moves.values()), k=self.dice.randint(20, 200)):
                 move()
@@ -116,26 +122,37 @@ class Simulation:
             if not flight.frozen and flight.call.intent.token in self.rig.leases:
                 self.rig.leases[flight.call.intent.token] = self.rig.now + LEASE
 
+    def steer(self):
+        plan, command = self.pick(self.rig.states), self.pick(["hold", "resume", "resume", "cancel", "roll_back"])
+        self.log.append((command, plan))
+        try:
+            self.rig.steer(command, plan)
+        except PlanwardError:
+            assert self.rig.states[plan].ending
+
     def review(self):
         """A reviewer looks in the provider's books, and cannot see a request that is still on its way."""
         if not (case := self.pick(case for plan in self.rig.states for case in self.rig.open_cases(plan))):
             return
-        stands = self.provider.stands(case.args["ref"])
-        truthful = {"done": stands, "resend": not stands}
+        happened = self.provider.stands(case.args["ref"]) != case.undo
+        truthful = {"done": happened, "resend": not happened}
         actions = [action for action in case.actions if truthful.get(action, True)]
-        action = self.dice.choices(actions, [1 if action in ("skip", "fail") else 3 for action in actions])[0]
+        action = self.dice.choices(actions, [1 if action in ("skip", "fail", "reject") else 3 for action in actions])[0]
         fields = {"output": case.args} if action == "done" else {}
-        if action in ("retry", "resend") and self.dice.random() < 0.3:
+        if action in ("retry", "resend", "approve") and self.dice.random() < 0.3:
             fields["args"] = case.args | {"n": self.dice.randint(1, 2)}
         self.log.append(("review", case.plan_id, case.step_id, case.reason, action))
         try:
             self.rig.resolve(action, case.plan_id, case, **fields)
         except PlanwardError as refusal:
-            assert action == "resend" and "still running" in str(refusal)
+            assert "still running" in str(refusal) if action == "resend" else "expired" in str(refusal)
 
     def calm_down(self):
         self.provider.calm = True
         self.thaw()
+        for plan, state in self.rig.states.items():
+            if state.held:
+                self.rig.steer("resume", plan)
         for _ in range(2000):
             if self.flights:
                 self.advance()
@@ -153,16 +170,21 @@ class Simulation:
 
     def check(self):
         assert not [ref for ref, count in self.provider.made.items() if count > 1], "An effect happened twice."
+        claimed = set()
         for plan, state in self.rig.states.items():
             has_timer = any(owner == plan for owner, _ in self.rig.timers)
-            assert has_timer or state.status in ENDED or (state.status == "escalated" and state.cases), "Stuck."
+            assert has_timer or state.status in {*ENDED, "held"} or (state.status == "escalated" and state.cases), (
+                "Stuck."
+            )
             for job in state.jobs:
-                assert job.phase not in ("scheduled", "running") or (plan, job.id) in self.rig.timers
+                assert job.phase not in ("scheduled", "running") or state.held or (plan, job.id) in self.rig.timers
                 assert job.phase == "ended" or state.status not in ENDED
-                if job.standing == "applied":
-                    assert self.provider.stands(self.ref_of(job)), f"{plan} {job.id} is not applied."
-        claimed = {self.ref_of(job) for job in self.jobs() if job.standing != "none" or job.writing}
+            receipt = self.rig.status(plan).receipt
+            assert all(self.provider.stands(self.ref_of(state.jobs[name])) for name in receipt.applied), "Not applied."
+            claimed |= {self.ref_of(state.jobs[name]) for name in receipt.applied + receipt.unknown}
         assert {ref for ref in self.provider.made if self.provider.stands(ref)} <= claimed, "A receipt hides an effect."
+        budgeted = [job for job in self.jobs() if job.standing == "applied" and "findable" in job.tool and job.attempts]
+        assert len([job for job in budgeted if job.charges]) <= BUDGET["max"], "Over budget."
 
     def check_the_end(self):
         for plan, state in self.rig.states.items():
@@ -173,9 +195,8 @@ class Simulation:
             assert report.status in ENDED and report.status == [c for c in changes if not c.step_id][-1].status
             last_word = {change.step_id: change.status for change in changes if change.step_id}
             assert last_word == {name: step.status for name, step in report.steps.items()}
-            for job in state.jobs:
-                if job.ending == "success" and job.tool and not job.tool.startswith("t.read"):
-                    assert self.provider.stands(self.ref_of(job))
+            if report.status == "success":
+                assert not report.receipt.undone
         assert not [record for record in self.rig.records.values() if record.get("state") == "held"]
 
     def jobs(self):

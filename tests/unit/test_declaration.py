@@ -84,7 +84,7 @@ def test_sync_and_async_calls(gate, perform):
 )
 def test_input_is_strict(gate, tool, args, message):
     with pytest.raises(Refusal) as caught:
-        gate.admit(tool, args)
+        gate.check_arguments(tool, args)
     assert (caught.value.fault.kind, caught.value.fault.message) == ("invalid_args", message)
 
 

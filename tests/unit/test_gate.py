@@ -131,7 +131,7 @@ def test_the_operators_templates_are_filled_in_and_checked():
     assert [found.operator_key(tool, {"ref": 7}) for tool in ("pay", "find")] == ["7", None]
     assert found.follow_up("pay", "lookup", {"key": "k"}) == {"ref": "k"}
     with pytest.raises(Refusal, match=r"args\.ref"):
-        found.follow_up("pay", "lookup", {"key": 7})
+        found.check_arguments("find", found.follow_up("pay", "lookup", {"key": 7}))
 
 
 def test_the_operators_key_ignores_the_order_of_fields():

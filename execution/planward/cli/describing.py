@@ -1,9 +1,13 @@
 """Plans, steps and cases in plain words."""
 
+from planward.cli.session import Session
 from planward.cli.terminal import COLOURS, brief, clock, command, say, table
 from planward.contracts.durations import spell_duration
 from planward.contracts.messages import Escalation, StateChange, StateSnapshot, StepSnapshot
+from planward.machine.masking import Mask
 from planward.tools.registry import Registered
+
+_LATEST_CALLS = 6
 
 KNOWN = {
     "exhausted": "The call had no effect, and its attempts are used up.",
@@ -12,6 +16,9 @@ KNOWN = {
     "in_doubt": "Nobody knows whether the call took effect. Look in the service before you choose.",
     "unverified": "The service reported success, but the change could not be read back.",
     "invalid_output": "The service replied with something that breaks the tool's contract. A write may stand.",
+    "undo_failed": "The undo had no effect, so the step's write still stands.",
+    "approval": "The call is not made until someone approves it.",
+    "question": "The tool needs an answer, and has changed nothing.",
     "late_effect": "A call took effect after it had been given up on. Put that right in the service.",
     "dead_letter": "This message could not become a plan, and none of it ran.",
 }
@@ -22,53 +29,76 @@ CHOICES = {
     "recheck": "Run the tool's lookup or verification again. This changes nothing in the service.",
     "skip": "Go on without this step.",
     "fail": "End the plan as failed.",
+    "approve": "Make this call. You may amend the arguments, which are then checked again.",
+    "reject": "Do not make it. The step fails as denied.",
+    "answer": "Call the tool again, with your answer.",
     "dismiss": "Close this case. Nothing else happens.",
+}
+UNDO_CHOICES = CHOICES | {
+    "done": "It is undone. The rollback goes on.",
+    "skip": "Leave this write as it is. The rollback goes on.",
+    "reject": "Leave this write as it is. The rollback goes on.",
+    "fail": "Stop the rollback. The plan ends as failed, and what is not undone stands.",
 }
 
 
-def detail(step: StepSnapshot | StateChange) -> str:
+def detail(step: StepSnapshot | StateChange, mask: Mask) -> str:
     """The one thing worth saying about a step beside its status."""
     if waiting_on := getattr(step, "waiting_on", None):
         return f"for {waiting_on}"
     if step.error:
-        return brief(f"{step.error.kind}: {step.error.message}", 200)
+        return brief(f"{step.error.kind}: {mask(step.error.message)}", 200)
     if step.status == "success":
-        return ("(done before, by another plan) " if step.deduplicated else "") + brief(step.output)
+        return ("(done before, by another plan) " if step.deduplicated else "") + brief(mask(step.output))
     return ""
 
 
-def show_ending(plan: StateSnapshot, *, err: bool = False) -> None:
+def show_steps(plan: StateSnapshot, mask: Mask) -> None:
+    rows = [(name, s.tool, s.status, s.attempts or "", detail(s, mask)) for name, s in plan.steps.items()]
+    table(("STEP", "TOOL", "STATUS", "ATTEMPTS", ""), rows)
+    say()
+    show_ending(plan, mask)
+
+
+def show_ending(plan: StateSnapshot, mask: Mask, *, err: bool = False) -> None:
     say(f"Plan {plan.plan_id}: {plan.status}", COLOURS.get(plan.status), err=err)
     for warning in plan.warnings:
         say(f"  warning: {warning}", "yellow", err=err)
     if plan.error:
-        for line in f"{plan.error.kind}: {plan.error.message}".split("\n"):
+        for line in f"{plan.error.kind}: {mask(plan.error.message)}".split("\n"):
             say(f"  {line}", err=err)
     if plan.output is not None:
-        say(f"  output: {brief(plan.output, None)}", err=err)
+        say(f"  output: {brief(mask(plan.output), None)}", err=err)
     for name, steps in plan.receipt:
         if steps:
             say(f"  {name}: {brief(', '.join(steps), 500)}", err=err)
 
 
-def show_case(case: Escalation, *, err: bool = False) -> None:
-    facts = {
-        "Escalation": f"{case.escalation_id} ({case.reason}), opened {clock(case.timestamp)}",
-        "Plan": case.plan_id,
-        "Step": case.step_id,
-        "Tool": case.tool and f"{case.tool}@{case.version}",
-        "Arguments": None if case.args is None else brief(case.args, None),
-        "Attempts": case.attempts or None,
-        "Key": case.key,
-        "Reply": None if case.output is None else brief(case.output, 1000),
-        "Error": case.error and f"{case.error.kind}: {case.error.message}",
-        "Question": case.question,
-        "Message": case.body and brief(case.body, 1000),
-        "Known": KNOWN.get(case.reason),
-    }
-    table((), [(name, fact) for name, fact in facts.items() if fact is not None], err=err)
+def show_case(session: Session, case: Escalation, *, err: bool = False) -> None:
+    plan = session.status(case.plan_id) if case.plan_id and case.reason != "dead_letter" else None
+    calls = [call for call in session.events(plan.plan_id) if call.step_id == case.step_id] if plan else []
+    facts = [
+        ("Escalation", f"{case.escalation_id} ({case.reason}), opened {clock(case.timestamp)}"),
+        ("Plan", case.plan_id),
+        ("Goal", plan and plan.goal and brief(plan.goal, 300)),
+        ("Principal", case.principal),
+        ("Applied", plan and brief(", ".join(plan.receipt.applied), 300)),
+        ("Step", f"{case.step_id}, to undo it" if case.undo else case.step_id),
+        ("Tool", case.tool and f"{case.tool}@{case.version}"),
+        ("Arguments", case.args is not None and brief(case.args, None)),
+        ("Key", case.key),
+        *(("Tried", f"{clock(c.timestamp)}  {c.purpose} {c.tool}: {c.outcome}") for c in calls[-_LATEST_CALLS:]),
+        ("Reply", case.output is not None and brief(case.output, 1000)),
+        ("Error", case.error and f"{case.error.kind}: {case.error.message}"),
+        ("Question", case.question),
+        ("Expires", case.expires_at and clock(case.expires_at)),
+        ("Message", case.body and brief(case.body, 1000)),
+        ("Known", KNOWN.get(case.reason)),
+    ]
+    table((), [(name, fact) for name, fact in facts if fact], err=err)
     say(err=err)
-    table((), [(f"  {action}", CHOICES.get(action, "")) for action in case.actions], err=err)
+    choices = UNDO_CHOICES if case.undo else CHOICES
+    table((), [(f"  {action}", choices.get(action, "")) for action in case.actions], err=err)
 
 
 def resolve_command(case: Escalation) -> str:

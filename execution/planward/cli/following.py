@@ -14,7 +14,7 @@ from planward.cli import describing
 from planward.cli.session import Session
 from planward.cli.terminal import emit, plain, table
 from planward.contracts.messages import AT_REST, StateChange, StateSnapshot
-from planward.machine.reports import step_status
+from planward.machine.reports import mask_for, step_status
 from planward.machine.state import PlanState
 from planward.store.reading import Reader
 
@@ -34,7 +34,7 @@ def follow(session: Session, plan_id: str, as_json: bool, check: Callable[[], No
                     emit(change)
                 elif change.step_id:
                     progress.close()
-                    _show_step(reader.state, change)
+                    _show_step(reader, change)
             if reader.state.status in AT_REST:
                 return reader.snapshot()
             if check:
@@ -77,12 +77,13 @@ class _Progress:
             self._live = None
 
 
-def _show_step(state: PlanState, change: StateChange) -> None:
+def _show_step(reader: Reader, change: StateChange) -> None:
+    state = reader.state
     job = state.jobs[change.step_id or ""]
     steps = state.plan.steps[:50]
     step = f"{change.step_id:<{max(len(step.step_id) for step in steps)}}"
     tool = f"{job.label:<{max(len(state.jobs[step.step_id].label) for step in steps)}}"
-    table((), [(step, tool, change.status, describing.detail(change))], err=True)
+    table((), [(step, tool, change.status, describing.detail(change, mask_for(state, job, reader.value)))], err=True)
 
 
 def _in_progress(state: PlanState) -> str:

@@ -16,7 +16,7 @@ def status(plan_id: str, as_json: bool) -> None:
     """
     from planward.cli import describing
     from planward.cli.session import Session
-    from planward.cli.terminal import emit, note, say, table
+    from planward.cli.terminal import emit, note
     from planward.contracts.messages import AT_REST
 
     with Session() as session:
@@ -24,14 +24,34 @@ def status(plan_id: str, as_json: bool) -> None:
         if as_json:
             emit(plan)
             return
-        rows = [(name, s.tool, s.status, s.attempts or "", describing.detail(s)) for name, s in plan.steps.items()]
-        table(("STEP", "TOOL", "STATUS", "ATTEMPTS", ""), rows)
-        say()
-        describing.show_ending(plan)
+        describing.show_steps(plan, session.mask(plan_id))
         for case in session.escalations(plan_id)[:10]:
             note(f"Next: {describing.resolve_command(case)}")
         if plan.status not in AT_REST:
             session.warn_if_no_worker()
+
+
+@click.command()
+@click.argument("plan_id", type=options.ID)
+@click.option("--at", "position", type=int, metavar="N", help="After this entry, as `history` numbers them.")
+@options.as_json
+def snapshot(plan_id: str, position: int | None, as_json: bool) -> None:
+    """Show a plan as it stood at a point of its journal. No tool is called.
+
+    \b
+    planward snapshot refund-1042 --at 4 --json
+    """
+    from planward.cli import describing
+    from planward.cli.session import Session
+    from planward.cli.terminal import clock, emit, say
+
+    with Session() as session:
+        plan = session.status(plan_id, at=position)
+        if as_json:
+            emit(plan)
+        else:
+            say(f"After entry {plan.position}, at {clock(plan.timestamp)}:")
+            describing.show_steps(plan, session.mask(plan_id))
 
 
 @click.command()
@@ -81,14 +101,14 @@ def history(plan_id: str, as_json: bool) -> None:
 
     rows = []
     with Session() as session:
-        reader = Reader(session.connection, plan_id)
+        reader, mask = Reader(session.connection, plan_id), session.mask(plan_id)
         for event in reader.news():
             at = moment(reader.at)
             if as_json:
                 stamp = {"position": reader.position, "timestamp": at.isoformat().replace("+00:00", "Z")}
                 emit({**stamp, "event": type(event).__name__, **fields_of(event)})
             elif story := narrate(event, reader.at):
-                rows.append((reader.position, clock(at), getattr(event, "job", ""), story))
+                rows.append((reader.position, clock(at), getattr(event, "job", ""), mask(story)))
     if rows:
         table(("AT", "TIME", "STEP", "WHAT HAPPENED"), rows)
 
@@ -109,12 +129,12 @@ def results(plan_id: str, as_json: bool) -> None:
     from planward.cli.terminal import clock, emit, table
 
     with Session() as session:
-        changes = session.changes(plan_id)
+        changes, mask = session.changes(plan_id), session.mask(plan_id)
     if as_json:
         for change in changes:
             emit(change)
     else:
-        rows = [(c.sequence, clock(c.timestamp), c.step_id or "(plan)", c.status, detail(c)) for c in changes]
+        rows = [(c.sequence, clock(c.timestamp), c.step_id or "(plan)", c.status, detail(c, mask)) for c in changes]
         table(("SEQUENCE", "TIME", "STEP", "STATUS", ""), rows)
 
 
@@ -151,4 +171,4 @@ def tools(config_path: str | None, as_json: bool) -> None:
         table(("TOOL", "EFFECT", "UNDO", ""), rows)
 
 
-COMMANDS = (status, plans, history, results, tools)
+COMMANDS = (status, snapshot, plans, history, results, tools)

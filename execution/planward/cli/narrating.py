@@ -32,10 +32,20 @@ def narrate(event: e.Event, at: float) -> str | None:
             return f"escalated as {event.reason} ({event.escalation_id})"
         case e.Resolved():
             amended = ", with amended arguments" if event.args else ""
-            return f"{event.by} chose {event.action}{amended}" + (f": {event.note}" if event.note else "")
+            return f"{event.by} chose {event.action}{amended}{_why(event.note)}"
         case e.Ended():
             return f"ended: {event.status}" + (f" ({event.error.kind})" if event.error else "")
+        case e.Identified():
+            return f"it is {event.principal}'s"
+        case e.Held() | e.Resumed():
+            return f"{event.by} chose {'hold' if isinstance(event, e.Held) else 'resume'}{_why(event.note)}"
+        case e.Stopping(by=str()):
+            return f"{event.by} chose {'cancel' if event.status == 'cancelled' else 'rollback'}{_why(event.note)}"
         case e.Announced() | e.Finished():
             return f"the plan is now {event.status}"
         case _:
             return None
+
+
+def _why(note: str | None) -> str:
+    return f": {note}" if note else ""

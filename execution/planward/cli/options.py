@@ -26,6 +26,7 @@ config = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 by = click.option("--by", metavar="NAME", default=lambda: _login(), help="Who decides. Default: your login.")
 note = click.option("--note", metavar="TEXT", help="Why, for the record.")
+dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
 
 
 def _login() -> str:

@@ -28,39 +28,76 @@ def escalations() -> None:
     """
 
 
+_FILTERS = {
+    "--tool": ("tool", "GLOB", "Only these tools'."),
+    "--reason": ("reason", "REASON", "Only those with this reason."),
+    "--plan": ("plan_id", "PLAN_ID", "Only this plan's."),
+    "--older-than": ("older_than", "DURATION", "Only those that have been open this long."),
+    "--newer-than": ("newer_than", "DURATION", "Only those that have not."),
+}
+
+
+def _filtered(command: Any) -> Any:
+    for flag, (name, metavar, text) in reversed(_FILTERS.items()):
+        command = click.option(flag, name, type=options.ID, metavar=metavar, help=text)(command)
+    return command
+
+
 @escalations.command("list")
-@click.option("--plan", "plan_id", type=options.ID, metavar="PLAN_ID", help="Only this plan's.")
+@_filtered
+@click.option("--group", is_flag=True, help="A line for each set of alike cases.")
 @options.as_json
-def list_cases(plan_id: str | None, as_json: bool) -> None:
+def list_cases(group: bool, as_json: bool, **filters: Any) -> None:
     """List the open escalations, oldest first.
 
     \b
-    planward escalations list --plan refund-1042
+    planward escalations list --group --newer-than 12h
     """
+    from planward.cli import triage
     from planward.cli.session import Session
-    from planward.cli.terminal import brief, clock, emit, note, table
+    from planward.cli.terminal import emit, note
 
     with Session() as session:
-        cases = session.escalations(plan_id)
-    if as_json:
+        cases = triage.select(session, filters)
+    if as_json and group:
+        for alike in triage.groups(cases):
+            emit({"tool": alike[0].tool, "reason": alike[0].reason, "escalation_ids": [c.escalation_id for c in alike]})
+    elif as_json:
         for case in cases:
             emit(case)
     elif cases:
-        rows = [
-            (
-                c.escalation_id,
-                clock(c.timestamp),
-                c.reason,
-                c.plan_id,
-                c.step_id,
-                c.tool,
-                c.error and brief(c.error.message),
-            )
-            for c in cases
-        ]
-        table(("ESCALATION", "OPENED", "REASON", "PLAN", "STEP", "TOOL", ""), rows)
+        (triage.show_groups if group else triage.show_list)(cases)
     else:
-        note("Nothing waits for a person.")
+        note("No open escalation matches." if any(filters.values()) else "Nothing waits for a person.")
+
+
+@escalations.command()
+@_filtered
+@click.option("--json", "as_json", is_flag=True, help="Hand the queue's open cases to another program.")
+@click.option("--follow", is_flag=True, help="With --json: wait for more when the queue is empty.")
+@options.by
+def drain(as_json: bool, follow: bool, by: str, **filters: Any) -> None:
+    """Go through the open escalations and decide each.
+
+    With --json it decides nothing. It takes each message off the escalation queue once it has written it out, and the
+    case stays open until it is resolved.
+
+    \b
+    planward escalations drain --tool 'bank.*'
+    planward escalations drain --json --follow | ./open-tickets
+    """
+    from planward.cli import triage
+    from planward.cli.session import Session
+    from planward.cli.terminal import emit
+
+    if any(filters.values()) if as_json else follow:
+        raise click.UsageError("--json hands over the whole queue, so it takes no filter, and only it can --follow.")
+    with Session() as session:
+        if as_json:
+            for case in session.consume_escalations(follow=follow):
+                emit(case)
+        else:
+            triage.walk(session, filters, by)
 
 
 @escalations.command()
@@ -80,32 +117,46 @@ def show(escalation_id: str, as_json: bool) -> None:
     with Session() as session:
         case = index.fetch_one(session.connection, escalation_id)
         is_open = index.is_open(session.connection, escalation_id)
-    if as_json:
-        emit(case)
-    else:
-        describing.show_case(case)
+        if as_json:
+            emit(case)
+        else:
+            describing.show_case(session, case)
     note(f"\nNext: {describing.resolve_command(case)}" if is_open else "\nIt is already resolved.")
 
 
 @escalations.command()
-@click.argument("escalation_id", type=options.ID)
-@click.argument("action")
-@click.option("--args", type=_Json(), help="For retry and resend: all of the call's arguments, amended.")
+@click.argument("words", nargs=-1, required=True, type=options.ID, metavar="[ESCALATION_ID] ACTION")
+@click.option("--args", type=_Json(), help="For retry, resend and approve: all of the call's arguments, amended.")
 @click.option("--output", type=_Json(), help="For done: what the call would have returned.")
+@click.option("--answer", metavar="TEXT", help="For answer.")
 @options.by
 @options.note
-def resolve(escalation_id: str, action: str, **details: Any) -> None:
-    """Answer an escalation with one of its actions.
+@_filtered
+@click.option("--all", "everything", is_flag=True, help="Every open escalation that takes the action.")
+@options.dry_run
+@click.option("--yes", is_flag=True, help="Do not ask before resolving in bulk.")
+def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, **details: Any) -> None:
+    """Answer one escalation, or all that match the filters.
 
     \b
     planward escalations resolve 5f1c9a0b7d2e4c68 done --output '{"id": "pay_1"}'
+    planward escalations resolve retry --tool 'bank.*' --reason exhausted --dry-run
     """
+    from planward.cli import triage
     from planward.cli.session import Session
     from planward.cli.terminal import note, plain
     from planward.contracts.messages import AT_REST
     from planward.store import escalations as index
 
+    filters = {name: details.pop(name) for name, _, _ in _FILTERS.values()}
+    bulk = everything or any(filters.values())
+    if len(words) != (1 if bulk else 2) or (dry_run and not bulk):
+        raise click.UsageError("Give an escalation's id and an action. In bulk, give an action and a filter or --all.")
     with Session() as session:
+        if bulk:
+            triage.resolve_all(session, triage.select(session, filters), words[0], dry_run, yes, **details)
+            return
+        escalation_id, action = words
         session.resolve(escalation_id, action, **details)
         case = index.fetch_one(session.connection, escalation_id)
         status = case.plan_id and session.known_status(case.plan_id)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from planward.contracts.plan import ExecutionPlan
     from planward.documents import Document
     from planward.settings import Configuration
-    from planward.tools.registry import Registry
+    from planward.tools.gate import Gate
 
 
 @click.command()
@@ -31,8 +31,9 @@ def check(file: str, config_path: str | None, as_json: bool) -> None:
     from planward.cli.terminal import emit, note, table
     from planward.settings import load_config
 
-    registry = _tools_of(load_config(config_path, secrets=False))
-    for document, plan in _checked(_read(file), registry):
+    gate = _gate_of(load_config(config_path, secrets=False))
+    registry = gate.registry
+    for document, plan in _checked(_read(file), gate):
         calls = [
             (f"{step.step_id}{role}", registry[call.tool])
             for step in plan.steps
@@ -66,7 +67,7 @@ def run(file: str, config_path: str | None, as_json: bool) -> None:
     from planward.cli.following import follow
     from planward.cli.local_worker import local_worker
     from planward.cli.session import Session
-    from planward.cli.terminal import note, plain
+    from planward.cli.terminal import command, note, plain
     from planward.contracts.errors import PlanwardError
     from planward.contracts.messages import AT_REST, ENDED
     from planward.settings import load_config
@@ -80,19 +81,21 @@ def run(file: str, config_path: str | None, as_json: bool) -> None:
         before = session.known_status(plan_id)
         config = load_config(config_path) if session.embedded and before not in AT_REST else None
         if config and not before:
-            _checked(documents, _tools_of(config), warn=False)  # so that a mistake does not use the plan's id up
+            _checked(documents, _gate_of(config), warn=False)  # so that a mistake does not use the plan's id up
         session.submit(plan.model_copy(update={"plan_id": plan_id}))
         if before:
             again = f"Plan {plain(plan_id)} has run before, so nothing is done again. This is how it went:"
             note(again if before in ENDED else f"Picking up plan {plain(plan_id)}.")
         worker = stack.enter_context(local_worker(config.path)) if config else None
         ending = follow(session, plan_id, as_json, worker)
-        describing.show_ending(ending, err=as_json)
+        describing.show_ending(ending, session.mask(plan_id), err=as_json)
+        if ending.status == "held":
+            note(f"\nNext: {command('resume', plan_id)}")
         if ending.status in ENDED and not plan.plan_id:
             session.end_run(plan)
         for case in session.escalations(plan_id)[:3]:
             note()
-            describing.show_case(case, err=True)
+            describing.show_case(session, case, err=True)
             note(f"\nNext: {describing.resolve_command(case)}")
     raise SystemExit(exit_status(ending))
 
@@ -141,12 +144,12 @@ def exit_status(plan: "StateSnapshot") -> int:
     return 0 if plan.status == "success" else 1
 
 
-def _tools_of(config: "Configuration") -> "Registry":
+def _gate_of(config: "Configuration") -> "Gate":
     from planward.cli.terminal import note
 
     if config.path is None:
         note("There is no planward.yaml here to declare tools. Write one, or name a file with --config.", "yellow")
-    return config.gate.registry
+    return config.gate
 
 
 def _read(file: str) -> "list[Document]":
@@ -166,9 +169,9 @@ def _has_steps(data: object) -> bool:
 
 
 def _checked(
-    documents: "list[Document]", registry: "Registry | None", warn: bool = True
+    documents: "list[Document]", gate: "Gate | None", warn: bool = True
 ) -> "list[tuple[Document, ExecutionPlan]]":
-    """Every plan, or one error with the problems of all. With a registry, plans are checked against its tools."""
+    """Every plan, or one error with the problems of all. With a gate, plans are checked against its tools."""
     from datetime import UTC, datetime
 
     from planward.cli.terminal import note
@@ -177,9 +180,9 @@ def _checked(
     from planward.tools.preflight import preflight
 
     def against_tools(plan: "ExecutionPlan") -> list[Problem]:
-        if registry is None:
+        if gate is None:
             return []
-        found = preflight(plan, registry, datetime.now(UTC).date())
+        found = preflight(plan, gate.registry, datetime.now(UTC).date(), gate.authority.controls.limits)
         for warning in found.warnings if warn else ():
             note(f"warning: {warning}", "yellow")
         return found.problems

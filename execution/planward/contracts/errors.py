@@ -85,6 +85,18 @@ class Unauthorized(NoEffect):
     kind = "unauthorized"
 
 
+class NeedsApproval(NoEffect):
+    """A person is asked, with this message. If they approve, the tool is called again with `ctx.approved`."""
+
+    kind = "needs_approval"
+
+
+class NeedsAnswer(NoEffect):
+    """A person is asked this question, and the tool is called again with `ctx.answer`."""
+
+    kind = "needs_answer"
+
+
 def spell(location: Location) -> str:
     """Write a location as `steps[2].args["first name"]`."""
     parts = (

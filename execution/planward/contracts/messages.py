@@ -63,6 +63,8 @@ class Escalation(_Message):
     error: Error | None = None
     attempts: int = 0
     question: str | None = None
+    expires_at: datetime | None = None
+    undo: bool = False
     principal: str | None = None
     correlation_id: str | None = None
     key: str | None = None

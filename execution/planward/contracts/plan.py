@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from planward.contracts.durations import Duration, PositiveDuration
 from planward.contracts.errors import quoted
@@ -48,6 +48,7 @@ class Step(Options):
     retry: RetryOption | None = None
     timeout: PositiveDuration | None = None
     idempotency_key: Annotated[Label, Field(min_length=1)] | None = None
+    requires_approval: StrictBool = False
     fallback: Fallback | None = None
     on_failure: Literal["stop", "continue", "escalate"] | None = None
 
@@ -58,7 +59,7 @@ class ExecutionPlan(Options):
     plan_id: Annotated[Label, Field(min_length=1, max_length=200)] | None = None
     steps: list[Step] = Field(min_length=1, max_length=MAX_STEPS)
     inputs: dict[str, Json] = {}
-    on_failure: Literal["escalate", "stop"] = "escalate"
+    on_failure: Literal["escalate", "stop", "rollback"] = "escalate"
     correlation_id: Label | None = None
     goal: str | None = None
     metadata: dict[str, Json] = {}

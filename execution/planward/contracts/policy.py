@@ -78,4 +78,6 @@ class ToolPolicy(Options):
     undo: Undo | None = None
     breaker: Breaker = Breaker()
     max_wait: PositiveDuration = timedelta(hours=1)
+    approval_timeout: PositiveDuration | None = None
+    sensitive: list[str] = []
     deprecated: Deprecation | None = None

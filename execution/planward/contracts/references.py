@@ -95,5 +95,13 @@ def resolve(template: Json, scope: Scope) -> Json:
     return map_texts(template, fill)
 
 
+def resolve_key(template: str, scope: Scope) -> str:
+    """An idempotency key, which is the same in whatever order an object lists its fields."""
+    values = [piece.read(scope) if isinstance(piece, Reference) else piece for piece in split(template)]
+    if None in values or values == [""]:
+        raise BadReference(f"The idempotency key {quoted(template)} has a null or empty value, and so names no effect.")
+    return "".join(value if isinstance(value, str) else encode(value, sort_keys=True) for value in values)
+
+
 def as_text(value: Json) -> str:
     return value if isinstance(value, str) else encode(value)

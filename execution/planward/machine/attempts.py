@@ -2,45 +2,41 @@
 
 from dataclasses import dataclass
 
-from planward.contracts.durations import spell_duration
-from planward.contracts.references import BadReference, as_text, resolve
+from planward.contracts.references import BadReference, resolve
 from planward.contracts.values import Json, digest
-from planward.machine import breaker, flow, outcomes, records
+from planward.machine import breaker, budgets, flow, outcomes, records, sharing
 from planward.machine import events as e
+from planward.machine.cases import ask, withdraw
 from planward.machine.draft import NEVER, Draft
 from planward.machine.facts import Facts, name_of
 from planward.machine.failures import escalate_doubt, give_up, repeatable_until
-from planward.machine.ports import Call, Gate, Refusal
+from planward.machine.ports import Admission, Call, Cost, Gate, Refusal, Request
 from planward.machine.scope import effect_scope, plan_scope
 from planward.machine.state import Job
-
-_DEFAULT_MAX_WAIT = 3600
-
-
-@dataclass
-class _Blocked(Exception):
-    """The call has to wait, and uses no attempt for it. With no `until`, nobody knows for how long."""
-
-    on: str
-    tool: str
-    until: float | None = None
+from planward.machine.waiting import Blocked, describe, heed_switches, wait
 
 
 def is_due(draft: Draft, job_id: str) -> bool:
     """Whether the job is ready to be claimed. If not, its timer is set to when it will next need a look."""
-    if job_id not in draft.state.jobs:
-        draft.timers[job_id] = NEVER
+    state = draft.state
+    draft.timers[job_id] = NEVER
+    if job_id not in state.jobs:
         return False
-    job = draft.state.jobs[job_id]
+    job = state.jobs[job_id]
     if job.running:
         if (until := draft.world.lease_until(job.running.token)) > draft.now:
             draft.timers[job.id] = until
         else:
             outcomes.expire(draft, job)
-        return False
-    if job.phase == "scheduled" and job.due <= draft.now:
-        return True
-    draft.timers[job.id] = job.due if job.phase == "scheduled" else NEVER
+    elif job.escalation_id and (expires := state.cases[job.escalation_id].expires):
+        if expires > draft.now:
+            draft.timers[job.id] = expires
+        else:
+            withdraw(draft, job, "It has expired.")
+            give_up(draft, job, e.Fault("denied", "Nobody approved the call in time."))
+    elif job.phase == "scheduled" and not state.held:
+        draft.timers[job.id] = job.due
+        return job.due <= draft.now
     return False
 
 
@@ -51,28 +47,18 @@ def claim(draft: Draft, job_id: str, gate: Gate, token: str, lease: float) -> Ca
     job = draft.state.jobs[job_id]
     attempt = _Attempt(draft, job, gate, token, lease)
     try:
-        return attempt.call() if job.purpose == "call" else attempt.check()
+        if job.purpose != "call":
+            return attempt.check()
+        if job.uncertain:
+            return attempt.repeat()
+        return attempt.undo(draft.state.jobs[job.undoes]) if job.undoes else attempt.call()
     except BadReference as error:
         give_up(draft, job, e.Fault("invalid_args", str(error)))
     except Refusal as refusal:
         give_up(draft, job, refusal.fault)
-    except _Blocked as blocked:
-        _wait(draft, job, blocked)
+    except Blocked as blocked:
+        wait(draft, job, blocked)
     return None
-
-
-def _wait(draft: Draft, job: Job, blocked: _Blocked) -> None:
-    facts = draft.state.facts.get(blocked.tool)
-    max_wait = facts.max_wait if facts else _DEFAULT_MAX_WAIT
-    waited = draft.now - (job.blocked_since or draft.now)
-    if waited >= max_wait:
-        give_up(draft, job, e.Fault("unavailable", f"Waited {spell_duration(max_wait)} for {blocked.on}."))
-        return
-    due = min(blocked.until or draft.now + min(max(0.1, waited / 4), 5), draft.now + max_wait - waited)
-    if job.waiting_on == blocked.on:
-        draft.timers[job.id] = due  # nothing new for the journal
-    else:
-        draft.emit(e.Scheduled(job.id, job.purpose, due, blocked.on, blocked=True))
 
 
 @dataclass
@@ -84,29 +70,61 @@ class _Attempt:
     lease: float
 
     def call(self) -> Call | None:
-        """The job's own call."""
+        """The step's own call, or its fallback's."""
         draft, job = self.draft, self.job
-        tool, args = self._prepare()
+        wanted = job.step.fallback if job.primary and job.step.fallback else job.step
+        tool, args = draft.state.pins[wanted.tool], wanted.args
+        try:
+            args = draft.value(job.amendment) if job.amendment else resolve(args, plan_scope(draft))
+        finally:
+            self._prepare(tool, args)  # even when a reference has no value, so that a person sees what to amend
         facts = self._describe(tool)
-        send_within = self.lease
-        if job.uncertain:
-            send_within = min(send_within, repeatable_until(draft, job) - draft.now)
-            if send_within <= 0:
-                give_up(draft, job, job.error or e.Fault("error", "The outcome of the call is unknown."))
-                return None
-        self.gate.admit(tool, args)
-        if not job.uncertain:
-            self._await_earlier_writes(tool)
-            records.stake(draft, job, self._claims(tool, args))
-            if record := records.rival(draft, job):
-                self._defer_to(record, tool)
-                return None
-        # A repeat under doubt carries the first call's key, since only that makes it safe.
-        fresh_key = digest([draft.state.nonce, job.id, tool, digest(args), job.key_generation])
-        key = job.sent.key if job.uncertain and job.sent else fresh_key
-        intent = e.Intent(self.token, tool, digest(args), job.attempts + 1, "call", facts.effect, key, job.claims)
-        timeout = job.step.timeout.total_seconds() if job.step.timeout else facts.timeout
-        return self._intend(intent, args, timeout, send_within)
+        admission = self._admit(tool, args)
+        why = admission.needs_approval or (job.step.requires_approval and "The plan asks for approval.")
+        if why and not self._approved():
+            ask(draft, job, "approval", why)
+            return None
+        self._await_writes_of(job)
+        if not sharing.is_first(draft, self.gate, job, tool, args):
+            return None
+        return self._send(tool, args, facts, costs=admission.costs)
+
+    def undo(self, write: Job) -> Call | None:
+        """The call that takes a write back. It is the operator's own, so it meets no rule and no budget."""
+        draft, job = self.draft, self.job
+        assert write.tool
+        if (tool := self._describe(write.tool).undo) is None:
+            flow.finish(draft, job, e.Ended(job.id, "skipped"))
+            return None
+        facts, args = self._describe(tool), draft.value(job.amendment)
+        try:
+            args = self.gate.follow_up(write.tool, "undo", effect_scope(draft, write)) if args is None else args
+        finally:
+            self._prepare(tool, {} if args is None else args)
+        self.gate.check_arguments(tool, args)
+        if (other := records.relied_on_by(draft, write)) and not self._approved():
+            ask(draft, job, "approval", f"Plan {other} has relied on this effect. Undo it all the same?")
+            return None
+        self._await_writes_of(write)
+        self._await_writes_of(job)
+        return self._send(tool, args, facts)
+
+    def repeat(self) -> Call | None:
+        """The call whose outcome is unknown, once more and unchanged, if that is safe."""
+        draft, job = self.draft, self.job
+        assert job.sent
+        tool, args = job.sent.tool, draft.value(job.sent.args)
+        facts = self._describe(tool)
+        safe_for = repeatable_until(draft, job) - draft.now
+        # A repeat may be the one that takes effect, which whoever has stopped the plan does not want.
+        if safe_for <= 0 or (draft.state.stopping and draft.state.stopping.by and not draft.state.undo_order):
+            give_up(draft, job, job.error or e.Fault("error", "The outcome of the call is unknown."))
+            return None
+        if job.undoes:
+            self.gate.check_arguments(tool, args)
+        else:
+            self._admit(tool, args)
+        return self._send(tool, args, facts, key=job.sent.key, within=safe_for)
 
     def check(self) -> Call | None:
         """The lookup or the verification of the job's call."""
@@ -119,85 +137,76 @@ class _Attempt:
             escalate_doubt(draft, job, e.Fault(kind, f"{name_of(job.tool)} has no {job.purpose} to find out with."))
             return None
         if job.purpose == "lookup":
-            self._await_earlier_writes(job.tool)
+            self._await_writes_of(job)
             if (settled_at := outcomes.quiet_at(draft, job) + subject.settle) > draft.now:
                 draft.emit(e.Scheduled(job.id, "lookup", settled_at, "lookup"))
                 return None
         facts = self._describe(tool)
         args = self.gate.follow_up(job.tool, job.purpose, effect_scope(draft, job))
-        intent = e.Intent(self.token, tool, digest(args), job.misses + 1, job.purpose)
-        return self._intend(intent, args, facts.timeout, self.lease)
+        self.gate.check_arguments(tool, args)
+        return self._intend(e.Intent(self.token, tool, digest(args), job.misses + 1, job.purpose), args, facts.timeout)
 
-    def _prepare(self) -> tuple[str, Json]:
-        draft, job = self.draft, self.job
-        if job.uncertain and job.sent:
-            return job.sent.tool, draft.value(job.sent.args)
-        wanted = job.step.fallback if job.primary and job.step.fallback else job.step
-        tool, args = draft.state.pins[wanted.tool], wanted.args
-        try:
-            args = draft.value(job.amendment) if job.amendment else resolve(args, plan_scope(draft))
-        finally:
-            # Noted even when a reference has no value, so that a person sees what to amend.
-            if (tool, digest(args)) != (job.tool, job.args):
-                draft.emit(e.Prepared(job.id, tool, draft.keep(args)))
-        return tool, args
+    def _prepare(self, tool: str, args: Json) -> None:
+        if (tool, digest(args)) != (self.job.tool, self.job.args):
+            self.draft.emit(e.Prepared(self.job.id, tool, self.draft.keep(args)))
 
     def _describe(self, tool: str) -> Facts:
-        facts = self.gate.facts(tool)
-        if facts is None:
-            raise _Blocked(f"a worker that has {tool}", tool)
-        if facts != self.draft.state.facts.get(tool):
-            self.draft.emit(e.Described(tool, facts))
-        return facts
+        return describe(self.draft, self.gate, tool)
 
-    def _await_earlier_writes(self, tool: str) -> None:
-        if outcomes.quiet_at(self.draft, self.job) > self.draft.now:
-            raise _Blocked("an earlier call that still runs", tool)
+    def _admit(self, tool: str, args: Json) -> Admission:
+        state = self.draft.state
+        self.gate.check_arguments(tool, args)
+        return self.gate.admit(Request(tool, args, state.plan_id, self.job.id, state.principal))
 
-    def _claims(self, tool: str, args: Json) -> tuple[e.Claim, ...]:
-        """One record covers a step and its fallback. The fallback's tool may have a key of its own besides."""
-        draft, job = self.draft, self.job
-        if not job.primary:
-            return self._claim_of_step(tool, args)
-        first_tool, first_args = job.primary[0], draft.value(job.primary[1])
-        self._describe(first_tool)
-        claims = self._claim_of_step(first_tool, first_args)
-        if claims and first_args == job.step.args:
-            resolve(first_args, plan_scope(draft))  # arguments that never had a value name no effect
-        return claims + tuple(
-            own for own in self._claim_of_tool(tool, args) if own.record not in {c.record for c in claims}
-        )
+    def _approved(self) -> bool:
+        return self.job.approved == (self.job.tool, self.job.args)
 
-    def _claim_of_tool(self, tool: str, args: Json) -> tuple[e.Claim, ...]:
-        key = self.gate.operator_key(tool, args)
-        return () if key is None else (records.claim_on(tool, key, "operator", args),)
+    def _await_writes_of(self, job: Job) -> None:
+        assert job.tool
+        if outcomes.quiet_at(self.draft, job) > self.draft.now:
+            raise Blocked("an earlier call that still runs", job.tool)
 
-    def _claim_of_step(self, tool: str, args: Json) -> tuple[e.Claim, ...]:
-        if (claims := self._claim_of_tool(tool, args)) or not self.job.step.idempotency_key:
-            return claims
-        key = as_text(resolve(self.job.step.idempotency_key, plan_scope(self.draft)))
-        return (records.claim_on(tool, key, "step", args),)
+    def _send(
+        self,
+        tool: str,
+        args: Json,
+        facts: Facts,
+        *,
+        key: str | None = None,
+        within: float = NEVER,
+        costs: tuple[Cost, ...] | None = None,
+    ) -> Call:
+        job = self.job
+        key = key or digest([self.draft.state.nonce, job.id, tool, digest(args), job.key_generation])
+        intent = e.Intent(self.token, tool, digest(args), job.attempts + 1, "call", facts.effect, key, job.claims)
+        timeout = job.step.timeout.total_seconds() if job.step.timeout else facts.timeout
+        return self._intend(intent, args, timeout, within, costs)
 
-    def _defer_to(self, record: dict[str, Json], tool: str) -> None:
-        draft, job = self.draft, self.job
-        if record["state"] == "held":
-            raise _Blocked(f"plan {record['plan_id']}, which holds the idempotency key", tool)
-        if record["state"] == "done":
-            verified = None if record["verified"] is None else draft.keep(record["verified"])
-            ended = e.Ended(job.id, "success", draft.keep(record["output"]), deduplicated=True, verified=verified)
-            flow.finish(draft, job, ended)
-            return
-        self._describe(record["calls"][-1]["tool"])
-        records.inherit(draft, job, record)
-        give_up(draft, job, e.Fault("error", f"Plan {record['plan_id']} made this call, with an unknown outcome."))
-
-    def _intend(self, intent: e.Intent, args: Json, timeout: float, send_within: float) -> Call:
+    def _intend(
+        self, intent: e.Intent, args: Json, timeout: float, within: float = NEVER, costs: tuple[Cost, ...] | None = None
+    ) -> Call:
+        """Whatever can still turn the call back comes before anything is taken for it."""
         draft, job = self.draft, self.job
         assert job.tool
+        heed_switches(draft, intent.tool)
         if (until := breaker.closed_at(draft, intent.tool)) > draft.now:
-            raise _Blocked(f"the circuit breaker of {name_of(intent.tool)}", intent.tool, until)
+            raise Blocked(f"the circuit breaker of {name_of(intent.tool)}", intent.tool, until)
+        if costs is not None:
+            budgets.reserve(draft, job, costs)
         breaker.pass_through(draft, intent.tool, intent.token)
         draft.emit(e.Intended(job.id, intent))
         draft.timers[job.id] = draft.leases[intent.token] = draft.now + self.lease
-        scope = {} if intent.purpose == "call" else effect_scope(draft, job)
-        return Call(draft.state.plan_id, job.id, job.id, intent, args, timeout, send_within, job.tool, scope)
+        return Call(
+            plan_id=draft.state.plan_id,
+            job=job.id,
+            step_id=job.step_id,
+            intent=intent,
+            args=args,
+            timeout=timeout,
+            send_within=min(self.lease, within),
+            subject=job.tool,
+            scope={} if intent.purpose == "call" else effect_scope(draft, job),
+            principal=draft.state.principal,
+            approved=self._approved(),
+            answer=draft.value(job.answer),
+        )

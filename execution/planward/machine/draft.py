@@ -12,6 +12,7 @@ from planward.machine.state import Job, PlanState
 
 NOW = 0.0  # as a timer: send the wake-up with this commit
 NEVER = float("inf")
+WHEN_SWITCHED_ON = -1.0  # as a timer: send the wake-up when a stop switch is lifted
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +42,7 @@ class Draft:
             case e.Escalated():
                 self.escalations.append(reports.escalation(self.state, event, self.now, self.value))
                 if fold.changes_status(event):
-                    self.timers[event.job] = NEVER
+                    self.timers[event.job] = event.expires or NEVER
             case e.Parked() | e.Ended():
                 self.timers[event.job] = NEVER
 

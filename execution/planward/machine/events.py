@@ -43,10 +43,28 @@ class Intent:
 
 
 @dataclass(frozen=True, slots=True)
+class Charge:
+    """An amount that a job has reserved in one time slice of a budget's book."""
+
+    book: str
+    slice: str
+    amount: str
+
+
+@dataclass(frozen=True, slots=True)
 class Submitted:
+    """`signer` is the fingerprint of the token that the plan came with."""
+
     plan: Digest
     nonce: str
     format: int
+    signer: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Identified:
+    principal: str
+    results: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +112,12 @@ class Prepared:
 class Claimed:
     job: str
     claims: tuple[Claim, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Charged:
+    job: str
+    charges: tuple[Charge, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +191,8 @@ class Escalated:
     escalation_id: str
     reason: str
     error: Fault | None = None
+    question: str | None = None
+    expires: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +203,7 @@ class Resolved:
     by: str
     note: str | None = None
     args: Digest | None = None
+    answer: Digest | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,11 +217,36 @@ class Ended:
 
 
 @dataclass(frozen=True, slots=True)
+class Held:
+    by: str
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed:
+    by: str
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Stopping:
-    """No step starts from here on, and the plan ends as `status` once its writes are settled."""
+    """No step starts from here on. Once its writes are settled the plan ends as `status`, or does what `then` says."""
 
     status: PlanEnding
     error: Fault | None = None
+    then: Literal["end", "rollback"] = "end"
+    by: str | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RollingBack:
+    order: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Undoing:
+    write: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,6 +266,7 @@ JobEvent: TypeAlias = (
     | Parked
     | Prepared
     | Claimed
+    | Charged
     | Intended
     | Returned
     | ReturnedLate
@@ -226,5 +279,17 @@ JobEvent: TypeAlias = (
     | Resolved
     | Ended
 )
-PlanEvent: TypeAlias = Submitted | Accepted | Described | Stopping | Announced | Finished
+PlanEvent: TypeAlias = (
+    Submitted
+    | Identified
+    | Accepted
+    | Described
+    | Held
+    | Resumed
+    | Stopping
+    | RollingBack
+    | Undoing
+    | Announced
+    | Finished
+)
 Event: TypeAlias = JobEvent | PlanEvent

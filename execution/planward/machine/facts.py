@@ -1,6 +1,7 @@
 """What the machine needs to know about a tool. It is journaled, because clients decide with no configuration."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from planward.contracts.plan import Retry
 from planward.contracts.policy import Effect
@@ -39,10 +40,17 @@ class Facts:
     verify: str | None = None
     verify_within: float = 0
     undo: str | None = None
+    approval_timeout: float | None = None
+    sensitive: tuple[str, ...] = ()
 
 
 def name_of(tool: str) -> str:
     return tool.partition("@")[0]
+
+
+def matches(tool: str, pattern: str) -> bool:
+    """A glob covers every version, unless it names one."""
+    return fnmatchcase(tool if "@" in pattern else name_of(tool), pattern)
 
 
 def version_of(tool: str) -> str:

@@ -63,13 +63,17 @@ def retry_or_give_up(draft: Draft, job: Job, error: e.Fault, retry_after: float 
         give_up(draft, job, error)
 
 
-def give_up(draft: Draft, job: Job, error: e.Fault) -> None:
+def give_up(draft: Draft, job: Job, error: e.Fault, *, by_a_person: bool = False) -> None:
     """The job's call is not to be made again as it is. The first of these that applies decides."""
     step = job.step
     if job.standing == "doubt" and job.purpose == "call" and draft.facts(job).lookup:
         draft.emit(e.Scheduled(job.id, "lookup", job.quiet_since + draft.facts(job).settle, "lookup"))
     elif job.uncertain:
         escalate_doubt(draft, job, error)
+    elif job.undoes and (error.kind == "denied" or not draft.state.undo_order):
+        flow.finish(draft, job, e.Ended(job.id, "skipped", error=error))
+    elif job.undoes:
+        escalate(draft, job, "undo_failed", error)
     elif draft.state.stopping:
         draft.emit(e.Ended(job.id, "failed", error=error))
     elif step.fallback and not job.primary and error.kind != "denied":
@@ -77,7 +81,7 @@ def give_up(draft: Draft, job: Job, error: e.Fault) -> None:
         draft.emit(e.Scheduled(job.id))
     elif step.on_failure == "continue":
         flow.finish(draft, job, e.Ended(job.id, "failed", error=error))
-    elif step.on_failure == "stop":
+    elif step.on_failure == "stop" or by_a_person:
         flow.fail(draft, job, error)
     elif step.on_failure == "escalate" or error.kind in ESCALATES_AS:
         escalate(draft, job, ESCALATES_AS.get(error.kind, "failed"), error)

@@ -1,7 +1,7 @@
 """Which jobs start when others end, and how a plan ends."""
 
+from planward.machine import budgets, records, rollback
 from planward.machine import events as e
-from planward.machine import records
 from planward.machine.cases import escalate, withdraw
 from planward.machine.draft import NEVER, Draft
 from planward.machine.ports import Gate, Refusal
@@ -16,7 +16,9 @@ def look_at_plan(draft: Draft, gate: Gate) -> None:
     if state.accepted or state.ending:
         return
     try:
-        accepted = gate.examine(state.plan, moment(state.submitted_at).date())
+        if identified := gate.identify(state.signer):
+            draft.emit(identified)
+        accepted = gate.examine(state.plan, state.principal, moment(state.submitted_at).date())
     except Refusal as refusal:
         stop(draft, e.Stopping("failed", refusal.fault))
         return
@@ -32,6 +34,9 @@ def look_at_plan(draft: Draft, gate: Gate) -> None:
 def finish(draft: Draft, job: Job, ended: e.Ended) -> None:
     """End a job in a way that lets the plan go on."""
     draft.emit(ended)
+    if job.undoes:
+        rollback.settle(draft, job)
+        return
     for step_id in draft.state.graph.followers[job.id]:
         follower = draft.state.jobs[step_id]
         if follower.phase == "pending" and not follower.unmet:
@@ -39,25 +44,31 @@ def finish(draft: Draft, job: Job, ended: e.Ended) -> None:
 
 
 def fail(draft: Draft, job: Job, error: e.Fault) -> None:
-    """End a job, and its plan with it."""
+    """End a job, and its plan with it. To fail an undo is to give up the rollback."""
+    state = draft.state
     draft.emit(e.Ended(job.id, "failed", error=error))
-    stop(draft, e.Stopping("failed", error))
+    if job.undoes:
+        rollback.settle(draft, job)
+        stop(draft, e.Stopping("failed", error))
+    elif not state.stopping:
+        stop(draft, e.Stopping("failed", error, "rollback" if state.plan.on_failure == "rollback" else "end"))
 
 
 def stop(draft: Draft, stopping: e.Stopping) -> None:
     """Start nothing more. A job whose call runs, or whose effect may stand, is left to settle."""
-    if not draft.state.stopping:
-        draft.emit(stopping)
-        for job in draft.state.jobs:
-            _cancel_if_idle(draft, job)
+    draft.emit(stopping)
+    for job in draft.state.jobs:
+        _cancel_if_idle(draft, job)
 
 
 def _cancel_if_idle(draft: Draft, job: Job) -> None:
-    if job.phase in ("ended", "running") or job.uncertain:
+    if job.phase in ("ended", "running") or job.uncertain or (job.undoes and draft.state.undo_order):
         return
     had_failed = job.error and job.phase in ("parked", "escalated")
     withdraw(draft, job, "The plan has stopped.")
     draft.emit(e.Ended(job.id, "failed", error=job.error) if had_failed else e.Ended(job.id, "cancelled"))
+    if job.undoes:
+        rollback.settle(draft, job)
 
 
 def conclude(draft: Draft) -> None:
@@ -68,14 +79,21 @@ def conclude(draft: Draft) -> None:
         for job in draft.touched():
             _cancel_if_idle(draft, job)
     for job in draft.touched():
-        records.update(draft, job)
-    if state.ending:
-        return
-    if not state.tally.open:
-        draft.timers[PLAN] = NEVER
-        draft.emit(e.Finished(state.stopping.status if state.stopping else "success"))
-    elif (status := "escalated" if state.status == "escalated" else "running") != state.announced:
+        records.update(draft, state.jobs[job.step_id])
+        budgets.update(draft, job)
+    if not state.ending and not state.tally.open:
+        _end(draft)
+    status = state.status if state.status in ("held", "escalated") else "running"
+    if not state.ending and status != state.announced:
         draft.emit(e.Announced(status))
+
+
+def _end(draft: Draft) -> None:
+    state, stopping = draft.state, draft.state.stopping
+    if stopping and stopping.then == "rollback" and rollback.proceed(draft):
+        return
+    draft.timers[PLAN] = NEVER
+    draft.emit(e.Finished("rolled_back" if state.undo_order else stopping.status if stopping else "success"))
 
 
 def _judge_failures(draft: Draft) -> None:

@@ -2,14 +2,14 @@
 
 from typing import assert_never
 
-from planward.contracts.plan import ExecutionPlan
+from planward.contracts.plan import ExecutionPlan, Step
 from planward.machine import events as e
 from planward.machine.graph import Graph
-from planward.machine.state import Job, PlanState, Tally
+from planward.machine.state import UNDO, Job, PlanState, Tally, undo_of
 
 
 def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) -> PlanState:
-    state = PlanState(plan_id, plan, submitted.plan, submitted.nonce, at, Graph(plan))
+    state = PlanState(plan_id, plan, submitted.plan, submitted.nonce, at, submitted.signer, Graph(plan))
     for step in plan.steps:
         state.jobs.add(Job(step.step_id, step, unmet=len(state.graph.needs[step.step_id])))
     state.tally = Tally(open=len(state.graph.needs))
@@ -20,7 +20,9 @@ def changes_status(event: e.Event) -> bool:
     """Whether the event is published as a StateChange."""
     if isinstance(event, e.Escalated):
         return event.reason != "late_effect"
-    return isinstance(event, e.Ended | e.Announced | e.Finished)
+    if isinstance(event, e.Ended):
+        return not event.job.endswith(UNDO)  # the write that it undoes reports for it
+    return isinstance(event, e.Announced | e.Finished)
 
 
 def apply(state: PlanState, event: e.Event, at: float) -> None:
@@ -38,18 +40,38 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent) -> None:
     match event:
         case e.Submitted():
             pass
+        case e.Identified():
+            state.principal, state.results = event.principal, event.results
         case e.Accepted():
             state.accepted, state.pins, state.warnings = True, event.pins, event.warnings
         case e.Described():
             state.facts = state.facts | {event.tool: event.facts}
+        case e.Held() | e.Resumed():
+            state.held = isinstance(event, e.Held)
         case e.Stopping():
-            state.stopping = event
+            state.stopping, state.undo_order, state.ending = event, None, None
+        case e.RollingBack():
+            state.undo_order, state.undos_begun = event.order, 0
+        case e.Undoing():
+            _add_undo(state, event.write)
         case e.Announced():
             state.announced = event.status
         case e.Finished():
-            state.ending = event.status
+            state.ending, state.announced, state.held, state.undo_order = event.status, "running", False, None
         case _:
             assert_never(event)
+
+
+def _add_undo(state: PlanState, write: str) -> None:
+    """An undo is the operator's own call, so nothing that the plan says about the step applies to it."""
+    undo = Job(undo_of(write), Step(tool=state.jobs[write].label))
+    if undo.id in state.jobs:  # an earlier rollback gave up on it
+        earlier = state.jobs[undo.id]
+        undo.key_generation, undo.attempts = earlier.key_generation + 1, earlier.attempts
+        undo.sent, undo.unanswered, undo.was_doubted = earlier.sent, earlier.unanswered, earlier.was_doubted
+    state.jobs.add(undo)
+    state.tally = state.tally._replace(open=state.tally.open + 1)
+    state.undos_begun += 1
 
 
 def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> None:
@@ -69,6 +91,8 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             job.tool, job.args = event.tool, event.args
         case e.Claimed():
             job.claims = event.claims
+        case e.Charged():
+            job.charges = event.charges
         case e.Intended():
             _intend(job, event.intent, at)
         case e.Returned():
@@ -82,7 +106,7 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
                 job.quiet_since, job.key_since = at, 0
             if job.sent:
                 job.tool, job.args = job.sent.tool, job.sent.args
-            job.standing, job.cleared_by = "doubt", None
+            job.standing, job.cleared_by, job.was_doubted = "doubt", None, True
             job.doubts += 1
         case e.Cleared():
             job.standing, job.doubts, job.cleared_by, job.output = "none", 0, event.by, None
@@ -93,15 +117,18 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             job.standing = "reported"
         case e.Confirmed():
             job.standing, job.output = "applied", event.output
+            job.settled_at = state.writes_settled = state.writes_settled + 1
         case e.FellBack():
             assert job.tool and job.args
             job.primary, job.amendment, job.tries, job.misses = (job.tool, job.args), None, 0, 0
+            job.answer = None
         case e.Escalated():
             state.cases = state.cases | {event.escalation_id: event}
             state.cases_opened += 1
             if changes_status(event):
                 _leave(state, job)
                 job.phase, job.escalation_id, job.error = "escalated", event.escalation_id, event.error
+                job.was_escalated = True
         case e.Resolved():
             state.cases = {name: case for name, case in state.cases.items() if name != event.escalation_id}
             if job.escalation_id == event.escalation_id:
@@ -114,6 +141,9 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             job.phase, job.ending, job.error = "ended", event.status, event.error
             job.output, job.verified = event.output or job.output, event.verified or job.verified
             job.deduplicated = event.deduplicated
+            if event.status == "rolled_back":
+                job.standing, job.settled_at = "none", state.writes_settled + 1
+                state.writes_settled += 1
         case _:
             assert_never(event)
 
@@ -147,13 +177,16 @@ def _record_return(job: Job, event: e.Returned, at: float) -> None:
 
 def _reopen(job: Job, event: e.Resolved, at: float) -> None:
     job.escalation_id, job.misses, job.checking_since = None, 0, at
-    if event.action in ("retry", "resend"):
+    if event.action in ("retry", "resend", "approve", "answer"):
         job.tries = 0
     # A provider may replay its refusal for as long as it keeps the key.
     if event.action == "retry" and job.error and job.error.kind in ("invalid_args", "rejected", "not_found"):
         job.key_generation += 1
     if event.args:
         job.args = job.amendment = event.args
+    if event.action == "approve":
+        job.approved = (job.tool, job.args)
+    job.answer = event.answer or job.answer
 
 
 def _leave(state: PlanState, job: Job) -> None:

@@ -1,9 +1,9 @@
 """What a call's outcome means for its job."""
 
 from planward.contracts.durations import spell_duration
-from planward.machine import breaker, flow, records
+from planward.machine import breaker, flow, records, rollback
 from planward.machine import events as e
-from planward.machine.cases import escalate, withdraw
+from planward.machine.cases import ask, escalate, withdraw
 from planward.machine.draft import Draft
 from planward.machine.failures import REPEATABLE, TRANSIENT, escalate_doubt, give_up, pause, retry_or_give_up
 from planward.machine.ports import Outcome
@@ -40,7 +40,7 @@ def quiet_at(draft: Draft, job: Job) -> float:
 
 
 def succeed(draft: Draft, job: Job, output: str | None, verified: str | None = None) -> None:
-    if draft.facts(job).effect != "read" or job.uncertain:
+    if job.uncertain or job.undoes or draft.facts(job).effect != "read":
         draft.emit(e.Confirmed(job.id, output))
     flow.finish(draft, job, e.Ended(job.id, "success", None if job.output == output else output, verified=verified))
 
@@ -62,6 +62,10 @@ def _called(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
         _take_reply(draft, job, job.sent, Outcome("success", draft.value(job.output)))
     elif outcome.kind == "success" or (outcome.kind == "invalid_output" and writes):
         _take_reply(draft, job, intent, outcome)
+    elif outcome.kind == "not_found" and job.undoes and job.was_doubted:
+        succeed(draft, job, None)  # the attempt whose reply was lost has removed it
+    elif outcome.kind in ("needs_approval", "needs_answer") and not job.uncertain:
+        ask(draft, job, "approval" if outcome.kind == "needs_approval" else "question", outcome.message)
     elif outcome.kind == "unsent":
         if job.misses < MAX_UNSENT:
             draft.emit(e.Scheduled(job.id, "call", draft.now + outcome.retry_after))
@@ -146,13 +150,18 @@ def _late(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
 
 
 def _late_effect(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
-    repeated = not _is_one_effect(draft, job, intent) and (job.standing != "none" or job.writing)
+    one_effect = _is_one_effect(draft, job, intent)
+    if job.ending == "rolled_back" and one_effect:
+        return  # this is news of the very effect that was undone
+    repeated = not one_effect and (job.standing != "none" or job.writing)
     twice = repeated or (not job.uncertain and records.taken_by_another(draft, job, intent.claims))
     overruled = bool(job.ending) and job.standing != "applied"
     records.stake(draft, job, tuple(dict.fromkeys(intent.claims + (job.claims if repeated else ()))))
     if overruled:
         draft.emit(e.Replied(job.id, draft.keep(outcome.output), intent))
         draft.emit(e.Confirmed(job.id, job.output))
+        if job.undoes:
+            rollback.settle(draft, job)
     elif job.writing and outcome.kind == "success":  # the job ends only when that call has
         draft.emit(e.Replied(job.id, draft.keep(outcome.output), intent))
     elif job.standing in ("none", "doubt"):

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from typing import Literal, Protocol, TypeAlias
 
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.references import Scope
 from planward.contracts.values import Digest, Json
-from planward.machine.events import Accepted, Fault, Intent, Purpose
+from planward.machine.events import Accepted, Fault, Identified, Intent
 from planward.machine.facts import Facts
 
 
@@ -32,23 +33,56 @@ class Refusal(Exception):
         self.fault = Fault(kind, message)
 
 
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A call that a plan asks for."""
+
+    tool: str
+    args: Json
+    plan_id: str
+    step_id: str
+    principal: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """What a call takes from a budget. With no `window` the budget is the plan's, else the principal's."""
+
+    budget: str
+    amount: Decimal
+    limit: Decimal
+    window: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    needs_approval: str | None = None  # why
+    costs: tuple[Cost, ...] = ()
+
+
 class Gate(Protocol):
     """The operator's configuration, which only workers have."""
 
-    def examine(self, plan: ExecutionPlan, today: date) -> Accepted:
+    def identify(self, signer: str | None) -> Identified | None:
+        """Whose token that is. None if there are no principals, and a Refusal if it is nobody's."""
+
+    def examine(self, plan: ExecutionPlan, principal: str | None, today: date) -> Accepted:
         """Check a whole plan and pin its tools, or raise a Refusal that lists every problem."""
 
     def facts(self, tool: str) -> Facts | None:
         """None if this worker lacks the tool."""
 
-    def admit(self, tool: str, args: Json) -> None:
-        """Raise a Refusal unless the call may be made."""
+    def check_arguments(self, tool: str, args: Json) -> None:
+        """Raise a Refusal unless they fit the tool."""
+
+    def admit(self, request: Request) -> Admission:
+        """Raise a Refusal unless the principal, the rules and the hooks allow the call."""
 
     def operator_key(self, tool: str, args: Json) -> str | None:
         """The name that the operator gives this effect across plans."""
 
-    def follow_up(self, tool: str, purpose: Purpose, scope: Scope) -> Json:
-        """The arguments of a tool's lookup or verification."""
+    def follow_up(self, tool: str, role: str, scope: Scope) -> Json:
+        """The arguments of a tool's lookup, verification or undo."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +98,9 @@ class Call:
     send_within: float
     subject: str  # the tool whose effect this is about: for a lookup or verification, not the one called
     scope: Scope  # what the subject's `match` and `expect` may read
+    principal: str | None = None
+    approved: bool = False
+    answer: Json = None
 
 
 OutcomeKind: TypeAlias = Literal[
@@ -75,6 +112,8 @@ OutcomeKind: TypeAlias = Literal[
     "rejected",
     "not_found",
     "unauthorized",
+    "needs_approval",
+    "needs_answer",
     # Nobody knows what happened.
     "timeout",
     "error",

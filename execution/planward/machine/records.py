@@ -5,18 +5,18 @@ person ended. There is none while the effect is known not to exist.
 """
 
 from dataclasses import asdict
-from typing import Literal
 
 from planward.contracts.values import Json, digest
 from planward.machine import events as e
 from planward.machine.draft import Draft
 from planward.machine.facts import name_of
 from planward.machine.ports import Refusal
-from planward.machine.state import Job
+from planward.machine.state import Job, undo_of
 
 
-def claim_on(tool: str, key: str, owner: Literal["operator", "step"], args: Json) -> e.Claim:
-    return e.Claim(f"record:{digest([owner, name_of(tool), key])}", digest(args))
+def claim_on(tool: str, key: str, args: Json, *principal: str | None) -> e.Claim:
+    """A step's key belongs to its plan's principal. The operator's belongs to none."""
+    return e.Claim(f"record:{digest([name_of(tool), key, *principal])}", digest(args))
 
 
 def rival(draft: Draft, job: Job) -> dict[str, Json] | None:
@@ -54,6 +54,19 @@ def inherit(draft: Draft, job: Job, record: dict[str, Json]) -> None:
             draft.share(claim.record, None)
 
 
+def rely_on(draft: Draft, job: Job, record: dict[str, Json]) -> None:
+    """Note that the job takes another's effect for its own, so that nobody undoes it unasked."""
+    for claim in job.claims:
+        if draft.shared(claim.record) == record and record["plan_id"] != draft.state.plan_id:
+            draft.share(claim.record, record | {"relied_on_by": draft.state.plan_id})
+
+
+def relied_on_by(draft: Draft, job: Job) -> str | None:
+    """Another plan that has taken this job's effect for its own."""
+    others = ((draft.shared(claim.record) or {}).get("relied_on_by") for claim in job.claims)
+    return next((plan for plan in others if plan), None)
+
+
 def update(draft: Draft, job: Job) -> None:
     """Bring the job's records in line with what is known of its effect."""
     for claim in job.claims:
@@ -63,11 +76,15 @@ def update(draft: Draft, job: Job) -> None:
             continue
         content = _content(draft, job, held=record is not None)
         owner = {"owner": [draft.state.nonce, job.id], "plan_id": draft.state.plan_id, "args": claim.args}
-        draft.share(claim.record, content and content | owner)
+        reliance = {"relied_on_by": record and record["relied_on_by"]}
+        draft.share(claim.record, content and content | owner | reliance)
 
 
 def _content(draft: Draft, job: Job, held: bool) -> dict[str, Json] | None:
-    if job.standing == "applied" or job.ending == "success":
+    jobs = draft.state.jobs
+    if undo_of(job.id) in jobs and not (undo := jobs[undo_of(job.id)]).ending and (undo.running or undo.uncertain):
+        return {"state": "held"}
+    if job.standing == "applied" or (job.ending == "success" and not job.uncertain):
         return {"state": "done", "output": draft.value(job.output), "verified": draft.value(job.verified)}
     if job.uncertain and job.sent and job.ending:
         calls = [*(call for call in job.unanswered if call != job.sent), job.sent]

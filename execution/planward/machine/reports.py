@@ -16,6 +16,7 @@ from planward.contracts.values import Digest, Json
 from planward.machine import events as e
 from planward.machine.facts import name_of, version_of
 from planward.machine.fold import changes_status
+from planward.machine.masking import Mask
 from planward.machine.state import Job, PlanState
 
 Values = Callable[[Digest | None], Json]
@@ -26,6 +27,9 @@ ACTIONS: dict[str, tuple[str, ...]] = {
     "exhausted": _NO_EFFECT,
     "unauthorized": _NO_EFFECT,
     "failed": _NO_EFFECT,
+    "undo_failed": _NO_EFFECT,
+    "approval": ("approve", "reject"),
+    "question": ("answer", "fail"),
     "in_doubt": _MAY_STAND,
     "unverified": _MAY_STAND,
     "invalid_output": _MAY_STAND,
@@ -46,7 +50,7 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
     if isinstance(event, e.JobEvent):
         job = state.jobs[event.job]
         shown = {"status", "output", "error", "attempts", "deduplicated", "escalation_id"}
-        fields = {name: field for name, field in _step(job, value) if name in shown} | {"step_id": job.id}
+        fields = {name: field for name, field in _step(job, value) if name in shown} | {"step_id": job.step_id}
     elif isinstance(event, e.Finished):
         fields = {"status": event.status, "error": _plan_error(state), "receipt": receipt(state)}
     else:
@@ -62,17 +66,22 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
 
 def escalation(state: PlanState, case: e.Escalated, at: float, value: Values) -> Escalation:
     job = state.jobs[case.job]
+    mask = mask_for(state, job, value)
     return Escalation(
         timestamp=moment(at),
         escalation_id=case.escalation_id,
         plan_id=state.plan_id,
-        step_id=job.id,
+        step_id=job.step_id,
         reason=case.reason,
         tool=job.tool and name_of(job.tool),
         version=job.tool and version_of(job.tool),
-        args=value(job.args),
-        output=value(job.output),
-        error=_error(case.error),
+        args=mask(value(job.args)),
+        output=mask(value(job.output)),
+        error=Error(kind=case.error.kind, message=mask(case.error.message)) if case.error else None,
+        question=mask(case.question),
+        expires_at=moment(case.expires) if case.expires else None,
+        undo=bool(job.undoes),
+        principal=state.principal,
         attempts=job.attempts,
         correlation_id=state.plan.correlation_id,
         key=job.sent.key if job.sent else None,
@@ -80,14 +89,21 @@ def escalation(state: PlanState, case: e.Escalated, at: float, value: Values) ->
     )
 
 
+def mask_for(state: PlanState, job: Job, value: Values) -> Mask:
+    """Covers what the job has sent and received, and what it may have taken from the steps that it needs."""
+    related = (state.jobs[name] for name in (job.id, job.step_id, *state.graph.needs.get(job.step.step_id, ())))
+    return Mask.of(state, related, value)
+
+
 def execution_event(state: PlanState, event: e.Returned, at: float) -> ExecutionEvent:
+    job = state.jobs[event.job]
     return ExecutionEvent(
         timestamp=moment(at),
         plan_id=state.plan_id,
-        step_id=event.job,
+        step_id=job.step_id,
         tool=name_of(event.intent.tool),
         version=version_of(event.intent.tool),
-        purpose=event.intent.purpose,
+        purpose="undo" if job.undoes and event.intent.purpose == "call" else event.intent.purpose,
         attempt=event.intent.attempt,
         args_hash=event.intent.args,
         latency_ms=event.latency_ms,
@@ -96,12 +112,14 @@ def execution_event(state: PlanState, event: e.Returned, at: float) -> Execution
 
 
 def receipt(state: PlanState) -> Receipt:
-    jobs = list(state.jobs)
+    unknown = {job.step_id for job in state.jobs if job.uncertain or job.writing}
+    jobs = [job for job in state.jobs if not job.undoes and job.id not in unknown]
+    undone = [job for job in jobs if job.ending == "rolled_back" and job.standing == "none"]
     return Receipt(
         applied=[job.id for job in jobs if job.standing == "applied"],
         failed=[job.id for job in jobs if job.ending == "failed" and job.standing == "none"],
-        undone=[],
-        unknown=[job.id for job in jobs if job.uncertain or job.writing],
+        undone=[job.id for job in sorted(undone, key=lambda job: job.settled_at)],
+        unknown=[job.id for job in state.jobs if job.id in unknown],
     )
 
 
@@ -114,7 +132,9 @@ def snapshot(state: PlanState, position: int, at: float, value: Values) -> State
         sequence=state.sequence,
         error=_plan_error(state),
         receipt=receipt(state),
-        steps={job.id: _step(job, value) for job in state.jobs},
+        # While an undo is under way it speaks for its step.
+        steps={job.step_id: _step(job, value) for job in state.jobs if not (job.undoes and job.ending)},
+        principal=state.principal,
         correlation_id=state.plan.correlation_id,
         goal=state.plan.goal,
         metadata=state.plan.metadata,

@@ -7,10 +7,11 @@ from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine import flow, outcomes
 from planward.machine.draft import Draft
-from planward.machine.reports import ACTIONS
+from planward.machine.failures import give_up
+from planward.machine.reports import ACTIONS, mask_for
 from planward.machine.state import Job
 
-_TAKEN_BY = {"args": ("retry", "resend"), "output": ("done",)}
+_TAKEN_BY = {"args": ("retry", "resend", "approve"), "output": ("done",), "answer": ("answer",)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,7 @@ class Decision:
     note: str | None = None
     args: Json = None
     output: Json = None
+    answer: Json = None
 
     def check(self, reason: str, actions: tuple[str, ...]) -> None:
         if self.action not in actions:
@@ -27,7 +29,9 @@ class Decision:
             raise PlanwardError("invalid_action", f"{quoted(self.action)} does not resolve {reason}. {offer}")
         for name, takers in _TAKEN_BY.items():
             if getattr(self, name) is not None and self.action not in takers:
-                raise PlanwardError("invalid_action", f"{self.action} takes no {name}: only {' and '.join(takers)}.")
+                raise PlanwardError("invalid_action", f"{self.action} takes no {name}: only {', '.join(takers)}.")
+        if self.action == "answer" and self.answer is None:
+            raise PlanwardError("invalid_action", "Give the answer.")
         if not isinstance(self.args, dict | None):
             raise PlanwardError("invalid_action", "args must be an object, with all of the call's arguments.")
 
@@ -36,20 +40,25 @@ def resolve(draft: Draft, escalation_id: str, decision: Decision) -> None:
     case = draft.state.cases.get(escalation_id)
     if case is None:
         raise PlanwardError("already_resolved", f"Escalation {escalation_id} is already resolved.")
+    if case.expires and case.expires <= draft.now:
+        raise PlanwardError("already_resolved", f"Escalation {escalation_id} has expired, which rejects it.")
     decision.check(case.reason, ACTIONS[case.reason])
     job = draft.state.jobs[case.job]
     if decision.action == "resend" and outcomes.quiet_at(draft, job) > draft.now:
         raise PlanwardError(
             "invalid_action", "A worker is still running this call, so it may yet take effect. Wait until it stops."
         )
-    args = None if decision.args is None else draft.keep(decision.args)
-    draft.emit(e.Resolved(case.job, escalation_id, decision.action, decision.by, decision.note, args))
+    args = None
+    if decision.args is not None:
+        args = draft.keep(mask_for(draft.state, job, draft.value).restore(decision.args, draft.value(job.args)))
+    answer = None if decision.answer is None else draft.keep(decision.answer)
+    draft.emit(e.Resolved(case.job, escalation_id, decision.action, decision.by, decision.note, args, answer))
     _act(draft, job, case, decision)
 
 
 def _act(draft: Draft, job: Job, case: e.Escalated, decision: Decision) -> None:
     match decision.action:
-        case "retry" | "resend":
+        case "retry" | "resend" | "approve" | "answer":
             if job.uncertain:
                 draft.emit(e.Cleared(job.id, "person"))
             draft.emit(e.Scheduled(job.id))
@@ -58,6 +67,9 @@ def _act(draft: Draft, job: Job, case: e.Escalated, decision: Decision) -> None:
             draft.emit(e.Scheduled(job.id, purpose if job.uncertain else "call"))
         case "done":
             outcomes.succeed(draft, job, job.output if decision.output is None else draft.keep(decision.output))
+        case "reject":
+            why = f": {decision.note}" if decision.note else "."
+            give_up(draft, job, e.Fault("denied", f"{decision.by} rejected the call{why}"), by_a_person=True)
         case "skip":
             flow.finish(draft, job, e.Ended(job.id, "skipped", error=case.error))
         case "fail":

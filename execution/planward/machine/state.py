@@ -7,16 +7,22 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.contracts.values import Digest
-from planward.machine.events import Claim, Escalated, Fault, Intent, JobEnding, PlanEnding, Purpose, Stopping
+from planward.machine.events import Charge, Claim, Escalated, Fault, Intent, JobEnding, PlanEnding, Purpose, Stopping
 from planward.machine.facts import Facts, name_of
 from planward.machine.graph import Graph
 
 PLAN = ""  # in place of a job's id: the plan as a whole
 
+UNDO = ":undo"  # after a write's id: the job that undoes it
+
 Phase: TypeAlias = Literal["pending", "scheduled", "running", "parked", "escalated", "ended"]
 
 # What is known of a job's write: it was not made, may have been, is said to have been, or stands.
 Standing: TypeAlias = Literal["none", "doubt", "reported", "applied"]
+
+
+def undo_of(write: str) -> str:
+    return f"{write}{UNDO}"
 
 
 class Tally(NamedTuple):
@@ -44,12 +50,16 @@ class Job:
     waiting_on: str | None = None
     blocked_since: float | None = None
     escalation_id: str | None = None
+    was_escalated: bool = False
 
     tool: str | None = None
     args: Digest | None = None
     amendment: Digest | None = None  # a person's arguments, in place of the plan's
     primary: tuple[str, Digest] | None = None  # the tool and arguments that the job has fallen back from
     claims: tuple[Claim, ...] = ()
+    charges: tuple[Charge, ...] = ()
+    approved: tuple[str | None, Digest | None] | None = None  # the tool and the arguments
+    answer: Digest | None = None
 
     attempts: int = 0
     tries: int = 0  # the attempts that count against the present allowance
@@ -62,7 +72,9 @@ class Job:
     key_generation: int = 0
 
     standing: Standing = "none"
+    settled_at: int = 0  # orders writes by when they came to stand, or were undone
     doubts: int = 0
+    was_doubted: bool = False
     unanswered: tuple[Intent, ...] = ()  # writes whose own outcome has not come in
     quiet_since: float = 0
     cleared_by: str | None = None
@@ -72,6 +84,15 @@ class Job:
     verified: Digest | None = None
     error: Fault | None = None
     deduplicated: bool = False
+
+    @property
+    def undoes(self) -> str | None:
+        return self.id.removesuffix(UNDO) if self.id.endswith(UNDO) else None
+
+    @property
+    def step_id(self) -> str:
+        """The id that the job is reported under."""
+        return self.undoes or self.id
 
     @property
     def label(self) -> str:
@@ -93,7 +114,7 @@ class Job:
             moving=self.phase in ("scheduled", "running"),
             unsettled=is_open and (self.uncertain or self.writing),
             escalated=self.phase == "escalated",
-            standing=self.standing != "none",
+            standing=self.standing != "none" and not self.undoes,
         )
 
 
@@ -136,11 +157,14 @@ class PlanState:
     content: Digest
     nonce: str
     submitted_at: float
+    signer: str | None
     graph: Graph = field(compare=False)
     jobs: Jobs = field(default_factory=Jobs)
     tally: Tally = field(default_factory=Tally)
     sequence: int = 0
 
+    principal: str | None = None
+    results: tuple[str, ...] = ()
     accepted: bool = False
     pins: dict[str, str] = field(default_factory=dict)
     facts: dict[str, Facts] = field(default_factory=dict)
@@ -149,7 +173,11 @@ class PlanState:
     cases: dict[str, Escalated] = field(default_factory=dict)  # the open escalations
     cases_opened: int = 0
     undecided: tuple[str, ...] = ()  # failed jobs whose consequence waits for writes in flight
+    writes_settled: int = 0
+    held: bool = False
     stopping: Stopping | None = None
+    undo_order: tuple[str, ...] | None = None  # set while a rollback runs
+    undos_begun: int = 0
     announced: str = "running"
     ending: PlanEnding | None = None
 
@@ -162,8 +190,12 @@ class PlanState:
     def status(self) -> str:
         if self.ending:
             return self.ending
+        if self.held:
+            return "held"
         if not self.accepted:
             return "queued"
         if self.tally.escalated and not self.tally.moving:
             return "escalated"
-        return "running"
+        if self.stopping and (self.undo_order or self.stopping.status == "rolled_back"):
+            return "rolling_back"
+        return "cancelling" if self.stopping and self.stopping.status == "cancelled" else "running"

@@ -3,7 +3,7 @@
 import base64
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel
 
@@ -14,6 +14,8 @@ from planward.store.connection import millis
 DISPATCH = "planward.dispatch"
 STEP = "planward.step"
 SENT_AT = "planward_sent"  # the header that marks a wake-up, with the time at which it joined the queue
+
+_TYPED, _MARK = {"__type__", "__value__"}, {"__literal__": True}
 
 
 def report(message: BaseModel, queue: str) -> str:
@@ -50,6 +52,15 @@ def task_options(plan_id: str, job: str, tool: str | None = None) -> dict[str, s
     return {"task_id": f"{secrets.token_hex(8)}.{encoded}", "argsrepr": label} | ({"shadow": label} if tool else {})
 
 
+def plan_of_task(task_id: object) -> str | None:
+    """None for a task of another app on the same broker."""
+    found = re.fullmatch(r"[0-9a-f]{16}\.([\w-]+)", str(task_id))
+    try:
+        return base64.urlsafe_b64decode(f"{found[1]}==").decode() if found else None
+    except ValueError:
+        return None
+
+
 def sent_at(raw: bytes) -> float:
     """The time on a wake-up, or 0 if it has none."""
     found = re.search(rb'"%b": ?(\d+)' % SENT_AT.encode(), raw)
@@ -74,9 +85,14 @@ def _envelope(queue: str, body: Json, headers: dict[str, Json]) -> str:
 
 def _literal(value: Json) -> Json:
     """kombu's decoder converts, or fails on, an object with just these two keys. A third makes it plain data."""
-    if isinstance(value, list):
-        return [_literal(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    marker = {"__literal__": True} if value.keys() == {"__type__", "__value__"} else {}
-    return {key: _literal(item) for key, item in value.items()} | marker
+    return _map_objects(value, lambda data: data | _MARK if data.keys() == _TYPED else data)
+
+
+def unmarked(value: Json) -> Json:
+    return _map_objects(value, lambda data: {k: data[k] for k in _TYPED} if data.keys() == {*_TYPED, *_MARK} else data)
+
+
+def _map_objects(value: Json, change: Callable[[dict[str, Json]], Json]) -> Json:
+    if isinstance(value, dict):
+        return change({key: _map_objects(item, change) for key, item in value.items()})
+    return [_map_objects(item, change) for item in value] if isinstance(value, list) else value

@@ -1,6 +1,6 @@
 """What workers tell Redis about themselves, and what they require of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import redis
@@ -25,6 +25,16 @@ def beat(connection: Connection, worker: str, lease: float) -> None:
     batch.write("ZADD", keys.WORKERS, millis(now + lease), worker)
     batch.write("ZREMRANGEBYSCORE", keys.WORKERS, 0, millis(now))
     batch.write("ZREMRANGEBYSCORE", keys.LEASES, 0, millis(now - _FORGET_AFTER))
+    connection.commit(batch)
+
+
+def introduce(connection: Connection, tools: Iterable[str], signers: Mapping[str, str]) -> None:
+    """Tell clients, which have no configuration, what tools there are and which tokens are one principal's."""
+    batch = Batch()
+    for tool in tools:
+        batch.write("SADD", keys.TOOLS, tool)
+    for signer, principal in signers.items():
+        batch.write("HSET", keys.SIGNERS, signer, principal)
     connection.commit(batch)
 
 

@@ -8,12 +8,13 @@ from functools import lru_cache
 from typing import TypeVar
 
 from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.messages import StateChange
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import digest, encode
 from planward.machine import events as e
 from planward.machine import flow, fold
-from planward.machine.draft import NEVER, Draft
-from planward.machine.state import PLAN
+from planward.machine.draft import NEVER, WHEN_SWITCHED_ON, Draft
+from planward.machine.state import PLAN, PlanState
 from planward.store import envelopes, escalations, keys
 from planward.store.connection import Batch, Connection, millis
 from planward.store.entries import Entry, write_entry
@@ -46,18 +47,14 @@ class Journal:
                 reader.catch_up()
             yield reader
 
-    def submit(self, plan_id: str, plan: ExecutionPlan, *, ring: bool) -> bool:
+    def submit(self, plan_id: str, plan: ExecutionPlan, signer: str | None, *, ring: bool) -> bool:
         """Store a plan, and `ring` for a worker. False if it was there already."""
         content = plan.content()
-        submitted = e.Submitted(digest(content), secrets.token_hex(16), e.FORMAT)
+        submitted = e.Submitted(digest(content), secrets.token_hex(16), e.FORMAT, signer)
         while True:
             with self.reading(plan_id) as reader:
                 if reader.position:
-                    if reader.state.content != submitted.plan:
-                        raise PlanwardError(
-                            "plan_conflict",
-                            f"Plan {quoted(plan_id, 210)} exists with other content. Give this one a new plan_id.",
-                        )
+                    self._require_same(reader.state, submitted)
                     return reader.state.nonce == submitted.nonce
                 lookups = Lookups(self.connection, reader, self._grace)
                 draft = Draft(fold.begin(plan_id, plan, submitted, reader.now), lookups, reader.now)
@@ -82,6 +79,23 @@ class Journal:
                 flow.conclude(draft)
                 if self._commit(reader, draft, lookups, Batch(), wake_up):
                     return result
+
+    def publish_again(self, plan_id: str, queue: str | None) -> int:
+        """Put a plan's StateChanges on its results queues, or on another, once more. Returns how many."""
+        reader, batch = Reader(self.connection, plan_id), Batch()
+        changes = list(reader.changes())
+        _write_changes(batch, changes, (queue,) if queue else reader.state.results)
+        self.connection.commit(batch)
+        return len(changes)
+
+    def _require_same(self, stored: PlanState, submitted: e.Submitted) -> None:
+        differs = "other content" if stored.content != submitted.plan else None
+        if not differs and stored.signer != submitted.signer:  # which may be the same principal's other token
+            first, second = self.connection.call("HMGET", keys.SIGNERS, stored.signer or "", submitted.signer or "")
+            differs = None if second and second == (stored.principal or first) else "another principal"
+        if differs:
+            message = f"Plan {quoted(stored.plan_id, 210)} exists with {differs}. Give this one a new plan_id."
+            raise PlanwardError("plan_conflict", message)
 
     def _commit(self, reader: Reader, draft: Draft, lookups: Lookups, batch: Batch, wake_up: WakeUp) -> bool:
         plan_id, position = reader.plan_id, reader.position
@@ -125,9 +139,11 @@ def _write_data(batch: Batch, draft: Draft) -> None:
 def _write_timers(batch: Batch, draft: Draft, wake_up: WakeUp) -> None:
     for job, due in draft.timers.items():
         member = keys.timer(draft.state.plan_id, job)
-        for timers in (keys.DUE, keys.SENT, keys.BACKLOG) if job == PLAN else (keys.DUE, keys.SENT):
+        for timers in (keys.DUE, keys.SENT, keys.BACKLOG if job == PLAN else keys.STOPPED):
             batch.write("ZREM", timers, member)
-        if due <= draft.now:
+        if due == WHEN_SWITCHED_ON:
+            batch.write("ZADD", keys.STOPPED, millis(draft.now), member)
+        elif due <= draft.now:
             batch.write("ZADD", keys.SENT, millis(draft.now), member)
             if message := wake_up(draft, job):
                 batch.write("LPUSH", keys.STEPS_QUEUE, message)
@@ -141,5 +157,10 @@ def _write_messages(batch: Batch, draft: Draft) -> None:
     for event in draft.events:
         if isinstance(event, e.Resolved):
             batch.write("ZREM", keys.OPEN_ESCALATIONS, event.escalation_id)
-    for change in draft.changes:
-        batch.write("LPUSH", keys.RESULTS_QUEUE, envelopes.report(change, keys.RESULTS_QUEUE))
+    _write_changes(batch, draft.changes, draft.state.results)
+
+
+def _write_changes(batch: Batch, changes: list[StateChange], queues: tuple[str, ...]) -> None:
+    for queue in queues or (keys.RESULTS_QUEUE,):
+        for change in changes:
+            batch.write("LPUSH", queue, envelopes.report(change, queue))

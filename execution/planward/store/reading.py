@@ -72,6 +72,14 @@ class Reader:
         if not self.position:
             raise self._not_found()
 
+    def up_to(self, position: int) -> "Reader":
+        """Fold just the first entries of the journal."""
+        entries = self.fetch()
+        if entries and not 1 <= position <= len(entries):
+            raise PlanwardError("not_found", f"The journal has entries 1 to {len(entries)}, and no entry {position}.")
+        self.catch_up(entries[:position])
+        return self
+
     def changes(self) -> Iterator[StateChange]:
         """The StateChanges that are new since the last look."""
         for event in self.news():

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import ModuleType
 from typing import Any, TypeVar, get_type_hints
 
@@ -14,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.options import Options, problems_in
 from planward.contracts.policy import ToolPolicy
-from planward.tools.schemas import Schema, Shape, schema_for
+from planward.tools.schemas import Schema, Shape, schema_for, sensitive_fields
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,6 +32,10 @@ class ToolContext:
     effect: str = "write"
     """The effect class that the call is made under, which the configuration may have changed."""
     principal: str | None = None
+    approved: bool = False
+    """Whether a person has approved this tool with these arguments."""
+    answer: Any = None
+    """A person's answer to the tool's last `NeedsAnswer`."""
     deadline: float = field(default=float("inf"), repr=False)
     """When the attempt times out, on `time.monotonic()`."""
 
@@ -73,6 +78,11 @@ class Tool:
         except ValueError as error:
             raise PlanwardError("invalid_config", f"{name}: {error}") from None
 
+    @cached_property
+    def secret_fields(self) -> set[str]:
+        """Those that its schemas mark as sensitive."""
+        return {name for schema in (self.input, self.output) if schema for name in sensitive_fields(schema)}
+
     def __repr__(self) -> str:
         return f"<Tool {self.name}@{self.version}>"
 
@@ -89,7 +99,11 @@ class Adapter(Options):
         raise NotImplementedError
 
 
-_DECLARED: list[tuple[ModuleType | None, Callable[..., Any], Tool]] = []
+_DECLARED: list[tuple[ModuleType | None, Callable[..., Any], object]] = []
+
+
+def remember(function: Callable[..., Any], declared: object) -> None:
+    _DECLARED.append((sys.modules.get(function.__module__), function, declared))
 
 
 def tool(name: str, *, version: str = "1", description: str = "", **policy: Any) -> Callable[[Function], Function]:
@@ -120,7 +134,7 @@ def tool(name: str, *, version: str = "1", description: str = "", **policy: Any)
             description=description or inspect.getdoc(function) or "",
             **policy,
         )
-        _DECLARED.append((sys.modules.get(function.__module__), function, declared))
+        remember(function, declared)
         return function
 
     return declare
@@ -134,8 +148,8 @@ def _passing(function: Callable[..., Any]) -> Callable[[Any, ToolContext], Any]:
     return lambda *given: function(*given[:unnamed], **dict(zip(named, given[unnamed:], strict=False)))
 
 
-def declared_in(module: ModuleType) -> list[Tool]:
-    """The tools that a module or its submodules define, and those that it imports by name."""
+def declared_in(module: ModuleType) -> list[object]:
+    """The tools and hooks that a module or its submodules define, and those that it imports by name."""
     imported = {id(member) for member in vars(module).values()}
     return [
         declared

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 
+from planward.contracts.controls import Limits
+from planward.contracts.durations import spell_duration
 from planward.contracts.errors import Location, Problem
 from planward.contracts.plan import ExecutionPlan, Fallback, Step
 from planward.tools.registry import Registered, Registry
@@ -18,9 +20,9 @@ class Preflight:
     pins: dict[str, str] = field(default_factory=dict)
 
 
-def preflight(plan: ExecutionPlan, registry: Registry, today: date) -> Preflight:
-    found = Preflight()
-    for location, call in _calls(plan):
+def preflight(plan: ExecutionPlan, registry: Registry, today: date, limits: Limits | None = None) -> Preflight:
+    found = Preflight(problems=list(_excesses(plan, limits or Limits())))
+    for location, call in calls_in(plan):
         entry = registry.find(call.tool)
         if entry is None:
             found.problems.append(Problem((*location, "tool"), registry.not_found(call.tool)))
@@ -46,7 +48,16 @@ def deprecation_notice(entry: Registered, today: date) -> str:
     return f"{entry.pin} {state}." + (f" Use {old.replacement}." if old.replacement else "")
 
 
-def _calls(plan: ExecutionPlan) -> Iterator[tuple[Location, Step | Fallback]]:
+def _excesses(plan: ExecutionPlan, limits: Limits) -> Iterator[Problem]:
+    for position, step in enumerate(plan.steps):
+        if step.retry and (step.retry.max or 0) >= limits.attempts:
+            yield Problem(("steps", position, "retry"), f"The limit is {limits.attempts} attempts in all.")
+        if step.timeout and step.timeout > limits.timeout:
+            limit = spell_duration(limits.timeout.total_seconds())
+            yield Problem(("steps", position, "timeout"), f"The limit is {limit}.")
+
+
+def calls_in(plan: ExecutionPlan) -> Iterator[tuple[Location, Step | Fallback]]:
     for position, step in enumerate(plan.steps):
         yield ("steps", position), step
         if step.fallback:

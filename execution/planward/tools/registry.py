@@ -4,13 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.policy import Lookup, ToolPolicy, Undo, Verify
 from planward.contracts.references import texts_in
 from planward.contracts.values import Json
-from planward.machine.facts import Backoff, Facts
+from planward.machine.facts import Backoff, Facts, matches
 from planward.tools.declaration import Tool
 
 
@@ -24,13 +23,17 @@ class Registered:
         return f"{self.tool.name}@{self.tool.version}"
 
     def matches(self, pattern: str) -> bool:
-        return fnmatchcase(self.pin if "@" in pattern else self.tool.name, pattern)
+        return matches(self.pin, pattern)
 
     def companions(self) -> dict[str, Lookup | Verify | Undo]:
         """The calls that go with this tool's. A read has nothing to look up, verify or undo."""
         policy = self.policy
         named = {"lookup": policy.lookup, "verify": policy.verify, "undo": policy.undo}
         return {role: call for role, call in named.items() if call and policy.effect != "read"}
+
+    def sensitive(self) -> tuple[str, ...]:
+        """The names of the fields that people are not shown."""
+        return tuple(sorted({*self.policy.sensitive, *self.tool.secret_fields}))
 
     def literal_problems(self, template: Json) -> Iterator[Problem]:
         """What is wrong with arguments, as far as can be told before their references have values."""
@@ -118,6 +121,8 @@ class Registry:
             verify=pins.get("verify"),
             verify_within=policy.verify.within.total_seconds() if policy.verify else 0,
             undo=pins.get("undo"),
+            approval_timeout=policy.approval_timeout.total_seconds() if policy.approval_timeout else None,
+            sensitive=entry.sensitive(),
         )
 
 

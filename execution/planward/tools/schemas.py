@@ -1,6 +1,6 @@
 """A tool's input or output contract, from a pydantic model or a JSON Schema, behind one interface."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -44,6 +44,38 @@ def schema_for(shape: Shape, tool: str, *, is_input: bool) -> Schema:
     if not (isinstance(shape, type) and issubclass(shape, BaseModel)):
         raise ValueError(f"Its {'input' if is_input else 'output'} must be a pydantic model or a JSON Schema.")
     return _Model(shape, f"{tool} has no {noun}", closed=is_input)
+
+
+def has_field(schema: Schema, path: Sequence[str | int]) -> bool:
+    """False only where the schema shows that there can be no such field."""
+    root = node = schema.json_schema()
+    for part in path:
+        while isinstance(node, dict) and str(node.get("$ref")).startswith("#/$defs/"):
+            node = root["$defs"].get(node["$ref"].removeprefix("#/$defs/"))
+        if not isinstance(node, dict) or "properties" not in node or _COMPOSED & node.keys():
+            return True
+        if part not in node["properties"]:
+            return bool(node.get("additionalProperties") or node.get("patternProperties"))
+        node = node["properties"][part]
+    return True
+
+
+def sensitive_fields(schema: Schema) -> Iterator[str]:
+    """The fields, at any depth, that have `sensitive: true` or, as pydantic's SecretStr does, `format: password`."""
+
+    def objects(node: Json) -> Iterator[dict[str, Json]]:
+        if isinstance(node, dict):
+            yield node
+        for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+            yield from objects(child)
+
+    for node in objects(schema.json_schema()):
+        for name, field in node["properties"].items() if isinstance(node.get("properties"), dict) else ():
+            forms = [field, *field.get("anyOf", ())] if isinstance(field, dict) else []
+            if any(
+                isinstance(f, dict) and (f.get("sensitive") is True or f.get("format") == "password") for f in forms
+            ):
+                yield name
 
 
 class _Model:

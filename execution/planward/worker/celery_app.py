@@ -17,7 +17,8 @@ from planward.settings import Configuration
 from planward.store import fleet
 from planward.store.connection import Connection
 from planward.store.embedded import Store
-from planward.worker import tasks, transport
+from planward.store.journal import Journal
+from planward.worker import revoking, tasks, transport
 from planward.worker.broker import BrokerApp
 from planward.worker.executor import Executor
 from planward.worker.sweeper import Sweeper
@@ -45,6 +46,7 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
     logging.getLogger("httpx2").setLevel(logging.WARNING)  # it logs URLs, which hold arguments
     process = _Process(configuration, store)
     tasks.register(app, process.executor)
+    revoking.register(Journal(Connection(store.url, patience=5)))
 
     class Chores(bootsteps.StartStopStep):
         requires = ("celery.worker.components:Pool",)  # so that prefork children are forked before any thread starts
@@ -74,7 +76,7 @@ class _Process:
         self._executors: dict[int, Executor] = {}
         self._lock = threading.Lock()
         self._main_pid, self._bearable = os.getpid(), _FEWEST_HUNG
-        self.sweeper = Sweeper(store.url, self._lease, self._stop_if_hung)
+        self.sweeper = Sweeper(store.url, configuration, self._stop_if_hung)
 
     def executor(self) -> Executor:
         with self._lock:
@@ -88,6 +90,8 @@ class _Process:
         while True:
             try:
                 fleet.check_server(connection, self._configuration.settings.durability.fsync)
+                gate = self._configuration.gate
+                fleet.introduce(connection, [entry.pin for entry in gate.registry], gate.authority.signers)
                 break
             except PlanwardError as error:
                 if error.code != "store_unavailable":

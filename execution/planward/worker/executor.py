@@ -86,10 +86,7 @@ class Executor:
         return next((job for job, due in draft.timers.items() if due == NOW), None)
 
     def _look_at_job(self, draft: Draft, job: str) -> str | None:
-        if not attempts.is_due(draft, job):
-            return None
-        draft.timers[job] = NOW
-        return job
+        return job if attempts.is_due(draft, job) else None
 
     def _call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
         wanted = self._durability

@@ -15,17 +15,21 @@ from planward.documents import parse_json
 from planward.store import escalations, keys, timers
 from planward.store.connection import Connection
 from planward.store.journal import Journal
+from planward.tools.authority import Authority
 from planward.worker.fault_points import reach
 from planward.worker.messages import Message, is_wake_up
 
 log = logging.getLogger(__name__)
+
+SIGNATURE = "planward_signature"
 
 # Where kombu puts what a producer sends with a priority.
 _PRIORITY_QUEUES = [f"{keys.PLANS_QUEUE}\x06\x16{priority}" for priority in (3, 6, 9)]
 
 
 class Intake:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, authority: Authority) -> None:
+        self._authority = authority
         self._connection, self._journal = connection, Journal(connection)
         self._seen_before: set[bytes] = set()
 
@@ -58,11 +62,12 @@ class Intake:
             message = Message.read(raw)
             body = message.payload()
             data, task_id = message.plan()
+            signer = self._authority.signer_of(data, message.header(SIGNATURE)) if isinstance(data, str) else None
             data = parse_json(data) if isinstance(data, str) else data
             # A plan whose shape is right is stored whatever else is wrong, so that its sender gets a StateChange.
             plan = parse_plan(data)
             plan_id = plan.plan_id or (task_id or "")[:200] or str(uuid.UUID(hashlib.sha256(raw).hexdigest()[:32]))
-            self._journal.submit(plan_id, plan, ring=False)
+            self._journal.submit(plan_id, plan, signer, ring=False)
         except ValueError as error:
             self._dead_letter(raw, body, Error(kind="invalid_plan", message=f"{error}."), None)
         except PlanwardError as error:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from planward.settings import Configuration
 from planward.store import fleet, timers
 from planward.store.connection import Connection
 from planward.worker.intake import Intake
@@ -16,10 +17,10 @@ _TICK = 0.05
 
 
 class Sweeper:
-    def __init__(self, url: str, lease: float, watch: Callable[[], None]) -> None:
+    def __init__(self, url: str, configuration: Configuration, watch: Callable[[], None]) -> None:
         self._connection = Connection(url, patience=float("inf"))
-        self._lease, self._watch, self._name = lease, watch, secrets.token_hex(8)
-        self._intake = Intake(self._connection)
+        self._lease, self._watch, self._name = configuration.settings.lease.total_seconds(), watch, secrets.token_hex(8)
+        self._intake = Intake(self._connection, configuration.gate.authority)
         self._stopping = threading.Event()
         chores: dict[str, Callable[[], float | None]] = {
             "pulse": self._pulse,

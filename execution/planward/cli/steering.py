@@ -1,0 +1,154 @@
+"""The commands that stop, restart and undo plans."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from planward.cli import options
+
+if TYPE_CHECKING:
+    from planward.cli.session import Session
+
+
+def _one_plan_or_tools(command: Any) -> Any:
+    command = options.by(options.note(command))
+    command = click.option("--all", "everything", is_flag=True, help="Every call of every plan.")(command)
+    command = click.option("--tool", metavar="GLOB", help="Every plan's calls of these tools.")(command)
+    return click.argument("plan_id", type=options.ID, required=False)(command)
+
+
+@click.command()
+@_one_plan_or_tools
+def hold(plan_id: str | None, tool: str | None, everything: bool, **decision: Any) -> None:
+    """Start no further call of a plan, of a tool, or at all. Calls in flight finish.
+
+    With no argument it lists the stop switches that are on.
+
+    \b
+    planward hold refund-1042
+    planward hold --tool 'bank.*' --note "The bank is double-booking"
+    """
+    from planward.cli.session import Session
+    from planward.cli.terminal import clock, command, note, table
+    from planward.machine.reports import moment
+    from planward.store import switches
+
+    pattern = _pattern(plan_id, tool, everything)
+    with Session() as session:
+        if plan_id:
+            session.hold(plan_id, **decision)
+            _report(session, plan_id)
+            return
+        if pattern:
+            session.require_a_tool(pattern)
+            session.hold_tools(pattern, **decision)
+        if stopped := switches.read(session.connection):
+            rows = [(name, s["by"], clock(moment(s["at"])), s["note"]) for name, s in stopped.items()]
+            table(("STOPPED", "BY", "SINCE", "WHY"), rows)
+        note(
+            f"To go on: {command('resume', '--tool', pattern)}" if pattern else f"{len(stopped)} stop switches are on."
+        )
+
+
+@click.command()
+@_one_plan_or_tools
+def resume(plan_id: str | None, tool: str | None, everything: bool, **decision: Any) -> None:
+    """Lift a hold.
+
+    \b
+    planward resume refund-1042
+    planward resume --tool 'bank.*'
+    """
+    from planward.cli.session import Session
+    from planward.cli.terminal import note, plain
+    from planward.store import switches
+
+    pattern = _pattern(plan_id, tool, everything)
+    if not plan_id and not pattern:
+        raise click.UsageError("Name a plan, --tool or --all.")
+    with Session() as session:
+        if plan_id:
+            session.resume(plan_id, **decision)
+            _report(session, plan_id)
+        elif pattern:
+            session.resume_tools(pattern, **decision)
+            others = plain(", ".join(switches.read(session.connection)))
+            note(f"Resumed. Still stopped: {others}" if others else "Resumed.")
+
+
+@click.command()
+@click.argument("plan_id", type=options.ID)
+@options.by
+@options.note
+def cancel(plan_id: str, **decision: Any) -> None:
+    """End a plan once its writes in flight are settled. What it has done stands.
+
+    \b
+    planward cancel refund-1042 --note "The customer kept the lamp"
+    """
+    from planward.cli.session import Session
+
+    with Session() as session:
+        session.cancel(plan_id, **decision)
+        _report(session, plan_id)
+
+
+@click.command()
+@click.argument("plan_id", type=options.ID)
+@options.dry_run
+@options.by
+@options.note
+def rollback(plan_id: str, dry_run: bool, **decision: Any) -> None:
+    """Undo a plan's writes, latest first. A plan that has not ended is cancelled first.
+
+    \b
+    planward rollback refund-1042 --dry-run
+    """
+    from planward.cli.session import Session
+    from planward.cli.terminal import note, table
+
+    with Session() as session:
+        rows = session.rollback_preview(plan_id)
+        if not dry_run:
+            session.rollback(plan_id, **decision)
+        if rows:
+            table(("STEP", "TOOL", "ROLLBACK"), rows)
+        if dry_run:
+            note("Nothing was changed." if rows else "The plan has no write to undo.")
+        else:
+            _report(session, plan_id)
+
+
+@click.command()
+@click.argument("plan_id", type=options.ID)
+@click.option("--queue", metavar="NAME", help="In place of the plan's own results queues.")
+def replay(plan_id: str, queue: str | None) -> None:
+    """Publish a plan's StateChanges again. No tool is called.
+
+    \b
+    planward replay refund-1042
+    """
+    from planward.cli.session import Session
+    from planward.cli.terminal import note
+
+    with Session() as session:
+        note(f"Published {session.replay(plan_id, queue)} StateChanges.")
+
+
+def _pattern(plan_id: str | None, tool: str | None, everything: bool) -> str | None:
+    if sum(map(bool, (plan_id, tool, everything))) > 1:
+        raise click.UsageError("Name only one of a plan, --tool and --all.")
+    return "*" if everything else tool
+
+
+def _report(session: "Session", plan_id: str) -> None:
+    from planward.cli.terminal import note, plain
+    from planward.contracts.messages import AT_REST
+
+    status = session.known_status(plan_id)
+    note(f"Plan {plain(plan_id)} is {status}.")
+    if status not in AT_REST:
+        session.warn_if_no_worker()
+
+
+COMMANDS = (hold, resume, cancel, rollback, replay)

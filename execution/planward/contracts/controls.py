@@ -1,0 +1,87 @@
+"""The operator's controls on what plans may do: principals, rules, budgets and limits."""
+
+import hashlib
+import hmac
+from datetime import timedelta
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StrictInt
+
+from planward.contracts.durations import PositiveDuration, parse_duration
+from planward.contracts.options import Options
+from planward.contracts.policy import condition_on
+
+SHORTEST_TOKEN = 16
+
+_OF_A_CALL = condition_on("args", "principal", "tool", "plan_id")
+_Positive = Annotated[StrictInt, Field(ge=1)]
+
+
+def signature(token: str, text: str) -> str:
+    return hmac.new(token.encode(), text.encode(errors="replace"), hashlib.sha256).hexdigest()
+
+
+def fingerprint(token: str) -> str:
+    """What is stored in a token's place. It is no plan's signature, since the text that it signs is not JSON."""
+    return signature(token.strip(), "planward principal")[:32]
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _long_enough(token: SecretStr) -> SecretStr:
+    text = token.get_secret_value().strip()
+    if len(text) < SHORTEST_TOKEN and "${env." not in text:
+        raise ValueError(f"A token has at least {SHORTEST_TOKEN} characters. Make one with: openssl rand -hex 32")
+    return SecretStr(text)
+
+
+def results_queue(queue: str) -> str:
+    if not queue or queue in ("planward", "planward.steps", "planward.escalations") or queue.startswith("planward:"):
+        raise ValueError("That name is Planward's own, and cannot be a results queue.")
+    return queue
+
+
+def _plan_or_duration(value: object) -> object:
+    return value if value == "plan" else parse_duration(value)
+
+
+class Principal(Options):
+    token: Annotated[
+        list[Annotated[SecretStr, AfterValidator(_long_enough)]],
+        BeforeValidator(_listed),
+        Field(min_length=1, max_length=2),  # two, while one takes the other's place
+    ]
+    allow: Annotated[list[str], BeforeValidator(_listed)]
+    results: Annotated[list[Annotated[str, AfterValidator(results_queue)]], BeforeValidator(_listed)] = []
+
+
+class Rule(Options):
+    name: str
+    tool: str
+    when: Annotated[str, _OF_A_CALL] = "true"
+    then: Literal["deny", "require_approval"]
+
+
+class Budget(Options):
+    name: str
+    tool: str
+    sum: Annotated[str, _OF_A_CALL] = "1"
+    max: Annotated[Decimal, Field(ge=0)]
+    per: Annotated[Literal["plan"] | PositiveDuration, BeforeValidator(_plan_or_duration)]
+
+
+class Limits(Options):
+    """The most that a plan may ask for."""
+
+    attempts: _Positive = 100
+    timeout: PositiveDuration = timedelta(hours=1)
+
+
+class Controls(Options):
+    principals: dict[str, Principal] = {}
+    rules: list[Rule] = []
+    budgets: list[Budget] = []
+    limits: Limits = Limits()

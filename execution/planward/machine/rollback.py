@@ -1,0 +1,59 @@
+"""Undoing a plan's writes, one at a time and latest first. Each undo is a job, with the life of any other."""
+
+from planward.machine import events as e
+from planward.machine import records
+from planward.machine.draft import Draft
+from planward.machine.facts import name_of
+from planward.machine.state import Job, PlanState, undo_of
+
+
+def standing_writes(state: PlanState) -> list[Job]:
+    """The writes of the plan's own that are known to stand, latest first."""
+    applied = [job for job in state.jobs if job.standing == "applied" and not job.undoes]
+    return sorted(applied, key=lambda job: job.settled_at, reverse=True)
+
+
+def preview(draft: Draft) -> list[tuple[str, str, str]]:
+    """Each write, its tool, and what a rollback would do about it, by the tools as the plan last saw them."""
+
+    def fate(job: Job) -> str:
+        if job.deduplicated:
+            return "is left alone: another step made it"
+        if job.standing != "applied":
+            return "is left alone: its effect is unknown" if job.ending else "is settled first, and undone if it stands"
+        if not (undo := draft.facts(job).undo):
+            return "stays: its tool has no undo"
+        other = records.relied_on_by(draft, job)
+        return f"is undone with {name_of(undo)}" + (f", if approved: plan {other} relies on it" if other else "")
+
+    others = [job for job in draft.state.jobs if not job.undoes and (job.uncertain or job.writing or job.deduplicated)]
+    return [(job.id, job.label, fate(job)) for job in (*standing_writes(draft.state), *others)]
+
+
+def proceed(draft: Draft) -> bool:
+    """Start the next undo. False when there is none."""
+    state = draft.state
+    if state.undo_order is None:
+        if not (writes := standing_writes(state)):
+            return False
+        draft.emit(e.RollingBack(tuple(job.id for job in writes)))
+    assert state.undo_order is not None
+    if state.undos_begun == len(state.undo_order):
+        return False
+    write = state.undo_order[state.undos_begun]
+    draft.emit(e.Undoing(write))
+    draft.emit(e.Scheduled(undo_of(write)))
+    return True
+
+
+def settle(draft: Draft, undo: Job) -> None:
+    """Tell a write what has come of its undo."""
+    assert undo.undoes
+    write = draft.state.jobs[undo.undoes]
+    if undo.standing == "applied":
+        draft.emit(e.Ended(write.id, "rolled_back"))
+        return
+    if undo.uncertain:
+        draft.emit(e.Doubted(write.id))
+    if undo.was_escalated and write.ending:  # so that `escalated` is not the step's last word
+        draft.emit(e.Ended(write.id, write.ending, error=write.error))

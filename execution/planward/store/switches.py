@@ -1,0 +1,39 @@
+"""Stop switches, which hold every call of the tools that match a pattern, in every plan."""
+
+import json
+
+from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.contracts.values import Json, encode
+from planward.machine.waiting import SWITCHES
+from planward.store import keys
+from planward.store.connection import Batch, Connection
+
+_KEY = keys.shared(SWITCHES)
+
+
+def read(connection: Connection) -> dict[str, Json]:
+    """Each pattern that is stopped, with `by`, `at` and `note`."""
+    return dict(json.loads(connection.call("GET", _KEY) or "{}"))
+
+
+def turn(connection: Connection, pattern: str, *, stop: bool, by: str, note: str | None) -> None:
+    decision = {"by": by, "at": connection.now(), "note": note}
+    if not stop and pattern not in (stopped := read(connection)):
+        hint = did_you_mean(pattern, stopped) or (f" These are: {', '.join(stopped)}." if stopped else "")
+        raise PlanwardError("not_found", f"{quoted(pattern)} is not stopped.{hint}")
+    while True:
+        before = connection.call("GET", _KEY)
+        switches = json.loads(before or "{}")
+        if (pattern in switches) == stop:
+            return
+        others = {name: switch for name, switch in switches.items() if name != pattern}
+        batch = Batch()
+        batch.expect(before, "GET", _KEY)
+        batch.write("SET", _KEY, encode(others | ({pattern: decision} if stop else {})))
+        batch.write(
+            "RPUSH", keys.SWITCH_LOG, encode({"action": "hold" if stop else "resume", "tool": pattern, **decision})
+        )
+        if not stop:  # those that another switch stops will come back
+            batch.write("ZUNIONSTORE", keys.DUE, 2, keys.DUE, keys.STOPPED, "AGGREGATE", "MIN")
+            batch.write("DEL", keys.STOPPED)
+        connection.commit(batch)

@@ -1,0 +1,145 @@
+"""Who may call what: principals and their allow-lists, business rules, budgets and `before_call` hooks.
+
+Whatever cannot be evaluated denies.
+"""
+
+import hmac
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from decimal import Decimal
+
+from planward.contracts.conditions import BadCondition, expression
+from planward.contracts.controls import Budget, Controls, fingerprint, signature
+from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted, spell
+from planward.contracts.references import Scope
+from planward.machine.events import Identified
+from planward.machine.facts import name_of, version_of
+from planward.machine.ports import Admission, Cost, Refusal, Request
+from planward.tools.hooks import Deny, Hook, ToolCall
+from planward.tools.registry import Registered, Registry
+from planward.tools.schemas import has_field
+
+
+class Authority:
+    def __init__(self, controls: Controls, registry: Registry, hooks: Sequence[Hook]) -> None:
+        self.controls, self._registry = controls, registry
+        self._hooks = [hook.function for hook in hooks if hook.moment == "before"]
+        self._tokens = [
+            (token.get_secret_value(), name) for name, p in controls.principals.items() for token in p.token
+        ]
+        self.signers = {fingerprint(token): name for token, name in self._tokens}
+        if problems := list(self._problems()):
+            raise PlanwardError.listing("invalid_config", problems)
+
+    def signer_of(self, text: str, claimed: object) -> str | None:
+        """The fingerprint of the token that has signed the text."""
+        proof = str(claimed).lower().encode(errors="replace")
+        signed_by = [t for t, _ in self._tokens if hmac.compare_digest(signature(t, text).encode(), proof)]
+        return fingerprint(signed_by[0]) if signed_by else None
+
+    def identify(self, signer: str | None) -> Identified | None:
+        if not self.controls.principals:
+            return None
+        for known, name in self.signers.items():
+            if hmac.compare_digest(known, signer or ""):
+                return Identified(name, tuple(dict.fromkeys(self.controls.principals[name].results)))
+        raise Refusal("denied", "The plan does not prove a principal: its token or signature is missing or wrong.")
+
+    def forbids(self, principal: str | None, entry: Registered) -> str | None:
+        """Why the principal may not call the tool, if it may not."""
+        if not self.controls.principals:
+            return None
+        allowed = self.controls.principals[principal].allow if principal in self.controls.principals else []
+        if any(entry.matches(pattern) for pattern in allowed):
+            return None
+        return f"{principal or 'A plan with no principal'} may not call {entry.tool.name}."
+
+    def admit(self, request: Request) -> Admission:
+        entry = self._registry[request.tool]
+        if why := self.forbids(request.principal, entry):
+            raise Refusal("denied", why)
+        scope = {
+            "args": request.args,
+            "principal": request.principal,
+            "tool": entry.tool.name,
+            "plan_id": request.plan_id,
+        }
+        approvals = []
+        for rule in self.controls.rules:
+            try:
+                applies = entry.matches(rule.tool) and expression(rule.when).holds(scope)
+            except BadCondition as error:
+                raise Refusal("denied", f"The rule {rule.name} denies what it cannot judge: {error}") from None
+            if applies and rule.then == "deny":
+                raise Refusal("denied", f"The rule {rule.name} denies the call.")
+            if applies:
+                approvals.append(f"The rule {rule.name} asks for approval.")
+        self._run_hooks(request)
+        costs = tuple(_cost(budget, scope) for budget in self.controls.budgets if entry.matches(budget.tool))
+        return Admission(" ".join(approvals) or None, costs)
+
+    def _run_hooks(self, request: Request) -> None:
+        for hook in self._hooks:
+            try:
+                verdict = hook(hook_view(request))
+            except BaseException as error:
+                raise Refusal("denied", f"The hook {hook.__name__} raised {type(error).__name__}.") from None
+            if isinstance(verdict, Deny):
+                raise Refusal("denied", f"The hook {hook.__name__} denies the call: {verdict.reason}")
+            if verdict is not None:
+                raise Refusal("denied", f"The hook {hook.__name__} returned neither a Deny nor None.")
+
+    def _problems(self) -> Iterator[Problem]:
+        controls = self.controls
+        for name, principal in controls.principals.items():
+            for position, pattern in enumerate(principal.allow):
+                yield from (
+                    Problem(("principals", name, "allow", position), m) for m in self._registry.unmatched(pattern)
+                )
+        for token, name in self._tokens:
+            if (other := self.signers[fingerprint(token)]) != name:
+                yield Problem(("principals", name, "token"), f"{other} has the same token.")
+        for position, rule in enumerate(controls.rules):
+            yield from self._naming_problems(("rules", position), rule.tool, "when", rule.when)
+        for position, budget in enumerate(controls.budgets):
+            yield from self._naming_problems(("budgets", position), budget.tool, "sum", budget.sum)
+        for name, count in Counter(budget.name for budget in controls.budgets).items():
+            if count > 1:
+                yield Problem(("budgets",), f"{count} budgets are named {quoted(name)}.")
+
+    def _naming_problems(self, location: Location, pattern: str, field: str, condition: str) -> Iterator[Problem]:
+        """A tool or an argument that does not exist."""
+        tools = [entry.tool for entry in self._registry if entry.matches(pattern)]
+        yield from (Problem((*location, "tool"), message) for message in self._registry.unmatched(pattern))
+        for reference in expression(condition).references.values() if tools else ():
+            root, *path = reference.path
+            if root == "args" and not any(has_field(tool.input, path) for tool in tools):
+                known = {name for tool in tools for name in tool.input.json_schema().get("properties", ())}
+                message = (
+                    f"{pattern} has no argument {quoted(spell(tuple(path)))}.{did_you_mean(path[0], known - {path[0]})}"
+                )
+                yield Problem((*location, field), message)
+
+
+def hook_view(request: Request) -> ToolCall:
+    return ToolCall(
+        tool=name_of(request.tool),
+        version=version_of(request.tool),
+        args=deepcopy(request.args),
+        plan_id=request.plan_id,
+        step_id=request.step_id,
+        principal=request.principal,
+    )
+
+
+def _cost(budget: Budget, scope: Scope) -> Cost:
+    try:
+        amount = expression(budget.sum).evaluate(scope)
+    except BadCondition as error:
+        raise Refusal("denied", f"The budget {budget.name} denies what it cannot count: {error}") from None
+    if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < math.inf:
+        raise Refusal("denied", f"The budget {budget.name} counts only numbers that are not negative.")
+    window = None if isinstance(budget.per, str) else budget.per.total_seconds()
+    return Cost(budget.name, Decimal(str(amount)), budget.max, window)

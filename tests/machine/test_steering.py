@@ -1,0 +1,150 @@
+"""Hold, resume, cancel and rollback."""
+
+import pytest
+
+from planward import PlanwardError
+from support.rig import Rig, gate_with, step, undo_with
+
+
+def undoable(*steps, undo="t.undo", **fields):
+    rig = Rig(gate_with(dict.fromkeys(["t.write", "t.named"], undo_with(undo))))
+    rig.submit(*steps, **fields)
+    return rig
+
+
+def story(rig):
+    return [f"{change.step_id or 'plan'} {change.status}" for change in rig.changes["p"]]
+
+
+def test_a_hold_lets_the_call_in_flight_finish_and_starts_no_other():
+    rig = undoable(step("a"), step("b"))
+    call = rig.next_call()
+    rig.steer("hold")
+    rig.report(call, "success")
+    assert (rig.next_call(), rig.status().status) == (None, "held")
+    rig.steer("resume")
+    rig.play("success")
+    assert story(rig) == ["plan held", "a success", "plan running", "b success", "plan success"]
+
+
+@pytest.mark.parametrize("command", ["hold", "resume", "cancel", "roll_back"])
+def test_a_command_on_an_ended_plan_changes_nothing(command):
+    rig = undoable(step("a", "t.read"))
+    rig.play("success")
+    with pytest.raises(PlanwardError) as refusal:
+        rig.steer(command)
+    assert (refusal.value.code, story(rig)) == ("invalid_action", ["a success", "plan success"])
+
+
+def test_a_plan_can_be_cancelled_before_any_worker_has_seen_it():
+    rig = undoable(step("a"), accept=False)
+    rig.steer("cancel")
+    assert (story(rig), rig.timers) == (["a cancelled", "plan cancelled"], {})
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "reasons"), [("unauthorized", "cancelled", []), ("error", "escalated", ["in_doubt"])]
+)
+def test_a_cancel_closes_only_escalations_with_no_effect(kind, status, reasons):
+    rig = undoable(step("a"))
+    rig.play(kind)
+    rig.steer("cancel")
+    assert (rig.status().status, rig.reasons()) == (status, reasons)
+
+
+@pytest.mark.parametrize("tool", ["t.keyed", "t.keyed_findable"])
+def test_a_cancelled_write_in_doubt_is_never_sent_again(tool):
+    rig = undoable(step("a", tool))
+    rig.play("error")
+    rig.steer("cancel")
+    if call := rig.next_call():
+        assert call.intent.purpose == "lookup"
+        rig.report(call, "absent")
+    else:
+        rig.resolve("resend")
+    assert (rig.next_call(), rig.status().status, rig.status().receipt.unknown) == (None, "cancelled", [])
+
+
+def test_a_rollback_waits_for_the_write_in_flight_and_undoes_it_first():
+    rig = undoable(step("a"), step("b", "t.keyed"), step("c"), step("d"))
+    rig.play("success", "success")
+    call = rig.next_call()
+    rig.steer("roll_back")
+    assert rig.status().status == "rolling_back"
+    rig.report(call, "success")
+    assert [(undo.intent.tool, undo.args["ref"]) for undo in rig.play("success", "success")] == [
+        ("t.undo@1", "c"),
+        ("t.undo@1", "a"),
+    ]
+    assert story(rig)[2:] == ["d cancelled", "c success", "c rolled_back", "a rolled_back", "plan rolled_back"]
+    assert (rig.status().receipt.undone, rig.status().receipt.applied) == (["c", "a"], ["b"])
+
+
+@pytest.mark.parametrize(("first", "ending"), [("t.write", "rolled_back"), ("t.read", "failed")])
+@pytest.mark.parametrize(("handling", "kind"), [(None, "rejected"), ("stop", "rejected"), (None, "unauthorized")])
+def test_on_failure_rollback_applies_however_the_plan_fails(first, ending, handling, kind):
+    rig = undoable(step("a", first), step("b", on_failure=handling), on_failure="rollback")
+    rig.play("success", kind)
+    if rig.reasons():
+        rig.resolve("fail")
+    rig.play(*["success"] * (ending == "rolled_back"))
+    assert (rig.status().status, rig.status().error.kind) == (ending, kind)
+
+
+@pytest.mark.parametrize(
+    ("undo", "outcomes", "reasons", "receipt"),
+    [
+        ("t.undo", ["error", "not_found"], [], "undone"),
+        ("t.undo", ["not_found"], ["undo_failed"], "applied"),
+        ("t.undo", ["unavailable"] * 3, ["undo_failed"], "applied"),
+        ("t.undo_once", ["error"], ["in_doubt"], "unknown"),
+    ],
+)
+def test_an_undo_has_its_own_effect_class_and_escalations(undo, outcomes, reasons, receipt):
+    rig = undoable(step("a", retry=0, on_failure="continue"), undo=undo)
+    rig.play("success")
+    rig.steer("roll_back")
+    rig.play(*outcomes)
+    assert (rig.reasons(), getattr(rig.status().receipt, receipt)) == (reasons, ["a"])
+
+
+@pytest.mark.parametrize(("action", "status", "undone"), [("skip", "rolled_back", ["a"]), ("fail", "failed", [])])
+def test_a_rollback_that_gave_up_can_be_asked_for_again(action, status, undone):
+    rig = undoable(step("a"), step("b"))
+    rig.play("success", "success")
+    rig.steer("roll_back")
+    rig.play("rejected")
+    rig.resolve(action)
+    rig.play(*["success"] * len(undone))
+    assert (rig.status().status, rig.status().receipt.undone, rig.status().steps["b"].status) == (
+        status,
+        undone,
+        "success",
+    )
+    rig.steer("roll_back")
+    rig.play(*["success"] * (2 - len(undone)))
+    assert (rig.status().status, rig.status().receipt.applied) == ("rolled_back", [])
+
+
+def test_an_undo_that_was_configured_after_the_write_is_used():
+    rig = Rig()
+    rig.submit(step("a"))
+    rig.play("success")
+    rig.gate = gate_with({"t.write": undo_with()}, rules=[{"name": "all", "tool": "*", "then": "deny"}])
+    rig.steer("roll_back")
+    assert rig.next_call().intent.tool == "t.undo@1"
+
+
+def test_undoing_what_another_plan_relied_on_needs_approval_and_then_frees_the_key():
+    rig = undoable(step("a", "t.named"))
+    [first] = rig.play("success")
+    for plan in "qr":
+        rig.submit(step("a", "t.named"), plan=plan)
+    assert rig.next_call("q") is None
+    rig.steer("roll_back")
+    assert rig.next_call() is None and "Plan q" in rig.open_cases()[0].question
+    rig.resolve("approve")
+    undo = rig.next_call()
+    assert rig.wake("a", "r") is None and rig.status("r").steps["a"].status == "waiting"
+    rig.report(undo, "success")
+    assert rig.next_call("r").intent.key != first.intent.key
