@@ -25,8 +25,11 @@ class Checkout:
         (self.root / ".venv/demo.stamp").touch()
         site.env["PATH"] = f"{BIN}:{site.env['PATH']}"
 
+    def blocks(self, page, language):
+        return re.findall(rf"```{language}\n(.*?)```", (self.source / page).read_text(), re.DOTALL)
+
     def commands(self, page):
-        return re.findall(r"```sh\n(.*?)```", (self.root / page).read_text(), re.DOTALL)
+        return self.blocks(page, "sh")
 
     def shell(self, script, folder="."):
         """What the script printed, on both streams. Each of its commands must succeed."""
