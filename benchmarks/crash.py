@@ -7,24 +7,20 @@
 Each prints one line of JSON. `storm` exits 1 if a transfer was made twice or not at all.
 """
 
-import argparse
-import json
 import random
 import signal
 import sys
-import tempfile
 import time
 from collections import Counter
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import suppress
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from scenarios import main
 
 from planward import PlanwardError
 from planward.store import keys, timers
 from planward.store.connection import Connection
-from support.bank import HANG, LOST_REPLY, LOST_REQUEST, Bank, Mishap
-from support.deployment import POLICIES, Deployment, send
+from support.bank import HANG, LOST_REPLY, LOST_REQUEST, Mishap
+from support.deployment import POLICIES, send
 from support.processes import until
 
 TOOLS = ["bank.send", "bank.send_keyed", "bank.send_findable"]
@@ -128,18 +124,5 @@ def backlog(site, options):
     return {"plans": options.plans, "seconds": round(time.monotonic() - began), "wake-ups sent again": resent}, False
 
 
-def main():
-    scenarios = {scenario.__name__: scenario for scenario in (storm, recovery, backlog)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("scenario", choices=scenarios)
-    for name, default in {"--plans": 1000, "--blows": 40, "--seed": 1}.items():
-        parser.add_argument(name, type=int, default=default)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, closing(Bank()) as bank, closing(Deployment(folder, bank)) as site:
-        figures, failed = scenarios[options.scenario](site, options)
-    print(json.dumps(figures))
-    return int(failed)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, [storm, recovery, backlog], plans=1000, blows=40, seed=1))

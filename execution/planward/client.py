@@ -13,8 +13,8 @@ from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import AT_REST, Escalation, ExecutionEvent, StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
-from planward.contracts.values import json_problems
-from planward.machine import reports, review, steering
+from planward.contracts.values import MAX_OUTPUT_BYTES, encode, json_problems
+from planward.machine import beginning, reports, review, steering
 from planward.machine.events import Returned
 from planward.store import consuming, escalations, keys, switches
 from planward.store.connection import Connection
@@ -127,6 +127,14 @@ class Client:
     def rollback(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         """Cancel the plan if it has not ended, and undo its writes, latest first."""
         self._steer(steering.roll_back, plan_id, by, note)
+
+    def signal(self, plan_id: str, name: str, data: Any = None) -> None:
+        """End the steps that `wait_for` this signal, now or when they begin. `data` is their output."""
+        if problems := list(json_problems({"name": name, "data": data})):
+            raise PlanwardError.listing("invalid_action", problems)
+        if len(encode(data).encode()) > MAX_OUTPUT_BYTES:
+            raise PlanwardError("too_large", f"A signal's data may have up to {MAX_OUTPUT_BYTES:,} bytes.")
+        self._journal.decide(plan_id, lambda draft: beginning.signal(draft, name, data))
 
     def hold_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
         """Stop the calls of every plan to the tools that match a name or a glob. `*` stops everything."""

@@ -11,7 +11,7 @@ def test_the_manual_takes_a_stuck_refund_to_its_end_and_back(checkout):
     assert (out / "outbox.txt").read_text() == "To customer@example.com: Your refund re_1 is on its way.\n"
 
     undone = checkout.shell(undo, "examples/review")
-    assert all(words in undone for words in ("is undone with cards.reverse", "undone: refund", "applied: mail"))
+    assert all(words in undone for words in ("will be undone with cards.reverse", "undone: refund", "applied: mail"))
     assert [line[:14] for line in (out / "statement.txt").read_text().splitlines()] == [
         "re_1: refunded",
         "re_1: reversed",

@@ -173,6 +173,14 @@ def test_one_record_covers_a_step_and_its_fallback():
     assert rig.next_call("q") is None and rig.status("q").steps["a"].deduplicated
 
 
+def test_a_read_that_stands_in_for_a_write_leaves_its_key_free():
+    rig = Rig()
+    for plan in "pq":
+        rig.submit(step("a", "t.named", fallback={"tool": "t.read", "args": {"ref": "a"}}), plan=plan)
+    rig.play("rejected", "success")
+    assert rig.next_call("q").intent.tool == "t.named@1"
+
+
 def test_a_doubt_that_a_person_walked_away_from_passes_to_the_next_plan():
     rig = two_plans()
     [first] = rig.play("error")

@@ -1,10 +1,18 @@
 """Principals, rules, hooks, budgets, approvals and masking."""
 
+from uuid import UUID
+
 import pytest
+from pydantic import BaseModel, SecretStr
 
 import planward
-from planward.machine.masking import MASK
+from planward.contracts.controls import Controls
+from planward.machine.masking import MASK, Mask, unmask
+from planward.machine.ports import Refusal, Request
+from planward.tools.gate import Gate
 from planward.tools.hooks import Hook
+from planward.tools.redaction import Redactor
+from planward.tools.registry import Registry
 from support.rig import Rig, gate_with, step
 
 OLD, NEW = "old-token-0123456789", "new-token-0123456789"
@@ -221,10 +229,58 @@ def test_a_negative_amount_is_denied():
 
 def test_a_sensitive_value_is_masked_wherever_it_turns_up_and_survives_an_amendment():
     rig = Rig(gate_with({"t.read": {"sensitive": ["pin"]}}))
-    rig.submit(step("a", "t.read"), step("b", args={"ref": "pin ${steps.a.output.card.pin}", "n": 1}))
+    rig.submit(
+        step("a", "t.read"), step("z", "t.find"), step("b", args={"ref": "pin ${steps.a.output.card.pin}", "n": 1})
+    )
     rig.report(rig.next_call(), "success", output={"card": {"pin": "8841"}})
+    rig.play("success")
     rig.report(rig.next_call(), "unauthorized", message="8841 is locked")
     [case] = rig.open_cases()
     assert "8841" not in case.error.message and case.args == {"ref": f"pin {MASK}", "n": 1}
     rig.resolve("retry", args=case.args | {"n": 2})
     assert rig.next_call().args == {"ref": "pin 8841", "n": 2}
+
+
+def test_a_plan_cannot_hide_an_argument_from_its_approver():
+    rig = Rig(gate_with({"t.write": {"sensitive": ["ref"]}}))
+    rig.submit(step("a", args={"ref": "990000", "n": "${inputs.ref}"}, requires_approval=True), inputs={"ref": 990000})
+    assert verdict(rig) == "approval" and rig.open_cases()[0].args == {"ref": MASK, "n": 990000}
+
+
+def test_a_masked_value_follows_its_row_or_the_amendment_is_refused():
+    original = [{"to": "ann", "card": "1111"}, {"to": "bob", "card": "2222"}]
+    shown = Mask(["card"])(original)
+    assert unmask(shown[::-1], shown, original) == original[::-1] and unmask(shown[1:], shown, original) == original[1:]
+    with pytest.raises(planward.PlanwardError, match="Write the value out"):
+        unmask([{"to": "eve", "card": MASK}], shown, original)
+
+
+def test_a_reviewers_typo_comes_back_to_them():
+    rig = Rig()
+    rig.submit(step("a", requires_approval=True))
+    rig.next_call()
+    rig.resolve("approve", args={"ref": 7})
+    assert verdict(rig) == "failed" and rig.status().status == "escalated"
+
+
+def test_a_repeat_does_not_pass_a_rule_that_is_new():
+    rig = Rig()
+    rig.submit(costing("a", 11, "t.keyed"))
+    rig.play("error")
+    rig.gate = gate_with(rules=[rule("require_approval")])
+    assert verdict(rig) == "in_doubt"
+
+
+def test_rules_and_keys_judge_arguments_as_the_tool_will_see_them():
+    class Args(BaseModel, str_strip_whitespace=True):
+        order: UUID
+        card: SecretStr
+        to: str
+
+    tool = planward.Tool("pay", None, input=Args, idempotency_key="${args.order} ${args.card}")
+    controls = Controls(rules=[{"name": "r", "tool": "pay", "when": "${args.to} == 'eve'", "then": "deny"}])
+    gate, order = Gate(Registry([tool], {}), Redactor(), controls), str(UUID(int=0xABC))
+    args = {"order": order.upper(), "card": "4242", "to": " eve "}
+    assert (gate.operator_key("pay", args), gate.facts("pay@1").sensitive) == (f"{order} 4242", ("card",))
+    with pytest.raises(Refusal, match="denies"):
+        gate.admit(Request("pay@1", args, "p", "a", None))

@@ -126,6 +126,49 @@ def test_a_rollback_that_gave_up_can_be_asked_for_again(action, status, undone):
     assert (rig.status().status, rig.status().receipt.applied) == ("rolled_back", [])
 
 
+def test_an_effect_that_two_plans_both_came_to_count_is_not_undone_twice_unasked():
+    rig = undoable(step("a", "t.named"), undo="t.undo_once")
+    rig.submit(step("a", "t.named"), plan="q")
+    first = rig.next_call()
+    rig.next_call()
+    rig.resolve("fail")
+    rig.next_call("q")
+    rig.resolve("done", "q")
+    rig.report(first, "success")
+    rig.steer("roll_back", "q")
+    rig.play("success", plan="q")
+    rig.steer("roll_back")
+    assert (rig.next_call(), rig.reasons()) == (None, ["late_effect", "approval"])
+
+
+def test_done_for_an_effect_that_another_plan_made_relies_on_it():
+    rig = undoable(step("a", "t.named"))
+    rig.play("unauthorized")
+    rig.submit(step("a", "t.named"), plan="q")
+    rig.play("success", plan="q")
+    rig.resolve("done")
+    assert (rig.status().steps["a"].deduplicated, rig.status().receipt.applied) == (True, [])
+
+
+def test_an_undo_whose_approval_expires_reaches_a_person():
+    rig = Rig(gate_with({"t.write": undo_with(), "t.undo": {"approval_timeout": 60}}))
+    rig.submit(step("a"))
+    rig.play("success")
+    rig.steer("roll_back")
+    rig.play("needs_approval")
+    assert (rig.next_call(), rig.reasons()) == (None, ["undo_failed"])
+
+
+def test_not_found_proves_nothing_once_a_person_has_said_that_the_undo_did_not_happen():
+    rig = undoable(step("a"), undo="t.undo_once")
+    rig.play("success")
+    rig.steer("roll_back")
+    rig.play("error")
+    rig.resolve("resend", args={"ref": "typo"})
+    rig.play("not_found")
+    assert rig.reasons() == ["undo_failed"]
+
+
 def test_an_undo_that_was_configured_after_the_write_is_used():
     rig = Rig()
     rig.submit(step("a"))

@@ -2,23 +2,53 @@
 
 from support.rig import POLICIES
 
-_TOOLS = [tool for tool in POLICIES if not tool.startswith(("t.undo", "t.find")) or tool == "t.findable"]
+_TOOLS = [tool for tool in POLICIES if tool not in ("t.undo", "t.undo_once", "t.find")]
 _WRITES = [tool for tool in _TOOLS if tool != "t.read"]
 
 
 def random_plan(dice, name):
-    steps = [_step(dice, name, f"s{n}") for n in range(dice.randint(1, 4))]
-    return {"steps": steps, "on_failure": dice.choice(["escalate", "stop", "rollback"])}
+    steps = [_step(dice, name, f"s{n}") for n in range(dice.randint(1, 5))]
+    dice.choice([lambda *_: None, _add_needs, _add_jumps])(dice, steps)
+    return {
+        "steps": steps,
+        "on_failure": dice.choice(["escalate", "escalate", "stop", "rollback"]),
+        "deadline": dice.choice([None] * 6 + [20, 1000]),
+        "outputs": dice.choice([None] * 4 + [{"last": "${steps.s0.output}"}, {"odd": "${steps.s0.output.missing}"}]),
+    }
 
 
 def _step(dice, plan, name):
+    step = {"step_id": name, "on_failure": dice.choice([None, None, None, "stop", "continue", "escalate"])}
+    step["when"] = dice.choice([None] * 12 + ["true", "false", "1 / 0 > 0"])
+    if dice.random() < 0.12:
+        return step | dice.choice([{"sleep": 5}, {"wait_for": "go"}, {"wait_for": "go", "timeout": 30}])
     tool = dice.choice(_TOOLS)
-    step = {"step_id": name, "tool": tool, "args": {"ref": f"{plan}-{name}"}, "retry": dice.randint(0, 3)}
-    step["on_failure"] = dice.choice([None, None, None, "stop", "continue", "escalate"])
+    step |= {"tool": tool, "args": {"ref": f"{plan}-{name}"}, "retry": dice.randint(0, 3)}
     step["requires_approval"] = dice.random() < 0.1
-    if tool == "t.named" or dice.random() < 0.25:
+    if tool == "t.named" or dice.random() < 0.2:
         step |= {"args": {"ref": f"shared-{tool}"}, "idempotency_key": "k"}
+    elif dice.random() < 0.25:
+        step |= {"for_each": list(range(dice.randint(0, 4))), "parallel": dice.randint(1, 3)}
+        step["args"]["ref"] += "-${item}"
     if tool in _WRITES and dice.random() < 0.25:
         # The same ref: if both the step and its fallback take effect, that counts as twice.
         step["fallback"] = {"tool": dice.choice(_WRITES), "args": step["args"] | {"n": 9}}
     return step
+
+
+def _add_needs(dice, steps):
+    for position, step in enumerate(steps):
+        earlier = [other["step_id"] for other in steps[:position]]
+        step["needs"] = dice.sample(earlier, dice.randint(0, min(2, position)))
+
+
+def _add_jumps(dice, steps):
+    def later(position):
+        return dice.choice(["end", *(step["step_id"] for step in steps[position + 1 :])])
+
+    for position, step in enumerate(steps[:-1]):
+        if dice.random() < 0.2:
+            step["on_success"] = later(position)
+        if dice.random() < 0.4:
+            handler = dice.randrange(position + 1, len(steps))
+            step["on_failure"], steps[handler - 1]["on_success"] = steps[handler]["step_id"], later(handler - 1)

@@ -9,7 +9,7 @@ from planward.contracts.controls import Controls, fingerprint
 from planward.contracts.policy import ToolPolicy
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import digest
-from planward.machine import attempts, flow, fold, outcomes, reports, review, steering
+from planward.machine import attempts, beginning, flow, fold, outcomes, reports, review, steering
 from planward.machine import events as e
 from planward.machine.draft import NEVER, NOW, Draft
 from planward.machine.ports import Outcome
@@ -71,6 +71,7 @@ class Rig:
         """As in the store, a plan can read only its own values."""
         return SimpleNamespace(
             value=lambda name: name and self.values[plan][name],
+            values=lambda names: {name: self.values[plan][name] for name in names},
             shared=self.records.get,
             lease_until=lambda token: self.leases.get(token, 0),
         )
@@ -98,6 +99,7 @@ class Rig:
         _merge(self.records, {name: write.value for name, write in draft.shared_writes.items()})
         _merge(self.leases, draft.leases)
         _merge(self.timers, {(plan, job): None if due == NEVER else due for job, due in draft.timers.items()})
+        self.timers |= dict.fromkeys(draft.wake_ups, NOW)
         return result
 
     def wake(self, job, plan="p"):
@@ -143,6 +145,9 @@ class Rig:
 
     def steer(self, command, plan="p"):
         self.decide(plan, lambda draft: getattr(steering, command)(draft, "ida", None))
+
+    def signal(self, name, data=None, plan="p"):
+        self.decide(plan, lambda draft: beginning.signal(draft, name, data))
 
     def status(self, plan="p"):
         return reports.snapshot(self.states[plan], len(self.journals[plan]), self.now, self.world(plan).value)

@@ -19,6 +19,8 @@ from support.rig import LEASE, Rig, gate_with, undo_with
 TOOLS = {
     "t.write": undo_with("t.undo_once") | {"approval_timeout": 100},
     **dict.fromkeys(["t.keyed", "t.findable", "t.named", "t.idempotent"], undo_with()),
+    "t.verified": {"concurrency": 1},
+    "t.find": {"concurrency": 2, "rate_limit": "2/3s"},
 }
 BUDGET = {"name": "writes", "tool": "t.*findable", "max": 2, "per": "3000d"}
 
@@ -48,7 +50,14 @@ class Simulation:
             self.log.append(str(plan))
             self.rig.submit(*plan.pop("steps"), plan=name, accept=False, **plan)
         moves = {self.wake: 10, self.advance: 14, self.pass_time: 4, self.review: 3, self.wake_anything: 1}
-        moves |= {self.time_out: 2, self.crash: 1, self.freeze: 1, self.thaw: 1, self.steer: self.dice.choice([0, 1])}
+        moves |= {
+            self.time_out: 2,
+            self.crash: 1,
+            self.freeze: 1,
+            self.thaw: 1,
+            self.signal: 1,
+            self.steer: self.dice.choice([0, 1]),
+        }
         try:
             for move in self.dice.choices(list(moves), list(moves.values()), k=self.dice.randint(20, 200)):
                 move()
@@ -130,28 +139,35 @@ class Simulation:
         except PlanwardError:
             assert self.rig.states[plan].ending
 
+    def signal(self, plan=None):
+        plan = plan or self.pick(self.rig.states)
+        if not (state := self.rig.states[plan]).ending and any(step.wait_for for step in state.plan.steps):
+            self.log.append(("signal", plan))
+            self.rig.signal("go", {"ref": "signal"}, plan)
+
     def review(self):
         """A reviewer looks in the provider's books, and cannot see a request that is still on its way."""
         if not (case := self.pick(case for plan in self.rig.states for case in self.rig.open_cases(plan))):
             return
-        happened = self.provider.stands(case.args["ref"]) != case.undo
+        happened = bool(case.args) and self.provider.stands(case.args["ref"]) != case.undo
         truthful = {"done": happened, "resend": not happened}
         actions = [action for action in case.actions if truthful.get(action, True)]
         action = self.dice.choices(actions, [1 if action in ("skip", "fail", "reject") else 3 for action in actions])[0]
         fields = {"output": case.args} if action == "done" else {}
-        if action in ("retry", "resend", "approve") and self.dice.random() < 0.3:
+        if action in ("retry", "resend", "approve") and case.args and self.dice.random() < 0.3:
             fields["args"] = case.args | {"n": self.dice.randint(1, 2)}
         self.log.append(("review", case.plan_id, case.step_id, case.reason, action))
         try:
             self.rig.resolve(action, case.plan_id, case, **fields)
         except PlanwardError as refusal:
-            assert "still running" in str(refusal) if action == "resend" else "expired" in str(refusal)
+            assert {"resend": "still running", "done": "is making this effect"}.get(action, "expired") in str(refusal)
 
     def calm_down(self):
         self.provider.calm = True
         self.thaw()
-        for plan, state in self.rig.states.items():
-            if state.held:
+        for plan in self.rig.states:
+            self.signal(plan)
+            if self.rig.states[plan].held:
                 self.rig.steer("resume", plan)
         for _ in range(2000):
             if self.flights:
@@ -171,19 +187,25 @@ class Simulation:
     def check(self):
         assert not [ref for ref, count in self.provider.made.items() if count > 1], "An effect happened twice."
         claimed = set()
+        # After a late effect two plans may both count it. A person is told, and is asked before either undoes it.
+        disputed = {case.args["ref"] for case in self.rig.cases.values() if case.reason == "late_effect"}
+        assert len([job for job in self.jobs() if job.running and job.running.tool == "t.verified@1"]) <= 1
         for plan, state in self.rig.states.items():
-            has_timer = any(owner == plan for owner, _ in self.rig.timers)
-            assert has_timer or state.status in {*ENDED, "held"} or (state.status == "escalated" and state.cases), (
-                "Stuck."
-            )
+            moving = [job for job in state.jobs if job.phase in ("scheduled", "running")]
+            assert moving or state.status in {*ENDED, "held", "queued"} or state.cases, "Stuck."
+            assert (state.status == "escalated") == (bool(state.tally.escalated) and not moving and not state.held)
+            for job in moving:
+                assert (plan, job.id) in self.rig.timers or state.held or job.waiting_on == "the signal go"
             for job in state.jobs:
-                assert job.phase not in ("scheduled", "running") or state.held or (plan, job.id) in self.rig.timers
                 assert job.phase == "ended" or state.status not in ENDED
+                assert len(job.active) <= job.parallel
+                assert not job.attempts or all(state.jobs[need].ending for need in state.graph.needs.get(job.id, ()))
             receipt = self.rig.status(plan).receipt
-            assert all(self.provider.stands(self.ref_of(state.jobs[name])) for name in receipt.applied), "Not applied."
+            applied = {self.ref_of(state.jobs[name]) for name in receipt.applied}
+            assert all(self.provider.stands(ref) for ref in applied - disputed), "Not applied."
             claimed |= {self.ref_of(state.jobs[name]) for name in receipt.applied + receipt.unknown}
         assert {ref for ref in self.provider.made if self.provider.stands(ref)} <= claimed, "A receipt hides an effect."
-        budgeted = [job for job in self.jobs() if job.standing == "applied" and "findable" in job.tool and job.attempts]
+        budgeted = [job for job in self.jobs() if job.standing == "applied" and "findable" in job.tool]
         assert len([job for job in budgeted if job.charges]) <= BUDGET["max"], "Over budget."
 
     def check_the_end(self):

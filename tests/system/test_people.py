@@ -165,13 +165,21 @@ def test_a_budget_holds_across_racing_workers(site, bank):
 
 def test_a_plan_id_belongs_to_its_principal_under_either_token(site):
     tokens = ["first-token-0123456789", "second-token-0123456789", "other-token-0123456789"]
-    site.start(principals={"a": {"token": tokens[:2], "allow": "*"}, "b": {"token": tokens[2], "allow": "*"}})
+    site.start(
+        principals={
+            "a": {"token": tokens[:2], "allow": "*", "results": "a.results"},
+            "b": {"token": tokens[2], "allow": "*"},
+        }
+    )
     first, second, other = (planward.Client(site.redis.url, token) for token in tokens)
     plan = {"plan_id": "p", "steps": [balance("a")]}
     assert first.wait(first.submit(plan)).principal == "a" and second.submit(plan) == "p"
     for stranger in (other, site.client):
         with pytest.raises(planward.PlanwardError, match="another principal"):
             stranger.submit(plan)
+    site.workers[0].crash()
+    first.cancel(first.submit(plan | {"plan_id": "unseen"}), by="ida")
+    assert [change["plan_id"] for change in site.queue("a.results")] == ["p", "p", "unseen", "unseen"]
 
 
 def test_no_command_shows_a_person_a_sensitive_field(site, bank):

@@ -12,7 +12,7 @@ _LATEST_CALLS = 6
 KNOWN = {
     "exhausted": "The call had no effect, and its attempts are used up.",
     "unauthorized": "The service refused the credentials. The call had no effect.",
-    "failed": "The step failed with no effect. Earlier writes of the plan may stand.",
+    "failed": "It failed with no effect of its own. Earlier writes of the plan may stand.",
     "in_doubt": "Nobody knows whether the call took effect. Look in the service before you choose.",
     "unverified": "The service reported success, but the change could not be read back.",
     "invalid_output": "The service replied with something that breaks the tool's contract. A write may stand.",
@@ -28,7 +28,7 @@ CHOICES = {
     "resend": "It did not happen. Call again; if it did happen, it will happen twice.",
     "recheck": "Run the tool's lookup or verification again. This changes nothing in the service.",
     "skip": "Go on without this step.",
-    "fail": "End the plan as failed.",
+    "fail": "Give up on this step. The plan fails, or goes on with its cancel or rollback.",
     "approve": "Make this call. You may amend the arguments, which are then checked again.",
     "reject": "Do not make it. The step fails as denied.",
     "answer": "Call the tool again, with your answer.",
@@ -45,7 +45,8 @@ UNDO_CHOICES = CHOICES | {
 def detail(step: StepSnapshot | StateChange, mask: Mask) -> str:
     """The one thing worth saying about a step beside its status."""
     if waiting_on := getattr(step, "waiting_on", None):
-        return f"for {waiting_on}"
+        due = getattr(step, "due", None)
+        return f"for {waiting_on}" + (f", until {clock(due)}" if due else "")
     if step.error:
         return brief(f"{step.error.kind}: {mask(step.error.message)}", 200)
     if step.status == "success":

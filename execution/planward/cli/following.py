@@ -14,7 +14,8 @@ from planward.cli import describing
 from planward.cli.session import Session
 from planward.cli.terminal import emit, plain, table
 from planward.contracts.messages import AT_REST, StateChange, StateSnapshot
-from planward.machine.reports import mask_for, step_status
+from planward.machine.masking import Mask
+from planward.machine.reports import step_status
 from planward.machine.state import PlanState
 from planward.store.reading import Reader
 
@@ -29,10 +30,10 @@ def follow(session: Session, plan_id: str, as_json: bool, check: Callable[[], No
     warn_at = float("inf") if check else time.monotonic() + _WORKER_CHECK_AFTER
     with closing(_Progress(wanted=not as_json)) as progress:
         while True:
-            for change in reader.changes():
+            for change in list(reader.changes()):
                 if as_json:
                     emit(change)
-                elif change.step_id:
+                elif change.step_id and change.escalation_id in (None, *reader.state.cases):
                     progress.close()
                     _show_step(reader, change)
             if reader.state.status in AT_REST:
@@ -83,7 +84,7 @@ def _show_step(reader: Reader, change: StateChange) -> None:
     steps = state.plan.steps[:50]
     step = f"{change.step_id:<{max(len(step.step_id) for step in steps)}}"
     tool = f"{job.label:<{max(len(state.jobs[step.step_id].label) for step in steps)}}"
-    table((), [(step, tool, change.status, describing.detail(change, mask_for(state, job, reader.value)))], err=True)
+    table((), [(step, tool, change.status, describing.detail(change, Mask.around(state, job, reader.value)))], err=True)
 
 
 def _in_progress(state: PlanState) -> str:

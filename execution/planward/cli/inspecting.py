@@ -171,4 +171,22 @@ def tools(config_path: str | None, as_json: bool) -> None:
         table(("TOOL", "EFFECT", "UNDO", ""), rows)
 
 
-COMMANDS = (status, snapshot, plans, history, results, tools)
+@click.command()
+@click.option("--tools", "narrow", is_flag=True, help="Allow only the configured tools, each with its arguments.")
+@options.config
+def schema(narrow: bool, config_path: str | None) -> None:
+    """Print the JSON Schema of a plan, for an editor or a planner.
+
+    \b
+    planward schema --tools > plan.schema.json
+    """
+    import json
+
+    from planward.settings import load_config
+    from planward.tools.plan_schema import plan_schema
+
+    registry = load_config(config_path, secrets=False).gate.registry if narrow or config_path else None
+    click.echo(json.dumps(plan_schema(registry), indent=2))
+
+
+COMMANDS = (schema, status, snapshot, plans, history, results, tools)

@@ -11,12 +11,18 @@ def narrate(event: e.Event, at: float) -> str | None:
             return "submitted"
         case e.Accepted():
             return f"accepted, with {', '.join(sorted(set(event.pins.values()))) or 'no tools'}"
-        case e.Scheduled(waiting_on=str()) if event.blocked or not at < event.due < float("inf"):
-            return f"waits for {event.waiting_on}"
-        case e.Scheduled(waiting_on=str()):
-            return f"waits {spell_duration(event.due - at)} for {event.waiting_on}"
+        case e.Scheduled(waiting_on=str(), due=due):
+            return (
+                f"waits {spell_duration(due - at)} for {event.waiting_on}"
+                if due and due > at
+                else f"waits for {event.waiting_on}"
+            )
+        case e.Expanded():
+            return f"has {event.count} items, to call {event.parallel} at a time"
+        case e.Signalled():
+            return f"the signal {event.name} came"
         case e.Intended(intent=intent):
-            verb = {"call": "calls", "lookup": "looks up with", "verify": "verifies with"}[intent.purpose]
+            verb = {"lookup": "looks up with", "verify": "verifies with"}.get(intent.purpose, "calls")
             return f"{verb} {intent.tool}, attempt {intent.attempt}"
         case e.Returned():
             return f"{event.outcome} after {event.latency_ms:.0f} ms" + (f": {event.message}" if event.message else "")

@@ -15,7 +15,19 @@ class _Id(click.ParamType[str]):
             self.fail("It is not UTF-8 text.", param, ctx)
 
 
-ID = _Id()
+class _Json(click.ParamType[Any]):
+    name = "json"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from planward.documents import parse_json
+
+        try:
+            return parse_json(value)
+        except ValueError as error:
+            self.fail(f"It is not JSON: {error}.", param, ctx)
+
+
+ID, JSON = _Id(), _Json()
 
 config = click.option(
     "--config",

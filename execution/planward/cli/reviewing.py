@@ -7,18 +7,6 @@ import click
 from planward.cli import options
 
 
-class _Json(click.ParamType[Any]):
-    name = "json"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from planward.documents import parse_json
-
-        try:
-            return parse_json(value)
-        except ValueError as error:
-            self.fail(f"It is not JSON: {error}.", param, ctx)
-
-
 @click.group()
 def escalations() -> None:
     """Review the cases that wait for a person.
@@ -126,8 +114,8 @@ def show(escalation_id: str, as_json: bool) -> None:
 
 @escalations.command()
 @click.argument("words", nargs=-1, required=True, type=options.ID, metavar="[ESCALATION_ID] ACTION")
-@click.option("--args", type=_Json(), help="For retry, resend and approve: all of the call's arguments, amended.")
-@click.option("--output", type=_Json(), help="For done: what the call would have returned.")
+@click.option("--args", type=options.JSON, help="For retry, resend and approve: all of the call's arguments, amended.")
+@click.option("--output", type=options.JSON, help="For done: what the call would have returned.")
 @click.option("--answer", metavar="TEXT", help="For answer.")
 @options.by
 @options.note

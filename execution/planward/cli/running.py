@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 @click.argument("file")
 @options.config
 @options.as_json
-def check(file: str, config_path: str | None, as_json: bool) -> None:
+@click.option("--graph", is_flag=True, help="Print the plan as a Mermaid flowchart instead.")
+def check(file: str, config_path: str | None, as_json: bool, graph: bool) -> None:
     """Validate a plan and explain each step's risk.
 
     It needs no server and no secret, and calls no tool.
@@ -28,6 +29,7 @@ def check(file: str, config_path: str | None, as_json: bool) -> None:
     planward check plan.yaml
     """
     from planward.cli.describing import after_a_lost_reply, undone_by
+    from planward.cli.drawing import mermaid
     from planward.cli.terminal import emit, note, table
     from planward.settings import load_config
 
@@ -38,10 +40,12 @@ def check(file: str, config_path: str | None, as_json: bool) -> None:
             (f"{step.step_id}{role}", registry[call.tool])
             for step in plan.steps
             for role, call in (("", step), (" (fallback)", step.fallback))
-            if call
+            if call and call.tool
         ]
         rows = [(step, t.pin, t.policy.effect, undone_by(t), after_a_lost_reply(t)) for step, t in calls]
-        if as_json:
+        if graph:
+            click.echo("\n".join(mermaid(plan)))
+        elif as_json:
             for row in rows:
                 names = ("step_id", "tool", "effect", "undo", "lost_reply")
                 emit({"plan_id": plan.plan_id, **dict(zip(names, row, strict=True))})
@@ -182,7 +186,7 @@ def _checked(
     def against_tools(plan: "ExecutionPlan") -> list[Problem]:
         if gate is None:
             return []
-        found = preflight(plan, gate.registry, datetime.now(UTC).date(), gate.authority.controls.limits)
+        found = preflight(plan, gate.registry, datetime.now(UTC).date(), gate.limits())
         for warning in found.warnings if warn else ():
             note(f"warning: {warning}", "yellow")
         return found.problems

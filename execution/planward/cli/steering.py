@@ -135,6 +135,23 @@ def replay(plan_id: str, queue: str | None) -> None:
         note(f"Published {session.replay(plan_id, queue)} StateChanges.")
 
 
+@click.command()
+@click.argument("plan_id", type=options.ID)
+@click.argument("name", type=options.ID)
+@click.option("--data", type=options.JSON, help="The output of the steps that wait for it.")
+def signal(plan_id: str, name: str, data: Any) -> None:
+    """Send a plan the signal that a step waits for. One that comes early is kept.
+
+    \b
+    planward signal return-77 parcel-arrived --data '{"condition": "good"}'
+    """
+    from planward.cli.session import Session
+
+    with Session() as session:
+        session.signal(plan_id, name, data)
+        _report(session, plan_id)
+
+
 def _pattern(plan_id: str | None, tool: str | None, everything: bool) -> str | None:
     if sum(map(bool, (plan_id, tool, everything))) > 1:
         raise click.UsageError("Name only one of a plan, --tool and --all.")
@@ -151,4 +168,4 @@ def _report(session: "Session", plan_id: str) -> None:
         session.warn_if_no_worker()
 
 
-COMMANDS = (hold, resume, cancel, rollback, replay)
+COMMANDS = (hold, resume, cancel, rollback, signal, replay)

@@ -44,7 +44,7 @@ def gist(case: Escalation) -> str:
 
 def show_list(cases: list[Escalation]) -> None:
     rows = [(c.escalation_id, clock(c.timestamp), c.reason, c.plan_id, c.step_id, c.tool, gist(c)) for c in cases]
-    table(("ESCALATION", "OPENED", "REASON", "PLAN", "STEP", "TOOL", ""), rows)
+    table(("ESCALATION", "OPENED", "REASON", "PLAN", "STEP", "TOOL", "WHY"), rows)
 
 
 def groups(cases: list[Escalation]) -> list[list[Escalation]]:
@@ -93,6 +93,7 @@ def resolve_all(
     if refused:
         raise PlanwardError("invalid_action", f"{refused} of {len(fitting)} are still open.")
     note(f"Resolved {len(fitting)}.")
+    session.warn_if_no_worker()
 
 
 def walk(session: Session, filters: dict[str, Any], by: str) -> None:
@@ -108,6 +109,8 @@ def walk(session: Session, filters: dict[str, Any], by: str) -> None:
                     return
     left = len(select(session, filters))
     note(f"Left for later: {left}" if left else "Nothing waits for a person.")
+    if left < len(seen):
+        session.warn_if_no_worker()
 
 
 def _ask(session: Session, case: Escalation, by: str) -> bool:

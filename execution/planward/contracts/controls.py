@@ -78,6 +78,8 @@ class Limits(Options):
 
     attempts: _Positive = 100
     timeout: PositiveDuration = timedelta(hours=1)
+    items: _Positive = 100_000
+    parallel: _Positive = 1000
 
 
 class Controls(Options):

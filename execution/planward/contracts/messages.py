@@ -95,6 +95,7 @@ class StepSnapshot(_Report):
     attempts: int = 0
     deduplicated: bool = False
     waiting_on: str | None = None
+    due: datetime | None = None
     escalation_id: str | None = None
 
 

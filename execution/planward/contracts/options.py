@@ -78,4 +78,4 @@ def _number_as_text(value: object) -> object:
 
 
 # An id or a version, which YAML and language models often write as a number.
-Label = Annotated[str, BeforeValidator(_number_as_text)]
+Label = Annotated[str, BeforeValidator(_number_as_text, json_schema_input_type=str | int)]

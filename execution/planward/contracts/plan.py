@@ -1,16 +1,32 @@
 """The shape of an ExecutionPlan."""
 
 import re
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, StrictBool, StrictInt, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    StrictBool,
+    StrictInt,
+    WithJsonSchema,
+    model_validator,
+)
 
-from planward.contracts.durations import Duration, PositiveDuration
+from planward.contracts.durations import Duration, PositiveDuration, parse_duration
 from planward.contracts.errors import quoted
 from planward.contracts.options import Label, Options
 from planward.contracts.values import Json
 
 MAX_STEPS = 10_000
+HANDLINGS = ("stop", "continue", "escalate")  # what `on_failure` takes, besides a step's id
+END = "end"
+
+_FOR_CALLS = ("args", "retry", "idempotency_key", "requires_approval", "fallback", "for_each")
 
 
 def _step_id(text: str) -> str:
@@ -41,25 +57,81 @@ class Fallback(Options):
     args: dict[str, Json] = {}
 
 
+def _as_condition(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _time_or_duration(value: object) -> datetime | timedelta:
+    if isinstance(value, str) and re.match(r"\s*\d{4}-\d\d-\d\d", value):
+        value = datetime.fromisoformat(value.strip())
+    if not isinstance(value, datetime):
+        return parse_duration(value)
+    if value.tzinfo is None:
+        raise ValueError("A time needs its zone, as in 2031-03-31T17:00:00Z.")
+    return value
+
+
+Deadline = Annotated[
+    datetime | timedelta,
+    PlainValidator(_time_or_duration),
+    PlainSerializer(lambda value: value.isoformat() if isinstance(value, datetime) else value.total_seconds()),
+    WithJsonSchema({"type": ["string", "number"], "description": "A time with its zone, or a duration from now."}),
+]
+
+
 class Step(Options):
+    """A call of a `tool`, a `sleep`, or a `wait_for` a signal."""
+
     step_id: StepId = Field(default="", validation_alias=AliasChoices("step_id", "id"))
-    tool: str = Field(description="A tool's name, or name@version.")
-    args: dict[str, Json] = {}
+    tool: str | None = Field(default=None, description="A tool's name, or name@version.")
+    args: dict[str, Json] = Field(default={}, description="Values may hold ${steps.ID.output.x} or ${inputs.x}.")
+    sleep: Duration | None = None
+    wait_for: Annotated[Label, Field(min_length=1, max_length=200)] | None = None
     retry: RetryOption | None = None
     timeout: PositiveDuration | None = None
     idempotency_key: Annotated[Label, Field(min_length=1)] | None = None
     requires_approval: StrictBool = False
     fallback: Fallback | None = None
-    on_failure: Literal["stop", "continue", "escalate"] | None = None
+    on_failure: StepId | None = Field(default=None, description="stop, continue, escalate, or a later step's id.")
+    on_success: StepId | None = Field(default=None, description="A later step's id, or end.")
+    needs: list[StepId] | None = Field(default=None, description="Earlier steps to wait for, not the previous one.")
+    when: Annotated[str, BeforeValidator(_as_condition, json_schema_input_type=str | bool)] | None = Field(
+        default=None, description="A CEL condition, like ${steps.1.output.total} > 100."
+    )
+    for_each: Annotated[Json, WithJsonSchema({"type": ["array", "string"]})] = Field(
+        default=None, description="A list, or a reference to one. The tool is called once for each ${item}."
+    )
+    parallel: Annotated[StrictInt, Field(ge=1)] = 8
+
+    @property
+    def handler(self) -> str | None:
+        """The step that a failure jumps to."""
+        return None if self.on_failure in HANDLINGS else self.on_failure
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> "Step":
+        kinds = [kind for kind in ("tool", "sleep", "wait_for") if getattr(self, kind) is not None]
+        if len(kinds) != 1:
+            raise ValueError(
+                f"A step has one of tool, sleep and wait_for, and this has {' and '.join(kinds) or 'none'}."
+            )
+        idle = [] if self.tool is not None else [*_FOR_CALLS, *(["timeout"] if self.wait_for is None else [])]
+        if misplaced := [name for name in idle if getattr(self, name) != Step.model_fields[name].default]:
+            raise ValueError(f"A {kinds[0]} step takes no {' or '.join(misplaced)}.")
+        if self.for_each is None and self.parallel != Step.model_fields["parallel"].default:
+            raise ValueError("parallel goes with for_each. To run steps side by side, use needs.")
+        return self
 
 
 class ExecutionPlan(Options):
-    """Steps to run, in the order listed."""
+    """Steps to run, in the order listed unless they say otherwise."""
 
     plan_id: Annotated[Label, Field(min_length=1, max_length=200)] | None = None
     steps: list[Step] = Field(min_length=1, max_length=MAX_STEPS)
     inputs: dict[str, Json] = {}
+    outputs: dict[str, Json] | None = Field(default=None, description="The plan's output, with references in it.")
     on_failure: Literal["escalate", "stop", "rollback"] = "escalate"
+    deadline: Deadline | None = None
     correlation_id: Label | None = None
     goal: str | None = None
     metadata: dict[str, Json] = {}

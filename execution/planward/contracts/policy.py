@@ -1,13 +1,15 @@
 """What the operator declares about a tool. A plan can set none of it."""
 
+import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import date, timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import AfterValidator, Field, StrictInt
+from pydantic import AfterValidator, Field, PlainValidator, StrictInt
 
 from planward.contracts.conditions import expression
-from planward.contracts.durations import Duration, PositiveDuration
+from planward.contracts.durations import Duration, PositiveDuration, parse_duration
 from planward.contracts.options import Options
 from planward.contracts.plan import Retry, RetryOption
 from planward.contracts.references import Reference, references_in
@@ -62,6 +64,19 @@ class Breaker(Options):
     cooldown: PositiveDuration = timedelta(seconds=30)
 
 
+class Rate(NamedTuple):
+    calls: int
+    period: timedelta
+
+
+def _rate(value: object) -> Rate:
+    found = re.fullmatch(r"\s*([1-9]\d{0,8})\s*/\s*(\d?)(.+)", str(value))
+    with suppress(ValueError):
+        if found and (period := parse_duration(f"{found[2] or 1}{found[3]}")):
+            return Rate(int(found[1]), period)
+    raise ValueError("Write a rate like 10/s, 600/minute or 5/10s.")
+
+
 class Deprecation(Options):
     replacement: str | None = None
     sunset: date | None = None
@@ -77,6 +92,8 @@ class ToolPolicy(Options):
     verify: Verify | None = None
     undo: Undo | None = None
     breaker: Breaker = Breaker()
+    rate_limit: Annotated[Rate, PlainValidator(_rate)] | None = None
+    concurrency: Annotated[StrictInt, Field(ge=1)] | None = None
     max_wait: PositiveDuration = timedelta(hours=1)
     approval_timeout: PositiveDuration | None = None
     sensitive: list[str] = []

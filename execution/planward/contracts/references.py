@@ -96,10 +96,11 @@ def resolve(template: Json, scope: Scope) -> Json:
 
 
 def resolve_key(template: str, scope: Scope) -> str:
-    """An idempotency key, which is the same in whatever order an object lists its fields."""
+    """An idempotency key, which is the same for 7 and 7.0, and in whatever order an object lists its fields."""
     values = [piece.read(scope) if isinstance(piece, Reference) else piece for piece in split(template)]
     if None in values or values == [""]:
         raise BadReference(f"The idempotency key {quoted(template)} has a null or empty value, and so names no effect.")
+    values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
     return "".join(value if isinstance(value, str) else encode(value, sort_keys=True) for value in values)
 
 

@@ -1,12 +1,15 @@
 """Everything that can be checked about a plan without knowing the tools."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from pydantic import ValidationError
 
+from planward.contracts.conditions import BadCondition, bounded_expression
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.options import problems_in
+from planward.contracts.ordering import disorder
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.contracts.references import BadReference, Reference, references_in, texts_in
 from planward.contracts.values import MAX_PLAN_BYTES, Json, encode, json_problems
@@ -40,7 +43,7 @@ def parse_plan(data: object, *checks: Check) -> ExecutionPlan:
 
 
 def in_plan_order(problems: Iterable[Problem]) -> list[Problem]:
-    return sorted(problems, key=lambda problem: _part_of(problem)[1:])[:MAX_PROBLEMS]
+    return sorted(dict.fromkeys(problems), key=lambda problem: _part_of(problem)[1:])[:MAX_PROBLEMS]
 
 
 def _part_of(problem: Problem) -> Location:
@@ -63,23 +66,47 @@ def _well_formed_part(data: Json, problems: list[Problem]) -> ExecutionPlan | No
 
 
 def unsound(plan: ExecutionPlan) -> Iterator[Problem]:
-    """Repeated step ids, and references that can never have a value."""
+    """Repeated ids, an order that cannot be walked, and references and conditions that can never have a value."""
     positions: dict[str, int] = {}
     for position, step in enumerate(plan.steps):
         if (first := positions.setdefault(step.step_id, position)) != position:
             yield Problem(("steps", position, "step_id"), f"steps[{first}] has the id {quoted(step.step_id)} too.")
+    yield from disorder(plan, positions)
     for position, step in enumerate(plan.steps):
         for location, text in texts_in(templates_of(step), ("steps", position)):
-            try:
-                for reference in references_in(text):
-                    _check_reference(reference, plan, positions, position)
-            except BadReference as error:
-                yield Problem(location, str(error))
+            has_item = step.for_each is not None and location[2] not in ("when", "for_each")
+            yield from _reference_problems(location, text, plan, positions, position, has_item)
+        if not (isinstance(step.for_each, list | None) or _is_one_reference(step.for_each)):
+            yield Problem(("steps", position, "for_each"), "It takes a list, or one reference to a list.")
+        try:
+            if step.when is not None:
+                bounded_expression(step.when)
+        except BadCondition as error:
+            yield Problem(("steps", position, "when"), str(error))
+    for location, text in texts_in(plan.outputs, ("outputs",)):
+        yield from _reference_problems(location, text, plan, positions, len(plan.steps), False)
+
+
+def _is_one_reference(template: Json) -> bool:
+    return isinstance(template, str) and bool(re.fullmatch(r"\$\{(?:(?!\$\{).)*\}", template))
+
+
+def _reference_problems(
+    location: Location, text: str, plan: ExecutionPlan, positions: dict[str, int], position: int, has_item: bool
+) -> Iterator[Problem]:
+    try:
+        for reference in references_in(text):
+            if not (has_item and reference.path[0] == "item"):
+                _check_reference(reference, plan, positions, position)
+    except BadReference as error:
+        yield Problem(location, str(error))
 
 
 def templates_of(step: Step) -> dict[str, Json]:
     """The parts of a step that may hold references, under their names in the plan."""
     return {
+        "when": step.when,
+        "for_each": step.for_each,
         "args": step.args,
         "idempotency_key": step.idempotency_key,
         "fallback": {"args": step.fallback.args} if step.fallback else None,
@@ -90,6 +117,8 @@ def _check_reference(reference: Reference, plan: ExecutionPlan, positions: dict[
     match reference.path:
         case ("plan_id",):
             pass
+        case ("item", *_):
+            raise BadReference(f"{reference} has a value only in the call of a step that has for_each.")
         case ("inputs", *_):
             reference.read({"inputs": plan.inputs})
         case ("steps", name, *_) if str(name) not in positions:

@@ -4,21 +4,23 @@ from dataclasses import dataclass
 
 from planward.contracts.references import BadReference, resolve
 from planward.contracts.values import Json, digest
-from planward.machine import breaker, budgets, flow, outcomes, records, sharing
+from planward.machine import beginning, flow, outcomes, records, sharing, throttles
 from planward.machine import events as e
-from planward.machine.cases import ask, withdraw
+from planward.machine.cases import ask, escalate, withdraw
 from planward.machine.draft import NEVER, Draft
 from planward.machine.facts import Facts, name_of
 from planward.machine.failures import escalate_doubt, give_up, repeatable_until
 from planward.machine.ports import Admission, Call, Cost, Gate, Refusal, Request
 from planward.machine.scope import effect_scope, plan_scope
+from planward.machine.slots import Slots
 from planward.machine.state import Job
-from planward.machine.waiting import Blocked, describe, heed_switches, wait
+from planward.machine.waiting import Blocked, describe, wait
 
 
 def is_due(draft: Draft, job_id: str) -> bool:
     """Whether the job is ready to be claimed. If not, its timer is set to when it will next need a look."""
     state = draft.state
+    flow.heed_deadline(draft)
     draft.timers[job_id] = NEVER
     if job_id not in state.jobs:
         return False
@@ -36,8 +38,15 @@ def is_due(draft: Draft, job_id: str) -> bool:
             give_up(draft, job, e.Fault("denied", "Nobody approved the call in time."))
     elif job.phase == "scheduled" and not state.held:
         draft.timers[job.id] = job.due
-        return job.due <= draft.now
+        if job.due <= draft.now:
+            return True
+    _pass_slot_on(draft, job)
     return False
+
+
+def _pass_slot_on(draft: Draft, job: Job) -> None:
+    if job.line:
+        Slots(draft, job.line).pass_on(job)
 
 
 def claim(draft: Draft, job_id: str, gate: Gate, token: str, lease: float) -> Call | None:
@@ -45,20 +54,22 @@ def claim(draft: Draft, job_id: str, gate: Gate, token: str, lease: float) -> Ca
     if not is_due(draft, job_id):
         return None
     job = draft.state.jobs[job_id]
-    attempt = _Attempt(draft, job, gate, token, lease)
+    call = None
     try:
-        if job.purpose != "call":
-            return attempt.check()
-        if job.uncertain:
-            return attempt.repeat()
-        return attempt.undo(draft.state.jobs[job.undoes]) if job.undoes else attempt.call()
+        call = _Attempt(draft, job, gate, token, lease).make()
     except BadReference as error:
         give_up(draft, job, e.Fault("invalid_args", str(error)))
     except Refusal as refusal:
-        give_up(draft, job, refusal.fault)
+        if refusal.fault.kind == "invalid_args" and job.amendment and not (job.uncertain or job.undoes):
+            escalate(draft, job, "failed", refusal.fault)  # a reviewer's typo must not end the plan
+        else:
+            give_up(draft, job, refusal.fault)
     except Blocked as blocked:
         wait(draft, job, blocked)
-    return None
+        if blocked.in_line and job.blocked_since:
+            return None
+    _pass_slot_on(draft, job)
+    return call
 
 
 @dataclass
@@ -69,13 +80,23 @@ class _Attempt:
     token: str
     lease: float
 
+    def make(self) -> Call | None:
+        draft, job = self.draft, self.job
+        if job.is_step and job.tool is None and not beginning.leads_to_a_call(draft, job, self.gate):
+            return None
+        if job.purpose != "call":
+            return self.check()
+        if job.uncertain:
+            return self.repeat()
+        return self.undo(draft.state.jobs[job.undoes]) if job.undoes else self.call()
+
     def call(self) -> Call | None:
         """The step's own call, or its fallback's."""
         draft, job = self.draft, self.job
         wanted = job.step.fallback if job.primary and job.step.fallback else job.step
-        tool, args = draft.state.pins[wanted.tool], wanted.args
+        tool, args = draft.state.pins[wanted.tool or ""], wanted.args
         try:
-            args = draft.value(job.amendment) if job.amendment else resolve(args, plan_scope(draft))
+            args = draft.value(job.amendment) if job.amendment else resolve(args, plan_scope(draft, job))
         finally:
             self._prepare(tool, args)  # even when a reference has no value, so that a person sees what to amend
         facts = self._describe(tool)
@@ -102,8 +123,8 @@ class _Attempt:
         finally:
             self._prepare(tool, {} if args is None else args)
         self.gate.check_arguments(tool, args)
-        if (other := records.relied_on_by(draft, write)) and not self._approved():
-            ask(draft, job, "approval", f"Plan {other} has relied on this effect. Undo it all the same?")
+        if (objection := records.objection_to_undoing(draft, write)) and not self._approved():
+            ask(draft, job, "approval", f"{objection} Undo it all the same?")
             return None
         self._await_writes_of(write)
         self._await_writes_of(job)
@@ -116,14 +137,14 @@ class _Attempt:
         tool, args = job.sent.tool, draft.value(job.sent.args)
         facts = self._describe(tool)
         safe_for = repeatable_until(draft, job) - draft.now
+        if job.undoes:
+            self.gate.check_arguments(tool, args)
+        elif self._admit(tool, args).needs_approval and not self._approved():  # by a rule that is new
+            safe_for = 0
         # A repeat may be the one that takes effect, which whoever has stopped the plan does not want.
         if safe_for <= 0 or (draft.state.stopping and draft.state.stopping.by and not draft.state.undo_order):
             give_up(draft, job, job.error or e.Fault("error", "The outcome of the call is unknown."))
             return None
-        if job.undoes:
-            self.gate.check_arguments(tool, args)
-        else:
-            self._admit(tool, args)
         return self._send(tool, args, facts, key=job.sent.key, within=safe_for)
 
     def check(self) -> Call | None:
@@ -185,15 +206,9 @@ class _Attempt:
     def _intend(
         self, intent: e.Intent, args: Json, timeout: float, within: float = NEVER, costs: tuple[Cost, ...] | None = None
     ) -> Call:
-        """Whatever can still turn the call back comes before anything is taken for it."""
         draft, job = self.draft, self.job
         assert job.tool
-        heed_switches(draft, intent.tool)
-        if (until := breaker.closed_at(draft, intent.tool)) > draft.now:
-            raise Blocked(f"the circuit breaker of {name_of(intent.tool)}", intent.tool, until)
-        if costs is not None:
-            budgets.reserve(draft, job, costs)
-        breaker.pass_through(draft, intent.tool, intent.token)
+        throttles.pass_all(draft, job, intent, costs)
         draft.emit(e.Intended(job.id, intent))
         draft.timers[job.id] = draft.leases[intent.token] = draft.now + self.lease
         return Call(

@@ -5,13 +5,17 @@ from typing import Literal
 from planward.contracts.values import digest
 from planward.machine import events as e
 from planward.machine.draft import Draft
-from planward.machine.state import Job
+from planward.machine.state import PLAN, Job
 
 ITSELF = "planward"  # who closes a case that needs no person any more
 
 
 def escalate(draft: Draft, job: Job, reason: str, error: e.Fault | None) -> None:
     draft.emit(e.Escalated(job.id, _next_id(draft), reason, error))
+
+
+def escalate_plan(draft: Draft, error: e.Fault | None) -> None:
+    draft.emit(e.Escalated(PLAN, _next_id(draft), "failed", error))
 
 
 def ask(draft: Draft, job: Job, reason: Literal["approval", "question"], question: str) -> None:

@@ -27,6 +27,7 @@ class Draft:
         self.values: dict[Digest, Json] = {}
         self.shared_writes: dict[str, SharedWrite] = {}
         self.timers: dict[str, float] = {}
+        self.wake_ups: list[tuple[str, str]] = []  # for waiting jobs of any plan, by plan id and job
         self.leases: dict[str, float | None] = {}  # None ends a lease
         self.changes: list[StateChange] = []
         self.escalations: list[Escalation] = []
@@ -38,10 +39,10 @@ class Draft:
             self.changes.append(change)
         match event:
             case e.Scheduled():
-                self.timers[event.job] = event.due
+                self.timers[event.job] = self.state.jobs[event.job].due
             case e.Escalated():
                 self.escalations.append(reports.escalation(self.state, event, self.now, self.value))
-                if fold.changes_status(event):
+                if event.reason != "late_effect":
                     self.timers[event.job] = event.expires or NEVER
             case e.Parked() | e.Ended():
                 self.timers[event.job] = NEVER

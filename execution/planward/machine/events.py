@@ -9,7 +9,7 @@ from planward.machine.facts import Facts
 
 FORMAT = 1
 
-Purpose: TypeAlias = Literal["call", "lookup", "verify"]
+Purpose: TypeAlias = Literal["call", "lookup", "verify", "wait"]
 JobEnding: TypeAlias = Literal["success", "failed", "skipped", "cancelled", "rolled_back"]
 PlanEnding: TypeAlias = Literal["success", "failed", "cancelled", "rolled_back"]
 
@@ -83,13 +83,17 @@ class Described:
 
 @dataclass(frozen=True, slots=True)
 class Scheduled:
-    """The job goes on at `due`, or at once. A `blocked` job waits for something that may never come."""
+    """The job goes on at `due`, at once by default, or with None on a signal.
+
+    A `blocked` job waits for something that may never come, perhaps in the `line` of a tool.
+    """
 
     job: str
     purpose: Purpose = "call"
-    due: float = 0
+    due: float | None = 0
     waiting_on: str | None = None
     blocked: bool = False
+    line: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +103,21 @@ class Parked:
     job: str
     waiting_on: str
     error: Fault | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Expanded:
+    job: str
+    items: Digest
+    count: int
+    parallel: int
+
+
+@dataclass(frozen=True, slots=True)
+class Launched:
+    """The next item of a `for_each` step becomes a job."""
+
+    job: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +178,7 @@ class Cleared:
     """The effect is known not to have happened."""
 
     job: str
-    by: Literal["lookup", "person", "worker"]
+    by: Literal["lookup", "person", "worker", "record"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,6 +236,12 @@ class Ended:
 
 
 @dataclass(frozen=True, slots=True)
+class Signalled:
+    name: str
+    data: Digest
+
+
+@dataclass(frozen=True, slots=True)
 class Held:
     by: str
     note: str | None = None
@@ -234,7 +259,7 @@ class Stopping:
 
     status: PlanEnding
     error: Fault | None = None
-    then: Literal["end", "rollback"] = "end"
+    then: Literal["stop", "escalate", "rollback"] = "stop"
     by: str | None = None
     note: str | None = None
 
@@ -259,11 +284,14 @@ class Announced:
 @dataclass(frozen=True, slots=True)
 class Finished:
     status: PlanEnding
+    output: Digest | None = None
 
 
 JobEvent: TypeAlias = (
     Scheduled
     | Parked
+    | Expanded
+    | Launched
     | Prepared
     | Claimed
     | Charged
@@ -284,6 +312,7 @@ PlanEvent: TypeAlias = (
     | Identified
     | Accepted
     | Described
+    | Signalled
     | Held
     | Resumed
     | Stopping

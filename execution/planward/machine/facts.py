@@ -41,6 +41,9 @@ class Facts:
     verify_within: float = 0
     undo: str | None = None
     approval_timeout: float | None = None
+    rate: int | None = None
+    rate_period: float = 0
+    concurrency: int | None = None
     sensitive: tuple[str, ...] = ()
 
 

@@ -70,16 +70,16 @@ def give_up(draft: Draft, job: Job, error: e.Fault, *, by_a_person: bool = False
         draft.emit(e.Scheduled(job.id, "lookup", job.quiet_since + draft.facts(job).settle, "lookup"))
     elif job.uncertain:
         escalate_doubt(draft, job, error)
-    elif job.undoes and (error.kind == "denied" or not draft.state.undo_order):
+    elif job.undoes and (by_a_person or not draft.state.undo_order):
         flow.finish(draft, job, e.Ended(job.id, "skipped", error=error))
     elif job.undoes:
         escalate(draft, job, "undo_failed", error)
     elif draft.state.stopping:
         draft.emit(e.Ended(job.id, "failed", error=error))
-    elif step.fallback and not job.primary and error.kind != "denied":
+    elif step.fallback and job.tool and not job.primary and error.kind != "denied":
         draft.emit(e.FellBack(job.id))
         draft.emit(e.Scheduled(job.id))
-    elif step.on_failure == "continue":
+    elif step.on_failure == "continue" or step.handler:
         flow.finish(draft, job, e.Ended(job.id, "failed", error=error))
     elif step.on_failure == "stop" or by_a_person:
         flow.fail(draft, job, error)

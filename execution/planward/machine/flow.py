@@ -1,22 +1,38 @@
 """Which jobs start when others end, and how a plan ends."""
 
-from planward.machine import budgets, records, rollback
+from planward.contracts.references import BadReference
+from planward.machine import budgets, fanout, records, rollback
 from planward.machine import events as e
-from planward.machine.cases import escalate, withdraw
+from planward.machine.cases import escalate, escalate_plan, withdraw
 from planward.machine.draft import NEVER, Draft
 from planward.machine.ports import Gate, Refusal
 from planward.machine.reports import moment
+from planward.machine.scope import plan_output
 from planward.machine.state import PLAN, Job
 
 
 def look_at_plan(draft: Draft, gate: Gate) -> None:
-    """Accept a new plan and ready its first steps, or refuse it."""
+    """Accept a new plan and ready its first steps, or refuse it. Later on, see to its deadline."""
     state = draft.state
-    draft.timers[PLAN] = NEVER
-    if state.accepted or state.ending:
-        return
+    if not state.accepted and not state.ending:
+        _accept(draft, gate)
+    heed_deadline(draft)
+    draft.timers[PLAN] = NEVER if state.stopping or state.ending else state.deadline
+
+
+def heed_deadline(draft: Draft) -> None:
+    state = draft.state
+    if state.accepted and draft.now >= state.deadline and not (state.stopping or state.ending):
+        passed = e.Fault("deadline", f"The plan's deadline passed at {moment(state.deadline):%Y-%m-%dT%H:%M:%SZ}.")
+        stop(draft, e.Stopping("failed", passed, state.plan.on_failure))
+
+
+def _accept(draft: Draft, gate: Gate) -> None:
+    state = draft.state
     try:
-        if identified := gate.identify(state.signer):
+        if (identified := gate.identify(state.signer)) and identified != e.Identified(
+            state.principal or "", state.results
+        ):
             draft.emit(identified)
         accepted = gate.examine(state.plan, state.principal, moment(state.submitted_at).date())
     except Refusal as refusal:
@@ -36,11 +52,14 @@ def finish(draft: Draft, job: Job, ended: e.Ended) -> None:
     draft.emit(ended)
     if job.undoes:
         rollback.settle(draft, job)
-        return
-    for step_id in draft.state.graph.followers[job.id]:
-        follower = draft.state.jobs[step_id]
-        if follower.phase == "pending" and not follower.unmet:
-            draft.emit(e.Scheduled(step_id))
+    elif job.is_step and not draft.state.stopping:
+        skipped = draft.state.graph.jumped_over(job.step, ended.status)
+        for step_id in skipped:
+            draft.emit(e.Ended(step_id, "skipped"))
+        for step_id in draft.state.graph.followers[skipped[-1] if skipped else job.id]:
+            follower = draft.state.jobs[step_id]
+            if follower.phase == "pending" and not follower.unmet:
+                draft.emit(e.Scheduled(step_id))
 
 
 def fail(draft: Draft, job: Job, error: e.Fault) -> None:
@@ -51,7 +70,7 @@ def fail(draft: Draft, job: Job, error: e.Fault) -> None:
         rollback.settle(draft, job)
         stop(draft, e.Stopping("failed", error))
     elif not state.stopping:
-        stop(draft, e.Stopping("failed", error, "rollback" if state.plan.on_failure == "rollback" else "end"))
+        stop(draft, e.Stopping("failed", error, "rollback" if state.plan.on_failure == "rollback" else "stop"))
 
 
 def stop(draft: Draft, stopping: e.Stopping) -> None:
@@ -63,6 +82,8 @@ def stop(draft: Draft, stopping: e.Stopping) -> None:
 
 def _cancel_if_idle(draft: Draft, job: Job) -> None:
     if job.phase in ("ended", "running") or job.uncertain or (job.undoes and draft.state.undo_order):
+        return
+    if job.items and job.phase == "parked":  # it ends when its items have
         return
     had_failed = job.error and job.phase in ("parked", "escalated")
     withdraw(draft, job, "The plan has stopped.")
@@ -78,6 +99,7 @@ def conclude(draft: Draft) -> None:
     if state.stopping:
         for job in draft.touched():
             _cancel_if_idle(draft, job)
+    _advance_fan_outs(draft)
     for job in draft.touched():
         records.update(draft, state.jobs[job.step_id])
         budgets.update(draft, job)
@@ -88,12 +110,29 @@ def conclude(draft: Draft) -> None:
         draft.emit(e.Announced(status))
 
 
+def _advance_fan_outs(draft: Draft) -> None:
+    jobs = draft.state.jobs
+    for step_id in dict.fromkeys(job.step.step_id for job in draft.touched() if job.step.for_each is not None):
+        step = jobs[step_id]
+        if step.items and step.phase == "parked" and (ended := fanout.advance(draft, step)):
+            finish(draft, step, ended)
+
+
 def _end(draft: Draft) -> None:
-    state, stopping = draft.state, draft.state.stopping
+    state, output = draft.state, None
+    if not state.stopping and state.plan.outputs is not None:
+        try:
+            output = draft.keep(plan_output(draft))
+        except BadReference as error:
+            stop(draft, e.Stopping("failed", e.Fault("invalid_args", f"outputs: {error}"), state.plan.on_failure))
+    stopping = state.stopping
     if stopping and stopping.then == "rollback" and rollback.proceed(draft):
         return
+    if stopping and stopping.then == "escalate" and PLAN not in state.jobs and rollback.standing_writes(state):
+        escalate_plan(draft, stopping.error)
+        return
     draft.timers[PLAN] = NEVER
-    draft.emit(e.Finished("rolled_back" if state.undo_order else stopping.status if stopping else "success"))
+    draft.emit(e.Finished("rolled_back" if state.undo_order else stopping.status if stopping else "success", output))
 
 
 def _judge_failures(draft: Draft) -> None:

@@ -5,7 +5,7 @@ from typing import assert_never
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.machine import events as e
 from planward.machine.graph import Graph
-from planward.machine.state import UNDO, Job, PlanState, Tally, undo_of
+from planward.machine.state import PLAN, UNDO, Job, PlanState, Tally, item_of, undo_of
 
 
 def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) -> PlanState:
@@ -19,9 +19,9 @@ def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) 
 def changes_status(event: e.Event) -> bool:
     """Whether the event is published as a StateChange."""
     if isinstance(event, e.Escalated):
-        return event.reason != "late_effect"
+        return event.reason != "late_effect" and event.job != PLAN
     if isinstance(event, e.Ended):
-        return not event.job.endswith(UNDO)  # the write that it undoes reports for it
+        return event.job != PLAN and not event.job.endswith(UNDO)  # an undo's write reports for it
     return isinstance(event, e.Announced | e.Finished)
 
 
@@ -30,6 +30,8 @@ def apply(state: PlanState, event: e.Event, at: float) -> None:
     if isinstance(event, e.PlanEvent):
         _apply_to_plan(state, event)
         return
+    if event.job == PLAN and PLAN not in state.jobs:  # an escalation about the whole plan needs a job to belong to
+        _add(state, Job(PLAN, Step(tool="")))
     job = state.jobs[event.job]
     before = job.tally()
     _apply_to_job(state, job, event, at)
@@ -46,10 +48,12 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent) -> None:
             state.accepted, state.pins, state.warnings = True, event.pins, event.warnings
         case e.Described():
             state.facts = state.facts | {event.tool: event.facts}
+        case e.Signalled():
+            state.signals = state.signals | {event.name: event.data}
         case e.Held() | e.Resumed():
             state.held = isinstance(event, e.Held)
         case e.Stopping():
-            state.stopping, state.undo_order, state.ending = event, None, None
+            state.stopping, state.undo_order, state.ending, state.output = event, None, None, None
         case e.RollingBack():
             state.undo_order, state.undos_begun = event.order, 0
         case e.Undoing():
@@ -58,6 +62,7 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent) -> None:
             state.announced = event.status
         case e.Finished():
             state.ending, state.announced, state.held, state.undo_order = event.status, "running", False, None
+            state.output = event.output
         case _:
             assert_never(event)
 
@@ -68,10 +73,14 @@ def _add_undo(state: PlanState, write: str) -> None:
     if undo.id in state.jobs:  # an earlier rollback gave up on it
         earlier = state.jobs[undo.id]
         undo.key_generation, undo.attempts = earlier.key_generation + 1, earlier.attempts
-        undo.sent, undo.unanswered, undo.was_doubted = earlier.sent, earlier.unanswered, earlier.was_doubted
-    state.jobs.add(undo)
-    state.tally = state.tally._replace(open=state.tally.open + 1)
+        undo.sent, undo.unanswered = earlier.sent, earlier.unanswered
+    _add(state, undo)
     state.undos_begun += 1
+
+
+def _add(state: PlanState, job: Job) -> None:
+    state.jobs.add(job)
+    state.tally = state.tally._replace(open=state.tally.open + 1)
 
 
 def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> None:
@@ -82,11 +91,17 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             if event.purpose != job.purpose:
                 job.misses, job.checking_since = 0, at
             job.phase, job.purpose, job.blocked_since = "scheduled", event.purpose, blocked_since
-            job.due, job.waiting_on = event.due, event.waiting_on
+            job.due = float("inf") if event.due is None else event.due
+            job.waiting_on, job.line = event.waiting_on, event.line or job.line
         case e.Parked():
             job.phase, job.waiting_on, job.error = "parked", event.waiting_on, event.error
             if event.error:
                 state.undecided += (job.id,)
+        case e.Expanded():
+            job.items, job.count, job.parallel = event.items, event.count, event.parallel
+        case e.Launched():
+            _add(state, item := Job(item_of(job.id, job.launched), job.step, index=job.launched))
+            job.active, job.launched = (*job.active, item.id), job.launched + 1
         case e.Prepared():
             job.tool, job.args = event.tool, event.args
         case e.Claimed():
@@ -110,6 +125,7 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             job.doubts += 1
         case e.Cleared():
             job.standing, job.doubts, job.cleared_by, job.output = "none", 0, event.by, None
+            job.was_doubted = False
         case e.Replied():
             job.sent = event.intent or job.sent
             assert job.sent
@@ -125,7 +141,7 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.Escalated():
             state.cases = state.cases | {event.escalation_id: event}
             state.cases_opened += 1
-            if changes_status(event):
+            if event.reason != "late_effect":
                 _leave(state, job)
                 job.phase, job.escalation_id, job.error = "escalated", event.escalation_id, event.error
                 job.was_escalated = True
@@ -135,8 +151,7 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
                 _reopen(job, event, at)
         case e.Ended():
             if job.phase != "ended":
-                for follower in state.graph.followers.get(job.id, ()):
-                    state.jobs[follower].unmet -= 1
+                _release_others(state, job, event)
             _leave(state, job)
             job.phase, job.ending, job.error = "ended", event.status, event.error
             job.output, job.verified = event.output or job.output, event.verified or job.verified
@@ -148,9 +163,20 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             assert_never(event)
 
 
+def _release_others(state: PlanState, job: Job, event: e.Ended) -> None:
+    for follower in state.graph.followers.get(job.id, ()):
+        state.jobs[follower].unmet -= 1
+    if job.index is not None:
+        step = state.jobs[job.step.step_id]
+        step.active = tuple(item for item in step.active if item != job.id)
+        if event.status == "failed" and job.step.on_failure != "continue":
+            step.error = step.error or event.error
+
+
 def _intend(job: Job, intent: e.Intent, at: float) -> None:
     job.phase, job.running, job.started_at = "running", intent, at
     job.waiting_on = job.blocked_since = None
+    job.line = None if job.line == intent.tool else job.line
     if intent.purpose != "call":
         return
     if job.sent is None or job.sent.key != intent.key:
@@ -183,7 +209,7 @@ def _reopen(job: Job, event: e.Resolved, at: float) -> None:
     if event.action == "retry" and job.error and job.error.kind in ("invalid_args", "rejected", "not_found"):
         job.key_generation += 1
     if event.args:
-        job.args = job.amendment = event.args
+        job.args, job.amendment, job.answer = event.args, event.args, None
     if event.action == "approve":
         job.approved = (job.tool, job.args)
     job.answer = event.answer or job.answer

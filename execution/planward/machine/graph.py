@@ -1,18 +1,47 @@
-"""The order of a plan's steps, as the graph that the machine walks."""
+"""The order of a plan's steps, as the one graph that the machine walks.
 
-from planward.contracts.plan import ExecutionPlan, Step
+A step is ready when all that it needs have ended, however they ended. Listed order is a need on the step before, and a
+jump ends the steps that it passes as skipped.
+"""
+
+from contextlib import suppress
+from functools import cached_property
+
+from planward.contracts.plan import END, ExecutionPlan, Step
+from planward.contracts.references import BadReference, references_in
+from planward.contracts.soundness import templates_of
 
 
 class Graph:
+    """It can be built from an unsound plan, which is stored before it is refused."""
+
     def __init__(self, plan: ExecutionPlan) -> None:
+        self._steps = plan.steps
+        self._positions = {step.step_id: position for position, step in enumerate(plan.steps)}
         self.needs: dict[str, set[str]] = {}
         self.followers: dict[str, list[str]] = {step.step_id: [] for step in plan.steps}
-        previous: Step | None = None
+        branched = any(step.needs is not None for step in plan.steps)
+        previous: list[str] = []
         for step in plan.steps:
-            self.needs[step.step_id] = {previous.step_id} if previous else set()
-            for need in self.needs[step.step_id]:
+            # In a single line, the steps that a reference names have ended anyway.
+            needs = {*(previous if step.needs is None else step.needs), *(steps_read_by(step) if branched else ())}
+            self.needs[step.step_id] = needs = {need for need in needs if need in self.needs}
+            for need in needs:
                 self.followers[need].append(step.step_id)
-            previous = step
+            previous = [step.step_id]
+
+    def jumped_over(self, step: Step, ending: str) -> list[str]:
+        """The steps that are skipped when this one ends so."""
+        after = self._positions[step.step_id] + 1
+        if ending == "failed" and step.handler:
+            target: str | None = step.handler
+        elif ending == "success" or (after < len(self._steps) and self._steps[after].step_id in self._handlers):
+            target = step.on_success  # however it ended, it must not fall into another step's handler
+        else:
+            target = None
+        if target is None:
+            return []
+        return [passed.step_id for passed in self._steps[after : None if target == END else self._positions[target]]]
 
     def run_from(self, first: str, longest: int) -> list[str]:
         """`first` and the steps that follow it one after another, with no branch or join between."""
@@ -23,3 +52,14 @@ class Graph:
                 break
             run += followers
         return run
+
+    @cached_property
+    def _handlers(self) -> set[str | None]:
+        return {step.handler for step in self._steps}
+
+
+def steps_read_by(step: Step) -> set[str]:
+    with suppress(BadReference):
+        paths = [reference.path for reference in references_in(templates_of(step))]
+        return {str(path[1]) for path in paths if path[0] == "steps" and len(path) > 1}
+    return set()

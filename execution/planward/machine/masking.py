@@ -1,17 +1,20 @@
 """Hiding the fields that a tool marks sensitive, in what people are shown."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain
 
-from planward.contracts.values import Digest, Json
+from planward.contracts.errors import PlanwardError
+from planward.contracts.values import Digest, Json, encode
+from planward.machine.graph import steps_read_by
 from planward.machine.state import Job, PlanState
+
+Values = Callable[[Digest | None], Json]
 
 MASK = "•••"
 _SHORTEST = 4  # a shorter value would match ordinary text
 
 
 class Mask:
-    """Hides the named fields at any depth, and their values wherever else they turn up."""
+    """Hides the named fields at any depth, and the values that they have in `sources` wherever those turn up."""
 
     def __init__(self, names: Collection[str] = (), sources: Iterable[Json] = ()) -> None:
         self._names = names
@@ -19,11 +22,14 @@ class Mask:
         self._texts = sorted((text for text in found if len(text) >= _SHORTEST), key=len, reverse=True)
 
     @classmethod
-    def of(cls, state: PlanState, jobs: Iterable[Job], value: Callable[[Digest | None], Json]) -> "Mask":
+    def of(cls, state: PlanState, jobs: Iterable[Job], value: Values) -> "Mask":
         """For the plan's tools, with the values that these jobs have sent or received."""
         names = {name for facts in state.facts.values() for name in facts.sensitive}
-        sources = (value(data) for job in jobs for data in (job.args, job.output, job.verified))
-        return cls(names, chain([state.plan.inputs], sources))
+        return cls(names, (value(data) for job in jobs for data in (job.args, job.output, job.verified)))
+
+    @classmethod
+    def around(cls, state: PlanState, job: Job, value: Values) -> "Mask":
+        return cls.of(state, [job, *_sources_of(state, job)], value)
 
     def __call__(self, data: Json) -> Json:
         if isinstance(data, dict):
@@ -36,16 +42,6 @@ class Mask:
             return data
         return MASK if str(data) in self._texts else data
 
-    def restore(self, amended: Json, original: Json) -> Json:
-        """A reviewer cannot type what they cannot see, so whatever they leave masked keeps its value."""
-        if isinstance(amended, dict) and isinstance(original, dict):
-            return {key: self.restore(item, original.get(key)) for key, item in amended.items()}
-        if isinstance(amended, list) and isinstance(original, list) and len(amended) == len(original):
-            return list(map(self.restore, amended, original))
-        if original is not None and (amended == MASK or amended == self(original)):
-            return original
-        return amended
-
     def _secrets(self, data: Json, inside: bool) -> Iterator[str]:
         if isinstance(data, dict):
             for key, item in data.items():
@@ -55,3 +51,48 @@ class Mask:
                 yield from self._secrets(item, inside)
         elif inside and not isinstance(data, bool | None):
             yield str(data)
+
+
+def shown_args(state: PlanState, job: Job, value: Values) -> Json:
+    """A call's arguments for its reviewer. What the plan itself wrote is never masked for its value alone, or a plan
+    could hide an amount by giving a sensitive field the same."""
+    if job.tool is None:
+        return None
+    borrowed = Mask.of(state, _sources_of(state, job), value)
+
+    def show(args: Json, template: Json) -> Json:
+        if isinstance(args, dict) and isinstance(template, dict):
+            return {key: show(item, template.get(key)) for key, item in args.items()}
+        if isinstance(args, list) and isinstance(template, list) and len(args) == len(template):
+            return list(map(show, args, template))
+        written = encode(template)
+        return borrowed(args) if job.undoes or "${steps" in written or "${item" in written else args
+
+    wanted = job.step.fallback if job.primary and job.step.fallback else job.step
+    own = state.facts[job.tool].sensitive if job.tool in state.facts else ()
+    return Mask(own)(show(value(job.args), wanted.args))
+
+
+def unmask(amended: Json, shown: Json, original: Json) -> Json:
+    """A reviewer cannot type what they cannot see, so what they leave masked keeps its value."""
+    if MASK not in encode(amended):
+        return amended
+    if amended == shown:
+        return original
+    if isinstance(amended, dict) and isinstance(shown, dict):
+        return {key: unmask(item, shown.get(key), original.get(key)) for key, item in amended.items()}
+    if isinstance(amended, list) and isinstance(shown, list):
+        # An item is known by what shows of it, since the list may have been reordered.
+        places = [shown.index(item) if shown.count(item) == 1 else 0 if len(shown) == 1 else None for item in amended]
+        return [
+            unmask(item, None, None) if place is None else unmask(item, shown[place], original[place])
+            for item, place in zip(amended, places, strict=True)
+        ]
+    raise PlanwardError("invalid_action", f"It is unclear which value a {MASK} stands for. Write the value out.")
+
+
+def _sources_of(state: PlanState, job: Job) -> Iterator[Job]:
+    """The jobs whose data may be in this one's arguments."""
+    for name in (job.undoes, *steps_read_by(state.jobs[job.step_id].step)):
+        if name is not None and name in state.jobs:
+            yield state.jobs[name]

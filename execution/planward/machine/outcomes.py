@@ -7,6 +7,7 @@ from planward.machine.cases import ask, escalate, withdraw
 from planward.machine.draft import Draft
 from planward.machine.failures import REPEATABLE, TRANSIENT, escalate_doubt, give_up, pause, retry_or_give_up
 from planward.machine.ports import Outcome
+from planward.machine.slots import Slots
 from planward.machine.state import Job
 
 UNKNOWN = ("timeout", "error")
@@ -17,6 +18,8 @@ _LOST = Outcome("error", message="The worker fell silent during the call.", ling
 def report(draft: Draft, job_id: str, intent: e.Intent, outcome: Outcome) -> None:
     """Record the outcome of the call `intent`, whether or not its job still waits for it."""
     job = draft.state.jobs[job_id]
+    if not outcome.lingers:
+        Slots(draft, intent.tool).release(intent.token)
     if job.running == intent:
         _on_time(draft, job, intent, outcome)
     elif intent.effect != "read":
@@ -31,6 +34,7 @@ def report(draft: Draft, job_id: str, intent: e.Intent, outcome: Outcome) -> Non
 def expire(draft: Draft, job: Job) -> None:
     """The lease of the job's call has run out."""
     assert job.running
+    Slots(draft, job.running.tool).release(job.running.token)
     _on_time(draft, job, job.running, _LOST)
 
 
@@ -40,7 +44,12 @@ def quiet_at(draft: Draft, job: Job) -> float:
 
 
 def succeed(draft: Draft, job: Job, output: str | None, verified: str | None = None) -> None:
-    if job.uncertain or job.undoes or draft.facts(job).effect != "read":
+    # What a person or a lookup has seen is another job's effect, if this one has made none.
+    if (not job.attempts or job.standing == "none") and (record := records.made_by_another(draft, job)):
+        draft.emit(e.Cleared(job.id, "record"))
+        flow.finish(draft, job, records.rely_on(draft, job, record))
+        return
+    if job.uncertain or job.undoes or (job.tool and draft.facts(job).effect != "read"):
         draft.emit(e.Confirmed(job.id, output))
     flow.finish(draft, job, e.Ended(job.id, "success", None if job.output == output else output, verified=verified))
 
@@ -154,7 +163,7 @@ def _late_effect(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> 
     if job.ending == "rolled_back" and one_effect:
         return  # this is news of the very effect that was undone
     repeated = not one_effect and (job.standing != "none" or job.writing)
-    twice = repeated or (not job.uncertain and records.taken_by_another(draft, job, intent.claims))
+    twice = repeated or (not job.uncertain and bool(records.of_others(draft, job, intent.claims)))
     overruled = bool(job.ending) and job.standing != "applied"
     records.stake(draft, job, tuple(dict.fromkeys(intent.claims + (job.claims if repeated else ()))))
     if overruled:

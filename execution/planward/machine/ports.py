@@ -5,6 +5,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Literal, Protocol, TypeAlias
 
+from planward.contracts.controls import Limits
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.references import Scope
 from planward.contracts.values import Digest, Json
@@ -17,6 +18,8 @@ class World(Protocol):
 
     def value(self, name: Digest) -> Json:
         """Data by its digest, which never changes."""
+
+    def values(self, names: list[Digest]) -> dict[Digest, Json]: ...
 
     def shared(self, name: str) -> Json:
         """A value that plans share, or None. The commit fails if it has changed by then."""
@@ -68,6 +71,8 @@ class Gate(Protocol):
 
     def examine(self, plan: ExecutionPlan, principal: str | None, today: date) -> Accepted:
         """Check a whole plan and pin its tools, or raise a Refusal that lists every problem."""
+
+    def limits(self) -> Limits: ...
 
     def facts(self, tool: str) -> Facts | None:
         """None if this worker lacks the tool."""

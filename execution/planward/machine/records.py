@@ -30,8 +30,9 @@ def rival(draft: Draft, job: Job) -> dict[str, Json] | None:
     return None
 
 
-def taken_by_another(draft: Draft, job: Job, claims: tuple[e.Claim, ...]) -> bool:
-    return any((record := draft.shared(claim.record)) and not _owns(draft, job, record) for claim in claims)
+def of_others(draft: Draft, job: Job, claims: tuple[e.Claim, ...]) -> list[dict[str, Json]]:
+    found = (draft.shared(claim.record) for claim in claims)
+    return [record for record in found if record and not _owns(draft, job, record)]
 
 
 def stake(draft: Draft, job: Job, claims: tuple[e.Claim, ...]) -> None:
@@ -54,17 +55,33 @@ def inherit(draft: Draft, job: Job, record: dict[str, Json]) -> None:
             draft.share(claim.record, None)
 
 
-def rely_on(draft: Draft, job: Job, record: dict[str, Json]) -> None:
-    """Note that the job takes another's effect for its own, so that nobody undoes it unasked."""
+def rely_on(draft: Draft, job: Job, record: dict[str, Json]) -> e.Ended:
+    """End a job with another's effect, and note that, so that nobody undoes the effect unasked."""
     for claim in job.claims:
         if draft.shared(claim.record) == record and record["plan_id"] != draft.state.plan_id:
             draft.share(claim.record, record | {"relied_on_by": draft.state.plan_id})
+    verified = None if record["verified"] is None else draft.keep(record["verified"])
+    return e.Ended(job.id, "success", draft.keep(record["output"]), deduplicated=True, verified=verified)
 
 
-def relied_on_by(draft: Draft, job: Job) -> str | None:
-    """Another plan that has taken this job's effect for its own."""
-    others = ((draft.shared(claim.record) or {}).get("relied_on_by") for claim in job.claims)
-    return next((plan for plan in others if plan), None)
+def made_by_another(draft: Draft, job: Job) -> dict[str, Json] | None:
+    return next((record for record in of_others(draft, job, job.claims) if record["state"] == "done"), None)
+
+
+def held_by_another(draft: Draft, job: Job) -> str | None:
+    """The plan that is at work on this job's effect."""
+    return next((record["plan_id"] for record in of_others(draft, job, job.claims) if record["state"] == "held"), None)
+
+
+def objection_to_undoing(draft: Draft, job: Job) -> str | None:
+    """Why the job's effect is not its alone to undo, if it is not."""
+    for claim in job.claims:
+        record = draft.shared(claim.record)
+        if not record or not _owns(draft, job, record):
+            return "Another plan has counted this effect as its own, and may have undone it."
+        if record["relied_on_by"]:
+            return f"Plan {record['relied_on_by']} has relied on this effect."
+    return None
 
 
 def update(draft: Draft, job: Job) -> None:
@@ -84,14 +101,17 @@ def _content(draft: Draft, job: Job, held: bool) -> dict[str, Json] | None:
     jobs = draft.state.jobs
     if undo_of(job.id) in jobs and not (undo := jobs[undo_of(job.id)]).ending and (undo.running or undo.uncertain):
         return {"state": "held"}
-    if job.standing == "applied" or (job.ending == "success" and not job.uncertain):
+    # A read's output is shared too, but not in place of a write that it stood in for.
+    has_read = job.ending == "success" and job.standing == "none" and not (job.primary or job.deduplicated)
+    if job.standing == "applied" or has_read:
         return {"state": "done", "output": draft.value(job.output), "verified": draft.value(job.verified)}
-    if job.uncertain and job.sent and job.ending:
-        calls = [*(call for call in job.unanswered if call != job.sent), job.sent]
+    if job.uncertain and job.ending and job.tool and job.args:
+        sent = job.sent or e.Intent("", job.tool, job.args, 0, effect="write")  # a person made it, and no call
+        calls = [*(call for call in job.unanswered if call != sent), sent]
         return {
             "state": "doubt",
             "calls": [asdict(call) | {"claims": []} for call in calls],
-            "sent_args": draft.value(job.sent.args),
+            "sent_args": draft.value(sent.args),
             "reported": job.standing == "reported",
             "output": draft.value(job.output),
         }

@@ -1,6 +1,5 @@
 """The state, as messages and snapshots. The live commit and a replay of the journal both report through here."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 from planward.contracts.messages import (
@@ -12,14 +11,12 @@ from planward.contracts.messages import (
     StateSnapshot,
     StepSnapshot,
 )
-from planward.contracts.values import Digest, Json
+from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine.facts import name_of, version_of
 from planward.machine.fold import changes_status
-from planward.machine.masking import Mask
-from planward.machine.state import Job, PlanState
-
-Values = Callable[[Digest | None], Json]
+from planward.machine.masking import Mask, Values, shown_args
+from planward.machine.state import PLAN, Job, PlanState, undo_of
 
 _NO_EFFECT = ("retry", "done", "skip", "fail")
 _MAY_STAND = ("done", "resend", "recheck", "skip", "fail")
@@ -38,6 +35,11 @@ ACTIONS: dict[str, tuple[str, ...]] = {
 }
 
 
+def actions_for(case: e.Escalated) -> tuple[str, ...]:
+    """A plan that has failed as a whole has no step to retry or skip."""
+    return ("fail",) if case.job == PLAN else ACTIONS[case.reason]
+
+
 def moment(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
 
@@ -53,6 +55,7 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
         fields = {name: field for name, field in _step(job, value) if name in shown} | {"step_id": job.step_id}
     elif isinstance(event, e.Finished):
         fields = {"status": event.status, "error": _plan_error(state), "receipt": receipt(state)}
+        fields["output"] = value(event.output)
     else:
         fields = {"status": state.announced}
     return StateChange(
@@ -66,33 +69,27 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
 
 def escalation(state: PlanState, case: e.Escalated, at: float, value: Values) -> Escalation:
     job = state.jobs[case.job]
-    mask = mask_for(state, job, value)
+    mask = Mask.around(state, job, value)
     return Escalation(
         timestamp=moment(at),
         escalation_id=case.escalation_id,
         plan_id=state.plan_id,
-        step_id=job.step_id,
+        step_id=job.step_id or None,
         reason=case.reason,
         tool=job.tool and name_of(job.tool),
         version=job.tool and version_of(job.tool),
-        args=mask(value(job.args)),
+        args=shown_args(state, job, value),
         output=mask(value(job.output)),
         error=Error(kind=case.error.kind, message=mask(case.error.message)) if case.error else None,
-        question=mask(case.question),
+        question=case.question if case.reason == "approval" else mask(case.question),
         expires_at=moment(case.expires) if case.expires else None,
         undo=bool(job.undoes),
         principal=state.principal,
         attempts=job.attempts,
         correlation_id=state.plan.correlation_id,
         key=job.sent.key if job.sent else None,
-        actions=list(ACTIONS[case.reason]),
+        actions=list(actions_for(case)),
     )
-
-
-def mask_for(state: PlanState, job: Job, value: Values) -> Mask:
-    """Covers what the job has sent and received, and what it may have taken from the steps that it needs."""
-    related = (state.jobs[name] for name in (job.id, job.step_id, *state.graph.needs.get(job.step.step_id, ())))
-    return Mask.of(state, related, value)
 
 
 def execution_event(state: PlanState, event: e.Returned, at: float) -> ExecutionEvent:
@@ -113,8 +110,8 @@ def execution_event(state: PlanState, event: e.Returned, at: float) -> Execution
 
 def receipt(state: PlanState) -> Receipt:
     unknown = {job.step_id for job in state.jobs if job.uncertain or job.writing}
-    jobs = [job for job in state.jobs if not job.undoes and job.id not in unknown]
-    undone = [job for job in jobs if job.ending == "rolled_back" and job.standing == "none"]
+    jobs = [job for job in state.jobs if job.id != PLAN and not job.undoes and job.id not in unknown]
+    undone = [job for job in jobs if job.ending == "rolled_back" and job.standing == "none" and not job.items]
     return Receipt(
         applied=[job.id for job in jobs if job.standing == "applied"],
         failed=[job.id for job in jobs if job.ending == "failed" and job.standing == "none"],
@@ -130,10 +127,10 @@ def snapshot(state: PlanState, position: int, at: float, value: Values) -> State
         status=state.status,
         position=position,
         sequence=state.sequence,
+        output=value(state.output),
         error=_plan_error(state),
         receipt=receipt(state),
-        # While an undo is under way it speaks for its step.
-        steps={job.step_id: _step(job, value) for job in state.jobs if not (job.undoes and job.ending)},
+        steps={job.id: _shown(state, job, value) for job in state.jobs if job.id != PLAN and not job.undoes},
         principal=state.principal,
         correlation_id=state.plan.correlation_id,
         goal=state.plan.goal,
@@ -150,6 +147,14 @@ def step_status(job: Job) -> str:
             return job.ending or phase
 
 
+def _shown(state: PlanState, job: Job, value: Values) -> StepSnapshot:
+    if undo_of(job.id) not in state.jobs or (undo := state.jobs[undo_of(job.id)]).ending:
+        return _step(job, value)
+    if undo.escalation_id:
+        return _step(undo, value)
+    return _step(job, value).model_copy(update={"waiting_on": undo.waiting_on or "its undo"})
+
+
 def _step(job: Job, value: Values) -> StepSnapshot:
     return StepSnapshot(
         status=step_status(job),
@@ -160,6 +165,7 @@ def _step(job: Job, value: Values) -> StepSnapshot:
         attempts=job.attempts,
         deduplicated=job.deduplicated,
         waiting_on=job.waiting_on,
+        due=moment(job.due) if job.phase == "scheduled" and 0 < job.due < float("inf") else None,
         escalation_id=job.escalation_id,
     )
 

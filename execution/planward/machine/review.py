@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json
 from planward.machine import events as e
-from planward.machine import flow, outcomes
+from planward.machine import flow, outcomes, records
 from planward.machine.draft import Draft
 from planward.machine.failures import give_up
-from planward.machine.reports import ACTIONS, mask_for
+from planward.machine.masking import shown_args, unmask
+from planward.machine.reports import actions_for
 from planward.machine.state import Job
 
 _TAKEN_BY = {"args": ("retry", "resend", "approve"), "output": ("done",), "answer": ("answer",)}
@@ -42,15 +43,20 @@ def resolve(draft: Draft, escalation_id: str, decision: Decision) -> None:
         raise PlanwardError("already_resolved", f"Escalation {escalation_id} is already resolved.")
     if case.expires and case.expires <= draft.now:
         raise PlanwardError("already_resolved", f"Escalation {escalation_id} has expired, which rejects it.")
-    decision.check(case.reason, ACTIONS[case.reason])
+    decision.check(case.reason, actions_for(case))
     job = draft.state.jobs[case.job]
+    if decision.args is not None and job.tool is None:
+        raise PlanwardError("invalid_action", "This step did not get as far as a call, so it has no args to amend.")
     if decision.action == "resend" and outcomes.quiet_at(draft, job) > draft.now:
         raise PlanwardError(
             "invalid_action", "A worker is still running this call, so it may yet take effect. Wait until it stops."
         )
+    if decision.action == "done" and (holder := records.held_by_another(draft, job)):
+        message = f"Plan {holder} is making this effect, or is in doubt about it. Settle that first, and retry this."
+        raise PlanwardError("invalid_action", message)
     args = None
     if decision.args is not None:
-        args = draft.keep(mask_for(draft.state, job, draft.value).restore(decision.args, draft.value(job.args)))
+        args = draft.keep(unmask(decision.args, shown_args(draft.state, job, draft.value), draft.value(job.args)))
     answer = None if decision.answer is None else draft.keep(decision.answer)
     draft.emit(e.Resolved(case.job, escalation_id, decision.action, decision.by, decision.note, args, answer))
     _act(draft, job, case, decision)

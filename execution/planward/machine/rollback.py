@@ -4,7 +4,7 @@ from planward.machine import events as e
 from planward.machine import records
 from planward.machine.draft import Draft
 from planward.machine.facts import name_of
-from planward.machine.state import Job, PlanState, undo_of
+from planward.machine.state import Job, PlanState, item_of, undo_of
 
 
 def standing_writes(state: PlanState) -> list[Job]:
@@ -23,8 +23,8 @@ def preview(draft: Draft) -> list[tuple[str, str, str]]:
             return "is left alone: its effect is unknown" if job.ending else "is settled first, and undone if it stands"
         if not (undo := draft.facts(job).undo):
             return "stays: its tool has no undo"
-        other = records.relied_on_by(draft, job)
-        return f"is undone with {name_of(undo)}" + (f", if approved: plan {other} relies on it" if other else "")
+        objection = records.objection_to_undoing(draft, job)
+        return f"will be undone with {name_of(undo)}" + (f", if approved. {objection}" if objection else "")
 
     others = [job for job in draft.state.jobs if not job.undoes and (job.uncertain or job.writing or job.deduplicated)]
     return [(job.id, job.label, fate(job)) for job in (*standing_writes(draft.state), *others)]
@@ -39,11 +39,21 @@ def proceed(draft: Draft) -> bool:
         draft.emit(e.RollingBack(tuple(job.id for job in writes)))
     assert state.undo_order is not None
     if state.undos_begun == len(state.undo_order):
+        _mark_fan_outs(draft)
         return False
     write = state.undo_order[state.undos_begun]
     draft.emit(e.Undoing(write))
     draft.emit(e.Scheduled(undo_of(write)))
     return True
+
+
+def _mark_fan_outs(draft: Draft) -> None:
+    """A `for_each` step is rolled back once some of its items are, and none stands."""
+    jobs = draft.state.jobs
+    for step in [job for job in jobs if job.launched and job.ending != "rolled_back"]:
+        items = [jobs[item_of(step.id, index)] for index in range(step.launched)]
+        if any(item.ending == "rolled_back" for item in items) and all(item.standing == "none" for item in items):
+            draft.emit(e.Ended(step.id, "rolled_back"))
 
 
 def settle(draft: Draft, undo: Job) -> None:

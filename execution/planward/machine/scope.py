@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from planward.contracts.references import Scope
+from planward.contracts.references import Scope, map_texts, references_in, resolve
 from planward.contracts.values import Json
 from planward.machine.draft import Draft
 from planward.machine.reports import step_status
@@ -29,8 +29,23 @@ class _Steps(Mapping[str, Json]):
         return len(self._draft.state.graph.needs)
 
 
-def plan_scope(draft: Draft) -> Scope:
-    return {"plan_id": draft.state.plan_id, "inputs": draft.state.plan.inputs, "steps": _Steps(draft)}
+def plan_scope(draft: Draft, job: Job | None = None) -> Scope:
+    state = draft.state
+    scope = {"plan_id": state.plan_id, "inputs": state.plan.inputs, "steps": _Steps(draft)}
+    if job and job.index is not None:
+        scope["item"] = draft.value(state.jobs[job.step.step_id].items)[job.index]
+    return scope
+
+
+def plan_output(draft: Draft) -> Json:
+    """The plan's `outputs`. A value from a step that was skipped or failed is null, since a branch may not be taken."""
+
+    def fill(text: str) -> Json:
+        read = [ref.path for ref in references_in(text) if ref.path[0] == "steps" and ref.path[2] != "status"]
+        taken = all(draft.state.jobs[str(path[1])].ending == "success" for path in read)
+        return resolve(text, plan_scope(draft)) if taken else None
+
+    return map_texts(draft.state.plan.outputs, fill)
 
 
 def effect_scope(draft: Draft, job: Job) -> Scope:

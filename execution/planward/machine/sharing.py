@@ -21,10 +21,7 @@ def is_first(draft: Draft, gate: Gate, job: Job, tool: str, args: Json) -> bool:
     if record["state"] == "held":
         raise Blocked(f"plan {record['plan_id']}, which holds the idempotency key", tool)
     if record["state"] == "done":
-        records.rely_on(draft, job, record)
-        verified = None if record["verified"] is None else draft.keep(record["verified"])
-        ended = e.Ended(job.id, "success", draft.keep(record["output"]), deduplicated=True, verified=verified)
-        flow.finish(draft, job, ended)
+        flow.finish(draft, job, records.rely_on(draft, job, record))
     else:
         describe(draft, gate, record["calls"][-1]["tool"])
         records.inherit(draft, job, record)
@@ -40,7 +37,7 @@ def _claims(draft: Draft, gate: Gate, job: Job, tool: str, args: Json) -> tuple[
     describe(draft, gate, first_tool)
     claims = _claim_of_step(draft, gate, job, first_tool, first_args)
     if claims and first_args == job.step.args:
-        resolve(first_args, plan_scope(draft))  # arguments that never had a value name no effect
+        resolve(first_args, plan_scope(draft, job))  # arguments that never had a value name no effect
     covered = {claim.record for claim in claims}
     return claims + tuple(own for own in _claim_of_tool(gate, tool, args) if own.record not in covered)
 
@@ -53,5 +50,5 @@ def _claim_of_tool(gate: Gate, tool: str, args: Json) -> tuple[e.Claim, ...]:
 def _claim_of_step(draft: Draft, gate: Gate, job: Job, tool: str, args: Json) -> tuple[e.Claim, ...]:
     if (claims := _claim_of_tool(gate, tool, args)) or not job.step.idempotency_key:
         return claims
-    key = resolve_key(job.step.idempotency_key, plan_scope(draft))
+    key = resolve_key(job.step.idempotency_key, plan_scope(draft, job))
     return (records.claim_on(tool, key, args, draft.state.principal),)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Literal, NamedTuple, TypeAlias
 
 from planward.contracts.plan import ExecutionPlan, Step
@@ -25,6 +26,10 @@ def undo_of(write: str) -> str:
     return f"{write}{UNDO}"
 
 
+def item_of(step_id: str, index: int) -> str:
+    return f"{step_id}[{index}]"
+
+
 class Tally(NamedTuple):
     """Counts of a plan's jobs, kept up by the fold so that no decision has to visit them all."""
 
@@ -42,6 +47,7 @@ class Job:
     id: str
     step: Step
     unmet: int = 0
+    index: int | None = None  # for an item of a `for_each` step
     phase: Phase = "pending"
     ending: JobEnding | None = None
 
@@ -49,6 +55,7 @@ class Job:
     due: float = 0
     waiting_on: str | None = None
     blocked_since: float | None = None
+    line: str | None = None  # the tool that may keep a slot for it
     escalation_id: str | None = None
     was_escalated: bool = False
 
@@ -80,6 +87,12 @@ class Job:
     cleared_by: str | None = None
     checking_since: float = 0
 
+    items: Digest | None = None
+    count: int = 0
+    parallel: int = 0
+    launched: int = 0
+    active: tuple[str, ...] = ()
+
     output: Digest | None = None
     verified: Digest | None = None
     error: Fault | None = None
@@ -90,6 +103,11 @@ class Job:
         return self.id.removesuffix(UNDO) if self.id.endswith(UNDO) else None
 
     @property
+    def is_step(self) -> bool:
+        """Whether the plan lists it: it is no item, no undo, and not the plan as a whole."""
+        return self.id == self.step.step_id != PLAN
+
+    @property
     def step_id(self) -> str:
         """The id that the job is reported under."""
         return self.undoes or self.id
@@ -97,7 +115,7 @@ class Job:
     @property
     def label(self) -> str:
         """What the job does, for people."""
-        return name_of(self.tool or self.step.tool)
+        return name_of(self.tool or self.step.tool or ("wait_for" if self.step.wait_for else "sleep"))
 
     @property
     def uncertain(self) -> bool:
@@ -174,17 +192,26 @@ class PlanState:
     cases_opened: int = 0
     undecided: tuple[str, ...] = ()  # failed jobs whose consequence waits for writes in flight
     writes_settled: int = 0
+    signals: dict[str, Digest] = field(default_factory=dict)
     held: bool = False
     stopping: Stopping | None = None
     undo_order: tuple[str, ...] | None = None  # set while a rollback runs
     undos_begun: int = 0
     announced: str = "running"
     ending: PlanEnding | None = None
+    output: Digest | None = None
 
     def overlay(self) -> "PlanState":
         state = copy(self)
         state.jobs = Jobs(under=self.jobs)
         return state
+
+    @property
+    def deadline(self) -> float:
+        deadline = self.plan.deadline
+        if isinstance(deadline, timedelta):
+            return self.submitted_at + deadline.total_seconds()
+        return deadline.timestamp() if deadline else float("inf")
 
     @property
     def status(self) -> str:

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 from planward.contracts.durations import spell_duration
 from planward.machine import events as e
-from planward.machine.draft import WHEN_SWITCHED_ON, Draft
-from planward.machine.facts import Facts, matches
+from planward.machine.draft import NOW, WHEN_SWITCHED_ON, Draft
+from planward.machine.facts import Facts
 from planward.machine.failures import give_up
 from planward.machine.ports import Gate
 from planward.machine.state import Job
-
-SWITCHES = "switches"  # a shared value: the patterns of the tools that are stopped, with who stopped each and why
 
 _DEFAULT_MAX_WAIT = 3600
 
@@ -22,12 +20,13 @@ class Blocked(Exception):
     on: str
     tool: str
     until: float | None = None
+    in_line: bool = False  # for one of the tool's slots, or holding one
 
 
 def wait(draft: Draft, job: Job, blocked: Blocked) -> None:
     if blocked.until == WHEN_SWITCHED_ON:  # a person is at it already, so there is no `max_wait`
         if job.waiting_on != blocked.on:
-            draft.emit(e.Scheduled(job.id, job.purpose, draft.now, blocked.on))
+            draft.emit(e.Scheduled(job.id, job.purpose, NOW, blocked.on))
         draft.timers[job.id] = WHEN_SWITCHED_ON
         return
     facts = draft.state.facts.get(blocked.tool)
@@ -37,7 +36,7 @@ def wait(draft: Draft, job: Job, blocked: Blocked) -> None:
         give_up(draft, job, e.Fault("unavailable", f"Waited {spell_duration(max_wait)} for {blocked.on}."))
         return
     if job.waiting_on != blocked.on:  # asking again is nothing new for the journal
-        draft.emit(e.Scheduled(job.id, job.purpose, draft.now, blocked.on, blocked=True))
+        draft.emit(e.Scheduled(job.id, job.purpose, NOW, blocked.on, True, blocked.tool if blocked.in_line else None))
     again = blocked.until or draft.now + min(max(0.1, waited / 4), 5)
     draft.timers[job.id] = min(again, draft.now + max_wait - waited)
 
@@ -50,9 +49,3 @@ def describe(draft: Draft, gate: Gate, tool: str) -> Facts:
     if facts != draft.state.facts.get(tool):
         draft.emit(e.Described(tool, facts))
     return facts
-
-
-def heed_switches(draft: Draft, tool: str) -> None:
-    for pattern in draft.shared(SWITCHES) or ():
-        if matches(tool, pattern):
-            raise Blocked(f"the stop switch on {pattern}", tool, WHEN_SWITCHED_ON)

@@ -1,11 +1,14 @@
 """What workers tell Redis about themselves, and what they require of it."""
 
+import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import redis
 
 from planward.contracts.errors import PlanwardError
+from planward.contracts.values import encode
+from planward.machine.events import Identified
 from planward.store import keys
 from planward.store.connection import Batch, Connection, millis
 
@@ -28,14 +31,22 @@ def beat(connection: Connection, worker: str, lease: float) -> None:
     connection.commit(batch)
 
 
-def introduce(connection: Connection, tools: Iterable[str], signers: Mapping[str, str]) -> None:
+def introduce(connection: Connection, tools: Iterable[str], signers: Mapping[str, Identified]) -> None:
     """Tell clients, which have no configuration, what tools there are and which tokens are one principal's."""
     batch = Batch()
     for tool in tools:
         batch.write("SADD", keys.TOOLS, tool)
-    for signer, principal in signers.items():
-        batch.write("HSET", keys.SIGNERS, signer, principal)
+    batch.write("DEL", keys.SIGNERS)
+    for signer, known in signers.items():
+        batch.write("HSET", keys.SIGNERS, signer, encode([known.principal, known.results]))
     connection.commit(batch)
+
+
+def principal_of(connection: Connection, signer: str | None) -> Identified | None:
+    if not (text := signer and connection.call("HGET", keys.SIGNERS, signer)):
+        return None
+    principal, results = json.loads(text)
+    return Identified(principal, tuple(results))
 
 
 def leave(connection: Connection, worker: str) -> None:

@@ -15,7 +15,7 @@ from planward.machine import events as e
 from planward.machine import flow, fold
 from planward.machine.draft import NEVER, WHEN_SWITCHED_ON, Draft
 from planward.machine.state import PLAN, PlanState
-from planward.store import envelopes, escalations, keys
+from planward.store import envelopes, escalations, fleet, keys
 from planward.store.connection import Batch, Connection, millis
 from planward.store.entries import Entry, write_entry
 from planward.store.reading import Lookups, Reader
@@ -28,8 +28,12 @@ WakeUp = Callable[[Draft, str], str | None]
 CACHED_PLANS = 512
 
 
-def wake_dispatcher(draft: Draft, job: str) -> str:
-    return envelopes.dispatch(draft.state.plan_id, job, draft.now)
+def wake(draft: Draft, job: str) -> str:
+    """The dispatcher makes a chain of a run of steps. A job that leads to no other needs none."""
+    state = draft.state
+    if job == PLAN or len(state.graph.run_from(job, 2)) > 1:
+        return envelopes.dispatch(state.plan_id, job, draft.now)
+    return envelopes.step(state.plan_id, job, state.jobs[job].label, draft.now)
 
 
 class Journal:
@@ -60,16 +64,18 @@ class Journal:
                 draft = Draft(fold.begin(plan_id, plan, submitted, reader.now), lookups, reader.now)
                 draft.keep(content)
                 draft.emit(submitted)
+                if known := fleet.principal_of(self.connection, signer):  # a hold or a cancel may come before a worker
+                    draft.emit(known)
                 batch = Batch()
                 batch.write("ZADD", keys.PLANS, millis(draft.now), plan_id)
                 batch.write("ZADD", keys.BACKLOG, millis(draft.now), keys.timer(plan_id, PLAN))
                 if ring:
                     doorbell = envelopes.dispatch(plan_id, PLAN, draft.now, keys.PLANS_QUEUE)
                     batch.write("LPUSH", keys.PLANS_QUEUE, doorbell)
-                if self._commit(reader, draft, lookups, batch, wake_dispatcher):
+                if self._commit(reader, draft, lookups, batch, wake):
                     return True
 
-    def decide(self, plan_id: str, decision: Callable[[Draft], T], wake_up: WakeUp = wake_dispatcher) -> T:
+    def decide(self, plan_id: str, decision: Callable[[Draft], T], wake_up: WakeUp = wake) -> T:
         """Run a decision on the plan's latest state and commit it. After a conflict the decision runs again."""
         with self.reading(plan_id) as reader:
             while True:
@@ -91,8 +97,8 @@ class Journal:
     def _require_same(self, stored: PlanState, submitted: e.Submitted) -> None:
         differs = "other content" if stored.content != submitted.plan else None
         if not differs and stored.signer != submitted.signer:  # which may be the same principal's other token
-            first, second = self.connection.call("HMGET", keys.SIGNERS, stored.signer or "", submitted.signer or "")
-            differs = None if second and second == (stored.principal or first) else "another principal"
+            known = fleet.principal_of(self.connection, submitted.signer)
+            differs = None if known and known.principal == stored.principal else "another principal"
         if differs:
             message = f"Plan {quoted(stored.plan_id, 210)} exists with {differs}. Give this one a new plan_id."
             raise PlanwardError("plan_conflict", message)
@@ -149,6 +155,10 @@ def _write_timers(batch: Batch, draft: Draft, wake_up: WakeUp) -> None:
                 batch.write("LPUSH", keys.STEPS_QUEUE, message)
         elif due != NEVER:
             batch.write("ZADD", keys.DUE, millis(due) + 1, member)
+    for plan_id, job in draft.wake_ups:
+        batch.write("ZREM", keys.DUE, keys.timer(plan_id, job))
+        batch.write("ZADD", keys.SENT, millis(draft.now), keys.timer(plan_id, job))
+        batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(plan_id, job, draft.now))
 
 
 def _write_messages(batch: Batch, draft: Draft) -> None:

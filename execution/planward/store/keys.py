@@ -23,7 +23,7 @@ PLANS = "planward:plans"  # sorted set: plan ids, by when they were submitted
 STATUSES = "planward:statuses"  # hash: plan id to status, for listing
 OPEN_ESCALATIONS = "planward:open"  # sorted set: escalation ids, by when they were opened
 TOOLS = "planward:tools"  # set: the tools that workers have had, as name@version
-SIGNERS = "planward:signers"  # hash: a token's fingerprint to its principal, as workers know them
+SIGNERS = "planward:signers"  # hash: a token's fingerprint to its principal and results queues, as workers know them
 SWITCH_LOG = "planward:switchings"  # list: who turned which stop switch, when and why
 
 

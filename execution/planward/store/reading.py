@@ -89,10 +89,14 @@ class Reader:
     def snapshot(self) -> StateSnapshot:
         """Its data is fetched afresh, in one go, and is the caller's to change."""
         state = self.state
-        names = list({name for job in state.jobs for name in (job.output, job.verified) if name})
+        data = (name for job in state.jobs for name in (job.output, job.verified))
+        found = self.values([name for name in (state.output, *data) if name])
+        return reports.snapshot(state, self.position, self.at, lambda name: found[name] if name else None)
+
+    def values(self, names: list[Digest]) -> dict[Digest, Json]:
+        names = list(set(names))
         texts = self._connection.call("HMGET", keys.values(self.plan_id), *names) if names else []
-        found: dict[Digest | None, str] = dict(zip(names, texts, strict=True))
-        return reports.snapshot(state, self.position, self.at, lambda name: json.loads(found.get(name) or "null"))
+        return {name: json.loads(text or "null") for name, text in zip(names, texts, strict=True)}
 
     def adopt(self, state: PlanState, entry: str) -> None:
         """Take a committed draft's state, in place of folding its entry again."""
@@ -126,6 +130,9 @@ class Lookups:
 
     def value(self, name: Digest) -> Json:
         return self._reader.value(name)
+
+    def values(self, names: list[Digest]) -> dict[Digest, Json]:
+        return self._reader.values(names)
 
     def shared(self, name: str) -> Json:
         if name not in self.seen:

@@ -4,7 +4,7 @@ import json
 
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json, encode
-from planward.machine.waiting import SWITCHES
+from planward.machine.throttles import SWITCHES
 from planward.store import keys
 from planward.store.connection import Batch, Connection
 

@@ -29,7 +29,10 @@ class Authority:
         self._tokens = [
             (token.get_secret_value(), name) for name, p in controls.principals.items() for token in p.token
         ]
-        self.signers = {fingerprint(token): name for token, name in self._tokens}
+        self.signers = {
+            fingerprint(token): Identified(name, tuple(dict.fromkeys(controls.principals[name].results)))
+            for token, name in self._tokens
+        }
         if problems := list(self._problems()):
             raise PlanwardError.listing("invalid_config", problems)
 
@@ -42,9 +45,9 @@ class Authority:
     def identify(self, signer: str | None) -> Identified | None:
         if not self.controls.principals:
             return None
-        for known, name in self.signers.items():
+        for known, identified in self.signers.items():
             if hmac.compare_digest(known, signer or ""):
-                return Identified(name, tuple(dict.fromkeys(self.controls.principals[name].results)))
+                return identified
         raise Refusal("denied", "The plan does not prove a principal: its token or signature is missing or wrong.")
 
     def forbids(self, principal: str | None, entry: Registered) -> str | None:
@@ -99,7 +102,7 @@ class Authority:
                     Problem(("principals", name, "allow", position), m) for m in self._registry.unmatched(pattern)
                 )
         for token, name in self._tokens:
-            if (other := self.signers[fingerprint(token)]) != name:
+            if (other := self.signers[fingerprint(token)].principal) != name:
                 yield Problem(("principals", name, "token"), f"{other} has the same token.")
         for position, rule in enumerate(controls.rules):
             yield from self._naming_problems(("rules", position), rule.tool, "when", rule.when)

@@ -10,7 +10,7 @@ from datetime import date
 from typing import Any
 
 from planward.contracts.conditions import BadCondition
-from planward.contracts.controls import Controls
+from planward.contracts.controls import Controls, Limits
 from planward.contracts.errors import Problem
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.policy import Lookup, Verify
@@ -44,7 +44,7 @@ class Gate:
         return self.authority.identify(signer)
 
     def examine(self, plan: ExecutionPlan, principal: str | None, today: date) -> Accepted:
-        found = preflight(plan, self.registry, today, self.authority.controls.limits)
+        found = preflight(plan, self.registry, today, self.limits())
         denials = [
             Problem((*location, "tool"), why)
             for location, call in calls_in(plan)
@@ -55,6 +55,9 @@ class Gate:
         for warning in found.warnings:
             log.warning("%s", warning)
         return Accepted(found.pins, tuple(found.warnings))
+
+    def limits(self) -> Limits:
+        return self.authority.controls.limits
 
     def facts(self, tool: str) -> Facts | None:
         return self.registry.facts(tool)
@@ -67,13 +70,13 @@ class Gate:
 
     def admit(self, request: Request) -> Admission:
         try:
-            return self.authority.admit(request)
+            return self.authority.admit(replace(request, args=self._as_seen(request.tool, request.args)))
         except Refusal as refusal:
             raise Refusal("denied", self._fit_to_store(str(refusal), request.tool, request.args)) from None
 
     def operator_key(self, tool: str, args: Json) -> str | None:
         template = self.registry[tool].policy.idempotency_key
-        return None if template is None else resolve_key(template, {"args": args})
+        return None if template is None else resolve_key(template, {"args": self._as_seen(tool, args)})
 
     def follow_up(self, tool: str, role: str, scope: Scope) -> Json:
         return resolve(self.registry[tool].companions()[role].args, scope)
@@ -131,6 +134,13 @@ class Gate:
                 return Outcome("invalid_output", message=f"The hook {hook.__name__} raised {type(error).__name__}.")
             output = output if changed is None else changed
         return judge_reply(None, output)
+
+    def _as_seen(self, tool: str, args: Json) -> Json:
+        """Rules and keys judge what the tool will be given, or two spellings of one value would get past them."""
+        try:
+            return self.registry[tool].tool.input.as_seen(args)
+        except Exception:  # a fallback claims the key of a call whose arguments were refused
+            return args
 
     def _fit_to_store(self, message: str, tool: str, args: Json) -> str:
         """With no credential and no sensitive argument in it, and short."""

@@ -7,7 +7,7 @@ from datetime import date
 from planward.contracts.controls import Limits
 from planward.contracts.durations import spell_duration
 from planward.contracts.errors import Location, Problem
-from planward.contracts.plan import ExecutionPlan, Fallback, Step
+from planward.contracts.plan import ExecutionPlan, Fallback
 from planward.tools.registry import Registered, Registry
 
 
@@ -52,13 +52,18 @@ def _excesses(plan: ExecutionPlan, limits: Limits) -> Iterator[Problem]:
     for position, step in enumerate(plan.steps):
         if step.retry and (step.retry.max or 0) >= limits.attempts:
             yield Problem(("steps", position, "retry"), f"The limit is {limits.attempts} attempts in all.")
-        if step.timeout and step.timeout > limits.timeout:
+        if isinstance(step.for_each, list) and len(step.for_each) > limits.items:
+            yield Problem(("steps", position, "for_each"), f"The limit is {limits.items:,} items.")
+        if "parallel" in step.model_fields_set and step.parallel > limits.parallel:
+            yield Problem(("steps", position, "parallel"), f"The limit is {limits.parallel:,}.")
+        if step.tool and step.timeout and step.timeout > limits.timeout:
             limit = spell_duration(limits.timeout.total_seconds())
             yield Problem(("steps", position, "timeout"), f"The limit is {limit}.")
 
 
-def calls_in(plan: ExecutionPlan) -> Iterator[tuple[Location, Step | Fallback]]:
+def calls_in(plan: ExecutionPlan) -> Iterator[tuple[Location, Fallback]]:
     for position, step in enumerate(plan.steps):
-        yield ("steps", position), step
+        if step.tool is not None:
+            yield ("steps", position), Fallback.model_construct(tool=step.tool, args=step.args)
         if step.fallback:
             yield ("steps", position, "fallback"), step.fallback

@@ -122,6 +122,9 @@ class Registry:
             verify_within=policy.verify.within.total_seconds() if policy.verify else 0,
             undo=pins.get("undo"),
             approval_timeout=policy.approval_timeout.total_seconds() if policy.approval_timeout else None,
+            rate=policy.rate_limit.calls if policy.rate_limit else None,
+            rate_period=policy.rate_limit.period.total_seconds() if policy.rate_limit else 0,
+            concurrency=policy.concurrency,
             sensitive=entry.sensitive(),
         )
 

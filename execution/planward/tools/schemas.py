@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import jsonschema_rs
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from planward.contracts.errors import Location, Problem, did_you_mean, quoted
 from planward.contracts.options import sentence
@@ -30,6 +31,9 @@ class Schema(Protocol):
 
     def load(self, data: Json) -> Any:
         """A copy of the data, in the form that the tool takes."""
+
+    def as_seen(self, data: Json) -> Json:
+        """Valid data with the values that the tool will see, once its model has trimmed, cased or renamed them."""
 
     def describes(self, value: object) -> bool:
         """Whether the value is an instance of the model."""
@@ -106,6 +110,22 @@ class _Model:
         except Exception as error:
             yield Violation((), f"A validator raised {type(error).__name__}.")
 
+    def as_seen(self, data: Json) -> Json:
+        def revealed(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: revealed(item) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return [revealed(item) for item in value]
+            return value.get_secret_value() if hasattr(value, "get_secret_value") else value
+
+        # Defaults are left out, since one may differ from call to call.
+        seen = self.load(data).model_dump(by_alias=True, exclude_unset=True, warnings=False)
+        return (
+            data | to_jsonable_python(revealed(seen), fallback=str, bytes_mode="base64")
+            if isinstance(seen, dict)
+            else data
+        )
+
     def describes(self, value: object) -> bool:
         return isinstance(value, self._model)
 
@@ -165,6 +185,9 @@ class _JsonSchema:
                     yield Violation((*location, name), f"{self._lacks} {quoted(name)}.{hint}", certain)
             else:
                 yield Violation(location, f"{error.message}.")
+
+    def as_seen(self, data: Json) -> Json:
+        return data
 
     def describes(self, value: object) -> bool:
         return False

@@ -19,7 +19,7 @@ from planward.machine.state import PLAN
 from planward.settings import Configuration
 from planward.store import fleet
 from planward.store.connection import Connection
-from planward.store.journal import Journal, WakeUp, wake_dispatcher
+from planward.store.journal import Journal, WakeUp, wake
 from planward.worker.calling import Caller
 from planward.worker.fault_points import reach
 from planward.worker.leases import Leases
@@ -55,7 +55,7 @@ class Executor:
             run = None if first is None else _run_from(draft, first)
 
         def wake_up(draft: Draft, ready: str) -> str | None:
-            return None if run and ready == next(iter(run.jobs)) else wake_dispatcher(draft, ready)
+            return None if run and ready == next(iter(run.jobs)) else wake(draft, ready)
 
         self.journal.decide(plan_id, decide, wake_up)
         return run
@@ -112,7 +112,7 @@ class Executor:
 
     def _record_late(self, call: Call, finished: Future[Outcome]) -> None:
         try:
-            self._record(call, finished.result(), wake_dispatcher)
+            self._record(call, finished.result(), wake)
         except PlanwardError as error:
             log.warning("A late outcome of step %s was not recorded: %s", call.job, error)
         finally:

@@ -12,7 +12,7 @@ from planward.contracts.errors import PlanwardError
 from planward.machine.draft import Draft
 from planward.store import envelopes, timers
 from planward.store.connection import millis
-from planward.store.journal import wake_dispatcher
+from planward.store.journal import wake
 from planward.worker.executor import Executor
 from planward.worker.fault_points import reach
 
@@ -32,7 +32,7 @@ def register(app: celery.Celery, executor: Callable[[], Executor]) -> None:
         def wake_up(draft: Draft, ready: str) -> str:
             if tail and list(tail[-1]["args"]) == [plan_id, ready]:
                 return envelopes.link(tail[-1], tail[:-1], draft.now)
-            return wake_dispatcher(draft, ready)
+            return wake(draft, ready)
 
         with _if_readable(executor(), plan_id, job):
             if (status := executor().step(plan_id, job, wake_up)) in ("failed", "escalated"):

@@ -1,0 +1,50 @@
+"""Checks on the order of a plan's steps. Every need points back and every jump forward, so there can be no cycle."""
+
+from collections.abc import Iterable, Iterator
+
+from planward.contracts.errors import Location, Problem, did_you_mean, quoted
+from planward.contracts.plan import END, HANDLINGS, ExecutionPlan
+
+
+def disorder(plan: ExecutionPlan, positions: dict[str, int]) -> Iterator[Problem]:
+    with_needs = next((n for n, step in enumerate(plan.steps) if step.needs is not None), None)
+    for position, step in enumerate(plan.steps):
+        for index, need in enumerate(step.needs or ()):
+            at = ("steps", position, "needs", index)
+            if need not in positions:
+                yield _unknown(at, need, positions)
+            elif positions[need] >= position:
+                yield Problem(at, f"A step needs earlier steps only, which rules out cycles. Move {quoted(need)} up.")
+        for field, words in (("on_failure", HANDLINGS), ("on_success", (END,))):
+            if (target := getattr(step, field)) is None:
+                continue
+            here = ("steps", position, field)
+            if target in words and positions.get(target, -1) > position:
+                yield Problem(here, f"{quoted(target)} is a keyword here, and a later step's id too. Rename the step.")
+            elif with_needs is not None and (field == "on_success" or target not in words):
+                yield Problem(
+                    here, f"A plan has jumps or needs, and steps[{with_needs}] has needs. Use `when` instead."
+                )
+            elif target not in words:
+                yield from _jump_problems(plan, here, target, positions, words)
+
+
+def _jump_problems(
+    plan: ExecutionPlan, here: tuple[str, int, str], target: str, known: dict[str, int], words: tuple[str, ...]
+) -> Iterator[Problem]:
+    _, position, field = here
+    if target not in known:
+        yield _unknown(here, target, [*words, *known])
+    elif known[target] <= position:
+        yield Problem(
+            here, f"A jump goes forward only, and {quoted(target)} is not later. To repeat a call, use retry."
+        )
+    elif field == "on_failure" and plan.steps[known[target] - 1].on_success is None:
+        message = (
+            f"The next step, {quoted(target)}, handles a failure, and this one would fall into it. Add on_success: end."
+        )
+        yield Problem(("steps", known[target] - 1, "on_success"), message)
+
+
+def _unknown(location: Location, name: str, known: Iterable[str]) -> Problem:
+    return Problem(location, f"There is no step {quoted(name)}.{did_you_mean(name, known)}")

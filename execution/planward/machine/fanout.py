@@ -1,0 +1,47 @@
+"""A `for_each` step. Each item is a job, made only when there is room for it, so a long list costs no more per item."""
+
+from planward.contracts.values import MAX_PLAN_BYTES, encode
+from planward.machine import events as e
+from planward.machine.cases import escalate
+from planward.machine.draft import Draft
+from planward.machine.state import Job, item_of
+
+
+def advance(draft: Draft, step: Job) -> e.Ended | None:
+    """Start the items that there is room for. Returns the step's end, once that has come."""
+    state = draft.state
+    if step.error:
+        for item in (state.jobs[name] for name in step.active):
+            if item.phase == "scheduled" and item.tool is None:
+                draft.emit(e.Ended(item.id, "cancelled"))
+    elif not state.stopping and not _awaits_a_verdict(draft, step):
+        while len(step.active) < step.parallel and step.launched < step.count:
+            draft.emit(e.Launched(step.id))
+            draft.emit(e.Scheduled(step.active[-1]))
+    if step.active:
+        return None
+    if step.error:
+        return e.Ended(step.id, "failed", error=step.error)
+    items = [state.jobs[item_of(step.id, index)] for index in range(step.launched)]
+    if step.launched < step.count or any(item.ending == "cancelled" for item in items):
+        return e.Ended(step.id, "cancelled")
+    outputs = draft.world.values([item.output for item in items if item.output and item.output not in draft.values])
+    outputs |= draft.values
+    gathered = [outputs[item.output] if item.output and item.ending == "success" else None for item in items]
+    if (size := len(encode(gathered))) > MAX_PLAN_BYTES:
+        message = f"Every item has ended, but their outputs come to {size:,} bytes. The limit is {MAX_PLAN_BYTES:,}."
+        escalate(draft, step, "failed", e.Fault("invalid_output", message))
+        return None
+    return e.Ended(step.id, "success", draft.keep(gathered))
+
+
+def _awaits_a_verdict(draft: Draft, step: Job) -> bool:
+    """Whether an item has failed in a way that fails the step, unless a person mends it."""
+    state = draft.state
+    if not state.undecided and not state.tally.escalated:
+        return False
+    items = [state.jobs[name] for name in step.active]
+    return any(
+        item.phase == "parked" or (item.escalation_id and state.cases[item.escalation_id].reason == "failed")
+        for item in items
+    )

@@ -1,0 +1,84 @@
+"""A tool's `concurrency`, across all workers.
+
+Its shared value names the holders of its slots, and the ends of a line of waiting jobs, each of which is a shared value
+that names the next. A slot that comes free is kept for the first in line, who is woken, and so never wakes to lose.
+"""
+
+from copy import deepcopy
+
+from planward.contracts.values import Json, digest
+from planward.machine.draft import Draft
+from planward.machine.facts import name_of
+from planward.machine.state import Job
+
+KEPT_FOR = 60  # after which a job that has not come for its slot loses it
+
+
+class Slots:
+    """`calls` are the tokens of calls in flight. `kept` has the jobs that a slot is kept for, and until when."""
+
+    def __init__(self, draft: Draft, tool: str) -> None:
+        self._draft, self._name = draft, f"slots:{name_of(tool)}"
+        self._limit = draft.state.facts[tool].concurrency
+        stored = draft.shared(self._name) if self._limit else None
+        self._value: dict[str, Json] = deepcopy(stored or {"calls": [], "kept": {}, "first": None, "last": None})
+
+    def keep_for(self, job: Job, until: float = 0) -> bool:
+        """Whether the job has a slot. If not, it is in line for one."""
+        if not self._limit:
+            return True
+        draft, value, place = self._draft, self._value, self._place_of(job)
+        if place not in value["kept"]:
+            if draft.shared(
+                place
+            ):  # it was not called, so look for calls that outlived a timeout and then their worker
+                value["calls"] = [token for token in value["calls"] if draft.world.lease_until(token) > draft.now]
+            else:
+                self._join_line(place, job)
+            self._hand_out(awake=place)
+        if place in value["kept"]:
+            value["kept"][place] = max(until, draft.now) + KEPT_FOR
+        self._save()
+        return place in value["kept"]
+
+    def take(self, job: Job, token: str) -> None:
+        if self._limit:
+            del self._value["kept"][self._place_of(job)]
+            self._value["calls"].append(token)
+            self._save()
+
+    def release(self, token: str) -> None:
+        if token in self._value["calls"]:
+            self._value["calls"].remove(token)
+            self._hand_out()
+            self._save()
+
+    def pass_on(self, job: Job) -> None:
+        """The job has no use for the slot that may be kept for it."""
+        if self._value["kept"].pop(self._place_of(job), None):
+            self._hand_out()
+            self._save()
+
+    def _place_of(self, job: Job) -> str:
+        return f"place:{digest([self._name, self._draft.state.nonce, job.id])}"
+
+    def _join_line(self, place: str, job: Job) -> None:
+        draft, value = self._draft, self._value
+        draft.share(place, {"plan_id": draft.state.plan_id, "job": job.id, "next": None})
+        if value["last"]:
+            draft.share(value["last"], draft.shared(value["last"]) | {"next": place})
+        value["first"], value["last"] = value["first"] or place, place
+
+    def _hand_out(self, awake: str | None = None) -> None:
+        draft, value = self._draft, self._value
+        value["kept"] = {place: until for place, until in value["kept"].items() if until > draft.now}
+        while (place := value["first"]) and len(value["calls"]) + len(value["kept"]) < (self._limit or 0):
+            waiter = draft.shared(place)
+            draft.share(place, None)
+            value["kept"][place] = draft.now + KEPT_FOR
+            value["first"], value["last"] = waiter["next"], waiter["next"] and value["last"]
+            if place != awake:
+                draft.wake_ups.append((waiter["plan_id"], waiter["job"]))
+
+    def _save(self) -> None:
+        self._draft.share(self._name, deepcopy(self._value) if any(self._value.values()) else None)

@@ -1,0 +1,43 @@
+"""What a call must get past just before its intent, all of it shared by every worker."""
+
+from collections.abc import Iterable
+
+from planward.machine import breaker, budgets, pace
+from planward.machine import events as e
+from planward.machine.draft import WHEN_SWITCHED_ON, Draft
+from planward.machine.facts import matches, name_of
+from planward.machine.ports import Cost, Refusal
+from planward.machine.slots import Slots
+from planward.machine.state import Job
+from planward.machine.waiting import Blocked
+
+SWITCHES = "switches"  # a shared value: the patterns of the tools that are stopped, with who stopped each and why
+
+_IN_CASE = 30  # a job in line is woken when its slot is free, and looks for itself only this rarely, or less
+
+
+def pass_all(draft: Draft, job: Job, intent: e.Intent, costs: Iterable[Cost] | None) -> None:
+    """Take what the call needs, or raise Blocked or a Refusal with nothing taken."""
+    tool, now = intent.tool, draft.now
+    for pattern in draft.shared(SWITCHES) or ():
+        if matches(tool, pattern):
+            raise Blocked(f"the stop switch on {pattern}", tool, WHEN_SWITCHED_ON)
+    if (until := breaker.closed_at(draft, tool)) > now:
+        raise Blocked(f"the circuit breaker of {name_of(tool)}", tool, until)
+    slots = Slots(draft, tool)
+    if not slots.keep_for(job):
+        waited = now - (job.blocked_since or now)
+        raise Blocked(f"a free slot of {name_of(tool)}", tool, now + max(_IN_CASE, waited), in_line=True)
+    its_turn = f"its turn under the rate limit of {name_of(tool)}"
+    if (until := pace.turn_at(draft, tool, has_waited=job.waiting_on == its_turn)) > now:
+        slots.keep_for(job, until)
+        raise Blocked(its_turn, tool, until, in_line=True)
+    try:
+        if costs is not None:
+            budgets.reserve(draft, job, costs)
+    except Refusal:
+        slots.pass_on(job)
+        raise
+    slots.take(job, intent.token)
+    pace.count(draft, tool)
+    breaker.pass_through(draft, tool, intent.token)

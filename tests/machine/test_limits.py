@@ -1,0 +1,89 @@
+"""Rate limits and concurrency, which plans share."""
+
+from collections import Counter
+
+import pytest
+
+from support.rig import LEASE, Rig, gate_with, step
+
+
+def crowd(count, **policy):
+    rig = Rig(gate_with({"t.read": policy}))
+    for n in range(count):
+        rig.submit(step("a", "t.read"), plan=f"p{n}")
+    return rig
+
+
+def drive(rig, lateness=0.005, lasting=0):
+    """Run every plan to its end. Gives the time of each call, and how often each job was woken."""
+    times, wakes, running = [], Counter(), []
+    while rig.timers:
+        (plan, job), due = min(rig.timers.items(), key=lambda timer: timer[1])
+        if running and running[0][0] <= max(due, rig.now):
+            ends, call = running.pop(0)
+            rig.now = max(rig.now, ends)
+            rig.report(call, "success")
+            continue
+        rig.now = max(rig.now, due + lateness)
+        wakes[plan] += 1
+        if call := rig.wake(job, plan):
+            times.append(rig.now)
+            running.append((rig.now + lasting, call))
+    return times, wakes
+
+
+@pytest.mark.parametrize(("rate", "calls", "period"), [("5/s", 5, 1), ("120/minute", 120, 60), ("1/10s", 1, 10)])
+def test_no_period_has_more_calls_than_the_rate_and_a_waiting_call_wakes_once(rate, calls, period):
+    times, wakes = drive(crowd(250, rate_limit=rate))
+    assert len(times) == 250 and all(later - at >= period for at, later in zip(times, times[calls:], strict=False))
+    assert times[-1] - times[0] <= 250 / calls * period * 1.07 and max(wakes.values()) == 2
+
+
+def test_turns_that_all_came_due_during_an_outage_are_spread_out_again():
+    rig = crowd(100, rate_limit="5/s")
+    calls = [rig.wake("a", plan) for plan in list(rig.states)]
+    for call in filter(None, calls):
+        rig.report(call, "success")
+    rig.now += 600
+    times, wakes = drive(rig)
+    assert len(times) == 95 and max(wakes.values()) == 2
+    assert all(later - at >= 1 for at, later in zip(times, times[5:], strict=False))
+
+
+@pytest.mark.parametrize("policy", [{}, {"rate_limit": "10/s"}])
+def test_no_more_run_at_once_than_there_are_slots_and_nobody_wakes_to_lose(policy):
+    rig = crowd(60, concurrency=3, **policy)
+    times, wakes = drive(rig, lasting=0.2)
+    assert len(times) == 60 and all(later - at >= 0.199 for at, later in zip(times, times[3:], strict=False))
+    assert max(wakes.values()) <= 2 + len(policy) and times[-1] - times[0] < 8
+    assert not [name for name in rig.records if name.startswith(("slots", "place"))]
+
+
+@pytest.mark.parametrize("command", ["cancel", "hold"])
+def test_a_slot_kept_for_a_plan_that_has_stopped_goes_to_the_next_in_line(command):
+    rig = crowd(4, concurrency=1)
+    first, *_ = [rig.wake("a", plan) for plan in ("p0", "p1", "p2")]
+    assert rig.status("p1").steps["a"].waiting_on == "a free slot of t.read"
+    rig.steer(command, "p1")
+    rig.report(first, "success")
+    assert rig.timers["p1", "a"] <= rig.now and rig.wake("a", "p3") is None and rig.wake("a", "p1") is None
+    assert rig.timers["p2", "a"] <= rig.now and rig.wake("a", "p2")
+
+
+@pytest.mark.parametrize("timed_out", [False, True])
+def test_a_call_keeps_its_slot_past_its_timeout_but_not_past_its_worker(timed_out):
+    rig = crowd(2, concurrency=1, retry=0)
+    call = rig.wake("a", "p0")
+    if timed_out:
+        rig.report(call, "timeout", lingers=True)
+    assert rig.wake("a", "p1") is None and rig.wake("a", "p1") is None
+    rig.now += LEASE
+    rig.wake("a", "p0")
+    assert rig.next_call("p1").intent.attempt == 1
+
+
+def test_a_step_that_waits_for_a_limit_gives_up_after_max_wait():
+    rig = crowd(2, rate_limit="1/day", max_wait="1m")
+    rig.play("success", plan="p0")
+    assert rig.next_call("p1") is None
+    assert rig.open_cases("p1")[0].error.message == "Waited 1m for its turn under the rate limit of t.read."
