@@ -20,10 +20,13 @@ if TYPE_CHECKING:
     from planward.contracts.plan import ExecutionPlan
     from planward.tools.declaration import Adapter, Tool, ToolContext, tool
     from planward.tools.hooks import Deny, ToolCall, after_call, before_call
+    from planward.tools.templates import Condition, ConfigPath, Template
 
 __all__ = [
     "Adapter",
     "Client",
+    "Condition",
+    "ConfigPath",
     "Deny",
     "Escalation",
     "ExecutionEvent",
@@ -37,6 +40,7 @@ __all__ = [
     "Rejected",
     "StateChange",
     "StateSnapshot",
+    "Template",
     "Tool",
     "ToolCall",
     "ToolContext",
@@ -55,6 +59,7 @@ _HOMES = (
     "contracts.plan",
     "tools.declaration",
     "tools.hooks",
+    "tools.templates",
     "client",
 )
 

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated
@@ -113,7 +113,7 @@ def _configure(path: Path | None, data: Json, redact: Redactor) -> Configuration
     adapters = {adapter.name: adapter for adapter in entry_points(group="planward.adapters")}
     sections: dict[str, Json] = {
         # Only the adapters in use are imported.
-        name: (dict[str, adapter.load() if isinstance(data, dict) and name in data else Options], {})  # type: ignore[misc]
+        name: (dict[str, _load(adapter) if isinstance(data, dict) and name in data else Options], {})  # type: ignore[misc]
         for name, adapter in adapters.items()
     }
     settings = create_model("Settings", __base__=Settings, **sections).model_validate(data, context={"folder": folder})
@@ -127,6 +127,14 @@ def _configure(path: Path | None, data: Json, redact: Redactor) -> Configuration
             except PlanwardError as error:
                 raise PlanwardError.listing("invalid_config", [Problem((section, service), str(error))]) from None
     return Configuration(path, settings, Gate(Registry(tools, settings.tools), redact, settings, hooks))
+
+
+def _load(adapter: EntryPoint) -> object:
+    try:
+        return adapter.load()
+    except ModuleNotFoundError as error:
+        message = f'It needs the package {error.name}. Add its extra: pip install ".[{adapter.name}]"'
+        raise PlanwardError.listing("invalid_config", [Problem((adapter.name,), message)]) from None
 
 
 def _is_secret(location: Location, variable: str) -> bool:

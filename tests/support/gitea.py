@@ -3,16 +3,13 @@
 import json
 import os
 import pwd
-import shutil
 import subprocess
 import tempfile
 import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import pytest
-
-from support.processes import Process, free_port, until
+from support.processes import Process, free_port, required_program, until
 
 OWNER = "warehouse"
 _SETTINGS = """
@@ -38,9 +35,7 @@ LEVEL = Warn
 
 @contextmanager
 def running_gitea():
-    program = shutil.which("gitea")
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("gitea is not on PATH. conda-forge has it.")
+    program = required_program("gitea")
     with tempfile.TemporaryDirectory(prefix="gitea-") as folder:  # only their owner can reach pytest's folders
         gitea = Gitea(program, Path(folder))
         try:

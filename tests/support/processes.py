@@ -1,6 +1,7 @@
 """Real servers and workers as child processes, on loopback."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 import redis
 
 from planward.store.embedded import server_program
@@ -31,6 +33,13 @@ def until(probe, timeout=30):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def required_program(name):
+    """Its path. Without it a test is skipped, except in CI."""
+    if not (path := shutil.which(name)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH. conda-forge has it.")
+    return path
 
 
 def clean_environment():

@@ -18,13 +18,17 @@ from planward.contracts.values import Json
 Effect = Literal["read", "idempotent", "keyed", "write"]
 
 
+def require_roots(references: Iterable[Reference], roots: tuple[str, ...]) -> None:
+    for reference in references:
+        if reference.path[0] not in roots:
+            raise ValueError(f"{reference} has no value here. Use {', '.join(f'${{{root}}}' for root in roots)}.")
+
+
 def reading(*roots: str, find: Callable[[Json], Iterable[Reference]] = references_in) -> AfterValidator:
     """Allow a template only the references that will have a value where it is used."""
 
     def check(template: Json) -> Json:
-        for reference in find(template):
-            if reference.path[0] not in roots:
-                raise ValueError(f"{reference} has no value here. Use {', '.join(f'${{{r}}}' for r in roots)}.")
+        require_roots(find(template), roots)
         return template
 
     return AfterValidator(check)
