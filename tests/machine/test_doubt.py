@@ -260,6 +260,13 @@ def test_a_late_success_is_reported_if_another_plan_has_made_the_effect_since():
     assert rig.reasons() == ["late_effect"]
 
 
+def test_a_late_unknown_outcome_of_a_step_that_has_ended_reaches_a_person():
+    rig, frozen = cleared_while_frozen()
+    rig.resolve("skip")
+    rig.report(frozen, "error")
+    assert (rig.reasons(), rig.status().receipt.unknown) == (["late_effect"], ["a"])
+
+
 @pytest.mark.parametrize("amend", [False, True])
 def test_a_late_unknown_outcome_reopens_the_doubt_and_keeps_an_amendment(amend):
     rig, frozen = cleared_while_frozen()

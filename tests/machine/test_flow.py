@@ -54,6 +54,8 @@ def fan_out(count, tool="t.write", **fields):
             "steps[0].when: It could run away.",
         ),
         ([step("a", when="size(['a'].map(x, x + x).map(x, x + x)) > 0")], "steps[0].when: It could run away."),
+        ([step("a", when="[1].all(x, [1].all((x), [1].all((x), true)))")], "steps[0].when: It could run away."),
+        ([step("a", when="len([]) == 0")], "steps[0].when: CEL has no len."),
         ([step("a", when="(" * 21 + "true" + ")" * 21)], "steps[0].when: Its brackets nest"),
         ([step("a", when="!" * 1001)], "steps[0].when: A condition has at most"),
         ([step("a", when="${item} > 1", for_each=[1])], "steps[0].when: ${item} has a value only in the call"),
@@ -92,13 +94,59 @@ def test_a_skipped_step_takes_no_jump_so_the_next_is_its_else():
 
 
 @pytest.mark.parametrize(
-    "when", ["${inputs.n} > 'a'", "${inputs.n}", "${inputs.big}.all(x, ${inputs.big}.all(y, true))"]
+    "when",
+    [
+        "${inputs.n} > 'a'",
+        "${inputs.n}",
+        "${inputs.big}.all(x, ${inputs.big}.all(y, true))",
+        "size(${inputs.big}.map(x, ${inputs.text} + '!')) > 0",
+    ],
 )
 def test_a_condition_that_cannot_be_evaluated_fails_its_step_with_no_fallback(when):
     rig = Rig()
     fallback = {"tool": "t.write", "args": {"ref": "b"}}
-    rig.submit(step("a", when=when, fallback=fallback), inputs={"n": 1, "big": [0] * 1001})
+    rig.submit(step("a", when=when, fallback=fallback), inputs={"n": 1, "big": [0] * 50_000, "text": "x" * 1_000_000})
     assert (rig.next_call(), rig.status().error.kind) == (None, "invalid_args")
+
+
+@pytest.mark.parametrize(("least", "calls"), [(1, True), (2, False)])
+def test_a_condition_with_a_loop_has_its_answer(least, calls):
+    rig = Rig()
+    rig.submit(step("a", when="${inputs.l}.exists(x, x > ${inputs.least})"), inputs={"l": [1, 2], "least": least})
+    assert (bool(rig.next_call()), rig.status().error) == (calls, None)
+
+
+def test_a_call_that_was_never_prepared_cannot_be_marked_done():
+    rig = Rig()
+    rig.submit(step("a", when="1 / 0 > 0", on_failure="escalate"))
+    assert rig.next_call() is None and rig.open_cases()[0].actions == ["skip", "fail"]
+
+
+def test_a_handler_may_be_named_end():
+    rig = Rig()
+    rig.submit(step("a", on_failure="end", on_success="z"), step("end"), step("z"))
+    assert [call.job for call in rig.play("rejected", "success")] == ["a", "end"]
+
+
+def test_references_cannot_multiply_a_value_without_end():
+    rig = Rig()
+    rig.submit(step("a", "t.read"), inputs={"big": "x" * 1_000_000}, outputs={"all": ["${inputs.big}"] * 3000})
+    rig.play("success")
+    assert "more than 16,000,000 bytes" in rig.status().error.message
+
+
+@pytest.mark.parametrize("handling", [None, "h"])
+def test_an_item_that_has_not_called_yet_does_not_once_another_has_failed_the_step(handling):
+    rig = Rig(gate_with({"t.write": {"rate_limit": "1/s"}}))
+    rig.submit(step("first", "t.keyed"), fan_out(3, on_failure=handling, on_success="end"), step("h", "t.read"))
+    rig.play("success")
+    rig.report(ready_calls(rig)["all[0]"], "rejected")
+    if handling:
+        assert rig.next_call().job == "h"
+    else:
+        assert (rig.next_call(), rig.status().status) == (None, "escalated")
+        rig.resolve("skip")
+        assert {call.job for call in rig.play("success", "success")} == {"all[1]", "all[2]"}
 
 
 def test_a_reference_implies_a_need_and_a_continued_step_meets_one():

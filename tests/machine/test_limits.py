@@ -82,6 +82,39 @@ def test_a_call_keeps_its_slot_past_its_timeout_but_not_past_its_worker(timed_ou
     assert rig.next_call("p1").intent.attempt == 1
 
 
+def test_time_on_hold_is_no_time_waited():
+    rig = crowd(2, concurrency=1, timeout="1d")
+    first, _ = rig.wake("a", "p0"), rig.wake("a", "p1")
+    rig.steer("hold", "p1")
+    rig.now += 7200
+    rig.leases[first.intent.token] = rig.now + LEASE
+    rig.steer("resume", "p1")
+    assert (rig.wake("a", "p1"), rig.status("p1").status) == (None, "running")
+
+
+def test_a_cancelled_plan_gives_its_turns_back():
+    rig = crowd(50, rate_limit="1/minute")
+    for plan in list(rig.states)[:-1]:
+        rig.wake("a", plan)
+        rig.steer("cancel", plan)
+    began = rig.now
+    assert rig.next_call("p49") and rig.now - began < 62
+
+
+def test_a_step_that_gave_up_one_line_for_another_still_passes_its_slot_on():
+    rig = Rig(
+        gate_with({"t.read": {"concurrency": 1, "max_wait": 5}, "t.find": {"rate_limit": "1/h", "max_wait": "2h"}})
+    )
+    for plan, tool in [("busy", "t.read"), ("spent", "t.find"), ("last", "t.read")]:
+        rig.submit(step("a", tool), plan=plan)
+    rig.submit(step("a", "t.read", fallback={"tool": "t.find", "args": {"ref": "a"}}))
+    busy, _, _ = (rig.wake("a", plan) for plan in ("busy", "spent", "p"))
+    rig.now += 5
+    assert [rig.wake("a", plan) for plan in ("p", "p", "last")] == [None] * 3
+    rig.report(busy, "success")
+    assert rig.wake("a") is None and rig.timers["last", "a"] <= rig.now
+
+
 def test_a_step_that_waits_for_a_limit_gives_up_after_max_wait():
     rig = crowd(2, rate_limit="1/day", max_wait="1m")
     rig.play("success", plan="p0")

@@ -141,7 +141,10 @@ class Simulation:
 
     def signal(self, plan=None):
         plan = plan or self.pick(self.rig.states)
-        if not (state := self.rig.states[plan]).ending and any(step.wait_for for step in state.plan.steps):
+        state = self.rig.states[plan]
+        if not (state.ending or state.stopping or state.deadline <= self.rig.now) and any(
+            step.wait_for for step in state.plan.steps
+        ):
             self.log.append(("signal", plan))
             self.rig.signal("go", {"ref": "signal"}, plan)
 

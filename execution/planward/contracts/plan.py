@@ -66,6 +66,8 @@ def _time_or_duration(value: object) -> datetime | timedelta:
         value = datetime.fromisoformat(value.strip())
     if not isinstance(value, datetime):
         return parse_duration(value)
+    if not 1970 <= value.year < 9000:
+        raise ValueError("The year is out of range.")
     if value.tzinfo is None:
         raise ValueError("A time needs its zone, as in 2031-03-31T17:00:00Z.")
     return value

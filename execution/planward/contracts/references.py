@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from planward.contracts.errors import Location, did_you_mean, quoted, spell
-from planward.contracts.values import Json, encode
+from planward.contracts.values import MAX_PLAN_BYTES, Json, encode
 
 Scope = Mapping[str, Json]
 
@@ -88,8 +88,17 @@ def map_texts(template: Json, change: Callable[[str], Json]) -> Json:
 def resolve(template: Json, scope: Scope) -> Json:
     """Fill in a template. What is filled in is data, and is never scanned again."""
 
+    room = MAX_PLAN_BYTES  # or a few references to one large value would fill the memory
+
+    def read(reference: Reference) -> Json:
+        nonlocal room
+        value = reference.read(scope)
+        if (room := room - len(json.dumps(value, ensure_ascii=False, default=str))) < 0:
+            raise BadReference(f"With {reference}, the references come to more than {MAX_PLAN_BYTES:,} bytes.")
+        return value
+
     def fill(text: str) -> Json:
-        values = [piece.read(scope) if isinstance(piece, Reference) else piece for piece in split(text)]
+        values = [read(piece) if isinstance(piece, Reference) else piece for piece in split(text)]
         return values[0] if len(values) == 1 else "".join(map(as_text, values))
 
     return map_texts(template, fill)

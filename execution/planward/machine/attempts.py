@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from planward.contracts.references import BadReference, resolve
 from planward.contracts.values import Json, digest
-from planward.machine import beginning, flow, outcomes, records, sharing, throttles
+from planward.machine import beginning, fanout, flow, outcomes, records, sharing, throttles
 from planward.machine import events as e
 from planward.machine.cases import ask, escalate, withdraw
 from planward.machine.draft import NEVER, Draft
@@ -40,13 +40,13 @@ def is_due(draft: Draft, job_id: str) -> bool:
         draft.timers[job.id] = job.due
         if job.due <= draft.now:
             return True
-    _pass_slot_on(draft, job)
+    _pass_slots_on(draft, job)
     return False
 
 
-def _pass_slot_on(draft: Draft, job: Job) -> None:
-    if job.line:
-        Slots(draft, job.line).pass_on(job)
+def _pass_slots_on(draft: Draft, job: Job, keeping: str | None = None) -> None:
+    for tool in sorted(job.lines - {keeping}):
+        Slots(draft, tool).pass_on(job)
 
 
 def claim(draft: Draft, job_id: str, gate: Gate, token: str, lease: float) -> Call | None:
@@ -54,7 +54,7 @@ def claim(draft: Draft, job_id: str, gate: Gate, token: str, lease: float) -> Ca
     if not is_due(draft, job_id):
         return None
     job = draft.state.jobs[job_id]
-    call = None
+    call = keeping = None
     try:
         call = _Attempt(draft, job, gate, token, lease).make()
     except BadReference as error:
@@ -66,9 +66,8 @@ def claim(draft: Draft, job_id: str, gate: Gate, token: str, lease: float) -> Ca
             give_up(draft, job, refusal.fault)
     except Blocked as blocked:
         wait(draft, job, blocked)
-        if blocked.in_line and job.blocked_since:
-            return None
-    _pass_slot_on(draft, job)
+        keeping = blocked.tool if blocked.in_line and job.blocked_since else None
+    _pass_slots_on(draft, job, keeping)
     return call
 
 
@@ -83,6 +82,8 @@ class _Attempt:
     def make(self) -> Call | None:
         draft, job = self.draft, self.job
         if job.is_step and job.tool is None and not beginning.leads_to_a_call(draft, job, self.gate):
+            return None
+        if fanout.holds_back(draft, job):
             return None
         if job.purpose != "call":
             return self.check()

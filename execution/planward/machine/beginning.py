@@ -1,6 +1,5 @@
 """What a step does before any call: its condition, its fan-out, its sleep or its wait for a signal."""
 
-from planward.contracts.conditions import BadCondition, bounded_expression
 from planward.contracts.durations import spell_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.references import resolve
@@ -19,7 +18,7 @@ def leads_to_a_call(draft: Draft, job: Job, gate: Gate) -> bool:
     step = job.step
     if job.purpose == "wait":
         _stop_waiting(draft, job)
-    elif step.when and job.items is None and not _holds(draft, step.when):
+    elif step.when and job.items is None and not gate.holds(step.when, plan_scope(draft)):
         flow.finish(draft, job, e.Ended(job.id, "skipped"))
     elif step.sleep is not None:
         draft.emit(e.Scheduled(job.id, "wait", draft.now + step.sleep.total_seconds(), "its sleep to end"))
@@ -42,22 +41,20 @@ def signal(draft: Draft, name: str, data: Json) -> None:
         return
     awaited = {step.wait_for for step in state.plan.steps if step.wait_for}
     if name not in awaited:
-        raise PlanwardError("invalid_action", f"No step waits for {quoted(name)}.{did_you_mean(name, awaited)}")
-    if name in state.signals or state.ending:
-        why = "has had it already, with other data" if name in state.signals else f"has ended as {state.ending}"
+        hint = did_you_mean(name, awaited) or (f" Its signals are {quoted(sorted(awaited), 200)}." if awaited else "")
+        raise PlanwardError("invalid_action", f"No step waits for {quoted(name)}.{hint}")
+    flow.heed_deadline(draft)
+    if name in state.signals or state.ending or state.stopping:
+        why = "has had it already, with other data" if name in state.signals else "has stopped"
         raise PlanwardError("invalid_action", f"The signal {quoted(name)} was not taken: the plan {why}.")
     draft.emit(e.Signalled(name, draft.keep(data)))
     for step in state.plan.steps:
         if step.wait_for == name and (job := state.jobs[step.step_id]).purpose == "wait" and not job.ending:
             withdraw(draft, job, "The signal has come after all.")
-            _stop_waiting(draft, job)
-
-
-def _holds(draft: Draft, condition: str) -> bool:
-    try:
-        return bounded_expression(condition).holds(plan_scope(draft))
-    except BadCondition as error:
-        raise Refusal("invalid_args", str(error)) from None
+            if state.held:
+                draft.emit(e.Scheduled(job.id, "wait"))
+            else:
+                _stop_waiting(draft, job)
 
 
 def _stop_waiting(draft: Draft, job: Job) -> None:

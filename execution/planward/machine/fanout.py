@@ -12,9 +12,11 @@ def advance(draft: Draft, step: Job) -> e.Ended | None:
     state = draft.state
     if step.error:
         for item in (state.jobs[name] for name in step.active):
-            if item.phase == "scheduled" and item.tool is None:
+            if _is_unstarted(item) and item.phase != "escalated":
                 draft.emit(e.Ended(item.id, "cancelled"))
     elif not state.stopping and not _awaits_a_verdict(draft, step):
+        for name in step.held_back:
+            draft.emit(e.Scheduled(name))
         while len(step.active) < step.parallel and step.launched < step.count:
             draft.emit(e.Launched(step.id))
             draft.emit(e.Scheduled(step.active[-1]))
@@ -23,6 +25,8 @@ def advance(draft: Draft, step: Job) -> e.Ended | None:
     if step.error:
         return e.Ended(step.id, "failed", error=step.error)
     items = [state.jobs[item_of(step.id, index)] for index in range(step.launched)]
+    if state.stopping and (error := state.stopping.error) and any(item.error == error for item in items):
+        return e.Ended(step.id, "failed", error=error)
     if step.launched < step.count or any(item.ending == "cancelled" for item in items):
         return e.Ended(step.id, "cancelled")
     outputs = draft.world.values([item.output for item in items if item.output and item.output not in draft.values])
@@ -35,6 +39,18 @@ def advance(draft: Draft, step: Job) -> e.Ended | None:
     return e.Ended(step.id, "success", draft.keep(gathered))
 
 
+def holds_back(draft: Draft, job: Job) -> bool:
+    """Park an item that is yet to make its first call, while another's failure waits for a verdict."""
+    if job.index is None or not _is_unstarted(job) or not _awaits_a_verdict(draft, draft.state.jobs[job.step.step_id]):
+        return False
+    draft.emit(e.Parked(job.id, "a verdict on another item"))
+    return True
+
+
+def _is_unstarted(item: Job) -> bool:
+    return not (item.attempts or item.uncertain)
+
+
 def _awaits_a_verdict(draft: Draft, step: Job) -> bool:
     """Whether an item has failed in a way that fails the step, unless a person mends it."""
     state = draft.state
@@ -42,6 +58,6 @@ def _awaits_a_verdict(draft: Draft, step: Job) -> bool:
         return False
     items = [state.jobs[name] for name in step.active]
     return any(
-        item.phase == "parked" or (item.escalation_id and state.cases[item.escalation_id].reason == "failed")
+        item.id in state.undecided or (item.escalation_id and state.cases[item.escalation_id].reason == "failed")
         for item in items
     )

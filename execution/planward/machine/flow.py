@@ -1,7 +1,7 @@
 """Which jobs start when others end, and how a plan ends."""
 
 from planward.contracts.references import BadReference
-from planward.machine import budgets, fanout, records, rollback
+from planward.machine import budgets, fanout, pace, records, rollback
 from planward.machine import events as e
 from planward.machine.cases import escalate, escalate_plan, withdraw
 from planward.machine.draft import NEVER, Draft
@@ -103,6 +103,9 @@ def conclude(draft: Draft) -> None:
     for job in draft.touched():
         records.update(draft, state.jobs[job.step_id])
         budgets.update(draft, job)
+    for event in draft.events:
+        if isinstance(event, e.Ended):
+            pace.give_turns_back(draft, state.jobs[event.job].lines)
     if not state.ending and not state.tally.open:
         _end(draft)
     status = state.status if state.status in ("held", "escalated") else "running"
@@ -138,7 +141,7 @@ def _end(draft: Draft) -> None:
 def _judge_failures(draft: Draft) -> None:
     """A half-done plan goes to a person. Whether it is half done is known once no write is in flight."""
     state = draft.state
-    while state.undecided and not state.tally.unsettled:
+    while state.undecided and (state.tally.applied or not state.tally.unsettled):
         job = state.jobs[state.undecided[0]]
         assert job.error
         if state.tally.standing:

@@ -28,7 +28,7 @@ def changes_status(event: e.Event) -> bool:
 def apply(state: PlanState, event: e.Event, at: float) -> None:
     state.sequence += changes_status(event)
     if isinstance(event, e.PlanEvent):
-        _apply_to_plan(state, event)
+        _apply_to_plan(state, event, at)
         return
     if event.job == PLAN and PLAN not in state.jobs:  # an escalation about the whole plan needs a job to belong to
         _add(state, Job(PLAN, Step(tool="")))
@@ -38,7 +38,7 @@ def apply(state: PlanState, event: e.Event, at: float) -> None:
     state.tally = Tally(*(total - old + new for total, old, new in zip(state.tally, before, job.tally(), strict=True)))
 
 
-def _apply_to_plan(state: PlanState, event: e.PlanEvent) -> None:
+def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
     match event:
         case e.Submitted():
             pass
@@ -50,8 +50,12 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent) -> None:
             state.facts = state.facts | {event.tool: event.facts}
         case e.Signalled():
             state.signals = state.signals | {event.name: event.data}
-        case e.Held() | e.Resumed():
-            state.held = isinstance(event, e.Held)
+        case e.Held():
+            state.held = True
+        case e.Resumed():
+            state.held = False
+            for job in state.jobs:  # time on hold does not count against `max_wait`
+                job.blocked_since = job.blocked_since and at
         case e.Stopping():
             state.stopping, state.undo_order, state.ending, state.output = event, None, None, None
         case e.RollingBack():
@@ -92,11 +96,13 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
                 job.misses, job.checking_since = 0, at
             job.phase, job.purpose, job.blocked_since = "scheduled", event.purpose, blocked_since
             job.due = float("inf") if event.due is None else event.due
-            job.waiting_on, job.line = event.waiting_on, event.line or job.line
+            job.waiting_on, job.lines = event.waiting_on, job.lines | {event.line} if event.line else job.lines
         case e.Parked():
             job.phase, job.waiting_on, job.error = "parked", event.waiting_on, event.error
             if event.error:
                 state.undecided += (job.id,)
+            elif job.index is not None:
+                state.jobs[job.step.step_id].held_back += (job.id,)
         case e.Expanded():
             job.items, job.count, job.parallel = event.items, event.count, event.parallel
         case e.Launched():
@@ -176,7 +182,7 @@ def _release_others(state: PlanState, job: Job, event: e.Ended) -> None:
 def _intend(job: Job, intent: e.Intent, at: float) -> None:
     job.phase, job.running, job.started_at = "running", intent, at
     job.waiting_on = job.blocked_since = None
-    job.line = None if job.line == intent.tool else job.line
+    job.lines -= {intent.tool}
     if intent.purpose != "call":
         return
     if job.sent is None or job.sent.key != intent.key:
@@ -217,6 +223,9 @@ def _reopen(job: Job, event: e.Resolved, at: float) -> None:
 
 def _leave(state: PlanState, job: Job) -> None:
     job.running = job.waiting_on = job.blocked_since = None
+    if job.phase == "parked" and job.index is not None:
+        step = state.jobs[job.step.step_id]
+        step.held_back = tuple(other for other in step.held_back if other != job.id)
     if job.id in state.undecided:
         state.undecided = tuple(other for other in state.undecided if other != job.id)
 

@@ -32,16 +32,16 @@ class Graph:
 
     def jumped_over(self, step: Step, ending: str) -> list[str]:
         """The steps that are skipped when this one ends so."""
-        after = self._positions[step.step_id] + 1
+        after = until = self._positions[step.step_id] + 1
+        before_a_handler = after < len(self._steps) and self._steps[after].step_id in self._handlers
         if ending == "failed" and step.handler:
-            target: str | None = step.handler
-        elif ending == "success" or (after < len(self._steps) and self._steps[after].step_id in self._handlers):
-            target = step.on_success  # however it ended, it must not fall into another step's handler
-        else:
-            target = None
-        if target is None:
-            return []
-        return [passed.step_id for passed in self._steps[after : None if target == END else self._positions[target]]]
+            until = self._positions[step.handler]
+        elif step.on_success and (ending == "success" or before_a_handler):
+            until = len(self._steps) if step.on_success == END else self._positions[step.on_success]
+        return [passed.step_id for passed in self._steps[after:until]]
+
+    def position(self, step_id: str) -> int:
+        return self._positions[step_id]
 
     def run_from(self, first: str, longest: int) -> list[str]:
         """`first` and the steps that follow it one after another, with no branch or join between."""

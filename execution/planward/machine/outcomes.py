@@ -154,7 +154,10 @@ def _late(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
         withdraw(draft, job, "The call may have taken effect after its lookup.")
         records.stake(draft, job, intent.claims)
         draft.emit(e.Doubted(job.id))
-        if not job.ending:
+        if job.ending:
+            message = f"Attempt {intent.attempt} may have gone through after the step had ended as {job.ending}."
+            escalate(draft, job, "late_effect", e.Fault("late_effect", message))
+        else:
             draft.emit(e.Scheduled(job.id, "lookup", draft.now + draft.facts(job).settle, "lookup"))
 
 

@@ -4,6 +4,8 @@ Its shared value has a log of recent calls, which is what holds the limit, and t
 wait takes a turn and sleeps until then, so waiting calls wake one at a time.
 """
 
+from collections.abc import Iterable
+
 from planward.contracts.values import Json
 from planward.machine.draft import Draft
 from planward.machine.facts import Facts, name_of
@@ -25,8 +27,7 @@ def turn_at(draft: Draft, tool: str, has_waited: bool) -> float:
         return free_at
     turn = max(free_at, pace["next_turn"])
     if turn - now < facts.max_wait:
-        spacing = (facts.rate_period * (1 + 1 / _SLICES) + _SLACK) / facts.rate
-        draft.share(_name(tool), pace | {"next_turn": turn + spacing})
+        draft.share(_name(tool), pace | {"next_turn": turn + _spacing(facts)})
     return turn
 
 
@@ -37,6 +38,18 @@ def count(draft: Draft, tool: str) -> None:
         log = [entry for entry in pace["log"] if entry[0] + facts.rate_period > draft.now]
         merged = log.pop()[1] if log and log[-1][0] // width == draft.now // width else 0
         draft.share(_name(tool), pace | {"log": [*log, [draft.now, merged + 1]]})
+
+
+def give_turns_back(draft: Draft, tools: Iterable[str]) -> None:
+    """For a job that has ended while it waited. Two may then share a turn, and the log decides between them."""
+    for tool in tools:
+        if (facts := draft.state.facts[tool]).rate and (pace := _read(draft, tool, facts))["next_turn"] > draft.now:
+            draft.share(_name(tool), pace | {"next_turn": pace["next_turn"] - _spacing(facts)})
+
+
+def _spacing(facts: Facts) -> float:
+    assert facts.rate
+    return (facts.rate_period * (1 + 1 / _SLICES) + _SLACK) / facts.rate
 
 
 def _name(tool: str) -> str:

@@ -72,6 +72,9 @@ class Gate(Protocol):
     def examine(self, plan: ExecutionPlan, principal: str | None, today: date) -> Accepted:
         """Check a whole plan and pin its tools, or raise a Refusal that lists every problem."""
 
+    def holds(self, condition: str, scope: Scope) -> bool:
+        """A plan's condition, or a Refusal if it cannot be evaluated within bounds."""
+
     def limits(self) -> Limits: ...
 
     def facts(self, tool: str) -> Facts | None:

@@ -35,9 +35,13 @@ ACTIONS: dict[str, tuple[str, ...]] = {
 }
 
 
-def actions_for(case: e.Escalated) -> tuple[str, ...]:
-    """A plan that has failed as a whole has no step to retry or skip."""
-    return ("fail",) if case.job == PLAN else ACTIONS[case.reason]
+def actions_for(state: PlanState, case: e.Escalated) -> tuple[str, ...]:
+    job = state.jobs[case.job]
+    if job.id == PLAN:  # it has failed as a whole, so there is no step to retry or skip
+        return ("fail",)
+    if job.step.tool and not (job.tool or job.items):  # no call was prepared, so none can be recorded as made
+        return ("skip", "fail")
+    return ACTIONS[case.reason]
 
 
 def moment(at: float) -> datetime:
@@ -88,7 +92,7 @@ def escalation(state: PlanState, case: e.Escalated, at: float, value: Values) ->
         attempts=job.attempts,
         correlation_id=state.plan.correlation_id,
         key=job.sent.key if job.sent else None,
-        actions=list(actions_for(case)),
+        actions=list(actions_for(state, case)),
     )
 
 
@@ -110,13 +114,13 @@ def execution_event(state: PlanState, event: e.Returned, at: float) -> Execution
 
 def receipt(state: PlanState) -> Receipt:
     unknown = {job.step_id for job in state.jobs if job.uncertain or job.writing}
-    jobs = [job for job in state.jobs if job.id != PLAN and not job.undoes and job.id not in unknown]
+    jobs = [job for job in _in_plan_order(state) if job.id not in unknown]
     undone = [job for job in jobs if job.ending == "rolled_back" and job.standing == "none" and not job.items]
     return Receipt(
         applied=[job.id for job in jobs if job.standing == "applied"],
         failed=[job.id for job in jobs if job.ending == "failed" and job.standing == "none"],
         undone=[job.id for job in sorted(undone, key=lambda job: job.settled_at)],
-        unknown=[job.id for job in state.jobs if job.id in unknown],
+        unknown=[job.id for job in _in_plan_order(state) if job.id in unknown],
     )
 
 
@@ -130,7 +134,7 @@ def snapshot(state: PlanState, position: int, at: float, value: Values) -> State
         output=value(state.output),
         error=_plan_error(state),
         receipt=receipt(state),
-        steps={job.id: _shown(state, job, value) for job in state.jobs if job.id != PLAN and not job.undoes},
+        steps={job.id: _shown(state, job, value) for job in _in_plan_order(state)},
         principal=state.principal,
         correlation_id=state.plan.correlation_id,
         goal=state.plan.goal,
@@ -145,6 +149,12 @@ def step_status(job: Job) -> str:
             return "waiting" if job.waiting_on else "queued"
         case phase:
             return job.ending or phase
+
+
+def _in_plan_order(state: PlanState) -> list[Job]:
+    """The steps, each followed by its items."""
+    listed = (job for job in state.jobs if job.id != PLAN and not job.undoes)
+    return sorted(listed, key=lambda job: state.graph.position(job.step.step_id))
 
 
 def _shown(state: PlanState, job: Job, value: Values) -> StepSnapshot:

@@ -40,12 +40,11 @@ def plan_scope(draft: Draft, job: Job | None = None) -> Scope:
 def plan_output(draft: Draft) -> Json:
     """The plan's `outputs`. A value from a step that was skipped or failed is null, since a branch may not be taken."""
 
-    def fill(text: str) -> Json:
+    def if_taken(text: str) -> str | None:
         read = [ref.path for ref in references_in(text) if ref.path[0] == "steps" and ref.path[2] != "status"]
-        taken = all(draft.state.jobs[str(path[1])].ending == "success" for path in read)
-        return resolve(text, plan_scope(draft)) if taken else None
+        return text if all(draft.state.jobs[str(path[1])].ending == "success" for path in read) else None
 
-    return map_texts(draft.state.plan.outputs, fill)
+    return resolve(map_texts(draft.state.plan.outputs, if_taken), plan_scope(draft))
 
 
 def effect_scope(draft: Draft, job: Job) -> Scope:

@@ -28,6 +28,7 @@ class Slots:
         if not self._limit:
             return True
         draft, value, place = self._draft, self._value, self._place_of(job)
+        value["limit"] = self._limit  # as a worker has it now. The plan of a call that ends may know an older one.
         if place not in value["kept"]:
             if draft.shared(
                 place
@@ -72,7 +73,7 @@ class Slots:
     def _hand_out(self, awake: str | None = None) -> None:
         draft, value = self._draft, self._value
         value["kept"] = {place: until for place, until in value["kept"].items() if until > draft.now}
-        while (place := value["first"]) and len(value["calls"]) + len(value["kept"]) < (self._limit or 0):
+        while (place := value["first"]) and len(value["calls"]) + len(value["kept"]) < value["limit"]:
             waiter = draft.shared(place)
             draft.share(place, None)
             value["kept"][place] = draft.now + KEPT_FOR
@@ -81,4 +82,5 @@ class Slots:
                 draft.wake_ups.append((waiter["plan_id"], waiter["job"]))
 
     def _save(self) -> None:
-        self._draft.share(self._name, deepcopy(self._value) if any(self._value.values()) else None)
+        in_use = any(self._value[part] for part in ("calls", "kept", "first"))
+        self._draft.share(self._name, deepcopy(self._value) if in_use else None)

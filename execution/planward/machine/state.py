@@ -38,6 +38,7 @@ class Tally(NamedTuple):
     unsettled: int = 0  # have a write in flight or in doubt
     escalated: int = 0
     standing: int = 0  # have a write that stands, or may
+    applied: int = 0
 
 
 @dataclass(slots=True)
@@ -55,7 +56,7 @@ class Job:
     due: float = 0
     waiting_on: str | None = None
     blocked_since: float | None = None
-    line: str | None = None  # the tool that may keep a slot for it
+    lines: frozenset[str] = frozenset()  # the tools that may keep a slot or a turn for it
     escalation_id: str | None = None
     was_escalated: bool = False
 
@@ -92,6 +93,7 @@ class Job:
     parallel: int = 0
     launched: int = 0
     active: tuple[str, ...] = ()
+    held_back: tuple[str, ...] = ()
 
     output: Digest | None = None
     verified: Digest | None = None
@@ -133,6 +135,7 @@ class Job:
             unsettled=is_open and (self.uncertain or self.writing),
             escalated=self.phase == "escalated",
             standing=self.standing != "none" and not self.undoes,
+            applied=self.standing == "applied" and not self.undoes,
         )
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from planward.contracts.conditions import BadCondition
+from planward.contracts.conditions import BadCondition, bounded_expression
 from planward.contracts.controls import Controls, Limits
 from planward.contracts.errors import Problem
 from planward.contracts.plan import ExecutionPlan
@@ -22,6 +22,7 @@ from planward.machine.facts import Facts
 from planward.machine.masking import Mask
 from planward.machine.ports import Admission, Call, Outcome, Refusal, Request
 from planward.tools.authority import Authority, hook_view
+from planward.tools.confinement import Confinement
 from planward.tools.declaration import ToolContext
 from planward.tools.hooks import Hook
 from planward.tools.preflight import calls_in, preflight
@@ -30,6 +31,7 @@ from planward.tools.registry import Registry
 from planward.tools.replies import MAX_MESSAGE, judge_error, judge_lookup, judge_reply, judge_verification, summary
 
 log = logging.getLogger(__name__)
+_confinement = Confinement()
 
 
 class Gate:
@@ -55,6 +57,12 @@ class Gate:
         for warning in found.warnings:
             log.warning("%s", warning)
         return Accepted(found.pins, tuple(found.warnings))
+
+    def holds(self, condition: str, scope: Scope) -> bool:
+        try:
+            return bounded_expression(condition).holds(scope, _confinement.execute)
+        except BadCondition as error:
+            raise Refusal("invalid_args", str(error)) from None
 
     def limits(self) -> Limits:
         return self.authority.controls.limits
