@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from importlib.metadata import EntryPoint, entry_points
@@ -70,7 +70,9 @@ def find_config(given: str | Path | None = None) -> Path | None:
     return Path(DEFAULT_FILE) if Path(DEFAULT_FILE).exists() else None
 
 
-def load_config(given: str | Path | None = None, *, secrets: bool = True) -> Configuration:
+def load_config(
+    given: str | Path | None = None, *, secrets: bool = True, stand_in: Callable[[Tool], Tool] = lambda tool: tool
+) -> Configuration:
     """Read and check the whole configuration. Without `secrets`, an unset variable becomes `$${env.NAME}`."""
     path = find_config(given)
     documents = read_documents(path, "invalid_config") if path else []
@@ -79,7 +81,7 @@ def load_config(given: str | Path | None = None, *, secrets: bool = True) -> Con
     try:
         if len(documents) > 1:
             raise PlanwardError("invalid_config", "A configuration is one document, and this file has several.")
-        return _configure(path, _with_environment(written, secrets), redact)
+        return _configure(path, _with_environment(written, secrets), redact, stand_in)
     except ValidationError as error:
         problems = problems_in(error)
     except PlanwardError as error:
@@ -108,7 +110,7 @@ def _with_environment(written: Json, secrets: bool) -> Json:
     return map_texts(written, lambda text: _ENV.sub(lambda found: os.environ.get(found[1], f"${found[0]}"), text))
 
 
-def _configure(path: Path | None, data: Json, redact: Redactor) -> Configuration:
+def _configure(path: Path | None, data: Json, redact: Redactor, stand_in: Callable[[Tool], Tool]) -> Configuration:
     folder = path.resolve().parent if path else Path.cwd()
     adapters = {adapter.name: adapter for adapter in entry_points(group="planward.adapters")}
     sections: dict[str, Json] = {
@@ -126,7 +128,7 @@ def _configure(path: Path | None, data: Json, redact: Redactor) -> Configuration
                 tools += adapter.tools(service)
             except PlanwardError as error:
                 raise PlanwardError.listing("invalid_config", [Problem((section, service), str(error))]) from None
-    return Configuration(path, settings, Gate(Registry(tools, settings.tools), redact, settings, hooks))
+    return Configuration(path, settings, Gate(Registry(map(stand_in, tools), settings.tools), redact, settings, hooks))
 
 
 def _load(adapter: EntryPoint) -> object:

@@ -19,7 +19,7 @@ KNOWN = {
     "undo_failed": "The undo had no effect, so the step's write still stands.",
     "approval": "The call is not made until someone approves it.",
     "question": "The tool needs an answer, and has changed nothing.",
-    "late_effect": "A call took effect after it had been given up on. Put that right in the service.",
+    "late_effect": "A call took effect, or may have, after it had been given up on. Put that right in the service.",
     "dead_letter": "This message could not become a plan, and none of it ran.",
 }
 CHOICES = {
@@ -50,13 +50,15 @@ def detail(step: StepSnapshot | StateChange, mask: Mask) -> str:
     if step.error:
         return brief(f"{step.error.kind}: {mask(step.error.message)}", 200)
     if step.status == "success":
-        return ("(done before, by another plan) " if step.deduplicated else "") + brief(mask(step.output))
+        return ("(done before, by another plan) " if step.deduplicated else "") + (
+            "" if step.output is None else brief(mask(step.output))
+        )
     return ""
 
 
 def show_steps(plan: StateSnapshot, mask: Mask) -> None:
     rows = [(name, s.tool, s.status, s.attempts or "", detail(s, mask)) for name, s in plan.steps.items()]
-    table(("STEP", "TOOL", "STATUS", "ATTEMPTS", ""), rows)
+    table(("STEP", "TOOL", "STATUS", "ATTEMPTS", "DETAIL"), rows)
     say()
     show_ending(plan, mask)
 

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from planward.cli import describing
 from planward.cli.session import Session
-from planward.cli.terminal import emit, plain, table
+from planward.cli.terminal import command, emit, note, plain, table
 from planward.contracts.messages import AT_REST, StateChange, StateSnapshot
 from planward.machine.masking import Mask
 from planward.machine.reports import step_status
@@ -27,6 +27,7 @@ _SHOWN_AT_ONCE = 8
 def follow(session: Session, plan_id: str, as_json: bool, check: Callable[[], None] | None) -> StateSnapshot:
     """Print each change until the plan is at rest. `check` raises if the command's own worker has died."""
     reader = Reader(session.connection, plan_id)
+    announced: set[str] = set()
     warn_at = float("inf") if check else time.monotonic() + _WORKER_CHECK_AFTER
     with closing(_Progress(wanted=not as_json)) as progress:
         while True:
@@ -38,6 +39,11 @@ def follow(session: Session, plan_id: str, as_json: bool, check: Callable[[], No
                     _show_step(reader, change)
             if reader.state.status in AT_REST:
                 return reader.snapshot()
+            for job in (reader.state.jobs[step.step_id] for step in reader.state.plan.steps if step.wait_for):
+                if job.waiting_on and job.step.wait_for and job.id not in announced:
+                    announced.add(job.id)
+                    progress.close()
+                    note(plain(f"{job.id} waits for a signal: {command('signal', plan_id, job.step.wait_for)}"))
             if check:
                 check()
             elif time.monotonic() > warn_at:

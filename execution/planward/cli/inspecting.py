@@ -1,4 +1,4 @@
-"""The commands that only look."""
+"""The commands that look at plans."""
 
 import click
 
@@ -138,55 +138,4 @@ def results(plan_id: str, as_json: bool) -> None:
         table(("SEQUENCE", "TIME", "STEP", "STATUS", ""), rows)
 
 
-@click.command()
-@options.config
-@options.as_json
-def tools(config_path: str | None, as_json: bool) -> None:
-    """List the configured tools.
-
-    With --json each comes with its schemas, ready to offer to a planner.
-
-    \b
-    planward tools
-    """
-    from datetime import UTC, datetime
-
-    from planward.cli.describing import undone_by
-    from planward.cli.terminal import emit, note, table
-    from planward.settings import load_config
-    from planward.tools.preflight import deprecation_notice
-
-    rows = []
-    for entry in load_config(config_path, secrets=False).gate.registry:
-        tool = entry.tool
-        notice = deprecation_notice(entry, datetime.now(UTC).date()) if entry.policy.deprecated else None
-        rows.append((entry.pin, entry.policy.effect, undone_by(entry), notice or tool.description.partition("\n")[0]))
-        if as_json:
-            names = {"name": tool.name, "version": tool.version, "description": tool.description}
-            schemas = {"input": tool.input.json_schema(), "output": tool.output and tool.output.json_schema()}
-            emit({**names, "effect": entry.policy.effect, "deprecated": notice, **schemas})
-    if not rows:
-        note("There are no tools. Declare them in planward.yaml, or name another file with --config.")
-    elif not as_json:
-        table(("TOOL", "EFFECT", "UNDO", ""), rows)
-
-
-@click.command()
-@click.option("--tools", "narrow", is_flag=True, help="Allow only the configured tools, each with its arguments.")
-@options.config
-def schema(narrow: bool, config_path: str | None) -> None:
-    """Print the JSON Schema of a plan, for an editor or a planner.
-
-    \b
-    planward schema --tools > plan.schema.json
-    """
-    import json
-
-    from planward.settings import load_config
-    from planward.tools.plan_schema import plan_schema
-
-    registry = load_config(config_path, secrets=False).gate.registry if narrow or config_path else None
-    click.echo(json.dumps(plan_schema(registry), indent=2))
-
-
-COMMANDS = (schema, status, snapshot, plans, history, results, tools)
+COMMANDS = (status, snapshot, plans, history, results)

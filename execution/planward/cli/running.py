@@ -58,7 +58,8 @@ def check(file: str, config_path: str | None, as_json: bool, graph: bool) -> Non
 @click.argument("file")
 @options.config
 @options.as_json
-def run(file: str, config_path: str | None, as_json: bool) -> None:
+@click.option("--stubs", metavar="FILE", help="Only rehearse, with the replies in this file in place of the tools.")
+def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) -> None:
     """Submit a plan and follow it until it ends or needs a person.
 
     With no PLANWARD_REDIS_URL it brings its own server and worker. Run again, it picks the plan up. Once a plan has
@@ -66,6 +67,7 @@ def run(file: str, config_path: str | None, as_json: bool) -> None:
 
     \b
     planward run plan.yaml
+    planward run plan.yaml --stubs stubs.yaml
     """
     from planward.cli import describing
     from planward.cli.following import follow
@@ -80,6 +82,10 @@ def run(file: str, config_path: str | None, as_json: bool) -> None:
     if len(documents) > 1:
         raise PlanwardError("invalid_plan", f"{file} has {len(documents)} plans. Use `planward submit` for several.")
     [(_, plan)] = _checked(documents, None)
+    if stubs is not None:
+        from planward.cli.rehearsing import rehearse
+
+        raise SystemExit(exit_status(rehearse(plan, stubs, config_path, as_json)))
     with Session() as session, ExitStack() as stack:
         plan_id = session.id_for_run(plan)
         before = session.known_status(plan_id)

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 COLOURS = {
     "success": "green",
     "failed": "red",
+    "broken": "red",
     "escalated": "yellow",
     "held": "yellow",
     "running": "cyan",

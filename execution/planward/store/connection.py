@@ -32,11 +32,6 @@ def millis(seconds: float) -> int:
     return round(seconds * 1000)
 
 
-def seconds_of(time: tuple[int, int]) -> float:
-    """A reply to TIME, to the millisecond."""
-    return (time[0] * 1000 + time[1] // 1000) / 1000
-
-
 def connect(url: str) -> redis.Redis:
     try:
         return redis.Redis.from_url(
@@ -73,6 +68,7 @@ class Connection:
 
     def __init__(self, url: str, patience: float) -> None:
         self.url, self.redis = url, connect(url)
+        self.skew = 0.0  # a rehearsal's clock runs this far ahead of Redis's
         self._scripts = {
             name: self.redis.register_script((files(__package__) / "lua" / f"{name}.lua").read_text())
             for name in ("commit", "renew")
@@ -128,7 +124,11 @@ class Connection:
         return bool(self.script("commit", [], [encode(batch.guards), encode(batch.writes)]) == "committed")
 
     def now(self) -> float:
-        return seconds_of(self.call("TIME"))
+        return self.seconds_of(self.call("TIME"))
+
+    def seconds_of(self, time: tuple[int, int]) -> float:
+        """A reply to TIME, to the millisecond."""
+        return (time[0] * 1000 + time[1] // 1000 + millis(self.skew)) / 1000
 
     def close(self) -> None:
         self.redis.close()

@@ -27,14 +27,15 @@ _KEEPER_REACTS_IN = 1.0
 class Store:
     """Where the store is: at the URL given, else at PLANWARD_REDIS_URL, else in an embedded server until `close`."""
 
-    def __init__(self, url: str | None = None) -> None:
-        named = url or os.environ.get("PLANWARD_REDIS_URL")
+    def __init__(self, url: str | None = None, *, folder: Path | None = None) -> None:
+        """With a `folder`, it is an embedded server there, whatever the environment says."""
+        named = None if folder else url or os.environ.get("PLANWARD_REDIS_URL")
         self.embedded = not named
         self._release: weakref.finalize[..., Store] | None = None
         if named:
             self.url = named
             return
-        folder = Path(os.environ.get("PLANWARD_DATA_DIR") or ".planward").resolve()
+        folder = Path(folder or os.environ.get("PLANWARD_DATA_DIR") or ".planward").resolve()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             socket = _socket_for(folder)

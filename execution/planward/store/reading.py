@@ -12,7 +12,7 @@ from planward.machine import fold, reports
 from planward.machine.events import Event, Submitted
 from planward.machine.state import PlanState
 from planward.store import keys
-from planward.store.connection import Connection, seconds_of
+from planward.store.connection import Connection
 from planward.store.entries import read_entry
 
 
@@ -38,7 +38,7 @@ class Reader:
         """The entries past `position`. If the journal is not the one that was read so far, start again from nothing."""
         start = max(0, self.position - 1)
         entries, time = self._connection.read(("LRANGE", keys.journal(self.plan_id), start, -1), ("TIME",))
-        self.now = seconds_of(time)
+        self.now = self._connection.seconds_of(time)
         if not self.position:
             return list(entries)
         if entries[:1] == [self.last_entry]:

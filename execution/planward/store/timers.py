@@ -1,7 +1,7 @@
 """Turning timers into wake-ups. A timer moves and its wake-up is pushed in one commit, so a crash loses neither."""
 
 from planward.store import envelopes, keys
-from planward.store.connection import Batch, Connection, millis, seconds_of
+from planward.store.connection import Batch, Connection, millis
 
 BATCH = 100
 ROOM = 32  # new plans start only while the steps queue is shorter than this, so that started plans finish first
@@ -11,7 +11,7 @@ _OUT_OF_ORDER = 1.0  # a wake-up is stamped when its decision begins, so it may 
 def wake_due(connection: Connection) -> float:
     """Send the wake-ups that are due. Returns the seconds until the next one is."""
     time, first = connection.read(("TIME",), ("ZRANGE", keys.DUE, 0, 0, "WITHSCORES"))
-    now = seconds_of(time)
+    now = connection.seconds_of(time)
     if not first:
         return float("inf")
     if (wait := float(first[1]) / 1000 - now) > 0:
@@ -36,7 +36,7 @@ def start_backlog(connection: Connection) -> bool:
     """Start as many stored plans as there is room for. Returns whether any still wait."""
     time, waiting, queued = connection.read(("TIME",), ("ZCARD", keys.BACKLOG), ("LLEN", keys.STEPS_QUEUE))
     if waiting and queued < ROOM:
-        waiting -= _wake(connection, keys.BACKLOG, None, seconds_of(time), ROOM - queued)
+        waiting -= _wake(connection, keys.BACKLOG, None, connection.seconds_of(time), ROOM - queued)
     return bool(waiting > 0)
 
 

@@ -37,6 +37,11 @@ class Caller:
             message = f"There was no reply within {spell_duration(call.timeout)}."
             return Outcome("timeout", message=message, latency_ms=call.timeout * 1000, lingers=True), running
 
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+
     def hung(self, longer_than: float) -> list[str]:
         """The tool of each call that has outlived its timeout by that many seconds."""
         return [tool for tool, since in self._overdue.copy().values() if time.monotonic() - since > longer_than]

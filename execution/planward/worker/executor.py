@@ -38,12 +38,20 @@ class Run:
 
 
 class Executor:
-    def __init__(self, configuration: Configuration, url: str) -> None:
+    def __init__(
+        self, configuration: Configuration, url: str, caller: Caller | None = None, *, alone: bool = False
+    ) -> None:
+        """An executor that is `alone` has no other worker to wait for after an outage."""
         self._gate, self._durability = configuration.gate, configuration.settings.durability
         self.connection = Connection(url, patience=float("inf"))
         self.leases = Leases(self.connection, configuration.settings.lease.total_seconds())
-        self.journal = Journal(self.connection, grace=self.leases.length)
-        self.caller = Caller(self._gate)
+        self.journal = Journal(self.connection, grace=0 if alone else self.leases.length)
+        self.caller = caller or Caller(self._gate)
+
+    def close(self) -> None:
+        self.leases.close()
+        self.caller.close()
+        self.connection.close()
 
     def dispatch(self, plan_id: str, job: str) -> Run | None:
         """Look at a job, or at the plan as a whole. The caller must send a wake-up for the run that is ready."""

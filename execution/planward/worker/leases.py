@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 
 from planward.contracts.errors import PlanwardError
 from planward.store import fleet
@@ -15,6 +14,7 @@ class Leases:
     def __init__(self, connection: Connection, length: float) -> None:
         self._connection, self.length = connection, length
         self._tokens: set[str] = set()
+        self._closed = threading.Event()
         threading.Thread(target=self._renew_forever, name="planward-leases", daemon=True).start()
 
     def hold(self, token: str) -> None:
@@ -23,12 +23,14 @@ class Leases:
     def release(self, token: str) -> None:
         self._tokens.discard(token)
 
+    def close(self) -> None:
+        self._closed.set()
+
     def __len__(self) -> int:
         return len(self._tokens)
 
     def _renew_forever(self) -> None:
-        while True:
-            time.sleep(self.length / 5)
+        while not self._closed.wait(self.length / 5):
             try:
                 if self._tokens:
                     fleet.renew(self._connection, self._tokens.copy(), self.length)

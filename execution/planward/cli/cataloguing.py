@@ -1,0 +1,103 @@
+"""The commands about the configured tools."""
+
+from typing import Any
+
+import click
+
+from planward.cli import options
+
+
+@click.group(invoke_without_command=True)
+@options.config
+@options.as_json
+@click.pass_context
+def tools(context: click.Context, config_path: str | None, as_json: bool) -> None:
+    """List the configured tools.
+
+    With --json each comes with its schemas, ready to offer to a planner.
+
+    \b
+    planward tools
+    """
+    from datetime import UTC, datetime
+
+    from planward.cli.describing import undone_by
+    from planward.cli.terminal import emit, note, table
+    from planward.settings import load_config
+    from planward.tools.preflight import deprecation_notice
+
+    if context.invoked_subcommand:
+        return
+    rows = []
+    for entry in load_config(config_path, secrets=False).gate.registry:
+        tool = entry.tool
+        notice = deprecation_notice(entry, datetime.now(UTC).date()) if entry.policy.deprecated else None
+        rows.append((entry.pin, entry.policy.effect, undone_by(entry), notice or tool.description.partition("\n")[0]))
+        if as_json:
+            names = {"name": tool.name, "version": tool.version, "description": tool.description}
+            schemas = {"input": tool.input.json_schema(), "output": tool.output and tool.output.json_schema()}
+            emit({**names, "effect": entry.policy.effect, "deprecated": notice, **schemas})
+    if not rows:
+        note("There are no tools. Declare them in planward.yaml, or name another file with --config.")
+    elif not as_json:
+        table(("TOOL", "EFFECT", "UNDO", ""), rows)
+
+
+@click.command()
+@click.option("--tools", "narrow", is_flag=True, help="Allow only the configured tools, each with its arguments.")
+@options.config
+def schema(narrow: bool, config_path: str | None) -> None:
+    """Print the JSON Schema of a plan, for an editor or a planner.
+
+    \b
+    planward schema --tools > plan.schema.json
+    """
+    import json
+
+    from planward.settings import load_config
+    from planward.tools.plan_schema import plan_schema
+
+    registry = load_config(config_path, secrets=False).gate.registry if narrow or config_path else None
+    click.echo(json.dumps(plan_schema(registry), indent=2))
+
+
+@tools.command()
+@click.argument("tool")
+@click.option("--args", type=options.JSON, default="{}", help="For an effect that the sandbox does not have yet.")
+@click.option("--sandbox", required=True, metavar="FILE", help="A configuration whose services are safe to change.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@options.as_json
+def probe(tool: str, args: Any, sandbox: str, yes: bool, as_json: bool) -> None:
+    """Test whether a tool's keyed, idempotent, lookup and undo hold, by really calling it.
+
+    It exits 1 if one is broken.
+
+    \b
+    planward tools probe bank.pay --args '{"ref": "probe-1", "amount": 1}' --sandbox sandbox.yaml
+    """
+    from dataclasses import asdict
+
+    from planward.cli.terminal import brief, emit, note, plain, table
+    from planward.contracts.errors import PlanwardError
+    from planward.machine.masking import Mask
+    from planward.settings import load_config
+    from planward.tools.probing import Probe
+
+    gate = load_config(sandbox).gate
+    if not (entry := gate.registry.find(tool)):
+        raise PlanwardError("invalid_input", gate.registry.not_found(tool))
+    prober = Probe(gate, entry, args, note)
+    if not yes:
+        note(f"This calls {entry.pin} up to twice, for real, with {plain(brief(Mask(entry.sensitive())(args), 500))},")
+        note(f"to test: {', '.join(prober.claims)}. No rule or budget applies, and what is not undone stays.")
+        click.confirm(f"Is {plain(sandbox)} a sandbox?", abort=True, err=True)
+    findings = list(prober.run())
+    if as_json:
+        for finding in findings:
+            emit(asdict(finding))
+    else:
+        table(("CLAIM", "VERDICT", "SEEN"), [(finding.claim, finding.verdict, finding.seen) for finding in findings])
+    raise SystemExit(int(any(finding.verdict == "broken" for finding in findings)))
+
+
+COMMANDS = (tools, schema)

@@ -1,0 +1,197 @@
+"""One rehearsal: a configuration whose tools are stubs, a store of its own, and the loop that drives its plans."""
+
+import itertools
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from planward.client import Client
+from planward.contracts.durations import parse_duration
+from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.contracts.messages import AT_REST, StateSnapshot
+from planward.contracts.plan import ExecutionPlan
+from planward.documents import read_documents
+from planward.machine.reports import ACTIONS
+from planward.machine.review import Decision
+from planward.settings import Durability, load_config
+from planward.store import keys
+from planward.store.embedded import Store
+from planward.testing.stubs import Crash, Fault, FaultyCaller, Stubs, require_fit
+from planward.tools.declaration import Tool
+from planward.worker.executor import Executor
+from planward.worker.inline import run_inline
+
+_databases = itertools.cycle(range(16))
+
+
+@cache
+def _server() -> tuple[Store, tempfile.TemporaryDirectory[str]]:
+    """One for the whole process, and never the user's own, whatever the environment says."""
+    folder = tempfile.TemporaryDirectory(prefix="planward-")
+    return Store(folder=Path(folder.name)), folder
+
+
+class _Client(Client):
+    def sign_as(self, signer: str | None) -> None:
+        self._signer = signer
+
+    def skew(self, seconds: float) -> None:
+        self._connection.skew = seconds
+
+
+class Rehearsal:
+    """Runs plans in this thread. No real tool is called unless `real` names it, and no secret is needed.
+
+    A tool with no `stub` gives a reply that is made up from its output contract.
+    """
+
+    def __init__(self, config: str | Path | None = None) -> None:
+        self._stubs = Stubs()
+        loaded = load_config(config, secrets=False, stand_in=self._stubs.stand_in)
+        self._gate = loaded.gate
+        url = f"{_server()[0].url}?db={next(_databases)}"
+        settings = loaded.settings.model_copy(update={"durability": Durability()})
+        self._caller = FaultyCaller(self._gate)
+        self._executor = Executor(replace(loaded, settings=settings), url, self._caller, alone=True)
+        self._connection = self._executor.connection
+        self._connection.call("FLUSHDB")
+        self._reviews: list[tuple[str, str | None, Decision]] = []
+        self._plan_id: str | None = None
+        self._client = _Client(url)
+        self.client: Client = self._client
+        """For signals, holds, rollbacks and looking. Call `proceed` afterwards."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.client.close()
+        self._executor.close()
+
+    @property
+    def elapsed(self) -> timedelta:
+        """How far the clock has jumped."""
+        return timedelta(seconds=self._connection.skew)
+
+    def stub(self, tool: str, *replies: Any) -> None:
+        """Give the tool's next calls these replies; the last one repeats.
+
+        Each is an output, which must fit the tool's contract, an exception to raise, a function `(args, ctx)`,
+        or `...` for one that is made up.
+        """
+        declared = self._tool(tool)
+        for reply in replies:
+            if isinstance(reply, type):
+                raise PlanwardError("invalid_input", f"Give the stub of {tool} an instance: {reply.__name__}(…).")
+            if not (reply is ... or callable(reply) or isinstance(reply, BaseException)):
+                require_fit(declared, reply, "The stub's reply")
+        self._stubs.real.discard(declared.name)
+        self._stubs.replies[declared.name] = list(replies)
+
+    def real(self, *tools: str) -> None:
+        """Call these tools themselves, with all their effects."""
+        self._stubs.real.update(self._tool(tool).name for tool in tools)
+
+    def fault(self, tool: str, *faults: Fault | None) -> None:
+        """Spoil the tool's next calls; None spares one. In a `crash` the worker dies after the call is made."""
+        for fault in faults:
+            if fault is not None and fault not in get_args(Fault):
+                raise PlanwardError(
+                    "invalid_input", f"The faults are {', '.join(get_args(Fault))}, and not {quoted(fault)}."
+                )
+        self._caller.faults[self._tool(tool).name] += faults
+
+    def review(self, reason: str, action: str, *, step: str | None = None, **details: Any) -> None:
+        """Answer the next escalation with this reason, once. `details` are `args`, `output`, `answer` and `note`."""
+        if reason not in ACTIONS:
+            raise PlanwardError("invalid_input", f"There is no reason {quoted(reason)}.{did_you_mean(reason, ACTIONS)}")
+        decision = Decision(action, "rehearsal", **details)
+        decision.check(reason, ACTIONS[reason])
+        self._reviews.append((reason, step, decision))
+
+    def calls(self, tool: str | None = None) -> list[Any]:
+        """The arguments of each call that reached the tool. With no tool, the name of each that was called."""
+        if tool is None:
+            return [name for name, _ in self._caller.calls]
+        return [args for name, args in self._caller.calls if name == self._tool(tool).name]
+
+    def run(
+        self,
+        plan: ExecutionPlan | Mapping[str, Any] | str | Path,
+        *,
+        principal: str | None = None,
+        signals: Mapping[str, Any] | None = None,
+        duration: timedelta | float | str | None = None,
+    ) -> StateSnapshot:
+        """Submit a plan, or the one in a file, send it `signals`, and `proceed`."""
+        known = {identified.principal: signer for signer, identified in self._gate.authority.signers.items()}
+        if principal is not None and principal not in known:
+            raise PlanwardError(
+                "invalid_input", f"There is no principal {quoted(principal)}.{did_you_mean(principal, known)}"
+            )
+        self._client.sign_as(principal and known[principal])
+        self._plan_id = self.client.submit(_only_plan(plan) if isinstance(plan, str | Path) else plan)
+        for name, data in (signals or {}).items():
+            self.client.signal(self._plan_id, name, data)
+        return self.proceed(duration)
+
+    def proceed(self, duration: timedelta | float | str | None = None) -> StateSnapshot:
+        """Go on until the last plan has ended or waits for a person or a signal, or else for just this long."""
+        if self._plan_id is None:
+            raise PlanwardError("invalid_input", "Run a plan first.")
+        end = self._connection.now() + (float("inf") if duration is None else parse_duration(duration).total_seconds())
+        while True:
+            if self._work() or self._apply_a_review():
+                continue
+            at_rest = self._connection.call("HGET", keys.STATUSES, self._plan_id) in AT_REST
+            due = self._connection.call("ZRANGE", keys.DUE, 0, 0, "WITHSCORES")
+            until = min(end, float(due[1]) / 1000 if due else end)
+            if duration is None and (at_rest or not due):
+                break
+            self._connection.skew += max(0, until - self._connection.now()) + 0.001
+            self._client.skew(self._connection.skew)
+            if until == end:
+                break
+        return self.client.status(self._plan_id)
+
+    def _work(self) -> bool:
+        """Act on one timer that is due, in place of the sweeper and a worker."""
+        now = round(self._connection.now() * 1000)
+        for timers in (keys.SENT, keys.BACKLOG, keys.DUE):
+            for member in self._connection.call("ZRANGE", timers, "-inf", now, "BYSCORE", "LIMIT", 0, 1):
+                with suppress(Crash):
+                    run_inline(self._executor, *keys.split_timer(member))
+                if self._stubs.trouble:
+                    raise self._stubs.trouble
+                return True
+        return False
+
+    def _apply_a_review(self) -> bool:
+        for case in self.client.escalations() if self._reviews else ():
+            for position, (reason, step, decision) in enumerate(self._reviews):
+                if reason == case.reason and step in (None, case.step_id):
+                    del self._reviews[position]
+                    details = {name: getattr(decision, name) for name in ("by", "note", "args", "output", "answer")}
+                    self.client.resolve(case.escalation_id, decision.action, **details)
+                    return True
+        return False
+
+    def _tool(self, name: str) -> Tool:
+        if entry := self._gate.registry.find(name):
+            return entry.tool
+        raise PlanwardError("invalid_input", self._gate.registry.not_found(name))
+
+
+def _only_plan(path: str | Path) -> Any:
+    documents = read_documents(path, "invalid_plan")
+    if len(documents) != 1:
+        raise PlanwardError("invalid_plan", f"{path} has {len(documents)} plans, and a rehearsal runs one at a time.")
+    return documents[0].data

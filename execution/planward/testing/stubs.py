@@ -1,0 +1,76 @@
+"""What stands in for the tools in a rehearsal, and what goes wrong with their calls."""
+
+from collections import defaultdict
+from concurrent.futures import Future
+from copy import copy
+from functools import partial
+from typing import Any, Literal
+
+from planward.contracts.errors import PlanwardError
+from planward.machine.facts import name_of
+from planward.machine.ports import Call, Outcome
+from planward.testing.samples import sample
+from planward.tools.declaration import Tool, ToolContext
+from planward.tools.gate import Gate
+from planward.tools.replies import judge_reply
+from planward.worker.calling import Caller
+
+Fault = Literal["lost_request", "lost_reply", "crash"]
+
+
+class Crash(BaseException):
+    """Unwinds a worker's step without recording anything, as its death would."""
+
+
+class Stubs:
+    def __init__(self) -> None:
+        self.replies: dict[str, list[Any]] = {}
+        self.real: set[str] = set()
+        self.trouble: BaseException | None = None  # the test's own mistake, which must not pass for a tool's error
+
+    def stand_in(self, tool: Tool) -> Tool:
+        double = copy(tool)
+        double.call = partial(self._answer, tool)
+        return double
+
+    def _answer(self, tool: Tool, args: Any, ctx: ToolContext) -> Any:
+        if tool.name in self.real:
+            return tool.call(args, ctx)
+        replies = self.replies.get(tool.name) or [...]
+        reply = replies.pop(0) if replies[1:] else replies[0]
+        if isinstance(reply, BaseException):
+            raise reply
+        try:
+            if reply is ...:
+                return require_fit(tool, sample(tool.output.json_schema()) if tool.output else {}, "A made-up reply")
+            return reply(args, ctx) if callable(reply) else reply
+        except (AssertionError, PlanwardError) as error:
+            self.trouble = error
+            raise
+
+
+def require_fit(tool: Tool, reply: Any, what: str) -> Any:
+    if (outcome := judge_reply(tool, reply)).kind != "success":
+        raise PlanwardError(
+            "invalid_input", f"{what} does not fit {tool.name}: {outcome.message} Stub it with one that does."
+        )
+    return reply
+
+
+class FaultyCaller(Caller):
+    def __init__(self, gate: Gate) -> None:
+        super().__init__(gate)
+        self.faults: dict[str, list[Fault | None]] = defaultdict(list)
+        self.calls: list[tuple[str, Any]] = []  # those that reached their tool
+
+    def call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
+        name = name_of(call.intent.tool)
+        fault = self.faults[name].pop(0) if self.faults[name] else None
+        if fault != "lost_request":
+            self.calls.append((name, call.args))
+            answered = super().call(call, float("inf"))
+            if fault is None:
+                return answered
+        if fault == "crash":
+            raise Crash
+        return Outcome("error", message="The connection was lost."), None

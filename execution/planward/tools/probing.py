@@ -1,0 +1,167 @@
+"""Testing what a tool's policy claims, by calling it. It has real effects, so it is for a sandbox."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from planward.contracts.durations import spell_duration
+from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.references import BadReference
+from planward.contracts.values import Json, digest
+from planward.machine.events import Intent, Purpose
+from planward.machine.ports import Call, Outcome, Refusal
+from planward.tools.gate import Gate
+from planward.tools.registry import Registered
+
+_NAMES_A_THING = re.compile(r"(?!(?i:request|trace|correlation))(id|uuid|number|path|sha|\w+_id|\w+Id)")
+
+
+@dataclass(frozen=True)
+class Finding:
+    claim: str
+    verdict: Literal["holds", "broken", "unclear"]
+    seen: str
+
+
+class Probe:
+    def __init__(self, gate: Gate, entry: Registered, args: Json, progress: Callable[[str], None]) -> None:
+        self._gate, self._entry, self._args, self._progress = gate, entry, args, progress
+        self._companions, self._key = entry.companions(), secrets.token_hex(16)
+        effect = entry.policy.effect
+        self.claims = [
+            claim for claim in ("lookup", effect, "undo") if claim in ("keyed", "idempotent", *self._companions)
+        ]
+        if not self.claims:
+            raise PlanwardError(
+                "invalid_input", f"{entry.tool.name} claims no key, idempotence, lookup or undo to probe."
+            )
+        try:
+            gate.check_arguments(entry.pin, args)
+        except Refusal as refusal:
+            raise PlanwardError("invalid_input", str(refusal)) from None
+
+    def run(self) -> Iterator[Finding]:
+        with asyncio.Runner() as self._runner:
+            if "lookup" in self.claims and (before := self._look(settle=False)).kind != "absent":
+                why = "finds these arguments' effect" if before.kind == "success" else f"says {_told(before)}"
+                raise PlanwardError("probe_failed", f"Before any call, the lookup {why}. Nothing was changed.")
+            first = self._call(self._entry, self._args, self._key)
+            if first.kind != "success":
+                raise PlanwardError("probe_failed", f"The call itself gave {_told(first)}.")
+            made = [first.output]
+            if "lookup" in self.claims:
+                yield self._judge_lookup(first.output)
+            if self._entry.policy.effect in self.claims:
+                finding, again = self._judge_repeat(first.output)
+                made += [again.output] if finding.verdict == "broken" else []
+                yield finding
+            if "undo" in self.claims:
+                yield self._judge_undo(made)
+
+    def _judge_lookup(self, discarded: Json) -> Finding:
+        found = self._look()
+        if found.kind == "absent":
+            return Finding(
+                "lookup", "broken", "It found nothing after `settle`, so a lost reply would repeat the call."
+            )
+        if found.kind != "success":
+            return Finding("lookup", "broken", f"It gave {_told(found)}, so a lost reply would need a person.")
+        if difference := _other_identity(discarded, found.output):
+            return Finding("lookup", "broken", f"It found something other than what the call made: {difference}.")
+        return Finding("lookup", "holds", "It found nothing before the call, and the effect without the call's reply.")
+
+    def _judge_repeat(self, first: Json) -> tuple[Finding, Outcome]:
+        claim = self._entry.policy.effect
+        again = self._call(self._entry, self._args, self._key)
+        if again.kind != "success":
+            return Finding(claim, "unclear", f"The repeat gave {_told(again)}, as a retry would."), again
+        if difference := _other_identity(first, again.output):
+            return Finding(claim, "broken", f"A repeat with the same key made a second effect: {difference}."), again
+        if "lookup" in self.claims and (found := self._look()).kind == "ambiguous":
+            return Finding(claim, "broken", f"After a repeat with the same key the lookup gave {_told(found)}."), again
+        # An empty reply, or one that names nothing, would be the same for a second effect.
+        if first == again.output and _identity(first):
+            return Finding(claim, "holds", "A repeat with the same key gave the same reply."), again
+        seen = (
+            "The replies differ, but in no id." if first != again.output else "The replies are equal, but have no id."
+        )
+        return Finding(claim, "unclear", f"{seen} Count the effects in the sandbox."), again
+
+    def _judge_undo(self, made: list[Json]) -> Finding:
+        undo = self._gate.registry[self._companions["undo"].tool]
+        keys = [secrets.token_hex(16) for _ in made]
+        for output, key in reversed(list(zip(made, keys, strict=True))):
+            if (undone := self._undo(undo, output, key)).kind != "success":
+                return Finding("undo", "broken", f"It gave {_told(undone)}. The effect is still in the sandbox.")
+        again = self._undo(undo, made[0], keys[0])
+        if again.kind not in ("success", "not_found") and undo.policy.effect != "write":
+            return Finding("undo", "broken", f"It is declared {undo.policy.effect}, but a repeat gave {_told(again)}.")
+        if again.kind == "success" and (difference := _other_identity(undone.output, again.output)):
+            verdict: Literal["broken", "unclear"] = "unclear" if undo.policy.effect == "write" else "broken"
+            return Finding("undo", verdict, f"A repeat made a second effect: {difference}.")
+        if "lookup" in self.claims and self._look().kind != "absent":
+            return Finding("undo", "unclear", "It succeeded, but the lookup still finds the effect.")
+        return Finding("undo", "holds", f"It succeeded, and a repeat gave {again.kind}.")
+
+    def _undo(self, undo: Registered, output: Json, key: str) -> Outcome:
+        return self._companion_call("undo", undo, {"args": self._args, "output": output, "key": self._key}, key)
+
+    def _look(self, settle: bool = True) -> Outcome:
+        lookup = self._entry.policy.lookup
+        assert lookup
+        if settle:
+            self._progress(f"Waiting {spell_duration(lookup.settle.total_seconds())} for it to settle.")
+            time.sleep(lookup.settle.total_seconds())
+        return self._companion_call("lookup", self._gate.registry[lookup.tool], {"args": self._args, "key": self._key})
+
+    def _companion_call(self, role: str, tool: Registered, scope: dict[str, Json], key: str | None = None) -> Outcome:
+        try:
+            args = self._gate.follow_up(self._entry.pin, role, scope)
+            self._gate.check_arguments(tool.pin, args)
+        except (BadReference, Refusal) as error:
+            return Outcome("invalid_args", message=str(error))
+        return self._call(tool, args, key, scope if role == "lookup" else None)
+
+    def _call(
+        self, tool: Registered, args: Json, key: str | None, looking_for: dict[str, Json] | None = None
+    ) -> Outcome:
+        purpose: Purpose = "lookup" if looking_for else "call"
+        timeout = tool.policy.timeout.total_seconds()
+        intent = Intent("probe", tool.pin, digest(args), 1, purpose, tool.policy.effect, key)
+        subject = self._entry.pin if looking_for else tool.pin
+        call = Call(
+            "probe", "probe", "probe", intent, args, timeout, timeout, subject, looking_for or {}, approved=True
+        )
+        outcome = self._gate.perform(call, time.monotonic() + timeout, self._wait_for)
+        self._progress(f"{tool.tool.name}: {outcome.kind}")
+        return outcome
+
+    def _wait_for(self, reply: Awaitable[Any]) -> Any:
+        async def settle() -> Any:
+            return await reply
+
+        return self._runner.run(settle())
+
+
+def _told(outcome: Outcome) -> str:
+    return f"{outcome.kind} ({outcome.message.removesuffix('.')})" if outcome.message else outcome.kind
+
+
+def _identity(reply: Json) -> dict[str, Json]:
+    """The fields of a reply that name what it is about, going by their names."""
+    fields = reply.items() if isinstance(reply, dict) else ()
+    return {name: value for name, value in fields if _NAMES_A_THING.fullmatch(name) and isinstance(value, str | int)}
+
+
+def _other_identity(one: Json, other: Json) -> str | None:
+    first, second = _identity(one), _identity(other)
+    changed = [
+        f"{name} {quoted(first[name])}, then {quoted(second[name])}"
+        for name in first
+        if second.get(name, first[name]) != first[name]
+    ]
+    return "; ".join(changed) or None
