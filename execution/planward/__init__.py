@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from planward.contracts.options import Options
     from planward.contracts.plan import ExecutionPlan
     from planward.tools.declaration import Adapter, Tool, ToolContext, tool
+    from planward.tools.drivers import ModelDriver, ModelReply, ModelRequest
     from planward.tools.hooks import Deny, ToolCall, after_call, before_call
     from planward.tools.templates import Condition, ConfigPath, Template
 
@@ -32,6 +33,9 @@ __all__ = [
     "ExecutionEvent",
     "ExecutionPlan",
     "InvalidArgs",
+    "ModelDriver",
+    "ModelReply",
+    "ModelRequest",
     "NeedsAnswer",
     "NeedsApproval",
     "NotFound",
@@ -60,6 +64,7 @@ _HOMES = (
     "tools.declaration",
     "tools.hooks",
     "tools.templates",
+    "tools.drivers",
     "client",
 )
 

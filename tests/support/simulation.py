@@ -34,6 +34,7 @@ class Flight:
     stage: str = "intended"  # then sent, then answered
     outcome: Outcome | None = None
     frozen: bool = False
+    was_frozen: bool = False
 
 
 class Simulation:
@@ -115,7 +116,7 @@ class Simulation:
     def freeze(self):
         if flight := self.pick(flight for flight in self.flights if flight.stage != "sent"):
             self.log.append(("freeze", flight.call.intent.token))
-            flight.frozen = True
+            flight.frozen = flight.was_frozen = True
 
     def thaw(self):
         for flight in self.flights:
@@ -192,7 +193,7 @@ class Simulation:
         claimed = set()
         # After a late effect two plans may both count it. A person is told, and is asked before either undoes it.
         disputed = {case.args["ref"] for case in self.rig.cases.values() if case.reason == "late_effect"}
-        assert len([job for job in self.jobs() if job.running and job.running.tool == "t.verified@1"]) <= 1
+        assert len([f for f in self.flights if f.call.intent.tool == "t.verified@1" and not f.was_frozen]) <= 1
         for plan, state in self.rig.states.items():
             moving = [job for job in state.jobs if job.phase in ("scheduled", "running")]
             assert moving or state.status in {*ENDED, "held", "queued"} or state.cases, "Stuck."
