@@ -1,0 +1,124 @@
+"""Tools that read, write and delete files under one folder, and take a change back."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, Field, StrictBool, StrictInt, field_validator, model_validator
+
+import planward
+from planward_adapters.files.changes import Changes
+from planward_adapters.files.tree import Tree, checked_path, refusals
+
+_LARGEST_READ = 700_000  # in base64, this still fits in an output
+
+Encoding = Literal["utf-8", "base64"]
+
+
+class Named(BaseModel):
+    path: Annotated[str, AfterValidator(checked_path)]
+
+
+class Read(Named):
+    encoding: Encoding = "utf-8"
+
+
+class Write(Read):
+    content: str
+    overwrite: bool = True
+
+    @model_validator(mode="after")
+    def _is_decodable(self) -> Self:
+        try:
+            self.data()
+        except ValueError:
+            raise ValueError(f"The content is not valid {self.encoding}.") from None
+        return self
+
+    def data(self) -> bytes:
+        return base64.b64decode(self.content, validate=True) if self.encoding == "base64" else self.content.encode()
+
+
+class Undo(BaseModel):
+    key: str
+
+
+class Stored(Named):
+    size: int
+    sha256: str
+
+
+class Contents(Stored):
+    content: str
+
+
+class Folder(planward.Adapter):
+    root: planward.ConfigPath
+    read_only: StrictBool = False
+    keep_days: Annotated[StrictInt, Field(ge=1, le=365)] = 30
+
+    @field_validator("root", mode="before")
+    @classmethod
+    def _is_named(cls, root: object) -> object:
+        if root == "":  # an empty variable would open the configuration's own folder to plans
+            raise ValueError("Name a folder.")
+        return root
+
+    def tools(self, service: str) -> Iterator[planward.Tool]:
+        if self.root.is_file():
+            raise planward.PlanwardError("invalid_config", f"root: {self.root} is a file. Name a folder.")
+        tree, keep = Tree(self.root), timedelta(days=self.keep_days)
+        changes = Changes(tree, keep)
+
+        def read(args: Read, ctx: planward.ToolContext) -> Contents:
+            with refusals(args.path), tree.place(args.path) as place, place.open() as file:
+                data = file.read(_LARGEST_READ + 1)
+            if len(data) > _LARGEST_READ:
+                raise planward.Rejected(f"{args.path} has over {_LARGEST_READ:,} bytes, too many for an output.")
+            try:
+                content = (base64.b64encode(data) if args.encoding == "base64" else data).decode()
+            except UnicodeDecodeError:
+                raise planward.InvalidArgs(f"{args.path} is not UTF-8. Read it with encoding: base64.") from None
+            return Contents(content=content, **_stored(args.path, data).model_dump())
+
+        def write(args: Write, ctx: planward.ToolContext) -> Stored:
+            changes.make(args.path, data := args.data(), ctx, overwrite=args.overwrite)
+            return _stored(args.path, data)
+
+        def delete(args: Named, ctx: planward.ToolContext) -> Named:
+            changes.make(args.path, None, ctx)
+            return args
+
+        def undo(args: Undo, ctx: planward.ToolContext) -> Named:
+            return Named(path=changes.undo(args.key, ctx))
+
+        yield planward.Tool(
+            f"{service}.read", read, input=Read, output=Contents, description="Read a file.", effect="read"
+        )
+        if self.read_only:
+            return
+        # Not `idempotent`: a blind repeat would wipe out whatever was written between the two attempts.
+        for call, takes, gives, description in (
+            (write, Write, Stored, "Create or replace a file."),
+            (delete, Named, Named, "Delete a file."),
+        ):
+            yield planward.Tool(
+                f"{service}.{call.__name__}",
+                call,
+                input=takes,
+                output=gives,
+                description=description,
+                effect="keyed",
+                key_ttl=keep,
+                undo={"tool": f"{service}.undo", "args": {"key": "${key}"}},
+            )
+        description = "Take back a write or a delete, in a rollback."
+        yield planward.Tool(
+            f"{service}.undo", undo, input=Undo, output=Named, description=description, effect="idempotent"
+        )
+
+
+def _stored(path: str, data: bytes) -> Stored:
+    return Stored(path=path, size=len(data), sha256=hashlib.sha256(data).hexdigest())
