@@ -1,0 +1,66 @@
+"""What a server's reply gives a plan, and what its errors prove."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+from mcp import types
+from pydantic import field_validator
+from pydantic_core import from_json
+
+import planward
+
+_KINDS: dict[str, type[Exception]] = {
+    "unavailable": planward.Unavailable,
+    "invalid_args": planward.InvalidArgs,
+    "rejected": planward.Rejected,
+    "not_found": planward.NotFound,
+    "unauthorized": planward.Unauthorized,
+}
+
+
+class ToolError(Exception):
+    """The tool says that it failed, and may have done part of its work first."""
+
+
+class ErrorRule(planward.Options):
+    """The operator's word on what a reply with `isError` means."""
+
+    tool: str = "*"
+    when: str = "true"
+    kind: Literal["unavailable", "invalid_args", "rejected", "not_found", "unauthorized", "unknown"]
+
+    @field_validator("when")
+    @classmethod
+    def _is_a_condition(cls, when: str) -> str:
+        planward.Condition(when, "text")
+        return when
+
+
+def error_of(result: types.CallToolResult, name: str, rules: Iterable[ErrorRule], effect: str) -> Exception:
+    text = _text_of(result)
+    message = text or "The tool reported an error."
+    for rule in rules:
+        try:
+            if fnmatchcase(name, rule.tool) and planward.Condition(rule.when, "text").holds({"text": text}):
+                return _KINDS.get(rule.kind, ToolError)(message)
+        except ValueError as error:
+            return ToolError(f"{message} (A rule under errors cannot be evaluated: {error})")
+    return planward.Rejected(message) if effect == "read" else ToolError(message)
+
+
+def output_of(result: types.CallToolResult, *, json_text: bool) -> Any:
+    if result.structured_content is not None:
+        return result.structured_content
+    text = _text_of(result)
+    if json_text:
+        with suppress(ValueError):
+            return from_json(text, allow_inf_nan=False)
+    others = [block for block in result.content if not isinstance(block, types.TextContent)]
+    content = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in others]
+    return {"text": text, "content": content} if content else {"text": text}
+
+
+def _text_of(result: types.CallToolResult) -> str:
+    return "\n".join(block.text for block in result.content if isinstance(block, types.TextContent))

@@ -1,0 +1,245 @@
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import uvicorn
+from mcp import MCPError
+from mcp.server.mcpserver import MCPServer
+from mcp.types import HEADER_MISMATCH
+
+import planward
+from planward.settings import load_config
+from planward_adapters.mcp.replies import ToolError
+from support.mcp_server import COMMAND, HttpServer, calls
+from support.pages import blocks_of, follow_recipe
+from support.processes import free_port, required_program, until
+
+SESAME = {"Authorization": "Bearer sesame"}
+
+
+def load(folder, secrets=True, **settings):
+    (folder / "planward.yaml").write_text(json.dumps({"mcp": {"s": settings}}))
+    registry = load_config(folder / "planward.yaml", secrets=secrets).gate.registry
+    return {entry.tool.name: entry.tool for entry in registry}
+
+
+def call(tool, effect="write", timeout=20, **args):
+    about = {"plan_id": "p", "step_id": "s", "attempt": 1, "idempotency_key": "k"}
+    return tool.call(args, planward.ToolContext(**about, effect=effect, deadline=time.monotonic() + timeout))
+
+
+def said(text, **more):
+    return {"result": {"content": [{"type": "text", "text": text}], **more}}
+
+
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return state[:1] not in ("", "Z")
+
+
+@pytest.fixture(autouse=True)
+def _ps():
+    required_program("ps")
+
+
+@pytest.fixture
+def remote(tmp_path):
+    server = HttpServer(tmp_path)
+    yield server
+    server.close()
+
+
+def test_listing_gives_writes_and_leaves_nothing_behind(tmp_path):
+    before = set(threading.enumerate())
+    tools = load(tmp_path, command=COMMAND)
+    assert set(threading.enumerate()) <= before and not alive((tmp_path / "started").read_text())
+    assert {name: t.policy.effect for name, t in tools.items()} == dict.fromkeys(
+        ["s.look", "s.set", "s.post_note"], "write"
+    )
+    assert list(tools["s.post_note"].output.violations({}))
+
+
+def test_hints_count_once_they_are_trusted(tmp_path):
+    tools = load(tmp_path, command=COMMAND, trust_hints=True)
+    assert [tools[name].policy.effect for name in ("s.look", "s.set", "s.post_note")] == ["read", "idempotent", "write"]
+    assert list(load(tmp_path, command=COMMAND, include=["l*"])) == ["s.look"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({}, "mcp.s: Give either command or url"),
+        ({"url": "ftp://127.0.0.1"}, "mcp.s.url: Write a URL"),
+        ({"command": COMMAND, "headers": {"A": "b"}}, "headers goes only with url"),
+        ({"url": "http://127.0.0.1:1", "headers": {"A": "b\nc"}}, "mcp.s.headers: The header 'A'"),
+        ({"command": ["no-such-server"]}, "mcp.s: command: .* no program no-such-server"),
+        ({"command": ["false"]}, "mcp.s: command: Its tools cannot be listed"),
+        ({"command": [*COMMAND, "${env.UNSET_HERE}"]}, "command: .* Set UNSET_HERE"),
+        ({"command": COMMAND, "include": ["lok"]}, 'include: "lok" matches no tool. The server has look, '),
+        ({"command": COMMAND, "errors": [{"tool": "x", "kind": "rejected"}]}, r"errors\[0\].tool: "),
+        ({"command": COMMAND, "errors": [{"when": "${body}", "kind": "rejected"}]}, r"mcp.s.errors\[0\].when: "),
+        ({"command": COMMAND, "tools": {"set": {}}, "trust_hints": True}, "Drop trust_hints"),
+    ],
+)
+def test_a_bad_declaration_is_refused(tmp_path, settings, complaint):
+    with pytest.raises(planward.PlanwardError, match=complaint):
+        load(tmp_path, secrets=False, **settings)
+
+
+def test_declared_tools_need_no_server_until_they_are_called(tmp_path):
+    assert list(load(tmp_path, secrets=False, url="${env.UNSET_HERE}", tools={"set": {}})) == ["s.set"]
+    tools = load(tmp_path, command=COMMAND, tools={"set": {}, "gone": {}})
+    assert not (tmp_path / "started").exists()
+    with pytest.raises(planward.Unavailable, match="does not list a tool gone"):
+        call(tools["s.gone"])
+    assert [call(tools["s.set"])["pid"]] == calls(tmp_path)
+
+
+def test_outputs_and_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKERS_OWN", "1")
+    tools = load(tmp_path, command=COMMAND, env={"GIVEN": "1"}, json_text=["look"])
+    assert {"GIVEN", "WORKERS_OWN"} & set(call(tools["s.post_note"])["env"]) == {"GIVEN"}
+    assert call(tools["s.set"], reply=said("[1]")) == {"text": "[1]"}
+    assert call(tools["s.look"], reply=said("[1]")) == [1]
+    assert call(tools["s.look"], reply=said("plain")) == {"text": "plain"}
+    image = {"type": "image", "data": "AA==", "mimeType": "image/png"}
+    assert call(tools["s.set"], reply={"result": {"content": [image]}}) == {"text": "", "content": [image]}
+    assert len(set(calls(tmp_path))) == 1
+
+
+def test_an_error_on_a_write_proves_only_what_the_operator_says(tmp_path):
+    rules = [
+        {"when": "${text} == 'no such half'", "kind": "unknown"},
+        {"tool": "set", "when": "${text}.startsWith('no such')", "kind": "not_found"},
+        {"tool": "post/*", "when": "${text} > 1", "kind": "rejected"},
+    ]
+    tools = load(tmp_path, command=COMMAND, errors=rules)
+    invalid = {"error": {"code": -32602, "message": "no such field"}}
+    cases = [
+        ("s.set", "write", said("broken", isError=True), ToolError),
+        ("s.set", "idempotent", said("broken", isError=True), ToolError),
+        ("s.set", "write", said("no such row", isError=True), planward.NotFound),
+        ("s.set", "write", said("no such half", isError=True), ToolError),
+        ("s.post_note", "write", said("no such row", isError=True), ToolError),
+        ("s.look", "read", said("no such row", isError=True), planward.Rejected),
+        ("s.set", "write", invalid, MCPError),
+        ("s.look", "read", invalid, planward.InvalidArgs),
+    ]
+    for name, effect, reply, expected in cases:
+        with pytest.raises(expected):
+            call(tools[name], effect, reply=reply)
+    with pytest.raises(planward.Rejected, match="no idempotency key"):
+        call(tools["s.set"], "keyed")
+    assert len(calls(tmp_path)) == len(cases)
+
+
+def test_a_server_that_died_while_idle_is_replaced_within_the_call(tmp_path):
+    tool = load(tmp_path, command=COMMAND)["s.set"]
+    first = call(tool)["pid"]
+    os.kill(first, signal.SIGKILL)
+    assert [first, call(tool)["pid"]] == calls(tmp_path) and len(set(calls(tmp_path))) == 2
+
+
+def test_a_server_that_never_gets_ready_is_unavailable(tmp_path):
+    tool = load(tmp_path, command=["sh", "-c", "cat > heard; true"], tools={"set": {}})["s.set"]
+    with pytest.raises(planward.Unavailable, match="not sent"):
+        call(tool, timeout=0.3)
+
+
+def test_a_write_that_times_out_is_stopped_but_its_neighbours_finish(tmp_path):
+    tool = load(tmp_path, command=COMMAND)["s.set"]
+    with ThreadPoolExecutor() as threads:
+        patient = threads.submit(call, tool, until="go")
+        [first] = until(lambda: calls(tmp_path))
+        hasty = threads.submit(call, tool, timeout=1, until="never")
+        until(lambda: call(tool)["pid"] != first)
+        assert not hasty.done()
+        (tmp_path / "go").touch()
+        assert patient.result()["pid"] == first
+        assert isinstance(hasty.exception(), TimeoutError) and not alive(first)
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        (401, planward.Unauthorized),
+        (429, planward.Unavailable),
+        *((fault, MCPError) for fault in (307, 404, 503, "drop", "vanish")),
+    ],
+)
+def test_a_write_over_http_is_sent_once(tmp_path, remote, fault, expected):
+    tool = load(tmp_path, url=remote.url, headers=SESAME, errors=[{"kind": "rejected"}])["s.set"]
+    with pytest.raises(expected) as caught:
+        call(tool, http=fault)
+    assert len(calls(tmp_path)) == 1
+    assert getattr(caught.value, "retry_after", None) == (7 if fault == 429 else None)
+
+
+def test_a_lost_session_is_replaced_and_a_stopped_server_is_unavailable(tmp_path, remote):
+    with pytest.raises(planward.PlanwardError, match=r"url: .* answered 401\. Set UNSET_HERE"):
+        load(tmp_path, secrets=False, url=remote.url, headers={"Authorization": "${env.UNSET_HERE}"})
+    tool = load(tmp_path, url=remote.url, headers=SESAME)["s.set"]
+    call(tool)
+    remote.session = "second"
+    call(tool)
+    remote.close()
+    with pytest.raises(planward.Unavailable):
+        call(tool)
+    assert len(calls(tmp_path)) == 2
+
+
+def test_the_sdks_own_http_server_gets_no_second_request(tmp_path):
+    app, seen, port = MCPServer("sums", log_level="ERROR"), [], free_port()
+
+    @app.tool()
+    def add(a: int, b: int) -> int:
+        seen.append(a)
+        if not a:
+            raise MCPError(HEADER_MISMATCH, "The SDK's client answers this by sending the call again.")
+        return a + b
+
+    server = uvicorn.Server(uvicorn.Config(app.streamable_http_app(), "127.0.0.1", port, log_config=None))
+    thread = threading.Thread(target=server.run, daemon=True)
+    thread.start()
+    try:
+        until(lambda: server.started)
+        tool = load(tmp_path, url=f"http://127.0.0.1:{port}/mcp")["s.add"]
+        assert call(tool, a=1, b=2) == {"result": 3}
+        with pytest.raises(MCPError):
+            call(tool, a=0, b=0)
+        assert seen == [1, 0]
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.mark.parametrize("pool", ["threads", "prefork"])
+def test_a_server_killed_mid_write_leaves_a_doubt_and_none_outlives_its_worker(site, pool):
+    site.start(workers=0, mcp={"s": {"command": COMMAND}})
+    worker = site.add_worker("--pool", pool, "--concurrency", "1")
+    stuck = {"step_id": "w", "tool": "s.set", "args": {"until": "never"}}
+    plan_id = site.submit(stuck)
+    [first] = until(lambda: calls(site.folder))
+    os.kill(first, signal.SIGKILL)
+    assert site.case(plan_id).reason == "in_doubt"
+
+    second = site.run({"step_id": "w", "tool": "s.post_note"}).steps["w"].output["pid"]
+    assert calls(site.folder) == [first, second]
+
+    site.submit(stuck)
+    until(lambda: len(calls(site.folder)) == 3)
+    assert alive(second)
+    worker.crash()
+    until(lambda: not alive(second))
+
+
+def test_the_page_works_as_written(site):
+    git = required_program("git")
+    printed = follow_recipe(site, *blocks_of("mcp.md", "yaml")[:2], *blocks_of("mcp.md", "sh"))
+    log = subprocess.check_output([git, "-C", site.folder / "notes", "log", "--format=%s"], text=True)
+    assert log == "Add the agenda\n" and "idempotent" in printed
