@@ -1,0 +1,1 @@
+"""Drivers for language models. Each imports its SDK on its first request."""

@@ -1,0 +1,65 @@
+"""What a provider's refusal means to a turn. Asking changes nothing, so whatever may pass is `Unavailable`."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+import planward
+
+_REFUSALS: dict[int, type[Exception]] = {
+    400: planward.InvalidArgs,
+    401: planward.Unauthorized,
+    403: planward.Unauthorized,
+    404: planward.NotFound,
+    413: planward.InvalidArgs,
+    422: planward.InvalidArgs,
+}
+# An error inside a 200 has only its type to go by.
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+}
+_LONGEST_DETAIL = 500
+
+
+class Filtered(Exception):
+    """A content filter stopped the request, and the provider reported that as an error."""
+
+
+def failure(status: int, headers: Mapping[str, str], body: object, key: str) -> Exception:
+    """`body` is the error's JSON, with or without its `error` envelope, or its text."""
+    error = body.get("error", body) if isinstance(body, dict) else body
+    fields = error if isinstance(error, dict) else {}
+    if fields.get("code") in ("content_filter", "content_policy_violation"):
+        return Filtered()
+    detail = masked(str(fields.get("message") or error or ""), key).strip()[:_LONGEST_DETAIL]
+    message = f"The model's server answered {status if status >= 300 else 'with an error'}. {detail}".strip()
+    if status < 300:
+        code = fields.get("code")
+        is_status = isinstance(code, int) and 400 <= code < 600
+        status = fields["code"] if is_status else _STATUS_OF_TYPE.get(str(fields.get("type")), 500)
+    if status in (408, 409, 429) or status >= 500:
+        return planward.Unavailable(message, retry_after=_retry_after(headers))
+    if status < 400:
+        return planward.Rejected(f"The model's server answered {status}. Redirects are not followed: correct base_url.")
+    return _REFUSALS.get(status, planward.Rejected)(message)
+
+
+def masked(text: str, key: str) -> str:
+    # A local server's stand-in for a key, such as "x", is also a part of ordinary words.
+    return re.sub(re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)", "***", text)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", headers.get(name, "")):
+            return float(headers[name]) / per_second
+    try:
+        due = parsedate_to_datetime(headers.get("retry-after", ""))
+    except (ValueError, OverflowError):
+        return None
+    return max((due.replace(tzinfo=due.tzinfo or UTC) - datetime.now(UTC)).total_seconds(), 0)
