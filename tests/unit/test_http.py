@@ -1,95 +1,13 @@
 import json
 import socket
-import threading
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 
 import pytest
 
-from planward.contracts.policy import ToolPolicy
-from planward.tools.gate import Gate
-from planward.tools.redaction import Redactor
-from planward.tools.registry import Registry
-from planward_adapters import http
+from support import scripted
+from support.scripted import cut_short, drop, reply, stall, trickle
 
-
-def reply(status=200, body=b"{}", **headers):
-    def send(handler):
-        handler.send_response(status)
-        for name, value in ({"Content_Type": "application/json", "Content_Length": len(body)} | headers).items():
-            handler.send_header(name.replace("_", "-"), str(value))
-        handler.end_headers()
-        handler.wfile.write(body)
-
-    return send
-
-
-def drop(handler):
-    handler.close_connection = True
-
-
-def cut_short(handler):
-    reply(body=b'{"id"', Content_Length=99)(handler)
-    drop(handler)
-
-
-def stall(handler):
-    handler.rfile.read()  # until the caller hangs up
-
-
-def trickle(handler):
-    reply(body=b"", Content_Length=10**9)(handler)
-    while not handler.server.closing.wait(0.01):
-        handler.wfile.write(b" ")
-
-
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        line, port = f"{self.command} {self.path}", self.client_address[1]
-        self.server.seen.append(SimpleNamespace(line=line, headers=self.headers, body=body, port=port))
-        with suppress(OSError):
-            (self.server.script.pop(0) if self.server.script else reply())(self)
-
-    do_GET = do_POST = do_DELETE = answer
-
-    def log_message(self, *words):
-        pass
-
-
-@pytest.fixture
-def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.script, server.closing = [], [], threading.Event()
-        threading.Thread(target=server.serve_forever, args=(0.002,), daemon=True).start()
-        yield server
-        server.closing.set()
-        server.shutdown()
-
-
-@pytest.fixture
-def declare(server, perform, monkeypatch):
-    """Declare one request, and get a function that makes it against the replies given."""
-    monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr("ssl.SSLContext.load_verify_locations", lambda *_, **__: None)  # slow, and nothing here is TLS
-
-    def declare(request="POST /a", effect=None, service=None, **endpoint):
-        tools = {"t": {"request": request, "input": {"additionalProperties": True}, **endpoint}}
-        settings = {"base_url": f"http://127.0.0.1:{server.server_port}/v1", "tools": tools} | (service or {})
-        gate = Gate(Registry(http.Service(**settings).tools("s"), {"s.t": ToolPolicy(effect=effect)}), Redactor())
-
-        def call(*replies, timeout=30, **args):
-            server.script += replies
-            return perform(gate, "s.t", args, timeout=timeout)
-
-        return call
-
-    return declare
+server, connect, declare = scripted.server, scripted.connect, scripted.declare
 
 
 @pytest.mark.parametrize(
@@ -183,10 +101,11 @@ def test_replies(declare, body, content_type, output):
     assert (outcome.kind, outcome.output) == ("success", output)
 
 
-def test_a_reply_outside_its_schema_or_its_size(declare, monkeypatch):
+def test_a_reply_outside_its_schema_or_its_size(declare):
     assert declare(output={"required": ["id"]})().kind == "invalid_output"
-    monkeypatch.setattr(http, "MAX_REPLY_BYTES", 10)
-    assert declare()(reply(body=b" " * 11)).kind == "error"
+    for call in (declare(max_reply_bytes=10), declare(service={"max_reply_bytes": 10})):
+        assert {call(reply(status, b" " * 11)).kind for status in (200, 400, 429)} == {"error"}
+        assert call(reply(body=b" " * 10)).kind == "success"
 
 
 def test_a_read_follows_redirects_within_its_origin_and_not_for_ever(declare, server):
@@ -194,7 +113,7 @@ def test_a_read_follows_redirects_within_its_origin_and_not_for_ever(declare, se
     assert call(reply(302, Location="/b"), reply(body=b"1")).output == 1
     assert call(reply(302, Location=f"http://localhost:{server.server_port}/c")).kind == "error"
     assert [seen.line for seen in server.seen] == ["GET /v1/a", "GET /b", "GET /v1/a"]
-    assert call(*[reply(302, Location="/b")] * http.MAX_REDIRECTS).kind == "error"
+    assert call(*[reply(302, Location="/b")] * 5).kind == "error"
 
 
 @pytest.mark.parametrize("effect", ["write", "keyed", "idempotent"])
@@ -232,3 +151,27 @@ def test_never_connecting_means_that_nothing_happened(declare):
         closed.bind(("127.0.0.1", 0))  # held, so that nobody else listens there
         outcome = declare(service={"base_url": f"http://127.0.0.1:{closed.getsockname()[1]}"})()
     assert (outcome.kind, "could not connect" in outcome.message) == ("unavailable", True)
+
+
+def test_the_first_error_rule_that_holds_decides(declare):
+    call = declare(
+        errors=[
+            {"when": "${status} == 403 && ${headers.x-left} == '0'", "kind": "unavailable"},
+            {"when": "${status} == 200 && ${body.error} == 'no_such_channel'", "kind": "not_found"},
+        ],
+        service={"errors": [{"when": "${status} == 200 && ${body.error} != null", "kind": "unknown"}]},
+    )
+    throttled = call(reply(403, X_Left=0, Retry_After=9))
+    assert (throttled.kind, throttled.retry_after) == ("unavailable", 9)
+    assert call(reply(403, X_Left=1)).kind == "unauthorized"
+    kinds = [call(reply(body={"error": error})).kind for error in ("no_such_channel", "fatal", None)]
+    assert kinds == ["not_found", "error", "success"]
+
+
+@pytest.mark.parametrize("effect", ["write", "read"])
+def test_an_error_rule_that_cannot_be_evaluated_leaves_the_outcome_unknown(declare, effect):
+    rules = [{"when": "${body.partial}", "kind": "unknown"}, {"when": "${status} == 202", "kind": "rejected"}]
+    call = declare(effect=effect, errors=rules)
+    replies = [reply(status, body) for status in (200, 202, 404, 429) for body in ({}, b"<html>", {"partial": 1})]
+    assert {call(each).kind for each in replies} == {"error"}
+    assert "`errors` cannot judge it" in call(reply()).message

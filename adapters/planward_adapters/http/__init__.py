@@ -1,0 +1,5 @@
+"""Tools that are HTTP requests, declared under `http:` in the configuration."""
+
+from planward_adapters.http.service import Service
+
+__all__ = ["Service"]

@@ -1,0 +1,33 @@
+"""The URLs that an operator configures, and the check that keeps a call on one of them."""
+
+import re
+from contextlib import suppress
+from typing import Annotated
+
+import httpx2
+from pydantic import AfterValidator
+
+
+def is_unset(setting: object) -> bool:
+    """`planward check` runs without the environment, and leaves the names of its variables in place."""
+    return "${env." in str(setting)
+
+
+def same_origin(one: httpx2.URL, other: httpx2.URL) -> bool:
+    return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
+
+
+def _is_a_url(url: str) -> str:
+    url = url.strip()
+    if is_unset(url):
+        return url
+    if not re.fullmatch(r"https?://[^/\s?#]+(/[^\s?#]*)?", url):
+        raise ValueError("It must start with http:// or https://, and have no query.")
+    with suppress(httpx2.InvalidURL, ValueError):  # their messages may quote a password
+        parsed = httpx2.URL(url)
+        if parsed.host and 0 <= (parsed.port or 0) < 2**16:
+            return url
+    raise ValueError("Its host or its port is not valid.")
+
+
+Url = Annotated[str, AfterValidator(_is_a_url)]

@@ -1,0 +1,107 @@
+"""One attempt of a tool: its request, the repeats of it that are safe, and its output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx2
+
+import planward
+from planward_adapters.http.addresses import same_origin
+from planward_adapters.http.auth import Credentials
+from planward_adapters.http.connection import Pool
+from planward_adapters.http.pages import Paginate, link_after
+from planward_adapters.http.replies import ErrorRule, HttpError, Reply, failure
+from planward_adapters.http.route import Route
+from planward_adapters.http.wire import JSON
+
+MAX_REDIRECTS = 4
+_SHORTEST_SECRET = 8  # in an output, where replacing a shorter one would spoil ordinary data
+_DEFAULT_HEADERS = {"Accept": JSON, "Accept-Encoding": "gzip, deflate", "User-Agent": "planward"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    route: Route
+    base_url: str = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    quote_key: bool
+    errors: Sequence[ErrorRule]
+    max_bytes: int
+    pool: Pool
+    credentials: Credentials
+
+    def __call__(self, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
+        try:
+            if paginate := self.route.handling.paginate:
+                output = self._all_pages(paginate, args, ctx)
+            else:
+                output = self._send(self._request(args, ctx), ctx).body
+        except Exception as error:
+            error.args = (self.credentials.hidden(str(error), 1),)
+            raise error from None
+        return self.credentials.hidden(output, _SHORTEST_SECRET)
+
+    def _request(
+        self, args: dict[str, Any], ctx: planward.ToolContext, link: httpx2.URL | None = None
+    ) -> httpx2.Request:
+        try:
+            parts, base = self.route.parts(args, ctx), httpx2.URL(self.base_url)
+            # Only the path is replaced, so nothing in it can be read as a host.
+            target = link.raw_path if link else base.raw_path.rstrip(b"/") + parts.target.encode()
+            url = base.copy_with(userinfo=b"", raw_path=target)
+        except (ValueError, httpx2.InvalidURL) as error:
+            raise planward.InvalidArgs(str(error)) from None
+        headers = httpx2.Headers(_DEFAULT_HEADERS)
+        if parts.media_type:
+            headers["Content-Type"] = parts.media_type
+        headers.update(self.headers)
+        if ctx.effect == "keyed" or parts.needs_key:
+            headers["Idempotency-Key"] = f'"{ctx.idempotency_key}"' if self.quote_key else ctx.idempotency_key
+        headers.update(parts.headers)
+        return httpx2.Request(self.route.method, url, headers=headers, content=parts.content)
+
+    def _send(self, request: httpx2.Request, ctx: planward.ToolContext, renew: bool = True) -> Reply:
+        """A successful reply. The request goes out again only after a 401 that proves it had no effect."""
+        if authorization := self.credentials.header(ctx.deadline):
+            request.headers["Authorization"] = authorization
+        reply = self._follow(request, ctx)
+        keyed = ctx.effect == "keyed" or "Idempotency-Key" in request.headers
+        error = failure(str(self.route), reply, self.errors, self.route.handling.not_applied, keyed)
+        renewable = reply.status == 401 and self.credentials.discard(authorization)
+        if renew and renewable and isinstance(error, planward.Unauthorized):
+            return self._send(request, ctx, renew=False)
+        if error:
+            raise error
+        return reply
+
+    def _follow(self, request: httpx2.Request, ctx: planward.ToolContext) -> Reply:
+        for _ in range(1 + MAX_REDIRECTS):
+            reply = self.pool.exchange(str(self.route), request, ctx.deadline, self.max_bytes)
+            onward = reply.response.next_request
+            if onward is None or ctx.effect != "read" or not same_origin(onward.url, request.url):
+                break
+            request = onward
+        return reply
+
+    def _all_pages(self, paginate: Paginate, args: dict[str, Any], ctx: planward.ToolContext) -> list[Any]:
+        if ctx.effect != "read":
+            raise planward.Rejected(f"{self.route} has `paginate`, which repeats it. Give the tool effect: read.")
+        items: list[Any] = []
+        size, link = 0, None
+        for number in range(1, paginate.max_pages + 1):
+            try:
+                page = self._send(self._request(args, ctx, link), ctx)
+                items += paginate.items_of(page)
+                onward = paginate.cursor_after(page) if paginate.arg else link_after(page)
+            except (ValueError, planward.NotFound, planward.InvalidArgs) as error:
+                if number == 1 and not isinstance(error, ValueError):
+                    raise
+                # A lookup would take the not_found of a later page for proof that its write is absent.
+                raise HttpError(f"Page {number} of {self.route}: {error}") from None
+            if (size := size + len(page.content)) > self.max_bytes:
+                raise planward.Rejected(f"The pages of {self.route} are longer than {self.max_bytes:,} bytes.")
+            if onward is None:
+                return items
+            args, link = (args | {paginate.arg: onward}, None) if paginate.arg else (args, onward)
+        raise planward.Rejected(f"{self.route} has over {paginate.max_pages} pages. Ask for less, or raise max_pages.")

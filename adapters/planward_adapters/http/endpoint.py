@@ -1,0 +1,128 @@
+"""A request that the operator writes out, and where each of its arguments goes."""
+
+import re
+from functools import cached_property
+from typing import Any, Literal, Self
+from urllib.parse import urlencode
+
+from pydantic import Field, field_validator, model_validator
+
+import planward
+from planward_adapters.http import wire
+from planward_adapters.http.route import Handling, Route
+
+_REQUEST = re.compile(r"(GET|HEAD|POST|PUT|PATCH|DELETE) +(/[^\s#]*)")
+_PLACEHOLDER = re.compile(r"\{([\w-]+)\}")
+_OPEN_ENDED = ("additionalProperties", "unevaluatedProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
+
+
+class Endpoint(Handling):
+    request: str
+    input: dict[str, Any] = {}
+    encoding: Literal["json", "form"] = "json"
+    body: Any = Field(default=None, repr=False)
+    query: dict[str, Any] = Field(default={}, repr=False)
+    headers: dict[str, Any] = Field(default={}, repr=False)
+
+    @field_validator("request")
+    @classmethod
+    def _is_a_request(cls, request: str) -> str:
+        if not _REQUEST.fullmatch(request):
+            raise ValueError("Write a method and a path, like POST /payments or GET /payments/{id}.")
+        if _PLACEHOLDER.search(request.partition("?")[2]):
+            raise ValueError("Only the path takes a {name}. Use `query` to put an argument into the query.")
+        if re.search("[{}]", _PLACEHOLDER.sub("", request)) or not request.isprintable():
+            raise ValueError("Write an argument of the path as {name}, with letters, digits, _ and -.")
+        return request
+
+    @field_validator("input")
+    @classmethod
+    def _describes_arguments(cls, schema: dict[str, Any]) -> dict[str, Any]:
+        names = schema.get("required", [])
+        if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+            raise ValueError("Its `required` must be a list of names.")
+        if not isinstance(schema.get("properties", {}), dict):
+            raise ValueError("Its `properties` must be an object.")
+        return schema
+
+    @field_validator("body", "query", "headers")
+    @classmethod
+    def _is_a_template(cls, data: Any) -> Any:
+        _template(data)
+        return data
+
+    @field_validator("headers")
+    @classmethod
+    def _leave_the_route_alone(cls, headers: dict[str, Any]) -> dict[str, Any]:
+        for name in wire.header_values(headers):
+            if name.lower() in wire.ROUTING_HEADERS:
+                raise ValueError(f"A tool cannot set {name}, which decides how a request travels.")
+        return headers
+
+    @model_validator(mode="after")
+    def _has_a_place_for_each_argument(self) -> Self:
+        if self.body is not None and self.request.startswith(("GET", "HEAD")):
+            raise ValueError("A GET or a HEAD has no `body`. Use `query`.")
+        known = {*self.input.get("properties", {}), *self._in_path}
+        if self.paginate and self.paginate.arg:
+            known.add(self.paginate.arg)
+        if not any(map(self.input.get, _OPEN_ENDED)) and (unknown := self._in_templates - known - {None}):
+            raise ValueError(f"A template uses the argument {min(map(str, unknown))}, which `input` does not list.")
+        self._unplaced(dict.fromkeys(sorted(known)))
+        self.route()
+        return self
+
+    def route(self) -> Route:
+        schema = {"type": "object", **self.input}
+        if self._in_path:
+            implied = {name: {"type": ["string", "integer"]} for name in self._in_path}
+            schema["properties"] = implied | self.input.get("properties", {})
+            schema["required"] = list(dict.fromkeys([*self.input.get("required", ()), *self._in_path]))
+        method, path = self.request.split()
+        return Route(method, path, schema, self._parts, self)
+
+    @cached_property
+    def _in_path(self) -> list[str]:
+        return _PLACEHOLDER.findall(self.request)
+
+    @cached_property
+    def _in_templates(self) -> set[str | None]:
+        """None stands for `${args}`, which is all of them."""
+        paths = _template([self.body, self.query, self.headers]).references
+        return {str(path[1]) if path[1:] else None for path in paths if path[0] == "args"}
+
+    def _unplaced(self, args: dict[str, Any]) -> dict[str, Any]:
+        placed = args.keys() if None in self._in_templates else {*self._in_path, *self._in_templates}
+        rest = {name: value for name, value in args.items() if name not in placed}
+        if rest and self.body is not None:
+            raise ValueError(f"The argument {next(iter(rest))} would not be sent: no template uses it.")
+        return rest
+
+    def _parts(self, args: dict[str, Any], ctx: planward.ToolContext) -> wire.Parts:
+        def pairs(values: dict[str, Any]) -> wire.Pairs:
+            return wire.pairs(values, nested=self.encoding == "form", writing=ctx.effect != "read")
+
+        absent = {f"${{args.{name}}}" for name in self._in_templates if name not in args}
+        template = _template(_pruned([self.body, self.query, self.headers], absent))
+        body, query, headers = template.fill({"args": args, "key": ctx.idempotency_key})
+        method, path = self.request.split()
+        rest, query, headers = self._unplaced(args), pairs(query), wire.header_values(headers)
+        if self.body is None and method in ("GET", "HEAD", "DELETE"):
+            return wire.Parts(wire.target(path, args, wire.overlaid(pairs(rest), query)), headers)
+        body, target = rest if self.body is None else body, wire.target(path, args, query)
+        if self.encoding == "json":
+            return wire.Parts(target, headers, wire.JSON, wire.json_body(body))
+        if not isinstance(body, dict):
+            raise ValueError("The body of a form must be an object.")
+        return wire.Parts(target, headers, wire.FORM, urlencode(pairs(body)).encode())
+
+
+def _template(data: Any) -> planward.Template:
+    return planward.Template(data, "args", "key")
+
+
+def _pruned(data: Any, absent: set[str]) -> Any:
+    """Without the fields that hold nothing but an optional argument which was not given."""
+    if isinstance(data, dict):
+        return {k: _pruned(item, absent) for k, item in data.items() if not (isinstance(item, str) and item in absent)}
+    return [_pruned(item, absent) for item in data] if isinstance(data, list) else data

@@ -1,0 +1,88 @@
+"""An API description: reading it, following its references and listing its operations. A fault is a ValueError."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+_METHODS = ("get", "head", "post", "put", "patch", "delete")
+
+
+class Listing(NamedTuple):
+    name: str
+    method: str
+    path: str
+    spec: dict[str, Any]
+    shared: list[Any]
+    """The parameters of all operations on the path."""
+
+
+class Document:
+    def __init__(self, file: Path) -> None:
+        self.data = _read(file)
+        version = self.data.get("openapi") or self.data.get("swagger") if isinstance(self.data, dict) else None
+        if not (known := re.match(r"(2\.0|3\.[01])\b", str(version))):
+            raise ValueError("It is not a Swagger 2.0, OpenAPI 3.0 or OpenAPI 3.1 document.")
+        self.version = known[1]
+
+    def listings(self) -> Iterator[Listing]:
+        for path, item in self.data.get("paths", {}).items():
+            if path.startswith("x-"):
+                continue
+            item = self.follow(item)
+            for method in filter(item.__contains__, _METHODS):
+                words = re.findall(r"[A-Za-z0-9_.-]+", str(item[method].get("operationId") or f"{method} {path}"))
+                yield Listing("_".join(words), method.upper(), path, item[method], item.get("parameters", []))
+
+    def follow(self, node: Any) -> Any:
+        """What the node stands for, at the end of any chain of references."""
+        seen = set()
+        while isinstance(node, dict) and "$ref" in node:
+            if (reference := node["$ref"]) in seen:
+                raise ValueError(f"The $ref {reference} leads only to itself.")
+            seen.add(reference)
+            node = self.at(reference)
+        return node
+
+    def at(self, reference: str) -> Any:
+        if not reference.startswith("#/"):
+            raise ValueError(f"The $ref {reference} is not a path in this file. Bundle the document into one file.")
+        node = self.data
+        try:
+            for part in unquote(reference).split("/")[1:]:
+                node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
+        except (LookupError, TypeError, ValueError):
+            raise ValueError(f"The $ref {reference} leads nowhere.") from None
+        return node
+
+
+def _read(file: Path) -> Any:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"{error.strerror}.") from None
+    try:
+        return json.loads(text)
+    except ValueError:
+        return _from_yaml(text)
+
+
+def _from_yaml(text: str) -> Any:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.constructor import SafeConstructor
+    from ruamel.yaml.error import YAMLError
+
+    class DatesAsText(SafeConstructor):
+        pass
+
+    for tag in ("timestamp", "value"):
+        DatesAsText.add_constructor(f"tag:yaml.org,2002:{tag}", DatesAsText.construct_scalar)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = DatesAsText
+    try:
+        return json.loads(json.dumps(yaml.load(text)))  # which makes text of a key such as 200
+    except YAMLError as error:
+        where = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        raise ValueError(f"It is not valid JSON or YAML{where}.") from None

@@ -1,0 +1,129 @@
+"""One operation: its arguments, and the request that they make."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+import planward
+from planward_adapters.http import wire
+from planward_adapters.http.openapi.document import Document, Listing
+from planward_adapters.http.openapi.parameters import Style, Unsupported
+from planward_adapters.http.openapi.schemas import Schemas
+
+# A document may list these as parameters, but they are not for a plan to set.
+_RESERVED = wire.ROUTING_HEADERS | {"accept", "content-type", "cookie", "idempotency-key"}
+_RESERVED |= {"authorization", "proxy-authorization"}
+
+
+class _Parameter(NamedTuple):
+    name: str
+    place: str
+    style: Style
+
+
+class Operation:
+    def __init__(self, document: Document, listing: Listing, fixed_headers: Iterable[str]) -> None:
+        self._document, self._schemas, self._swagger = document, Schemas(document), document.version == "2.0"
+        self._path = listing.path.partition("#")[0]  # some documents tell operations on one path apart by a fragment
+        if not self._path.startswith("/"):
+            raise ValueError("Its path does not start with a slash.")
+        self._properties: dict[str, Any] = {}
+        self._required: list[str] = []
+        self._parameters: dict[str, _Parameter] = {}
+        self._media_type: str | None = None
+        self._form_styles: dict[str, Style] = {}
+
+        listed = map(document.follow, [*listing.shared, *listing.spec.get("parameters", ())])
+        specs = list({(spec["in"], spec["name"]): spec for spec in listed}.values())
+        required = {(spec["in"], spec["name"].lower()) for spec in specs if spec.get("required")}
+        if any(place == "cookie" for place, _ in required):
+            raise Unsupported("It needs a cookie.")
+        self._needs_key = ("header", "idempotency-key") in required
+        self._add_body(self._swagger_body(listing, specs) if self._swagger else listing.spec.get("requestBody"))
+        self._add_parameters(specs, _RESERVED | {name.lower() for name in fixed_headers})
+
+        self.input = {"type": "object", "properties": self._properties, "required": self._required}
+        if definitions := self._schemas.definitions():
+            self.input["$defs"] = definitions
+
+    def takes(self, parameter: str) -> bool:
+        return parameter in self._parameters
+
+    def parts(self, args: dict[str, Any], ctx: planward.ToolContext) -> wire.Parts:
+        writing = ctx.effect != "read"
+        query: wire.Pairs = []
+        single: dict[str, dict[str, Any]] = {"path": {}, "header": {}}
+        for argument, (name, place, style) in self._parameters.items():
+            if argument in args and place == "query":
+                query += style.pairs(name, args[argument], writing)
+            elif argument in args:
+                single[place][name] = style.joined(name, args[argument])
+        target, headers = wire.target(self._path, single["path"], query), wire.header_values(single["header"])
+        if not (self._media_type and "body" in args):
+            return wire.Parts(target, headers, needs_key=self._needs_key)
+        return wire.Parts(target, headers, self._media_type, self._content(args["body"], writing), self._needs_key)
+
+    def _content(self, body: Any, writing: bool) -> bytes:
+        if "json" in str(self._media_type):
+            return wire.json_body(body)
+        if self._media_type != wire.FORM:
+            return wire.text(body).encode()
+        if not isinstance(body, dict):
+            raise ValueError("The body of a form must be an object.")
+        fields: wire.Pairs = []
+        for name, value in body.items():
+            fields += self._form_styles.get(name, Style(nested=isinstance(value, dict))).pairs(name, value, writing)
+        return urlencode(fields).encode()
+
+    def _add_parameters(self, specs: list[dict[str, Any]], reserved: set[str]) -> None:
+        in_path = {spec["name"]: spec for spec in specs if spec["in"] == "path"}
+        plain = {"type": ["string", "integer"]}
+        wanted: list[dict[str, Any]] = [
+            in_path.get(name, {"name": name, "in": "path", "schema": plain}) | {"required": True}
+            for name in dict.fromkeys(re.findall(r"\{([^{}]+)\}", self._path.partition("?")[0]))
+        ]
+        wanted += (spec for spec in specs if spec["in"] == "query")
+        wanted += (spec for spec in specs if spec["in"] == "header" and spec["name"].lower() not in reserved)
+        for spec in wanted:
+            name = argument = spec["name"]
+            while argument in self._properties or argument == "body":
+                argument = f"{spec['in']}_{argument}"
+            holder = next(iter(spec["content"].values())) if "content" in spec else spec
+            schema = self._schemas.convert(holder.get("schema", spec if self._swagger else {}))
+            if "description" in spec and isinstance(schema, dict):
+                schema["description"] = spec["description"]
+            self._add(argument, schema, spec)
+            self._parameters[argument] = _Parameter(name, spec["in"], Style.of(spec, spec["in"], self._swagger))
+
+    def _swagger_body(self, listing: Listing, specs: list[dict[str, Any]]) -> dict[str, Any] | None:
+        """In the shape that OpenAPI 3 gives a body."""
+        consumes = listing.spec.get("consumes") or self._document.data.get("consumes") or [wire.JSON]
+        for spec in specs:
+            if spec["in"] == "body":
+                return {"required": spec.get("required"), "content": dict.fromkeys(consumes, spec)}
+        if not (fields := {spec["name"]: spec for spec in specs if spec["in"] == "formData"}):
+            return None
+        uploads = any(spec.get("type") == "file" for spec in fields.values())
+        if uploads or ("multipart/form-data" in consumes and wire.FORM not in consumes):
+            raise Unsupported("Its body is multipart/form-data.")
+        required = [name for name, spec in fields.items() if spec.get("required")]
+        schema = {"type": "object", "properties": fields, "required": required}
+        return {"required": bool(required), "content": {wire.FORM: {"schema": schema, "encoding": fields}}}
+
+    def _add_body(self, spec: Any) -> None:
+        if not (spec := self._document.follow(spec)) or not spec.get("content"):
+            return
+        offered = {name.partition(";")[0].strip().lower(): media for name, media in spec["content"].items()}
+        preferred = [wire.JSON, *(name for name in offered if name.endswith("+json")), "*/*", wire.FORM, "text/plain"]
+        if not (chosen := next((name for name in preferred if name in offered), None)):
+            raise Unsupported(f"Its body is {' or '.join(offered)}.")
+        self._media_type = wire.JSON if chosen == "*/*" else chosen
+        encodings = offered[chosen].get("encoding", {})
+        self._form_styles = {name: Style.of(how, "form", self._swagger) for name, how in encodings.items()}
+        self._add("body", self._schemas.closed(offered[chosen].get("schema", {})), spec)
+
+    def _add(self, argument: str, schema: Any, spec: dict[str, Any]) -> None:
+        self._properties[argument] = schema
+        if spec.get("required"):
+            self._required.append(argument)

@@ -1,0 +1,45 @@
+"""What a declared request and an imported operation have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field, StrictInt
+
+import planward
+from planward_adapters.http.pages import Paginate
+from planward_adapters.http.replies import ErrorRule
+from planward_adapters.http.wire import Parts
+
+ByteCount = Annotated[StrictInt, Field(ge=1)]
+
+
+class Handling(planward.Options):
+    """The settings of a tool that do not shape its request."""
+
+    output: dict[str, Any] | None = None
+    errors: list[ErrorRule] = []
+    not_applied: list[Annotated[int, Field(ge=300, le=599)]] = []
+    paginate: Paginate | None = None
+    max_reply_bytes: ByteCount | None = None
+    version: str | StrictInt = "1"
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    input: dict[str, Any]
+    parts: Callable[[dict[str, Any], planward.ToolContext], Parts]
+    """Raises ValueError for arguments that cannot be sent."""
+    handling: Handling
+    summary: str = ""
+
+    def __post_init__(self) -> None:
+        if self.handling.paginate and self.method not in ("GET", "POST"):
+            raise ValueError("Only a GET, or a POST that reads, can have `paginate`.")
+
+    def __str__(self) -> str:
+        # The fixed query is left out, because some services take their key there.
+        return f"{self.method} {self.path.partition('?')[0]}"

@@ -1,0 +1,81 @@
+"""One entry of the `http` section."""
+
+import re
+from collections.abc import Iterator
+from typing import Self
+
+import httpx2
+from pydantic import Field, field_validator, model_validator
+
+import planward
+from planward_adapters.http.addresses import Url, is_unset
+from planward_adapters.http.auth import Auth, Basic, Credentials
+from planward_adapters.http.call import Call
+from planward_adapters.http.connection import Pool, Tls
+from planward_adapters.http.endpoint import Endpoint
+from planward_adapters.http.openapi import OpenApi
+from planward_adapters.http.replies import ErrorRule
+from planward_adapters.http.route import ByteCount
+from planward_adapters.http.wire import header_values
+
+
+class Service(planward.Adapter):
+    base_url: Url = Field(repr=False)
+    headers: dict[str, str] = Field(default={}, repr=False)
+    auth: Auth | None = None
+    tls: Tls | None = None
+    quote_key: bool = False
+    errors: list[ErrorRule] = []
+    max_reply_bytes: ByteCount = 10_000_000
+    endpoints: dict[str, Endpoint] = Field(default={}, alias="tools")
+    openapi: OpenApi | None = None
+
+    @field_validator("headers")
+    @classmethod
+    def _are_fixed(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            # Sent as it stands, a ${key} would make the provider take every write for a repeat of the first.
+            if re.search(r"\$\{(args|key)\b", value):
+                raise ValueError(f"The header {name!r} is a template. Put it in the `headers` of a tool.")
+        return header_values(headers)
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if not (self.endpoints or self.openapi):
+            raise ValueError("Give it `tools`, `openapi` or both.")
+        named = [*self.headers, *(name for endpoint in self.endpoints.values() for name in endpoint.headers)]
+        if self.auth and "authorization" in map(str.lower, named):
+            raise ValueError("It has both `auth` and an Authorization header. Keep one.")
+        return self
+
+    def tools(self, service: str) -> Iterator[planward.Tool]:
+        routes = self.openapi.routes(self.headers, self.endpoints) if self.openapi else {}
+        routes |= {name: endpoint.route() for name, endpoint in self.endpoints.items()}
+        pool = Pool(self.tls)
+        credentials = Credentials(self.auth or self._auth_in_url(), pool)
+        for name, route in routes.items():
+            handling = route.handling
+            call = Call(
+                route=route,
+                base_url=self.base_url,
+                headers=self.headers,
+                quote_key=self.quote_key,
+                errors=[*handling.errors, *self.errors],
+                max_bytes=handling.max_reply_bytes or self.max_reply_bytes,
+                pool=pool,
+                credentials=credentials,
+            )
+            yield planward.Tool(
+                f"{service}.{name}",
+                call,
+                input=route.input,
+                output=handling.output,
+                version=str(handling.version),
+                description=handling.description or route.summary or str(route),
+                effect="read" if route.method in ("GET", "HEAD") else "write",
+            )
+
+    def _auth_in_url(self) -> Auth | None:
+        if is_unset(self.base_url) or not (url := httpx2.URL(self.base_url)).userinfo:
+            return None
+        return Auth(basic=Basic.model_construct(username=url.username, password=url.password))
