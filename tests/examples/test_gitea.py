@@ -1,56 +1,27 @@
 """The golden path: a real Redis, a real worker and a real Gitea."""
 
-import socket
-import socketserver
-import threading
-from contextlib import contextmanager, suppress
-from urllib.parse import urlsplit
+import pytest
+from ruamel.yaml import YAML
 
 from planward.documents import read_documents
-from support.gitea import running_gitea
+from support.gitea import OWNER, running_gitea
+from support.lossy_proxy import lossy_proxy
 
 TITLE = "Order 1042 arrived broken"
 
 
-@contextmanager
-def lossy_proxy(url):
-    """Yields its URL and a list. Add the start of a request to the list, and that request loses its reply."""
-    target, doomed = urlsplit(url), []
-
-    class Relay(socketserver.BaseRequestHandler):
-        cut = False
-
-        def handle(self):
-            with suppress(OSError), socket.create_connection((target.hostname, target.port)) as server:
-                threading.Thread(target=self.pass_replies, args=(server,), daemon=True).start()
-                while data := self.request.recv(65536):
-                    if doomed and data.startswith(doomed[-1]):
-                        self.cut = doomed.pop()
-                    server.sendall(data)
-
-        def pass_replies(self, server):
-            with suppress(OSError):
-                while (data := server.recv(65536)) and not self.cut:
-                    self.request.sendall(data)
-                self.request.shutdown(socket.SHUT_RDWR)
-
-    class Proxy(socketserver.ThreadingTCPServer):
-        daemon_threads = True
-
-    with Proxy(("127.0.0.1", 0), Relay) as proxy:
-        threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{proxy.server_address[1]}", doomed
-        finally:
-            proxy.shutdown()
+@pytest.fixture(scope="module")
+def gitea():
+    with running_gitea() as gitea:
+        yield gitea
 
 
-def test_an_issue_is_opened_once_even_when_the_reply_is_lost(checkout, site):
+def test_an_issue_is_opened_once_even_when_the_reply_is_lost(checkout, site, gitea):
     example = checkout.root / "examples/gitea"
     [commands] = checkout.commands("examples/gitea/README.md")
     plan = read_documents(example / "plan.yaml", "invalid_plan")[0].data
 
-    with running_gitea() as gitea, lossy_proxy(gitea.url) as (url, doomed):
+    with lossy_proxy(gitea.url) as (url, doomed):
         repository = gitea.new_repository("orders")
         site.env |= {"GITEA_URL": url, "GITEA_REPO": repository, "GITEA_TOKEN": gitea.token}
         site.env["PLANWARD_CONFIG"] = str(example / "planward.yaml")
@@ -78,3 +49,56 @@ def test_an_issue_is_opened_once_even_when_the_reply_is_lost(checkout, site):
         assert lost.status == "success"
         assert [event.purpose for event in client.events("lost")] == ["call", "lookup", "verify", "call"]
         assert sorted(gitea.issues(repository)) == [("Order 104 arrived broken", 1), (TITLE, 2)]
+
+
+def test_the_openapi_recipe_survives_lost_replies_and_rolls_back(checkout, site, gitea):
+    configuration, plan, _ = checkout.blocks("docs/openapi.md", "yaml")
+    run, roll_back = checkout.commands("docs/openapi.md")
+
+    with lossy_proxy(gitea.url) as (url, doomed):
+        site.env |= {"GITEA_URL": url, "GITEA_USER": OWNER, "GITEA_TOKEN": gitea.full_token, "no_proxy": "*"}
+        client = site.start(workers=0)
+        site.write("planward.yaml", configuration)
+        site.write("plan.yaml", plan)
+        site.write("gitea.json", gitea.document())
+        site.add_worker()
+
+        doomed += [f"POST /api/v1/repos/{OWNER}/returns/issues ".encode(), b"POST /api/v1/user/repos "]
+        printed = checkout.shell(run)
+        assert "Plan open-returns: success" in printed and gitea.full_token not in printed
+        assert doomed == []
+        assert [event.purpose for event in client.events("open-returns")] == ["call", "lookup", "verify"] * 2
+        assert gitea.issues(f"{OWNER}/returns") == [("Write the returns policy", 0)]
+
+        checkout.shell(roll_back)
+        ended = site.ended("open-returns")
+        assert (ended.status, ended.receipt.undone, ended.receipt.applied) == ("rolled_back", ["issue", "repo"], [])
+        assert "returns" not in [repository["name"] for repository in gitea.api("/user/repos")]
+
+
+def test_the_whole_document_imports_and_its_harder_operations_work(checkout, site, gitea):
+    repository = gitea.new_repository("backlog")
+    for number in range(5):
+        gitea.api(f"/repos/{repository}/issues", {"title": f"Task {number}"})
+    gitea.api(f"/repos/{repository}/issues/1/reactions", {"content": "eyes"})
+    paged = YAML(typ="safe").load(checkout.blocks("docs/openapi.md", "yaml")[-1])["openapi"]
+    service = {
+        "base_url": f"{gitea.url}/api/v1",
+        "auth": {"basic": {"username": OWNER, "password": gitea.full_token}},
+        "openapi": paged | {"file": site.write("gitea.json", gitea.document()), "include": ["*"]},
+    }
+    site.start(workers=0)
+    site.write("planward.yaml", {"http": {"gitea": service}})
+    site.add_worker()
+
+    here = {"owner": OWNER, "repo": "backlog"}
+    plan = site.run(
+        {"id": "pages", "tool": "gitea.issueListIssues", "args": here | {"limit": 2}},
+        {"tool": "gitea.issueDeleteIssueReaction", "args": here | {"index": 1, "body": {"content": "eyes"}}},
+        {"id": "text", "tool": "gitea.renderMarkdownRaw", "args": {"body": "*é*"}},
+    )
+
+    assert plan.status == "success"
+    assert sorted(issue["number"] for issue in plan.steps["pages"].output) == [1, 2, 3, 4, 5]
+    assert not gitea.api(f"/repos/{repository}/issues/1/reactions")
+    assert "<em>é</em>" in plan.steps["text"].output

@@ -73,7 +73,7 @@ class Gitea:
             f"admin user create --username {OWNER} --email {OWNER}@example.com --random-password "
             "--must-change-password=false"
         )
-        self._own_token, self.token = token("tests", "all"), token("planward", "write:issue")
+        self.full_token, self.token = token("tests", "all"), token("planward", "write:issue")
         self.process = Process([*command, "web"], folder / "gitea.log", **options)
 
     def answers(self):
@@ -83,8 +83,14 @@ class Gitea:
         return None
 
     def api(self, path, body=None):
-        headers = {"Authorization": f"token {self._own_token}", "Content-Type": "application/json"}
-        request = urllib.request.Request(f"{self.url}/api/v1{path}", body and json.dumps(body).encode(), headers)
+        return self._fetch(f"/api/v1{path}", body)
+
+    def document(self):
+        return self._fetch("/swagger.v1.json")
+
+    def _fetch(self, path, body=None):
+        headers = {"Authorization": f"token {self.full_token}", "Content-Type": "application/json"}
+        request = urllib.request.Request(f"{self.url}{path}", body and json.dumps(body).encode(), headers)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as reply:
             return json.load(reply)
 
