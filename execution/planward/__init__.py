@@ -15,16 +15,18 @@ if TYPE_CHECKING:
         Unauthorized,
         Unavailable,
     )
-    from planward.contracts.messages import Escalation, ExecutionEvent, StateChange, StateSnapshot
+    from planward.contracts.messages import Escalation, ExecutionEvent, LiveEvent, StateChange, StateSnapshot
     from planward.contracts.options import Options
     from planward.contracts.plan import ExecutionPlan
     from planward.tools.declaration import Adapter, Tool, ToolContext, tool
     from planward.tools.drivers import ModelDriver, ModelReply, ModelRequest
-    from planward.tools.hooks import Deny, ToolCall, after_call, before_call
+    from planward.tools.hooks import Deny, ToolCall, after_call, agent_context, before_call, before_request
+    from planward.tools.prompting import AgentTurn
     from planward.tools.templates import Condition, ConfigPath, Template
 
 __all__ = [
     "Adapter",
+    "AgentTurn",
     "Client",
     "Condition",
     "ConfigPath",
@@ -33,6 +35,7 @@ __all__ = [
     "ExecutionEvent",
     "ExecutionPlan",
     "InvalidArgs",
+    "LiveEvent",
     "ModelDriver",
     "ModelReply",
     "ModelRequest",
@@ -51,7 +54,9 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "after_call",
+    "agent_context",
     "before_call",
+    "before_request",
     "tool",
 ]
 

@@ -4,19 +4,20 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from datetime import timedelta
 from typing import Any, Self
 
 from planward.contracts.controls import fingerprint
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, quoted
-from planward.contracts.messages import AT_REST, Escalation, ExecutionEvent, StateChange, StateSnapshot
+from planward.contracts.messages import AT_REST, Escalation, ExecutionEvent, LiveEvent, StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import MAX_OUTPUT_BYTES, encode, json_problems
 from planward.machine import beginning, reports, review, steering
 from planward.machine.events import Returned
-from planward.store import consuming, escalations, keys, switches
+from planward.store import consuming, escalations, keys, live, switches
 from planward.store.connection import Connection
 from planward.store.embedded import Store
 from planward.store.journal import Journal
@@ -78,6 +79,20 @@ class Client:
     def changes(self, plan_id: str) -> list[StateChange]:
         """The plan's StateChanges so far, from its journal."""
         return list(Reader(self._connection, plan_id).changes())
+
+    def listen(self, plan_id: str) -> Iterator[LiveEvent]:
+        """Token deltas and progress notes from this moment on, until the plan has ended, is held or is escalated."""
+        listener = live.Listener(self._connection, plan_id)
+
+        def until_at_rest() -> Iterator[LiveEvent]:
+            with closing(listener):
+                at_rest = False
+                while not at_rest:
+                    with self._journal.reading(plan_id) as reader:
+                        at_rest = reader.state.status in AT_REST
+                    yield from listener.heard(0 if at_rest else 0.1)
+
+        return until_at_rest()
 
     def events(self, plan_id: str) -> list[ExecutionEvent]:
         """One for each call that the plan has made."""

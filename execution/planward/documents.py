@@ -5,7 +5,6 @@ import json
 import re
 import sys
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from planward.contracts.errors import PlanwardError, quoted
-from planward.contracts.values import Json
+from planward.contracts.values import STRICT_JSON, Json
 
 MAX_YAML_NODES = 2_000_000  # with aliases expanded
 
@@ -63,14 +62,6 @@ def read_documents(path: str | Path, code: str) -> list[Document]:
     return [Document(f"{name}:{line}" if len(found) > 1 else name, data) for line, data in found]
 
 
-def parse_json(text: str | bytes) -> Json:
-    """`json.loads` that refuses what is ambiguous, with a ValueError."""
-    try:
-        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_no_constant)
-    except RecursionError:
-        raise ValueError("It is nested too deeply") from None
-
-
 def _decode(raw: bytes) -> str:
     try:
         return re.sub(r"\r\n?", "\n", raw.decode(_BYTE_ORDER_MARKS.get(raw[:2], "utf-8-sig")))
@@ -109,19 +100,8 @@ def _unfenced(text: str) -> str:
     return "\n" * (line - 1) + text[opening.end() : closing.start()]
 
 
-def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
-    if len(mapping := dict(pairs)) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"The key {quoted(key)} appears twice in one object")
-    return mapping
-
-
-def _no_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
-
-
 def _json_documents(text: str) -> Iterator[tuple[int, Json]]:
-    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_no_constant)
+    decoder = STRICT_JSON
     counted = position = 0
     line = 1
     while (blank := _BLANK.match(text, position)) and (position := blank.end()) < len(text):

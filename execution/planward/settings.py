@@ -12,9 +12,9 @@ from datetime import timedelta
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, StrictBool, ValidationError, create_model
+from pydantic import Field, PlainValidator, StrictBool, ValidationError, ValidationInfo, create_model
 
 from planward.contracts.controls import Controls
 from planward.contracts.durations import PositiveDuration
@@ -26,8 +26,10 @@ from planward.contracts.references import map_texts, texts_in
 from planward.contracts.values import Json, digest
 from planward.documents import read_documents
 from planward.tools.declaration import Tool, declared_in
+from planward.tools.drivers import ModelDriver
 from planward.tools.gate import Gate
 from planward.tools.hooks import Hook
+from planward.tools.models import model_tool
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 
@@ -49,11 +51,21 @@ class Durability(Options):
     timeout: Annotated[PositiveDuration, Field(le=timedelta(seconds=4))] = timedelta(seconds=2)
 
 
+def _driver(written: Json, info: ValidationInfo) -> ModelDriver:
+    drivers = {driver.name: driver for driver in entry_points(group="planward.models")}
+    name = written.get("driver") if isinstance(written, dict) else None
+    if not isinstance(name, str) or name not in drivers:
+        raise ValueError(f"Give it a driver: {', '.join(sorted(drivers))}.")
+    driver: ModelDriver = _load(drivers[name]).model_validate(written, context=info.context)
+    return driver
+
+
 class Settings(Controls):
     modules: list[str] = []
     lease: Annotated[PositiveDuration, Field(ge=timedelta(seconds=1))] = timedelta(seconds=10)
     durability: Durability = Durability()
     tools: dict[str, ToolPolicy] = {}
+    models: dict[str, Annotated[ModelDriver, PlainValidator(_driver)]] = {}
 
 
 @dataclass(frozen=True)
@@ -128,10 +140,14 @@ def _configure(path: Path | None, data: Json, redact: Redactor, stand_in: Callab
                 tools += adapter.tools(service)
             except PlanwardError as error:
                 raise PlanwardError.listing("invalid_config", [Problem((section, service), str(error))]) from None
-    return Configuration(path, settings, Gate(Registry(map(stand_in, tools), settings.tools), redact, settings, hooks))
+    models = [
+        model_tool(name, driver, hooks, lambda pin: registry[pin].tool) for name, driver in settings.models.items()
+    ]
+    registry: Registry = Registry(map(stand_in, tools), settings.tools, map(stand_in, models))
+    return Configuration(path, settings, Gate(registry, redact, settings, hooks))
 
 
-def _load(adapter: EntryPoint) -> object:
+def _load(adapter: EntryPoint) -> Any:
     try:
         return adapter.load()
     except ModuleNotFoundError as error:

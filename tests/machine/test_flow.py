@@ -61,8 +61,11 @@ def fan_out(count, tool="t.write", **fields):
         ([step("a", when="${item} > 1", for_each=[1])], "steps[0].when: ${item} has a value only in the call"),
         ([step("a", for_each="a, b")], "steps[0].for_each: It takes a list"),
         ([step("a", parallel=2)], "steps[0]: parallel goes with for_each."),
-        ([step("a", sleep=1)], "steps[0]: A step has one of tool, sleep and wait_for, and this has tool and sleep."),
-        ([{"sleep": 1, "timeout": 2}], "steps[0]: A sleep step takes no timeout."),
+        (
+            [step("a", sleep=1)],
+            "steps[0]: A step has one of tool, sleep, wait_for and agent, and this has tool and sleep.",
+        ),
+        ([{"sleep": 1, "timeout": 2}], "steps[0]: With sleep, a step takes no timeout."),
     ],
 )
 def test_an_unsound_plan_is_refused_by_path(steps, problem):

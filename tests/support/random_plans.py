@@ -1,6 +1,7 @@
 """Plans for the simulation. Each write has a `ref` of its own, except those that share an idempotency key."""
 
 from support.rig import POLICIES
+from support.scripted_model import calling
 
 _TOOLS = [tool for tool in POLICIES if tool not in ("t.undo", "t.undo_once", "t.find")]
 _WRITES = [tool for tool in _TOOLS if tool != "t.read"]
@@ -22,6 +23,15 @@ def _step(dice, plan, name):
     step["when"] = dice.choice([None] * 12 + ["true", "false", "1 / 0 > 0"])
     if dice.random() < 0.12:
         return step | dice.choice([{"sleep": 5}, {"wait_for": "go"}, {"wait_for": "go", "timeout": 30}])
+    if dice.random() < 0.15:
+        actions = dice.sample([tool for tool in _TOOLS if tool != "t.named"], 2)
+        bounds = {
+            "max_iterations": dice.randint(1, 4),
+            "max_writes": dice.randint(0, 2),
+            "mode": dice.choice(["explore", "leaf"]),
+        }
+        rules = {"ref": {"action": actions[0], "path": dice.choice(["ref", "ref", "nothing"])}}
+        return step | {"agent": {"goal": f"{plan}-{name}", "allowed_actions": actions, "output_rules": rules, **bounds}}
     tool = dice.choice(_TOOLS)
     step |= {"tool": tool, "args": {"ref": f"{plan}-{name}"}, "retry": dice.randint(0, 3)}
     step["requires_approval"] = dice.random() < 0.1
@@ -34,6 +44,16 @@ def _step(dice, plan, name):
         # The same ref: if both the step and its fallback take effect, that counts as twice.
         step["fallback"] = {"tool": dice.choice(_WRITES), "args": step["args"] | {"n": 9}}
     return step
+
+
+def random_reply(dice, request):
+    """A model that repeats itself, finishes early, babbles, and asks for tools that it was not offered."""
+    goal = request.messages[1]["content"].split()[1]
+    names = [tool["name"] for tool in request.tools] * 3 + ["t__undo"]
+    calls = [
+        (name, {"ref": f"{goal}-{name}-{dice.randint(0, 1)}"}) for name in dice.choices(names, k=dice.randint(0, 3))
+    ]
+    return calling(*calls, stop=dice.choice(["done"] * 8 + ["cut_off"]))
 
 
 def _add_needs(dice, steps):

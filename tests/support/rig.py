@@ -11,12 +11,15 @@ from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import digest
 from planward.machine import attempts, beginning, flow, fold, outcomes, reports, review, steering
 from planward.machine import events as e
+from planward.machine.conclusion import conclude
 from planward.machine.draft import NEVER, NOW, Draft
 from planward.machine.ports import Outcome
 from planward.machine.state import PLAN
 from planward.store.entries import Entry, read_entry, write_entry
 from planward.tools.declaration import Tool
+from planward.tools.drivers import ModelDriver
 from planward.tools.gate import Gate
+from planward.tools.models import model_tool
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 
@@ -49,13 +52,15 @@ def undo_with(tool="t.undo"):
     return {"undo": {"tool": tool, "args": {"ref": "${args.ref}"}}}
 
 
-def gate_with(tools=None, serve=None, hooks=(), **controls):
+def gate_with(tools=None, serve=None, hooks=(), driver=None, **controls):
     declared = [
         Tool(name, partial(serve, name) if serve else None, input=_ARGS, output={"type": "object"}, **policy)
         for name, policy in POLICIES.items()
     ]
     settings = {name: ToolPolicy.model_validate(policy) for name, policy in (tools or {}).items()}
-    return Gate(Registry(declared, settings), Redactor(), Controls.model_validate(controls), hooks)
+    model = model_tool("default", driver or ModelDriver(driver="none"), hooks, lambda pin: registry[pin].tool)
+    registry = Registry(declared, settings, [model])
+    return Gate(registry, Redactor(), Controls.model_validate(controls), hooks)
 
 
 class Rig:
@@ -89,7 +94,7 @@ class Rig:
     def decide(self, plan, decision):
         draft = Draft(self.states[plan], self.world(plan), self.now)
         result = decision(draft)
-        flow.conclude(draft)
+        conclude(draft)
         draft.state.jobs.flatten()
         self.states[plan] = draft.state
         self.journals[plan] += [write_entry(Entry("", self.now, draft.events))] if draft.events else []

@@ -13,8 +13,9 @@ from planward.contracts.messages import ENDED
 from planward.machine.ports import Call, Outcome
 from planward.machine.state import Tally
 from support.provider import Provider
-from support.random_plans import random_plan
+from support.random_plans import random_plan, random_reply
 from support.rig import LEASE, Rig, gate_with, undo_with
+from support.scripted_model import Scripted
 
 TOOLS = {
     "t.write": undo_with("t.undo_once") | {"approval_timeout": 100},
@@ -41,7 +42,8 @@ class Simulation:
     def __init__(self, dice):
         self.dice = dice
         self.provider = Provider(dice, lambda: self.rig.now)
-        self.rig = Rig(gate_with(TOOLS, self.provider.serve, budgets=[BUDGET]))
+        model = Scripted(answer=lambda request: random_reply(dice, request))
+        self.rig = Rig(gate_with(TOOLS, self.provider.serve, driver=model, budgets=[BUDGET]))
         self.flights = []
         self.log = []
 
@@ -202,7 +204,11 @@ class Simulation:
                 assert (plan, job.id) in self.rig.timers or state.held or job.waiting_on == "the signal go"
             for job in state.jobs:
                 assert job.phase == "ended" or state.status not in ENDED
-                assert len(job.active) <= job.parallel
+                assert len(job.active) <= max(job.parallel, 1)
+                if agent := job.step.agent:
+                    calls = [state.jobs[f"{job.id}[{n}]"] for n in range(job.launched)]
+                    assert {call.step.tool for call in calls} <= set(agent.allowed_actions)
+                    assert disputed or sum(call.standing != "none" for call in calls) <= agent.max_writes
                 assert not job.attempts or all(state.jobs[need].ending for need in state.graph.needs.get(job.id, ()))
             receipt = self.rig.status(plan).receipt
             applied = {self.ref_of(state.jobs[name]) for name in receipt.applied}

@@ -26,6 +26,7 @@ def echo(args: Data) -> Data:
 @planward.tool("py.context", effect="read")
 async def context(args: Data, ctx: planward.ToolContext) -> Data:
     await asyncio.sleep(0)
+    ctx.note(args.data or "")
     return Data(data={"plan": ctx.plan_id, "step": ctx.step_id, "attempt": ctx.attempt, "pid": os.getpid()})
 
 

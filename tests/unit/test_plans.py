@@ -64,7 +64,7 @@ def test_every_problem_is_listed_in_order_with_suggestions():
         ("input", 'There is no field "input". Did you mean "inputs"?'),
         ("steps[0].timout", 'There is no field "timout". Did you mean "timeout"?'),
         ('steps[1].args["first name"][0]', '${steps.fnd.output}: there is no step "fnd". Did you mean "find"?'),
-        ("steps[2]", "A step has one of tool, sleep and wait_for, and this has none."),
+        ("steps[2]", "A step has one of tool, sleep, wait_for and agent, and this has none."),
     ]
 
 

@@ -49,6 +49,9 @@ def detail(step: StepSnapshot | StateChange, mask: Mask) -> str:
         return f"for {waiting_on}" + (f", until {clock(due)}" if due else "")
     if step.error:
         return brief(f"{step.error.kind}: {mask(step.error.message)}", 200)
+    if step.status == "success" and (used := step.usage):
+        cost = f"{used.iterations} iterations, {used.tool_calls} calls, {used.tokens:,} tokens"
+        return f"{brief(mask(step.output))} ({cost})"
     if step.status == "success":
         return ("(done before, by another plan) " if step.deduplicated else "") + (
             "" if step.output is None else brief(mask(step.output))

@@ -34,6 +34,8 @@ def _label(step: Step) -> Iterator[str]:
     yield step.step_id
     if step.sleep is not None:
         yield f"sleep {spell_duration(step.sleep.total_seconds())}"
+    elif step.agent:
+        yield f"agent with {', '.join(step.agent.allowed_actions)}"
     else:
         yield step.tool or f"wait for {step.wait_for}"
     if step.fallback:

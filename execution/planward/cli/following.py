@@ -13,15 +13,17 @@ from rich.text import Text
 from planward.cli import describing
 from planward.cli.session import Session
 from planward.cli.terminal import command, emit, note, plain, table
-from planward.contracts.messages import AT_REST, StateChange, StateSnapshot
+from planward.contracts.messages import AT_REST, LiveEvent, StateChange, StateSnapshot
 from planward.machine.masking import Mask
 from planward.machine.reports import step_status
 from planward.machine.state import PlanState
+from planward.store.live import Listener
 from planward.store.reading import Reader
 
 _POLL = 0.03
 _WORKER_CHECK_AFTER = 3.0
 _SHOWN_AT_ONCE = 8
+_SAID = 200
 
 
 def follow(session: Session, plan_id: str, as_json: bool, check: Callable[[], None] | None) -> StateSnapshot:
@@ -29,9 +31,12 @@ def follow(session: Session, plan_id: str, as_json: bool, check: Callable[[], No
     reader = Reader(session.connection, plan_id)
     announced: set[str] = set()
     warn_at = float("inf") if check else time.monotonic() + _WORKER_CHECK_AFTER
-    with closing(_Progress(wanted=not as_json)) as progress:
+    with closing(_Progress(wanted=not as_json)) as progress, closing(Listener(session.connection, plan_id)) as listener:
         while True:
-            for change in list(reader.changes()):
+            changes = list(reader.changes())
+            for event in listener.heard(0):
+                progress.hear(event)
+            for change in changes:
                 if as_json:
                     emit(change)
                 elif change.step_id and change.escalation_id in (None, *reader.state.cases):
@@ -61,11 +66,12 @@ class _Progress:
         self._console, self._spinner = Console(stderr=True), Spinner("dots")
         self._wanted = wanted and self._console.is_interactive
         self._live: Live | None = None
+        self._said = ""  # the end of what a model is writing
 
     def show(self, state: PlanState) -> None:
         if not self._wanted:
             return
-        self._spinner.update(text=Text(_in_progress(state)))
+        self._spinner.update(text=Text(_in_progress(state) + (f"\n  {plain(self._said)}" if self._said else "")))
         if not self._live:
             self._live = Live(
                 self._spinner,
@@ -78,7 +84,15 @@ class _Progress:
             self._live.start()
         self._live.refresh()
 
+    def hear(self, event: LiveEvent) -> None:
+        if event.kind == "delta":
+            self._said = (self._said + event.text)[-_SAID:]
+        else:
+            self.close()
+            note(plain(f"{event.step_id}: {event.text}"))
+
     def close(self) -> None:
+        self._said = ""
         if self._live:
             self._live.stop()
             self._live = None

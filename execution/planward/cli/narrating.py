@@ -19,6 +19,10 @@ def narrate(event: e.Event, at: float) -> str | None:
             )
         case e.Expanded():
             return f"has {event.count} items, to call {event.parallel} at a time"
+        case e.Heard():
+            return f"the model replies, for {event.tokens:,} tokens"
+        case e.Told():
+            return f"the model is told: {event.text}"
         case e.Signalled():
             return f"the signal {event.name} came"
         case e.Intended(intent=intent):

@@ -19,7 +19,7 @@ class _Json(click.ParamType[Any]):
     name = "json"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from planward.documents import parse_json
+        from planward.contracts.values import parse_json
 
         try:
             return parse_json(value)

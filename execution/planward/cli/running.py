@@ -32,15 +32,15 @@ def check(file: str, config_path: str | None, as_json: bool, graph: bool) -> Non
     from planward.cli.drawing import mermaid
     from planward.cli.terminal import emit, note, table
     from planward.settings import load_config
+    from planward.tools.preflight import calls_in
 
     gate = _gate_of(load_config(config_path, secrets=False))
     registry = gate.registry
     for document, plan in _checked(_read(file), gate):
+        roles = {"fallback": " (fallback)", "agent": " (agent)"}
         calls = [
-            (f"{step.step_id}{role}", registry[call.tool])
-            for step in plan.steps
-            for role, call in (("", step), (" (fallback)", step.fallback))
-            if call and call.tool
+            (plan.steps[int(position)].step_id + roles.get(str(field), ""), registry[call.tool])
+            for (_, position, field, *_), call in calls_in(plan)
         ]
         rows = [(step, t.pin, t.policy.effect, undone_by(t), after_a_lost_reply(t)) for step, t in calls]
         if graph:

@@ -14,7 +14,7 @@ from planward.cli.terminal import brief, clock, note, plain, say, table
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import Escalation
-from planward.documents import parse_json
+from planward.contracts.values import parse_json
 from planward.machine.reports import ACTIONS
 from planward.store import escalations
 

@@ -80,6 +80,7 @@ class Limits(Options):
     timeout: PositiveDuration = timedelta(hours=1)
     items: _Positive = 100_000
     parallel: _Positive = 1000
+    iterations: _Positive = 50
 
 
 class Controls(Options):

@@ -97,6 +97,12 @@ class NeedsAnswer(NoEffect):
     kind = "needs_answer"
 
 
+class Interrupted(NoEffect):
+    """A model's reply is dropped in mid-stream, because its plan is held or stopped."""
+
+    kind = "unsent"
+
+
 def spell(location: Location) -> str:
     """Write a location as `steps[2].args["first name"]`."""
     parts = (

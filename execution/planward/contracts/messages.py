@@ -33,6 +33,23 @@ class Receipt(_Report):
     unknown: list[str]
 
 
+class Usage(_Report):
+    """What an agent step has used."""
+
+    iterations: int
+    tool_calls: int
+    tokens: int
+
+
+class LiveEvent(_Report):
+    """A piece of a model's reply (kind `delta`) or a tool's progress (kind `note`). It is stored nowhere."""
+
+    plan_id: str
+    step_id: str
+    kind: str
+    text: str
+
+
 class StateChange(_Message):
     """A step, or with no `step_id` the plan, has a new status. `sequence` counts a plan's changes from 1."""
 
@@ -47,6 +64,7 @@ class StateChange(_Message):
     escalation_id: str | None = None
     correlation_id: str | None = None
     receipt: Receipt | None = None
+    usage: Usage | None = None
 
 
 class Escalation(_Message):
@@ -96,6 +114,7 @@ class StepSnapshot(_Report):
     deduplicated: bool = False
     waiting_on: str | None = None
     due: datetime | None = None
+    usage: Usage | None = None
     escalation_id: str | None = None
 
 

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from planward.contracts.agent import Agent
 from planward.contracts.durations import Duration, PositiveDuration, parse_duration
 from planward.contracts.errors import quoted
 from planward.contracts.options import Label, Options
@@ -26,7 +27,13 @@ MAX_STEPS = 10_000
 HANDLINGS = ("stop", "continue", "escalate")  # what `on_failure` takes, besides a step's id
 END = "end"
 
-_FOR_CALLS = ("args", "retry", "idempotency_key", "requires_approval", "fallback", "for_each")
+_FOR_CALLS = ("args", "idempotency_key", "fallback", "for_each")
+_NOT_FOR = {
+    "tool": (),
+    "agent": _FOR_CALLS,
+    "wait_for": (*_FOR_CALLS, "retry", "requires_approval"),
+    "sleep": (*_FOR_CALLS, "retry", "requires_approval", "timeout"),
+}
 
 
 def _step_id(text: str) -> str:
@@ -82,13 +89,14 @@ Deadline = Annotated[
 
 
 class Step(Options):
-    """A call of a `tool`, a `sleep`, or a `wait_for` a signal."""
+    """A call of a `tool`, a `sleep`, a `wait_for` a signal, or an `agent`'s turn."""
 
     step_id: StepId = Field(default="", validation_alias=AliasChoices("step_id", "id"))
     tool: str | None = Field(default=None, description="A tool's name, or name@version.")
     args: dict[str, Json] = Field(default={}, description="Values may hold ${steps.ID.output.x} or ${inputs.x}.")
     sleep: Duration | None = None
     wait_for: Annotated[Label, Field(min_length=1, max_length=200)] | None = None
+    agent: Agent | None = None
     retry: RetryOption | None = None
     timeout: PositiveDuration | None = None
     idempotency_key: Annotated[Label, Field(min_length=1)] | None = None
@@ -112,14 +120,13 @@ class Step(Options):
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> "Step":
-        kinds = [kind for kind in ("tool", "sleep", "wait_for") if getattr(self, kind) is not None]
+        kinds = [kind for kind in _NOT_FOR if getattr(self, kind) is not None]
         if len(kinds) != 1:
             raise ValueError(
-                f"A step has one of tool, sleep and wait_for, and this has {' and '.join(kinds) or 'none'}."
+                f"A step has one of tool, sleep, wait_for and agent, and this has {' and '.join(kinds) or 'none'}."
             )
-        idle = [] if self.tool is not None else [*_FOR_CALLS, *(["timeout"] if self.wait_for is None else [])]
-        if misplaced := [name for name in idle if getattr(self, name) != Step.model_fields[name].default]:
-            raise ValueError(f"A {kinds[0]} step takes no {' or '.join(misplaced)}.")
+        if misplaced := [name for name in _NOT_FOR[kinds[0]] if getattr(self, name) != Step.model_fields[name].default]:
+            raise ValueError(f"With {kinds[0]}, a step takes no {' or '.join(misplaced)}.")
         if self.for_each is None and self.parallel != Step.model_fields["parallel"].default:
             raise ValueError("parallel goes with for_each. To run steps side by side, use needs.")
         return self

@@ -12,16 +12,10 @@ from planward.contracts.conditions import expression
 from planward.contracts.durations import Duration, PositiveDuration, parse_duration
 from planward.contracts.options import Options
 from planward.contracts.plan import Retry, RetryOption
-from planward.contracts.references import Reference, references_in
+from planward.contracts.references import Reference, references_in, require_roots
 from planward.contracts.values import Json
 
 Effect = Literal["read", "idempotent", "keyed", "write"]
-
-
-def require_roots(references: Iterable[Reference], roots: tuple[str, ...]) -> None:
-    for reference in references:
-        if reference.path[0] not in roots:
-            raise ValueError(f"{reference} has no value here. Use {', '.join(f'${{{root}}}' for root in roots)}.")
 
 
 def reading(*roots: str, find: Callable[[Json], Iterable[Reference]] = references_in) -> AfterValidator:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from planward.contracts.errors import Location, did_you_mean, quoted, spell
@@ -72,6 +72,12 @@ def texts_in(template: Json, location: Location = ()) -> Iterator[tuple[Location
 def references_in(template: Json) -> Iterator[Reference]:
     for _, text in texts_in(template):
         yield from (piece for piece in split(text) if isinstance(piece, Reference))
+
+
+def require_roots(references: Iterable[Reference], roots: tuple[str, ...]) -> None:
+    for reference in references:
+        if reference.path[0] not in roots:
+            raise ValueError(f"{reference} has no value here. Use {', '.join(f'${{{root}}}' for root in roots)}.")
 
 
 def map_texts(template: Json, change: Callable[[str], Json]) -> Json:

@@ -78,6 +78,8 @@ def unsound(plan: ExecutionPlan) -> Iterator[Problem]:
             yield from _reference_problems(location, text, plan, positions, position, has_item)
         if not (isinstance(step.for_each, list | None) or _is_one_reference(step.for_each)):
             yield Problem(("steps", position, "for_each"), "It takes a list, or one reference to a list.")
+        if step.agent:
+            yield from (problem.under("steps", position, "agent") for problem in step.agent.problems())
         try:
             if step.when is not None:
                 bounded_expression(step.when)
@@ -108,6 +110,7 @@ def templates_of(step: Step) -> dict[str, Json]:
         "when": step.when,
         "for_each": step.for_each,
         "args": step.args,
+        "agent": step.agent.prompt if step.agent else None,
         "idempotency_key": step.idempotency_key,
         "fallback": {"args": step.fallback.args} if step.fallback else None,
     }

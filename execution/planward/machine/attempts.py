@@ -6,11 +6,13 @@ from planward.contracts.references import BadReference, resolve
 from planward.contracts.values import Json, digest
 from planward.machine import beginning, fanout, flow, outcomes, records, sharing, throttles
 from planward.machine import events as e
+from planward.machine.agent.conversation import so_far
 from planward.machine.cases import ask, escalate, withdraw
 from planward.machine.draft import NEVER, Draft
 from planward.machine.facts import Facts, name_of
 from planward.machine.failures import escalate_doubt, give_up, repeatable_until
 from planward.machine.ports import Admission, Call, Cost, Gate, Refusal, Request
+from planward.machine.reports import usage_of
 from planward.machine.scope import effect_scope, plan_scope
 from planward.machine.slots import Slots
 from planward.machine.state import Job
@@ -89,6 +91,8 @@ class _Attempt:
             return self.check()
         if job.uncertain:
             return self.repeat()
+        if job.is_ask:
+            return self.ask(draft.state.jobs[job.step_id])
         return self.undo(draft.state.jobs[job.undoes]) if job.undoes else self.call()
 
     def call(self) -> Call | None:
@@ -97,7 +101,7 @@ class _Attempt:
         wanted = job.step.fallback if job.primary and job.step.fallback else job.step
         tool, args = draft.state.pins[wanted.tool or ""], wanted.args
         try:
-            args = draft.value(job.amendment) if job.amendment else resolve(args, plan_scope(draft, job))
+            args = draft.value(data) if (data := job.amendment or job.given) else resolve(args, plan_scope(draft, job))
         finally:
             self._prepare(tool, args)  # even when a reference has no value, so that a person sees what to amend
         facts = self._describe(tool)
@@ -110,6 +114,18 @@ class _Attempt:
         if not sharing.is_first(draft, self.gate, job, tool, args):
             return None
         return self._send(tool, args, facts, costs=admission.costs)
+
+    def ask(self, step: Job) -> Call:
+        """An agent's request to its model. The conversation is not stored, since the journal gives it."""
+        draft, agent, model = self.draft, step.step.agent, self.job.step.tool
+        assert agent and model
+        self._prepare(model, {})
+        facts = self._describe(model)
+        for action in agent.allowed_actions:
+            self._describe(draft.state.pins[action])
+        usage = usage_of(step).model_dump()
+        self.gate.admit_request(Request(model, usage, draft.state.plan_id, step.id, draft.state.principal))
+        return self._send(model, so_far(draft, step, agent), facts)
 
     def undo(self, write: Job) -> Call | None:
         """The call that takes a write back. It is the operator's own, so it meets no rule and no budget."""

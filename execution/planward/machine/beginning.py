@@ -18,7 +18,7 @@ def leads_to_a_call(draft: Draft, job: Job, gate: Gate) -> bool:
     step = job.step
     if job.purpose == "wait":
         _stop_waiting(draft, job)
-    elif step.when and job.items is None and not gate.holds(step.when, plan_scope(draft)):
+    elif step.when and not (job.items or job.turn.moves) and not gate.holds(step.when, plan_scope(draft)):
         flow.finish(draft, job, e.Ended(job.id, "skipped"))
     elif step.sleep is not None:
         draft.emit(e.Scheduled(job.id, "wait", draft.now + step.sleep.total_seconds(), "its sleep to end"))
@@ -27,6 +27,9 @@ def leads_to_a_call(draft: Draft, job: Job, gate: Gate) -> bool:
     elif step.wait_for:
         due = draft.now + step.timeout.total_seconds() if step.timeout else None
         draft.emit(e.Scheduled(job.id, "wait", due, f"the signal {step.wait_for}"))
+    elif step.agent:
+        resolve(step.agent.prompt, plan_scope(draft))  # so that a missing value fails the step before any request
+        draft.emit(e.Parked(job.id, "its agent"))
     elif step.for_each is not None:
         _fan_out(draft, job, gate)
     else:

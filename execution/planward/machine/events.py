@@ -115,9 +115,46 @@ class Expanded:
 
 @dataclass(frozen=True, slots=True)
 class Launched:
-    """The next item of a `for_each` step becomes a job."""
+    """The next item of a `for_each` step becomes a job, or the call that an agent has chosen does."""
 
     job: str
+    tool: str | None = None
+    args: Digest | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """An agent's model is to be asked. In the `last` request it may only point to evidence."""
+
+    job: str
+    last: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Heard:
+    job: str
+    reply: Digest
+    tokens: int
+    last: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Acted:
+    """The reply's decision with this number is answered by the job `call`."""
+
+    job: str
+    decision: int
+    call: str
+    save_as: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Told:
+    """The reply's decision with this number leads to no call, and the model is told why."""
+
+    job: str
+    decision: int
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -292,6 +329,10 @@ JobEvent: TypeAlias = (
     | Parked
     | Expanded
     | Launched
+    | Asked
+    | Heard
+    | Acted
+    | Told
     | Prepared
     | Claimed
     | Charged

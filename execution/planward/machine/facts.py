@@ -47,6 +47,11 @@ class Facts:
     sensitive: tuple[str, ...] = ()
 
 
+def model_named(name: str) -> str:
+    """The tool that stands for a model."""
+    return f"model:{name}@1"
+
+
 def name_of(tool: str) -> str:
     return tool.partition("@")[0]
 

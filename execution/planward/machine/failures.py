@@ -25,6 +25,7 @@ ESCALATES_AS = {
     "unavailable": "exhausted",
     "timeout": "exhausted",
     "error": "exhausted",
+    "exhausted": "exhausted",
     "unauthorized": "unauthorized",
     "invalid_output": "invalid_output",
 }
@@ -74,7 +75,7 @@ def give_up(draft: Draft, job: Job, error: e.Fault, *, by_a_person: bool = False
         flow.finish(draft, job, e.Ended(job.id, "skipped", error=error))
     elif job.undoes:
         escalate(draft, job, "undo_failed", error)
-    elif draft.state.stopping:
+    elif draft.state.stopping or job.given or job.is_ask:  # an agent's turn sees to its own jobs' failures
         draft.emit(e.Ended(job.id, "failed", error=error))
     elif step.fallback and job.tool and not job.primary and error.kind != "denied":
         draft.emit(e.FellBack(job.id))

@@ -41,7 +41,12 @@ def advance(draft: Draft, step: Job) -> e.Ended | None:
 
 def holds_back(draft: Draft, job: Job) -> bool:
     """Park an item that is yet to make its first call, while another's failure waits for a verdict."""
-    if job.index is None or not _is_unstarted(job) or not _awaits_a_verdict(draft, draft.state.jobs[job.step.step_id]):
+    if (
+        job.index is None
+        or job.given
+        or not _is_unstarted(job)
+        or not _awaits_a_verdict(draft, draft.state.jobs[job.step.step_id])
+    ):
         return False
     draft.emit(e.Parked(job.id, "a verdict on another item"))
     return True

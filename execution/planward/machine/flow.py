@@ -1,13 +1,11 @@
-"""Which jobs start when others end, and how a plan ends."""
+"""Which jobs start when others end, and how a plan starts and stops."""
 
-from planward.contracts.references import BadReference
-from planward.machine import budgets, fanout, pace, records, rollback
 from planward.machine import events as e
-from planward.machine.cases import escalate, escalate_plan, withdraw
+from planward.machine import rollback
+from planward.machine.cases import withdraw
 from planward.machine.draft import NEVER, Draft
 from planward.machine.ports import Gate, Refusal
 from planward.machine.reports import moment
-from planward.machine.scope import plan_output
 from planward.machine.state import PLAN, Job
 
 
@@ -77,74 +75,16 @@ def stop(draft: Draft, stopping: e.Stopping) -> None:
     """Start nothing more. A job whose call runs, or whose effect may stand, is left to settle."""
     draft.emit(stopping)
     for job in draft.state.jobs:
-        _cancel_if_idle(draft, job)
+        cancel_if_idle(draft, job)
 
 
-def _cancel_if_idle(draft: Draft, job: Job) -> None:
+def cancel_if_idle(draft: Draft, job: Job) -> None:
     if job.phase in ("ended", "running") or job.uncertain or (job.undoes and draft.state.undo_order):
         return
-    if job.items and job.phase == "parked":  # it ends when its items have
+    if draft.state.is_leading(job):  # it ends when the jobs that it has started have
         return
     had_failed = job.error and job.phase in ("parked", "escalated")
     withdraw(draft, job, "The plan has stopped.")
     draft.emit(e.Ended(job.id, "failed", error=job.error) if had_failed else e.Ended(job.id, "cancelled"))
     if job.undoes:
         rollback.settle(draft, job)
-
-
-def conclude(draft: Draft) -> None:
-    """Draw what follows for the whole plan. Every decision ends here."""
-    state = draft.state
-    _judge_failures(draft)
-    if state.stopping:
-        for job in draft.touched():
-            _cancel_if_idle(draft, job)
-    _advance_fan_outs(draft)
-    for job in draft.touched():
-        records.update(draft, state.jobs[job.step_id])
-        budgets.update(draft, job)
-    for event in draft.events:
-        if isinstance(event, e.Ended):
-            pace.give_turns_back(draft, state.jobs[event.job].lines)
-    if not state.ending and not state.tally.open:
-        _end(draft)
-    status = state.status if state.status in ("held", "escalated") else "running"
-    if not state.ending and status != state.announced:
-        draft.emit(e.Announced(status))
-
-
-def _advance_fan_outs(draft: Draft) -> None:
-    jobs = draft.state.jobs
-    for step_id in dict.fromkeys(job.step.step_id for job in draft.touched() if job.step.for_each is not None):
-        step = jobs[step_id]
-        if step.items and step.phase == "parked" and (ended := fanout.advance(draft, step)):
-            finish(draft, step, ended)
-
-
-def _end(draft: Draft) -> None:
-    state, output = draft.state, None
-    if not state.stopping and state.plan.outputs is not None:
-        try:
-            output = draft.keep(plan_output(draft))
-        except BadReference as error:
-            stop(draft, e.Stopping("failed", e.Fault("invalid_args", f"outputs: {error}"), state.plan.on_failure))
-    stopping = state.stopping
-    if stopping and stopping.then == "rollback" and rollback.proceed(draft):
-        return
-    if stopping and stopping.then == "escalate" and PLAN not in state.jobs and rollback.standing_writes(state):
-        escalate_plan(draft, stopping.error)
-        return
-    draft.timers[PLAN] = NEVER
-    draft.emit(e.Finished("rolled_back" if state.undo_order else stopping.status if stopping else "success", output))
-
-
-def _judge_failures(draft: Draft) -> None:
-    """A half-done plan goes to a person. Whether it is half done is known once no write is in flight."""
-    state = draft.state
-    while state.undecided and (state.tally.applied or not state.tally.unsettled):
-        job = state.jobs[state.undecided[0]]
-        assert job.error
-        if state.tally.standing:
-            escalate(draft, job, "failed", job.error)
-        else:
-            fail(draft, job, job.error)

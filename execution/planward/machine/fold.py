@@ -4,8 +4,9 @@ from typing import assert_never
 
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.machine import events as e
+from planward.machine.facts import model_named
 from planward.machine.graph import Graph
-from planward.machine.state import PLAN, UNDO, Job, PlanState, Tally, item_of, undo_of
+from planward.machine.state import PLAN, Job, PlanState, Tally, Turn, ask_of, is_listed, item_of, undo_of
 
 
 def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) -> PlanState:
@@ -21,7 +22,7 @@ def changes_status(event: e.Event) -> bool:
     if isinstance(event, e.Escalated):
         return event.reason != "late_effect" and event.job != PLAN
     if isinstance(event, e.Ended):
-        return event.job != PLAN and not event.job.endswith(UNDO)  # an undo's write reports for it
+        return is_listed(event.job)
     return isinstance(event, e.Announced | e.Finished)
 
 
@@ -106,8 +107,16 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.Expanded():
             job.items, job.count, job.parallel = event.items, event.count, event.parallel
         case e.Launched():
-            _add(state, item := Job(item_of(job.id, job.launched), job.step, index=job.launched))
+            # What a step says about calls holds for those of its agent, whose failures are the turn's to handle.
+            step = job.step.model_copy(update={"tool": event.tool, "agent": None}) if event.tool else job.step
+            _add(state, item := Job(item_of(job.id, job.launched), step, index=job.launched, given=event.args))
             job.active, job.launched = (*job.active, item.id), job.launched + 1
+        case e.Asked():
+            assert job.step.agent
+            _add(state, ask := Job(ask_of(job.id), Step(step_id=job.id, tool=model_named(job.step.agent.model))))
+            job.active, job.turn = (ask.id,), job.turn._replace(asking="last" if event.last else "next")
+        case e.Heard() | e.Acted() | e.Told():
+            job.turn = job.turn._replace(moves=(*job.turn.moves, event), asking=None)
         case e.Prepared():
             job.tool, job.args = event.tool, event.args
         case e.Claimed():
@@ -172,10 +181,10 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
 def _release_others(state: PlanState, job: Job, event: e.Ended) -> None:
     for follower in state.graph.followers.get(job.id, ()):
         state.jobs[follower].unmet -= 1
-    if job.index is not None:
+    if job.index is not None or job.is_ask:
         step = state.jobs[job.step.step_id]
         step.active = tuple(item for item in step.active if item != job.id)
-        if event.status == "failed" and job.step.on_failure != "continue":
+        if step.items and event.status == "failed" and job.step.on_failure != "continue":
             step.error = step.error or event.error
 
 
@@ -210,7 +219,7 @@ def _record_return(job: Job, event: e.Returned, at: float) -> None:
 def _reopen(job: Job, event: e.Resolved, at: float) -> None:
     job.escalation_id, job.misses, job.checking_since = None, 0, at
     if event.action in ("retry", "resend", "approve", "answer"):
-        job.tries = 0
+        job.tries, job.turn = 0, Turn(job.turn.moves, resumed_at=len(job.turn.moves))
     # A provider may replay its refusal for as long as it keeps the key.
     if event.action == "retry" and job.error and job.error.kind in ("invalid_args", "rejected", "not_found"):
         job.key_generation += 1

@@ -86,6 +86,9 @@ class Gate(Protocol):
     def admit(self, request: Request) -> Admission:
         """Raise a Refusal unless the principal, the rules and the hooks allow the call."""
 
+    def admit_request(self, request: Request) -> None:
+        """Raise a Refusal if an agent that has used what `args` says may not ask its model again."""
+
     def operator_key(self, tool: str, args: Json) -> str | None:
         """The name that the operator gives this effect across plans."""
 

@@ -10,13 +10,14 @@ from planward.contracts.messages import (
     StateChange,
     StateSnapshot,
     StepSnapshot,
+    Usage,
 )
 from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine.facts import name_of, version_of
 from planward.machine.fold import changes_status
 from planward.machine.masking import Mask, Values, shown_args
-from planward.machine.state import PLAN, Job, PlanState, undo_of
+from planward.machine.state import PLAN, Job, PlanState, ask_of, is_listed, undo_of
 
 _NO_EFFECT = ("retry", "done", "skip", "fail")
 _MAY_STAND = ("done", "resend", "recheck", "skip", "fail")
@@ -55,7 +56,7 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
     fields: dict[str, Json]
     if isinstance(event, e.JobEvent):
         job = state.jobs[event.job]
-        shown = {"status", "output", "error", "attempts", "deduplicated", "escalation_id"}
+        shown = {"status", "output", "error", "attempts", "deduplicated", "escalation_id", "usage"}
         fields = {name: field for name, field in _step(job, value) if name in shown} | {"step_id": job.step_id}
     elif isinstance(event, e.Finished):
         fields = {"status": event.status, "error": _plan_error(state), "receipt": receipt(state)}
@@ -115,10 +116,10 @@ def execution_event(state: PlanState, event: e.Returned, at: float) -> Execution
 def receipt(state: PlanState) -> Receipt:
     unknown = {job.step_id for job in state.jobs if job.uncertain or job.writing}
     jobs = [job for job in _in_plan_order(state) if job.id not in unknown]
-    undone = [job for job in jobs if job.ending == "rolled_back" and job.standing == "none" and not job.items]
+    undone = [job for job in jobs if job.ending == "rolled_back" and job.standing == "none" and not job.launched]
     return Receipt(
         applied=[job.id for job in jobs if job.standing == "applied"],
-        failed=[job.id for job in jobs if job.ending == "failed" and job.standing == "none"],
+        failed=[job.id for job in jobs if job.ending == "failed" and job.standing == "none" and not job.given],
         undone=[job.id for job in sorted(undone, key=lambda job: job.settled_at)],
         unknown=[job.id for job in _in_plan_order(state) if job.id in unknown],
     )
@@ -143,6 +144,11 @@ def snapshot(state: PlanState, position: int, at: float, value: Values) -> State
     )
 
 
+def usage_of(step: Job) -> Usage:
+    replies = [move for move in step.turn.moves if isinstance(move, e.Heard)]
+    return Usage(iterations=len(replies), tool_calls=step.launched, tokens=sum(reply.tokens for reply in replies))
+
+
 def step_status(job: Job) -> str:
     match job.phase:
         case "scheduled" | "parked":
@@ -153,11 +159,13 @@ def step_status(job: Job) -> str:
 
 def _in_plan_order(state: PlanState) -> list[Job]:
     """The steps, each followed by its items."""
-    listed = (job for job in state.jobs if job.id != PLAN and not job.undoes)
+    listed = (job for job in state.jobs if is_listed(job.id))
     return sorted(listed, key=lambda job: state.graph.position(job.step.step_id))
 
 
 def _shown(state: PlanState, job: Job, value: Values) -> StepSnapshot:
+    if job.active == (ask_of(job.id),):
+        return _step(job, value).model_copy(update={"waiting_on": state.jobs[job.active[0]].waiting_on or "its model"})
     if undo_of(job.id) not in state.jobs or (undo := state.jobs[undo_of(job.id)]).ending:
         return _step(job, value)
     if undo.escalation_id:
@@ -175,6 +183,7 @@ def _step(job: Job, value: Values) -> StepSnapshot:
         attempts=job.attempts,
         deduplicated=job.deduplicated,
         waiting_on=job.waiting_on,
+        usage=usage_of(job) if job.step.agent else None,
         due=moment(job.due) if job.phase == "scheduled" and 0 < job.due < float("inf") else None,
         escalation_id=job.escalation_id,
     )

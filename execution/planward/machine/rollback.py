@@ -48,7 +48,7 @@ def proceed(draft: Draft) -> bool:
 
 
 def _mark_fan_outs(draft: Draft) -> None:
-    """A `for_each` step is rolled back once some of its items are, and none stands."""
+    """A `for_each` or agent step is rolled back once some of its calls are, and none stands."""
     jobs = draft.state.jobs
     for step in [job for job in jobs if job.launched and job.ending != "rolled_back"]:
         items = [jobs[item_of(step.id, index)] for index in range(step.launched)]

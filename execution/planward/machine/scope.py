@@ -32,7 +32,7 @@ class _Steps(Mapping[str, Json]):
 def plan_scope(draft: Draft, job: Job | None = None) -> Scope:
     state = draft.state
     scope = {"plan_id": state.plan_id, "inputs": state.plan.inputs, "steps": _Steps(draft)}
-    if job and job.index is not None:
+    if job and job.index is not None and not job.given:
         scope["item"] = draft.value(state.jobs[job.step.step_id].items)[job.index]
     return scope
 

@@ -8,13 +8,27 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.contracts.values import Digest
-from planward.machine.events import Charge, Claim, Escalated, Fault, Intent, JobEnding, PlanEnding, Purpose, Stopping
+from planward.machine.events import (
+    Acted,
+    Charge,
+    Claim,
+    Escalated,
+    Fault,
+    Heard,
+    Intent,
+    JobEnding,
+    PlanEnding,
+    Purpose,
+    Stopping,
+    Told,
+)
 from planward.machine.facts import Facts, name_of
 from planward.machine.graph import Graph
 
 PLAN = ""  # in place of a job's id: the plan as a whole
 
 UNDO = ":undo"  # after a write's id: the job that undoes it
+ASK = ":ask"  # after an agent step's id: the job that asks its model
 
 Phase: TypeAlias = Literal["pending", "scheduled", "running", "parked", "escalated", "ended"]
 
@@ -24,6 +38,15 @@ Standing: TypeAlias = Literal["none", "doubt", "reported", "applied"]
 
 def undo_of(write: str) -> str:
     return f"{write}{UNDO}"
+
+
+def ask_of(step_id: str) -> str:
+    return f"{step_id}{ASK}"
+
+
+def is_listed(job_id: str) -> bool:
+    """Whether the job has a status of its own, as a step or an item."""
+    return job_id != PLAN and not job_id.endswith((UNDO, ASK))
 
 
 def item_of(step_id: str, index: int) -> str:
@@ -41,6 +64,18 @@ class Tally(NamedTuple):
     applied: int = 0
 
 
+class Turn(NamedTuple):
+    """An agent step's moves. Its bounds count from `resumed_at`, which a person's retry moves up."""
+
+    moves: tuple[Heard | Acted | Told, ...] = ()
+    resumed_at: int = 0
+    asking: Literal["next", "last"] | None = None
+
+    @property
+    def current(self) -> tuple[Heard | Acted | Told, ...]:
+        return self.moves[self.resumed_at :]
+
+
 @dataclass(slots=True)
 class Job:
     """One effect to bring about, over however many calls that takes."""
@@ -48,7 +83,8 @@ class Job:
     id: str
     step: Step
     unmet: int = 0
-    index: int | None = None  # for an item of a `for_each` step
+    index: int | None = None  # for an item of a `for_each` step, or a call of an agent step
+    given: Digest | None = None  # an agent's arguments, which are data and no template
     phase: Phase = "pending"
     ending: JobEnding | None = None
 
@@ -94,6 +130,7 @@ class Job:
     launched: int = 0
     active: tuple[str, ...] = ()
     held_back: tuple[str, ...] = ()
+    turn: Turn = Turn()  # noqa: RUF009
 
     output: Digest | None = None
     verified: Digest | None = None
@@ -105,6 +142,10 @@ class Job:
         return self.id.removesuffix(UNDO) if self.id.endswith(UNDO) else None
 
     @property
+    def is_ask(self) -> bool:
+        return self.id.endswith(ASK)
+
+    @property
     def is_step(self) -> bool:
         """Whether the plan lists it: it is no item, no undo, and not the plan as a whole."""
         return self.id == self.step.step_id != PLAN
@@ -112,12 +153,13 @@ class Job:
     @property
     def step_id(self) -> str:
         """The id that the job is reported under."""
-        return self.undoes or self.id
+        return self.undoes or self.id.removesuffix(ASK)
 
     @property
     def label(self) -> str:
         """What the job does, for people."""
-        return name_of(self.tool or self.step.tool or ("wait_for" if self.step.wait_for else "sleep"))
+        step = self.step
+        return name_of(self.tool or step.tool or ("agent" if step.agent else "wait_for" if step.wait_for else "sleep"))
 
     @property
     def uncertain(self) -> bool:
@@ -208,6 +250,10 @@ class PlanState:
         state = copy(self)
         state.jobs = Jobs(under=self.jobs)
         return state
+
+    def is_leading(self, job: Job) -> bool:
+        """Whether it is a `for_each` or agent step that waits for the jobs which it has started."""
+        return job.is_step and job.phase == "parked" and job.id not in self.undecided
 
     @property
     def deadline(self) -> float:

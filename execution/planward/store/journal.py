@@ -12,7 +12,8 @@ from planward.contracts.messages import StateChange
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import digest, encode
 from planward.machine import events as e
-from planward.machine import flow, fold
+from planward.machine import fold
+from planward.machine.conclusion import conclude
 from planward.machine.draft import NEVER, WHEN_SWITCHED_ON, Draft
 from planward.machine.state import PLAN, PlanState
 from planward.store import envelopes, escalations, fleet, keys
@@ -82,7 +83,7 @@ class Journal:
                 lookups = Lookups(self.connection, reader, self._grace)
                 draft = Draft(reader.state, lookups, reader.now)
                 result = decision(draft)
-                flow.conclude(draft)
+                conclude(draft)
                 if self._commit(reader, draft, lookups, Batch(), wake_up):
                     return result
 

@@ -42,6 +42,11 @@ def cursors(plan_id: str) -> str:
     return f"planward:cursors:{plan_id}"
 
 
+def live(plan_id: str) -> str:
+    """Channel: the plan's LiveEvents."""
+    return f"planward:live:{plan_id}"
+
+
 def shared(name: str) -> str:
     """String: JSON that plans share, such as an idempotency record or a circuit breaker."""
     return f"planward:shared:{name}"

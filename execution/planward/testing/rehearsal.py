@@ -21,7 +21,7 @@ from planward.machine.review import Decision
 from planward.settings import Durability, load_config
 from planward.store import keys
 from planward.store.embedded import Store
-from planward.testing.stubs import Crash, Fault, FaultyCaller, Stubs, require_fit
+from planward.testing.stubs import Crash, Fault, FaultyCaller, Stubs, as_model_reply, require_fit
 from planward.tools.declaration import Tool
 from planward.worker.executor import Executor
 from planward.worker.inline import run_inline
@@ -88,6 +88,8 @@ class Rehearsal:
         or `...` for one that is made up.
         """
         declared = self._tool(tool)
+        if f"{tool}@1" in self._gate.registry.models:
+            replies = tuple(map(as_model_reply, replies))
         for reply in replies:
             if isinstance(reply, type):
                 raise PlanwardError("invalid_input", f"Give the stub of {tool} an instance: {reply.__name__}(…).")
@@ -185,7 +187,7 @@ class Rehearsal:
         return False
 
     def _tool(self, name: str) -> Tool:
-        if entry := self._gate.registry.find(name):
+        if entry := self._gate.registry.find(name) or self._gate.registry.models.get(f"{name}@1"):
             return entry.tool
         raise PlanwardError("invalid_input", self._gate.registry.not_found(name))
 

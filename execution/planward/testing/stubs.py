@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from planward.contracts.errors import PlanwardError
+from planward.contracts.references import as_text
 from planward.machine.facts import name_of
 from planward.machine.ports import Call, Outcome
 from planward.testing.samples import sample
@@ -47,6 +48,13 @@ class Stubs:
         except (AssertionError, PlanwardError) as error:
             self.trouble = error
             raise
+
+
+def as_model_reply(reply: Any) -> Any:
+    """A model's stub is given as what it writes: text, or a decision such as `{"finish": True}`."""
+    if not isinstance(reply, str | dict):
+        return reply
+    return {"text": as_text(reply), "calls": [], "stop": "done", "tokens": 0}
 
 
 def require_fit(tool: Tool, reply: Any, what: str) -> Any:

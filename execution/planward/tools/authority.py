@@ -25,7 +25,7 @@ from planward.tools.schemas import has_field
 class Authority:
     def __init__(self, controls: Controls, registry: Registry, hooks: Sequence[Hook]) -> None:
         self.controls, self._registry = controls, registry
-        self._hooks = [hook.function for hook in hooks if hook.moment == "before"]
+        self._hooks = hooks
         self._tokens = [
             (token.get_secret_value(), name) for name, p in controls.principals.items() for token in p.token
         ]
@@ -79,12 +79,12 @@ class Authority:
                 raise Refusal("denied", f"The rule {rule.name} denies the call.")
             if applies:
                 approvals.append(f"The rule {rule.name} asks for approval.")
-        self._run_hooks(request)
+        self.run_hooks("before", request)
         costs = tuple(_cost(budget, scope) for budget in self.controls.budgets if entry.matches(budget.tool))
         return Admission(" ".join(approvals) or None, costs)
 
-    def _run_hooks(self, request: Request) -> None:
-        for hook in self._hooks:
+    def run_hooks(self, moment: str, request: Request) -> None:
+        for hook in (hook.function for hook in self._hooks if hook.moment == moment):
             try:
                 verdict = hook(hook_view(request))
             except BaseException as error:

@@ -38,6 +38,12 @@ class ToolContext:
     """A person's answer to the tool's last `NeedsAnswer`."""
     deadline: float = field(default=float("inf"), repr=False)
     """When the attempt times out, on `time.monotonic()`."""
+    tell: Callable[[str, str], None] = field(default=lambda kind, text: None, repr=False)
+    """Sends a kind and a text to the plan's listeners."""
+
+    def note(self, text: str) -> None:
+        """Tell whoever follows the plan how the call is getting on. It is stored nowhere."""
+        self.tell("note", text)
 
     @property
     def remaining(self) -> float:

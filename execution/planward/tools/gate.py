@@ -30,6 +30,9 @@ from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 from planward.tools.replies import MAX_MESSAGE, judge_error, judge_lookup, judge_reply, judge_verification, summary
 
+WaitFor = Callable[[Awaitable[Any]], Any]
+Tell = Callable[[str, str], None]
+
 log = logging.getLogger(__name__)
 _confinement = Confinement()
 
@@ -48,7 +51,7 @@ class Gate:
     def examine(self, plan: ExecutionPlan, principal: str | None, today: date) -> Accepted:
         found = preflight(plan, self.registry, today, self.limits())
         denials = [
-            Problem((*location, "tool"), why)
+            Problem(location, why)
             for location, call in calls_in(plan)
             if (entry := self.registry.find(call.tool)) and (why := self.authority.forbids(principal, entry))
         ]
@@ -82,6 +85,9 @@ class Gate:
         except Refusal as refusal:
             raise Refusal("denied", self._fit_to_store(str(refusal), request.tool, request.args)) from None
 
+    def admit_request(self, request: Request) -> None:
+        self.authority.run_hooks("request", request)
+
     def operator_key(self, tool: str, args: Json) -> str | None:
         template = self.registry[tool].policy.idempotency_key
         return None if template is None else resolve_key(template, {"args": self._as_seen(tool, args)})
@@ -89,9 +95,9 @@ class Gate:
     def follow_up(self, tool: str, role: str, scope: Scope) -> Json:
         return resolve(self.registry[tool].companions()[role].args, scope)
 
-    def perform(self, call: Call, deadline: float, wait_for: Callable[[Awaitable[Any]], Any]) -> Outcome:
+    def perform(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell = lambda kind, text: None) -> Outcome:
         """Make the call. Whatever the tool does, this returns an outcome. `wait_for` runs an async tool to its end."""
-        outcome = self._call(call, deadline, wait_for)
+        outcome = self._call(call, deadline, wait_for, tell)
         subject, tool, args = self.registry[call.subject], call.intent.tool, call.args
         try:
             match subject.companions().get(call.intent.purpose):
@@ -102,14 +108,14 @@ class Gate:
                     outcome = judge_verification(verify, outcome, call.scope)
         except BadCondition as error:
             outcome = Outcome("ambiguous" if call.intent.purpose == "lookup" else "unmet", message=str(error))
-        if outcome.kind == "success" and self._after_call:
+        if outcome.kind == "success" and self._after_call and tool not in self.registry.models:
             outcome = self._run_hooks(Request(tool, args, call.plan_id, call.step_id, call.principal), outcome)
             if outcome.kind != "success" and call.intent.purpose == "lookup":
                 outcome = replace(outcome, kind="misfit")
         message = self._fit_to_store(outcome.message, call.subject, call.scope.get("args", call.args))
         return replace(outcome, message=message, output=self._redact(outcome.output))
 
-    def _call(self, call: Call, deadline: float, wait_for: Callable[[Awaitable[Any]], Any]) -> Outcome:
+    def _call(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell) -> Outcome:
         tool = self.registry[call.intent.tool].tool
         context = ToolContext(
             plan_id=call.plan_id,
@@ -121,6 +127,7 @@ class Gate:
             approved=call.approved,
             answer=deepcopy(call.answer),
             deadline=deadline,
+            tell=lambda kind, text: tell(kind, self._fit_to_store(str(text), call.intent.tool, call.args)),
         )
         try:
             reply = tool.call(tool.input.load(call.args), context)

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from planward.contracts.errors import PlanwardError
 from planward.tools.declaration import remember
+from planward.tools.prompting import AgentTurn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +31,13 @@ class Deny:
 
 @dataclass(frozen=True)
 class Hook:
-    moment: Literal["before", "after"]
+    moment: Literal["before", "after", "request", "context"]
     function: Callable[..., Any]
 
 
 Before = TypeVar("Before", bound=Callable[[ToolCall], Deny | None])
 After = TypeVar("After", bound=Callable[[ToolCall, Any], Any])
+Context = TypeVar("Context", bound=Callable[[AgentTurn, list[dict[str, Any]]], list[dict[str, Any]]])
 
 
 def before_call(function: Before) -> Before:
@@ -50,6 +52,21 @@ def before_call(function: Before) -> Before:
 def after_call(function: After) -> After:
     """Run `function(call, output)` on each output before it is recorded. It returns the new output, or None."""
     _declare(Hook("after", function))
+    return function
+
+
+def before_request(function: Before) -> Before:
+    """Run `function(call)` before each request to a model. A `Deny` ends the turn as if its tokens had run out.
+
+    `call.tool` is `model:<name>`, and `call.args` has the step's `iterations`, `tool_calls` and `tokens` so far.
+    """
+    _declare(Hook("request", function))
+    return function
+
+
+def agent_context(function: Context) -> Context:
+    """Make the messages of each request to a model with `function(turn, messages)`. It gets the default ones."""
+    _declare(Hook("context", function))
     return function
 
 

@@ -19,7 +19,7 @@ def plan_schema(registry: Registry | None = None) -> dict[str, Any]:
     step, fallback = definitions["Step"], definitions["Fallback"]
     step["properties"]["id"] = step["properties"]["step_id"]
     calls = [{"required": ["tool"]}] if registry is None else list(_calls(registry, definitions))
-    step["anyOf"] = [*calls, {"required": ["sleep"]}, {"required": ["wait_for"]}]
+    step["anyOf"] = [*calls, {"required": ["sleep"]}, {"required": ["wait_for"]}, {"required": ["agent"]}]
     fallback["anyOf"] = calls or [False]
     return schema
 

@@ -3,12 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from typing import NamedTuple
 
 from planward.contracts.controls import Limits
 from planward.contracts.durations import spell_duration
-from planward.contracts.errors import Location, Problem
-from planward.contracts.plan import ExecutionPlan, Fallback
+from planward.contracts.errors import Location, Problem, did_you_mean, quoted
+from planward.contracts.plan import ExecutionPlan
+from planward.contracts.values import Json
+from planward.machine.facts import model_named
 from planward.tools.registry import Registered, Registry
+
+
+class Wanted(NamedTuple):
+    tool: str
+    args: dict[str, Json] | None  # None where a model will choose them
 
 
 @dataclass
@@ -25,14 +33,24 @@ def preflight(plan: ExecutionPlan, registry: Registry, today: date, limits: Limi
     for location, call in calls_in(plan):
         entry = registry.find(call.tool)
         if entry is None:
-            found.problems.append(Problem((*location, "tool"), registry.not_found(call.tool)))
+            found.problems.append(Problem(location, registry.not_found(call.tool)))
             continue
-        found.problems += (problem.under(*location, "args") for problem in entry.literal_problems(call.args))
+        if call.args is not None:
+            found.problems += (problem.under(*location[:-1], "args") for problem in entry.literal_problems(call.args))
+        elif "save_as" in entry.tool.input.json_schema().get("properties", ()):
+            found.problems.append(Problem(location, "An agent cannot call it: its argument save_as would name a slot."))
         if (old := entry.policy.deprecated) and old.sunset and today > old.sunset:
-            found.problems.append(Problem((*location, "tool"), deprecation_notice(entry, today)))
+            found.problems.append(Problem(location, deprecation_notice(entry, today)))
         elif old and call.tool not in found.pins:
             found.warnings.append(deprecation_notice(entry, today))
         found.pins[call.tool] = entry.pin
+    for position, step in enumerate(plan.steps):
+        if step.agent and model_named(step.agent.model) not in registry.models:
+            known = [entry.tool.name.partition(":")[2] for entry in registry.models.values()]
+            hint = did_you_mean(step.agent.model, known) or " Declare it under models."
+            found.problems.append(
+                Problem(("steps", position, "agent", "model"), f"There is no model {quoted(step.agent.model)}.{hint}")
+            )
     return found
 
 
@@ -56,14 +74,19 @@ def _excesses(plan: ExecutionPlan, limits: Limits) -> Iterator[Problem]:
             yield Problem(("steps", position, "for_each"), f"The limit is {limits.items:,} items.")
         if "parallel" in step.model_fields_set and step.parallel > limits.parallel:
             yield Problem(("steps", position, "parallel"), f"The limit is {limits.parallel:,}.")
-        if step.tool and step.timeout and step.timeout > limits.timeout:
+        if step.agent and step.agent.max_iterations > limits.iterations:
+            yield Problem(("steps", position, "agent", "max_iterations"), f"The limit is {limits.iterations}.")
+        if not step.wait_for and step.timeout and step.timeout > limits.timeout:
             limit = spell_duration(limits.timeout.total_seconds())
             yield Problem(("steps", position, "timeout"), f"The limit is {limit}.")
 
 
-def calls_in(plan: ExecutionPlan) -> Iterator[tuple[Location, Fallback]]:
+def calls_in(plan: ExecutionPlan) -> Iterator[tuple[Location, Wanted]]:
+    """Each tool that the plan may call, with the place of its name."""
     for position, step in enumerate(plan.steps):
         if step.tool is not None:
-            yield ("steps", position), Fallback.model_construct(tool=step.tool, args=step.args)
+            yield ("steps", position, "tool"), Wanted(step.tool, step.args)
         if step.fallback:
-            yield ("steps", position, "fallback"), step.fallback
+            yield ("steps", position, "fallback", "tool"), Wanted(step.fallback.tool, step.fallback.args)
+        for index, action in enumerate(step.agent.allowed_actions if step.agent else ()):
+            yield ("steps", position, "agent", "allowed_actions", index), Wanted(action, None)

@@ -48,7 +48,9 @@ def _overlap(one: Location, other: Location) -> bool:
 
 
 class Registry:
-    def __init__(self, tools: Iterable[Tool], settings: Mapping[str, ToolPolicy]) -> None:
+    def __init__(self, tools: Iterable[Tool], settings: Mapping[str, ToolPolicy], models: Iterable[Tool] = ()) -> None:
+        """`models` are there for agent steps to ask. No plan can call one, and `settings` do not apply to them."""
+        self.models = {entry.pin: entry for entry in (Registered(model, model.policy) for model in models)}
         self._versions: dict[str, dict[str, Registered]] = defaultdict(dict)
         problems = []
         for tool in sorted(set(tools), key=lambda tool: (tool.name, _natural(tool.version))):
@@ -61,13 +63,13 @@ class Registry:
             problems += (problem.under("tools", entry.tool.name) for problem in self._companion_problems(entry))
         if problems:
             raise PlanwardError.listing("invalid_config", problems)
-        self._facts = {entry.pin: self._facts_of(entry) for entry in self}
+        self._facts = {entry.pin: self._facts_of(entry) for entry in (*self, *self.models.values())}
 
     def __iter__(self) -> Iterator[Registered]:
         return (entry for versions in self._versions.values() for entry in versions.values())
 
     def __getitem__(self, wanted: str) -> Registered:
-        if entry := self.find(wanted):
+        if entry := self.find(wanted) or self.models.get(wanted):
             return entry
         raise KeyError(wanted)
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ValidationInfo
 
 from planward.contracts.conditions import expression
-from planward.contracts.policy import require_roots
-from planward.contracts.references import references_in, resolve
+from planward.contracts.references import references_in, require_roots, resolve
 
 
 class Template:

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -19,8 +19,8 @@ _NEVER_QUEUE = 100_000  # threads are made only as needed
 
 
 class Caller:
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, gate: Gate, tell: Callable[[Call, str, str], None] = lambda *_: None) -> None:
+        self._gate, self._tell = gate, tell
         self._threads = ThreadPoolExecutor(_NEVER_QUEUE, thread_name_prefix="planward-call")
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_lock = threading.Lock()
@@ -50,7 +50,9 @@ class Caller:
         if (started := time.monotonic()) >= send_by:
             return Outcome("unsent", message="The worker was held up until its lease might have ended.")
         reach("before_call", call.job)
-        outcome = self._gate.perform(call, started + call.timeout, partial(self._wait_for, call))
+        outcome = self._gate.perform(
+            call, started + call.timeout, partial(self._wait_for, call), partial(self._tell, call)
+        )
         reach("after_call", call.job)
         return replace(outcome, latency_ms=round((time.monotonic() - started) * 1000, 1))
 

@@ -91,7 +91,11 @@ class _Process:
             try:
                 fleet.check_server(connection, self._configuration.settings.durability.fsync)
                 gate = self._configuration.gate
-                fleet.introduce(connection, [entry.pin for entry in gate.registry], gate.authority.signers)
+                fleet.introduce(
+                    connection,
+                    [entry.pin for entry in gate.registry] + list(gate.registry.models),
+                    gate.authority.signers,
+                )
                 break
             except PlanwardError as error:
                 if error.code != "store_unavailable":

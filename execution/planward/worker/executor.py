@@ -10,14 +10,15 @@ from functools import partial
 
 import tenacity
 
-from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.errors import Interrupted, PlanwardError, quoted
+from planward.contracts.messages import LiveEvent
 from planward.machine import attempts, flow, outcomes
 from planward.machine.draft import NOW, Draft
 from planward.machine.ports import Call, Outcome
 from planward.machine.reports import step_status
 from planward.machine.state import PLAN
 from planward.settings import Configuration
-from planward.store import fleet
+from planward.store import fleet, live
 from planward.store.connection import Connection
 from planward.store.journal import Journal, WakeUp, wake
 from planward.worker.calling import Caller
@@ -46,7 +47,7 @@ class Executor:
         self.connection = Connection(url, patience=float("inf"))
         self.leases = Leases(self.connection, configuration.settings.lease.total_seconds())
         self.journal = Journal(self.connection, grace=0 if alone else self.leases.length)
-        self.caller = caller or Caller(self._gate)
+        self.caller = caller or Caller(self._gate, self._tell)
 
     def close(self) -> None:
         self.leases.close()
@@ -95,6 +96,12 @@ class Executor:
 
     def _look_at_job(self, draft: Draft, job: str) -> str | None:
         return job if attempts.is_due(draft, job) else None
+
+    def _tell(self, call: Call, kind: str, text: str) -> None:
+        event = LiveEvent(plan_id=call.plan_id, step_id=call.step_id, kind=kind, text=text)
+        status = live.publish(self.connection, event)
+        if kind == "delta" and status in ("held", "cancelling", "rolling_back"):
+            raise Interrupted(f"The plan is {status}.")
 
     def _call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
         wanted = self._durability

@@ -11,7 +11,7 @@ import uuid
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error
 from planward.contracts.soundness import parse_plan
-from planward.documents import parse_json
+from planward.contracts.values import parse_json
 from planward.store import escalations, keys, timers
 from planward.store.connection import Connection
 from planward.store.journal import Journal

@@ -7,8 +7,7 @@ from typing import Literal
 from kombu.compression import decompress
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from planward.contracts.values import Json
-from planward.documents import parse_json
+from planward.contracts.values import Json, parse_json
 from planward.store.envelopes import DISPATCH, SENT_AT, STEP
 
 

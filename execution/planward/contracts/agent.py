@@ -1,0 +1,108 @@
+"""An agent step: a goal for a language model, the bounds on its turn, and where the step's output comes from."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, StrictInt
+
+from planward.contracts.errors import Location, Problem, did_you_mean, quoted
+from planward.contracts.options import Options
+from planward.contracts.references import Reference, references_in, require_roots, split
+from planward.contracts.values import Json
+
+FINISH = "finish"
+
+_Positive = Annotated[StrictInt, Field(ge=1)]
+
+
+def path_in(path: str) -> Reference:
+    """A path such as `lines[0].total`, as a reference into `output`. An empty one is all of it."""
+    path = path.strip()
+    try:
+        [reference] = split(f"${{output{'.' * (path[:1] not in '[')}{path}}}")
+    except ValueError:
+        raise ValueError(f"{quoted(path)} is not a path. Write it like lines[0].total.") from None
+    assert isinstance(reference, Reference)
+    return reference
+
+
+def offered_as(action: str) -> str:
+    """A tool's name in the few characters that providers allow."""
+    return action.partition("@")[0].replace(".", "__")
+
+
+def _template(text: str) -> str:
+    require_roots(references_in(text), ("output", "slots"))
+    return text
+
+
+Path = Annotated[str, AfterValidator(lambda path: path_in(path) and path)]
+
+
+class Capture(Options):
+    """Fills a slot with a text field of an action's output, read as JSON."""
+
+    action: str
+    path: Path = ""
+
+
+class OutputRule(Options):
+    """A value from a `slot`, or from the last success of `action`. With both, the action must have filled the slot."""
+
+    action: str | None = None
+    slot: str | None = None
+    path: Path | None = None
+    candidates: list[Path] | None = Field(default=None, min_length=1, description="Paths; the first with a value wins.")
+    template: Annotated[str, AfterValidator(_template)] | None = Field(
+        default=None, description="With ${output…} or ${slots…}."
+    )
+
+
+class Agent(Options):
+    goal: str = Field(min_length=1)
+    allowed_actions: list[str] = Field(min_length=1, max_length=128)
+    inputs: dict[str, Json] = {}
+    skills: list[str] = Field(default=[], description="Instructions for the model.")
+    output_keys: list[str] = []
+    output_rules: dict[str, OutputRule] = {}
+    capture: dict[str, Capture] = {}
+    model: str = "default"
+    mode: Literal["explore", "leaf"] = "explore"
+    max_iterations: _Positive = 5
+    max_writes: Annotated[StrictInt, Field(ge=0)] = 1
+    max_tokens: _Positive | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        return self.output_keys or list(self.output_rules)
+
+    @property
+    def prompt(self) -> dict[str, Json]:
+        """The parts that may hold references."""
+        return {"goal": self.goal, "inputs": self.inputs, "skills": self.skills}
+
+    def action_named(self, name: object) -> str | None:
+        """The allowed action, as the plan writes it, that goes by this name."""
+        return next(
+            (a for a in self.allowed_actions if isinstance(name, str) and offered_as(a) == offered_as(name)), None
+        )
+
+    def problems(self) -> Iterator[Problem]:
+        if not self.keys:
+            yield Problem(("output_keys",), "Name at least one. With none, nothing would show that the goal was met.")
+        for position, action in enumerate(self.allowed_actions):
+            if self.action_named(action) != action or offered_as(action) == FINISH or len(offered_as(action)) > 64:
+                why = "it repeats another's name, is `finish`, or has more than 64 characters with . written __"
+                yield Problem(("allowed_actions", position), f"{quoted(action)} cannot be offered to a model: {why}.")
+        for key, rule in self.output_rules.items():
+            if key not in self.keys:
+                yield Problem(("output_rules", key), f"It is not among output_keys.{did_you_mean(key, self.keys)}")
+            if sum(way is not None for way in (rule.path, rule.candidates, rule.template)) > 1:
+                yield Problem(("output_rules", key), "Give only one of path, candidates and template.")
+            yield from self._unless_allowed(("output_rules", key, "action"), rule.action)
+        for slot, capture in self.capture.items():
+            yield from self._unless_allowed(("capture", slot, "action"), capture.action)
+
+    def _unless_allowed(self, location: Location, action: str | None) -> Iterator[Problem]:
+        if action is not None and not self.action_named(action):
+            yield Problem(location, f"It is not among allowed_actions.{did_you_mean(action, self.allowed_actions)}")

@@ -1,0 +1,112 @@
+"""Agent steps through real workers, with a model server that streams."""
+
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from support.bank import HANG
+from support.processes import until
+
+BALANCE = json.dumps({"action": "bank.balance", "args": {"ref": "main"}})
+SEND = json.dumps({"action": "bank.send_keyed", "args": {"ref": "a", "cents": 5}})
+FINISH = '{"finish": true}'
+
+
+class Model(BaseHTTPRequestHandler):
+    """Streams each reply in two halves. Between them it sends empty chunks until `go_on` is set."""
+
+    def do_POST(self):
+        server = self.server
+        server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        text = server.replies.pop(0)
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        with suppress(OSError):
+            self.chunk(text[:5])
+            while not server.go_on.wait(0.02):
+                self.chunk("")
+            self.chunk(text[5:], "stop")
+
+    def chunk(self, text, finish=None):
+        choice = {"index": 0, "delta": {"content": text}, "finish_reason": finish}
+        self.wfile.write(f"data: {json.dumps({'object': 'chat.completion.chunk', 'choices': [choice]})}\n\n".encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def model():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
+        server.requests, server.replies, server.go_on = [], [], threading.Event()
+        url = f"http://127.0.0.1:{server.server_port}/v1"
+        server.config = {"default": {"driver": "openai", "base_url": url, "model": "m", "api_key": "unused"}}
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.go_on.set()
+        server.shutdown()
+
+
+def agent(action, path):
+    return {
+        "id": "a",
+        "agent": {
+            "goal": "Do it",
+            "allowed_actions": [action],
+            "output_rules": {"x": {"action": action, "path": path}},
+        },
+    }
+
+
+def test_the_manuals_plan_and_hooks(site, bank, model, pytestconfig):
+    page = (pytestconfig.rootpath / "docs/agents.md").read_text()
+    plan, hooks = (page.split(f"```{language}\n")[1].split("```")[0] for language in ("yaml", "python"))
+    site.start(models=model.config, modules=[site.write("hooks.py", hooks)])
+    model.replies += [BALANCE, FINISH]
+    model.go_on.set()
+    shown = site.cli("run", "-", stdin=plan)
+    assert shown.returncode == 0 and "2 iterations, 1 calls" in shown.stderr
+    assert (
+        bank.transfers[0]["cents"] == 750
+        and model.requests[0]["messages"][0]["content"] == "Amounts are in euro cents."
+    )
+
+
+def test_a_crash_asks_the_model_nothing_twice_and_repeats_no_effect(site, bank, model):
+    site.start(models=model.config, lease="1s")
+    model.replies += [SEND, FINISH]
+    model.go_on.set()
+    bank.plan("send", "a", HANG)
+    plan_id = site.submit(agent("bank.send_keyed", "id"))
+    until(bank.refs)
+    site.workers[0].crash()
+    site.add_worker()
+    assert (site.ended(plan_id).steps["a"].output, bank.refs(), len(model.requests)) == ({"x": 1}, ["a"], 2)
+
+
+def test_listeners_see_deltas_that_the_journal_does_not_and_a_hold_cuts_the_stream(site, model):
+    client = site.start(workers=0, models=model.config)
+    model.replies += ["Never stored", BALANCE, FINISH]
+    plan_id = site.submit(agent("bank.balance", "balance"))
+    live = client.listen(plan_id)
+    site.add_worker()
+    first = next(live)
+    assert (first.step_id, first.kind, first.text) == ("a", "delta", "Never")
+    client.hold(plan_id, by="ida")
+    assert [event.outcome for event in until(lambda: client.events(plan_id))] == ["unsent"] and list(live) == []
+    model.go_on.set()
+    client.resume(plan_id, by="ida")
+    step = site.ended(plan_id).steps["a"]
+    assert (step.output, step.usage.iterations) == ({"x": 750}, 2)
+    assert not [file for file in site.redis.folder.rglob("*.aof") if b"Never" in file.read_bytes()]
+
+
+def test_run_shows_a_tools_notes(site):
+    shown = site.cli(
+        "run", site.write("plan.json", {"steps": [{"tool": "py.context", "args": {"data": "Halfway\x1b"}}]})
+    )
+    assert "1: Halfway\\x1b" in shown.stderr
