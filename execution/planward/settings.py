@@ -39,7 +39,8 @@ _ENV = re.compile(r"(?<!\$)\$\{env\.(\w+)\}")
 # What a shell or another program reads as a variable. Left alone, it would be sent as a credential.
 _NOT_ENV = re.compile(r"(?<!\$)\$\{(?!env\.\w+\})(?:\s*(?i:env)\b[^}]*|[A-Z][A-Z0-9_]*(?::?-[^}]*)?)\}")
 _SECRET_NAME = re.compile(
-    r"token|secret|passw|credential|auth(?!or(?!i[sz]))|cookie|api.?key|(?<![a-z])(?<!idempotency_)key$", re.IGNORECASE
+    r"token|secret|passw|credential|bearer|auth(?!or(?!i[sz]))|cookie|api.?key|(?<![a-z])(?<!idempotency_)key$",
+    re.IGNORECASE,
 )
 
 

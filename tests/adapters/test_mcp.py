@@ -133,8 +133,7 @@ def test_an_error_on_a_write_proves_only_what_the_operator_says(tmp_path):
     for name, effect, reply, expected in cases:
         with pytest.raises(expected):
             call(tools[name], effect, reply=reply)
-    with pytest.raises(planward.Rejected, match="no idempotency key"):
-        call(tools["s.set"], "keyed")
+    assert "keyed" not in tools["s.set"].effects
     assert len(calls(tmp_path)) == len(cases)
 
 

@@ -128,7 +128,6 @@ def test_a_subject_stays_one_header_and_bcc_is_in_none(subject):
         {"mail": {"to": "eve@example.com.example.org"}},
         {"mail": {"cc": "eve@sub.example.com"}},
         {"mail": {"bcc": ["bo@example.com", "eve@example.org"]}},
-        {"effect": "keyed"},
     ],
 )
 def test_a_forbidden_mail_never_reaches_the_server(send, options):

@@ -1,9 +1,9 @@
-import re
 import shutil
 import subprocess
 
 import pytest
 
+from support.pages import blocks_of
 from support.processes import BIN
 
 
@@ -26,7 +26,7 @@ class Checkout:
         site.env["PATH"] = f"{BIN}:{site.env['PATH']}"
 
     def blocks(self, page, language):
-        return re.findall(rf"```{language}\n(.*?)```", (self.source / page).read_text(), re.DOTALL)
+        return blocks_of(f"../{page}", language)
 
     def commands(self, page):
         return self.blocks(page, "sh")

@@ -102,9 +102,7 @@ def test_a_bad_decision_costs_an_iteration_and_is_told_to_the_model(reply, resul
     turn = Turn(reply, calling(READ), FINISH, results=results, config={"rules": rules})
     step = turn.go()
     assert (step.output, step.usage.iterations, step.usage.tokens) == ({"total": 7}, 3, 300)
-    assert told in turn.heard(1) and turn.status().receipt.model_dump() == dict.fromkeys(
-        ["applied", "failed", "undone", "unknown"], []
-    )
+    assert told in turn.heard(1) and not any(ids for _, ids in turn.status().receipt)
 
 
 def test_calls_of_one_reply_run_in_order_and_writes_are_capped_and_not_repeated():

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support.bank import HANG
+from support.pages import blocks_of
 from support.processes import until
 
 BALANCE = json.dumps({"action": "bank.balance", "args": {"ref": "main"}})
@@ -62,9 +63,8 @@ def agent(action, path):
     }
 
 
-def test_the_manuals_plan_and_hooks(site, bank, model, pytestconfig):
-    page = (pytestconfig.rootpath / "docs/agents.md").read_text()
-    plan, hooks = (page.split(f"```{language}\n")[1].split("```")[0] for language in ("yaml", "python"))
+def test_the_manuals_plan_and_hooks(site, bank, model):
+    [plan], [hooks] = (blocks_of("agents.md", language) for language in ("yaml", "python"))
     site.start(models=model.config, modules=[site.write("hooks.py", hooks)])
     model.replies += [BALANCE, FINISH]
     model.go_on.set()

@@ -14,6 +14,12 @@ def registry(*tools, settings=None):
     return Registry(tools, {name: ToolPolicy(**policy) for name, policy in (settings or {}).items()})
 
 
+def test_an_effect_that_cannot_be_true_of_a_tool_is_refused():
+    mail = Tool("mail", None, input={}, effects=["write"])
+    with pytest.raises(PlanwardError, match=r"tools\.mail\.effect: keyed cannot be true of it"):
+        Registry([mail], {"*": ToolPolicy(effect="keyed")})
+
+
 def test_a_bare_name_is_the_highest_version_that_is_not_deprecated():
     found = registry(tool("a@10"), tool("a@9"), tool("a@11", deprecated={}), tool("old", deprecated={}))
     assert [found[name].pin for name in ("a", "a@9", "a@11", "old")] == ["a@10", "a@9", "a@11", "old@1"]

@@ -85,8 +85,6 @@ class Call:
         return reply
 
     def _all_pages(self, paginate: Paginate, args: dict[str, Any], ctx: planward.ToolContext) -> list[Any]:
-        if ctx.effect != "read":
-            raise planward.Rejected(f"{self.route} has `paginate`, which repeats it. Give the tool effect: read.")
         items: list[Any] = []
         size, link = 0, None
         for number in range(1, paginate.max_pages + 1):

@@ -73,6 +73,9 @@ class Service(planward.Adapter):
                 version=str(handling.version),
                 description=handling.description or route.summary or str(route),
                 effect="read" if route.method in ("GET", "HEAD") else "write",
+                effects=["read"]
+                if handling.paginate
+                else ["read", "idempotent", "keyed", "write"],  # paging repeats it
             )
 
     def _auth_in_url(self) -> Auth | None:

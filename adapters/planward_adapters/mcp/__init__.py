@@ -83,6 +83,7 @@ class Server(planward.Adapter):
                     output=tool.output_schema,
                     description=tool.description or "",
                     effect=self._effect_of(tool),
+                    effects=["read", "idempotent", "write"],  # MCP carries no key
                 )
 
     def _as_declared(self) -> list[types.Tool]:
@@ -118,8 +119,6 @@ class Server(planward.Adapter):
         return "read" if hints.read_only_hint else "idempotent" if hints.idempotent_hint else "write"
 
     def _call(self, link: Link, name: str, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
-        if ctx.effect == "keyed":
-            raise planward.Rejected("MCP carries no idempotency key, so this tool cannot have effect: keyed.")
         try:
             result = link.call(name, args, ctx)
         except MCPError as error:

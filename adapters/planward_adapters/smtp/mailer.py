@@ -75,7 +75,10 @@ class Mailer(planward.Adapter):
 
     def tools(self, service: str) -> Iterator[planward.Tool]:
         description = f"Send a mail from {self.sender}."
-        yield planward.Tool(f"{service}.send", self._send, input=Mail, output=Sent, description=description)
+        # A mail that is sent again arrives again, whatever its Message-ID.
+        yield planward.Tool(
+            f"{service}.send", self._send, input=Mail, output=Sent, description=description, effects=["write"]
+        )
 
     @cached_property
     def _relay(self) -> Relay:
@@ -84,8 +87,6 @@ class Mailer(planward.Adapter):
         return Relay(self.host, self.port or _PORTS[self.tls], context, self.tls == "implicit", login)
 
     def _send(self, mail: Mail, ctx: planward.ToolContext) -> Sent:
-        if ctx.effect != "write":
-            raise planward.Rejected(f"A mail that is sent again arrives again, so its effect cannot be {ctx.effect}.")
         for recipient in mail.recipients:
             if not any(fnmatchcase(recipient.lower(), pattern.lower()) for pattern in self.allow):
                 raise planward.Rejected(f"{recipient} is not on the allow list, so nothing was sent.")

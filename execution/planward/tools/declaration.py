@@ -4,17 +4,17 @@ import inspect
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel, ValidationError
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.options import Options, problems_in
-from planward.contracts.policy import ToolPolicy
+from planward.contracts.policy import Effect, ToolPolicy
 from planward.tools.schemas import Schema, Shape, schema_for, sensitive_fields
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -55,7 +55,7 @@ class Tool:
     """Something that a plan can call. `call(args, ctx)` may be a coroutine function.
 
     `input` and `output` are pydantic models or JSON Schemas. `policy` takes the keywords of a `tools:` entry in the
-    configuration, which overrides them.
+    configuration, which overrides them. `effects` are the classes that could be true of the tool, if not all.
     """
 
     def __init__(
@@ -67,6 +67,7 @@ class Tool:
         output: Shape | None = None,
         version: str = "1",
         description: str = "",
+        effects: Collection[str] = get_args(Effect),
         **policy: Any,
     ) -> None:
         for text in (name, str(version)):
@@ -75,6 +76,7 @@ class Tool:
                     "invalid_config", f"{quoted(text)} cannot name a tool or a version: use letters, digits, . _ and -."
                 )
         self.name, self.version, self.call, self.description = name, str(version), call, description
+        self.effects = tuple(effects)
         try:
             self.policy = ToolPolicy.model_validate(policy)
             self.input: Schema = schema_for(input, name, is_input=True)

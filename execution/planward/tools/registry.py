@@ -60,7 +60,7 @@ class Registry:
         for pattern in settings:
             problems += (Problem(("tools", pattern), message) for message in self.unmatched(pattern))
         for entry in self:
-            problems += (problem.under("tools", entry.tool.name) for problem in self._companion_problems(entry))
+            problems += (problem.under("tools", entry.tool.name) for problem in self._policy_problems(entry))
         if problems:
             raise PlanwardError.listing("invalid_config", problems)
         self._facts = {entry.pin: self._facts_of(entry) for entry in (*self, *self.models.values())}
@@ -95,7 +95,9 @@ class Registry:
         """A complaint if the pattern names no tool, since a typo would switch a safeguard off without a word."""
         return [] if any(entry.matches(pattern) for entry in self) else [self.not_found(pattern)]
 
-    def _companion_problems(self, entry: Registered) -> Iterator[Problem]:
+    def _policy_problems(self, entry: Registered) -> Iterator[Problem]:
+        if (effect := entry.policy.effect) not in entry.tool.effects:
+            yield Problem(("effect",), f"{effect} cannot be true of it. Make it {' or '.join(entry.tool.effects)}.")
         for role, call in entry.companions().items():
             companion = self.find(call.tool)
             if companion is None:
