@@ -63,6 +63,19 @@ def test_branches_fan_out_and_rollback_run_inline(stage):
     assert sorted(args["id"] for args in stage.calls("bank.reverse")) == [1, 2, 3]
 
 
+def test_a_model_is_stubbed_with_what_it_writes(site):
+    site.configure(models={"default": {"driver": "openai", "model": "m", "api_key": "${env.UNSET_KEY}"}})
+    rules = {"cents": {"action": "bank.balance", "path": "balance"}}
+    plan = {"steps": [{"agent": {"goal": "Look", "allowed_actions": ["bank.balance"], "output_rules": rules}}]}
+    with Rehearsal(site.folder / "planward.yaml") as rehearsal:
+        rehearsal.stub("bank.balance", {"balance": 3})
+        rehearsal.stub("model:default", "Hm.", {"action": "bank.balance", "args": {"ref": "a"}}, {"finish": True})
+        assert rehearsal.run(plan).steps["1"].output == {"cents": 3}
+        rehearsal.stub("model:default")
+        with pytest.raises(planward.PlanwardError, match="Stub it"):
+            rehearsal.run(plan)
+
+
 def test_only_a_tool_that_is_named_is_really_called(stage, bank):
     stage.real("py.context")
     plan = stage.run({"steps": [{"tool": "py.context"}, {"tool": "py.echo", "args": {"data": 5}}, send("a")]})

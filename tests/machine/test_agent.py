@@ -67,6 +67,7 @@ def _next(script, otherwise):
         ('{"action": "t.write", "args": []}', Malformed),
         ('{"action": "t.write", "finish": true}', Malformed),
         ('{"action": "t.read"} or {"action": "t.write"}', Malformed),
+        ('{"action": "t.write", "arguments": {"ref": "w"}}', Malformed),
         ('{"finish": false}', Malformed),
     ],
 )
@@ -106,7 +107,7 @@ def test_a_bad_decision_costs_an_iteration_and_is_told_to_the_model(reply, resul
 
 
 def test_calls_of_one_reply_run_in_order_and_writes_are_capped_and_not_repeated():
-    turn = Turn(calling(WRITE, WRITE, ("t__write", {"ref": "other"}), READ, ("finish", {})))
+    turn = Turn(calling(WRITE, WRITE, READ, ("t__write", {"ref": "other"}), READ), FINISH)
     step = turn.go()
     assert turn.called == [("t.write", "w"), ("t.read", "r")]
     assert (step.status, step.usage.tool_calls, turn.status().receipt.applied) == ("success", 2, ["a[0]"])
@@ -134,6 +135,7 @@ def test_the_models_arguments_are_data():
             },
             9,
         ),
+        ({"output_rules": {"s": {"candidates": ["nope", "none"]}}}, None),
         ({"output_rules": {"s": {"slot": "s", "action": "t.write"}}}, None),
         ({"output_rules": {"s": {"slot": "c"}}, "capture": {"c": {"action": "t.read", "path": "note"}}}, None),
     ],
@@ -154,7 +156,9 @@ def test_where_outputs_come_from(fields, output):
 )
 def test_the_last_request_can_only_point_to_the_required_actions_result(pointer, output):
     last = calling(("finish", {"sources": {"x": pointer}}), ("t__read", {"ref": "late"}))
-    turn = Turn(calling(WRITE, READ), last, max_iterations=1, output_rules={"x": {"action": "t.read", "path": "sku"}})
+    turn = Turn(
+        calling(WRITE, READ), last, max_iterations=1, output_rules={"x": {"action": "t.read", "slot": "unsaved"}}
+    )
     assert turn.go().output == (output and {"x": output})
     assert (len(turn.called), [tool["name"] for tool in turn.requests[-1].tools]) == (2, ["finish"])
 
@@ -188,6 +192,59 @@ def test_a_turn_that_runs_out_escalates_and_a_retry_resumes_it(fields, requests)
     assert turn.go().output == {"total": 7} and turn.heard().count("Hm.") == requests
 
 
+@pytest.mark.parametrize(
+    ("fields", "path"),
+    [
+        ({"output_rules": {"x": {"action": "t.read", "path": "id"}}}, "total"),
+        ({"output_rules": {"x": {}}, "capture": {"x": {"action": "t.write"}}}, "total"),
+        ({"output_rules": {"x": {}}}, "lines[0].sku"),
+    ],
+    ids=["past the rule's path", "in place of a capture", "to its own argument"],
+)
+def test_the_model_cannot_point(fields, path):
+    pointing = calling(("finish", {"sources": {"x": {"call": 1, "path": path}}}))
+    assert Turn(calling(("t__read", {"ref": "A1"})), pointing, max_iterations=1, **fields).go().status == "escalated"
+
+
+def test_nothing_more_of_a_reply_runs_after_a_rejection_and_nobody_is_asked_twice():
+    turn = Turn(calling(WRITE, READ), calling(WRITE), step={"requires_approval": True}, max_iterations=2)
+    turn.go()
+    turn.resolve("reject")
+    turn.go()
+    assert (turn.reasons(), turn.called, "This was not run." in turn.heard()) == (["exhausted"], [], True)
+    with pytest.raises(planward.PlanwardError, match="with total"):
+        turn.resolve("done")
+
+
+@pytest.mark.parametrize("late", ["before the retry", "after the retry", None])
+def test_a_retried_call_is_the_same_call(late):
+    replies = [calling(("t__findable", {"ref": "w"})), calling(READ), FINISH]
+    turn = Turn(*replies, allowed_actions=["t.read", "t.findable"], step={"retry": 0})
+    ask = turn.next_call()
+    turn.report(ask, turn.gate.perform(ask, float("inf"), None))
+    frozen = turn.next_call()
+    turn.play("absent")
+    [case] = turn.open_cases()
+    if late == "before the retry":
+        turn.report(frozen, "success")
+    turn.resolve("retry", case=case)
+    if late == "after the retry":
+        turn.report(frozen, "success")
+    elif not late:
+        assert turn.play("success")[0].intent.key == frozen.intent.key
+    assert (turn.go().status, turn.called, turn.status().receipt.applied) == ("success", [("t.read", "r")], ["a[0]"])
+
+
+def test_a_reviewer_is_not_shown_what_the_model_copied_from_a_sensitive_field():
+    config = {
+        "tools": {"t.read": {"sensitive": ["pin"]}},
+        "rules": [{"name": "r", "tool": "t.write", "then": "require_approval"}],
+    }
+    turn = Turn(calling(READ, ("t__write", {"ref": "pin 8841"})), results=[{"pin": "8841"}], config=config)
+    turn.go()
+    assert turn.open_cases()[0].args == {"ref": "pin •••"}
+
+
 def test_a_leaf_ends_with_its_one_call():
     turn = Turn(saying("Hm."), calling(READ, WRITE), mode="leaf")
     assert (turn.go().output, turn.called, len(turn.requests)) == ({"total": 7}, [("t.read", "r")], 2)
@@ -211,7 +268,7 @@ def test_a_models_errors_are_retried_as_a_reads_and_cost_no_iteration():
 
 def test_a_doubt_goes_to_a_person_and_a_skipped_one_bars_the_tool():
     again = ("t__write", {"ref": "w", "n": 2})
-    turn = Turn(calling(WRITE), calling(again, READ), FINISH, results=[ConnectionError()], max_writes=5)
+    turn = Turn(calling(WRITE), calling(again), calling(READ), FINISH, results=[ConnectionError()], max_writes=5)
     turn.go()
     assert ([(case.step_id, case.reason) for case in turn.open_cases()], len(turn.requests)) == (
         [("a[0]", "in_doubt")],

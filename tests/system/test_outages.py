@@ -12,6 +12,7 @@ import planward
 from planward import client as client_module
 from planward.store import envelopes, keys, timers
 from planward.store.connection import Connection
+from planward.store.journal import Journal
 from support.bank import HANG, refusal
 from support.deployment import balance, send
 from support.processes import RedisServer, free_port, until
@@ -87,6 +88,23 @@ def test_a_commit_whose_reply_is_lost_counts_once(site, bank):
         "skipped",
         "success",
     ]
+
+
+def test_a_decision_that_trips_over_a_torn_read_runs_again_and_one_that_is_wrong_does_not(site):
+    site.start(workers=0)
+    plan_id, store = site.submit(send("a")), site.redis.client
+    journal = Journal(Connection(site.redis.url, 5))
+    store.mset({keys.shared("first"): '"old"', keys.shared("old"): "[1]"})
+
+    def follow_the_pointer(draft):
+        name = draft.shared("first")
+        store.mset({keys.shared("first"): '"new"', keys.shared("new"): "[2]"})  # as another worker's commit would
+        store.delete(keys.shared("old"))
+        return draft.shared(name)[0]
+
+    assert journal.decide(plan_id, follow_the_pointer) == 2
+    with pytest.raises(TypeError):
+        journal.decide(plan_id, lambda draft: draft.shared("old")[0])
 
 
 def test_a_client_gives_up_on_a_redis_that_is_away(monkeypatch):

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from planward import PlanwardError
 from support import scripted
 from support.scripted import reply
 
@@ -64,5 +65,6 @@ def test_only_the_first_page_can_be_not_found(declare):
     assert kinds == ["not_found", "error", "unavailable"]
 
 
-def test_a_write_is_never_paged(declare, server):
-    assert (declare(paginate=BY_CURSOR)().kind, server.seen) == ("rejected", [])
+def test_a_write_is_never_paged(declare):
+    with pytest.raises(PlanwardError, match="Make it read"):
+        declare(paginate={})

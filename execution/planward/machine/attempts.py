@@ -6,6 +6,7 @@ from planward.contracts.references import BadReference, resolve
 from planward.contracts.values import Json, digest
 from planward.machine import beginning, fanout, flow, outcomes, records, sharing, throttles
 from planward.machine import events as e
+from planward.machine.agent import turn
 from planward.machine.agent.conversation import so_far
 from planward.machine.cases import ask, escalate, withdraw
 from planward.machine.draft import NEVER, Draft
@@ -106,6 +107,8 @@ class _Attempt:
             self._prepare(tool, args)  # even when a reference has no value, so that a person sees what to amend
         facts = self._describe(tool)
         admission = self._admit(tool, args)
+        if job.given:
+            turn.recheck(draft, job)
         why = admission.needs_approval or (job.step.requires_approval and "The plan asks for approval.")
         if why and not self._approved():
             ask(draft, job, "approval", why)

@@ -149,6 +149,13 @@ class Acted:
 
 
 @dataclass(frozen=True, slots=True)
+class Reopened:
+    """An agent's call that had failed is tried again. It is the same job, so it keeps its key and its history."""
+
+    job: str
+
+
+@dataclass(frozen=True, slots=True)
 class Told:
     """The reply's decision with this number leads to no call, and the model is told why."""
 
@@ -332,6 +339,7 @@ JobEvent: TypeAlias = (
     | Asked
     | Heard
     | Acted
+    | Reopened
     | Told
     | Prepared
     | Claimed

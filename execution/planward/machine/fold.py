@@ -117,6 +117,9 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             job.active, job.turn = (ask.id,), job.turn._replace(asking="last" if event.last else "next")
         case e.Heard() | e.Acted() | e.Told():
             job.turn = job.turn._replace(moves=(*job.turn.moves, event), asking=None)
+        case e.Reopened():
+            job.phase, job.ending, job.tries = "pending", None, 0
+            state.jobs[job.step.step_id].active = (job.id,)
         case e.Prepared():
             job.tool, job.args = event.tool, event.args
         case e.Claimed():

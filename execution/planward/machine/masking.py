@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import Digest, Json, encode
 from planward.machine.graph import steps_read_by
-from planward.machine.state import Job, PlanState
+from planward.machine.state import Job, PlanState, item_of
 
 Values = Callable[[Digest | None], Json]
 
@@ -66,7 +66,7 @@ def shown_args(state: PlanState, job: Job, value: Values) -> Json:
         if isinstance(args, list) and isinstance(template, list) and len(args) == len(template):
             return list(map(show, args, template))
         written = encode(template)
-        return borrowed(args) if job.undoes or "${steps" in written or "${item" in written else args
+        return borrowed(args) if job.undoes or job.given or "${steps" in written or "${item" in written else args
 
     wanted = job.step.fallback if job.primary and job.step.fallback else job.step
     own = state.facts[job.tool].sensitive if job.tool in state.facts else ()
@@ -93,6 +93,8 @@ def unmask(amended: Json, shown: Json, original: Json) -> Json:
 
 def _sources_of(state: PlanState, job: Job) -> Iterator[Job]:
     """The jobs whose data may be in this one's arguments."""
-    for name in (job.undoes, *steps_read_by(state.jobs[job.step_id].step)):
+    step = state.jobs[job.step.step_id] if job.given else state.jobs[job.step_id]
+    earlier_calls = [item_of(step.id, index) for index in range(job.index or 0)] if job.given else []
+    for name in (job.undoes, *earlier_calls, *steps_read_by(step.step)):
         if name is not None and name in state.jobs:
             yield state.jobs[name]

@@ -174,6 +174,8 @@ def _late_effect(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> 
         draft.emit(e.Confirmed(job.id, job.output))
         if job.undoes:
             rollback.settle(draft, job)
+        elif job.given and job.ending == "failed":  # so that its agent does not make it again
+            draft.emit(e.Ended(job.id, "success"))
     elif job.writing and outcome.kind == "success":  # the job ends only when that call has
         draft.emit(e.Replied(job.id, draft.keep(outcome.output), intent))
     elif job.standing in ("none", "doubt"):

@@ -54,6 +54,9 @@ def resolve(draft: Draft, escalation_id: str, decision: Decision) -> None:
     if decision.action == "done" and (holder := records.held_by_another(draft, job)):
         message = f"Plan {holder} is making this effect, or is in doubt about it. Settle that first, and retry this."
         raise PlanwardError("invalid_action", message)
+    given = set(decision.output) if isinstance(decision.output, dict) else set()
+    if decision.action == "done" and (agent := job.step.agent) and not given.issuperset(agent.keys):
+        raise PlanwardError("invalid_action", f"Give the step's output, with {', '.join(agent.keys)}.")
     args = None
     if decision.args is not None:
         args = draft.keep(unmask(decision.args, shown_args(draft.state, job, draft.value), draft.value(job.args)))

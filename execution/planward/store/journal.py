@@ -82,8 +82,15 @@ class Journal:
             while True:
                 lookups = Lookups(self.connection, reader, self._grace)
                 draft = Draft(reader.state, lookups, reader.now)
-                result = decision(draft)
-                conclude(draft)
+                try:
+                    result = decision(draft)
+                    conclude(draft)
+                except Exception:
+                    # Shared values are read one by one, so together they may have made no sense. That is a conflict.
+                    if self.connection.commit(_guarded(Batch(), reader, lookups)):
+                        raise
+                    reader.catch_up()
+                    continue
                 if self._commit(reader, draft, lookups, Batch(), wake_up):
                     return result
 
@@ -105,11 +112,8 @@ class Journal:
             raise PlanwardError("plan_conflict", message)
 
     def _commit(self, reader: Reader, draft: Draft, lookups: Lookups, batch: Batch, wake_up: WakeUp) -> bool:
-        plan_id, position = reader.plan_id, reader.position
-        batch.expect(position, "LLEN", keys.journal(plan_id))
-        batch.expect(reader.last_entry, "LINDEX", keys.journal(plan_id), -1)
-        for name, text in lookups.seen.items():
-            batch.expect(text, "GET", keys.shared(name))
+        plan_id = reader.plan_id
+        _guarded(batch, reader, lookups)
         entry = write_entry(Entry(secrets.token_hex(6), draft.now, draft.events)) if draft.events else None
         if entry:
             batch.write("RPUSH", keys.journal(plan_id), entry)
@@ -126,6 +130,15 @@ class Journal:
         ours = entry is not None and entry in missed
         reader.catch_up(missed)
         return ours
+
+
+def _guarded(batch: Batch, reader: Reader, lookups: Lookups) -> Batch:
+    """Make the batch depend on all that its decision has read."""
+    batch.expect(reader.position, "LLEN", keys.journal(reader.plan_id))
+    batch.expect(reader.last_entry, "LINDEX", keys.journal(reader.plan_id), -1)
+    for name, text in lookups.seen.items():
+        batch.expect(text, "GET", keys.shared(name))
+    return batch
 
 
 def _write_data(batch: Batch, draft: Draft) -> None:

@@ -42,6 +42,8 @@ class Stubs:
         if isinstance(reply, BaseException):
             raise reply
         try:
+            if reply is ... and ":" in tool.name:
+                raise PlanwardError("invalid_input", f"An agent step asks {tool.name}. Stub it with what it replies.")
             if reply is ...:
                 return require_fit(tool, sample(tool.output.json_schema()) if tool.output else {}, "A made-up reply")
             return reply(args, ctx) if callable(reply) else reply

@@ -87,6 +87,8 @@ class Registry:
 
     def not_found(self, wanted: str) -> str:
         name, _, version = wanted.partition("@")
+        if name.startswith("model:"):
+            return f"There is no tool {quoted(name)}. A model is declared under models, and only agent steps ask it."
         if name in self._versions:
             return f"{name} has no version {quoted(version)}. It has {', '.join(self._versions[name])}."
         return f"There is no tool {quoted(name)}.{did_you_mean(name, self._versions)}"

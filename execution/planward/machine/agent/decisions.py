@@ -65,6 +65,8 @@ def _written(text: str) -> Decision:
         found += [data] if data.keys() & {"action", FINISH} else []
     match found:
         case [{"action": str(action)} as data] if action != FINISH and not data.get(FINISH):
+            if "args" not in data and data.keys() - {"action", "save_as", FINISH}:  # or it would run with none
+                return Malformed(f'Put the arguments in "args". {_HOW}')
             return _act(action, {} if data.get("args") is None else data["args"], data.get("save_as"))
         case [{"action": "finish"} as data] | [{"finish": True} as data] if data.get("action") in (None, FINISH):
             args = data.get("args")

@@ -15,6 +15,7 @@ from planward.machine.state import Job
 class _Result:
     action: str  # as the plan writes it
     output: Json
+    args: Json = None
 
 
 class Evidence:
@@ -25,7 +26,11 @@ class Evidence:
         for move in step.turn.moves:
             if isinstance(move, e.Acted) and (call := draft.state.jobs[move.call]).ending == "success":
                 assert call.index is not None and call.step.tool
-                self._add(call.index + 1, _Result(call.step.tool, draft.value(call.output)), move.save_as)
+                self._add(
+                    call.index + 1,
+                    _Result(call.step.tool, draft.value(call.output), draft.value(call.given)),
+                    move.save_as,
+                )
 
     def outputs(self, pointers: Json = None) -> tuple[dict[str, Json], list[str]]:
         """The outputs that have a value, and why each other has none. `pointers` are the model's, for those only."""
@@ -36,7 +41,7 @@ class Evidence:
                 found[key] = self._by_rule(key, rule)
             except ValueError as why:
                 with suppress(ValueError):
-                    found[key] = self._pointed_to(pointers.get(key) if isinstance(pointers, dict) else None, rule)
+                    found[key] = self._pointed_to(pointers.get(key) if isinstance(pointers, dict) else None, key, rule)
                 missing += [] if key in found else [f"{key}: {why}"]
         return found, missing
 
@@ -59,13 +64,7 @@ class Evidence:
             if rule.action or rule.slot or "${output" in rule.template:
                 scope["output"] = self._source(key, rule).output
             return resolve(rule.template, scope)
-        *others, last = rule.candidates or [rule.path or ""]
-        scope = {"output": self._source(key, rule).output}
-        for path in others:
-            with suppress(ValueError):
-                if (value := path_in(path).read(scope)) is not None:
-                    return value
-        return path_in(last).read(scope)
+        return _part_of(self._source(key, rule), rule)
 
     def _source(self, key: str, rule: OutputRule) -> _Result:
         if rule.action and not rule.slot:
@@ -82,12 +81,28 @@ class Evidence:
             raise ValueError(f"The slot {slot} must hold a result of {rule.action}.")
         return self._slots[slot]
 
-    def _pointed_to(self, pointer: Json, rule: OutputRule) -> Json:
+    def _pointed_to(self, pointer: Json, key: str, rule: OutputRule) -> Json:
+        """The model names the result. It names the part too only where the rule does not, and never its own words."""
         match pointer:
             case {"call": int(number)} if number in self.calls and isinstance(path := pointer.get("path") or "", str):
-                if self._is_of(self.calls[number], rule.action) and rule.template is None:
-                    return path_in(path).read({"output": self.calls[number].output})
+                result = self.calls[number]
+                pointable = rule.template is None and (rule.slot or key) not in self._agent.capture
+                if pointable and self._is_of(result, rule.action):
+                    if rule.path is not None or rule.candidates:
+                        return _part_of(result, rule)
+                    if (value := path_in(path).read({"output": result.output})) not in result.args.values():
+                        return value
         raise ValueError("It points to nothing that the rule takes.")
 
     def _is_of(self, result: _Result, action: str | None) -> bool:
         return action is None or self._agent.action_named(action) == result.action
+
+
+def _part_of(result: _Result, rule: OutputRule) -> Json:
+    if not rule.candidates:
+        return path_in(rule.path or "").read({"output": result.output})
+    for path in rule.candidates:
+        with suppress(ValueError):
+            if (value := path_in(path).read({"output": result.output})) is not None:
+                return value
+    raise ValueError(f"The result of {result.action} has no value in {' or '.join(rule.candidates)}.")

@@ -2,13 +2,14 @@
 
 from planward.contracts.agent import Agent
 from planward.contracts.errors import did_you_mean, quoted
-from planward.contracts.values import Json, digest
+from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine.agent.conversation import NOT_RUN, exchanges
 from planward.machine.agent.decisions import Act, Finish, Malformed, decisions_in
 from planward.machine.agent.evidence import Evidence
 from planward.machine.draft import Draft
 from planward.machine.masking import Mask
+from planward.machine.ports import Refusal
 from planward.machine.state import Job, ask_of, item_of
 
 # Another choice may mend these, so the model is told. Any other error ends the turn.
@@ -23,7 +24,7 @@ def advance(draft: Draft, step: Job) -> e.Ended | e.Fault | None:
     assert agent
     while not step.active:
         if draft.state.stopping:
-            calls = (draft.state.jobs[item_of(step.id, index)] for index in range(step.launched))
+            calls = _calls(draft, step)
             error = next(
                 (call.error for call in calls if call.error and call.error == draft.state.stopping.error), None
             )
@@ -49,19 +50,22 @@ def _hear(draft: Draft, step: Job, agent: Agent) -> e.Ended | e.Fault | None:
 def _move(draft: Draft, step: Job, agent: Agent) -> e.Ended | e.Fault | None:
     turn, jobs = step.turn, draft.state.jobs
     latest = turn.moves[-1] if turn.moves else None
-    if isinstance(latest, e.Acted) and (call := jobs[latest.call]).ending == "failed":
-        assert call.error and call.args
+    call = jobs[latest.call] if isinstance(latest, e.Acted) else None
+    if isinstance(latest, e.Acted) and call and call.ending == "failed" and call.error:
         if call.error.kind not in OBSERVED and turn.current:
-            return call.error
+            return e.Fault(call.error.kind, f"{call.id}, a call of {call.label}: {call.error.message}")
         if call.error.kind not in OBSERVED and call.standing == "none":  # a person has said to retry it
-            _start(draft, step, call.step.tool or "", draft.value(call.args), latest.decision, latest.save_as)
+            for event in (e.Reopened(call.id), latest, e.Scheduled(call.id)):
+                draft.emit(event)
             return None
     evidence = Evidence(draft, step, agent)
     has_called = any(isinstance(move, e.Acted) and jobs[move.call].ending == "success" for move in turn.current)
     if agent.mode == "leaf" and has_called:
         return _run_out(draft, step, agent, evidence, "Its one call is made.")
     heard = next((move for move in reversed(turn.moves) if isinstance(move, e.Heard)), None)
-    decisions = decisions_in(draft.value(heard.reply)) if heard and not heard.last else []
+    # The rest of a reply may count on a decision that has gone wrong, so the model is asked again first.
+    on_track = isinstance(latest, e.Heard) or (call is not None and call.ending == "success")
+    decisions = decisions_in(draft.value(heard.reply)) if heard and on_track and not heard.last else []
     number = 0 if latest is None or isinstance(latest, e.Heard) else latest.decision + 1
     match decisions[number : number + 1]:
         case [Act() as act]:
@@ -81,34 +85,57 @@ def _move(draft: Draft, step: Job, agent: Agent) -> e.Ended | e.Fault | None:
 
 
 def _act(draft: Draft, step: Job, agent: Agent, act: Act, number: int) -> None:
-    state = draft.state
     if (action := agent.action_named(act.action)) is None:
         hint = did_you_mean(act.action.replace("__", "."), agent.allowed_actions)
         draft.emit(e.Told(step.id, number, f"{quoted(act.action)} is not an allowed action.{hint}"))
-        return
-    calls = [state.jobs[item_of(step.id, index)] for index in range(step.launched)]
-    writes = [
-        call for call in calls if call.standing != "none" or (call.deduplicated and _writes(draft, call.step.tool))
-    ]
-    same_tool = [call for call in writes if call.step.tool == action]
-    if first := next((call for call in same_tool if digest(act.args) in (call.given, call.args)), None):
+    elif first := _answered_before(draft, _calls(draft, step), action, act.args):
         draft.emit(e.Acted(step.id, number, first.id, act.save_as))
-    elif any(call.uncertain for call in same_tool):
-        draft.emit(e.Told(step.id, number, f"A person has taken over an earlier call of {action}. Make no other."))
-    elif _writes(draft, action) and len(writes) >= agent.max_writes:
-        draft.emit(e.Told(step.id, number, f"This turn may make {agent.max_writes} writes, and has none left."))
+    elif why := _past_its_writes(draft, _calls(draft, step), agent, action):
+        draft.emit(e.Told(step.id, number, why))
     else:
-        _start(draft, step, action, act.args, number, act.save_as)
+        draft.emit(e.Launched(step.id, action, draft.keep(act.args)))
+        draft.emit(e.Acted(step.id, number, step.active[-1], act.save_as))
+        draft.emit(e.Scheduled(step.active[-1]))
+
+
+def recheck(draft: Draft, call: Job) -> None:
+    """Just before a call: since it was chosen, a late reply may have come in, or its tool become a write."""
+    step = draft.state.jobs[call.step.step_id]
+    assert step.step.agent and call.step.tool
+    others = [other for other in _calls(draft, step) if other is not call]
+    if _answered_before(draft, others, call.step.tool, draft.value(call.given)):
+        raise Refusal("denied", "This call has been made already.")
+    if why := _past_its_writes(draft, others, step.step.agent, call.step.tool):
+        raise Refusal("denied", why)
+
+
+def _calls(draft: Draft, step: Job) -> list[Job]:
+    return [draft.state.jobs[item_of(step.id, index)] for index in range(step.launched)]
+
+
+def _answered_before(draft: Draft, calls: list[Job], action: str, args: Json) -> Job | None:
+    """The same write, if it stands or may, or the same call if it was denied, so that nobody is asked twice."""
+    for call in calls:
+        settled = _has_written(draft, call) or (call.error and call.error.kind == "denied")
+        if settled and call.step.tool == action and args in (draft.value(call.given), draft.value(call.args)):
+            return call
+    return None
+
+
+def _past_its_writes(draft: Draft, calls: list[Job], agent: Agent, action: str) -> str | None:
+    if any(call.uncertain and call.step.tool == action for call in calls):
+        return f"A person has taken over an earlier call of {action}. Make no other."
+    if _writes(draft, action) and sum(_has_written(draft, call) for call in calls) >= agent.max_writes:
+        return f"This turn may make {agent.max_writes} writes, and has none left."
+    return None
+
+
+def _has_written(draft: Draft, call: Job) -> bool:
+    return call.standing != "none" or (call.deduplicated and _writes(draft, call.step.tool))
 
 
 def _writes(draft: Draft, action: str | None) -> bool:
     return draft.state.facts[draft.state.pins[action or ""]].effect != "read"
-
-
-def _start(draft: Draft, step: Job, action: str, args: Json, number: int, save_as: str | None) -> None:
-    draft.emit(e.Launched(step.id, action, draft.keep(args)))
-    draft.emit(e.Acted(step.id, number, step.active[-1], save_as))
-    draft.emit(e.Scheduled(step.active[-1]))
 
 
 def _ask(draft: Draft, step: Job, last: bool) -> None:
@@ -134,8 +161,7 @@ def _wrap_up(draft: Draft, step: Job, agent: Agent, why: str, pointers: Json = N
     outputs, missing = Evidence(draft, step, agent).outputs(pointers)
     if not missing:
         return e.Ended(step.id, "success", draft.keep(outputs))
-    calls = (draft.state.jobs[item_of(step.id, index)] for index in range(step.launched))
-    mask = Mask.of(draft.state, calls, draft.value)
+    mask = Mask.of(draft.state, _calls(draft, step), draft.value)
     seen = [observation for exchange in exchanges(draft, step) for observation in exchange["observations"]]
     seen = [observation for observation in seen if observation != NOT_RUN][-_OBSERVATIONS_SHOWN:]
     lately = "".join(f" ({n}) {quoted(mask(observation), 300)}" for n, observation in enumerate(seen, 1))
