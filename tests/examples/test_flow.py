@@ -27,8 +27,15 @@ def test_the_page_works_as_written(checkout, site, bank):
     assert [transfer["ref"] for transfer in plans["for-each"].steps["wages"].output] == ["ida", "omar", "wen"]
     assert plans["outputs"].output == {"paid": 120, "tip": None}
     assert {transfer["ref"]: transfer["cents"] for transfer in bank.transfers} == {
-        "sweep": 250, "suspense": 900, "ida": 300, "omar": 400, "wen": 500,
-        "first-half": 50, "second-half": 50, "return-77": 1800, "invoice-9": 120,
+        "sweep": 250,
+        "suspense": 900,
+        "ida": 300,
+        "omar": 400,
+        "wen": 500,
+        "first-half": 50,
+        "second-half": 50,
+        "return-77": 1800,
+        "invoice-9": 120,
     }
 
 
@@ -60,4 +67,7 @@ def test_check_draws_the_graph(checkout, site):
         *("flowchart TD", 's1["pay<br>bank.send"]', 's2["fee<br>bank.send"]', 's3["park<br>bank.send"]'),
         *("s1 --> s2", "s1 -. fails .-> s3", "s2 --> done([end])"),
     ]
-    assert needs.split()[-6:] == ["s1", "-->", "s3", "s2", "-->", "s3"] and "#125; #60; 500" in when
+    assert (
+        needs.split()[-6:] == ["s1", "-->", "s3", "s2", "-->", "s3"]
+        and "${steps.account.output.balance} #60; 500" in when
+    )

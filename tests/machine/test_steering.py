@@ -3,6 +3,9 @@
 import pytest
 
 from planward import PlanwardError
+from planward.tools.gate import Gate
+from planward.tools.redaction import Redactor
+from planward.tools.registry import Registry
 from support.rig import Rig, gate_with, step, undo_with
 
 
@@ -167,6 +170,17 @@ def test_not_found_proves_nothing_once_a_person_has_said_that_the_undo_did_not_h
     rig.resolve("resend", args={"ref": "typo"})
     rig.play("not_found")
     assert rig.reasons() == ["undo_failed"]
+
+
+def test_an_undo_that_no_worker_could_start_can_be_retried():
+    rig = undoable(step("a"))
+    rig.play("success")
+    gate, rig.gate = rig.gate, Gate(Registry([], {}), Redactor())
+    rig.steer("roll_back")
+    assert (rig.next_call(), rig.reasons()) == (None, ["undo_failed"])
+    rig.gate = gate
+    rig.resolve("retry")
+    assert rig.next_call().intent.tool == "t.undo@1"
 
 
 def test_an_undo_that_was_configured_after_the_write_is_used():

@@ -1,5 +1,6 @@
 """Real servers and workers as child processes, on loopback."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -17,6 +18,8 @@ from planward.store.embedded import server_program
 
 BIN = Path(sys.executable).parent
 PLANWARD = str(BIN / "planward")
+_FIRST_PORT = 10_000 + os.getpid() % 100 * 200  # test processes run side by side
+_ports = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 200))
 
 
 def until(probe, timeout=30):
@@ -31,8 +34,10 @@ def until(probe, timeout=30):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Below the ports that the kernel hands to clients, which could take it before its server starts or restarts."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", next(_ports))) as listener:
+            return listener.getsockname()[1]
 
 
 def required_program(name):

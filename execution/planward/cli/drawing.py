@@ -47,4 +47,4 @@ def _label(step: Step) -> Iterator[str]:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[^\w .,@-]", lambda found: f"#{ord(found[0])};", brief(text, 60))
+    return re.sub(r"[^\w .,@(){}\[\]'=!+*/:?|$-]|\$(?=\$)", lambda found: f"#{ord(found[0])};", brief(text, 60))

@@ -40,7 +40,9 @@ def actions_for(state: PlanState, case: e.Escalated) -> tuple[str, ...]:
     job = state.jobs[case.job]
     if job.id == PLAN:  # it has failed as a whole, so there is no step to retry or skip
         return ("fail",)
-    if job.step.tool and not (job.tool or job.items):  # no call was prepared, so none can be recorded as made
+    if (
+        job.is_step and job.step.tool and not (job.tool or job.items)
+    ):  # no call was prepared, so none can be recorded as made
         return ("skip", "fail")
     return ACTIONS[case.reason]
 
