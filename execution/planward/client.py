@@ -145,8 +145,7 @@ class Client:
 
     def signal(self, plan_id: str, name: str, data: Any = None) -> None:
         """End the steps that `wait_for` this signal, now or when they begin. `data` is their output."""
-        if problems := list(json_problems({"name": name, "data": data})):
-            raise PlanwardError.listing("invalid_action", problems)
+        _require_json(name=name, data=data)
         if len(encode(data).encode()) > MAX_OUTPUT_BYTES:
             raise PlanwardError("too_large", f"A signal's data may have up to {MAX_OUTPUT_BYTES:,} bytes.")
         self._journal.decide(plan_id, lambda draft: beginning.signal(draft, name, data))
@@ -176,8 +175,12 @@ class Client:
 
 
 def _check(by: str, note: str | None, **data: Any) -> None:
-    """What goes into a journal must come out again."""
     if not (isinstance(by, str) and by and isinstance(note, str | None)):
         raise PlanwardError("invalid_action", "Say who decides: `by` is a name, and `note` is text.")
-    if problems := list(json_problems({"by": by, "note": note, **data})):
+    _require_json(by=by, note=note, **data)
+
+
+def _require_json(**fields: Any) -> None:
+    """What goes into a journal must come out again."""
+    if problems := list(json_problems(fields)):
         raise PlanwardError.listing("invalid_action", problems)

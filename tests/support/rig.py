@@ -101,7 +101,7 @@ class Rig:
         self.changes[plan] += draft.changes
         self.cases |= {case.escalation_id: case for case in draft.escalations}
         self.values[plan] |= draft.values
-        _merge(self.records, {name: write.value for name, write in draft.shared_writes.items()})
+        _merge(self.records, draft.shared_writes)
         _merge(self.leases, draft.leases)
         _merge(self.timers, {(plan, job): None if due == NEVER else due for job, due in draft.timers.items()})
         self.timers |= dict.fromkeys(draft.wake_ups, NOW)

@@ -12,17 +12,17 @@ from planward.cli import describing
 from planward.cli.session import Session
 from planward.cli.terminal import brief, clock, note, plain, say, table
 from planward.contracts.durations import parse_duration
-from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Escalation
 from planward.contracts.values import parse_json
-from planward.machine.reports import ACTIONS
+from planward.machine.reports import require_reason
 from planward.store import escalations
 
 
 def select(session: Session, filters: dict[str, Any]) -> list[Escalation]:
     tool, reason = filters["tool"], filters["reason"]
-    if reason and reason not in ACTIONS:
-        raise PlanwardError("invalid_input", f"There is no reason {quoted(reason)}.{did_you_mean(reason, ACTIONS)}")
+    if reason:
+        require_reason(reason)
     try:
         older, newer = (parse_duration(filters[age]) if filters[age] else None for age in ("older_than", "newer_than"))
     except ValueError as error:

@@ -99,8 +99,7 @@ class _Attempt:
     def call(self) -> Call | None:
         """The step's own call, or its fallback's."""
         draft, job = self.draft, self.job
-        wanted = job.step.fallback if job.primary and job.step.fallback else job.step
-        tool, args = draft.state.pins[wanted.tool or ""], wanted.args
+        tool, args = draft.state.pins[job.wanted.tool or ""], job.wanted.args
         try:
             args = draft.value(data) if (data := job.amendment or job.given) else resolve(args, plan_scope(draft, job))
         finally:
@@ -163,7 +162,7 @@ class _Attempt:
             safe_for = 0
         # A repeat may be the one that takes effect, which whoever has stopped the plan does not want.
         if safe_for <= 0 or (draft.state.stopping and draft.state.stopping.by and not draft.state.undo_order):
-            give_up(draft, job, job.error or e.Fault("error", "The outcome of the call is unknown."))
+            give_up(draft, job, job.cause_of_doubt)
             return None
         return self._send(tool, args, facts, key=job.sent.key, within=safe_for)
 

@@ -1,7 +1,5 @@
 """One decision in the making: an overlay on a plan's state, and all that its commit has to write."""
 
-from dataclasses import dataclass
-
 from planward.contracts.messages import Escalation, StateChange
 from planward.contracts.values import Digest, Json, digest
 from planward.machine import events as e
@@ -15,17 +13,12 @@ NEVER = float("inf")
 WHEN_SWITCHED_ON = -1.0  # as a timer: send the wake-up when a stop switch is lifted
 
 
-@dataclass(frozen=True, slots=True)
-class SharedWrite:
-    value: Json  # None deletes
-
-
 class Draft:
     def __init__(self, state: PlanState, world: World, now: float) -> None:
         self.state, self.world, self.now = state.overlay(), world, now
         self.events: list[e.Event] = []
         self.values: dict[Digest, Json] = {}
-        self.shared_writes: dict[str, SharedWrite] = {}
+        self.shared_writes: dict[str, Json] = {}  # None deletes
         self.timers: dict[str, float] = {}
         self.wake_ups: list[tuple[str, str]] = []  # for waiting jobs of any plan, by plan id and job
         self.leases: dict[str, float | None] = {}  # None ends a lease
@@ -63,11 +56,11 @@ class Draft:
         return self.values[name] if name in self.values else self.world.value(name)
 
     def shared(self, name: str) -> Json:
-        return self.shared_writes[name].value if name in self.shared_writes else self.world.shared(name)
+        return self.shared_writes[name] if name in self.shared_writes else self.world.shared(name)
 
     def share(self, name: str, value: Json) -> None:
         if self.shared(name) != value:
-            self.shared_writes[name] = SharedWrite(value)
+            self.shared_writes[name] = value
 
     def facts(self, job: Job) -> Facts:
         """The facts of the tool that the job last prepared a call for."""

@@ -4,7 +4,7 @@ from planward.contracts.values import MAX_PLAN_BYTES, encode
 from planward.machine import events as e
 from planward.machine.cases import escalate
 from planward.machine.draft import Draft
-from planward.machine.state import Job, item_of
+from planward.machine.state import Job
 
 
 def advance(draft: Draft, step: Job) -> e.Ended | None:
@@ -24,7 +24,7 @@ def advance(draft: Draft, step: Job) -> e.Ended | None:
         return None
     if step.error:
         return e.Ended(step.id, "failed", error=step.error)
-    items = [state.jobs[item_of(step.id, index)] for index in range(step.launched)]
+    items = state.items_of(step)
     if state.stopping and (error := state.stopping.error) and any(item.error == error for item in items):
         return e.Ended(step.id, "failed", error=error)
     if step.launched < step.count or any(item.ending == "cancelled" for item in items):

@@ -68,9 +68,8 @@ def shown_args(state: PlanState, job: Job, value: Values) -> Json:
         written = encode(template)
         return borrowed(args) if job.undoes or job.given or "${steps" in written or "${item" in written else args
 
-    wanted = job.step.fallback if job.primary and job.step.fallback else job.step
     own = state.facts[job.tool].sensitive if job.tool in state.facts else ()
-    return Mask(own)(show(value(job.args), wanted.args))
+    return Mask(own)(show(value(job.args), job.wanted.args))
 
 
 def unmask(amended: Json, shown: Json, original: Json) -> Json:

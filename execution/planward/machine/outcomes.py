@@ -104,7 +104,7 @@ def _take_reply(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> N
 
 def _looked_up(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
     assert job.sent
-    error = job.error or e.Fault("error", "The outcome of the call is unknown.")
+    error = job.cause_of_doubt
     backoff = draft.state.facts[intent.tool].backoff
     if outcome.kind in ("success", "misfit"):
         _take_reply(draft, job, job.sent, outcome)

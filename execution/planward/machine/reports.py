@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import (
     Error,
     Escalation,
@@ -36,13 +37,17 @@ ACTIONS: dict[str, tuple[str, ...]] = {
 }
 
 
+def require_reason(reason: str) -> None:
+    if reason not in ACTIONS:
+        raise PlanwardError("invalid_input", f"There is no reason {quoted(reason)}.{did_you_mean(reason, ACTIONS)}")
+
+
 def actions_for(state: PlanState, case: e.Escalated) -> tuple[str, ...]:
     job = state.jobs[case.job]
     if job.id == PLAN:  # it has failed as a whole, so there is no step to retry or skip
         return ("fail",)
-    if (
-        job.is_step and job.step.tool and not (job.tool or job.items)
-    ):  # no call was prepared, so none can be recorded as made
+    # No call was prepared, so none can be recorded as made.
+    if job.is_step and job.step.tool and not (job.tool or job.items):
         return ("skip", "fail")
     return ACTIONS[case.reason]
 
@@ -117,13 +122,14 @@ def execution_event(state: PlanState, event: e.Returned, at: float) -> Execution
 
 def receipt(state: PlanState) -> Receipt:
     unknown = {job.step_id for job in state.jobs if job.uncertain or job.writing}
-    jobs = [job for job in _in_plan_order(state) if job.id not in unknown]
+    listed = _in_plan_order(state)
+    jobs = [job for job in listed if job.id not in unknown]
     undone = [job for job in jobs if job.ending == "rolled_back" and job.standing == "none" and not job.launched]
     return Receipt(
         applied=[job.id for job in jobs if job.standing == "applied"],
         failed=[job.id for job in jobs if job.ending == "failed" and job.standing == "none" and not job.given],
         undone=[job.id for job in sorted(undone, key=lambda job: job.settled_at)],
-        unknown=[job.id for job in _in_plan_order(state) if job.id in unknown],
+        unknown=[job.id for job in listed if job.id in unknown],
     )
 
 

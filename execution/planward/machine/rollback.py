@@ -4,7 +4,7 @@ from planward.machine import events as e
 from planward.machine import records
 from planward.machine.draft import Draft
 from planward.machine.facts import name_of
-from planward.machine.state import Job, PlanState, item_of, undo_of
+from planward.machine.state import Job, PlanState, undo_of
 
 
 def standing_writes(state: PlanState) -> list[Job]:
@@ -49,9 +49,8 @@ def proceed(draft: Draft) -> bool:
 
 def _mark_fan_outs(draft: Draft) -> None:
     """A `for_each` or agent step is rolled back once some of its calls are, and none stands."""
-    jobs = draft.state.jobs
-    for step in [job for job in jobs if job.launched and job.ending != "rolled_back"]:
-        items = [jobs[item_of(step.id, index)] for index in range(step.launched)]
+    for step in [job for job in draft.state.jobs if job.launched and job.ending != "rolled_back"]:
+        items = draft.state.items_of(step)
         if any(item.ending == "rolled_back" for item in items) and all(item.standing == "none" for item in items):
             draft.emit(e.Ended(step.id, "rolled_back"))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal, NamedTuple, TypeAlias
 
-from planward.contracts.plan import ExecutionPlan, Step
+from planward.contracts.plan import ExecutionPlan, Fallback, Step
 from planward.contracts.values import Digest
 from planward.machine.events import (
     Acted,
@@ -162,6 +162,15 @@ class Job:
         return name_of(self.tool or step.tool or ("agent" if step.agent else "wait_for" if step.wait_for else "sleep"))
 
     @property
+    def wanted(self) -> Step | Fallback:
+        """The part of its step that names the tool and arguments to use now."""
+        return self.step.fallback if self.primary and self.step.fallback else self.step
+
+    @property
+    def cause_of_doubt(self) -> Fault:
+        return self.error or Fault("error", "The outcome of the call is unknown.")
+
+    @property
     def uncertain(self) -> bool:
         return self.standing in ("doubt", "reported")
 
@@ -250,6 +259,10 @@ class PlanState:
         state = copy(self)
         state.jobs = Jobs(under=self.jobs)
         return state
+
+    def items_of(self, step: Job) -> list[Job]:
+        """The items that a `for_each` step has started, or the calls that an agent step has."""
+        return [self.jobs[item_of(step.id, index)] for index in range(step.launched)]
 
     def is_leading(self, job: Job) -> bool:
         """Whether it is a `for_each` or agent step that waits for the jobs which it has started."""

@@ -52,15 +52,15 @@ class Journal:
                 reader.catch_up()
             yield reader
 
-    def submit(self, plan_id: str, plan: ExecutionPlan, signer: str | None, *, ring: bool) -> bool:
-        """Store a plan, and `ring` for a worker. False if it was there already."""
+    def submit(self, plan_id: str, plan: ExecutionPlan, signer: str | None, *, ring: bool) -> None:
+        """Store a plan unless it is there already, and `ring` for a worker."""
         content = plan.content()
         submitted = e.Submitted(digest(content), secrets.token_hex(16), e.FORMAT, signer)
         while True:
             with self.reading(plan_id) as reader:
                 if reader.position:
                     self._require_same(reader.state, submitted)
-                    return reader.state.nonce == submitted.nonce
+                    return
                 lookups = Lookups(self.connection, reader, self._grace)
                 draft = Draft(fold.begin(plan_id, plan, submitted, reader.now), lookups, reader.now)
                 draft.keep(content)
@@ -74,7 +74,7 @@ class Journal:
                     doorbell = envelopes.dispatch(plan_id, PLAN, draft.now, keys.PLANS_QUEUE)
                     batch.write("LPUSH", keys.PLANS_QUEUE, doorbell)
                 if self._commit(reader, draft, lookups, batch, wake):
-                    return True
+                    return
 
     def decide(self, plan_id: str, decision: Callable[[Draft], T], wake_up: WakeUp = wake) -> T:
         """Run a decision on the plan's latest state and commit it. After a conflict the decision runs again."""
@@ -144,11 +144,11 @@ def _guarded(batch: Batch, reader: Reader, lookups: Lookups) -> Batch:
 def _write_data(batch: Batch, draft: Draft) -> None:
     for name, value in draft.values.items():
         batch.write("HSETNX", keys.values(draft.state.plan_id), name, encode(value))
-    for name, change in draft.shared_writes.items():
-        if change.value is None:
+    for name, value in draft.shared_writes.items():
+        if value is None:
             batch.write("DEL", keys.shared(name))
         else:
-            batch.write("SET", keys.shared(name), encode(change.value))
+            batch.write("SET", keys.shared(name), encode(value))
     for token, until in draft.leases.items():
         if until is None:
             batch.write("ZREM", keys.LEASES, token)

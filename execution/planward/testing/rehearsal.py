@@ -16,7 +16,7 @@ from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import AT_REST, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.documents import read_documents
-from planward.machine.reports import ACTIONS
+from planward.machine.reports import ACTIONS, require_reason
 from planward.machine.review import Decision
 from planward.settings import Durability, load_config
 from planward.store import keys
@@ -113,8 +113,7 @@ class Rehearsal:
 
     def review(self, reason: str, action: str, *, step: str | None = None, **details: Any) -> None:
         """Answer the next escalation with this reason, once. `details` are `args`, `output`, `answer` and `note`."""
-        if reason not in ACTIONS:
-            raise PlanwardError("invalid_input", f"There is no reason {quoted(reason)}.{did_you_mean(reason, ACTIONS)}")
+        require_reason(reason)
         decision = Decision(action, "rehearsal", **details)
         decision.check(reason, ACTIONS[reason])
         self._reviews.append((reason, step, decision))

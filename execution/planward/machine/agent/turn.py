@@ -10,7 +10,7 @@ from planward.machine.agent.evidence import Evidence
 from planward.machine.draft import Draft
 from planward.machine.masking import Mask
 from planward.machine.ports import Refusal
-from planward.machine.state import Job, ask_of, item_of
+from planward.machine.state import Job, ask_of
 
 # Another choice may mend these, so the model is told. Any other error ends the turn.
 OBSERVED = {"invalid_args", "rejected", "not_found", "denied", "key_conflict"}
@@ -24,7 +24,7 @@ def advance(draft: Draft, step: Job) -> e.Ended | e.Fault | None:
     assert agent
     while not step.active:
         if draft.state.stopping:
-            calls = _calls(draft, step)
+            calls = draft.state.items_of(step)
             error = next(
                 (call.error for call in calls if call.error and call.error == draft.state.stopping.error), None
             )
@@ -88,9 +88,9 @@ def _act(draft: Draft, step: Job, agent: Agent, act: Act, number: int) -> None:
     if (action := agent.action_named(act.action)) is None:
         hint = did_you_mean(act.action.replace("__", "."), agent.allowed_actions)
         draft.emit(e.Told(step.id, number, f"{quoted(act.action)} is not an allowed action.{hint}"))
-    elif first := _answered_before(draft, _calls(draft, step), action, act.args):
+    elif first := _answered_before(draft, draft.state.items_of(step), action, act.args):
         draft.emit(e.Acted(step.id, number, first.id, act.save_as))
-    elif why := _past_its_writes(draft, _calls(draft, step), agent, action):
+    elif why := _past_its_writes(draft, draft.state.items_of(step), agent, action):
         draft.emit(e.Told(step.id, number, why))
     else:
         draft.emit(e.Launched(step.id, action, draft.keep(act.args)))
@@ -102,15 +102,11 @@ def recheck(draft: Draft, call: Job) -> None:
     """Just before a call: since it was chosen, a late reply may have come in, or its tool become a write."""
     step = draft.state.jobs[call.step.step_id]
     assert step.step.agent and call.step.tool
-    others = [other for other in _calls(draft, step) if other is not call]
+    others = [other for other in draft.state.items_of(step) if other is not call]
     if _answered_before(draft, others, call.step.tool, draft.value(call.given)):
         raise Refusal("denied", "This call has been made already.")
     if why := _past_its_writes(draft, others, step.step.agent, call.step.tool):
         raise Refusal("denied", why)
-
-
-def _calls(draft: Draft, step: Job) -> list[Job]:
-    return [draft.state.jobs[item_of(step.id, index)] for index in range(step.launched)]
 
 
 def _answered_before(draft: Draft, calls: list[Job], action: str, args: Json) -> Job | None:
@@ -161,7 +157,7 @@ def _wrap_up(draft: Draft, step: Job, agent: Agent, why: str, pointers: Json = N
     outputs, missing = Evidence(draft, step, agent).outputs(pointers)
     if not missing:
         return e.Ended(step.id, "success", draft.keep(outputs))
-    mask = Mask.of(draft.state, _calls(draft, step), draft.value)
+    mask = Mask.of(draft.state, draft.state.items_of(step), draft.value)
     seen = [observation for exchange in exchanges(draft, step) for observation in exchange["observations"]]
     seen = [observation for observation in seen if observation != NOT_RUN][-_OBSERVATIONS_SHOWN:]
     lately = "".join(f" ({n}) {quoted(mask(observation), 300)}" for n, observation in enumerate(seen, 1))
