@@ -3,7 +3,7 @@ JOBS ?= 4
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-services lint setup
 
 # The demo has a store of its own beside its shop, so removing out/ starts both afresh.
 demo: .venv/demo.stamp
@@ -13,7 +13,11 @@ demo: .venv/demo.stamp
 	@cat examples/refund/out/receipt-1042.txt
 
 test: setup
-	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal --ignore tests/services $(ARGS)
+
+# Those that need more than Redis: RabbitMQ, Sentinel, Prometheus, a browser.
+test-services: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/services $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

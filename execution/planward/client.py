@@ -8,6 +8,7 @@ from contextlib import closing
 from datetime import timedelta
 from typing import Any, Self
 
+from planward import traceparent
 from planward.contracts.controls import fingerprint
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, quoted
@@ -17,7 +18,7 @@ from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import MAX_OUTPUT_BYTES, encode, json_problems
 from planward.machine import beginning, reports, review, steering
 from planward.machine.events import Returned
-from planward.store import consuming, escalations, keys, live, switches
+from planward.store import consuming, escalations, keys, live, retention, switches
 from planward.store.connection import Connection
 from planward.store.embedded import Store
 from planward.store.journal import Journal
@@ -53,7 +54,7 @@ class Client:
         """Store a plan and return its id. Submitting the same plan again changes nothing."""
         checked = parse_plan(dict(plan) if isinstance(plan, Mapping) else plan, unsound)
         plan_id = checked.plan_id or str(uuid.uuid4())
-        self._journal.submit(plan_id, checked, self._signer, ring=True)
+        self._journal.submit(plan_id, checked, self._signer, ring=True, trace=traceparent.current())
         return plan_id
 
     def status(self, plan_id: str, *, at: int | None = None) -> StateSnapshot:
@@ -149,6 +150,11 @@ class Client:
         if len(encode(data).encode()) > MAX_OUTPUT_BYTES:
             raise PlanwardError("too_large", f"A signal's data may have up to {MAX_OUTPUT_BYTES:,} bytes.")
         self._journal.decide(plan_id, lambda draft: beginning.signal(draft, name, data))
+
+    def erase(self, plan_id: str, *, by: str, note: str | None = None) -> None:
+        """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
+        _check(by, note)
+        retention.erase(self._connection, plan_id, by, note)
 
     def hold_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
         """Stop the calls of every plan to the tools that match a name or a glob. `*` stops everything."""

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from importlib.metadata import EntryPoint, entry_points
@@ -18,12 +18,14 @@ from pydantic import Field, PlainValidator, StrictBool, ValidationError, Validat
 
 from planward.contracts.controls import Controls
 from planward.contracts.durations import PositiveDuration
-from planward.contracts.errors import Location, PlanwardError, Problem, quoted
+from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.options import Options, problems_in
 from planward.contracts.plan import Count
-from planward.contracts.policy import ToolPolicy
+from planward.contracts.policy import ToolPolicy, queue_named
 from planward.contracts.references import map_texts, texts_in
+from planward.contracts.storage import Storage
 from planward.contracts.values import Json, digest
+from planward.contracts.webhooks import Webhook
 from planward.documents import read_documents
 from planward.tools.declaration import Tool, declared_in
 from planward.tools.drivers import ModelDriver
@@ -61,11 +63,12 @@ def _driver(written: Json, info: ValidationInfo) -> ModelDriver:
     return driver
 
 
-class Settings(Controls):
+class Settings(Controls, Storage):
     modules: list[str] = []
     lease: Annotated[PositiveDuration, Field(ge=timedelta(seconds=1))] = timedelta(seconds=10)
     durability: Durability = Durability()
     tools: dict[str, ToolPolicy] = {}
+    webhooks: dict[str, Webhook] = {}
     models: dict[str, Annotated[ModelDriver, PlainValidator(_driver)]] = {}
 
 
@@ -74,6 +77,7 @@ class Configuration:
     path: Path | None
     settings: Settings
     gate: Gate
+    services: dict[Location, list[Tool]]  # the tools of each adapter's entry
 
 
 def find_config(given: str | Path | None = None) -> Path | None:
@@ -84,9 +88,16 @@ def find_config(given: str | Path | None = None) -> Path | None:
 
 
 def load_config(
-    given: str | Path | None = None, *, secrets: bool = True, stand_in: Callable[[Tool], Tool] = lambda tool: tool
+    given: str | Path | None = None,
+    *,
+    secrets: bool = True,
+    queues: Collection[str] = (),
+    stand_in: Callable[[Tool], Tool] = lambda tool: tool,
 ) -> Configuration:
-    """Read and check the whole configuration. Without `secrets`, an unset variable becomes `$${env.NAME}`."""
+    """Read and check the whole configuration. Without `secrets`, an unset variable becomes `$${env.NAME}`.
+
+    A worker for some `queues` needs no secrets for the services whose tools are all routed to others.
+    """
     path = find_config(given)
     documents = read_documents(path, "invalid_config") if path else []
     written = documents[0].data if documents else {}
@@ -94,7 +105,12 @@ def load_config(
     try:
         if len(documents) > 1:
             raise PlanwardError("invalid_config", "A configuration is one document, and this file has several.")
-        return _configure(path, _with_environment(written, secrets), redact, stand_in)
+        if secrets and not queues:
+            _require_variables(written)
+        configuration = _configure(path, _with_environment(written), redact, _queues_named(queues), stand_in)
+        if secrets and queues:
+            _require_variables(written, except_in=_services_for_others(configuration))
+        return configuration
     except ValidationError as error:
         problems = problems_in(error)
     except PlanwardError as error:
@@ -106,24 +122,48 @@ def _variables(written: Json) -> list[tuple[Location, str]]:
     return [(location, name) for location, text in texts_in(written) for name in _ENV.findall(text)]
 
 
-def _with_environment(written: Json, secrets: bool) -> Json:
+def _require_variables(written: Json, except_in: Collection[Location] = ()) -> None:
+    problems = [
+        Problem(location, f"The environment variable {name} is not set.")
+        for location, name in _variables(written)
+        if name not in os.environ and location[:2] not in except_in
+    ]
+    if problems:
+        raise PlanwardError.listing("invalid_config", problems)
+
+
+def _queues_named(names: Collection[str]) -> list[str | None]:
+    try:
+        return list(map(queue_named, names))
+    except ValueError as error:
+        raise PlanwardError("invalid_config", str(error)) from None
+
+
+def _services_for_others(configuration: Configuration) -> list[Location]:
+    gate = configuration.gate
+    known = {"default", *(entry.policy.queue or "default" for entry in gate.registry)}
+    for queue in (queue for queue in gate.queues if queue and queue not in known):
+        raise PlanwardError("invalid_config", f"No tool has the queue {quoted(queue)}.{did_you_mean(queue, known)}")
+    served = {entry.tool.name for entry in gate.registry if gate.serves(entry.policy.queue)}
+    services = [place for place, tools in configuration.services.items() if not served & {t.name for t in tools}]
+    return services + [("models", name) for name in configuration.settings.models if not gate.serves(None)]
+
+
+def _with_environment(written: Json) -> Json:
     problems = [
         Problem(location, "A variable is written ${env.NAME}, with no default.")
         for location, text in texts_in(written)
         if _NOT_ENV.search(text)
     ]
-    problems += (
-        Problem(location, f"The environment variable {name} is not set.")
-        for location, name in _variables(written)
-        if secrets and name not in os.environ
-    )
     if problems:
         raise PlanwardError.listing("invalid_config", problems)
     # One that is not set is escaped, so that a template which holds it is still well formed.
     return map_texts(written, lambda text: _ENV.sub(lambda found: os.environ.get(found[1], f"${found[0]}"), text))
 
 
-def _configure(path: Path | None, data: Json, redact: Redactor, stand_in: Callable[[Tool], Tool]) -> Configuration:
+def _configure(
+    path: Path | None, data: Json, redact: Redactor, queues: list[str | None], stand_in: Callable[[Tool], Tool]
+) -> Configuration:
     folder = path.resolve().parent if path else Path.cwd()
     adapters = {adapter.name: adapter for adapter in entry_points(group="planward.adapters")}
     sections: dict[str, Json] = {
@@ -135,17 +175,19 @@ def _configure(path: Path | None, data: Json, redact: Redactor, stand_in: Callab
     declared = list(dict.fromkeys(_declarations(settings.modules, folder)))
     tools = [tool for tool in declared if isinstance(tool, Tool)]
     hooks = [hook for hook in declared if isinstance(hook, Hook)]
+    services: dict[Location, list[Tool]] = {}
     for section in adapters:
         for service, adapter in getattr(settings, section).items():
             try:
-                tools += adapter.tools(service)
+                services[section, service] = list(adapter.tools(service))
             except PlanwardError as error:
                 raise PlanwardError.listing("invalid_config", [Problem((section, service), str(error))]) from None
+    tools += (tool for made in services.values() for tool in made)
     models = [
         model_tool(name, driver, hooks, lambda pin: registry[pin].tool) for name, driver in settings.models.items()
     ]
     registry: Registry = Registry(map(stand_in, tools), settings.tools, map(stand_in, models))
-    return Configuration(path, settings, Gate(registry, redact, settings, hooks))
+    return Configuration(path, settings, Gate(registry, redact, settings, hooks, queues), services)
 
 
 def _load(adapter: EntryPoint) -> Any:

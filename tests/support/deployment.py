@@ -8,7 +8,8 @@ import kombu
 
 import planward
 from planward.contracts.messages import ENDED
-from planward.store import keys
+from planward.store import fleet
+from planward.store.connection import Connection
 from support.bank import TOKEN
 from support.processes import PLANWARD, Process, RedisServer, clean_environment, until
 
@@ -73,7 +74,7 @@ class Deployment:
         self.configure(**config)
         self.redis = redis or RedisServer(self.folder / "redis")
         self.env["PLANWARD_REDIS_URL"] = self.redis.url
-        self.client = planward.Client(self.redis.url)
+        self.client, self.connection = planward.Client(self.redis.url), Connection(self.redis.url, patience=10)
         for _ in range(workers):
             self.add_worker()
         return self.client
@@ -88,7 +89,7 @@ class Deployment:
         return self.workers[-1]
 
     def await_workers(self, count=1):
-        until(lambda: self.redis.client.zcard(keys.WORKERS) >= count)
+        until(lambda: len(fleet.living(self.connection)) >= count)
 
     def write(self, name, data):
         (self.folder / name).write_text(data if isinstance(data, str) else json.dumps(data))

@@ -70,6 +70,7 @@ class Rig:
         self.gate, self.now = gate or gate_with(), 1000.0
         self.states, self.journals, self.changes, self.cases = {}, defaultdict(list), defaultdict(list), {}
         self.values, self.records, self.leases, self.timers = defaultdict(dict), {}, {}, {}
+        self.has_room, self.catalog = True, {}
         self._tokens = (f"token{n}" for n in itertools.count())
 
     def world(self, plan):
@@ -78,6 +79,8 @@ class Rig:
             value=lambda name: name and self.values[plan][name],
             values=lambda names: {name: self.values[plan][name] for name in names},
             shared=self.records.get,
+            has_room=lambda: self.has_room,
+            catalog=lambda: self.catalog,
             lease_until=lambda token: self.leases.get(token, 0),
         )
 

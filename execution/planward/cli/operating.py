@@ -14,9 +14,27 @@ from planward.cli import options
 @options.config
 @click.option("--concurrency", type=click.IntRange(1), help="Calls at once. Default: 16.")
 @click.option("--pool", type=click.Choice(["threads", "prefork"]), default="threads", show_default=True)
+@click.option(
+    "--queues",
+    metavar="NAME,…",
+    default="",
+    envvar="PLANWARD_QUEUES",
+    help="Only make the calls that are routed to these queues, of which `default` is one. Default: all.",
+)
+@click.option("--metrics-port", type=click.IntRange(1, 65535), envvar="PLANWARD_METRICS_PORT", help="For Prometheus.")
+@click.option("--metrics-address", default="127.0.0.1", envvar="PLANWARD_METRICS_ADDRESS", show_default=True)
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
 @click.option("--attached", is_flag=True, hidden=True, help="Stop when standard input closes.")
-def worker(config_path: str | None, concurrency: int | None, pool: str, log_level: str, attached: bool) -> None:
+def worker(
+    config_path: str | None,
+    concurrency: int | None,
+    pool: str,
+    queues: str,
+    metrics_port: int | None,
+    metrics_address: str,
+    log_level: str,
+    attached: bool,
+) -> None:
     """Run steps until stopped.
 
     On SIGTERM or Ctrl-C it finishes its calls in flight first.
@@ -37,7 +55,11 @@ def worker(config_path: str | None, concurrency: int | None, pool: str, log_leve
     if attached:
         threading.Thread(target=_stop_when_input_closes, args=(os.dup(0),), daemon=True).start()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    configuration, store = load_config(config_path), Store()
+    configuration, store = load_config(config_path, queues=queues.replace(",", " ").split()), Store()
+    if metrics_port:
+        from planward.observe import metrics
+
+        metrics.serve(store.url, metrics_address, metrics_port)
     app = create_app(configuration, store)
     # Celery would add two lines for each task, and the HTTP client a URL that may hold arguments.
     logging.getLogger("planward").setLevel(log_level.upper())

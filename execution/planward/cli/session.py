@@ -31,7 +31,7 @@ class Session(Client):
         return self._store.embedded
 
     def warn_if_no_worker(self) -> None:
-        if not fleet.count_workers(self._connection):
+        if not fleet.living(self._connection):
             ways = "planward worker, or planward run with the plan's file" if self.embedded else "planward worker"
             note(f"No worker is listening. Plans wait until one starts: {ways}", "yellow")
 
@@ -45,7 +45,7 @@ class Session(Client):
 
     def require_a_tool(self, pattern: str) -> None:
         """A stop switch with a typo in it would stop nothing, and say that it had."""
-        known = self._connection.call("SMEMBERS", keys.TOOLS)
+        known = fleet.catalog(self._connection).tools
         if known and not any(matches(tool, pattern) for tool in known):
             hint = did_you_mean(pattern, map(name_of, known))
             raise PlanwardError("invalid_input", f"No worker has a tool that matches {quoted(pattern)}.{hint}")
@@ -53,7 +53,7 @@ class Session(Client):
     def rollback_preview(self, plan_id: str) -> list[tuple[str, str, str]]:
         """Each write, with its tool and what a rollback would do about it."""
         with self._journal.reading(plan_id) as reader:
-            return rollback.preview(Draft(reader.state, Lookups(self._connection, reader, 0), reader.now))
+            return rollback.preview(Draft(reader.state, Lookups(self._connection, reader), reader.now))
 
     def replay(self, plan_id: str, queue: str | None) -> int:
         try:

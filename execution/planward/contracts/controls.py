@@ -39,7 +39,7 @@ def _long_enough(token: SecretStr) -> SecretStr:
 
 
 def results_queue(queue: str) -> str:
-    if not queue or queue in ("planward", "planward.steps", "planward.escalations") or queue.startswith("planward:"):
+    if not queue or queue in ("planward", "planward.escalations") or queue.startswith(("planward:", "planward.steps")):
         raise ValueError("That name is Planward's own, and cannot be a results queue.")
     return queue
 

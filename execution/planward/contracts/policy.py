@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, PlainValidator, StrictInt
 
 from planward.contracts.conditions import expression
 from planward.contracts.durations import Duration, PositiveDuration, parse_duration
+from planward.contracts.objectives import Objectives
 from planward.contracts.options import Options
 from planward.contracts.plan import Retry, RetryOption
 from planward.contracts.references import Reference, references_in, require_roots
@@ -75,6 +76,13 @@ def _rate(value: object) -> Rate:
     raise ValueError("Write a rate like 10/s, 600/minute or 5/10s.")
 
 
+def queue_named(name: str) -> str | None:
+    """None stands for the default queue."""
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,50}", name):
+        raise ValueError("Name a queue with letters, digits, _ and -.")
+    return None if name == "default" else name
+
+
 class Deprecation(Options):
     replacement: str | None = None
     sunset: date | None = None
@@ -96,3 +104,5 @@ class ToolPolicy(Options):
     approval_timeout: PositiveDuration | None = None
     sensitive: list[str] = []
     deprecated: Deprecation | None = None
+    queue: Annotated[str, AfterValidator(queue_named)] | None = None
+    slo: Objectives | None = None

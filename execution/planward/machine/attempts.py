@@ -17,7 +17,7 @@ from planward.machine.reports import usage_of
 from planward.machine.scope import effect_scope, plan_scope
 from planward.machine.slots import Slots
 from planward.machine.state import Job
-from planward.machine.waiting import Blocked, describe, wait
+from planward.machine.waiting import Blocked, Elsewhere, describe, forward, wait
 
 
 def is_due(draft: Draft, job_id: str) -> bool:
@@ -67,6 +67,9 @@ def claim(draft: Draft, job_id: str, gate: Gate, token: str, lease: float) -> Ca
             escalate(draft, job, "failed", refusal.fault)  # a reviewer's typo must not end the plan
         else:
             give_up(draft, job, refusal.fault)
+    except Elsewhere as elsewhere:
+        forward(draft, job, elsewhere.queue)
+        return None
     except Blocked as blocked:
         wait(draft, job, blocked)
         keeping = blocked.tool if blocked.in_line and job.blocked_since else None
@@ -227,6 +230,8 @@ class _Attempt:
     ) -> Call:
         draft, job = self.draft, self.job
         assert job.tool
+        if not self.gate.serves(queue := draft.state.facts[intent.tool].queue):
+            raise Elsewhere(queue)
         throttles.pass_all(draft, job, intent, costs)
         draft.emit(e.Intended(job.id, intent))
         draft.timers[job.id] = draft.leases[intent.token] = draft.now + self.lease
@@ -240,6 +245,9 @@ class _Attempt:
             send_within=min(self.lease, within),
             subject=job.tool,
             scope={} if intent.purpose == "call" else effect_scope(draft, job),
+            nonce=draft.state.nonce,
+            trace=draft.state.trace,
+            correlation_id=draft.state.plan.correlation_id,
             principal=draft.state.principal,
             approved=self._approved(),
             answer=draft.value(job.answer),

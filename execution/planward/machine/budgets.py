@@ -14,6 +14,7 @@ from planward.machine.ports import Cost, Refusal
 from planward.machine.state import Job
 
 _SLICES = 96  # to a window, so an amount counts for up to 1% longer than the window
+_ALL_TIME = "0"  # the one slice of a plan's budget
 
 
 def reserve(draft: Draft, job: Job, costs: Iterable[Cost]) -> None:
@@ -30,7 +31,7 @@ def reserve(draft: Draft, job: Job, costs: Iterable[Cost]) -> None:
                 "denied", f"The budget {cost.budget} has {max(left, 0):f} left, and this needs {cost.amount:f}."
             )
         width = (cost.window or 0) / _SLICES
-        end = f"{math.ceil(draft.now / width) * width:.3f}" if width else "0"
+        end = f"{math.ceil(draft.now / width) * width:.3f}" if width else _ALL_TIME
         books[name] = book | {end: book.get(end, 0) + cost.amount}
         charges.append(e.Charge(name, end, str(cost.amount)))
     _replace(draft, job, tuple(charges), books)
@@ -39,6 +40,12 @@ def reserve(draft: Draft, job: Job, costs: Iterable[Cost]) -> None:
 def update(draft: Draft, job: Job) -> None:
     if (job.ending in ("failed", "skipped", "cancelled") and job.standing == "none") or job.deduplicated:
         _replace(draft, job, (), {})
+
+
+def books_of_one_plan(journal: Iterable[e.Event]) -> set[str]:
+    """Those that are of no use once their plan is gone."""
+    charges = (charge for event in journal if isinstance(event, e.Charged) for charge in event.charges)
+    return {charge.book for charge in charges if charge.slice == _ALL_TIME}
 
 
 def _replace(draft: Draft, job: Job, charges: tuple[e.Charge, ...], books: dict[str, dict[str, Decimal]]) -> None:

@@ -20,6 +20,7 @@ class Draft:
         self.values: dict[Digest, Json] = {}
         self.shared_writes: dict[str, Json] = {}  # None deletes
         self.timers: dict[str, float] = {}
+        self.routes: dict[str, str | None] = {}  # the queue for a job's wake-up, when this worker may not call its tool
         self.wake_ups: list[tuple[str, str]] = []  # for waiting jobs of any plan, by plan id and job
         self.leases: dict[str, float | None] = {}  # None ends a lease
         self.changes: list[StateChange] = []

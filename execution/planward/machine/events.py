@@ -53,12 +53,13 @@ class Charge:
 
 @dataclass(frozen=True, slots=True)
 class Submitted:
-    """`signer` is the fingerprint of the token that the plan came with."""
+    """`signer` is the fingerprint of the token that the plan came with, and `trace` its W3C traceparent."""
 
     plan: Digest
     nonce: str
     format: int
     signer: str | None = None
+    trace: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

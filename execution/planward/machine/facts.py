@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from planward.contracts.plan import Retry
 from planward.contracts.policy import Effect
+from planward.contracts.values import Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,20 @@ class Facts:
     rate_period: float = 0
     concurrency: int | None = None
     sensitive: tuple[str, ...] = ()
+    queue: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """A tool as a worker describes it to those that lack it. `principals` may call it; None is anybody."""
+
+    facts: Facts
+    description: str
+    input: dict[str, Json]
+    output: dict[str, Json] | None
+    principals: tuple[str, ...] | None
+    deprecated: dict[str, Json] | None
+    slo: dict[str, Json] | None
 
 
 def model_named(name: str) -> str:

@@ -32,14 +32,12 @@ def _accept(draft: Draft, gate: Gate) -> None:
             state.principal or "", state.results
         ):
             draft.emit(identified)
-        accepted = gate.examine(state.plan, state.principal, moment(state.submitted_at).date())
+        accepted = gate.examine(state.plan, state.principal, moment(state.submitted_at).date(), draft.world.catalog)
     except Refusal as refusal:
         stop(draft, e.Stopping("failed", refusal.fault))
         return
-    draft.emit(accepted)
-    for tool in dict.fromkeys(accepted.pins.values()):
-        if facts := gate.facts(tool):
-            draft.emit(e.Described(tool, facts))
+    for event in accepted:
+        draft.emit(event)
     for step_id, needs in draft.state.graph.needs.items():
         if not needs:
             draft.emit(e.Scheduled(step_id))

@@ -13,7 +13,7 @@ def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) 
     state = PlanState(plan_id, plan, submitted.plan, submitted.nonce, at, submitted.signer, Graph(plan))
     for step in plan.steps:
         state.jobs.add(Job(step.step_id, step, unmet=len(state.graph.needs[step.step_id])))
-    state.tally = Tally(open=len(state.graph.needs))
+    state.tally, state.trace = Tally(open=len(state.graph.needs)), submitted.trace
     return state
 
 

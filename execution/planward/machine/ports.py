@@ -1,6 +1,7 @@
 """What a decision may ask of the outside, and what goes out to a worker and comes back."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from typing import Literal, Protocol, TypeAlias
@@ -9,8 +10,8 @@ from planward.contracts.controls import Limits
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.references import Scope
 from planward.contracts.values import Digest, Json
-from planward.machine.events import Accepted, Fault, Identified, Intent
-from planward.machine.facts import Facts
+from planward.machine.events import Accepted, Described, Fault, Identified, Intent
+from planward.machine.facts import Facts, Listing
 
 
 class World(Protocol):
@@ -26,6 +27,12 @@ class World(Protocol):
 
     def lease_until(self, token: str) -> float:
         """Until when a call counts as running, or 0 once it has reported its outcome."""
+
+    def has_room(self) -> bool:
+        """False if the store is so full that it might not take the outcome of one more call."""
+
+    def catalog(self) -> dict[str, Listing]:
+        """The tools that any worker has."""
 
 
 class Refusal(Exception):
@@ -69,8 +76,13 @@ class Gate(Protocol):
     def identify(self, signer: str | None) -> Identified | None:
         """Whose token that is. None if there are no principals, and a Refusal if it is nobody's."""
 
-    def examine(self, plan: ExecutionPlan, principal: str | None, today: date) -> Accepted:
+    def examine(
+        self, plan: ExecutionPlan, principal: str | None, today: date, catalog: Callable[[], dict[str, Listing]]
+    ) -> list[Accepted | Described]:
         """Check a whole plan and pin its tools, or raise a Refusal that lists every problem."""
+
+    def serves(self, queue: str | None) -> bool:
+        """Whether this worker makes the calls that are routed to that queue. None is the default one."""
 
     def holds(self, condition: str, scope: Scope) -> bool:
         """A plan's condition, or a Refusal if it cannot be evaluated within bounds."""
@@ -109,6 +121,9 @@ class Call:
     send_within: float
     subject: str  # the tool whose effect this is about: for a lookup or verification, not the one called
     scope: Scope  # what the subject's `match` and `expect` may read
+    nonce: str = ""
+    trace: str | None = None
+    correlation_id: str | None = None
     principal: str | None = None
     approved: bool = False
     answer: Json = None
@@ -148,3 +163,4 @@ class Outcome:
     latency_ms: float = 0
     lingers: bool = False  # the call may still be running
     lost: bool = False  # its worker fell silent, which says nothing about the service
+    cause: BaseException | None = field(default=None, compare=False)  # what the tool raised unexpectedly

@@ -11,7 +11,7 @@ from planward.machine import events as e
 from planward.machine.draft import Draft
 from planward.machine.facts import name_of
 from planward.machine.ports import Refusal
-from planward.machine.state import Job, undo_of
+from planward.machine.state import Job, PlanState, undo_of
 
 
 def claim_on(tool: str, key: str, args: Json, *principal: str | None) -> e.Claim:
@@ -95,6 +95,15 @@ def update(draft: Draft, job: Job) -> None:
         owner = {"owner": [draft.state.nonce, job.id], "plan_id": draft.state.plan_id, "args": claim.args}
         reliance = {"relied_on_by": record and record["relied_on_by"]}
         draft.share(claim.record, content and content | owner | reliance)
+
+
+def is_made_by(state: PlanState, record: dict[str, Json] | None) -> bool:
+    return record is not None and record["state"] == "done" and record["owner"][0] == state.nonce
+
+
+def without_data(record: dict[str, Json]) -> dict[str, Json]:
+    """A record of an effect that was made, with nothing of what the tool replied."""
+    return record | {"output": None, "verified": None}
 
 
 def _content(draft: Draft, job: Job, held: bool) -> dict[str, Json] | None:

@@ -234,6 +234,7 @@ class PlanState:
     jobs: Jobs = field(default_factory=Jobs)
     tally: Tally = field(default_factory=Tally)
     sequence: int = 0
+    trace: str | None = None
 
     principal: str | None = None
     results: tuple[str, ...] = ()

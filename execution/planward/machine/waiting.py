@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from planward.contracts.durations import spell_duration
 from planward.machine import events as e
-from planward.machine.draft import NOW, WHEN_SWITCHED_ON, Draft
+from planward.machine.draft import NOW, Draft
 from planward.machine.facts import Facts
 from planward.machine.failures import give_up
 from planward.machine.ports import Gate
 from planward.machine.state import Job
 
 _DEFAULT_MAX_WAIT = 3600
+_BETWEEN_DISAGREEMENTS = 0.2
 
 
 @dataclass
@@ -21,13 +22,27 @@ class Blocked(Exception):
     tool: str
     until: float | None = None
     in_line: bool = False  # for one of the tool's slots, or holding one
+    endless: bool = False  # it is an operator's to end, so there is no `max_wait`
+
+
+@dataclass
+class Elsewhere(Exception):
+    """The call is for the workers of another queue. That is no wait: the job keeps its slot and its turn."""
+
+    queue: str | None
+
+
+def forward(draft: Draft, job: Job, queue: str | None) -> None:
+    # Workers whose configurations disagree about the queue would otherwise hand the job back and forth at full speed.
+    redescribed = any(isinstance(event, e.Described) for event in draft.events)
+    draft.timers[job.id], draft.routes[job.id] = draft.now + _BETWEEN_DISAGREEMENTS if redescribed else NOW, queue
 
 
 def wait(draft: Draft, job: Job, blocked: Blocked) -> None:
-    if blocked.until == WHEN_SWITCHED_ON:  # a person is at it already, so there is no `max_wait`
+    if blocked.endless and blocked.until:
         if job.waiting_on != blocked.on:
             draft.emit(e.Scheduled(job.id, job.purpose, NOW, blocked.on))
-        draft.timers[job.id] = WHEN_SWITCHED_ON
+        draft.timers[job.id] = blocked.until
         return
     facts = draft.state.facts.get(blocked.tool)
     max_wait = facts.max_wait if facts else _DEFAULT_MAX_WAIT
@@ -45,6 +60,8 @@ def describe(draft: Draft, gate: Gate, tool: str) -> Facts:
     """The tool's facts as this worker has them, which the journal then has too."""
     facts = gate.facts(tool)
     if facts is None:
+        if (known := draft.state.facts.get(tool)) and not gate.serves(known.queue):
+            raise Elsewhere(known.queue)
         raise Blocked(f"a worker that has {tool}", tool)
     if facts != draft.state.facts.get(tool):
         draft.emit(e.Described(tool, facts))

@@ -4,19 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import redis
 import tenacity
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import encode
+from planward.store.address import Address
+from planward.store.keys import Key
 
 T = TypeVar("T")
-
-SOCKET_TIMEOUT = 5.0
 
 # Trouble that passes: an outage, a restart, a failover or a full memory.
 AWAY = (
@@ -32,42 +29,26 @@ def millis(seconds: float) -> int:
     return round(seconds * 1000)
 
 
-def connect(url: str) -> redis.Redis:
-    try:
-        return redis.Redis.from_url(
-            url,
-            decode_responses=True,
-            protocol=2,
-            socket_timeout=SOCKET_TIMEOUT,
-            socket_connect_timeout=SOCKET_TIMEOUT,
-            max_connections=10_000,
-            retry=Retry(NoBackoff(), 0),  # only `persist` repeats a command, and only one that is safe to repeat
-        )
-    except ValueError:
-        raise PlanwardError(
-            "invalid_config", "The Redis URL must look like redis://host:6379/0, rediss://… or unix:///path."
-        ) from None
-
-
 @dataclass
 class Batch:
     """Writes that are made together, and only if all that was expected still holds."""
 
-    guards: list[tuple[str, list[str]]] = field(default_factory=list)
-    writes: list[list[str]] = field(default_factory=list)
+    guards: list[tuple[str, tuple[object, ...]]] = field(default_factory=list)
+    writes: list[tuple[object, ...]] = field(default_factory=list)
 
     def expect(self, value: object, *command: object) -> None:
-        self.guards.append(("" if value is None else str(value), [str(part) for part in command]))
+        self.guards.append(("" if value is None else str(value), command))
 
     def write(self, *command: object) -> None:
-        self.writes.append([str(part) for part in command])
+        self.writes.append(command)
 
 
 class Connection:
     """`patience` is how many seconds to keep trying while Redis is away. A worker's is endless."""
 
     def __init__(self, url: str, patience: float) -> None:
-        self.url, self.redis = url, connect(url)
+        self.address = Address(url)
+        self.redis = self.address.connect()
         self.skew = 0.0  # a rehearsal's clock runs this far ahead of Redis's
         self._scripts = {
             name: self.redis.register_script((files(__package__) / "lua" / f"{name}.lua").read_text())
@@ -80,11 +61,9 @@ class Connection:
             reraise=True,
         )
 
-    @property
-    def address(self) -> str:
-        """Where Redis is, with no password."""
-        url = urlsplit(self.url)
-        return url.path if url.scheme == "unix" else url.netloc.rpartition("@")[2]
+    def name(self, key: Key) -> str:
+        """The key as Redis knows it, for the few commands that do not go through this class."""
+        return self.address.prefix + key
 
     def persist(self, operation: Callable[[], T]) -> T:
         """Run an operation that is safe to repeat, until Redis answers or patience runs out."""
@@ -99,11 +78,11 @@ class Connection:
             raise PlanwardError("store_unavailable", f"Redis at {self.address} is unavailable: {error}") from error
 
     def call(self, *command: Any) -> Any:
-        return self.persist(lambda: self.redis.execute_command(*command))
+        return self.persist(lambda: self.redis.execute_command(*self._spelled(command)))
 
     def call_raw(self, *command: Any) -> Any:
         """For a queue, whose entries need not be text."""
-        return self.persist(lambda: self.redis.execute_command(*command, NEVER_DECODE=True))
+        return self.persist(lambda: self.redis.execute_command(*self._spelled(command), NEVER_DECODE=True))
 
     def read(self, *commands: tuple[Any, ...]) -> list[Any]:
         """The replies to several commands, as of one moment."""
@@ -111,17 +90,19 @@ class Connection:
         def run() -> list[Any]:
             with self.redis.pipeline() as pipeline:
                 for command in commands:
-                    pipeline.execute_command(*command)
+                    pipeline.execute_command(*self._spelled(command))
                 return pipeline.execute()
 
         return self.persist(run)
 
-    def script(self, name: str, keys: list[str], args: list[Any]) -> Any:
-        return self.persist(lambda: self._scripts[name](keys, args))
+    def script(self, name: str, keys: list[Key], args: list[Any]) -> Any:
+        return self.persist(lambda: self._scripts[name](list(map(self.name, keys)), args))
 
     def commit(self, batch: Batch) -> bool:
         """False on a conflict. If a reply was lost, the conflict may be with this very batch."""
-        return bool(self.script("commit", [], [encode(batch.guards), encode(batch.writes)]) == "committed")
+        guards = [(expected, self._spelled(command)) for expected, command in batch.guards]
+        writes = list(map(self._spelled, batch.writes))
+        return bool(self.script("commit", [], [encode(guards), encode(writes)]) == "committed")
 
     def now(self) -> float:
         return self.seconds_of(self.call("TIME"))
@@ -132,6 +113,10 @@ class Connection:
 
     def close(self) -> None:
         self.redis.close()
+
+    def _spelled(self, command: tuple[Any, ...]) -> list[Any]:
+        prefix = self.address.prefix
+        return [prefix + part if type(part) is Key else part if type(part) is bytes else str(part) for part in command]
 
 
 def _passes(error: BaseException) -> bool:

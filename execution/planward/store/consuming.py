@@ -15,6 +15,7 @@ from planward.store.reading import Reader
 Message = TypeVar("Message", bound=BaseModel)
 
 _WAIT = 1
+_CURSOR_OF_A_GONE_PLAN = 3600
 
 
 def open_cases(connection: Connection, follow: bool) -> Iterator[Escalation]:
@@ -25,7 +26,7 @@ def open_cases(connection: Connection, follow: bool) -> Iterator[Escalation]:
 
 def results(connection: Connection, queue: str, consumer: str, follow: bool) -> Iterator[StateChange]:
     """Each plan's changes in order, once each. How far a consumer has got is kept in Redis under its name."""
-    for message in _messages(connection, queue, StateChange, follow):
+    for message in _messages(connection, keys.Key(queue), StateChange, follow):
         cursor = (keys.cursors(message.plan_id), f"{queue} {consumer}")
         handled = int(connection.call("HGET", *cursor) or 0)
         for change in [*_missed(connection, message, handled), message]:
@@ -33,6 +34,8 @@ def results(connection: Connection, queue: str, consumer: str, follow: bool) -> 
                 yield change
                 batch = Batch()
                 batch.write("HSET", *cursor, change.sequence)
+                if not connection.call("EXISTS", keys.journal(message.plan_id)):
+                    batch.write("EXPIRE", cursor[0], _CURSOR_OF_A_GONE_PLAN)
                 connection.commit(batch)
 
 
@@ -47,7 +50,7 @@ def _missed(connection: Connection, message: StateChange, handled: int) -> list[
         return []
 
 
-def _messages(connection: Connection, queue: str, model: type[Message], follow: bool) -> Iterator[Message]:
+def _messages(connection: Connection, queue: keys.Key, model: type[Message], follow: bool) -> Iterator[Message]:
     while True:
         # A move from the head to the head waits for a message and leaves it where it is.
         peek = ("BLMOVE", queue, queue, "RIGHT", "RIGHT", _WAIT) if follow else ("LINDEX", queue, -1)

@@ -17,7 +17,7 @@ from urllib.parse import quote
 import redis
 
 from planward.contracts.errors import PlanwardError
-from planward.store.connection import connect
+from planward.store.address import Address
 
 _LONGEST_SOCKET_PATH = 100
 _PATIENCE = 20.0
@@ -81,7 +81,7 @@ def _socket_for(folder: Path) -> Path:
 def _ensure_running(folder: Path, socket: Path, url: str) -> None:
     keeper = None
     deadline = time.monotonic() + _PATIENCE
-    with connect(url) as probe:
+    with Address(url).connect() as probe:
         while time.monotonic() < deadline and (keeper is None or keeper.poll() is None):
             with suppress(redis.ConnectionError, redis.TimeoutError):
                 probe.ping()
@@ -125,7 +125,7 @@ def _leave(folder: Path, url: str, users: IO[str], owner: int) -> None:
                 if in_use or _try_lock(server, fcntl.LOCK_SH):
                     return
                 if alone and waited > _KEEPER_REACTS_IN:  # a living keeper would have taken the lock by now
-                    with suppress(redis.RedisError), connect(url) as orphan:
+                    with suppress(redis.RedisError), Address(url).connect() as orphan:
                         orphan.shutdown()
             time.sleep(0.01)
 

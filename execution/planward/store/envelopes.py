@@ -28,9 +28,9 @@ def dispatch(plan_id: str, job: str, sent_at: float, queue: str = keys.STEPS_QUE
     return link({"task": DISPATCH, "args": [plan_id, job], "options": task_options(plan_id, job)}, [], sent_at, queue)
 
 
-def step(plan_id: str, job: str, tool: str, sent_at: float) -> str:
+def step(plan_id: str, job: str, tool: str, sent_at: float, queue: str = keys.STEPS_QUEUE) -> str:
     """A wake-up for one job, with no chain behind it."""
-    return link({"task": STEP, "args": [plan_id, job], "options": task_options(plan_id, job, tool)}, [], sent_at)
+    return link({"task": STEP, "args": [plan_id, job], "options": task_options(plan_id, job, tool)}, [], sent_at, queue)
 
 
 def link(signature: Json, tail: Sequence[Json], sent_at: float, queue: str = keys.STEPS_QUEUE) -> str:

@@ -1,6 +1,7 @@
 """The index of escalations, and dead letters, which belong to no plan's journal."""
 
 import hashlib
+import json
 from collections.abc import Iterable
 
 from planward.contracts.errors import PlanwardError, quoted
@@ -8,7 +9,7 @@ from planward.contracts.messages import Error, Escalation
 from planward.contracts.values import encode
 from planward.machine.reports import ACTIONS, moment
 from planward.machine.review import Decision
-from planward.store import envelopes, keys
+from planward.store import envelopes, fleet, keys, notices, outbox
 from planward.store.connection import Batch, Connection, millis
 
 
@@ -52,7 +53,10 @@ def dead_letter(connection: Connection, raw: bytes, body: bytes, error: Error, p
     )
     batch = Batch()
     batch.expect(None, "ZSCORE", keys.OPEN_ESCALATIONS, letter.escalation_id)
+    batch.write("DEL", keys.escalation(letter.escalation_id))  # it may have been dismissed before, and be expiring
     write_opening(batch, letter)
+    outbox.write_for_webhooks(batch, [letter], json.loads(connection.call("GET", keys.shared(fleet.WEBHOOKS)) or "{}"))
+    notices.write(batch, "dead_letter", escalation_id=letter.escalation_id, plan_id=plan_id, kind=error.kind)
     connection.commit(batch)
 
 
@@ -66,6 +70,8 @@ def dismiss(connection: Connection, letter: Escalation, decision: Decision) -> N
         batch.expect(int(opened), "ZSCORE", keys.OPEN_ESCALATIONS, name)
         batch.write("ZREM", keys.OPEN_ESCALATIONS, name)
         batch.write("HSET", keys.escalation(name), "resolution", resolution)
+        batch.write("PEXPIRE", keys.escalation(name), millis(fleet.storage(connection).retention.total_seconds()))
+        notices.write(batch, "dead_letter_dismissed", escalation_id=name, by=decision.by, note=decision.note)
         if connection.commit(batch) or connection.call("HGET", keys.escalation(name), "resolution") == resolution:
             return
     raise PlanwardError("already_resolved", f"Escalation {name} is already resolved.")

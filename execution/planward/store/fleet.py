@@ -1,45 +1,139 @@
-"""What workers tell Redis about themselves, and what they require of it."""
+"""What workers tell Redis about themselves, for each other and for clients, which have no configuration."""
 
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import redis
+from pydantic import TypeAdapter
 
-from planward.contracts.errors import PlanwardError
-from planward.contracts.values import encode
+from planward.contracts.storage import Storage
+from planward.contracts.values import Json, digest, encode
 from planward.machine.events import Identified
+from planward.machine.facts import Listing
 from planward.store import keys
 from planward.store.connection import Batch, Connection, millis
 
+WEBHOOKS = "webhooks"  # a shared value: each webhook's topics, by its name
+
+_REMEMBERED_FOR = 600  # a gone worker's tools and webhooks, so that its restart fails no plan and misses no message
 _FORGET_AFTER = 30 * 86400  # a dead worker's leases, which date the end of its calls for a lookup's `settle`
 
 
-def renew(connection: Connection, tokens: Iterable[str], lease: float) -> None:
-    connection.script("renew", [keys.LEASES], [millis(lease), *tokens])
+@dataclass(frozen=True)
+class Member:
+    """`queues` has None for the default one. `broker` is another broker's address, with no password."""
+
+    name: str
+    version: str
+    started_at: float
+    queues: tuple[str | None, ...]
+    broker: str | None
+    durability: dict[str, Json]
+    catalog: str = ""
 
 
-def beat(connection: Connection, worker: str, lease: float) -> None:
-    """Say that a worker is here. A gap of half a lease in all workers' beats counts as an outage."""
-    now = connection.now()
-    batch = Batch()
-    batch.write("SET", keys.STEADY_SINCE, millis(now), "NX")
-    batch.write("PEXPIRE", keys.STEADY_SINCE, millis(lease / 2))
-    batch.write("ZADD", keys.WORKERS, millis(now + lease), worker)
-    batch.write("ZREMRANGEBYSCORE", keys.WORKERS, 0, millis(now))
-    batch.write("ZREMRANGEBYSCORE", keys.LEASES, 0, millis(now - _FORGET_AFTER))
-    connection.commit(batch)
+@dataclass(frozen=True)
+class Catalog:
+    tools: dict[str, Listing] = field(default_factory=dict)
+    webhooks: dict[str, list[str]] = field(default_factory=dict)
 
 
-def introduce(connection: Connection, tools: Iterable[str], signers: Mapping[str, Identified]) -> None:
-    """Tell clients, which have no configuration, what tools there are and which tokens are one principal's."""
-    batch = Batch()
-    for tool in tools:
-        batch.write("SADD", keys.TOOLS, tool)
-    batch.write("DEL", keys.SIGNERS)
-    for signer, known in signers.items():
-        batch.write("HSET", keys.SIGNERS, signer, encode([known.principal, known.results]))
-    connection.commit(batch)
+class Membership:
+    """One worker's place in the fleet."""
+
+    def __init__(self, member: Member, catalog: Catalog, signers: Mapping[str, Identified], storage: Storage) -> None:
+        self.name, self._signers, self._storage = member.name, signers, storage
+        self._catalog = TypeAdapter(Catalog).dump_json(catalog).decode()
+        self._member = TypeAdapter(Member).dump_python(member, mode="json") | {"catalog": digest(self._catalog)}
+
+    def join(self, connection: Connection) -> None:
+        """The worker that joins last sets the principals and the storage settings that clients go by."""
+        batch = Batch()
+        batch.write("ZADD", keys.WORKERS, "GT", millis(connection.now()), self.name)
+        batch.write("HSET", keys.MEMBERS, self.name, encode(self._member))
+        batch.write("HSET", keys.CATALOGS, self._member["catalog"], self._catalog)
+        batch.write("SET", keys.STORAGE, self._storage.model_dump_json(include=self._storage_fields()))
+        batch.write("DEL", keys.SIGNERS)
+        for signer, known in self._signers.items():
+            batch.write("HSET", keys.SIGNERS, signer, encode([known.principal, known.results]))
+        connection.commit(batch)
+        tidy(connection)
+
+    def beat(self, connection: Connection, lease: float) -> None:
+        """Say that the worker is here. A gap of half a lease in all workers' beats counts as an outage."""
+        now = connection.now()
+        batch = Batch()
+        batch.expect(1, "HEXISTS", keys.MEMBERS, self.name)
+        batch.expect(1, "HEXISTS", keys.CATALOGS, self._member["catalog"])
+        batch.write("SET", keys.STEADY_SINCE, millis(now), "NX")
+        batch.write("PEXPIRE", keys.STEADY_SINCE, millis(lease / 2))
+        batch.write("ZADD", keys.WORKERS, millis(now + lease), self.name)
+        if not connection.commit(batch):  # the store was restored, or the worker was frozen until it was forgotten
+            self.join(connection)
+
+    def leave(self, connection: Connection) -> None:
+        with suppress(redis.RedisError):  # it counts as gone after a lease anyway
+            gone = millis(connection.seconds_of(connection.redis.time())) - 1
+            connection.redis.zadd(connection.name(keys.WORKERS), {self.name: gone}, xx=True)
+
+    def _storage_fields(self) -> set[str]:
+        return self._storage.model_fields_set & Storage.model_fields.keys()
+
+
+def tidy(connection: Connection) -> None:
+    """Forget the workers that are long gone, and subscribe the webhooks of the others."""
+    while True:
+        time, workers, members, catalogs, before = connection.read(
+            ("TIME",),
+            ("ZRANGE", keys.WORKERS, 0, -1, "WITHSCORES"),
+            ("HGETALL", keys.MEMBERS),
+            ("HKEYS", keys.CATALOGS),
+            ("GET", keys.shared(WEBHOOKS)),
+        )
+        now, batch = connection.seconds_of(time), Batch()
+        batch.expect(len(members), "HLEN", keys.MEMBERS)
+        batch.expect(before, "GET", keys.shared(WEBHOOKS))
+        for name, until in zip(workers[::2], map(float, workers[1::2]), strict=True):
+            if until < millis(now - _REMEMBERED_FOR):
+                batch.expect(int(until), "ZSCORE", keys.WORKERS, name)
+                batch.write("ZREM", keys.WORKERS, name)
+                batch.write("HDEL", keys.MEMBERS, name)
+                members.pop(name, None)
+        remembered = _members(members.values())
+        for unused in set(catalogs) - {member.catalog for member in remembered}:
+            batch.write("HDEL", keys.CATALOGS, unused)
+        webhooks, subscribed = _merged(connection, remembered).webhooks, json.loads(before or "{}")
+        if webhooks != subscribed:
+            batch.write("SET", keys.shared(WEBHOOKS), encode(webhooks))
+        for name in subscribed.keys() - webhooks.keys():
+            batch.write("DEL", keys.webhook(name), keys.webhook_retries(name))
+        batch.write("ZREMRANGEBYSCORE", keys.LEASES, 0, millis(now - _FORGET_AFTER))
+        if connection.commit(batch):
+            return
+
+
+def living(connection: Connection) -> list[Member]:
+    """In the order in which they started."""
+    names = connection.call("ZRANGE", keys.WORKERS, millis(connection.now()), "+inf", "BYSCORE")
+    return _members(connection.call("HMGET", keys.MEMBERS, *names) if names else [])
+
+
+def remembered(connection: Connection) -> list[Member]:
+    """The living workers and those that have just gone. When none is left, the last to go."""
+    return _members(connection.call("HVALS", keys.MEMBERS))
+
+
+def catalog(connection: Connection, members: list[Member] | None = None) -> Catalog:
+    """What these workers have between them, by default all that are remembered. The latest to start has its way."""
+    return _merged(connection, remembered(connection) if members is None else members)
+
+
+def storage(connection: Connection) -> Storage:
+    written = json.loads(connection.call("GET", keys.STORAGE) or "{}")
+    return Storage.model_validate({name: written[name] for name in written.keys() & Storage.model_fields.keys()})
 
 
 def principal_of(connection: Connection, signer: str | None) -> Identified | None:
@@ -49,42 +143,33 @@ def principal_of(connection: Connection, signer: str | None) -> Identified | Non
     return Identified(principal, tuple(results))
 
 
-def leave(connection: Connection, worker: str) -> None:
-    with suppress(redis.RedisError):  # it is forgotten after a lease anyway
-        connection.redis.zrem(keys.WORKERS, worker)
+def has_the_turn(connection: Connection, chore: str, worker: str, seconds: float) -> bool:
+    """Take or keep the turn at a chore. That only spares work: two workers may both think that they have it."""
+    batch = Batch()
+    batch.expect(holder := connection.call("GET", keys.turn(chore)), "GET", keys.turn(chore))
+    batch.write("SET", keys.turn(chore), worker, "PX", millis(seconds))
+    return holder in (None, worker) and connection.commit(batch)
 
 
-def count_workers(connection: Connection) -> int:
-    return int(connection.call("ZCOUNT", keys.WORKERS, millis(connection.now()), "+inf"))
+_MEMBER, _CATALOG = TypeAdapter(Member), TypeAdapter(Catalog)
 
 
-def check_server(connection: Connection, fsync: bool) -> None:
-    """Refuse a Redis on which the guarantees cannot hold."""
-    memory = connection.persist(lambda: connection.redis.info("memory"))
-    if memory.get("maxmemory") and (policy := memory.get("maxmemory_policy")) != "noeviction":
-        raise PlanwardError(
-            "invalid_config",
-            f"Redis at {connection.address} evicts keys (maxmemory-policy {policy}), so it could forget a write. "
-            "Set maxmemory-policy to noeviction.",
-        )
-    if fsync:
-        try:
-            connection.call("WAITAOF", 1, 0, 1)
-        except PlanwardError as error:
-            message = f"durability.fsync needs Redis 7.2 or later with appendonly yes: {error.__cause__}"
-            raise PlanwardError("invalid_config", message) from None
+def _members(texts: Iterable[str | None]) -> list[Member]:
+    return sorted((_MEMBER.validate_json(text) for text in texts if text), key=lambda member: member.started_at)
 
 
-def is_durable(connection: Connection, token: str, fsync: bool, replicas: int, timeout: float) -> bool:
-    """Wait until the intent whose lease is `token` is on disk, on replicas, or both."""
-    # WAIT covers the writes of its own connection. So this one writes, after the intent, on a server that has it.
-    wait = ("WAITAOF", 1, replicas) if fsync else ("WAIT", replicas)
-    try:
-        with connection.redis.pipeline(transaction=False) as pipeline:
-            pipeline.zadd(keys.LEASES, {token: 1}, xx=True, incr=True)
-            pipeline.execute_command(*wait, max(1, millis(timeout)))
-            leased, confirmed = pipeline.execute()
-    except redis.RedisError:
-        return False
-    local, copies = confirmed if fsync else (1, confirmed)
-    return bool(leased is not None and local >= 1 and copies >= replicas)
+def _merged(connection: Connection, members: list[Member]) -> Catalog:
+    merged = Catalog()
+    for member in members:
+        with suppress(KeyError):  # it is not there until its worker's next beat
+            one = _fetch_catalog(connection, member.catalog)
+            merged.tools.update(one.tools)
+            merged.webhooks.update(one.webhooks)
+    return merged
+
+
+@lru_cache(16)
+def _fetch_catalog(connection: Connection, name: str) -> Catalog:
+    if (text := connection.call("HGET", keys.CATALOGS, name)) is None:
+        raise KeyError(name)
+    return _CATALOG.validate_json(text)

@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import TypeVar
 
 from planward.contracts.errors import PlanwardError, quoted
-from planward.contracts.messages import StateChange
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import digest, encode
 from planward.machine import events as e
@@ -16,10 +15,10 @@ from planward.machine import fold
 from planward.machine.conclusion import conclude
 from planward.machine.draft import NEVER, WHEN_SWITCHED_ON, Draft
 from planward.machine.state import PLAN, PlanState
-from planward.store import envelopes, escalations, fleet, keys
+from planward.store import envelopes, escalations, fleet, keys, notices, outbox, server
 from planward.store.connection import Batch, Connection, millis
 from planward.store.entries import Entry, write_entry
-from planward.store.reading import Lookups, Reader
+from planward.store.reading import Lookups, Reader, Tombstone
 
 T = TypeVar("T")
 
@@ -38,8 +37,13 @@ def wake(draft: Draft, job: str) -> str:
 
 
 class Journal:
-    def __init__(self, connection: Connection, grace: float = 0) -> None:
-        self.connection, self._grace = connection, grace
+    """`observe` is given each committed decision. With none, a worker is asked to observe it."""
+
+    def __init__(
+        self, connection: Connection, grace: float = 0, observe: Callable[[Draft], None] | None = None
+    ) -> None:
+        self.connection, self._grace, self._observe = connection, grace, observe
+        self.gauge, self._knows_the_format = server.Gauge(connection), False
         # The lock only spares threads a conflict. If two readers of one plan exist, the commit still compares.
         self._cached = lru_cache(CACHED_PLANS)(lambda plan_id: (Reader(connection, plan_id), threading.Lock()))
 
@@ -52,93 +56,108 @@ class Journal:
                 reader.catch_up()
             yield reader
 
-    def submit(self, plan_id: str, plan: ExecutionPlan, signer: str | None, *, ring: bool) -> None:
-        """Store a plan unless it is there already, and `ring` for a worker."""
+    def submit(
+        self, plan_id: str, plan: ExecutionPlan, signer: str | None, *, ring: bool, trace: str | None = None
+    ) -> bool:
+        """Store a plan and `ring` for a worker. False if it is there already, or was."""
+        self._check_format()
         content = plan.content()
-        submitted = e.Submitted(digest(content), secrets.token_hex(16), e.FORMAT, signer)
+        submitted = e.Submitted(digest(content), secrets.token_hex(16), e.FORMAT, signer, trace)
         while True:
             with self.reading(plan_id) as reader:
-                if reader.position:
-                    self._require_same(reader.state, submitted)
-                    return
-                lookups = Lookups(self.connection, reader, self._grace)
+                if stored := reader.state if reader.position else Tombstone.of(self.connection, plan_id):
+                    self._require_same(plan_id, stored, submitted)
+                    return False
+                self._require_room()
+                lookups = Lookups(self.connection, reader)
                 draft = Draft(fold.begin(plan_id, plan, submitted, reader.now), lookups, reader.now)
                 draft.keep(content)
                 draft.emit(submitted)
                 if known := fleet.principal_of(self.connection, signer):  # a hold or a cancel may come before a worker
                     draft.emit(known)
                 batch = Batch()
+                batch.expect(0, "EXISTS", keys.tombstone(plan_id))
                 batch.write("ZADD", keys.PLANS, millis(draft.now), plan_id)
                 batch.write("ZADD", keys.BACKLOG, millis(draft.now), keys.timer(plan_id, PLAN))
+                batch.write("DEL", keys.cursors(plan_id))  # of an earlier plan with this id
                 if ring:
                     doorbell = envelopes.dispatch(plan_id, PLAN, draft.now, keys.PLANS_QUEUE)
                     batch.write("LPUSH", keys.PLANS_QUEUE, doorbell)
                 if self._commit(reader, draft, lookups, batch, wake):
-                    return
+                    return True
 
     def decide(self, plan_id: str, decision: Callable[[Draft], T], wake_up: WakeUp = wake) -> T:
         """Run a decision on the plan's latest state and commit it. After a conflict the decision runs again."""
+        self._check_format()
         with self.reading(plan_id) as reader:
             while True:
-                lookups = Lookups(self.connection, reader, self._grace)
+                lookups, batch = Lookups(self.connection, reader, self._grace, self.gauge), Batch()
                 draft = Draft(reader.state, lookups, reader.now)
                 try:
                     result = decision(draft)
                     conclude(draft)
                 except Exception:
                     # Shared values are read one by one, so together they may have made no sense. That is a conflict.
-                    if self.connection.commit(_guarded(Batch(), reader, lookups)):
+                    if self.connection.commit(lookups.guard(batch)):
                         raise
                     reader.catch_up()
                     continue
-                if self._commit(reader, draft, lookups, Batch(), wake_up):
+                if draft.events and not self._observe:
+                    notices.write(batch, notices.COMMITTED, plan_id=plan_id, position=reader.position + 1)
+                if self._commit(reader, draft, lookups, batch, wake_up):
                     return result
 
     def publish_again(self, plan_id: str, queue: str | None) -> int:
         """Put a plan's StateChanges on its results queues, or on another, once more. Returns how many."""
         reader, batch = Reader(self.connection, plan_id), Batch()
         changes = list(reader.changes())
-        _write_changes(batch, changes, (queue,) if queue else reader.state.results)
+        outbox.write_changes(batch, changes, (queue,) if queue else reader.state.results)
         self.connection.commit(batch)
         return len(changes)
 
-    def _require_same(self, stored: PlanState, submitted: e.Submitted) -> None:
+    def _check_format(self) -> None:
+        if not self._knows_the_format:
+            server.check_format(self.connection)
+            self._knows_the_format = True
+
+    def _require_room(self) -> None:
+        if not (memory := self.gauge.read()).takes_plans:
+            raise PlanwardError(
+                "store_full",
+                f"Redis uses {memory.used:,} bytes, past its watermark of {memory.watermark:,}, so it takes no new "
+                "plan. Submit again later. planward doctor says how to make room.",
+            )
+
+    def _require_same(self, plan_id: str, stored: PlanState | Tombstone, submitted: e.Submitted) -> None:
         differs = "other content" if stored.content != submitted.plan else None
         if not differs and stored.signer != submitted.signer:  # which may be the same principal's other token
             known = fleet.principal_of(self.connection, submitted.signer)
             differs = None if known and known.principal == stored.principal else "another principal"
         if differs:
-            message = f"Plan {quoted(stored.plan_id, 210)} exists with {differs}. Give this one a new plan_id."
+            message = f"Plan {quoted(plan_id, 210)} exists with {differs}. Give this one a new plan_id."
             raise PlanwardError("plan_conflict", message)
 
     def _commit(self, reader: Reader, draft: Draft, lookups: Lookups, batch: Batch, wake_up: WakeUp) -> bool:
         plan_id = reader.plan_id
-        _guarded(batch, reader, lookups)
         entry = write_entry(Entry(secrets.token_hex(6), draft.now, draft.events)) if draft.events else None
         if entry:
             batch.write("RPUSH", keys.journal(plan_id), entry)
             batch.write("HSET", keys.STATUSES, plan_id, draft.state.status)
+            if draft.state.ending:
+                batch.write("ZADD", keys.ENDED, millis(draft.now), plan_id)
         _write_data(batch, draft)
         _write_timers(batch, draft, wake_up)
         _write_messages(batch, draft)
-        if self.connection.commit(batch):
-            if entry:
-                reader.adopt(draft.state, entry)
-            return True
-        missed = reader.fetch()
+        missed = None if self.connection.commit(lookups.guard(batch)) else reader.fetch()
         # The commit may have gone through and lost its reply, and then conflicted with itself when repeated.
-        ours = entry is not None and entry in missed
-        reader.catch_up(missed)
-        return ours
-
-
-def _guarded(batch: Batch, reader: Reader, lookups: Lookups) -> Batch:
-    """Make the batch depend on all that its decision has read."""
-    batch.expect(reader.position, "LLEN", keys.journal(reader.plan_id))
-    batch.expect(reader.last_entry, "LINDEX", keys.journal(reader.plan_id), -1)
-    for name, text in lookups.seen.items():
-        batch.expect(text, "GET", keys.shared(name))
-    return batch
+        committed = missed is None or entry in missed
+        if committed and entry and self._observe:
+            self._observe(draft)
+        if missed is not None:
+            reader.catch_up(missed)
+        elif entry:
+            reader.adopt(draft.state, entry)
+        return committed
 
 
 def _write_data(batch: Batch, draft: Draft) -> None:
@@ -148,7 +167,7 @@ def _write_data(batch: Batch, draft: Draft) -> None:
         if value is None:
             batch.write("DEL", keys.shared(name))
         else:
-            batch.write("SET", keys.shared(name), encode(value))
+            batch.write("SET", keys.shared(name), encode(value), "KEEPTTL")
     for token, until in draft.leases.items():
         if until is None:
             batch.write("ZREM", keys.LEASES, token)
@@ -157,12 +176,15 @@ def _write_data(batch: Batch, draft: Draft) -> None:
 
 
 def _write_timers(batch: Batch, draft: Draft, wake_up: WakeUp) -> None:
+    routes = {None, *(facts.queue for facts in draft.state.facts.values())}
     for job, due in draft.timers.items():
         member = keys.timer(draft.state.plan_id, job)
-        for timers in (keys.DUE, keys.SENT, keys.BACKLOG if job == PLAN else keys.STOPPED):
+        for timers in (keys.DUE, *map(keys.sent, routes), keys.BACKLOG if job == PLAN else keys.STOPPED):
             batch.write("ZREM", timers, member)
         if due == WHEN_SWITCHED_ON:
             batch.write("ZADD", keys.STOPPED, millis(draft.now), member)
+        elif due <= draft.now and job in draft.routes:
+            _write_forwarded(batch, draft, job, draft.routes[job])
         elif due <= draft.now:
             batch.write("ZADD", keys.SENT, millis(draft.now), member)
             if message := wake_up(draft, job):
@@ -175,16 +197,20 @@ def _write_timers(batch: Batch, draft: Draft, wake_up: WakeUp) -> None:
         batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(plan_id, job, draft.now))
 
 
+def _write_forwarded(batch: Batch, draft: Draft, job: str, route: str | None) -> None:
+    plan_id, queue = draft.state.plan_id, keys.steps_queue(route)
+    batch.write("ZADD", keys.sent(route), millis(draft.now), keys.timer(plan_id, job))
+    batch.write("LPUSH", queue, envelopes.step(plan_id, job, draft.state.jobs[job].label, draft.now, queue))
+    if route:
+        batch.write("SADD", keys.ROUTES, route)
+
+
 def _write_messages(batch: Batch, draft: Draft) -> None:
     for escalation in draft.escalations:
         escalations.write_opening(batch, escalation)
     for event in draft.events:
         if isinstance(event, e.Resolved):
             batch.write("ZREM", keys.OPEN_ESCALATIONS, event.escalation_id)
-    _write_changes(batch, draft.changes, draft.state.results)
-
-
-def _write_changes(batch: Batch, changes: list[StateChange], queues: tuple[str, ...]) -> None:
-    for queue in queues or (keys.RESULTS_QUEUE,):
-        for change in changes:
-            batch.write("LPUSH", queue, envelopes.report(change, queue))
+    outbox.write_changes(batch, draft.changes, draft.state.results)
+    if draft.changes or draft.escalations:
+        outbox.write_for_webhooks(batch, [*draft.changes, *draft.escalations], draft.shared(fleet.WEBHOOKS) or {})

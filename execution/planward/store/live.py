@@ -15,8 +15,8 @@ def publish(connection: Connection, event: LiveEvent) -> str | None:
     """Returns the plan's status, or None while Redis is away, which must not hold a call up."""
     with suppress(redis.RedisError), connection.redis.pipeline(transaction=False) as pipeline:
         if event.text:
-            pipeline.publish(keys.live(event.plan_id), event.model_dump_json())
-        pipeline.hget(keys.STATUSES, event.plan_id)
+            pipeline.publish(connection.name(keys.live(event.plan_id)), event.model_dump_json())
+        pipeline.hget(connection.name(keys.STATUSES), event.plan_id)
         return str(pipeline.execute()[-1])
     return None
 
@@ -26,7 +26,7 @@ class Listener:
 
     def __init__(self, connection: Connection, plan_id: str) -> None:
         self._subscription = connection.redis.pubsub()
-        connection.persist(lambda: self._subscription.subscribe(keys.live(plan_id)))
+        connection.persist(lambda: self._subscription.subscribe(connection.name(keys.live(plan_id))))
         self._subscription.get_message(timeout=5)
 
     def heard(self, wait: float) -> Iterator[LiveEvent]:

@@ -2,18 +2,41 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
+
+from pydantic import TypeAdapter
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import Digest, Json
 from planward.machine import fold, reports
+from planward.machine.draft import Draft
 from planward.machine.events import Event, Submitted
+from planward.machine.facts import Listing
 from planward.machine.state import PlanState
-from planward.store import keys
-from planward.store.connection import Connection
+from planward.store import fleet, keys
+from planward.store.connection import Batch, Connection
 from planward.store.entries import read_entry
+from planward.store.server import Gauge
+
+
+@dataclass(frozen=True)
+class Tombstone:
+    """What is left of a plan that was erased, or with no `erased_by` has expired."""
+
+    content: Digest
+    signer: str | None
+    principal: str | None
+    status: str
+    ended_at: float
+    erased_by: str | None
+
+    @classmethod
+    def of(cls, connection: Connection, plan_id: str) -> "Tombstone | None":
+        text = connection.call("GET", keys.tombstone(plan_id))
+        return TypeAdapter(cls).validate_json(text) if text else None
 
 
 class Reader:
@@ -80,6 +103,18 @@ class Reader:
         self.catch_up(entries[:position])
         return self
 
+    def redo(self, position: int) -> Draft:
+        """The decision that made an entry other than the first, as it stood when it was committed."""
+        entries = self.fetch()
+        if len(entries) < position:
+            raise self._not_found()
+        self.catch_up(entries[: position - 1])
+        entry = read_entry(entries[position - 1])
+        draft = Draft(self.state, Lookups(self._connection, self), entry.at)
+        for event in entry.events:
+            draft.emit(event)
+        return draft
+
     def changes(self) -> Iterator[StateChange]:
         """The StateChanges that are new since the last look."""
         for event in self.news():
@@ -104,7 +139,11 @@ class Reader:
         self._state, self.position, self.last_entry, self.at = state, self.position + 1, entry, self.now
 
     def _not_found(self) -> PlanwardError:
-        return PlanwardError("not_found", f"There is no plan {quoted(self.plan_id, 210)}.")
+        name = quoted(self.plan_id, 210)
+        if not (gone := Tombstone.of(self._connection, self.plan_id)):
+            return PlanwardError("not_found", f"There is no plan {name}.")
+        ended = f"Plan {name} ended as {gone.status} on {reports.moment(gone.ended_at):%Y-%m-%d}"
+        return PlanwardError("not_found", f"{ended}, and {'was erased' if gone.erased_by else 'has expired'} since.")
 
     def _forget(self) -> None:
         self._state, self.position, self.last_entry = None, 0, None
@@ -124,9 +163,18 @@ class Lookups:
     `grace` is how long workers get to renew their leases after an outage before any counts as ended.
     """
 
-    def __init__(self, connection: Connection, reader: Reader, grace: float) -> None:
-        self._connection, self._reader, self._grace = connection, reader, grace
-        self.seen: dict[str, str | None] = {}
+    def __init__(self, connection: Connection, reader: Reader, grace: float = 0, gauge: Gauge | None = None) -> None:
+        self._connection, self._reader, self._grace, self._gauge = connection, reader, grace, gauge
+        self._seen: dict[str, str | None] = {}
+
+    def guard(self, batch: Batch) -> Batch:
+        """Make the batch depend on all that its decision has read."""
+        journal = keys.journal(self._reader.plan_id)
+        batch.expect(self._reader.position, "LLEN", journal)
+        batch.expect(self._reader.last_entry, "LINDEX", journal, -1)
+        for name, text in self._seen.items():
+            batch.expect(text, "GET", keys.shared(name))
+        return batch
 
     def value(self, name: Digest) -> Json:
         return self._reader.value(name)
@@ -135,9 +183,15 @@ class Lookups:
         return self._reader.values(names)
 
     def shared(self, name: str) -> Json:
-        if name not in self.seen:
-            self.seen[name] = self._connection.call("GET", keys.shared(name))
-        return json.loads(self.seen[name] or "null")
+        if name not in self._seen:
+            self._seen[name] = self._connection.call("GET", keys.shared(name))
+        return json.loads(self._seen[name] or "null")
+
+    def has_room(self) -> bool:
+        return not self._gauge or self._gauge.read().takes_calls
+
+    def catalog(self) -> dict[str, Listing]:
+        return fleet.catalog(self._connection).tools
 
     def lease_until(self, token: str) -> float:
         until, steady_since = self._connection.read(("ZSCORE", keys.LEASES, token), ("GET", keys.STEADY_SINCE))

@@ -5,10 +5,11 @@ import json
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json, encode
 from planward.machine.throttles import SWITCHES
-from planward.store import keys
+from planward.store import keys, notices
 from planward.store.connection import Batch, Connection
 
 _KEY = keys.shared(SWITCHES)
+_LOGGED = 1000
 
 
 def read(connection: Connection) -> dict[str, Json]:
@@ -17,7 +18,7 @@ def read(connection: Connection) -> dict[str, Json]:
 
 
 def turn(connection: Connection, pattern: str, *, stop: bool, by: str, note: str | None) -> None:
-    decision = {"by": by, "at": connection.now(), "note": note}
+    action, decision = "hold" if stop else "resume", {"by": by, "at": connection.now(), "note": note}
     if not stop and pattern not in (stopped := read(connection)):
         hint = did_you_mean(pattern, stopped) or (f" These are: {', '.join(stopped)}." if stopped else "")
         raise PlanwardError("not_found", f"{quoted(pattern)} is not stopped.{hint}")
@@ -30,9 +31,9 @@ def turn(connection: Connection, pattern: str, *, stop: bool, by: str, note: str
         batch = Batch()
         batch.expect(before, "GET", _KEY)
         batch.write("SET", _KEY, encode(others | ({pattern: decision} if stop else {})))
-        batch.write(
-            "RPUSH", keys.SWITCH_LOG, encode({"action": "hold" if stop else "resume", "tool": pattern, **decision})
-        )
+        batch.write("RPUSH", keys.SWITCH_LOG, encode({"action": action, "tool": pattern, **decision}))
+        batch.write("LTRIM", keys.SWITCH_LOG, -_LOGGED, -1)
+        notices.write(batch, "tools_held" if stop else "tools_resumed", tool=pattern, by=by, note=note)
         if not stop:  # those that another switch stops will come back
             batch.write("ZUNIONSTORE", keys.DUE, 2, keys.DUE, keys.STOPPED, "AGGREGATE", "MIN")
             batch.write("DEL", keys.STOPPED)

@@ -1,6 +1,6 @@
 """Turning timers into wake-ups. A timer moves and its wake-up is pushed in one commit, so a crash loses neither."""
 
-from planward.store import envelopes, keys
+from planward.store import envelopes, fleet, keys
 from planward.store.connection import Batch, Connection, millis
 
 BATCH = 100
@@ -20,14 +20,14 @@ def wake_due(connection: Connection) -> float:
     return 0
 
 
-def resend_lost(connection: Connection, patience: float) -> int:
+def resend_lost(connection: Connection, patience: float, route: str | None = None) -> int:
     """Send again the wake-ups that the queue has moved past with no result. One that merely waits is left alone."""
     now = connection.now()
     horizon = now - patience
-    if oldest := connection.call_raw("LINDEX", keys.STEPS_QUEUE, -1):
+    if oldest := connection.call_raw("LINDEX", keys.steps_queue(route), -1):
         horizon = min(horizon, envelopes.sent_at(oldest) - _OUT_OF_ORDER)
     resent = 0
-    while woken := _wake(connection, keys.SENT, horizon, now, BATCH):
+    while woken := _wake(connection, keys.sent(route), horizon, now, BATCH, route):
         resent += woken
     return resent
 
@@ -40,25 +40,41 @@ def start_backlog(connection: Connection) -> bool:
     return bool(waiting > 0)
 
 
+def recall_abandoned(connection: Connection) -> None:
+    """Take back the wake-ups on a named queue that no worker reads or routes to any more, to be routed afresh."""
+    if routes := connection.call("SMEMBERS", keys.ROUTES):
+        members = fleet.remembered(connection)
+        in_use = {tool.facts.queue for tool in fleet.catalog(connection, members).tools.values()}
+        for route in routes - in_use.union(*(member.queues for member in members)):
+            batch = Batch()
+            batch.write("ZUNIONSTORE", keys.DUE, 2, keys.DUE, keys.sent(route), "AGGREGATE", "MIN")
+            batch.write("DEL", keys.sent(route), keys.steps_queue(route))
+            batch.write("SREM", keys.ROUTES, route)
+            connection.commit(batch)
+
+
 def forget(connection: Connection, plan_id: str, job: str) -> None:
     """Drop the timer of a plan that no longer exists."""
     batch = Batch()
     batch.expect(0, "EXISTS", keys.journal(plan_id))
-    batch.write("ZREM", keys.SENT, keys.timer(plan_id, job))
+    for route in (None, *connection.call("SMEMBERS", keys.ROUTES)):
+        batch.write("ZREM", keys.sent(route), keys.timer(plan_id, job))
     connection.commit(batch)
 
 
-def _wake(connection: Connection, timers: str, until: float | None, now: float, limit: int) -> int:
+def _wake(
+    connection: Connection, timers: keys.Key, until: float | None, now: float, limit: int, route: str | None = None
+) -> int:
     latest = "+inf" if until is None else millis(until)
     found = connection.call("ZRANGE", timers, "-inf", latest, "BYSCORE", "LIMIT", 0, limit, "WITHSCORES")
-    batch = Batch()
+    batch, queue = Batch(), keys.steps_queue(route)
     for member, score in zip(found[::2], found[1::2], strict=True):
         batch.expect(int(float(score)), "ZSCORE", timers, member)
         batch.write("ZREM", timers, member)
-        batch.write("ZADD", keys.SENT, millis(now), member)
-        if timers == keys.SENT:
+        batch.write("ZADD", keys.sent(route), millis(now), member)
+        if timers == keys.sent(route):
             # It has waited once already, so it goes to the front. With no time on it, it marks no progress.
-            batch.write("RPUSH", keys.STEPS_QUEUE, envelopes.dispatch(*keys.split_timer(member), 0))
+            batch.write("RPUSH", queue, envelopes.dispatch(*keys.split_timer(member), 0, queue))
         else:
-            batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(*keys.split_timer(member), now))
+            batch.write("LPUSH", queue, envelopes.dispatch(*keys.split_timer(member), now, queue))
     return len(batch.guards) if found and connection.commit(batch) else 0

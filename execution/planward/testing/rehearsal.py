@@ -18,6 +18,7 @@ from planward.contracts.plan import ExecutionPlan
 from planward.documents import read_documents
 from planward.machine.reports import ACTIONS, require_reason
 from planward.machine.review import Decision
+from planward.observe.observer import Observer
 from planward.settings import Durability, load_config
 from planward.store import keys
 from planward.store.embedded import Store
@@ -57,7 +58,7 @@ class Rehearsal:
         url = f"{_server()[0].url}?db={next(_databases)}"
         settings = loaded.settings.model_copy(update={"durability": Durability()})
         self._caller = FaultyCaller(self._gate)
-        self._executor = Executor(replace(loaded, settings=settings), url, self._caller, alone=True)
+        self._executor = Executor(replace(loaded, settings=settings), url, Observer(), self._caller, alone=True)
         self._connection = self._executor.connection
         self._connection.call("FLUSHDB")
         self._reviews: list[tuple[str, str | None, Decision]] = []

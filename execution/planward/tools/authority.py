@@ -57,7 +57,12 @@ class Authority:
         allowed = self.controls.principals[principal].allow if principal in self.controls.principals else []
         if any(entry.matches(pattern) for pattern in allowed):
             return None
-        return f"{principal or 'A plan with no principal'} may not call {entry.tool.name}."
+        return may_not_call(principal, entry)
+
+    def allowed(self, entry: Registered) -> tuple[str, ...] | None:
+        """The principals that may call the tool. None if there are no principals, so that anybody may."""
+        names = self.controls.principals
+        return tuple(name for name in names if not self.forbids(name, entry)) if names else None
 
     def admit(self, request: Request) -> Admission:
         entry = self._registry[request.tool]
@@ -124,6 +129,10 @@ class Authority:
                     f"{pattern} has no argument {quoted(spell(tuple(path)))}.{did_you_mean(path[0], known - {path[0]})}"
                 )
                 yield Problem((*location, field), message)
+
+
+def may_not_call(principal: str | None, entry: Registered) -> str:
+    return f"{principal or 'A plan with no principal'} may not call {entry.tool.name}."
 
 
 def hook_view(request: Request) -> ToolCall:

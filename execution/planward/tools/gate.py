@@ -3,7 +3,7 @@
 import inspect
 import logging
 import traceback
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from datetime import date
@@ -17,17 +17,17 @@ from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope, resolve, resolve_key
 from planward.contracts.soundness import in_plan_order, unsound
 from planward.contracts.values import Json, json_problems
-from planward.machine.events import Accepted, Identified
-from planward.machine.facts import Facts
+from planward.machine.events import Accepted, Described, Identified
+from planward.machine.facts import Facts, Listing, model_named, name_of
 from planward.machine.masking import Mask
 from planward.machine.ports import Admission, Call, Outcome, Refusal, Request
-from planward.tools.authority import Authority, hook_view
+from planward.tools.authority import Authority, hook_view, may_not_call
 from planward.tools.confinement import Confinement
 from planward.tools.declaration import ToolContext
 from planward.tools.hooks import Hook
 from planward.tools.preflight import calls_in, preflight
 from planward.tools.redaction import Redactor
-from planward.tools.registry import Registry
+from planward.tools.registry import Registered, Registry
 from planward.tools.replies import MAX_MESSAGE, judge_error, judge_lookup, judge_reply, judge_verification, summary
 
 WaitFor = Callable[[Awaitable[Any]], Any]
@@ -38,28 +38,66 @@ _confinement = Confinement()
 
 
 class Gate:
+    """`queues` are those whose calls this worker makes, by default all that its tools are routed to."""
+
     def __init__(
-        self, registry: Registry, redact: Redactor, controls: Controls | None = None, hooks: Sequence[Hook] = ()
+        self,
+        registry: Registry,
+        redact: Redactor,
+        controls: Controls | None = None,
+        hooks: Sequence[Hook] = (),
+        queues: Collection[str | None] | None = None,
     ) -> None:
-        self.registry, self._redact = registry, redact
+        self.registry, self.redact, self.hooks = registry, redact, hooks
+        self.queues = list(dict.fromkeys(queues or [None, *(entry.policy.queue for entry in registry)]))
         self.authority = Authority(controls or Controls(), registry, hooks)
         self._after_call = [hook.function for hook in hooks if hook.moment == "after"]
 
     def identify(self, signer: str | None) -> Identified | None:
         return self.authority.identify(signer)
 
-    def examine(self, plan: ExecutionPlan, principal: str | None, today: date) -> Accepted:
-        found = preflight(plan, self.registry, today, self.limits())
+    def examine(
+        self, plan: ExecutionPlan, principal: str | None, today: date, catalog: Callable[[], dict[str, Listing]]
+    ) -> list[Accepted | Described]:
+        others = self._others_for(plan, catalog)
+        registry = self.registry.with_others(others) if others else self.registry
+        found = preflight(plan, registry, today, self.limits())
+
+        def forbids(entry: Registered) -> str | None:
+            if entry.pin not in others:
+                return self.authority.forbids(principal, entry)
+            allowed = others[entry.pin].principals  # this worker's allow-lists cannot name a tool that it lacks
+            return None if allowed is None or principal in allowed else may_not_call(principal, entry)
+
         denials = [
             Problem(location, why)
             for location, call in calls_in(plan)
-            if (entry := self.registry.find(call.tool)) and (why := self.authority.forbids(principal, entry))
+            if (entry := registry.find(call.tool)) and (why := forbids(entry))
         ]
         if problems := in_plan_order([*denials, *unsound(plan), *found.problems]):
             raise Refusal("denied" if denials else "invalid_plan", "\n".join(map(str, problems)))
         for warning in found.warnings:
             log.warning("%s", warning)
-        return Accepted(found.pins, tuple(found.warnings))
+        facts = {pin: registry.facts(pin) for pin in found.pins.values()}
+        return [Accepted(found.pins, tuple(found.warnings)), *(Described(pin, f) for pin, f in facts.items() if f)]
+
+    def listings(self) -> dict[str, Listing]:
+        """This worker's part of the catalog."""
+        return {
+            entry.pin: Listing(
+                facts=facts,
+                description=entry.tool.description,
+                input=self.redact(entry.tool.input.json_schema()),
+                output=self.redact(entry.tool.output.json_schema()) if entry.tool.output else None,
+                principals=self.authority.allowed(entry),
+                **entry.policy.model_dump(mode="json", include={"deprecated", "slo"}),
+            )
+            for entry in (*self.registry, *self.registry.models.values())
+            if (facts := self.registry.facts(entry.pin))
+        }
+
+    def serves(self, queue: str | None) -> bool:
+        return queue in self.queues
 
     def holds(self, condition: str, scope: Scope) -> bool:
         try:
@@ -113,7 +151,15 @@ class Gate:
             if outcome.kind != "success" and call.intent.purpose == "lookup":
                 outcome = replace(outcome, kind="misfit")
         message = self._fit_to_store(outcome.message, call.subject, call.scope.get("args", call.args))
-        return replace(outcome, message=message, output=self._redact(outcome.output))
+        return replace(outcome, message=message, output=self.redact(outcome.output))
+
+    def _others_for(self, plan: ExecutionPlan, catalog: Callable[[], dict[str, Listing]]) -> dict[str, Listing]:
+        """Other workers' listings of what the plan needs and this worker lacks."""
+        lacking = {name_of(call.tool) for _, call in calls_in(plan) if not self.registry.find(call.tool)}
+        models = {model_named(step.agent.model) for step in plan.steps if step.agent}
+        lacking |= set(map(name_of, models - self.registry.models.keys()))
+        listed = catalog() if lacking else {}
+        return {pin: listed[pin] for pin in listed if name_of(pin) in lacking and not self.registry.facts(pin)}
 
     def _call(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell) -> Outcome:
         tool = self.registry[call.intent.tool].tool
@@ -159,5 +205,5 @@ class Gate:
 
     def _fit_to_store(self, message: str, tool: str, args: Json) -> str:
         """With no credential and no sensitive argument in it, and short."""
-        masked: str = Mask(self.registry[tool].sensitive(), [args])(self._redact(message))
+        masked: str = Mask(self.registry[tool].sensitive(), [args])(self.redact(message))
         return masked[:MAX_MESSAGE].encode(errors="replace").decode()

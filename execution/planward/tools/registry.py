@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.policy import Lookup, ToolPolicy, Undo, Verify
 from planward.contracts.references import texts_in
 from planward.contracts.values import Json
-from planward.machine.facts import Backoff, Facts, matches
+from planward.machine.facts import Backoff, Facts, Listing, matches, name_of, version_of
 from planward.tools.declaration import Tool
 
 
@@ -85,6 +86,21 @@ class Registry:
     def facts(self, pin: str) -> Facts | None:
         return self._facts.get(pin)
 
+    def with_others(self, listings: Mapping[str, Listing]) -> "Registry":
+        """These tools and other workers', which a plan can be checked against though they cannot be called here."""
+        joined = copy(self)
+        joined.models, joined._facts, joined._versions = dict(self.models), dict(self._facts), defaultdict(dict)
+        others = []
+        for pin in listings.keys() - self._facts.keys():
+            joined._facts[pin], entry = listings[pin].facts, _stand_in(pin, listings[pin])
+            if pin.startswith("model:"):
+                joined.models[pin] = entry
+            else:
+                others.append(entry)
+        for entry in sorted((*self, *others), key=lambda entry: _natural(entry.tool.version)):
+            joined._versions[entry.tool.name][entry.tool.version] = entry
+        return joined
+
     def not_found(self, wanted: str) -> str:
         name, _, version = wanted.partition("@")
         if name.startswith("model:"):
@@ -132,7 +148,17 @@ class Registry:
             rate_period=policy.rate_limit.period.total_seconds() if policy.rate_limit else 0,
             concurrency=policy.concurrency,
             sensitive=entry.sensitive(),
+            queue=policy.queue,
         )
+
+
+def _stand_in(pin: str, listing: Listing) -> Registered:
+    def call(*_: object) -> None:
+        raise AssertionError(f"{pin} is another worker's.")
+
+    tool = Tool("other", call, input=listing.input, version=version_of(pin), deprecated=listing.deprecated)
+    tool.name = name_of(pin)  # a model's is no name that a tool may take
+    return Registered(tool, tool.policy)
 
 
 def _configured(tool: Tool, settings: Mapping[str, ToolPolicy]) -> Registered:

@@ -29,7 +29,8 @@ def judge_error(error: BaseException) -> Outcome:
     if isinstance(error, NoEffect):
         return Outcome(cast(OutcomeKind, error.kind), message=message or type(error).__name__, retry_after=wait)
     kind: OutcomeKind = "timeout" if isinstance(error, TimeoutError) else "error"
-    return Outcome(kind, message=f"{type(error).__name__}: {message}".removesuffix(": "), retry_after=wait)
+    message = f"{type(error).__name__}: {message}".removesuffix(": ")
+    return Outcome(kind, message=message, retry_after=wait, cause=error)
 
 
 def judge_reply(tool: Tool | None, reply: object) -> Outcome:

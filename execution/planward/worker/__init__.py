@@ -1,5 +1,6 @@
 """The worker. `celery -A planward.worker worker` finds `app` here, configured from the environment."""
 
+import os
 from typing import Any
 
 
@@ -11,8 +12,9 @@ def __getattr__(name: str) -> Any:
     from planward.store.embedded import Store
     from planward.worker.celery_app import create_app
 
+    queues = os.environ.get("PLANWARD_QUEUES", "").replace(",", " ").split()
     try:
-        globals()["app"] = app = create_app(load_config(), Store())
+        globals()["app"] = app = create_app(load_config(queues=queues), Store())
     except PlanwardError as error:
         raise SystemExit(str(error)) from None
     return app

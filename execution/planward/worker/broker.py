@@ -8,7 +8,7 @@ import celery
 from celery.backends.base import DisabledBackend
 
 from planward.store import keys
-from planward.store.connection import SOCKET_TIMEOUT
+from planward.store.address import SOCKET_TIMEOUT
 
 
 class BrokerApp(celery.Celery):

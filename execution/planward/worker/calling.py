@@ -11,6 +11,7 @@ from typing import Any
 
 from planward.contracts.durations import spell_duration
 from planward.machine.ports import Call, Outcome
+from planward.observe.observer import Observer
 from planward.tools.gate import Gate
 from planward.worker.fault_points import reach
 
@@ -19,8 +20,10 @@ _NEVER_QUEUE = 100_000  # threads are made only as needed
 
 
 class Caller:
-    def __init__(self, gate: Gate, tell: Callable[[Call, str, str], None] = lambda *_: None) -> None:
-        self._gate, self._tell = gate, tell
+    def __init__(
+        self, gate: Gate, tell: Callable[[Call, str, str], None] = lambda *_: None, observer: Observer | None = None
+    ) -> None:
+        self._gate, self._tell, self._observer = gate, tell, observer or Observer()
         self._threads = ThreadPoolExecutor(_NEVER_QUEUE, thread_name_prefix="planward-call")
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_lock = threading.Lock()
@@ -47,6 +50,13 @@ class Caller:
         return [tool for tool, since in self._overdue.copy().values() if time.monotonic() - since > longer_than]
 
     def _perform(self, call: Call, send_by: float) -> Outcome:
+        when_returned = self._observer.calling(call)
+        outcome = self._send(call, send_by)
+        if when_returned:
+            when_returned(outcome)
+        return outcome
+
+    def _send(self, call: Call, send_by: float) -> Outcome:
         if (started := time.monotonic()) >= send_by:
             return Outcome("unsent", message="The worker was held up until its lease might have ended.")
         reach("before_call", call.job)

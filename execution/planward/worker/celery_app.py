@@ -11,10 +11,12 @@ from typing import Any
 import celery
 from celery import bootsteps, signals
 from celery.worker import state as worker_state
+from kombu import Queue
 
 from planward.contracts.errors import PlanwardError
+from planward.observe.assembly import observers_for
 from planward.settings import Configuration
-from planward.store import fleet
+from planward.store import keys, server
 from planward.store.connection import Connection
 from planward.store.embedded import Store
 from planward.store.journal import Journal
@@ -42,6 +44,7 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
         worker_enable_prefetch_count_reduction=False,
         worker_send_task_events=True,
         worker_disable_rate_limits=True,
+        task_queues=[Queue(str(keys.steps_queue(queue))) for queue in configuration.gate.queues],
     )
     logging.getLogger("httpx2").setLevel(logging.WARNING)  # it logs URLs, which hold arguments
     process = _Process(configuration, store)
@@ -76,12 +79,13 @@ class _Process:
         self._executors: dict[int, Executor] = {}
         self._lock = threading.Lock()
         self._main_pid, self._bearable = os.getpid(), _FEWEST_HUNG
-        self.sweeper = Sweeper(store.url, configuration, self._stop_if_hung)
+        self.sweeper = Sweeper(store.url, configuration, self._stop_if_hung, lambda: self.executor().observer)
 
     def executor(self) -> Executor:
         with self._lock:
             if os.getpid() not in self._executors:
-                self._executors[os.getpid()] = Executor(self._configuration, self._store.url)
+                observers = observers_for(self._configuration, self._store.url)
+                self._executors[os.getpid()] = Executor(self._configuration, self._store.url, observers)
             return self._executors[os.getpid()]
 
     def start(self, concurrency: int) -> None:
@@ -89,13 +93,8 @@ class _Process:
         connection = Connection(self._store.url, patience=2)
         while True:
             try:
-                fleet.check_server(connection, self._configuration.settings.durability.fsync)
-                gate = self._configuration.gate
-                fleet.introduce(
-                    connection,
-                    [entry.pin for entry in gate.registry] + list(gate.registry.models),
-                    gate.authority.signers,
-                )
+                server.check(connection, self._configuration.settings.durability.fsync)
+                self.sweeper.membership.join(connection)
                 break
             except PlanwardError as error:
                 if error.code != "store_unavailable":
@@ -112,6 +111,7 @@ class _Process:
             deadline = time.monotonic() + self._lease
             while executor.leases and time.monotonic() < deadline:
                 time.sleep(0.05)
+            executor.observer.close()
             if executor.leases:
                 log.warning("Leaving with %d calls still running. Their outcomes are unknown.", len(executor.leases))
                 _exit_now(getattr(sender, "exitcode", None) or 0)

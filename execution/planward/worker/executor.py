@@ -10,15 +10,16 @@ from functools import partial
 
 import tenacity
 
-from planward.contracts.errors import Interrupted, PlanwardError, quoted
+from planward.contracts.errors import Interrupted, PlanwardError
 from planward.contracts.messages import LiveEvent
 from planward.machine import attempts, flow, outcomes
 from planward.machine.draft import NOW, Draft
 from planward.machine.ports import Call, Outcome
 from planward.machine.reports import step_status
 from planward.machine.state import PLAN
+from planward.observe.observer import Observer
 from planward.settings import Configuration
-from planward.store import fleet, live
+from planward.store import live, server
 from planward.store.connection import Connection
 from planward.store.journal import Journal, WakeUp, wake
 from planward.worker.calling import Caller
@@ -40,14 +41,20 @@ class Run:
 
 class Executor:
     def __init__(
-        self, configuration: Configuration, url: str, caller: Caller | None = None, *, alone: bool = False
+        self,
+        configuration: Configuration,
+        url: str,
+        observer: Observer,
+        caller: Caller | None = None,
+        *,
+        alone: bool = False,
     ) -> None:
         """An executor that is `alone` has no other worker to wait for after an outage."""
         self._gate, self._durability = configuration.gate, configuration.settings.durability
         self.connection = Connection(url, patience=float("inf"))
         self.leases = Leases(self.connection, configuration.settings.lease.total_seconds())
-        self.journal = Journal(self.connection, grace=0 if alone else self.leases.length)
-        self.caller = caller or Caller(self._gate, self._tell)
+        self.journal = Journal(self.connection, 0 if alone else self.leases.length, observer.committed)
+        self.observer, self.caller = observer, caller or Caller(self._gate, self._tell, observer)
 
     def close(self) -> None:
         self.leases.close()
@@ -107,7 +114,7 @@ class Executor:
         wanted = self._durability
         if call.intent.effect != "read" and (wanted.fsync or wanted.replicas):
             timeout = wanted.timeout.total_seconds()
-            if not fleet.is_durable(self.connection, call.intent.token, wanted.fsync, wanted.replicas, timeout):
+            if not server.is_durable(self.connection, call.intent.token, wanted.fsync, wanted.replicas, timeout):
                 return Outcome("unsent", message="Redis did not confirm the intent as durable.", retry_after=1), None
         return self.caller.call(call, send_by)
 
@@ -119,11 +126,6 @@ class Executor:
         """An outcome is the only knowledge of its effect, so it is kept until Redis takes it, whatever the trouble."""
         report = partial(outcomes.report, job_id=call.job, intent=call.intent, outcome=outcome)
         self.journal.decide(call.plan_id, report, wake_up)
-        log.info(
-            "Plan %s, step %s: %s %s, attempt %d: %s in %.0f ms",
-            *(quoted(call.plan_id), call.job, call.intent.purpose, call.intent.tool, call.intent.attempt),
-            *(outcome.kind, outcome.latency_ms),
-        )
 
     def _record_late(self, call: Call, finished: Future[Outcome]) -> None:
         try:

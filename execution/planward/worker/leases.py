@@ -4,8 +4,8 @@ import logging
 import threading
 
 from planward.contracts.errors import PlanwardError
-from planward.store import fleet
-from planward.store.connection import Connection
+from planward.store import keys
+from planward.store.connection import Connection, millis
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,6 @@ class Leases:
         while not self._closed.wait(self.length / 5):
             try:
                 if self._tokens:
-                    fleet.renew(self._connection, self._tokens.copy(), self.length)
+                    self._connection.script("renew", [keys.LEASES], [millis(self.length), *self._tokens.copy()])
             except PlanwardError as error:
                 log.warning("Leases were not renewed: %s", error)

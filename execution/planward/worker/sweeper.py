@@ -1,14 +1,21 @@
-"""The threads that every worker runs beside Celery, with no leader: timers, lost wake-ups and the intake of plans."""
+"""The threads that every worker runs beside Celery, with no leader: timers, lost wake-ups, intake and upkeep."""
 
 import logging
+import os
 import secrets
+import socket
 import threading
 import time
 from collections.abc import Callable
+from importlib.metadata import version
 
+from planward.contracts.errors import PlanwardError
+from planward.observe.observer import Observer
 from planward.settings import Configuration
-from planward.store import fleet, timers
+from planward.store import fleet, keys, notices, outbox, retention, server, timers
 from planward.store.connection import Connection
+from planward.store.reading import Reader
+from planward.worker import couriers
 from planward.worker.intake import Intake
 
 log = logging.getLogger(__name__)
@@ -17,16 +24,22 @@ _TICK = 0.05
 
 
 class Sweeper:
-    def __init__(self, url: str, configuration: Configuration, watch: Callable[[], None]) -> None:
-        self._connection = Connection(url, patience=float("inf"))
-        self._lease, self._watch, self._name = configuration.settings.lease.total_seconds(), watch, secrets.token_hex(8)
+    def __init__(
+        self, url: str, configuration: Configuration, watch: Callable[[], None], observer: Callable[[], Observer]
+    ) -> None:
+        self._connection, self._settings = Connection(url, patience=float("inf")), configuration.settings
+        self._lease, self._watch, self._observer = self._settings.lease.total_seconds(), watch, observer
+        self._queues, self.membership = configuration.gate.queues, _membership(configuration)
         self._intake = Intake(self._connection, configuration.gate.authority)
-        self._stopping = threading.Event()
+        self._stopping, self._was_full = threading.Event(), False
         chores: dict[str, Callable[[], float | None]] = {
             "pulse": self._pulse,
             "timers": lambda: min(timers.wake_due(self._connection), _TICK),
             "losses": self._find_losses,
             "intake": self._intake.take,
+            "notices": self._pass_a_notice_on,
+            "upkeep": self._keep_up,
+            **couriers.chores(self._connection, configuration, self.membership.name),
         }
         self._threads = [
             threading.Thread(target=self._repeat, args=(chore,), name=f"planward-{name}", daemon=True)
@@ -45,7 +58,7 @@ class Sweeper:
         deadline = time.monotonic() + 1  # while Redis is away a chore never returns
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
-        fleet.leave(self._connection, self._name)
+        self.membership.leave(self._connection)
 
     def _repeat(self, chore: Callable[[], float | None]) -> None:
         while not self._stopping.is_set():
@@ -58,11 +71,55 @@ class Sweeper:
 
     def _pulse(self) -> float:
         self._watch()
-        fleet.beat(self._connection, self._name, self._lease)
+        self.membership.beat(self._connection, self._lease)
         return self._lease / 10
 
     def _find_losses(self) -> float:
-        if lost := timers.resend_lost(self._connection, patience=self._lease / 2):
+        if lost := sum(timers.resend_lost(self._connection, self._lease / 2, queue) for queue in self._queues):
             log.info("Lost wake-ups sent again: %d", lost)
         self._intake.recover()
         return min(self._lease / 4, 1)
+
+    def _pass_a_notice_on(self) -> None:
+        match notices.take(self._connection, patience=0.25):
+            case (notices.COMMITTED, fields):
+                try:
+                    self._observer().committed(Reader(self._connection, fields["plan_id"]).redo(fields["position"]))
+                except PlanwardError as error:
+                    if error.code not in ("not_found", "newer_format"):
+                        raise
+            case (action, fields):
+                self._observer().noticed(action, fields)
+
+    def _keep_up(self) -> float:
+        """Keep the store from growing. It goes by the settings of the worker that started last, as clients do."""
+        connection, rest = self._connection, min(self._lease / 2, 2)
+        if not fleet.has_the_turn(connection, "upkeep", self.membership.name, self._lease):
+            return rest
+        storage = fleet.storage(connection)
+        if retention.expire(connection, storage):
+            rest = _TICK
+        fleet.tidy(connection)
+        timers.recall_abandoned(connection)
+        webhooks = map(keys.webhook, self._settings.webhooks)
+        for queue in (*outbox.report_queues(connection), *webhooks, keys.NOTICES):
+            if dropped := outbox.cap(connection, queue, storage.max_unread):
+                log.error("%s is not being read, so its oldest %d messages are dropped (max_unread).", queue, dropped)
+        if (is_full := not (memory := server.memory(connection)).takes_plans) and not self._was_full:
+            log.error("Redis uses %d bytes, past its watermark of %d, so new plans are refused.", *memory[:2])
+        self._was_full = is_full
+        return rest
+
+
+def _membership(configuration: Configuration) -> fleet.Membership:
+    gate, settings = configuration.gate, configuration.settings
+    member = fleet.Member(
+        name=f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}",
+        version=version("planward"),
+        started_at=time.time(),
+        queues=tuple(gate.queues),
+        broker=couriers.broker_address(),
+        durability=settings.durability.model_dump(include={"fsync", "replicas"}),
+    )
+    webhooks = {name: list[str](webhook.topics) for name, webhook in settings.webhooks.items()}
+    return fleet.Membership(member, fleet.Catalog(gate.listings(), webhooks), gate.authority.signers, settings)

@@ -1,0 +1,43 @@
+"""The operator's bounds on what the store keeps."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, StrictInt, TypeAdapter, model_validator
+
+from planward.contracts.durations import PositiveDuration
+from planward.contracts.options import Options
+
+
+def _bytes_of(size: str, whole: int) -> int:
+    if share := re.fullmatch(r"([1-9]\d?) ?%", size):
+        return whole * int(share[1]) // 100
+    try:
+        if (count := TypeAdapter(ByteSize).validate_python(size)) >= 1_000_000:
+            return count
+    except ValueError:
+        pass
+    raise ValueError("Write a share of Redis's maxmemory, like 80%, or a size of at least 1MB, like 2GB.")
+
+
+def _readable(size: str) -> str:
+    _bytes_of(size, 0)
+    return size
+
+
+class Storage(Options):
+    retention: PositiveDuration = timedelta(days=7)
+    key_retention: PositiveDuration = timedelta(days=30)
+    max_unread: Annotated[StrictInt, Field(ge=1)] = 100_000
+    memory_watermark: Annotated[str, BeforeValidator(str), AfterValidator(_readable)] = "80%"
+
+    @model_validator(mode="after")
+    def _keys_outlive_plans(self) -> Self:
+        if "key_retention" in self.model_fields_set and self.key_retention < self.retention:
+            raise ValueError("key_retention is shorter than retention, but a plan's keys last as long as it does.")
+        return self
+
+    def watermark(self, maxmemory: int) -> int:
+        """In bytes, or 0 if it is a share of a Redis that has no limit."""
+        return _bytes_of(self.memory_watermark, maxmemory)

@@ -1,0 +1,71 @@
+"""The three moments at which a worker can be watched. Nothing that an observer does can affect a plan."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from planward.contracts.values import Json
+from planward.machine.draft import Draft
+from planward.machine.ports import Call, Outcome
+
+log = logging.getLogger(__name__)
+
+WhenReturned = Callable[[Outcome], None]
+
+
+class Observer:
+    def calling(self, call: Call) -> WhenReturned | None:
+        """A call is about to be made on this thread. What this returns is given its outcome, on the same thread."""
+
+    def committed(self, draft: Draft) -> None:
+        """A decision is in its journal. The plan is locked meanwhile, so be quick, and keep no part of its state."""
+
+    def noticed(self, action: str, fields: dict[str, Json]) -> None:
+        """Something has happened that is in no plan's journal."""
+
+    def close(self) -> None:
+        """The process is about to exit."""
+
+
+class Observers(Observer):
+    """Several as one, each kept from the faults of the others."""
+
+    def __init__(self, observers: Iterable[Observer] = ()) -> None:
+        self._observers = list(observers)
+
+    def calling(self, call: Call) -> WhenReturned:
+        waiting = []
+        for observer in self._observers:
+            with _contained(observer):
+                if when_returned := observer.calling(call):
+                    waiting.append((observer, when_returned))
+
+        def returned(outcome: Outcome) -> None:
+            for observer, when_returned in reversed(waiting):
+                with _contained(observer):
+                    when_returned(outcome)
+
+        return returned
+
+    def committed(self, draft: Draft) -> None:
+        for observer in self._observers:
+            with _contained(observer):
+                observer.committed(draft)
+
+    def noticed(self, action: str, fields: dict[str, Json]) -> None:
+        for observer in self._observers:
+            with _contained(observer):
+                observer.noticed(action, fields)
+
+    def close(self) -> None:
+        for observer in self._observers:
+            with _contained(observer):
+                observer.close()
+
+
+@contextmanager
+def _contained(observer: Observer) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception("%s failed, which changes nothing about the plan.", type(observer).__name__)

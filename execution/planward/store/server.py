@@ -1,0 +1,95 @@
+"""What the guarantees require of the Redis server: that it keeps what it is given, and has room for it."""
+
+import time
+from typing import Any, NamedTuple
+
+import redis
+
+from planward.contracts.errors import PlanwardError
+from planward.machine.events import FORMAT
+from planward.store import fleet, keys
+from planward.store.connection import Connection, millis
+
+_MEASURE_EVERY = 0.1
+
+
+def info(connection: Connection, *sections: str) -> dict[str, Any]:
+    return {name: fact for part in sections for name, fact in connection.call("INFO", part).items()}
+
+
+def check(connection: Connection, fsync: bool) -> None:
+    """Refuse a Redis on which the guarantees cannot hold."""
+    memory = info(connection, "memory")
+    if memory.get("maxmemory") and (policy := memory.get("maxmemory_policy")) != "noeviction":
+        raise PlanwardError(
+            "invalid_config",
+            f"Redis at {connection.address} evicts keys (maxmemory-policy {policy}), so it could forget a write. "
+            "Set maxmemory-policy to noeviction.",
+        )
+    if fsync:
+        try:
+            connection.call("WAITAOF", 1, 0, 1)
+        except PlanwardError as error:
+            message = f"durability.fsync needs Redis 7.2 or later with appendonly yes: {error.__cause__}"
+            raise PlanwardError("invalid_config", message) from None
+    check_format(connection)
+
+
+def check_format(connection: Connection) -> None:
+    """Mark a new store with this version's format, and refuse a store of a later one."""
+    if (found := connection.call("GET", keys.FORMAT)) is None:
+        connection.call("SET", keys.FORMAT, FORMAT, "NX")
+    elif int(found) > FORMAT:
+        message = f"The store at {connection.address} has format {found}, and this Planward knows up to {FORMAT}."
+        raise PlanwardError("newer_format", f"{message} Upgrade it.")
+
+
+def is_durable(connection: Connection, token: str, fsync: bool, replicas: int, timeout: float) -> bool:
+    """Wait until the intent whose lease is `token` is on disk, on replicas, or both."""
+    # WAIT covers the writes of its own connection. So this one writes, after the intent, on a server that has it.
+    wait = ("WAITAOF", 1, replicas) if fsync else ("WAIT", replicas)
+    try:
+        with connection.redis.pipeline(transaction=False) as pipeline:
+            pipeline.zadd(connection.name(keys.LEASES), {token: 1}, xx=True, incr=True)
+            pipeline.execute_command(*wait, max(1, millis(timeout)))
+            leased, confirmed = pipeline.execute()
+    except redis.RedisError:
+        return False
+    local, copies = confirmed if fsync else (1, confirmed)
+    return bool(leased is not None and local >= 1 and copies >= replicas)
+
+
+class Memory(NamedTuple):
+    """Bytes. A `limit` or a `watermark` of 0 is none."""
+
+    used: int
+    watermark: int
+    limit: int
+
+    @property
+    def takes_plans(self) -> bool:
+        return not self.watermark or self.used < self.watermark
+
+    @property
+    def takes_calls(self) -> bool:
+        """Started plans get half of the room above the watermark. The rest is for the outcomes of their calls."""
+        ceiling = self.limit if self.limit > self.watermark else self.watermark * 5 // 4
+        return not self.watermark or self.used < (self.watermark + ceiling) // 2
+
+
+def memory(connection: Connection) -> Memory:
+    facts = info(connection, "memory")
+    used, limit = facts["used_memory"] - facts.get("mem_not_counted_for_evict", 0), facts.get("maxmemory", 0)
+    return Memory(used, fleet.storage(connection).watermark(limit), limit)
+
+
+class Gauge:
+    """The store's memory, as of a moment ago."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._stale_at, self._memory = connection, 0.0, Memory(0, 0, 0)
+
+    def read(self) -> Memory:
+        if time.monotonic() >= self._stale_at:
+            self._memory, self._stale_at = memory(self._connection), time.monotonic() + _MEASURE_EVERY
+        return self._memory
