@@ -62,6 +62,11 @@ class Bank:
         """Set what happens to the next requests. `verb` is send, list, show, reverse or balance."""
         self._planned[verb, ref] = list(mishaps)
 
+    def book(self, transfer):
+        self.transfers.append(transfer)
+        self._by_ref[transfer["ref"]].append(transfer)
+        return transfer
+
     def refs(self):
         """Of the transfers that stand, in order."""
         return [transfer["ref"] for transfer in self.transfers if transfer["state"] != "reversed"]
@@ -115,9 +120,7 @@ class Bank:
 
     def _send(self, body, key):
         if key not in self._keys or key is None:
-            self._keys[key] = transfer = {"id": len(self.transfers) + 1, "state": "booked", **body}
-            self.transfers.append(transfer)
-            self._by_ref[body["ref"]].append(transfer)
+            self._keys[key] = self.book({"id": len(self.transfers) + 1, "state": "booked", **body})
         return dict(self._keys[key])
 
 

@@ -30,6 +30,13 @@ async def context(args: Data, ctx: planward.ToolContext) -> Data:
     return Data(data={"plan": ctx.plan_id, "step": ctx.step_id, "attempt": ctx.attempt, "pid": os.getpid()})
 
 
+@planward.tool("py.ask", effect="read")
+def ask(args: Data, ctx: planward.ToolContext) -> Data:
+    if ctx.answer is None:
+        raise planward.NeedsAnswer(args.data or "Which?")
+    return Data(data=ctx.answer)
+
+
 @planward.tool("py.stubborn")
 def stubborn(args: Data) -> Data:
     """Notes its call in the file `calls`, then ignores its timeout until the file `go` exists."""

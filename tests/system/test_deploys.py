@@ -1,0 +1,126 @@
+import copy
+import json
+
+import pytest
+
+import planward
+from planward.store import fleet, keys, timers
+from support import format_1
+from support.bank import LOST_REPLY
+from support.deployment import BANK, send
+from support.processes import until
+
+TOKEN = "billing-token-0123456789"
+ROUTED = {"bank.*": {"queue": "payments"}, "bank.send_keyed": {"concurrency": 1}}
+
+
+def bank_with(tool):
+    service = copy.deepcopy(BANK)
+    service["tools"][tool] = service["tools"]["send"]
+    allow = {"billing": {"token": TOKEN, "allow": ["bank.send", f"bank.{tool}"]}}
+    return {"http": {"bank": service}, "principals": allow}
+
+
+def test_old_and_new_workers_side_by_side_lose_and_fail_nothing(site, bank):
+    site.start(**bank_with("removed"))
+    site.await_workers()
+    site.configure(**bank_with("added"))
+    site.add_worker()
+    site.await_workers(2)
+    tools = ("bank.removed", "bank.added", "bank.send")
+
+    with planward.Client(site.redis.url, token=TOKEN) as client:
+        plans = [client.submit({"steps": [send(f"{n}-{t[5:]}", t) for t in tools]}) for n in range(12)]
+        assert {client.wait(plan_id, 90).status for plan_id in plans} == {"success"}
+        wrong = [send("x", "bank.added", cents="many"), send("y", "bank.removed", cents="many")]
+        refused = client.wait(client.submit({"steps": wrong}))
+
+    assert len(bank.refs()) == len(set(bank.refs())) == 36
+    assert refused.error.kind == "invalid_plan"
+    assert [line.partition(":")[0] for line in refused.error.message.split("\n")] == [
+        "steps[0].args.cents",
+        "steps[1].args.cents",
+    ]
+
+
+def test_only_the_workers_of_a_queue_need_its_credentials_and_make_its_calls(site, bank):
+    client = site.start(workers=0, tools=ROUTED)
+    token = site.env.pop("BANK_TOKEN")
+    assert "BANK_TOKEN is not set" in site.cli("worker", "--queues", "payments").stderr
+    assert 'Did you mean "payments"?' in site.cli("worker", "--queues", "paymnets").stderr
+    site.add_worker("--queues", "default")
+    bank.plan("send", "found", LOST_REPLY)
+    fan = send("${item}", "bank.send_keyed", step_id="fan", for_each=["x", "y", "z"])
+    plan_id = site.submit({"tool": "py.echo"}, send("found", "bank.send_findable"), fan, {"tool": "py.echo"})
+
+    until(lambda: site.redis.client.llen("planward.steps.payments"))
+    assert "No worker reads the queue payments, on which 1 steps wait" in site.cli("doctor").stdout
+    site.redis.client.delete("planward.steps.payments")  # a wake-up can be lost there too
+    site.add_worker("--queues", "payments", env={"BANK_TOKEN": token})
+
+    assert client.wait(plan_id, 60).status == "success"
+    assert sorted(bank.refs()) == ["found", "x", "y", "z"]
+    assert {request.headers["Authorization"] for request in bank.requests} == {f"Bearer {token}"}
+    assert site.redis.client.keys("planward:sent*") == []
+
+
+def test_steps_on_a_queue_that_is_no_longer_configured_are_routed_afresh(site, bank):
+    client = site.start(workers=0, tools=ROUTED)
+    old = site.add_worker("--queues", "default")
+    plan_id = site.submit(send("a"))
+    until(lambda: site.redis.client.llen("planward.steps.payments"))
+    timers.recall_abandoned(site.connection)
+    assert site.redis.client.llen("planward.steps.payments") == 1
+
+    old.crash()
+    [gone] = fleet.remembered(site.connection)
+    site.redis.client.zadd(keys.WORKERS, {gone.name: 1})  # as it would be ten minutes later
+    site.configure()
+    site.add_worker()
+
+    assert client.wait(plan_id, 60).status == "success"
+    assert (bank.refs(), site.redis.client.hlen(keys.CATALOGS)) == (["a"], 1)
+
+
+def test_a_store_of_a_later_format_is_refused_and_left_alone(site):
+    client = site.start(workers=0)
+    site.redis.client.set(keys.FORMAT, 2)
+
+    with pytest.raises(planward.PlanwardError, match="has format 2, and this Planward knows up to 1"):
+        client.submit({"steps": [send("a")]})
+    assert site.add_worker().wait(60) == 2
+    assert site.redis.client.keys() == [keys.FORMAT]
+
+
+def test_a_format_1_store_opens_whole_and_its_plans_finish(site, bank):
+    saved = json.loads(format_1.FILE.read_text())
+    client = site.start(workers=0, **format_1.CONFIGURATION)
+    format_1.load(saved, site)
+
+    for plan_id, before in saved["plans"].items():
+        assert format_1.covers(client.status(plan_id).model_dump(mode="json"), before["status"]), plan_id
+        assert format_1.covers(
+            [change.model_dump(mode="json") for change in client.changes(plan_id)], before["changes"]
+        )
+    assert {before["status"]["status"] for before in saved["plans"].values()} == format_1.STATUSES
+
+    site.add_worker()
+    client.resume("held", by="ida")
+    client.resume_tools("bank.balance", by="ida")
+    client.signal("waiting", "go")
+    answers = {"approval": "approve", "question": "answer", "in_doubt": "done", "unverified": "done"}
+    answers |= {"invalid_output": "done", "late_effect": "dismiss", "dead_letter": "dismiss"}
+
+    def all_have_ended():
+        for case in client.escalations():
+            action = answers.get(case.reason, "retry")
+            client.resolve(case.escalation_id, action, by="ida", answer="yes" if action == "answer" else None)
+        return {plan_id: client.status(plan_id).status for plan_id in saved["plans"]} == format_1.ENDINGS
+
+    until(all_have_ended, timeout=60)
+    assert site.run(send("named", idempotency_key="named")).steps["named"].deduplicated
+    assert site.submit(send("erased"), plan_id="erased") == "erased"
+    assert "was erased" in site.cli("status", "erased").stderr
+    assert [ref for ref in bank.refs() if len(bank.made(ref)) > 1] == []
+    assert [ref for ref in bank.refs() if ref.startswith("undo")] == []
+    assert {"queued", "held", "waiting", "retrying", "calling", "item-c", "agent"} <= set(bank.refs())
