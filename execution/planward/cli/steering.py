@@ -152,6 +152,28 @@ def signal(plan_id: str, name: str, data: Any) -> None:
         _report(session, plan_id)
 
 
+@click.command()
+@click.argument("plan_id", type=options.ID)
+@options.by
+@options.note
+@click.option("--yes", is_flag=True, help="Do not ask.")
+def erase(plan_id: str, yes: bool, **decision: Any) -> None:
+    """Remove the journal and the data of a plan that has ended. Its id stays taken, so it cannot run again.
+
+    \b
+    planward erase refund-1042 --note "The customer asked"
+    """
+    from planward.cli.session import Session
+    from planward.cli.terminal import note, plain
+
+    with Session() as session:
+        if not yes and (status := session.known_status(plan_id)):
+            question = f"Erase plan {plain(plan_id)} ({status})? It can then be neither shown nor rolled back."
+            click.confirm(question, abort=True, err=True)
+        session.erase(plan_id, **decision)
+    note(f"Plan {plain(plan_id)} is erased.")
+
+
 def _pattern(plan_id: str | None, tool: str | None, everything: bool) -> str | None:
     if sum(map(bool, (plan_id, tool, everything))) > 1:
         raise click.UsageError("Name only one of a plan, --tool and --all.")
@@ -168,4 +190,4 @@ def _report(session: "Session", plan_id: str) -> None:
         session.warn_if_no_worker()
 
 
-COMMANDS = (hold, resume, cancel, rollback, signal, replay)
+COMMANDS = (hold, resume, cancel, rollback, signal, replay, erase)

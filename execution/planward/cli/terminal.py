@@ -14,6 +14,8 @@ from pydantic import BaseModel
 COLOURS = {
     "success": "green",
     "failed": "red",
+    "ok": "green",
+    "warning": "yellow",
     "broken": "red",
     "escalated": "yellow",
     "held": "yellow",

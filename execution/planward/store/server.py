@@ -35,11 +35,11 @@ def check(connection: Connection, fsync: bool) -> None:
     check_format(connection)
 
 
-def check_format(connection: Connection) -> None:
-    """Mark a new store with this version's format, and refuse a store of a later one."""
-    if (found := connection.call("GET", keys.FORMAT)) is None:
+def check_format(connection: Connection, *, mark: bool = True) -> None:
+    """Refuse a store of a later format, and `mark` a new one with this version's."""
+    if (found := connection.call("GET", keys.FORMAT)) is None and mark:
         connection.call("SET", keys.FORMAT, FORMAT, "NX")
-    elif int(found) > FORMAT:
+    elif int(found or 0) > FORMAT:
         message = f"The store at {connection.address} has format {found}, and this Planward knows up to {FORMAT}."
         raise PlanwardError("newer_format", f"{message} Upgrade it.")
 

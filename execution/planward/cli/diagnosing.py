@@ -1,0 +1,42 @@
+"""The command that checks an installation."""
+
+import click
+
+from planward.cli import options
+
+
+@click.command()
+@options.config
+@options.as_json
+def doctor(config_path: str | None, as_json: bool) -> None:
+    """Check Redis, the broker, workers, queues and tools, and say what to mend.
+
+    It exits 1 if a finding breaks a guarantee. With no configuration it goes by what workers have published.
+
+    \b
+    planward doctor
+    """
+    from dataclasses import asdict
+
+    from planward.cli.terminal import emit, table
+    from planward.observe.checkup import examine
+    from planward.settings import find_config, load_config
+    from planward.store.connection import Connection
+    from planward.store.embedded import Store
+
+    tools = load_config(config_path, secrets=False).gate.listings() if find_config(config_path) else None
+    store = Store()
+    findings = list(examine(Connection(store.url, patience=1), tools))
+    store.close()
+    rows: list[tuple[str, str, str]] = []
+    for finding in findings:
+        if as_json:
+            emit(asdict(finding))
+        else:
+            rows.append((finding.level, finding.subject, finding.found))
+            rows += [("", "", f"→ {finding.remedy}")] if finding.remedy else []
+    table((), rows)
+    raise SystemExit(1 if any(finding.level == "broken" for finding in findings) else 0)
+
+
+COMMANDS = (doctor,)

@@ -1,0 +1,151 @@
+"""What `planward doctor` looks at. A finding is `broken` only if it breaks a guarantee, or hides whether one holds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from planward.contracts.durations import spell_duration
+from planward.contracts.errors import PlanwardError
+from planward.machine.facts import Listing, name_of
+from planward.store import fleet, keys, outbox, server, switches
+from planward.store.connection import Connection
+
+_OLDEST_REDIS = (6, 2)
+_MANY_UNREAD = 1000
+_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "warning", "broken"]
+    subject: str
+    found: str
+    remedy: str | None = None
+
+
+def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterator[Finding]:
+    """With no `tools`, it takes those that workers have published."""
+    try:
+        facts = server.info(connection, "server", "memory", "persistence", "replication")
+        members, workers = fleet.remembered(connection), fleet.living(connection)
+        tools = fleet.catalog(connection).tools if tools is None else tools
+        yield from _version(connection, facts)
+        yield _persistence(connection, facts, members)
+        yield from _failover(facts, members)
+        yield _eviction(facts)
+        yield _memory(connection)
+        yield from _workers(connection, workers, tools)
+        yield from _reports(connection, members)
+        yield from _writes(tools)
+    except PlanwardError as error:
+        yield Finding("broken", "redis", str(error), "Check PLANWARD_REDIS_URL, and that the server is up.")
+
+
+def _version(connection: Connection, facts: dict[str, Any]) -> Iterator[Finding]:
+    version = str(facts["redis_version"])
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_REDIS:
+        yield Finding("broken", "redis", f"Redis {version} lacks the moves that keep plans safe.", "Upgrade to 7.")
+    elif facts.get("redis_mode", facts.get("server_mode")) == "cluster":
+        yield Finding("broken", "redis", "It is a cluster, in which no commit is atomic.", "Use a single primary.")
+    else:
+        yield Finding("ok", "redis", f"Version {facts.get('valkey_version', version)} at {connection.address}.")
+    try:
+        server.check_format(connection, mark=False)
+    except PlanwardError as error:
+        yield Finding("broken", "format", str(error), "Run the version of Planward that last wrote to it.")
+
+
+def _persistence(connection: Connection, facts: dict[str, Any], members: list[fleet.Member]) -> Finding:
+    mend = "Set appendonly yes, appendfsync always and no-appendfsync-on-rewrite no."
+    if not facts["aof_enabled"]:
+        return Finding("broken", "persistence", "There is no AOF, so a restart forgets plans and calls.", mend)
+    if facts["aof_last_write_status"] != "ok":
+        return Finding("broken", "persistence", "The AOF cannot be written.", "Free disk space; see Redis's log.")
+    try:
+        setting = connection.call("CONFIG GET", "*appendfsync*")
+    except PlanwardError:
+        found = "There is an AOF, but Redis does not say how often it is synced."
+        return Finding("warning", "persistence", found, f"Ask your provider. {mend}")
+    if setting["appendfsync"] == "always" and setting["no-appendfsync-on-rewrite"] == "no":
+        return Finding("ok", "persistence", "Every commit is on disk before it is acknowledged.")
+    if members and all(member.durability["fsync"] for member in members):
+        found = "Writes wait for the disk, so none is repeated. A power cut can lose the plans of its last seconds."
+        return Finding("warning", "persistence", found, mend)
+    found = "Commits are acknowledged before they are on disk, so a power cut can repeat a write or lose a plan."
+    return Finding("broken", "persistence", found, f"{mend} Or set durability.fsync in the configuration.")
+
+
+def _failover(facts: dict[str, Any], members: list[fleet.Member]) -> Iterator[Finding]:
+    replicas = facts.get("connected_slaves", 0)
+    awaited = [member.durability["replicas"] for member in members] or [0]
+    if facts["role"] != "master":
+        yield Finding("broken", "failover", "This server is a replica.", "Point PLANWARD_REDIS_URL at its primary.")
+    elif max(awaited) > replicas:
+        found = f"Writes wait for {max(awaited)} replicas and there are {replicas}, so none is sent."
+        yield Finding("warning", "failover", found, "Bring the replicas back, or lower durability.replicas.")
+    elif min(awaited) < replicas:
+        found = f"Writes wait for {min(awaited)} of {replicas} replicas. Promoting another can repeat a write."
+        remedy = "Set durability.replicas to the number of replicas that can be promoted."
+        yield Finding("warning" if min(awaited) or not members else "broken", "failover", found, remedy)
+    elif replicas:
+        yield Finding("ok", "failover", f"Writes wait for all {replicas} replicas.")
+
+
+def _eviction(facts: dict[str, Any]) -> Finding:
+    if (policy := facts["maxmemory_policy"]) == "noeviction":
+        return Finding("ok", "eviction", "Redis evicts nothing.")
+    found = f"With maxmemory-policy {policy}, a Redis that reaches maxmemory forgets plans and calls."
+    return Finding("broken" if facts["maxmemory"] else "warning", "eviction", found, "Set it to noeviction.")
+
+
+def _memory(connection: Connection) -> Finding:
+    memory, kept = server.memory(connection), spell_duration(fleet.storage(connection).retention.total_seconds())
+    used = f"{memory.used / 1e6:,.0f} MB are used"
+    if not memory.watermark:
+        remedy = "Set maxmemory in Redis, or memory_watermark to a size."
+        return Finding("warning", "memory", f"{used}, and nothing keeps Redis from filling its machine.", remedy)
+    used += f", and the watermark is {memory.watermark / 1e6:,.0f} MB."
+    if memory.takes_plans:
+        return Finding("ok", "memory", used)
+    refused = "New plans are refused" + ("." if memory.takes_calls else ", and no call starts.")
+    remedy = f"Raise maxmemory, read the results queues, shorten retention (now {kept}) or erase plans."
+    return Finding("warning", "memory", f"{used} {refused}", remedy)
+
+
+def _workers(connection: Connection, workers: list[fleet.Member], tools: dict[str, Listing]) -> Iterator[Finding]:
+    if not workers:
+        yield Finding("warning", "workers", "None is listening, so plans wait.", "Start one: planward worker")
+        return
+    versions = ", ".join(sorted({worker.version for worker in workers}))
+    yield Finding("ok", "workers", f"{len(workers)} listening, at version {versions}.")
+    if len({worker.catalog for worker in workers}) > 1:
+        remedy = "That is fine during a deploy. Afterwards, give them one configuration."
+        yield Finding("warning", "workers", "They differ in their tools or webhooks.", remedy)
+    needed = {None, *(tool.facts.queue for tool in tools.values()), *connection.call("SMEMBERS", keys.ROUTES)}
+    for queue in sorted(needed.difference(*(worker.queues for worker in workers)), key=str):
+        name, waiting = queue or "default", connection.call("LLEN", keys.steps_queue(queue))
+        found = f"No worker reads the queue {name}, on which {waiting:,} steps wait."
+        yield Finding("warning", "queues", found, f"Start one: planward worker --queues {name}")
+    for pattern, switch in switches.read(connection).items():
+        yield Finding("warning", "switches", f"{switch['by']} has stopped {pattern}.", "Lift it with planward resume.")
+
+
+def _reports(connection: Connection, members: list[fleet.Member]) -> Iterator[Finding]:
+    relayed = any(member.broker for member in members)
+    for queue in outbox.report_queues(connection):
+        if (unread := connection.call("LLEN", queue)) >= min(_MANY_UNREAD, fleet.storage(connection).max_unread):
+            remedy = "Check the broker." if relayed else "Start its consumer. If it has none, lower max_unread."
+            yield Finding("warning", "queues", f"{queue} has {unread:,} unread messages.", remedy)
+    for queue, count in connection.call("HGETALL", keys.DROPPED).items():
+        found = f"{int(count):,} messages of {queue} were dropped unread."
+        yield Finding("warning", "queues", found, "Publish those of a plan again with planward replay.")
+
+
+def _writes(tools: dict[str, Listing]) -> Iterator[Finding]:
+    blind = sorted({name_of(pin) for pin, t in tools.items() if t.facts.effect == "write" and not t.facts.lookup})
+    if blind:
+        named = ", ".join(blind[:_NAMED]) + (f" and {len(blind) - _NAMED} more" if len(blind) > _NAMED else "")
+        found = f"These writes have no lookup and no key, so each lost reply goes to a person: {named}."
+        yield Finding("warning", "tools", found, "Give each a lookup, or effect: keyed if its provider takes a key.")
+    elif tools:
+        yield Finding("ok", "tools", "Every write can be retried or looked up.")

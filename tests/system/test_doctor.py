@@ -1,0 +1,65 @@
+import json
+
+import pytest
+
+from planward.observe.checkup import examine
+from planward.store import keys
+from support.processes import RedisServer, free_port, until
+
+
+def levels(site):
+    return {finding.subject: finding.level for finding in examine(site.connection, None)}
+
+
+@pytest.mark.parametrize(
+    ("settings", "subject", "level"),
+    [
+        ({}, "persistence", "ok"),
+        ({"appendonly": "no"}, "persistence", "broken"),
+        ({"appendfsync": "everysec"}, "persistence", "broken"),
+        ({"no-appendfsync-on-rewrite": "yes"}, "persistence", "broken"),
+        ({"maxmemory-policy": "allkeys-lru"}, "eviction", "warning"),
+        ({"maxmemory-policy": "volatile-lru", "maxmemory": "1gb"}, "eviction", "broken"),
+        ({}, "memory", "warning"),
+        ({"maxmemory": "1gb"}, "memory", "ok"),
+    ],
+)
+def test_it_judges_the_server(site, settings, subject, level):
+    site.start(workers=0)
+    for name, value in settings.items():
+        site.redis.client.config_set(name, value)
+    assert levels(site)[subject] == level
+
+
+def test_a_server_that_hides_its_settings_is_a_warning(site):
+    site.start(workers=0, redis=RedisServer(site.folder / "redis", "--rename-command", "CONFIG", ""))
+    assert levels(site)["persistence"] == "warning"
+
+
+def test_each_finding_says_what_to_do_and_only_a_broken_guarantee_fails(site):
+    site.start(workers=0).hold_tools("bank.*", by="ida\x1b[2J")
+    alone = site.cli("doctor")
+    assert alone.returncode == 0
+    assert "None is listening" in alone.stdout
+    assert "goes to a person: bank.send, py.stubborn." in alone.stdout
+
+    site.add_worker()
+    site.await_workers()
+    site.redis.client.lpush(keys.RESULTS_QUEUE, *["{}"] * 1000)
+    assert "ida\\x1b[2J has stopped bank.*" in site.cli("doctor").stdout
+    replica = RedisServer(site.folder / "replica", "--replicaof", "127.0.0.1", str(site.redis.port))
+    site.processes.append(replica.process)
+    until(lambda: site.redis.client.info("replication")["connected_slaves"])
+    checked = site.cli("doctor", "--json")
+    findings = [json.loads(line) for line in checked.stdout.splitlines()]
+
+    assert checked.returncode == 1
+    assert [finding["subject"] for finding in findings if finding["level"] == "broken"] == ["failover"]
+    assert "planward.results has 1,000 unread messages." in [finding["found"] for finding in findings]
+    assert all(finding["remedy"] for finding in findings if finding["level"] != "ok")
+
+
+def test_a_server_that_is_down_is_a_finding(site):
+    site.env["PLANWARD_REDIS_URL"] = f"redis://:hunter2-secret@127.0.0.1:{free_port()}"
+    checked = site.cli("doctor")
+    assert (checked.returncode, "is unavailable" in checked.stdout, "hunter2" in checked.stdout) == (1, True, False)
