@@ -1,13 +1,78 @@
-"""Metrics for Prometheus."""
+"""Metrics for Prometheus. Each process counts in memory and adds that to the store, and a scrape reads the store."""
 
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+
+from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.values import Json
+from planward.machine.draft import Draft
+from planward.observe import tallies
 from planward.observe.observer import Observer
 from planward.settings import Configuration
+from planward.store.connection import Connection
+from planward.store.counts import Count, Ledger
+
+_ADD_EVERY = 1.0
+_LAST_CHANCE = 2.0  # how long an exiting process waits for a Redis that is away
 
 
 class Counting(Observer):
     def __init__(self, configuration: Configuration, url: str) -> None:
-        pass
+        self._thresholds = {
+            entry.pin: slo.latency.total_seconds()
+            for entry in configuration.gate.registry
+            if (slo := entry.policy.slo) and slo.latency
+        }
+        self._connection = Connection(url, patience=_ADD_EVERY)
+        self._counts: Counter[Count] = Counter()
+        self._lock, self._closing = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_adding, name="planward-counts", daemon=True)
+        self._thread.start()
+
+    def committed(self, draft: Draft) -> None:
+        self._count(tallies.counts_of(draft, self._thresholds))
+
+    def noticed(self, action: str, fields: dict[str, Json]) -> None:
+        if action == "dead_letter":  # the one escalation that is in no journal
+            self._count([((tallies.ESCALATIONS, action, ""), 1)])
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(_LAST_CHANCE)
+
+    def _count(self, counts: Iterable[tuple[Count, int]]) -> None:
+        with self._lock:
+            for count, amount in counts:
+                self._counts[count] += amount
+
+    def _keep_adding(self) -> None:
+        ledger, is_last = Ledger(self._connection), False
+        while not is_last:
+            is_last = self._closing.wait(_ADD_EVERY)
+            with self._lock:
+                counts, self._counts = self._counts, Counter()
+            with suppress(PlanwardError):  # the ledger keeps them until Redis is back
+                ledger.add(counts)
+        self._connection.close()
 
 
 def serve(url: str, address: str, port: int) -> None:
-    raise NotImplementedError
+    """Answer scrapes from a thread, for as long as the process lives."""
+    from prometheus_client import CollectorRegistry, start_http_server
+
+    from planward.observe.exposition import Collector
+
+    registry = CollectorRegistry(support_collectors_without_names=True)
+    registry.register(Collector(Connection(url, patience=0)))
+    try:
+        server, _ = start_http_server(port, address, registry)
+    except (OSError, UnicodeError) as error:
+        raise PlanwardError(
+            "cannot_start",
+            f"Metrics cannot be served on port {port} of {quoted(address)}: {getattr(error, 'strerror', error)}. "
+            "Give another --metrics-port or --metrics-address.",
+        ) from None
+    os.register_at_fork(after_in_child=server.socket.close)  # a child that outlived its worker would keep the port

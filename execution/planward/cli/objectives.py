@@ -1,0 +1,73 @@
+"""The command that shows how the tools are doing."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from planward.cli import options
+
+if TYPE_CHECKING:
+    from planward.observe.standing import Standing, ToolHealth
+
+
+@click.command()
+@click.argument("pattern", metavar="[TOOL]", type=options.ID, default="*")
+@click.option("--window", metavar="DURATION", default="24h", show_default=True, help="How far back, up to 30d.")
+@options.as_json
+def slo(pattern: str, window: str, as_json: bool) -> None:
+    """Show each tool's calls, errors and latency, and whether they meet its objectives.
+
+    TOOL is a name or a glob. It exits 1 if an objective is missed.
+
+    \b
+    planward slo --window 1h
+    planward slo 'bank.*' --json
+    """
+    from planward.cli.session import Session
+    from planward.cli.terminal import clock, emit, note, table
+    from planward.contracts.durations import parse_duration
+    from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+    from planward.machine.facts import matches
+    from planward.observe.standing import health
+
+    try:
+        length = parse_duration(window)
+    except ValueError as error:
+        raise PlanwardError("invalid_input", f"--window: {error}") from None
+    with Session() as session:
+        known = health(session.connection, length)
+    tools = [tool for tool in known if matches(f"{tool.tool}@{tool.version}", pattern)]
+    if not tools and pattern != "*":  # a typo would pass for objectives that are met
+        hint = did_you_mean(pattern, {tool.tool for tool in known})
+        raise PlanwardError("invalid_input", f"No worker has a tool that matches {quoted(pattern)}.{hint}")
+    if as_json:
+        for tool in tools:
+            emit(tool)
+    elif shown := [tool for tool in tools if tool.outcomes or tool.objectives or tool.breaker != "closed"]:
+        note(f"Since {clock(shown[0].since)}:")
+        table(("TOOL", "CALLS", "ERRORS", "P50", "P95", "P99", "BREAKER", "OBJECTIVES"), map(_row, shown))
+    else:
+        note("No call was made in that time, and no objective is set. A tool's slo setting sets one.")
+    raise SystemExit(int(any(one.met is False for tool in tools for one in tool.objectives)))
+
+
+def _row(tool: "ToolHealth") -> tuple[object, ...]:
+    from planward.contracts.durations import spell_duration
+
+    errors = "-" if tool.error_rate is None else f"{tool.error_rate * 100:.3g}%"
+    latencies = ("-" if seconds is None else spell_duration(seconds) for seconds in (tool.p50, tool.p95, tool.p99))
+    verdicts = "; ".join(map(_verdict, tool.objectives)) or "-"
+    return f"{tool.tool}@{tool.version}", tool.calls, errors, *latencies, tool.breaker, verdicts
+
+
+def _verdict(one: "Standing") -> str:
+    aim = f"errors <= {one.budget * 100:g}%"
+    if one.threshold:
+        limit = f"{one.threshold * 1000:g}ms" if one.threshold < 1 else f"{one.threshold:g}s"
+        aim = f"p{100 - one.budget * 100:.10g} <= {limit}"
+    if one.budget_used is None:
+        return f"{aim} no calls"
+    return f"{aim} {'met' if one.met else 'MISSED'} ({one.budget_used:.0%} of budget)"
+
+
+COMMANDS = (slo,)

@@ -1,0 +1,100 @@
+"""What is counted for a decision, and what those counts say about a tool."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from math import inf
+
+from planward.machine import breaker
+from planward.machine import events as e
+from planward.machine.draft import Draft
+from planward.store.counts import Count
+
+ERRORS = breaker._FAILURES
+BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, inf)
+
+ENDINGS, ESCALATIONS = "endings", "escalations"
+
+_UNHEARD = ("unsent", "lost")  # these say nothing about the service
+_BUCKETS = tuple(map(str, BOUNDS))
+
+
+def counts_of(draft: Draft, thresholds: Mapping[str, float]) -> Iterator[tuple[Count, int]]:
+    """`thresholds` has the seconds of each tool's latency objective."""
+    for event in draft.events:
+        match event:
+            case e.Returned():
+                yield from _counts_of_call(event, thresholds.get(event.intent.tool))
+            case e.Intended() if event.intent.purpose == "call" and draft.state.jobs[event.job].tries > 1:
+                yield ("retries", "", event.intent.tool), 1
+            case e.Doubted() if not event.inherited and (sent := draft.state.jobs[event.job].sent):
+                yield ("doubts", "", sent.tool), 1
+            case e.Escalated():
+                yield (ESCALATIONS, event.reason, ""), 1
+            case e.Finished():
+                yield (ENDINGS, event.status, ""), 1
+
+
+def _counts_of_call(call: e.Returned, threshold: float | None) -> Iterator[tuple[Count, int]]:
+    tool, seconds = call.intent.tool, call.latency_ms / 1000
+    outcome = "lost" if call.outcome == "error" and call.lingers else call.outcome  # its worker fell silent
+    yield ("outcomes", outcome, tool), 1
+    if outcome not in _UNHEARD:
+        yield ("buckets", _BUCKETS[bisect_left(BOUNDS, seconds)], tool), 1
+        yield ("microseconds", "", tool), round(seconds * 1e6)
+        if threshold:  # it need not be a bucket's bound, and the operator may change it
+            yield ("slow" if seconds > threshold else "quick", str(threshold), tool), 1
+
+
+@dataclass
+class Tally:
+    """One tool's counts. `quick` and `slow` are by the threshold that the calls were held to."""
+
+    outcomes: Counter[str] = field(default_factory=Counter)
+    buckets: list[int] = field(default_factory=lambda: [0] * len(BOUNDS))
+    seconds: float = 0
+    quick: Counter[str] = field(default_factory=Counter)
+    slow: Counter[str] = field(default_factory=Counter)
+    retries: int = 0
+    doubts: int = 0
+
+    @property
+    def calls(self) -> int:
+        """Those that say something about the service."""
+        return sum(self.buckets)
+
+    @property
+    def errors(self) -> int:
+        return sum(self.outcomes[kind] for kind in ERRORS)
+
+    def quantile(self, share: float) -> float | None:
+        """In seconds, estimated within a bucket as Prometheus does."""
+        if not self.calls:
+            return None
+        rank, reached = share * self.calls, list(accumulate(self.buckets))
+        index = bisect_left(reached, rank)
+        low, high = BOUNDS[index - 1] if index else 0, BOUNDS[index]
+        return low if high == inf else high - (high - low) * (reached[index] - rank) / self.buckets[index]
+
+
+def by_tool(counts: Mapping[Count, int]) -> defaultdict[str, Tally]:
+    tallies: defaultdict[str, Tally] = defaultdict(Tally)
+    for (what, which, tool), amount in counts.items():
+        match what:
+            case "outcomes":
+                tallies[tool].outcomes[which] = amount
+            case "buckets":  # another version may have other bounds
+                tallies[tool].buckets[bisect_left(BOUNDS, float(which))] += amount
+            case "microseconds":
+                tallies[tool].seconds = amount / 1e6
+            case "quick":
+                tallies[tool].quick[which] = amount
+            case "slow":
+                tallies[tool].slow[which] = amount
+            case "retries":
+                tallies[tool].retries = amount
+            case "doubts":
+                tallies[tool].doubts = amount
+    return tallies
