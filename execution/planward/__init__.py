@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from planward.contracts.plan import ExecutionPlan
     from planward.tools.declaration import Adapter, Tool, ToolContext, tool
     from planward.tools.drivers import ModelDriver, ModelReply, ModelRequest
-    from planward.tools.hooks import Deny, ToolCall, after_call, agent_context, before_call, before_request
+    from planward.tools.hooks import Deny, ToolCall, after_call, agent_context, before_call, before_request, listener
     from planward.tools.prompting import AgentTurn
     from planward.tools.templates import Condition, ConfigPath, Template
 
@@ -57,6 +57,7 @@ __all__ = [
     "agent_context",
     "before_call",
     "before_request",
+    "listener",
     "tool",
 ]
 

@@ -1,6 +1,7 @@
 """Plans through a real Redis and real workers."""
 
 import json
+import re
 
 import celery
 import pytest
@@ -33,7 +34,7 @@ def test_celerys_own_command_runs_a_long_plan_as_chains(site, bank, pool):
     assert (context["plan"], context["step"], context["pid"] == worker.pid) == ("long", "40", not pool)
     assert site.queue("planward.results") == [change.model_dump(mode="json") for change in client.changes("long")]
     until(lambda: worker.output().count("succeeded in") >= 43)
-    assert len({line.split()[4] for line in worker.output().splitlines() if "Task planward.dispatch" in line}) >= 3
+    assert len(set(re.findall(r"Task planward\.dispatch\S+", worker.output()))) >= 3
     until(lambda: not any(site.redis.client.exists(key) for key in (keys.DUE, keys.SENT, keys.LEASES, keys.UNACKED)))
 
 

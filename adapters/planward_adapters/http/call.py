@@ -55,6 +55,8 @@ class Call:
         headers = httpx2.Headers(_DEFAULT_HEADERS)
         if parts.media_type:
             headers["Content-Type"] = parts.media_type
+        if ctx.traceparent:
+            headers["traceparent"] = ctx.traceparent
         headers.update(self.headers)
         if ctx.effect == "keyed" or parts.needs_key:
             headers["Idempotency-Key"] = f'"{ctx.idempotency_key}"' if self.quote_key else ctx.idempotency_key

@@ -1,5 +1,6 @@
 """The worker that `planward run` brings along when it uses the embedded server."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -29,7 +30,7 @@ def local_worker(config: Path | None) -> Iterator[Callable[[], None]]:
             if worker.poll() is not None:
                 log.seek(0)
                 message = f"The worker ended with status {worker.returncode}. Run again to pick the plan up."
-                raise PlanwardError("worker_died", "\n".join([*log.read().splitlines()[-10:], message]))
+                raise PlanwardError("worker_died", "\n".join([*map(_readable, log.read().splitlines()[-10:]), message]))
 
         try:
             yield check
@@ -42,3 +43,12 @@ def local_worker(config: Path | None) -> Iterator[Callable[[], None]]:
             finally:
                 worker.kill()
                 worker.wait()
+
+
+def _readable(line: str) -> str:
+    """What a line of the worker's log says in words, or the line itself."""
+    try:
+        fields = json.loads(line)
+        return "\n".join(filter(None, [fields["message"], fields.get("exception")]))
+    except (ValueError, KeyError, TypeError):
+        return line

@@ -23,7 +23,13 @@ from planward.cli import options
 )
 @click.option("--metrics-port", type=click.IntRange(1, 65535), envvar="PLANWARD_METRICS_PORT", help="For Prometheus.")
 @click.option("--metrics-address", default="127.0.0.1", envvar="PLANWARD_METRICS_ADDRESS", show_default=True)
-@click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    envvar="PLANWARD_LOG_LEVEL",
+    show_default=True,
+)
 @click.option("--attached", is_flag=True, hidden=True, help="Stop when standard input closes.")
 def worker(
     config_path: str | None,
@@ -45,37 +51,35 @@ def worker(
     import logging
     import socket
 
-    from celery.signals import worker_ready
-
-    from planward.cli.terminal import plain
+    from planward.observe import logs
     from planward.settings import load_config
     from planward.store.embedded import Store
+    from planward.worker.announcing import prints_logged
     from planward.worker.celery_app import create_app
 
     if attached:
         threading.Thread(target=_stop_when_input_closes, args=(os.dup(0),), daemon=True).start()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    configuration, store = load_config(config_path, queues=queues.replace(",", " ").split()), Store()
+    # At info Celery would add two lines for each task, so only Planward's own loggers go that low.
+    logging.getLogger("planward").setLevel(log_level.upper())
+    of_others = logging.ERROR if log_level == "error" else logging.WARNING
+    logs.set_up(of_others)
+    with prints_logged():
+        configuration = load_config(config_path, queues=queues.replace(",", " ").split())
+    store = Store()
     if metrics_port:
         from planward.observe import metrics
 
         metrics.serve(store.url, metrics_address, metrics_port)
     app = create_app(configuration, store)
-    # Celery would add two lines for each task, and the HTTP client a URL that may hold arguments.
-    logging.getLogger("planward").setLevel(log_level.upper())
     process = app.Worker(
         hostname=f"planward-{os.getpid()}@{socket.gethostname()}",
         concurrency=concurrency,
         pool_cls=pool,
-        loglevel="WARNING",
-        quiet=True,
+        loglevel=of_others,
         without_gossip=True,
         without_mingle=True,
     )
-    source = configuration.path or "no configuration file"
-    ready = f"{process.hostname} is ready. Tools: {len([*configuration.gate.registry])}, from {source}."
-    # Celery turns sys.stderr into a log of warnings.
-    worker_ready.connect(lambda **_: print(plain(ready), file=sys.__stderr__, flush=True), weak=False)
     process.start()
     store.close()
     sys.exit(process.exitcode)

@@ -12,6 +12,9 @@ log = logging.getLogger(__name__)
 
 WhenReturned = Callable[[Outcome], None]
 
+ANSWERS = frozenset({"success", "absent", "unmet", "needs_approval", "needs_answer"})  # outcomes that are no trouble
+PARTING = 2  # seconds that an observer may take to close
+
 
 class Observer:
     def calling(self, call: Call) -> WhenReturned | None:

@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
@@ -18,6 +19,8 @@ from planward.contracts.policy import Effect, ToolPolicy
 from planward.tools.schemas import Schema, Shape, schema_for, sensitive_fields
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+traceparent_of_call: ContextVar[str | None] = ContextVar("traceparent_of_call", default=None)  # a worker sets it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +39,8 @@ class ToolContext:
     """Whether a person has approved this tool with these arguments."""
     answer: Any = None
     """A person's answer to the tool's last `NeedsAnswer`."""
+    traceparent: str | None = field(default_factory=traceparent_of_call.get)
+    """The W3C trace context to send to a provider, if the plan is traced."""
     deadline: float = field(default=float("inf"), repr=False)
     """When the attempt times out, on `time.monotonic()`."""
     tell: Callable[[str, str], None] = field(default=lambda kind, text: None, repr=False)

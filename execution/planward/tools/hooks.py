@@ -1,4 +1,4 @@
-"""Python functions that see every call that a plan asks for."""
+"""Python functions that see every call that a plan asks for, and every event."""
 
 import inspect
 from collections.abc import Callable
@@ -31,13 +31,14 @@ class Deny:
 
 @dataclass(frozen=True)
 class Hook:
-    moment: Literal["before", "after", "request", "context"]
+    moment: Literal["before", "after", "request", "context", "event"]
     function: Callable[..., Any]
 
 
 Before = TypeVar("Before", bound=Callable[[ToolCall], Deny | None])
 After = TypeVar("After", bound=Callable[[ToolCall, Any], Any])
 Context = TypeVar("Context", bound=Callable[[AgentTurn, list[dict[str, Any]]], list[dict[str, Any]]])
+Listener = TypeVar("Listener", bound=Callable[[Any], object])
 
 
 def before_call(function: Before) -> Before:
@@ -67,6 +68,20 @@ def before_request(function: Before) -> Before:
 def agent_context(function: Context) -> Context:
     """Make the messages of each request to a model with `function(turn, messages)`. It gets the default ones."""
     _declare(Hook("context", function))
+    return function
+
+
+def listener(function: Listener) -> Listener:
+    """Give `function(event)`, sync or async, each ExecutionEvent, StateChange and Escalation once it is committed.
+
+    It runs in a worker, on a thread of its own, and cannot affect a plan. One that falls far behind misses events.
+    """
+    try:
+        inspect.signature(function).bind("event")
+    except TypeError:
+        message = "A listener takes one event: write @planward.listener above `def name(event)`."
+        raise PlanwardError("invalid_config", message) from None
+    remember(function, Hook("event", function))
     return function
 
 

@@ -14,13 +14,13 @@ from celery.worker import state as worker_state
 from kombu import Queue
 
 from planward.contracts.errors import PlanwardError
-from planward.observe.assembly import observers_for
+from planward.observe import assembly
 from planward.settings import Configuration
 from planward.store import keys, server
 from planward.store.connection import Connection
 from planward.store.embedded import Store
 from planward.store.journal import Journal
-from planward.worker import revoking, tasks, transport
+from planward.worker import announcing, revoking, tasks, transport
 from planward.worker.broker import BrokerApp
 from planward.worker.executor import Executor
 from planward.worker.sweeper import Sweeper
@@ -46,7 +46,8 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
         worker_disable_rate_limits=True,
         task_queues=[Queue(str(keys.steps_queue(queue))) for queue in configuration.gate.queues],
     )
-    logging.getLogger("httpx2").setLevel(logging.WARNING)  # it logs URLs, which hold arguments
+    assembly.prepare(configuration)
+    announcing.register(configuration)
     process = _Process(configuration, store)
     tasks.register(app, process.executor)
     revoking.register(Journal(Connection(store.url, patience=5)))
@@ -84,7 +85,7 @@ class _Process:
     def executor(self) -> Executor:
         with self._lock:
             if os.getpid() not in self._executors:
-                observers = observers_for(self._configuration, self._store.url)
+                observers = assembly.observers_for(self._configuration, self._store.url)
                 self._executors[os.getpid()] = Executor(self._configuration, self._store.url, observers)
             return self._executors[os.getpid()]
 
@@ -103,6 +104,7 @@ class _Process:
                 log.warning("%s", error)
                 time.sleep(0.5)
                 worker_state.maybe_shutdown()
+        self.executor()  # so that the sweeper's first error finds its observers
         self.sweeper.start()
 
     def finish(self, sender: Any = None, **_: Any) -> None:

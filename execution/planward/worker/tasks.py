@@ -23,8 +23,12 @@ class StepDidNotSucceed(Exception):
     """Marks the task as failed in Flower. The plan's journal has the rest."""
 
 
+class UnexpectedError(Exception):
+    """Stands in for an error of Planward's own, whose message may quote data that Celery would log and Flower show."""
+
+
 def register(app: celery.Celery, executor: Callable[[], Executor]) -> None:
-    @app.task(name=envelopes.STEP, bind=True, shared=False, throws=(StepDidNotSucceed,))
+    @app.task(name=envelopes.STEP, bind=True, shared=False, throws=(StepDidNotSucceed, UnexpectedError))
     def step(task: Any, plan_id: str, job: str) -> str | None:
         # The commit sends the next link, if this step leads to it, so Celery must not.
         tail, task.request.chain = task.request.chain or [], None
@@ -34,15 +38,16 @@ def register(app: celery.Celery, executor: Callable[[], Executor]) -> None:
                 return envelopes.link(tail[-1], tail[:-1], draft.now)
             return wake(draft, ready)
 
-        with _if_readable(executor(), plan_id, job):
-            if (status := executor().step(plan_id, job, wake_up)) in ("failed", "escalated"):
-                raise StepDidNotSucceed(status)
-            return status
-        return None
+        status = None
+        with _reported(plan_id, job), _if_readable(executor(), plan_id, job):
+            status = executor().step(plan_id, job, wake_up)
+        if status in ("failed", "escalated"):
+            raise StepDidNotSucceed(status)
+        return status
 
-    @app.task(name=envelopes.DISPATCH, shared=False)
+    @app.task(name=envelopes.DISPATCH, shared=False, throws=(UnexpectedError,))
     def dispatch(plan_id: str, job: str) -> None:
-        with _if_readable(executor(), plan_id, job):
+        with _reported(plan_id, job), _if_readable(executor(), plan_id, job):
             if run := executor().dispatch(plan_id, job):
                 links = [
                     step.si(plan_id, name).set(**envelopes.task_options(plan_id, name, tool))
@@ -57,11 +62,21 @@ def register(app: celery.Celery, executor: Callable[[], Executor]) -> None:
 
 
 @contextmanager
+def _reported(plan_id: str, job: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        about = {"action": "internal_error", "plan_id": plan_id} | ({"step_id": job} if job else {})
+        log.exception("A task met an unexpected error. The sweeper will pick its plan up.", extra=about)
+        raise UnexpectedError(type(error).__name__) from None
+
+
+@contextmanager
 def _if_readable(executor: Executor, plan_id: str, job: str) -> Iterator[None]:
     """Drop a wake-up for a plan that is gone, and leave one that this version cannot read to be sent again."""
     try:
         yield
     except PlanwardError as error:
-        log.warning("%s", error)
+        log.warning("%s", error, extra={"plan_id": plan_id})
         if error.code == "not_found":
             timers.forget(executor.connection, plan_id, job)
