@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from planward.cli import cataloguing, inspecting, objectives, operating, reviewing, running, steering
+from planward.cli import cataloguing, diagnosing, inspecting, objectives, operating, reviewing, running, steering
 
 _BAD_INPUT = {"invalid_plan", "invalid_config", "invalid_input", "too_large", "plan_conflict"}
 
@@ -38,6 +38,6 @@ def main() -> None:
     """
 
 
-for _module in (running, inspecting, cataloguing, reviewing, steering, objectives, operating):
+for _module in (running, inspecting, cataloguing, reviewing, steering, objectives, diagnosing, operating):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -120,7 +120,7 @@ def _waiting(connection: Connection) -> Iterator[Metric]:
         for queue in found
         if queue.kind in ("results", "escalations", "webhook")
     }
-    yield _counter("dropped_messages", "Unread messages that max_unread has cost a queue.", "kind queue", losses)
+    yield _counter("dropped_messages", "Messages dropped as unread or undeliverable.", "kind queue", losses)
     late = _age(connection, queues.sorted_set(connection, keys.DUE)[1])
     yield _gauge("overdue_timers", "Timers that are due and have woken nothing yet.", "", {(): overdue})
     yield _gauge("timer_lag_seconds", "How long the first of them has been due.", "", {(): late})

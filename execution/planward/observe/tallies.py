@@ -76,7 +76,7 @@ class Tally:
         rank, reached = share * self.calls, list(accumulate(self.buckets))
         index = bisect_left(reached, rank)
         low, high = BOUNDS[index - 1] if index else 0, BOUNDS[index]
-        return low if high == inf else high - (high - low) * (reached[index] - rank) / self.buckets[index]
+        return low if high == inf else round(high - (high - low) * (reached[index] - rank) / self.buckets[index], 6)
 
 
 def by_tool(counts: Mapping[Count, int]) -> defaultdict[str, Tally]:
