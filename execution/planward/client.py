@@ -166,7 +166,10 @@ class Client:
         switches.turn(self._connection, pattern, stop=False, by=by, note=note)
 
     def consume_escalations(self, *, follow: bool = True) -> Iterator[Escalation]:
-        """The open cases on the escalation queue. Each leaves the queue when the next is asked for."""
+        """The open cases on the escalation queue. Each leaves the queue when the next is asked for.
+
+        Like `consume_results`, it reads from the broker at PLANWARD_BROKER_URL if that is set.
+        """
         return consuming.open_cases(self._connection, follow)
 
     def consume_results(

@@ -2,19 +2,19 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import closing
 from typing import TypeVar
 
 from pydantic import BaseModel
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error, Escalation, StateChange
-from planward.store import envelopes, escalations, keys
+from planward.store import envelopes, escalations, keys, subscribing
 from planward.store.connection import Batch, Connection
 from planward.store.reading import Reader
 
 Message = TypeVar("Message", bound=BaseModel)
 
-_WAIT = 1
 _CURSOR_OF_A_GONE_PLAN = 3600
 
 
@@ -51,18 +51,12 @@ def _missed(connection: Connection, message: StateChange, handled: int) -> list[
 
 
 def _messages(connection: Connection, queue: keys.Key, model: type[Message], follow: bool) -> Iterator[Message]:
-    while True:
-        # A move from the head to the head waits for a message and leaves it where it is.
-        peek = ("BLMOVE", queue, queue, "RIGHT", "RIGHT", _WAIT) if follow else ("LINDEX", queue, -1)
-        raw = connection.call_raw(*peek)
-        if raw is None and not follow:
-            return
-        if raw is not None:
+    with closing(subscribing.bodies(connection, queue, follow)) as bodies:
+        for body in bodies:
             try:
-                message = model.model_validate(envelopes.unmarked(json.loads(json.loads(raw)["body"])))
-            except (ValueError, LookupError, TypeError, RecursionError):
+                message = model.model_validate(envelopes.unmarked(json.loads(body)))
+            except (ValueError, RecursionError):
                 cause = Error(kind="invalid_message", message=f"It was on {queue}, and is no {model.__name__}.")
-                escalations.dead_letter(connection, raw, raw, cause, None)
+                escalations.dead_letter(connection, body, body, cause, None)
             else:
                 yield message
-            connection.call("LREM", queue, -1, raw)

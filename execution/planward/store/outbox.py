@@ -1,5 +1,6 @@
 """Where a commit puts its StateChanges and Escalations, and the cap on those that nobody reads."""
 
+import json
 import secrets
 from collections.abc import Mapping, Sequence
 
@@ -40,6 +41,29 @@ def cap(connection: Connection, queue: Key, longest: int) -> int:
     if connection.call("LLEN", queue) <= longest:
         return 0
     length, _ = connection.read(("LLEN", queue), ("LTRIM", queue, 0, longest - 1))
-    if dropped := max(0, int(length) - longest):
-        connection.call("HINCRBY", keys.DROPPED, f"{queue}", dropped)
+    count_dropped(connection, queue, dropped := max(0, int(length) - longest))
     return dropped
+
+
+def count_dropped(connection: Connection, queue: Key, count: int) -> None:
+    if count:
+        connection.call("HINCRBY", keys.DROPPED, f"{queue}", count)
+
+
+def oldest(connection: Connection, queue: Key, count: int) -> list[bytes]:
+    """Oldest first. They stay on the queue."""
+    return list(reversed(connection.call_raw("LRANGE", queue, -count, -1)))
+
+
+def remove(connection: Connection, queue: Key, entries: Sequence[bytes]) -> None:
+    """By value, since the cap or another reader may have taken some meanwhile. No two entries are equal."""
+    connection.read(*(("LREM", queue, -1, entry) for entry in entries))
+
+
+def body_of(entry: bytes) -> str | None:
+    """A report's JSON, or None if something else has been put on its queue."""
+    try:
+        body = json.loads(entry)["body"]
+        return body.encode().decode() if isinstance(body, str) else None  # a lone surrogate could not be sent
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None

@@ -8,6 +8,7 @@ import hashlib
 import logging
 import uuid
 
+from planward import traceparent
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error
 from planward.contracts.soundness import parse_plan
@@ -17,11 +18,11 @@ from planward.store.connection import Connection
 from planward.store.journal import Journal
 from planward.tools.authority import Authority
 from planward.worker.fault_points import reach
-from planward.worker.messages import Message, is_wake_up
+from planward.worker.messages import LONGEST_BODY, SIGNATURE, TRACEPARENT, Message, is_wake_up
 
 log = logging.getLogger(__name__)
 
-SIGNATURE = "planward_signature"
+WHILE_FULL = 0.25  # seconds between looks at a store that takes no plans
 
 # Where kombu puts what a producer sends with a priority.
 _PRIORITY_QUEUES = [f"{keys.PLANS_QUEUE}\x06\x16{priority}" for priority in (3, 6, 9)]
@@ -33,16 +34,22 @@ class Intake:
         self._connection, self._journal = connection, Journal(connection)
         self._seen_before: set[bytes] = set()
 
-    def take(self) -> None:
-        """Start what there is room for, and wait briefly for one more message."""
-        patience = 0.01 if timers.start_backlog(self._connection) else 0.25
+    def has_room(self) -> bool:
+        return self._journal.gauge.read().takes_plans
+
+    def take(self) -> float:
+        """Start what there is room for, and wait briefly for one more message. Returns the seconds to rest."""
+        patience = 0.01 if timers.start_backlog(self._connection) else WHILE_FULL
+        if not self.has_room():
+            return 0 if self._answer_doorbell() else patience
         raw = self._connection.call_raw("BLMOVE", keys.PLANS_QUEUE, keys.INTAKE, "RIGHT", "LEFT", patience)
         if raw is not None:
             reach("taken")
             self._store(raw)
+        return 0
 
     def recover(self) -> None:
-        """Store what has lain in the second list since the last look, which its worker must have died with."""
+        """Store what has lain in the second list since the last look, because its worker died or had no room."""
         for queue in _PRIORITY_QUEUES:
             while self._connection.call_raw("LMOVE", queue, keys.PLANS_QUEUE, "RIGHT", "LEFT") is not None:
                 pass
@@ -51,12 +58,10 @@ class Intake:
             self._store(lying[name])
         self._seen_before = set(lying)
 
-    def _store(self, raw: bytes) -> None:
-        if not is_wake_up(raw):  # a Client's doorbell: its plan is in the backlog already
-            self._admit(raw)
-        self._connection.call("LREM", keys.INTAKE, 1, raw)
-
-    def _admit(self, raw: bytes) -> None:
+    def admit(self, raw: bytes) -> bool:
+        """Store a message as a plan or a dead letter, once however often it comes. False if there is no room."""
+        if not self.has_room():
+            return False
         body, plan_id = raw, None
         try:
             message = Message.read(raw)
@@ -67,14 +72,28 @@ class Intake:
             # A plan whose shape is right is stored whatever else is wrong, so that its sender gets a StateChange.
             plan = parse_plan(data)
             plan_id = plan.plan_id or (task_id or "")[:200] or str(uuid.UUID(hashlib.sha256(raw).hexdigest()[:32]))
-            self._journal.submit(plan_id, plan, signer, ring=False)
+            self._journal.submit(
+                plan_id, plan, signer, ring=False, trace=traceparent.valid(message.header(TRACEPARENT))
+            )
         except ValueError as error:
             self._dead_letter(raw, body, Error(kind="invalid_plan", message=f"{error}."), None)
         except PlanwardError as error:
+            if error.code == "store_full":
+                return False
             if error.code not in ("invalid_plan", "too_large", "plan_conflict"):
                 raise
             self._dead_letter(raw, body, Error(kind=error.code, message=error.message), plan_id)
+        return True
+
+    def _store(self, raw: bytes) -> None:
+        if is_wake_up(raw) or self.admit(raw):  # a Client's doorbell: its plan is in the backlog already
+            self._connection.call("LREM", keys.INTAKE, 1, raw)
+
+    def _answer_doorbell(self) -> bool:
+        """Take the next message only if it is one. Those behind a plan can wait: the backlog is started anyway."""
+        raw = self._connection.call_raw("LINDEX", keys.PLANS_QUEUE, -1)
+        return bool(raw and is_wake_up(raw) and self._connection.call("LREM", keys.PLANS_QUEUE, -1, raw))
 
     def _dead_letter(self, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:
         log.warning("A message that cannot become a plan (%s) is kept as an escalation.", error.kind)
-        escalations.dead_letter(self._connection, raw, body, error, plan_id)
+        escalations.dead_letter(self._connection, raw, body[:LONGEST_BODY], error, plan_id)

@@ -1,14 +1,29 @@
 """Reading what lands on the worker's queues. Anything may, and kombu's own decoder would raise on it or change it."""
 
 import base64
+import bz2
+import json
+import lzma
 import zlib
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
-from kombu.compression import decompress
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from planward.contracts.values import Json, parse_json
+from planward.contracts.errors import PlanwardError
+from planward.contracts.values import MAX_PLAN_BYTES, Json, parse_json
 from planward.store.envelopes import DISPATCH, SENT_AT, STEP
+
+SIGNATURE, TRACEPARENT = "planward_signature", "traceparent"
+LONGEST_BODY = 3 * MAX_PLAN_BYTES  # room for the largest plan with its text escaped
+
+_HEADERS = ("task", "id", "eta", "expires", "compression", SIGNATURE, TRACEPARENT)
+# kombu's own would unpack a small message into any amount of memory.
+_UNPACKERS: dict[str, Callable[[], Any]] = {
+    "application/x-gzip": zlib.decompressobj,
+    "application/x-bz2": bz2.BZ2Decompressor,
+    "application/x-lzma": lambda: lzma.LZMADecompressor(memlimit=2**27),
+}
 
 
 class _Delivery(BaseModel):
@@ -43,15 +58,19 @@ class Message(BaseModel):
     def payload(self) -> bytes:
         body = base64.b64decode(self.body) if self.properties.body_encoding else self.body.encode()
         try:
-            return decompress(body, method) if (method := self.header("compression")) else body
-        except (KeyError, TypeError, OSError, EOFError, zlib.error):
-            raise ValueError("Its compressed body cannot be unpacked") from None
+            if method := self.header("compression"):
+                body = _UNPACKERS[method]().decompress(body, LONGEST_BODY + 1)
+        except (KeyError, TypeError, OSError, EOFError, zlib.error, lzma.LZMAError):
+            raise ValueError("Its compressed body cannot be unpacked. Use gzip, bzip2, lzma or none") from None
+        return body
 
     def plan(self) -> tuple[Json, str | None]:
         """The one argument of `planward.dispatch`, and the task's id, in either of Celery's protocols."""
         if self.content_type != "application/json":
             raise ValueError("Its body is not JSON. Send it with serializer='json'")
-        match parse_json(self.payload()):
+        if len(payload := self.payload()) > LONGEST_BODY:
+            raise PlanwardError("too_large", f"Its body has over {LONGEST_BODY:,} bytes. Only those are kept.")
+        match parse_json(payload):
             case [list(args), dict(kwargs), _]:
                 task = self.headers or {}
             case dict(task):
@@ -66,6 +85,27 @@ class Message(BaseModel):
             case ([plan], {**rest}) | ([], {"plan": plan, **rest}) if not rest:
                 return plan, task["id"] if isinstance(task.get("id"), str) else None
         raise ValueError(f"{DISPATCH} takes one argument, the plan")
+
+
+def enveloped(body: bytes, properties: Mapping[str, Any]) -> bytes:
+    """An AMQP message as it would lie in Redis. Its digest may name its plan, so no redelivery changes it."""
+    given = properties.get("application_headers") or {}
+    sender_id = properties.get("message_id") or properties.get("correlation_id") or ""
+    envelope = {
+        "body": base64.b64encode(body).decode(),
+        "content-type": _text(properties.get("content_type")),
+        "headers": {name: _text(given[name]) for name in _HEADERS if given.get(name)},
+        "properties": {
+            "delivery_tag": _text(sender_id),
+            "delivery_info": {"exchange": "", "routing_key": ""},
+            "body_encoding": "base64",
+        },
+    }
+    return json.dumps(envelope).encode()
+
+
+def _text(value: object) -> str:
+    return (value if isinstance(value, bytes) else str(value).encode(errors="replace")).decode(errors="replace")
 
 
 _WAKE_UP = TypeAdapter(tuple[tuple[str, str], dict[str, None], dict[str, list[dict[str, Json]] | None]])

@@ -1,0 +1,20 @@
+"""A worker that has this among its modules dies at the moment that DIE_BEFORE names."""
+
+import os
+import signal
+
+from planward.store import outbox
+from planward.store.link import Link
+
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+match os.environ.get("DIE_BEFORE"):
+    case "acknowledging":
+        Link.acknowledge = die
+    case "publishing":
+        Link.publish = die
+    case "removing":
+        outbox.remove = die

@@ -1,0 +1,93 @@
+"""Taking plans from Redis, in-process, and the URL of another broker."""
+
+import base64
+import json
+import zlib
+
+import celery
+import pytest
+
+import planward
+from planward.settings import load_config
+from planward.store import broker, keys, server
+from planward.worker import couriers
+from planward.worker.intake import Intake
+from planward.worker.messages import LONGEST_BODY, Message, enveloped
+from support.deployment import balance
+from support.processes import RedisServer
+
+TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+
+
+def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkeypatch):
+    monkeypatch.setattr(server, "_MEASURE_EVERY", 0)
+    site.start(workers=0, redis=RedisServer(site.folder / "redis", "--maxmemory", "20000000"))
+    redis = site.redis.client
+    intake = Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authority)
+    site.submit(balance("a"), plan_id="rung")
+    with celery.Celery(broker=site.redis.url, set_as_current=False) as app:
+        for name, trace in (("traced", TRACE), ("mistraced", "nonsense")):
+            plan = {"plan_id": name, "steps": [balance("a")]}
+            app.send_task("planward.dispatch", [plan], queue="planward", headers={"traceparent": trace})
+
+    redis.setrange("ballast", 15_500_000, "x")
+    assert intake.take() == 0 and intake.take() > 0  # the doorbell, and then a rest
+    assert redis.llen(keys.PLANS_QUEUE) == 2 and redis.llen(keys.STEPS_QUEUE) == 1
+    with monkeypatch.context() as filling:  # between the look and the submission
+        filling.setattr(intake, "has_room", lambda: True)
+        intake.take()
+    intake.recover()
+    intake.recover()
+    assert redis.llen(keys.INTAKE) == 1 and redis.zcard(keys.PLANS) == 1
+
+    redis.delete("ballast")
+    intake.recover()
+    intake.take()
+    assert not redis.exists(keys.INTAKE, keys.PLANS_QUEUE) and not site.client.escalations()
+    assert TRACE in redis.lindex(keys.journal("traced"), 0)
+    assert "nonsense" not in redis.lindex(keys.journal("mistraced"), 0)
+
+
+def test_a_compressed_body_is_unpacked_only_so_far():
+    packed = {"content_type": "application/json", "application_headers": {"compression": "application/x-gzip"}}
+    raw = enveloped(zlib.compress(bytes(LONGEST_BODY + 1000), 1), packed)
+    assert len(base64.b64decode(json.loads(raw)["body"])) < 1_000_000
+    assert len(Message.read(raw).payload()) == LONGEST_BODY + 1
+    with pytest.raises(planward.PlanwardError, match="Its body has over"):
+        Message.read(raw).plan()
+
+
+@pytest.mark.parametrize(
+    ("url", "address"),
+    [
+        ("", None),
+        ("redis://:hidden@store", None),
+        ("amqp://ann:hidden@mq//", "amqp://mq:5672/"),
+        ("amqps://ann:hidden@[::1]/a%2Fb?heartbeat=30", "amqps://[::1]:5671/a%2Fb"),
+    ],
+)
+def test_the_brokers_address_has_no_credentials(monkeypatch, url, address):
+    monkeypatch.setenv("PLANWARD_REDIS_URL", "redis://store:6379/0")
+    monkeypatch.setenv(broker.VARIABLE, url)
+    assert couriers.broker_address() == address
+
+
+@pytest.mark.parametrize(
+    ("url", "said"),
+    [
+        ("redis://:hidden@store/1", "a Redis that is not the store"),
+        ("sqs://ann:hidden@", "Write one URL like"),
+        ("amqp://ann:hidden", "Write one URL like"),
+        ("amqp://ann:12/hidden@mq", "percent-encoded"),
+        ("amqp://mq;amqp://other", "Write one URL like"),
+        ("amqp://ann:hidden@mq?ssl_ca_certs=ca.pem", 'no option "ssl_ca_certs"'),
+        ("amqps://ann:hidden@mq?ssl_ca_certs=absent.pem", "not a file that can be read"),
+        ("amqp://ann:hidden@mq?heartbeat=0", "from 1 to 600"),
+    ],
+)
+def test_a_bad_broker_url_is_explained_without_being_quoted(monkeypatch, url, said):
+    monkeypatch.setenv("PLANWARD_REDIS_URL", "redis://store:6379/0")
+    monkeypatch.setenv(broker.VARIABLE, url)
+    with pytest.raises(planward.PlanwardError, match=said) as caught:
+        couriers.broker_address()
+    assert caught.value.code == "invalid_config" and "hidden" not in str(caught.value)
