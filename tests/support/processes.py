@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 import redis
@@ -74,16 +75,25 @@ class Process(subprocess.Popen):
 
 
 class RedisServer:
-    """A server that loses nothing when it crashes."""
+    """A server that loses nothing when it crashes. With `certificates` it takes only mutual TLS."""
 
-    def __init__(self, folder, *flags, program=None):
+    def __init__(self, folder, *flags, program=None, password=None, certificates=None):
         self.folder, self.port = Path(folder), free_port()
         self.folder.mkdir(exist_ok=True)
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+        login = f":{quote(password, safe='')}@" if password else ""
+        self.url = f"redis://{login}127.0.0.1:{self.port}/0"
+        if password:
+            flags += ("--requirepass", password)
+        if certificates:
+            self.url = f"{self.url.replace('redis', 'rediss', 1)}?{certificates.query()}"
+            flags += ("--port", "0", "--tls-port", str(self.port), *certificates.flags)
         self.client = redis.Redis.from_url(self.url, decode_responses=True)
-        self._command = [program or server_program(), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        self._command += ["--dir", str(self.folder), "--appendonly", "yes", "--appendfsync", "always", *flags]
+        self._command = [program or server_program(), *self._role(), "--bind", "127.0.0.1", "--port", str(self.port)]
+        self._command += ["--dir", str(self.folder), *flags]
         self.start()
+
+    def _role(self):
+        return ["--save", "", "--appendonly", "yes", "--appendfsync", "always"]
 
     def start(self):
         self.process = Process(self._command, self.folder / "redis.log")

@@ -1,38 +1,26 @@
-import base64
 import json
 import socket
 import sys
-import urllib.request
-from contextlib import suppress
 from pathlib import Path
 
 import celery
 
 from support.bank import refusal
 from support.deployment import send
-from support.processes import PLANWARD, free_port, until
+from support.flower import Flower
+from support.processes import until
 
 CARD = "card-4000-1234"
 
 
 def test_steps_are_named_tasks_with_no_data_on_loopback(site, bank):
     site.start()
-    port = free_port()
-    site.spawn(PLANWARD, "flower", "--port", str(port), "--basic-auth=ops:for-tests")
-
-    def api(path):
-        login = {"Authorization": f"Basic {base64.b64encode(b'ops:for-tests').decode()}"}
-        request = urllib.request.Request(f"http://127.0.0.1:{port}/api/{path}", headers=login)
-        with suppress(OSError), urllib.request.urlopen(request, timeout=10) as reply:
-            return json.load(reply)
-        return {}
+    flower = Flower(site)
 
     def finished_steps():
-        tasks = api("tasks").values()
-        steps = {task["name"]: task["state"] for task in tasks if task["name"] != "planward.dispatch"}
+        steps = dict(flower.steps())
         return len(steps) == 4 and set(steps.values()) <= {"SUCCESS", "FAILURE"} and steps
 
-    until(lambda: api("workers?status=1"), timeout=60)  # a heartbeat has come, so Flower hears events
     echo = {"step_id": "say", "tool": "py.echo", "args": {"data": CARD}}
     bank.plan("send", "refused", refusal(422))
     site.submit(echo, send("paid") | {"args": {"ref": "paid", "cents": 1, "card": CARD}}, plan_id="by-client")
@@ -46,12 +34,12 @@ def test_steps_are_named_tasks_with_no_data_on_loopback(site, bank):
         "by-celery / say / py.echo": "SUCCESS",
         "by-celery / refused / bank.send": "FAILURE",
     }
-    shown = json.dumps([api("tasks"), api("workers?refresh=1")])
+    shown = json.dumps([flower.api("tasks"), flower.api("workers?refresh=1")])
     assert [word for word in (CARD, "cents", "booked", "answered 422") if word in shown] == []
     if sys.platform == "linux":
         sockets = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()]
-        listening = [row[1] for row in sockets if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
-        assert listening == [f"0100007F:{port:04X}"]  # 127.0.0.1, and no other address
+        listening = [row[1] for row in sockets if row[1].endswith(f":{flower.port:04X}") and row[3] == "0A"]
+        assert listening == [f"0100007F:{flower.port:04X}"]  # 127.0.0.1, and no other address
 
 
 def test_it_says_when_the_port_is_taken(site):

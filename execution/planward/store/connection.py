@@ -10,16 +10,16 @@ import tenacity
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import encode
+from planward.store import pools, refusals
 from planward.store.address import Address
 from planward.store.keys import Key
 
 T = TypeVar("T")
 
-# Trouble that passes: an outage, a restart, a failover or a full memory.
+# Trouble that passes: an outage, a restart, a failover (which `pools` makes a ConnectionError) or a full memory.
 AWAY = (
     redis.ConnectionError,
     redis.TimeoutError,
-    redis.ReadOnlyError,
     redis.OutOfMemoryError,
     redis.exceptions.MasterDownError,
 )
@@ -48,7 +48,8 @@ class Connection:
 
     def __init__(self, url: str, patience: float) -> None:
         self.address = Address(url)
-        self.redis = self.address.connect()
+        self.redis = pools.client(self.address)
+        self._endless = patience == float("inf")
         self.skew = 0.0  # a rehearsal's clock runs this far ahead of Redis's
         self._scripts = {
             name: self.redis.register_script((files(__package__) / "lua" / f"{name}.lua").read_text())
@@ -75,7 +76,7 @@ class Connection:
                     raise
             return self._retrying.copy()(operation)
         except redis.RedisError as error:
-            raise PlanwardError("store_unavailable", f"Redis at {self.address} is unavailable: {error}") from error
+            raise self._failure(error) from error
 
     def call(self, *command: Any) -> Any:
         return self.persist(lambda: self.redis.execute_command(*self._spelled(command)))
@@ -114,12 +115,22 @@ class Connection:
     def close(self) -> None:
         self.redis.close()
 
+    def _failure(self, error: redis.RedisError) -> PlanwardError:
+        reason = refusals.explain(error)
+        if not reason and isinstance(error, redis.ConnectionError | redis.TimeoutError):
+            reason = refusals.wrong_scheme(self.address)
+        if not reason:
+            return PlanwardError("store_unavailable", f"Redis at {self.address} is unavailable: {error}")
+        # A worker's URL was right when it started. It must keep its outcomes until Redis lets it in again.
+        code = "store_unavailable" if self._endless else "invalid_config"
+        return PlanwardError(code, f"Redis at {self.address} cannot be used. {reason}")
+
     def _spelled(self, command: tuple[Any, ...]) -> list[Any]:
         prefix = self.address.prefix
         return [prefix + part if type(part) is Key else part if type(part) is bytes else str(part) for part in command]
 
 
 def _passes(error: BaseException) -> bool:
-    if isinstance(error, redis.AuthenticationError):
+    if refusals.explain(error):
         return False
-    return isinstance(error, AWAY) or any(word in str(error) for word in ("MISCONF", "NOREPLICAS", "BUSY ", "OOM "))
+    return isinstance(error, AWAY) or any(word in str(error) for word in ("MISCONF", "BUSY ", "OOM "))

@@ -17,6 +17,7 @@ from urllib.parse import quote
 import redis
 
 from planward.contracts.errors import PlanwardError
+from planward.store import pools
 from planward.store.address import Address
 
 _LONGEST_SOCKET_PATH = 100
@@ -81,7 +82,7 @@ def _socket_for(folder: Path) -> Path:
 def _ensure_running(folder: Path, socket: Path, url: str) -> None:
     keeper = None
     deadline = time.monotonic() + _PATIENCE
-    with Address(url).connect() as probe:
+    with pools.client(Address(url)) as probe:
         while time.monotonic() < deadline and (keeper is None or keeper.poll() is None):
             with suppress(redis.ConnectionError, redis.TimeoutError):
                 probe.ping()
@@ -125,7 +126,7 @@ def _leave(folder: Path, url: str, users: IO[str], owner: int) -> None:
                 if in_use or _try_lock(server, fcntl.LOCK_SH):
                     return
                 if alone and waited > _KEEPER_REACTS_IN:  # a living keeper would have taken the lock by now
-                    with suppress(redis.RedisError), Address(url).connect() as orphan:
+                    with suppress(redis.RedisError), pools.client(Address(url)) as orphan:
                         orphan.shutdown()
             time.sleep(0.01)
 

@@ -4,6 +4,7 @@ import base64
 import re
 import secrets
 from collections.abc import Callable, Sequence
+from urllib.parse import quote
 
 from pydantic import BaseModel
 
@@ -42,7 +43,7 @@ def link(signature: Json, tail: Sequence[Json], sent_at: float, queue: str = key
         "id": options["task_id"],
         "shadow": options.get("shadow"),
         "argsrepr": options["argsrepr"],
-        "kwargsrepr": "{}",
+        "kwargsrepr": options.get("kwargsrepr", "{}"),
         "ignore_result": True,
         SENT_AT: millis(sent_at),
     }
@@ -52,9 +53,21 @@ def link(signature: Json, tail: Sequence[Json], sent_at: float, queue: str = key
 
 def task_options(plan_id: str, job: str, tool: str | None = None) -> dict[str, str]:
     """How a task appears in Flower. Its id holds the plan's, so that a revoke can be traced to the plan."""
-    label = re.sub(r"[^\w.:@\[\] /-]", "_", " / ".join(filter(None, (plan_id, job, tool))))
+    label = _shown(" / ".join(filter(None, (plan_id, job, tool))))
     encoded = base64.urlsafe_b64encode(plan_id.encode()).decode().rstrip("=")
-    return {"task_id": f"{secrets.token_hex(8)}.{encoded}", "argsrepr": label} | ({"shadow": label} if tool else {})
+    options = {"task_id": f"{secrets.token_hex(8)}.{encoded}", "argsrepr": label}
+    options["kwargsrepr"] = repr({"plan": _shown(plan_id).strip()})  # the one field that Flower can match whole
+    return options | {"shadow": label} if tool else options
+
+
+def flower_path(plan_id: str) -> str:
+    """The page of Flower that lists a plan's steps. It takes no search as such, but puts `name` in its search box."""
+    shown = _shown(plan_id)
+    return "/tasks?name=" + quote(f'"{shown} / " kwargs:"plan={shown.strip()}"', safe="")
+
+
+def _shown(text: str) -> str:
+    return re.sub(r"[^\w.:@\[\] /-]", "_", text)
 
 
 def plan_of_task(task_id: object) -> str | None:

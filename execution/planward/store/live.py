@@ -15,7 +15,7 @@ def publish(connection: Connection, event: LiveEvent) -> str | None:
     """Returns the plan's status, or None while Redis is away, which must not hold a call up."""
     with suppress(redis.RedisError), connection.redis.pipeline(transaction=False) as pipeline:
         if event.text:
-            pipeline.publish(connection.name(keys.live(event.plan_id)), event.model_dump_json())
+            pipeline.publish(_channel(connection, event.plan_id), event.model_dump_json())
         pipeline.hget(connection.name(keys.STATUSES), event.plan_id)
         return str(pipeline.execute()[-1])
     return None
@@ -26,7 +26,10 @@ class Listener:
 
     def __init__(self, connection: Connection, plan_id: str) -> None:
         self._subscription = connection.redis.pubsub()
-        connection.persist(lambda: self._subscription.subscribe(connection.name(keys.live(plan_id))))
+        connection.persist(lambda: self._subscribe(_channel(connection, plan_id)))
+
+    def _subscribe(self, channel: str) -> None:
+        self._subscription.subscribe(channel)
         self._subscription.get_message(timeout=5)
 
     def heard(self, wait: float) -> Iterator[LiveEvent]:
@@ -39,3 +42,8 @@ class Listener:
 
     def close(self) -> None:
         self._subscription.close()
+
+
+def _channel(connection: Connection, plan_id: str) -> str:
+    """A server's databases share their channels, so the name says which is meant."""
+    return connection.name(keys.live(f"{connection.address.db}:{plan_id}"))
