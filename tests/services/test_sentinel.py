@@ -1,0 +1,135 @@
+"""Real failovers, in the middle of a run."""
+
+import signal
+from contextlib import closing
+
+import pytest
+
+from planward import PlanwardError
+from planward.contracts.messages import ENDED
+from planward.store import live
+from planward.store.connection import Connection
+from support.certificates import Certificates
+from support.deployment import send
+from support.flower import Flower
+from support.processes import until
+from support.sentinels import SERVICE, Sentinels
+
+PLANS, STEPS = 30, 10
+
+
+def start_a_run(site, bank, cluster, replicas):
+    """Returns once a tenth of the writes are made. Half of the plans have writes with no lookup."""
+    bank.delay = 0.05
+    site.start(workers=0, redis=cluster, durability={"replicas": replicas})
+    for _ in range(2):
+        site.add_worker("--concurrency", "4")
+    flower = Flower(site)
+    site.await_workers(2)
+    for plan in range(PLANS):
+        tool = "bank.send" if plan % 2 else "bank.send_findable"
+        site.submit(*(send(f"{plan}-{step}", tool) for step in range(STEPS)), plan_id=f"p{plan}")
+    until(lambda: len(bank.transfers) >= PLANS * STEPS // 10)
+    return flower
+
+
+def finish_the_run(site, bank):
+    def finished():
+        for case in site.client.escalations():  # as a person would, from the bank's books
+            assert case.reason == "in_doubt"
+            made = bank.made(case.step_id)
+            decision = {"action": "done", "output": made[0]} if made else {"action": "resend"}
+            site.client.resolve(case.escalation_id, by="ops", **decision)
+        statuses = {site.client.status(f"p{plan}").status for plan in range(PLANS)}
+        return statuses <= set(ENDED) and statuses
+
+    assert until(finished, timeout=90) == {"success"}
+    assert sorted(bank.refs()) == sorted(f"{plan}-{step}" for plan in range(PLANS) for step in range(STEPS))
+    assert [process.poll() for process in site.processes] == [None] * 3
+
+
+def check_that_channels_work(site, flower, listener):
+    """Flower's events and remote control, and a listener from before the failover."""
+
+    def heard():
+        site.run({"step_id": "say", "tool": "py.context", "args": {"data": "hello"}}, plan_id=f"later-{next(count)}")
+        return any(name.startswith("later") for name, _ in flower.steps())
+
+    count = iter(range(10_000))
+    until(heard, timeout=60)
+    shown = flower.everything() + "".join(process.output() for process in site.processes)
+    assert f"/{SERVICE}/1" in shown and "s3cret" not in shown
+    list(listener.heard(0))
+    site.run({"step_id": "say", "tool": "py.context", "args": {"data": "still here"}}, plan_id="listened-to")
+    assert [event.text for event in until(lambda: list(listener.heard(1)))] == ["still here"]
+
+
+def test_the_primary_and_a_sentinel_are_killed(site, bank, tmp_path):
+    cluster = Sentinels(tmp_path, certificates=Certificates(tmp_path / "certificates"))
+    flower, old = start_a_run(site, bank, cluster, replicas=1), cluster.primary()
+    listener = live.Listener(site.connection, "listened-to")
+    assert all(replica.client.info("memory")["number_of_cached_scripts"] == 0 for replica in cluster.replicas_of(old))
+
+    old.crash()
+    cluster.sentinels[0].crash()
+    assert len(bank.transfers) < PLANS * STEPS
+    until(lambda: cluster.primary() is not old, timeout=60)
+
+    finish_the_run(site, bank)
+    check_that_channels_work(site, flower, listener)
+
+
+@pytest.mark.parametrize("flags", [(), ("--min-replicas-to-write", "1")], ids=["accepting", "refusing"])
+def test_the_primary_is_demoted_while_it_runs(site, bank, tmp_path, flags):
+    cluster = Sentinels(tmp_path, *flags)
+    # One is not enough here: the replica that is not promoted goes on confirming the old primary's intents.
+    flower, old = start_a_run(site, bank, cluster, replicas=2), cluster.primary()
+    listener = live.Listener(site.connection, "listened-to")
+
+    cluster.sentinels[-1].client.execute_command("SENTINEL FAILOVER", SERVICE)
+    assert len(bank.transfers) < PLANS * STEPS
+    until(lambda: "Connecting to MASTER" in old.process.output(), timeout=60)
+
+    finish_the_run(site, bank)
+    check_that_channels_work(site, flower, listener)
+
+
+def test_a_submit_that_no_replica_has_is_lost_and_can_be_repeated(site, bank, tmp_path):
+    cluster = Sentinels(tmp_path)
+    client, old = site.start(workers=0, redis=cluster, durability={"replicas": 1}), cluster.primary()
+    replicas = cluster.replicas_of(old)
+    for replica in replicas:
+        replica.process.signal_all(signal.SIGSTOP)
+    old.client.client_kill_filter(_type="replica")
+    site.submit(send("a"), plan_id="p")
+    old.crash()
+    for replica in replicas:
+        replica.process.signal_all(signal.SIGCONT)
+    until(lambda: cluster.primary() is not old, timeout=60)
+
+    with pytest.raises(PlanwardError) as error:
+        client.status("p")
+    assert error.value.code == "not_found"
+    site.add_worker()
+    assert site.run(send("a"), plan_id="p").status == "success" and bank.refs() == ["a"]
+
+
+def test_each_mistake_is_named(site, tmp_path):
+    site.redis = cluster = Sentinels(tmp_path)
+    cluster.sentinels[0].crash()
+    misnamed = cluster.url.replace(f"/{SERVICE}/", "/plan/")
+    mistakes = {
+        misnamed: 'knows no service "plan". Did you mean "plans"',
+        cluster.url.replace("watch", "wrong"): "Check sentinel_username and sentinel_password",
+        cluster.url.partition("?")[0]: "Check sentinel_username and sentinel_password",
+        cluster.url.replace("data", "wrong"): "Check the user name and password in the URL",
+        cluster.url.replace("redis+", "rediss+"): "does not use TLS",
+        cluster.sentinels[1].url: "It is a Sentinel",
+    }
+    for url, reason in mistakes.items():
+        with pytest.raises(PlanwardError, match=reason) as error, closing(Connection(url, patience=0)) as connection:
+            connection.call("GET", "anything")
+        assert error.value.code == "invalid_config" and "s3cret" not in str(error.value)
+
+    worker = site.add_worker(env={"PLANWARD_REDIS_URL": misnamed})
+    assert worker.wait(60) == 2 and "knows no service" in worker.output()
