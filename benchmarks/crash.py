@@ -8,6 +8,7 @@ Each prints one line of JSON. `storm` exits 1 if a transfer was made twice or no
 """
 
 import random
+import re
 import signal
 import sys
 import time
@@ -120,7 +121,7 @@ def backlog(site, options):
     began, store = time.monotonic(), site.redis.client
     workers = [site.add_worker() for _ in range(2)]
     until(lambda: store.llen(keys.RESULTS_QUEUE) == 3 * options.plans, timeout=1800)
-    resent = sum(int(line.split()[-1]) for w in workers for line in w.output().splitlines() if "sent again:" in line)
+    resent = sum(int(count) for worker in workers for count in re.findall(r"sent again: (\d+)", worker.output()))
     return {"plans": options.plans, "seconds": round(time.monotonic() - began), "wake-ups sent again": resent}, False
 
 

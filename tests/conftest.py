@@ -4,11 +4,12 @@ import pytest
 
 from support.bank import Bank
 from support.deployment import Deployment
+from support.processes import OUTSIDE_SETTINGS
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _no_outside_settings():
-    for name in [name for name in os.environ if name.startswith(("PLANWARD_", "CELERY_"))]:
+    for name in [name for name in os.environ if name.startswith(OUTSIDE_SETTINGS)]:
         del os.environ[name]
 
 

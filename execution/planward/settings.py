@@ -14,13 +14,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator, StrictBool, ValidationError, ValidationInfo, create_model
+from pydantic import Field, PlainValidator, ValidationError, ValidationInfo, create_model
 
 from planward.contracts.controls import Controls
 from planward.contracts.durations import PositiveDuration
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.options import Options, problems_in
-from planward.contracts.plan import Count
 from planward.contracts.policy import ToolPolicy, queue_named
 from planward.contracts.references import map_texts, texts_in
 from planward.contracts.storage import Storage
@@ -46,14 +45,6 @@ _SECRET_NAME = re.compile(
 )
 
 
-class Durability(Options):
-    """What Redis must confirm about an intent before its write is sent."""
-
-    fsync: StrictBool = False
-    replicas: Count = 0
-    timeout: Annotated[PositiveDuration, Field(le=timedelta(seconds=4))] = timedelta(seconds=2)
-
-
 def _driver(written: Json, info: ValidationInfo) -> ModelDriver:
     drivers = {driver.name: driver for driver in entry_points(group="planward.models")}
     name = written.get("driver") if isinstance(written, dict) else None
@@ -66,7 +57,6 @@ def _driver(written: Json, info: ValidationInfo) -> ModelDriver:
 class Settings(Controls, Storage):
     modules: list[str] = []
     lease: Annotated[PositiveDuration, Field(ge=timedelta(seconds=1))] = timedelta(seconds=10)
-    durability: Durability = Durability()
     tools: dict[str, ToolPolicy] = {}
     webhooks: dict[str, Webhook] = {}
     models: dict[str, Annotated[ModelDriver, PlainValidator(_driver)]] = {}

@@ -66,7 +66,9 @@ def test_a_slot_kept_for_a_plan_that_has_stopped_goes_to_the_next_in_line(comman
     assert rig.status("p1").steps["a"].waiting_on == "a free slot of t.read"
     rig.steer(command, "p1")
     rig.report(first, "success")
-    assert rig.timers["p1", "a"] <= rig.now and rig.wake("a", "p3") is None and rig.wake("a", "p1") is None
+    assert rig.wake("a", "p3") is None
+    if command == "hold":
+        assert rig.timers["p1", "a"] <= rig.now and rig.wake("a", "p1") is None
     assert rig.timers["p2", "a"] <= rig.now and rig.wake("a", "p2")
 
 
@@ -120,3 +122,15 @@ def test_a_step_that_waits_for_a_limit_gives_up_after_max_wait():
     rig.play("success", plan="p0")
     assert rig.next_call("p1") is None
     assert rig.open_cases("p1")[0].error.message == "Waited 1m for its turn under the rate limit of t.read."
+
+
+def test_a_job_that_has_ended_keeps_nobody_waiting_even_if_its_plan_is_gone():
+    rig = crowd(5, concurrency=1)
+    [first] = filter(None, [rig.wake("a", plan) for plan in list(rig.states)])
+    for plan in ("p1", "p2", "p3"):
+        rig.steer("cancel", plan)
+    rig.report(first, "success")
+
+    assert rig.timers == {("p4", "a"): 0}
+    rig.report(rig.wake("a", "p4"), "success")
+    assert rig.records == {}

@@ -94,14 +94,17 @@ def test_the_primary_is_demoted_while_it_runs(site, bank, tmp_path, flags):
     check_that_channels_work(site, flower, listener)
 
 
-def test_a_submit_that_no_replica_has_is_lost_and_can_be_repeated(site, bank, tmp_path):
+def test_a_submit_that_no_replica_has_is_not_acknowledged_and_can_be_repeated(site, bank, tmp_path):
     cluster = Sentinels(tmp_path)
-    client, old = site.start(workers=0, redis=cluster, durability={"replicas": 1}), cluster.primary()
+    client, old = site.start(redis=cluster, durability={"replicas": 1}), cluster.primary()
+    site.await_workers()
+    site.workers[0].crash()
     replicas = cluster.replicas_of(old)
     for replica in replicas:
         replica.process.signal_all(signal.SIGSTOP)
     old.client.client_kill_filter(_type="replica")
-    site.submit(send("a"), plan_id="p")
+    with pytest.raises(PlanwardError, match="not confirmed it as durable"):
+        site.submit(send("a"), plan_id="p")
     old.crash()
     for replica in replicas:
         replica.process.signal_all(signal.SIGCONT)

@@ -19,6 +19,7 @@ from planward.store.embedded import server_program
 
 BIN = Path(sys.executable).parent
 PLANWARD = str(BIN / "planward")
+OUTSIDE_SETTINGS = ("PLANWARD_", "CELERY_", "SENTRY_", "OTEL_")
 _FIRST_PORT = 10_000 + os.getpid() % 100 * 200  # test processes run side by side
 _ports = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 200))
 
@@ -50,7 +51,7 @@ def required_program(name):
 
 def clean_environment():
     """This process's, with nothing that could point a test at a developer's own servers."""
-    return {name: value for name, value in os.environ.items() if not name.startswith(("PLANWARD_", "CELERY_"))}
+    return {name: value for name, value in os.environ.items() if not name.startswith(OUTSIDE_SETTINGS)}
 
 
 class Process(subprocess.Popen):

@@ -74,9 +74,16 @@ def test_steps_on_a_queue_that_is_no_longer_configured_are_routed_afresh(site, b
 
     old.crash()
     [gone] = fleet.remembered(site.connection)
-    site.redis.client.zadd(keys.WORKERS, {gone.name: 1})  # as it would be ten minutes later
+    site.redis.client.zadd(keys.WORKERS, {gone.name: 1})
     site.configure()
     site.add_worker()
+    site.await_workers()
+    assert gone in fleet.remembered(site.connection)  # after an outage, it may be about to start too
+    until(
+        lambda: (
+            site.redis.client.set(keys.STEADY_SINCE, 1, keepttl=True) and gone not in fleet.remembered(site.connection)
+        )
+    )
 
     assert client.wait(plan_id, 60).status == "success"
     assert (bank.refs(), site.redis.client.hlen(keys.CATALOGS)) == (["a"], 1)

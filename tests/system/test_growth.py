@@ -53,6 +53,10 @@ def test_an_ended_plan_expires_and_its_keys_follow_but_nothing_open_or_in_doubt_
     assert all(site.redis.client.ttl(key) > 0 for key in left)  # a reliance does not make the record last for ever
     assert bank.refs() == ["open", "skipped", "a"]
 
+    client.erase("done", by="ida")
+    assert site.run(send("a", idempotency_key="a")).steps["a"].output is None
+    assert all(site.redis.client.ttl(key) > 0 for key in left)
+
 
 def test_erase_leaves_no_data_and_still_nothing_happens_twice(site, bank):
     client = site.start()
@@ -110,9 +114,12 @@ def test_a_filling_store_refuses_plans_then_calls_and_still_records_outcomes(sit
 
     redis.setrange("yet more ballast", 25_000_000, "x")
     assert "no call starts" in site.cli("doctor").stdout
+    redis.config_set("maxmemory", 70_000_000)  # past it altogether
     bank.wake.set()
+    until(lambda: client.status("calling").steps["a"].status == "success")
+    client.erase("started", by="ida")
+    redis.config_set("maxmemory", 100_000_000)
     until(lambda: client.status("calling").steps["b"].waiting_on == "room in the store")
-    assert client.status("calling").steps["a"].status == "success"
 
     redis.delete("ballast", "more ballast")
     assert site.ended("calling").status == "success"

@@ -30,7 +30,8 @@ def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkey
             plan = {"plan_id": name, "steps": [balance("a")]}
             app.send_task("planward.dispatch", [plan], queue="planward", headers={"traceparent": trace})
 
-    redis.setrange("ballast", 15_500_000, "x")
+    redis.setrange("ballast", 15_000_000, "x")
+    redis.config_set("maxmemory", server.memory(site.connection).used * 100 // 84)  # just past the watermark
     assert intake.take() == 0 and intake.take() > 0  # the doorbell, and then a rest
     assert redis.llen(keys.PLANS_QUEUE) == 2 and redis.llen(keys.STEPS_QUEUE) == 1
     with monkeypatch.context() as filling:  # between the look and the submission

@@ -13,6 +13,7 @@ from planward import client as client_module
 from planward.store import envelopes, keys, timers
 from planward.store.connection import Connection
 from planward.store.journal import Journal
+from planward.store.server import Gauge
 from support.bank import HANG, refusal
 from support.deployment import balance, send
 from support.processes import RedisServer, free_port, until
@@ -117,7 +118,7 @@ def test_a_client_gives_up_on_a_redis_that_is_away(monkeypatch):
 def test_a_lost_wake_up_is_sent_again(site, bank):
     site.start(workers=0, lease="1s")
     plan_id = site.submit(send("a"))
-    timers.start_backlog(Connection(site.redis.url, 5))
+    timers.start_backlog(site.connection, Gauge(site.connection))
     assert site.redis.client.delete(keys.PLANS_QUEUE, keys.STEPS_QUEUE) == 2
     site.add_worker()
     assert (site.ended(plan_id).status, bank.refs()) == ("success", ["a"])
@@ -142,7 +143,7 @@ def test_a_backlog_waits_in_the_store_and_not_on_the_steps_queue(site):
     for _ in range(timers.ROOM + 20):
         site.submit(balance("a"))
     connection = Connection(site.redis.url, 5)
-    assert timers.start_backlog(connection) and timers.start_backlog(connection)
+    assert all(timers.start_backlog(connection, Gauge(connection)) for _ in range(2))
     assert (site.redis.client.llen(keys.STEPS_QUEUE), site.redis.client.zcard(keys.BACKLOG)) == (timers.ROOM, 20)
 
 
@@ -189,13 +190,18 @@ def test_a_worker_exits_when_hung_calls_have_taken_its_threads(site):
 def test_a_write_waits_for_a_replica_and_a_read_does_not(site, bank, tmp_path):
     primary = RedisServer(tmp_path / "primary", "--repl-diskless-sync-delay", "0")
     client = site.start(redis=primary, durability={"replicas": 1, "timeout": "200ms"})
-    plan_id = site.submit(balance("a"), send("b"))
+    site.await_workers()
+    plan_id = "p"
+    for _ in range(2):  # a repeat is no more durable
+        with pytest.raises(planward.PlanwardError, match="not confirmed it as durable"):
+            site.submit(balance("a"), send("b"), plan_id=plan_id)
     until(lambda: [event.outcome for event in client.events(plan_id)][:2] == ["success", "unsent"])
     assert bank.refs() == []
     replica = RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", str(primary.port))
     site.processes.append(replica.process)
     plan = site.ended(plan_id)
     assert (plan.status, plan.steps["b"].attempts, bank.refs()) == ("success", 1, ["b"])
+    assert site.submit(balance("a"), send("b"), plan_id=plan_id) == plan_id
 
 
 @pytest.mark.parametrize("appendonly", ["yes", "no"])

@@ -21,18 +21,26 @@ def tools(context: click.Context, config_path: str | None, as_json: bool) -> Non
     """
     from datetime import UTC, datetime
 
-    from planward.cli.describing import undone_by
     from planward.cli.terminal import emit, note, table
     from planward.settings import load_config
     from planward.tools.preflight import deprecation_notice
+    from planward.wording import undone_by
 
     if context.invoked_subcommand:
         return
     rows = []
-    for entry in load_config(config_path, secrets=False).gate.registry:
+    registry = load_config(config_path, secrets=False).gate.registry
+    for entry in registry:
         tool = entry.tool
         notice = deprecation_notice(entry, datetime.now(UTC).date()) if entry.policy.deprecated else None
-        rows.append((entry.pin, entry.policy.effect, undone_by(entry), notice or tool.description.partition("\n")[0]))
+        rows.append(
+            (
+                entry.pin,
+                entry.policy.effect,
+                undone_by(registry.facts_of(entry)),
+                notice or tool.description.partition("\n")[0],
+            )
+        )
         if as_json:
             names = {"name": tool.name, "version": tool.version, "description": tool.description}
             schemas = {"input": tool.input.json_schema(), "output": tool.output and tool.output.json_schema()}

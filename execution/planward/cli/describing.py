@@ -2,44 +2,11 @@
 
 from planward.cli.session import Session
 from planward.cli.terminal import COLOURS, brief, clock, command, say, table
-from planward.contracts.durations import spell_duration
 from planward.contracts.messages import Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.machine.masking import Mask
-from planward.tools.registry import Registered
+from planward.wording import CHOICES, KNOWN, UNDO_CHOICES
 
 _LATEST_CALLS = 6
-
-KNOWN = {
-    "exhausted": "The call had no effect, and its attempts are used up.",
-    "unauthorized": "The service refused the credentials. The call had no effect.",
-    "failed": "It failed with no effect of its own. Earlier writes of the plan may stand.",
-    "in_doubt": "Nobody knows whether the call took effect. Look in the service before you choose.",
-    "unverified": "The service reported success, but the change could not be read back.",
-    "invalid_output": "The service replied with something that breaks the tool's contract. A write may stand.",
-    "undo_failed": "The undo had no effect, so the step's write still stands.",
-    "approval": "The call is not made until someone approves it.",
-    "question": "The tool needs an answer, and has changed nothing.",
-    "late_effect": "A call took effect, or may have, after it had been given up on. Put that right in the service.",
-    "dead_letter": "This message could not become a plan, and none of it ran.",
-}
-CHOICES = {
-    "retry": "Call again, with fresh attempts. You may amend the arguments.",
-    "done": "It happened. The plan goes on, with the output that you give.",
-    "resend": "It did not happen. Call again; if it did happen, it will happen twice.",
-    "recheck": "Run the tool's lookup or verification again. This changes nothing in the service.",
-    "skip": "Go on without this step.",
-    "fail": "Give up on this step. The plan fails, or goes on with its cancel or rollback.",
-    "approve": "Make this call. You may amend the arguments, which are then checked again.",
-    "reject": "Do not make it. The step fails as denied.",
-    "answer": "Call the tool again, with your answer.",
-    "dismiss": "Close this case. Nothing else happens.",
-}
-UNDO_CHOICES = CHOICES | {
-    "done": "It is undone. The rollback goes on.",
-    "skip": "Leave this write as it is. The rollback goes on.",
-    "reject": "Leave this write as it is. The rollback goes on.",
-    "fail": "Stop the rollback. The plan ends as failed, and what is not undone stands.",
-}
 
 
 def detail(step: StepSnapshot | StateChange, mask: Mask) -> str:
@@ -111,23 +78,3 @@ def resolve_command(case: Escalation) -> str:
     """With a placeholder: a shell would read `done|skip` as a pipe, and resolve the case with the first."""
     resolve = command("escalations", "resolve", case.escalation_id)
     return f"{resolve} ACTION  # one of {', '.join(case.actions)}"
-
-
-def after_a_lost_reply(entry: Registered) -> str:
-    policy = entry.policy
-    lookup = policy.lookup
-    otherwise = "a person is asked"
-    if lookup:
-        otherwise = f"{lookup.tool} finds out after {spell_duration(lookup.settle.total_seconds())}"
-    return {
-        "read": "it is retried",
-        "idempotent": "it is retried, since a repeat changes nothing",
-        "keyed": f"it is retried with its key for {spell_duration(policy.key_ttl.total_seconds())}, then {otherwise}",
-        "write": otherwise,
-    }[policy.effect]
-
-
-def undone_by(entry: Registered) -> str:
-    if entry.policy.effect == "read":
-        return "-"
-    return entry.policy.undo.tool if entry.policy.undo else "cannot be undone"

@@ -64,22 +64,25 @@ def plans(wanted: str | None, limit: int, as_json: bool) -> None:
     \b
     planward plans --status escalated
     """
-    from itertools import islice
-
     from planward.cli.session import Session
     from planward.cli.terminal import clock, emit, note, table
     from planward.machine.reports import moment
+    from planward.store import indexes
 
     with Session() as session:
-        found = list(islice((plan for plan in session.plans() if wanted in (None, plan[1])), limit + 1))
+        page = indexes.plans(session.connection, limit, None, wanted)
+        found = list(page.items)
+        while page.next and len(found) < limit:
+            page = indexes.plans(session.connection, limit - len(found), page.next, wanted)
+            found += page.items
     if as_json:
-        for plan_id, state, at in found[:limit]:
+        for plan_id, state, at in found:
             emit({"plan_id": plan_id, "status": state, "submitted": moment(at).isoformat().replace("+00:00", "Z")})
     elif found:
-        table(("PLAN", "STATUS", "SUBMITTED"), [(name, state, clock(moment(at))) for name, state, at in found[:limit]])
+        table(("PLAN", "STATUS", "SUBMITTED"), [(name, state, clock(moment(at))) for name, state, at in found])
     else:
         note("There are no such plans." if wanted else "There are no plans.")
-    if len(found) > limit:
+    if page.next:
         note("There are more. Raise --limit to see them.")
 
 
@@ -92,12 +95,12 @@ def history(plan_id: str, as_json: bool) -> None:
     \b
     planward history refund-1042
     """
-    from planward.cli.narrating import narrate
     from planward.cli.session import Session
     from planward.cli.terminal import clock, emit, table
     from planward.machine.reports import moment
     from planward.store.entries import fields_of
     from planward.store.reading import Reader
+    from planward.wording import narrate
 
     rows = []
     with Session() as session:

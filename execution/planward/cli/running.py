@@ -28,27 +28,21 @@ def check(file: str, config_path: str | None, as_json: bool, graph: bool) -> Non
     \b
     planward check plan.yaml
     """
-    from planward.cli.describing import after_a_lost_reply, undone_by
+    from datetime import UTC, datetime
+
     from planward.cli.drawing import mermaid
     from planward.cli.terminal import emit, note, table
     from planward.settings import load_config
-    from planward.tools.preflight import calls_in
+    from planward.tools.preflight import preflight, risks_in
 
     gate = _gate_of(load_config(config_path, secrets=False))
-    registry = gate.registry
     for document, plan in _checked(_read(file), gate):
-        roles = {"fallback": " (fallback)", "agent": " (agent)"}
-        calls = [
-            (plan.steps[int(position)].step_id + roles.get(str(field), ""), registry[call.tool])
-            for (_, position, field, *_), call in calls_in(plan)
-        ]
-        rows = [(step, t.pin, t.policy.effect, undone_by(t), after_a_lost_reply(t)) for step, t in calls]
+        rows = list(risks_in(plan, preflight(plan, gate.registry, datetime.now(UTC).date())))
         if graph:
             click.echo("\n".join(mermaid(plan)))
         elif as_json:
             for row in rows:
-                names = ("step_id", "tool", "effect", "undo", "lost_reply")
-                emit({"plan_id": plan.plan_id, **dict(zip(names, row, strict=True))})
+                emit({"plan_id": plan.plan_id, **row._asdict()})
         else:
             table(("STEP", "TOOL", "EFFECT", "UNDO", "IF ITS REPLY IS LOST"), rows)
         note(f"{document.source} is valid.", "green")

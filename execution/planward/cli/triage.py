@@ -17,6 +17,7 @@ from planward.contracts.messages import Escalation
 from planward.contracts.values import parse_json
 from planward.machine.reports import require_reason
 from planward.store import escalations
+from planward.wording import CHOICES
 
 
 def select(session: Session, filters: dict[str, Any]) -> list[Escalation]:
@@ -80,7 +81,7 @@ def resolve_all(
         note(f"This would {action} these {len(fitting)}. Nothing was changed.")
         return
     if not yes:
-        click.confirm(f"{describing.CHOICES[action]} Do that for these {len(fitting)}?", abort=True, err=True)
+        click.confirm(f"{CHOICES[action]} Do that for these {len(fitting)}?", abort=True, err=True)
     refused = 0
     for case in fitting:
         try:

@@ -4,15 +4,17 @@ import hashlib
 import hmac
 from datetime import timedelta
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StrictInt
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StrictInt, model_validator
 
 from planward.contracts.durations import PositiveDuration, parse_duration
 from planward.contracts.options import Options
 from planward.contracts.policy import condition_on
 
 SHORTEST_TOKEN = 16
+
+Role = Literal["submitter", "reviewer", "operator", "auditor"]
 
 _OF_A_CALL = condition_on("args", "principal", "tool", "plan_id")
 _Positive = Annotated[StrictInt, Field(ge=1)]
@@ -39,8 +41,8 @@ def _long_enough(token: SecretStr) -> SecretStr:
 
 
 def results_queue(queue: str) -> str:
-    if not queue or queue in ("planward", "planward.escalations") or queue.startswith(("planward:", "planward.steps")):
-        raise ValueError("That name is Planward's own, and cannot be a results queue.")
+    if not queue or queue in ("planward", "planward.escalations") or queue.startswith("planward.steps") or ":" in queue:
+        raise ValueError("That name is Planward's own, or has a colon as its keys do, and cannot be a results queue.")
     return queue
 
 
@@ -54,8 +56,21 @@ class Principal(Options):
         BeforeValidator(_listed),
         Field(min_length=1, max_length=2),  # two, while one takes the other's place
     ]
-    allow: Annotated[list[str], BeforeValidator(_listed)]
+    roles: Annotated[list[Role], BeforeValidator(_listed), Field(min_length=1)] = ["submitter"]
+    allow: Annotated[list[str], BeforeValidator(_listed)] = []
     results: Annotated[list[Annotated[str, AfterValidator(results_queue)]], BeforeValidator(_listed)] = []
+
+    @property
+    def submits(self) -> bool:
+        return "submitter" in self.roles or "operator" in self.roles
+
+    @model_validator(mode="after")
+    def _allows_what_it_can_use(self) -> Self:
+        if "submitter" in self.roles and "allow" not in self.model_fields_set:
+            raise ValueError("A submitter needs allow: the tools that its plans may call.")
+        if self.allow and not self.submits:
+            raise ValueError("allow is for a principal that submits plans. Add the role submitter.")
+        return self
 
 
 class Rule(Options):

@@ -1,13 +1,23 @@
-"""The operator's bounds on what the store keeps."""
+"""The operator's demands on the store: how safely it keeps things, for how long and how many."""
 
 import re
 from datetime import timedelta
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, StrictInt, TypeAdapter, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    StrictBool,
+    StrictInt,
+    TypeAdapter,
+    model_validator,
+)
 
 from planward.contracts.durations import PositiveDuration
 from planward.contracts.options import Options
+from planward.contracts.plan import Count
 
 
 def _bytes_of(size: str, whole: int) -> int:
@@ -26,7 +36,16 @@ def _readable(size: str) -> str:
     return size
 
 
+class Durability(Options):
+    """What Redis must confirm before a write is sent, or a submission or a person's decision is acknowledged."""
+
+    fsync: StrictBool = False
+    replicas: Count = 0
+    timeout: Annotated[PositiveDuration, Field(le=timedelta(seconds=4))] = timedelta(seconds=2)
+
+
 class Storage(Options):
+    durability: Durability = Durability()
     retention: PositiveDuration = timedelta(days=7)
     key_retention: PositiveDuration = timedelta(days=30)
     max_unread: Annotated[StrictInt, Field(ge=1)] = 100_000

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from planward.contracts.references import BadReference, resolve
 from planward.contracts.values import Json, digest
-from planward.machine import beginning, fanout, flow, outcomes, records, sharing, throttles
+from planward.machine import beginning, fanout, flow, outcomes, records, routing, sharing, throttles
 from planward.machine import events as e
 from planward.machine.agent import turn
 from planward.machine.agent.conversation import so_far
@@ -17,7 +17,9 @@ from planward.machine.reports import usage_of
 from planward.machine.scope import effect_scope, plan_scope
 from planward.machine.slots import Slots
 from planward.machine.state import Job
-from planward.machine.waiting import Blocked, Elsewhere, describe, forward, wait
+from planward.machine.waiting import Blocked, describe, wait
+
+_WHILE_FULL = 2  # seconds between a job's looks at the store's memory
 
 
 def is_due(draft: Draft, job_id: str) -> bool:
@@ -67,13 +69,11 @@ def claim(draft: Draft, job_id: str, gate: Gate, token: str, lease: float) -> Ca
             escalate(draft, job, "failed", refusal.fault)  # a reviewer's typo must not end the plan
         else:
             give_up(draft, job, refusal.fault)
-    except Elsewhere as elsewhere:
-        forward(draft, job, elsewhere.queue)
-        return None
     except Blocked as blocked:
         wait(draft, job, blocked)
         keeping = blocked.tool if blocked.in_line and job.blocked_since else None
-    _pass_slots_on(draft, job, keeping)
+    if job_id not in draft.routes:
+        _pass_slots_on(draft, job, keeping)
     return call
 
 
@@ -87,9 +87,11 @@ class _Attempt:
 
     def make(self) -> Call | None:
         draft, job = self.draft, self.job
+        if job.purpose == "call" and not draft.world.has_room():  # a lookup is about a call that is made already
+            raise Blocked("room in the store", job.label, draft.now + _WHILE_FULL, endless=True)
         if job.is_step and job.tool is None and not beginning.leads_to_a_call(draft, job, self.gate):
             return None
-        if fanout.holds_back(draft, job):
+        if fanout.holds_back(draft, job) or routing.forwards(draft, job, self.gate):
             return None
         if job.purpose != "call":
             return self.check()
@@ -230,8 +232,8 @@ class _Attempt:
     ) -> Call:
         draft, job = self.draft, self.job
         assert job.tool
-        if not self.gate.serves(queue := draft.state.facts[intent.tool].queue):
-            raise Elsewhere(queue)
+        if not self.gate.serves(draft.state.facts[intent.tool].queue):  # the journal named another companion
+            raise Blocked(f"a worker for {intent.tool}", intent.tool)
         throttles.pass_all(draft, job, intent, costs)
         draft.emit(e.Intended(job.id, intent))
         draft.timers[job.id] = draft.leases[intent.token] = draft.now + self.lease

@@ -9,6 +9,7 @@ from planward.machine.draft import NEVER, Draft
 from planward.machine.failures import give_up
 from planward.machine.flow import cancel_if_idle, fail, finish, stop
 from planward.machine.scope import plan_output
+from planward.machine.slots import Slots
 from planward.machine.state import PLAN
 
 
@@ -27,6 +28,8 @@ def conclude(draft: Draft) -> None:
     for event in draft.events:
         if isinstance(event, e.Ended):
             pace.give_turns_back(draft, state.jobs[event.job].lines)
+            for tool in sorted(state.jobs[event.job].lines):
+                Slots(draft, tool).leave(state.jobs[event.job])
     if not state.ending and not state.tally.open:
         _end(draft)
     status = state.status if state.status in ("held", "escalated") else "running"

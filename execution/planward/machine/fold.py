@@ -52,9 +52,9 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
         case e.Signalled():
             state.signals = state.signals | {event.name: event.data}
         case e.Held():
-            state.held = True
+            state.held_by = event.by
         case e.Resumed():
-            state.held = False
+            state.held_by = None
             for job in state.jobs:  # time on hold does not count against `max_wait`
                 job.blocked_since = job.blocked_since and at
         case e.Stopping():
@@ -66,7 +66,7 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
         case e.Announced():
             state.announced = event.status
         case e.Finished():
-            state.ending, state.announced, state.held, state.undo_order = event.status, "running", False, None
+            state.ending, state.announced, state.held_by, state.undo_order = event.status, "running", None, None
             state.output = event.output
         case _:
             assert_never(event)

@@ -11,7 +11,7 @@ from planward.machine import events as e
 from planward.machine.draft import Draft
 from planward.machine.facts import name_of
 from planward.machine.ports import Refusal
-from planward.machine.state import Job, PlanState, undo_of
+from planward.machine.state import Job, undo_of
 
 
 def claim_on(tool: str, key: str, args: Json, *principal: str | None) -> e.Claim:
@@ -97,8 +97,8 @@ def update(draft: Draft, job: Job) -> None:
         draft.share(claim.record, content and content | owner | reliance)
 
 
-def is_made_by(state: PlanState, record: dict[str, Json] | None) -> bool:
-    return record is not None and record["state"] == "done" and record["owner"][0] == state.nonce
+def is_made_by(nonce: str, record: dict[str, Json] | None) -> bool:
+    return record is not None and record["state"] == "done" and record["owner"][0] == nonce
 
 
 def without_data(record: dict[str, Json]) -> dict[str, Json]:

@@ -44,6 +44,8 @@ def resolve(draft: Draft, escalation_id: str, decision: Decision) -> None:
     if case.expires and case.expires <= draft.now:
         raise PlanwardError("already_resolved", f"Escalation {escalation_id} has expired, which rejects it.")
     decision.check(case.reason, actions_for(draft.state, case))
+    if decision.action == "approve" and decision.by == draft.state.principal:
+        raise PlanwardError("forbidden", f"{decision.by} submitted this plan, so somebody else must approve it.")
     job = draft.state.jobs[case.job]
     if decision.args is not None and job.tool is None:
         raise PlanwardError("invalid_action", "This step did not get as far as a call, so it has no args to amend.")

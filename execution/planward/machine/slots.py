@@ -30,9 +30,9 @@ class Slots:
         draft, value, place = self._draft, self._value, self._place_of(job)
         value["limit"] = self._limit  # as a worker has it now. The plan of a call that ends may know an older one.
         if place not in value["kept"]:
-            if draft.shared(
-                place
-            ):  # it was not called, so look for calls that outlived a timeout and then their worker
+            if waiter := draft.shared(place):
+                draft.share(place, waiter | {"job": job.id})
+                # It was not called, so look for calls that outlived a timeout and then their worker.
                 value["calls"] = [token for token in value["calls"] if draft.world.lease_until(token) > draft.now]
             else:
                 self._join_line(place, job)
@@ -60,6 +60,12 @@ class Slots:
             self._hand_out()
             self._save()
 
+    def leave(self, job: Job) -> None:
+        """The job has ended, and its plan may be gone by the time that its turn comes."""
+        if waiter := self._draft.shared(place := self._place_of(job)):
+            self._draft.share(place, waiter | {"job": None})
+        self.pass_on(job)
+
     def _place_of(self, job: Job) -> str:
         return f"place:{digest([self._name, self._draft.state.nonce, job.id])}"
 
@@ -76,10 +82,11 @@ class Slots:
         while (place := value["first"]) and len(value["calls"]) + len(value["kept"]) < value["limit"]:
             waiter = draft.shared(place)
             draft.share(place, None)
-            value["kept"][place] = draft.now + KEPT_FOR
             value["first"], value["last"] = waiter["next"], waiter["next"] and value["last"]
-            if place != awake:
-                draft.wake_ups.append((waiter["plan_id"], waiter["job"]))
+            if waiter["job"]:
+                value["kept"][place] = draft.now + KEPT_FOR
+                if place != awake:
+                    draft.wake_ups.append((waiter["plan_id"], waiter["job"]))
 
     def _save(self) -> None:
         in_use = any(self._value[part] for part in ("calls", "kept", "first"))

@@ -248,7 +248,7 @@ class PlanState:
     undecided: tuple[str, ...] = ()  # failed jobs whose consequence waits for writes in flight
     writes_settled: int = 0
     signals: dict[str, Digest] = field(default_factory=dict)
-    held: bool = False
+    held_by: str | None = None
     stopping: Stopping | None = None
     undo_order: tuple[str, ...] | None = None  # set while a rollback runs
     undos_begun: int = 0
@@ -268,6 +268,10 @@ class PlanState:
     def is_leading(self, job: Job) -> bool:
         """Whether it is a `for_each` or agent step that waits for the jobs which it has started."""
         return job.is_step and job.phase == "parked" and job.id not in self.undecided
+
+    @property
+    def held(self) -> bool:
+        return self.held_by is not None
 
     @property
     def deadline(self) -> float:

@@ -14,7 +14,6 @@ from planward.machine.waiting import Blocked
 SWITCHES = "switches"  # a shared value: the patterns of the tools that are stopped, with who stopped each and why
 
 _IN_CASE = 30  # a job in line is woken when its slot is free, and looks for itself only this rarely, or less
-_FULL_POLL = 2
 
 
 def pass_all(draft: Draft, job: Job, intent: e.Intent, costs: Iterable[Cost] | None) -> None:
@@ -23,8 +22,6 @@ def pass_all(draft: Draft, job: Job, intent: e.Intent, costs: Iterable[Cost] | N
     for pattern in draft.shared(SWITCHES) or ():
         if matches(tool, pattern):
             raise Blocked(f"the stop switch on {pattern}", tool, WHEN_SWITCHED_ON, endless=True)
-    if intent.purpose == "call" and not draft.world.has_room():  # a lookup is about a call that is made already
-        raise Blocked("room in the store", tool, now + _FULL_POLL, endless=True)
     if (until := breaker.closed_at(draft, tool)) > now:
         raise Blocked(f"the circuit breaker of {name_of(tool)}", tool, until)
     slots = Slots(draft, tool)

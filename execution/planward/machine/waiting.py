@@ -11,7 +11,6 @@ from planward.machine.ports import Gate
 from planward.machine.state import Job
 
 _DEFAULT_MAX_WAIT = 3600
-_BETWEEN_DISAGREEMENTS = 0.2
 
 
 @dataclass
@@ -23,19 +22,6 @@ class Blocked(Exception):
     until: float | None = None
     in_line: bool = False  # for one of the tool's slots, or holding one
     endless: bool = False  # it is an operator's to end, so there is no `max_wait`
-
-
-@dataclass
-class Elsewhere(Exception):
-    """The call is for the workers of another queue. That is no wait: the job keeps its slot and its turn."""
-
-    queue: str | None
-
-
-def forward(draft: Draft, job: Job, queue: str | None) -> None:
-    # Workers whose configurations disagree about the queue would otherwise hand the job back and forth at full speed.
-    redescribed = any(isinstance(event, e.Described) for event in draft.events)
-    draft.timers[job.id], draft.routes[job.id] = draft.now + _BETWEEN_DISAGREEMENTS if redescribed else NOW, queue
 
 
 def wait(draft: Draft, job: Job, blocked: Blocked) -> None:
@@ -60,8 +46,6 @@ def describe(draft: Draft, gate: Gate, tool: str) -> Facts:
     """The tool's facts as this worker has them, which the journal then has too."""
     facts = gate.facts(tool)
     if facts is None:
-        if (known := draft.state.facts.get(tool)) and not gate.serves(known.queue):
-            raise Elsewhere(known.queue)
         raise Blocked(f"a worker that has {tool}", tool)
     if facts != draft.state.facts.get(tool):
         draft.emit(e.Described(tool, facts))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from planward.contracts.durations import spell_duration
 from planward.contracts.errors import PlanwardError
 from planward.machine.facts import Listing, name_of
-from planward.store import fleet, keys, outbox, server, switches
+from planward.store import broker, fleet, keys, outbox, server, switches
 from planward.store.connection import Connection
 
 _OLDEST_REDIS = (6, 2)
@@ -36,8 +36,11 @@ def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterato
         yield _memory(connection)
         yield from _workers(connection, workers, tools)
         yield from _reports(connection, members)
+        yield from _broker(connection, members)
         yield from _writes(tools)
     except PlanwardError as error:
+        if error.code != "store_unavailable":
+            raise
         yield Finding("broken", "redis", str(error), "Check PLANWARD_REDIS_URL, and that the server is up.")
 
 
@@ -86,7 +89,7 @@ def _failover(facts: dict[str, Any], members: list[fleet.Member]) -> Iterator[Fi
     elif min(awaited) < replicas:
         found = f"Writes wait for {min(awaited)} of {replicas} replicas. Promoting another can repeat a write."
         remedy = "Set durability.replicas to the number of replicas that can be promoted."
-        yield Finding("warning" if min(awaited) or not members else "broken", "failover", found, remedy)
+        yield Finding("broken" if members else "warning", "failover", found, remedy)
     elif replicas:
         yield Finding("ok", "failover", f"Writes wait for all {replicas} replicas.")
 
@@ -138,7 +141,32 @@ def _reports(connection: Connection, members: list[fleet.Member]) -> Iterator[Fi
             yield Finding("warning", "queues", f"{queue} has {unread:,} unread messages.", remedy)
     for queue, count in connection.call("HGETALL", keys.DROPPED).items():
         found = f"{int(count):,} messages of {queue} were dropped unread."
-        yield Finding("warning", "queues", found, "Publish those of a plan again with planward replay.")
+        remedy = (
+            "Have its receiver catch up from the API." if "webhook:" in queue else "planward replay sends a plan's."
+        )
+        yield Finding("warning", "queues", found, remedy)
+
+
+def _broker(connection: Connection, members: list[fleet.Member]) -> Iterator[Finding]:
+    theirs = {member.broker for member in members}
+    if len(theirs) > 1:
+        remedy = "Give every worker the same PLANWARD_BROKER_URL."
+        yield Finding("warning", "broker", "The workers disagree about the broker.", remedy)
+    survey = broker.survey([keys.PLANS_QUEUE, *outbox.report_queues(connection)], connection.address)
+    if survey is None and any(theirs):
+        found = f"The workers use {max(filter(None, theirs))}, which was not checked."
+        yield Finding("warning", "broker", found, "Set PLANWARD_BROKER_URL here too.")
+    elif survey is None:
+        yield Finding("ok", "broker", "It is the store.")
+    elif survey.problem:
+        yield Finding("warning", "broker", survey.problem, "Reports wait in the store until it is back.")
+    else:
+        yield Finding("ok", "broker", f"{survey.address} answers.")
+        for name, queue in survey.queues.items():
+            if queue and queue.depth and not queue.consumers:
+                found = f"Nobody reads {name} on the broker, where {queue.depth:,} messages wait."
+                reader = "a worker with PLANWARD_BROKER_URL" if name == keys.PLANS_QUEUE else "its consumer"
+                yield Finding("warning", "queues", found, f"Start {reader}.")
 
 
 def _writes(tools: dict[str, Listing]) -> Iterator[Finding]:

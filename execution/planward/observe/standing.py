@@ -75,7 +75,7 @@ def objectives(connection: Connection) -> dict[str, Objectives]:
 def breakers(connection: Connection, pins: Iterable[str]) -> dict[str, BreakerState]:
     """By name, since a tool's versions share one."""
     names = sorted(set(map(name_of, pins)))
-    time, *texts = connection.read(("TIME",), *(("GET", keys.shared(breaker._name(name))) for name in names))
+    time, *texts = connection.read(("TIME",), *(("GET", keys.shared(breaker.shared_name(name))) for name in names))
     now, ends = connection.seconds_of(time), (json.loads(text)["open_until"] if text else 0 for text in texts)
     return {
         name: "open" if end > now else "half_open" if end else "closed" for name, end in zip(names, ends, strict=True)

@@ -12,7 +12,7 @@ from planward.machine import events as e
 from planward.machine.draft import Draft
 from planward.store.counts import Count
 
-ERRORS = breaker._FAILURES
+ERRORS = breaker.FAILURES
 BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, inf)
 
 ENDINGS, ESCALATIONS = "endings", "escalations"

@@ -9,10 +9,9 @@ import redis
 import tenacity
 
 from planward.contracts.errors import PlanwardError
-from planward.contracts.values import encode
 from planward.store import pools, refusals
 from planward.store.address import Address
-from planward.store.keys import Key
+from planward.store.keys import NOTHING, Key
 
 T = TypeVar("T")
 
@@ -31,10 +30,14 @@ def millis(seconds: float) -> int:
 
 @dataclass
 class Batch:
-    """Writes that are made together, and only if all that was expected still holds."""
+    """Writes that are made together, and only if all that was expected still holds.
+
+    An `urgent` batch is taken even by a Redis that is out of memory, so its kind must be bounded in number.
+    """
 
     guards: list[tuple[str, tuple[object, ...]]] = field(default_factory=list)
     writes: list[tuple[object, ...]] = field(default_factory=list)
+    urgent: bool = False
 
     def expect(self, value: object, *command: object) -> None:
         self.guards.append(("" if value is None else str(value), command))
@@ -53,7 +56,7 @@ class Connection:
         self.skew = 0.0  # a rehearsal's clock runs this far ahead of Redis's
         self._scripts = {
             name: self.redis.register_script((files(__package__) / "lua" / f"{name}.lua").read_text())
-            for name in ("commit", "renew")
+            for name in ("commit", "read", "renew")
         }
         self._retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_passes),
@@ -87,23 +90,25 @@ class Connection:
 
     def read(self, *commands: tuple[Any, ...]) -> list[Any]:
         """The replies to several commands, as of one moment."""
-
-        def run() -> list[Any]:
-            with self.redis.pipeline() as pipeline:
-                for command in commands:
-                    pipeline.execute_command(*self._spelled(command))
-                return pipeline.execute()
-
-        return self.persist(run)
+        words = [word for command in commands for word in (len(command), *self._spelled(command))]
+        replies, parsers = self.script("read", [], words), self.redis.response_callbacks
+        return [
+            parsers[name](reply) if (name := command[0]) in parsers else reply
+            for command, reply in zip(commands, replies, strict=True)
+        ]
 
     def script(self, name: str, keys: list[Key], args: list[Any]) -> Any:
         return self.persist(lambda: self._scripts[name](list(map(self.name, keys)), args))
 
     def commit(self, batch: Batch) -> bool:
         """False on a conflict. If a reply was lost, the conflict may be with this very batch."""
-        guards = [(expected, self._spelled(command)) for expected, command in batch.guards]
-        writes = list(map(self._spelled, batch.writes))
-        return bool(self.script("commit", [], [encode(guards), encode(writes)]) == "committed")
+        words: list[Any] = [len(batch.guards)]
+        for expected, command in batch.guards:
+            words += (expected, len(command), *self._spelled(command))
+        # Redis judges a script by its first write, and always lets a deletion through.
+        for command in [("DEL", NOTHING), *batch.writes] if batch.urgent else batch.writes:
+            words += (len(command), *self._spelled(command))
+        return bool(self.script("commit", [], words) == "committed")
 
     def now(self) -> float:
         return self.seconds_of(self.call("TIME"))

@@ -1,7 +1,6 @@
 """The index of escalations, and dead letters, which belong to no plan's journal."""
 
 import hashlib
-import json
 from collections.abc import Iterable
 
 from planward.contracts.errors import PlanwardError, quoted
@@ -9,7 +8,7 @@ from planward.contracts.messages import Error, Escalation
 from planward.contracts.values import encode
 from planward.machine.reports import ACTIONS, moment
 from planward.machine.review import Decision
-from planward.store import envelopes, fleet, keys, notices, outbox
+from planward.store import envelopes, fleet, indexes, keys, notices, outbox
 from planward.store.connection import Batch, Connection, millis
 
 
@@ -17,7 +16,13 @@ def write_opening(batch: Batch, escalation: Escalation) -> None:
     name = escalation.escalation_id
     batch.write("HSET", keys.escalation(name), "message", escalation.model_dump_json())
     batch.write("ZADD", keys.OPEN_ESCALATIONS, millis(escalation.timestamp.timestamp()), name)
+    indexes.write_case(batch, escalation, is_open=True)
     batch.write("LPUSH", keys.ESCALATIONS_QUEUE, envelopes.report(escalation, keys.ESCALATIONS_QUEUE))
+
+
+def write_closing(batch: Batch, escalation: Escalation) -> None:
+    batch.write("ZREM", keys.OPEN_ESCALATIONS, escalation.escalation_id)
+    indexes.write_case(batch, escalation, is_open=False)
 
 
 def open_ids(connection: Connection) -> list[str]:
@@ -55,7 +60,7 @@ def dead_letter(connection: Connection, raw: bytes, body: bytes, error: Error, p
     batch.expect(None, "ZSCORE", keys.OPEN_ESCALATIONS, letter.escalation_id)
     batch.write("DEL", keys.escalation(letter.escalation_id))  # it may have been dismissed before, and be expiring
     write_opening(batch, letter)
-    outbox.write_for_webhooks(batch, [letter], json.loads(connection.call("GET", keys.shared(fleet.WEBHOOKS)) or "{}"))
+    outbox.write_for_webhooks(batch, [letter], fleet.webhooks(connection))
     notices.write(batch, "dead_letter", escalation_id=letter.escalation_id, plan_id=plan_id, kind=error.kind)
     connection.commit(batch)
 
@@ -68,7 +73,7 @@ def dismiss(connection: Connection, letter: Escalation, decision: Decision) -> N
         resolution = encode({"by": decision.by, "note": decision.note, "at": connection.now()})
         batch = Batch()
         batch.expect(int(opened), "ZSCORE", keys.OPEN_ESCALATIONS, name)
-        batch.write("ZREM", keys.OPEN_ESCALATIONS, name)
+        write_closing(batch, letter)
         batch.write("HSET", keys.escalation(name), "resolution", resolution)
         batch.write("PEXPIRE", keys.escalation(name), millis(fleet.storage(connection).retention.total_seconds()))
         notices.write(batch, "dead_letter_dismissed", escalation_id=name, by=decision.by, note=decision.note)

@@ -49,30 +49,31 @@ class Membership:
         self._catalog = TypeAdapter(Catalog).dump_json(catalog).decode()
         self._member = TypeAdapter(Member).dump_python(member, mode="json") | {"catalog": digest(self._catalog)}
 
-    def join(self, connection: Connection) -> None:
-        """The worker that joins last sets the principals and the storage settings that clients go by."""
-        batch = Batch()
+    def join(self, connection: Connection, *, again: bool = False) -> None:
+        """The worker that starts last sets the principals and the storage settings that clients go by."""
+        batch = Batch(urgent=True)
         batch.write("ZADD", keys.WORKERS, "GT", millis(connection.now()), self.name)
         batch.write("HSET", keys.MEMBERS, self.name, encode(self._member))
         batch.write("HSET", keys.CATALOGS, self._member["catalog"], self._catalog)
-        batch.write("SET", keys.STORAGE, self._storage.model_dump_json(include=self._storage_fields()))
-        batch.write("DEL", keys.SIGNERS)
-        for signer, known in self._signers.items():
-            batch.write("HSET", keys.SIGNERS, signer, encode([known.principal, known.results]))
+        if not (again and connection.call("EXISTS", keys.STORAGE)):
+            batch.write("SET", keys.STORAGE, self._storage.model_dump_json(include=self._storage_fields()))
+            batch.write("DEL", keys.SIGNERS)
+            for signer, known in self._signers.items():
+                batch.write("HSET", keys.SIGNERS, signer, encode([known.principal, known.results]))
         connection.commit(batch)
         tidy(connection)
 
     def beat(self, connection: Connection, lease: float) -> None:
         """Say that the worker is here. A gap of half a lease in all workers' beats counts as an outage."""
         now = connection.now()
-        batch = Batch()
+        batch = Batch(urgent=True)
         batch.expect(1, "HEXISTS", keys.MEMBERS, self.name)
         batch.expect(1, "HEXISTS", keys.CATALOGS, self._member["catalog"])
         batch.write("SET", keys.STEADY_SINCE, millis(now), "NX")
         batch.write("PEXPIRE", keys.STEADY_SINCE, millis(lease / 2))
         batch.write("ZADD", keys.WORKERS, millis(now + lease), self.name)
         if not connection.commit(batch):  # the store was restored, or the worker was frozen until it was forgotten
-            self.join(connection)
+            self.join(connection, again=True)
 
     def leave(self, connection: Connection) -> None:
         with suppress(redis.RedisError):  # it counts as gone after a lease anyway
@@ -86,18 +87,24 @@ class Membership:
 def tidy(connection: Connection) -> None:
     """Forget the workers that are long gone, and subscribe the webhooks of the others."""
     while True:
-        time, workers, members, catalogs, before = connection.read(
+        time, steady_since, workers, members, catalogs, before = connection.read(
             ("TIME",),
+            ("GET", keys.STEADY_SINCE),
             ("ZRANGE", keys.WORKERS, 0, -1, "WITHSCORES"),
             ("HGETALL", keys.MEMBERS),
             ("HKEYS", keys.CATALOGS),
             ("GET", keys.shared(WEBHOOKS)),
         )
-        now, batch = connection.seconds_of(time), Batch()
+        now, batch = connection.seconds_of(time), Batch(urgent=True)
         batch.expect(len(members), "HLEN", keys.MEMBERS)
         batch.expect(before, "GET", keys.shared(WEBHOOKS))
-        for name, until in zip(workers[::2], map(float, workers[1::2]), strict=True):
-            if until < millis(now - _REMEMBERED_FOR):
+        ends = dict(zip(workers[::2], map(float, workers[1::2]), strict=True))
+        latest = {(member.catalog, member.queues): member.name for member in _members(members.values())}
+        for name, until in ends.items():
+            # An outage does not count, since after one the others may be about to come back.
+            absent_for = millis(now) - max(until, int(steady_since or millis(now)))
+            succeeded = until < millis(now - _REMEMBERED_FOR) and name not in latest.values()
+            if succeeded or absent_for > millis(_REMEMBERED_FOR):
                 batch.expect(int(until), "ZSCORE", keys.WORKERS, name)
                 batch.write("ZREM", keys.WORKERS, name)
                 batch.write("HDEL", keys.MEMBERS, name)
@@ -105,10 +112,10 @@ def tidy(connection: Connection) -> None:
         remembered = _members(members.values())
         for unused in set(catalogs) - {member.catalog for member in remembered}:
             batch.write("HDEL", keys.CATALOGS, unused)
-        webhooks, subscribed = _merged(connection, remembered).webhooks, json.loads(before or "{}")
-        if webhooks != subscribed:
-            batch.write("SET", keys.shared(WEBHOOKS), encode(webhooks))
-        for name in subscribed.keys() - webhooks.keys():
+        wanted, subscribed = _merged(connection, remembered).webhooks, json.loads(before or "{}")
+        if wanted != subscribed:
+            batch.write("SET", keys.shared(WEBHOOKS), encode(wanted))
+        for name in subscribed.keys() - wanted.keys():
             batch.write("DEL", keys.webhook(name), keys.webhook_retries(name))
         batch.write("ZREMRANGEBYSCORE", keys.LEASES, 0, millis(now - _FORGET_AFTER))
         if connection.commit(batch):
@@ -131,6 +138,11 @@ def catalog(connection: Connection, members: list[Member] | None = None) -> Cata
     return _merged(connection, remembered(connection) if members is None else members)
 
 
+def webhooks(connection: Connection) -> dict[str, list[str]]:
+    """The topics of each that any worker has."""
+    return dict(json.loads(connection.call("GET", keys.shared(WEBHOOKS)) or "{}"))
+
+
 def storage(connection: Connection) -> Storage:
     written = json.loads(connection.call("GET", keys.STORAGE) or "{}")
     return Storage.model_validate({name: written[name] for name in written.keys() & Storage.model_fields.keys()})
@@ -145,7 +157,7 @@ def principal_of(connection: Connection, signer: str | None) -> Identified | Non
 
 def has_the_turn(connection: Connection, chore: str, worker: str, seconds: float) -> bool:
     """Take or keep the turn at a chore. That only spares work: two workers may both think that they have it."""
-    batch = Batch()
+    batch = Batch(urgent=True)
     batch.expect(holder := connection.call("GET", keys.turn(chore)), "GET", keys.turn(chore))
     batch.write("SET", keys.turn(chore), worker, "PX", millis(seconds))
     return holder in (None, worker) and connection.commit(batch)

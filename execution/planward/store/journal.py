@@ -57,23 +57,32 @@ class Journal:
             yield reader
 
     def submit(
-        self, plan_id: str, plan: ExecutionPlan, signer: str | None, *, ring: bool, trace: str | None = None
+        self,
+        plan_id: str,
+        plan: ExecutionPlan,
+        signer: str | None,
+        *,
+        ring: bool,
+        trace: str | None = None,
+        known: e.Identified | None = None,
     ) -> bool:
-        """Store a plan and `ring` for a worker. False if it is there already, or was."""
+        """Store a plan and `ring` for a worker. False if it is, or was, there already. `known` is its principal."""
         self._check_format()
+        known = known or fleet.principal_of(self.connection, signer)
         content = plan.content()
         submitted = e.Submitted(digest(content), secrets.token_hex(16), e.FORMAT, signer, trace)
         while True:
             with self.reading(plan_id) as reader:
                 if stored := reader.state if reader.position else Tombstone.of(self.connection, plan_id):
-                    self._require_same(plan_id, stored, submitted)
+                    _require_same(plan_id, stored, submitted, known)
+                    self._confirm(reader)
                     return False
                 self._require_room()
                 lookups = Lookups(self.connection, reader)
                 draft = Draft(fold.begin(plan_id, plan, submitted, reader.now), lookups, reader.now)
                 draft.keep(content)
                 draft.emit(submitted)
-                if known := fleet.principal_of(self.connection, signer):  # a hold or a cancel may come before a worker
+                if known:  # a hold or a cancel may come before a worker
                     draft.emit(known)
                 batch = Batch()
                 batch.expect(0, "EXISTS", keys.tombstone(plan_id))
@@ -84,6 +93,7 @@ class Journal:
                     doorbell = envelopes.dispatch(plan_id, PLAN, draft.now, keys.PLANS_QUEUE)
                     batch.write("LPUSH", keys.PLANS_QUEUE, doorbell)
                 if self._commit(reader, draft, lookups, batch, wake):
+                    self._confirm(reader)
                     return True
 
     def decide(self, plan_id: str, decision: Callable[[Draft], T], wake_up: WakeUp = wake) -> T:
@@ -105,6 +115,8 @@ class Journal:
                 if draft.events and not self._observe:
                     notices.write(batch, notices.COMMITTED, plan_id=plan_id, position=reader.position + 1)
                 if self._commit(reader, draft, lookups, batch, wake_up):
+                    if not self._observe:
+                        self._confirm(reader)
                     return result
 
     def publish_again(self, plan_id: str, queue: str | None) -> int:
@@ -120,6 +132,13 @@ class Journal:
             server.check_format(self.connection)
             self._knows_the_format = True
 
+    def _confirm(self, reader: Reader) -> None:
+        """What a sender or a person is told has been stored must outlive a failover."""
+        latest = ("LPOS", keys.journal(reader.plan_id), reader.last_entry, "RANK", -1)
+        if reader.position and not server.is_durable(self.connection, self.gauge.durability(), *latest):
+            message = "Redis has taken this, but has not confirmed it as durable, so it may be lost. Send it again."
+            raise PlanwardError("store_unavailable", message)
+
     def _require_room(self) -> None:
         if not (memory := self.gauge.read()).takes_plans:
             raise PlanwardError(
@@ -127,15 +146,6 @@ class Journal:
                 f"Redis uses {memory.used:,} bytes, past its watermark of {memory.watermark:,}, so it takes no new "
                 "plan. Submit again later. planward doctor says how to make room.",
             )
-
-    def _require_same(self, plan_id: str, stored: PlanState | Tombstone, submitted: e.Submitted) -> None:
-        differs = "other content" if stored.content != submitted.plan else None
-        if not differs and stored.signer != submitted.signer:  # which may be the same principal's other token
-            known = fleet.principal_of(self.connection, submitted.signer)
-            differs = None if known and known.principal == stored.principal else "another principal"
-        if differs:
-            message = f"Plan {quoted(plan_id, 210)} exists with {differs}. Give this one a new plan_id."
-            raise PlanwardError("plan_conflict", message)
 
     def _commit(self, reader: Reader, draft: Draft, lookups: Lookups, batch: Batch, wake_up: WakeUp) -> bool:
         plan_id = reader.plan_id
@@ -145,9 +155,10 @@ class Journal:
             batch.write("HSET", keys.STATUSES, plan_id, draft.state.status)
             if draft.state.ending:
                 batch.write("ZADD", keys.ENDED, millis(draft.now), plan_id)
+        batch.urgent = any(isinstance(event, e.Returned | e.ReturnedLate) for event in draft.events)
         _write_data(batch, draft)
         _write_timers(batch, draft, wake_up)
-        _write_messages(batch, draft)
+        _write_messages(batch, draft, self.connection)
         missed = None if self.connection.commit(lookups.guard(batch)) else reader.fetch()
         # The commit may have gone through and lost its reply, and then conflicted with itself when repeated.
         committed = missed is None or entry in missed
@@ -158,6 +169,13 @@ class Journal:
         elif entry:
             reader.adopt(draft.state, entry)
         return committed
+
+
+def _require_same(plan_id: str, stored: PlanState | Tombstone, new: e.Submitted, known: e.Identified | None) -> None:
+    same_sender = stored.signer == new.signer or (known and known.principal == stored.principal)  # by another token
+    if differs := "another principal" if not same_sender else "other content" if stored.content != new.plan else None:
+        message = f"Plan {quoted(plan_id, 210)} exists with {differs}. Give this one a new plan_id."
+        raise PlanwardError("plan_conflict", message)
 
 
 def _write_data(batch: Batch, draft: Draft) -> None:
@@ -205,12 +223,16 @@ def _write_forwarded(batch: Batch, draft: Draft, job: str, route: str | None) ->
         batch.write("SADD", keys.ROUTES, route)
 
 
-def _write_messages(batch: Batch, draft: Draft) -> None:
+def _write_messages(batch: Batch, draft: Draft, connection: Connection) -> None:
     for escalation in draft.escalations:
         escalations.write_opening(batch, escalation)
     for event in draft.events:
         if isinstance(event, e.Resolved):
-            batch.write("ZREM", keys.OPEN_ESCALATIONS, event.escalation_id)
+            opened = [case for case in draft.escalations if case.escalation_id == event.escalation_id]
+            for case in opened or escalations.fetch(connection, [event.escalation_id]):
+                escalations.write_closing(batch, case)
+        elif isinstance(event, e.Identified):
+            batch.write("ZADD", keys.plans_of(event.principal), millis(draft.state.submitted_at), draft.state.plan_id)
     outbox.write_changes(batch, draft.changes, draft.state.results)
     if draft.changes or draft.escalations:
         outbox.write_for_webhooks(batch, [*draft.changes, *draft.escalations], draft.shared(fleet.WEBHOOKS) or {})

@@ -22,6 +22,8 @@ DROPPED = Key("planward:dropped")  # hash: a queue to how many unread messages i
 INTAKE = Key("planward:intake")  # list: messages taken from PLANS_QUEUE and not yet stored
 UNACKED = Key("planward:unacked")  # kombu's own records of wake-ups in hand, and the prefix of two more
 NOTICES = Key("planward:notices")  # list: what was decided outside the workers, for one of them to log
+CONFIRMATIONS = Key("planward:confirmations")  # string: a count, written only to give WAIT something to wait for
+NOTHING = Key("planward:nothing")  # never there
 
 BACKLOG = Key("planward:backlog")  # sorted set: stored plans that have not started, by when they came
 DUE = Key("planward:due")  # sorted set: timers, by when to send a wake-up
@@ -42,6 +44,7 @@ PLANS = Key("planward:plans")  # sorted set: plan ids, by when they were submitt
 STATUSES = Key("planward:statuses")  # hash: plan id to status, for listing
 ENDED = Key("planward:ended")  # sorted set: ids of plans that may expire, by when they last changed
 OPEN_ESCALATIONS = Key("planward:open")  # sorted set: escalation ids, by when they were opened
+OPEN_BY_GROUP = Key("planward:open-by-group")  # sorted set: the same, in the order of their groups and ages
 SWITCH_LOG = Key("planward:switchings")  # list: who turned which stop switch, when and why
 
 
@@ -53,6 +56,11 @@ def steps_queue(route: str | None) -> Key:
 def sent(route: str | None) -> Key:
     """Sorted set: SENT, for a named queue."""
     return Key(f"{SENT}:{route}") if route else SENT
+
+
+def plans_of(principal: str) -> Key:
+    """Sorted set: PLANS, for one principal."""
+    return Key(f"{PLANS}:{principal}")
 
 
 def journal(plan_id: str) -> Key:
@@ -101,7 +109,7 @@ def webhook(name: str) -> Key:
 
 
 def webhook_retries(name: str) -> Key:
-    """Sorted set: a webhook's messages that are being sent, or have failed, by when to try again."""
+    """Sorted set: a webhook's messages that have failed, by when to try again."""
     return Key(f"planward:webhook-retries:{name}")
 
 
@@ -111,8 +119,13 @@ def turn(chore: str) -> Key:
 
 
 def counts(period: str) -> Key:
-    """Hash: what all workers have counted in a period, for metrics and SLOs."""
+    """Hash: what all workers have counted in a period. For `by:<process>`, a sorted set that stops double counting."""
     return Key(f"planward:counts:{period}")
+
+
+def session(name: str) -> Key:
+    """String: the fingerprint of the token that a browser has signed in with. It expires."""
+    return Key(f"planward:session:{name}")
 
 
 def timer(plan_id: str, job: str) -> str:

@@ -32,6 +32,8 @@ class Tombstone:
     status: str
     ended_at: float
     erased_by: str | None
+    nonce: str
+    records: tuple[str, ...]  # the shared ones that it has made
 
     @classmethod
     def of(cls, connection: Connection, plan_id: str) -> "Tombstone | None":

@@ -1,7 +1,7 @@
 """Removing plans that have ended, when their time is up or a person says so. A tombstone keeps the id taken."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.storage import Storage
@@ -42,7 +42,7 @@ def expire(connection: Connection, storage: Storage) -> int:
 def erase(connection: Connection, plan_id: str, by: str, note: str | None) -> None:
     """Remove a plan that has ended, and its outputs from the idempotency records that it has made."""
     storage = fleet.storage(connection)
-    while not Tombstone.of(connection, plan_id):
+    while not (gone := Tombstone.of(connection, plan_id)):
         removal = _Removal(connection, plan_id)
         state, name = removal.state, quoted(plan_id, 210)
         if not state.ending:
@@ -55,6 +55,20 @@ def erase(connection: Connection, plan_id: str, by: str, note: str | None) -> No
         removal.remove(keys_until=removal.reader.now + lasts, erased_by=by)
         notices.write(removal.batch, "plan_erased", plan_id=plan_id, by=by, note=note)
         removal.commit()
+    while not gone.erased_by and not _erase_expired(connection, plan_id, gone, by, note):
+        pass
+
+
+def _erase_expired(connection: Connection, plan_id: str, gone: Tombstone, by: str, note: str | None) -> bool:
+    """Its records have outlived it."""
+    batch = Batch(urgent=True)
+    for name in gone.records:
+        batch.expect(text := connection.call("GET", keys.shared(name)), "GET", keys.shared(name))
+        if records.is_made_by(gone.nonce, record := json.loads(text or "null")):
+            batch.write("SET", keys.shared(name), encode(records.without_data(record)), "KEEPTTL")
+    batch.write("SET", keys.tombstone(plan_id), encode(asdict(replace(gone, erased_by=by))), "XX", "KEEPTTL")
+    notices.write(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
+    return connection.commit(batch)
 
 
 def _look_again_later(connection: Connection, plan_id: str, is_gone: bool) -> None:
@@ -73,7 +87,7 @@ class _Removal:
     """One commit, which holds only if the plan and its records are still as they were read."""
 
     def __init__(self, connection: Connection, plan_id: str) -> None:
-        self._connection, self.reader, self.batch = connection, Reader(connection, plan_id), Batch()
+        self._connection, self.reader, self.batch = connection, Reader(connection, plan_id), Batch(urgent=True)
         self._events = list(self.reader.news())
         self.state, self._lookups = self.reader.state, Lookups(connection, self.reader)
 
@@ -83,22 +97,25 @@ class _Removal:
 
     def remove(self, keys_until: float, erased_by: str | None = None) -> None:
         state, batch, plan_id = self.state, self.batch, self.state.plan_id
-        # A deletion comes first, because a Redis that is out of memory then lets the rest through.
         batch.write("UNLINK", keys.journal(plan_id), keys.values(plan_id), keys.cursors(plan_id))
         batch.write("ZREM", keys.PLANS, plan_id)
         batch.write("ZREM", keys.ENDED, plan_id)
         batch.write("HDEL", keys.STATUSES, plan_id)
         for name in (event.escalation_id for event in self._events if isinstance(event, e.Escalated)):
             batch.write("DEL", keys.escalation(name))
+        for principal in {event.principal for event in self._events if isinstance(event, e.Identified)}:
+            batch.write("ZREM", keys.plans_of(principal), plan_id)
         for book in budgets.books_of_one_plan(self._events):
             batch.write("DEL", keys.shared(book))
-        for name in {claim.record for job in state.jobs for claim in job.claims}:
-            if records.is_made_by(state, record := self._lookups.shared(name)):
-                if erased_by:
-                    batch.write("SET", keys.shared(name), encode(records.without_data(record)))
-                batch.write("PEXPIREAT", keys.shared(name), millis(keys_until))
-        tombstone = Tombstone(state.content, state.signer, state.principal, state.status, self.reader.at, erased_by)
-        batch.write("SET", keys.tombstone(plan_id), json.dumps(asdict(tombstone)))
+        claimed = sorted({claim.record for job in state.jobs for claim in job.claims})
+        made = tuple(name for name in claimed if records.is_made_by(state.nonce, self._lookups.shared(name)))
+        for name in made:
+            if erased_by:
+                batch.write("SET", keys.shared(name), encode(records.without_data(self._lookups.shared(name))))
+            batch.write("PEXPIREAT", keys.shared(name), millis(keys_until))
+        sender = state.content, state.signer, state.principal
+        tombstone = Tombstone(*sender, state.status, self.reader.at, erased_by, state.nonce, made)
+        batch.write("SET", keys.tombstone(plan_id), encode(asdict(tombstone)))
         if not _is_in_doubt(state):
             batch.write("PEXPIREAT", keys.tombstone(plan_id), millis(keys_until))
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import redis
 
 from planward.contracts.errors import PlanwardError
+from planward.contracts.storage import Durability, Storage
 from planward.machine.events import FORMAT
 from planward.store import fleet, keys
 from planward.store.connection import Connection, millis
@@ -44,19 +45,22 @@ def check_format(connection: Connection, *, mark: bool = True) -> None:
         raise PlanwardError("newer_format", f"{message} Upgrade it.")
 
 
-def is_durable(connection: Connection, token: str, fsync: bool, replicas: int, timeout: float) -> bool:
-    """Wait until the intent whose lease is `token` is on disk, on replicas, or both."""
-    # WAIT covers the writes of its own connection. So this one writes, after the intent, on a server that has it.
-    wait = ("WAITAOF", 1, replicas) if fsync else ("WAIT", replicas)
+def is_durable(connection: Connection, wanted: Durability, command: str, key: keys.Key, *arguments: object) -> bool:
+    """Wait until an earlier commit is on disk, on replicas, or both. The command finds something that it wrote."""
+    if not (wanted.fsync or wanted.replicas):
+        return True
+    # WAIT covers the writes of its own connection. So this one writes, after the commit, on a server that has it.
+    wait = ("WAITAOF", 1, wanted.replicas) if wanted.fsync else ("WAIT", wanted.replicas)
     try:
         with connection.redis.pipeline(transaction=False) as pipeline:
-            pipeline.zadd(connection.name(keys.LEASES), {token: 1}, xx=True, incr=True)
-            pipeline.execute_command(*wait, max(1, millis(timeout)))
-            leased, confirmed = pipeline.execute()
+            pipeline.execute_command(command, connection.name(key), *arguments)
+            pipeline.incr(connection.name(keys.CONFIRMATIONS))
+            pipeline.execute_command(*wait, max(1, millis(wanted.timeout.total_seconds())))
+            found, _, confirmed = pipeline.execute()
     except redis.RedisError:
         return False
-    local, copies = confirmed if fsync else (1, confirmed)
-    return bool(leased is not None and local >= 1 and copies >= replicas)
+    local, copies = confirmed if wanted.fsync else (1, confirmed)
+    return bool(found is not None and local >= 1 and copies >= wanted.replicas)
 
 
 class Memory(NamedTuple):
@@ -77,19 +81,25 @@ class Memory(NamedTuple):
         return not self.watermark or self.used < (self.watermark + ceiling) // 2
 
 
-def memory(connection: Connection) -> Memory:
+def memory(connection: Connection, storage: Storage | None = None) -> Memory:
     facts = info(connection, "memory")
     used, limit = facts["used_memory"] - facts.get("mem_not_counted_for_evict", 0), facts.get("maxmemory", 0)
-    return Memory(used, fleet.storage(connection).watermark(limit), limit)
+    return Memory(used, (storage or fleet.storage(connection)).watermark(limit), limit)
 
 
 class Gauge:
-    """The store's memory, as of a moment ago."""
+    """The store's memory and its settings, as of a moment ago."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._stale_at, self._memory = connection, 0.0, Memory(0, 0, 0)
+        self._connection, self._stale_at = connection, 0.0
+        self._memory, self._storage = Memory(0, 0, 0), Storage()
 
     def read(self) -> Memory:
         if time.monotonic() >= self._stale_at:
-            self._memory, self._stale_at = memory(self._connection), time.monotonic() + _MEASURE_EVERY
+            self._storage = fleet.storage(self._connection)
+            self._memory, self._stale_at = memory(self._connection, self._storage), time.monotonic() + _MEASURE_EVERY
         return self._memory
+
+    def durability(self) -> Durability:
+        self.read()
+        return self._storage.durability

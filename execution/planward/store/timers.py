@@ -2,6 +2,7 @@
 
 from planward.store import envelopes, fleet, keys
 from planward.store.connection import Batch, Connection, millis
+from planward.store.server import Gauge
 
 BATCH = 100
 ROOM = 32  # new plans start only while the steps queue is shorter than this, so that started plans finish first
@@ -27,16 +28,18 @@ def resend_lost(connection: Connection, patience: float, route: str | None = Non
     if oldest := connection.call_raw("LINDEX", keys.steps_queue(route), -1):
         horizon = min(horizon, envelopes.sent_at(oldest) - _OUT_OF_ORDER)
     resent = 0
-    while woken := _wake(connection, keys.sent(route), horizon, now, BATCH, route):
+    while woken := _wake(connection, keys.sent(route), horizon, now, BATCH):
         resent += woken
     return resent
 
 
-def start_backlog(connection: Connection) -> bool:
+def start_backlog(connection: Connection, gauge: Gauge) -> bool:
     """Start as many stored plans as there is room for. Returns whether any still wait."""
     time, waiting, queued = connection.read(("TIME",), ("ZCARD", keys.BACKLOG), ("LLEN", keys.STEPS_QUEUE))
-    if waiting and queued < ROOM:
-        waiting -= _wake(connection, keys.BACKLOG, None, connection.seconds_of(time), ROOM - queued)
+    memory = gauge.read()
+    room = ROOM if memory.takes_plans else 1 if memory.takes_calls else 0  # a plan grows as it runs
+    if waiting and queued < room:
+        waiting -= _wake(connection, keys.BACKLOG, None, connection.seconds_of(time), room - queued)
     return bool(waiting > 0)
 
 
@@ -62,19 +65,17 @@ def forget(connection: Connection, plan_id: str, job: str) -> None:
     connection.commit(batch)
 
 
-def _wake(
-    connection: Connection, timers: keys.Key, until: float | None, now: float, limit: int, route: str | None = None
-) -> int:
+def _wake(connection: Connection, timers: keys.Key, until: float | None, now: float, limit: int) -> int:
     latest = "+inf" if until is None else millis(until)
     found = connection.call("ZRANGE", timers, "-inf", latest, "BYSCORE", "LIMIT", 0, limit, "WITHSCORES")
-    batch, queue = Batch(), keys.steps_queue(route)
+    batch = Batch()
     for member, score in zip(found[::2], found[1::2], strict=True):
         batch.expect(int(float(score)), "ZSCORE", timers, member)
         batch.write("ZREM", timers, member)
-        batch.write("ZADD", keys.sent(route), millis(now), member)
-        if timers == keys.sent(route):
+        batch.write("ZADD", keys.SENT, millis(now), member)
+        if timers == keys.SENT:
             # It has waited once already, so it goes to the front. With no time on it, it marks no progress.
-            batch.write("RPUSH", queue, envelopes.dispatch(*keys.split_timer(member), 0, queue))
+            batch.write("RPUSH", keys.STEPS_QUEUE, envelopes.dispatch(*keys.split_timer(member), 0))
         else:
-            batch.write("LPUSH", queue, envelopes.dispatch(*keys.split_timer(member), now, queue))
+            batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(*keys.split_timer(member), now))
     return len(batch.guards) if found and connection.commit(batch) else 0

@@ -15,11 +15,12 @@ from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import AT_REST, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
+from planward.contracts.storage import Durability
 from planward.documents import read_documents
 from planward.machine.reports import ACTIONS, require_reason
 from planward.machine.review import Decision
 from planward.observe.observer import Observer
-from planward.settings import Durability, load_config
+from planward.settings import load_config
 from planward.store import keys
 from planward.store.embedded import Store
 from planward.testing.stubs import Crash, Fault, FaultyCaller, Stubs, as_model_reply, require_fit

@@ -47,6 +47,8 @@ class Authority:
             return None
         for known, identified in self.signers.items():
             if hmac.compare_digest(known, signer or ""):
+                if not self.controls.principals[identified.principal].submits:
+                    raise Refusal("denied", f"{identified.principal} has no role that submits plans.")
                 return identified
         raise Refusal("denied", "The plan does not prove a principal: its token or signature is missing or wrong.")
 

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from datetime import date
+from itertools import starmap
 from typing import Any
 
 from planward.contracts.conditions import BadCondition, bounded_expression
@@ -25,7 +26,7 @@ from planward.tools.authority import Authority, hook_view, may_not_call
 from planward.tools.confinement import Confinement
 from planward.tools.declaration import ToolContext
 from planward.tools.hooks import Hook
-from planward.tools.preflight import calls_in, preflight
+from planward.tools.preflight import Preflight, calls_in, preflight
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registered, Registry
 from planward.tools.replies import MAX_MESSAGE, judge_error, judge_lookup, judge_reply, judge_verification, summary
@@ -59,7 +60,28 @@ class Gate:
     def examine(
         self, plan: ExecutionPlan, principal: str | None, today: date, catalog: Callable[[], dict[str, Listing]]
     ) -> list[Accepted | Described]:
-        others = self._others_for(plan, catalog)
+        found = self.inspect(plan, principal, today, catalog)
+        if problems := in_plan_order([*found.denials, *unsound(plan), *found.problems]):
+            raise Refusal("denied" if found.denials else "invalid_plan", "\n".join(map(str, problems)))
+        for warning in found.warnings:
+            log.warning("%s", warning)
+        return [Accepted(found.pins, tuple(found.warnings)), *starmap(Described, found.facts.items())]
+
+    def inspect(
+        self, plan: ExecutionPlan, principal: str | None, today: date, catalog: Callable[[], dict[str, Listing]]
+    ) -> Preflight:
+        """With this worker's tools, or if they will not do, with other workers' too."""
+        found = self._inspect(plan, principal, today, {})
+        if found.problems or found.denials:
+            names = {name_of(call.tool) for _, call in calls_in(plan)}
+            names |= {name_of(model_named(step.agent.model)) for step in plan.steps if step.agent}
+            others = {pin: tool for pin, tool in catalog().items() if name_of(pin) in names and not self.facts(pin)}
+            return self._inspect(plan, principal, today, others) if others else found
+        return found
+
+    def _inspect(
+        self, plan: ExecutionPlan, principal: str | None, today: date, others: dict[str, Listing]
+    ) -> Preflight:
         registry = self.registry.with_others(others) if others else self.registry
         found = preflight(plan, registry, today, self.limits())
 
@@ -69,17 +91,12 @@ class Gate:
             allowed = others[entry.pin].principals  # this worker's allow-lists cannot name a tool that it lacks
             return None if allowed is None or principal in allowed else may_not_call(principal, entry)
 
-        denials = [
+        found.denials = [
             Problem(location, why)
             for location, call in calls_in(plan)
             if (entry := registry.find(call.tool)) and (why := forbids(entry))
         ]
-        if problems := in_plan_order([*denials, *unsound(plan), *found.problems]):
-            raise Refusal("denied" if denials else "invalid_plan", "\n".join(map(str, problems)))
-        for warning in found.warnings:
-            log.warning("%s", warning)
-        facts = {pin: registry.facts(pin) for pin in found.pins.values()}
-        return [Accepted(found.pins, tuple(found.warnings)), *(Described(pin, f) for pin, f in facts.items() if f)]
+        return found
 
     def listings(self) -> dict[str, Listing]:
         """This worker's part of the catalog."""
@@ -152,14 +169,6 @@ class Gate:
                 outcome = replace(outcome, kind="misfit")
         message = self._fit_to_store(outcome.message, call.subject, call.scope.get("args", call.args))
         return replace(outcome, message=message, output=self.redact(outcome.output))
-
-    def _others_for(self, plan: ExecutionPlan, catalog: Callable[[], dict[str, Listing]]) -> dict[str, Listing]:
-        """Other workers' listings of what the plan needs and this worker lacks."""
-        lacking = {name_of(call.tool) for _, call in calls_in(plan) if not self.registry.find(call.tool)}
-        models = {model_named(step.agent.model) for step in plan.steps if step.agent}
-        lacking |= set(map(name_of, models - self.registry.models.keys()))
-        listed = catalog() if lacking else {}
-        return {pin: listed[pin] for pin in listed if name_of(pin) in lacking and not self.registry.facts(pin)}
 
     def _call(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell) -> Outcome:
         tool = self.registry[call.intent.tool].tool

@@ -10,8 +10,9 @@ from planward.contracts.durations import spell_duration
 from planward.contracts.errors import Location, Problem, did_you_mean, quoted
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import Json
-from planward.machine.facts import model_named
+from planward.machine.facts import Facts, model_named
 from planward.tools.registry import Registered, Registry
+from planward.wording import after_a_lost_reply, undone_by
 
 
 class Wanted(NamedTuple):
@@ -19,13 +20,25 @@ class Wanted(NamedTuple):
     args: dict[str, Json] | None  # None where a model will choose them
 
 
+class Risk(NamedTuple):
+    """One call that a plan may make, in plain words."""
+
+    step_id: str
+    tool: str
+    effect: str
+    undo: str
+    lost_reply: str
+
+
 @dataclass
 class Preflight:
     """What the check found. `pins` gives each tool, as the plan writes it, the version that will be called."""
 
     problems: list[Problem] = field(default_factory=list)
+    denials: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     pins: dict[str, str] = field(default_factory=dict)
+    facts: dict[str, Facts] = field(default_factory=dict)
 
 
 def preflight(plan: ExecutionPlan, registry: Registry, today: date, limits: Limits | None = None) -> Preflight:
@@ -44,6 +57,8 @@ def preflight(plan: ExecutionPlan, registry: Registry, today: date, limits: Limi
         elif old and call.tool not in found.pins:
             found.warnings.append(deprecation_notice(entry, today))
         found.pins[call.tool] = entry.pin
+        if facts := registry.facts(entry.pin):
+            found.facts[entry.pin] = facts
     for position, step in enumerate(plan.steps):
         if step.agent and model_named(step.agent.model) not in registry.models:
             known = [entry.tool.name.partition(":")[2] for entry in registry.models.values()]
@@ -52,6 +67,13 @@ def preflight(plan: ExecutionPlan, registry: Registry, today: date, limits: Limi
                 Problem(("steps", position, "agent", "model"), f"There is no model {quoted(step.agent.model)}.{hint}")
             )
     return found
+
+
+def risks_in(plan: ExecutionPlan, found: Preflight) -> Iterator[Risk]:
+    for (_, position, part, *_), call in calls_in(plan):
+        if pin := found.pins.get(call.tool):
+            step = plan.steps[int(position)].step_id + (f" ({part})" if part in ("fallback", "agent") else "")
+            yield Risk(step, pin, (tool := found.facts[pin]).effect, undone_by(tool), after_a_lost_reply(tool))
 
 
 def deprecation_notice(entry: Registered, today: date) -> str:

@@ -64,7 +64,7 @@ class Registry:
             problems += (problem.under("tools", entry.tool.name) for problem in self._policy_problems(entry))
         if problems:
             raise PlanwardError.listing("invalid_config", problems)
-        self._facts = {entry.pin: self._facts_of(entry) for entry in (*self, *self.models.values())}
+        self._facts = {entry.pin: self.facts_of(entry) for entry in (*self, *self.models.values())}
 
     def __iter__(self) -> Iterator[Registered]:
         return (entry for versions in self._versions.values() for entry in versions.values())
@@ -127,7 +127,7 @@ class Registry:
         if (old := entry.policy.deprecated) and old.replacement and not self.find(old.replacement):
             yield Problem(("deprecated", "replacement"), self.not_found(old.replacement))
 
-    def _facts_of(self, entry: Registered) -> Facts:
+    def facts_of(self, entry: Registered) -> Facts:
         policy = entry.policy
         pins = {role: self[call.tool].pin for role, call in entry.companions().items()}
         return Facts(

@@ -19,7 +19,7 @@ from planward.machine.reports import step_status
 from planward.machine.state import PLAN
 from planward.observe.observer import Observer
 from planward.settings import Configuration
-from planward.store import live, server
+from planward.store import keys, live, server
 from planward.store.connection import Connection
 from planward.store.journal import Journal, WakeUp, wake
 from planward.worker.calling import Caller
@@ -111,11 +111,9 @@ class Executor:
             raise Interrupted(f"The plan is {status}.")
 
     def _call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
-        wanted = self._durability
-        if call.intent.effect != "read" and (wanted.fsync or wanted.replicas):
-            timeout = wanted.timeout.total_seconds()
-            if not server.is_durable(self.connection, call.intent.token, wanted.fsync, wanted.replicas, timeout):
-                return Outcome("unsent", message="Redis did not confirm the intent as durable.", retry_after=1), None
+        leased = ("ZSCORE", keys.LEASES, call.intent.token)
+        if call.intent.effect != "read" and not server.is_durable(self.connection, self._durability, *leased):
+            return Outcome("unsent", message="Redis did not confirm the intent as durable.", retry_after=1), None
         return self.caller.call(call, send_by)
 
     @tenacity.retry(

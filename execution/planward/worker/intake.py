@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 WHILE_FULL = 0.25  # seconds between looks at a store that takes no plans
 
 # Where kombu puts what a producer sends with a priority.
-_PRIORITY_QUEUES = [f"{keys.PLANS_QUEUE}\x06\x16{priority}" for priority in (3, 6, 9)]
+_PRIORITY_QUEUES = [keys.Key(f"{keys.PLANS_QUEUE}\x06\x16{priority}") for priority in (3, 6, 9)]
 
 
 class Intake:
@@ -39,7 +39,7 @@ class Intake:
 
     def take(self) -> float:
         """Start what there is room for, and wait briefly for one more message. Returns the seconds to rest."""
-        patience = 0.01 if timers.start_backlog(self._connection) else WHILE_FULL
+        patience = 0.01 if timers.start_backlog(self._connection, self._journal.gauge) else WHILE_FULL
         if not self.has_room():
             return 0 if self._answer_doorbell() else patience
         raw = self._connection.call_raw("BLMOVE", keys.PLANS_QUEUE, keys.INTAKE, "RIGHT", "LEFT", patience)

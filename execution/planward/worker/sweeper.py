@@ -101,7 +101,7 @@ class Sweeper:
             rest = _TICK
         fleet.tidy(connection)
         timers.recall_abandoned(connection)
-        webhooks = map(keys.webhook, self._settings.webhooks)
+        webhooks = map(keys.webhook, fleet.webhooks(connection))
         for queue in (*outbox.report_queues(connection), *webhooks, keys.NOTICES):
             if dropped := outbox.cap(connection, queue, storage.max_unread):
                 log.error("%s is not being read, so its oldest %d messages are dropped (max_unread).", queue, dropped)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import celery
+from celery.exceptions import Retry
 from kombu.exceptions import OperationalError
 
 from planward.contracts.errors import PlanwardError
@@ -41,8 +42,10 @@ def register(app: celery.Celery, executor: Callable[[], Executor]) -> None:
         status = None
         with _reported(plan_id, job), _if_readable(executor(), plan_id, job):
             status = executor().step(plan_id, job, wake_up)
-        if status in ("failed", "escalated"):
-            raise StepDidNotSucceed(status)
+        if status in ("pending", "queued", "waiting", "running"):
+            raise Retry(f"The step is {status}.")  # only for Flower: it sends nothing, since the store has the timer
+        if status not in ("success", "skipped"):
+            raise StepDidNotSucceed(status or "unreadable")
         return status
 
     @app.task(name=envelopes.DISPATCH, shared=False, throws=(UnexpectedError,))

@@ -1,17 +1,25 @@
 -- Compare, then write, atomically.
 --
--- ARGV[1]  JSON: a list of [expected, command], where the command reads one value and "" stands for nil
--- ARGV[2]  JSON: a list of commands to run if every comparison holds
+-- ARGV[1]    the number of comparisons
+-- ARGV[2..]  those, each as the value expected ("" for nil) and a command that reads it, and then the commands to run
+--            if all hold. A command is the number of its words, and then those.
 -- Returns "committed" or "conflict".
---
--- Every argument is a string, because cjson rounds numbers.
 
-for _, guard in ipairs(cjson.decode(ARGV[1])) do
-  if tostring(redis.call(unpack(guard[2])) or "") ~= guard[1] then
+local at = 2
+local function run()
+  local first, last = at + 1, at + ARGV[at]
+  at = last + 1
+  return redis.call(unpack(ARGV, first, last))
+end
+
+for _ = 1, tonumber(ARGV[1]) do
+  local expected = ARGV[at]
+  at = at + 1
+  if tostring(run() or "") ~= expected then
     return "conflict"
   end
 end
-for _, command in ipairs(cjson.decode(ARGV[2])) do
-  redis.call(unpack(command))
+while at <= #ARGV do
+  run()
 end
 return "committed"

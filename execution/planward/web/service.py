@@ -1,0 +1,181 @@
+"""All that the API and the console can do, on behalf of a viewer. Every permission is checked here."""
+
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from planward.contracts.errors import PlanwardError, Problem, quoted
+from planward.contracts.messages import Escalation
+from planward.contracts.plan import ExecutionPlan
+from planward.contracts.soundness import parse_plan, unsound
+from planward.contracts.values import Json, json_problems
+from planward.desk import Desk
+from planward.machine import steering
+from planward.machine.draft import Draft
+from planward.machine.facts import Listing
+from planward.machine.masking import Mask, shown_args, unmask
+from planward.machine.reports import require_reason
+from planward.settings import Configuration
+from planward.store import escalations, fleet, indexes
+from planward.store.indexes import Group, ListedPlan, Page
+from planward.store.reading import Tombstone
+from planward.tools.preflight import Preflight
+from planward.web.access import Viewer
+
+Command = Literal["hold", "resume", "cancel", "rollback"]
+
+_COMMANDS: dict[Command, Callable[[Draft, str, str | None], None]] = {
+    "hold": steering.hold,
+    "resume": steering.resume,
+    "cancel": steering.cancel,
+    "rollback": steering.roll_back,
+}
+
+
+class Service:
+    """To read a plan, call `admit` and then the `desk`."""
+
+    def __init__(self, desk: Desk, configuration: Configuration) -> None:
+        self.desk, self._gate = desk, configuration.gate
+        self._own_tools = configuration.gate.listings()
+
+    def tools(self, viewer: Viewer) -> dict[str, Listing]:
+        """By `name@version`. One who cannot see everything gets those that they may call."""
+        return {
+            pin: tool
+            for pin, tool in sorted(self._catalog().items())
+            if not pin.startswith("model:")
+            if viewer.may("see") or tool.principals is None or viewer.principal in tool.principals
+        }
+
+    def check(self, viewer: Viewer, data: Json) -> tuple[ExecutionPlan, Preflight]:
+        """Raises `invalid_plan` with every problem, or `denied` if one is a tool that the viewer may not call."""
+        viewer.require("submit")
+        found = Preflight()
+
+        def against_tools(plan: ExecutionPlan) -> list[Problem]:
+            nonlocal found
+            if catalog := self._catalog():  # before any worker has started, that is left to the first
+                found = self._gate.inspect(plan, viewer.principal, datetime.now(UTC).date(), lambda: catalog)
+            return [*found.denials, *found.problems]
+
+        try:
+            return parse_plan(data, unsound, against_tools), found
+        except PlanwardError as error:
+            raise PlanwardError("denied" if found.denials else error.code, error.message, error.problems) from None
+
+    def submit(self, viewer: Viewer, data: Json, trace: str | None = None) -> tuple[str, bool]:
+        """The plan's id, and whether it is new."""
+        try:
+            plan, _ = self.check(viewer, data)
+        except PlanwardError as error:
+            # A repeat is answered as one, whatever has become of its tools.
+            if error.code == "forbidden" or not self._is_stored(data):
+                raise
+            plan = parse_plan(data, unsound)
+        plan_id, signer = plan.plan_id or str(uuid.uuid4()), viewer.signer if viewer.identity else None
+        return plan_id, self.desk.journal.submit(plan_id, plan, signer, ring=True, trace=trace, known=viewer.identity)
+
+    def plans(self, viewer: Viewer, limit: int, after: str | None, status: str | None = None) -> Page[ListedPlan]:
+        owner = None if viewer.may("see") else viewer.principal
+        return indexes.plans(self.desk.connection, limit, after, status, owner)
+
+    def admit(self, viewer: Viewer, plan_id: str) -> bool:
+        """Whether the plan is the viewer's own. One that they may not see does not exist for them."""
+        with self.desk.journal.reading(plan_id) as reader:
+            stored = reader.state if reader.position else Tombstone.of(self.desk.connection, plan_id)
+            own = viewer.may("submit") and stored is not None and stored.principal == viewer.principal
+        if not (own or viewer.may("see")):
+            raise PlanwardError("not_found", f"There is no plan {quoted(plan_id, 210)}.")
+        return own
+
+    def mask_for(self, viewer: Viewer, plan_id: str) -> Mask:
+        """A plan's sender gets its data whole, as on a results queue. Others do not see what is sensitive."""
+        return Mask() if self.admit(viewer, plan_id) else self.desk.mask(plan_id)
+
+    def steer(self, viewer: Viewer, plan_id: str, command: Command, note: str | None = None) -> None:
+        self._require_control(viewer, plan_id)
+        if problems := list(json_problems({"note": note})):
+            raise PlanwardError.listing("invalid_input", problems)
+
+        def decide(draft: Draft) -> None:
+            state = draft.state
+            if state.held and state.held_by != viewer.name and command != "hold" and not viewer.may("operate"):
+                raise PlanwardError("forbidden", f"{state.held_by} has held this plan. An operator can let it go on.")
+            _COMMANDS[command](draft, viewer.name, note)
+
+        self.desk.journal.decide(plan_id, decide)
+
+    def signal(self, viewer: Viewer, plan_id: str, name: str, data: Json) -> None:
+        self._require_control(viewer, plan_id)
+        self.desk.signal(plan_id, name, data)
+
+    def erase(self, viewer: Viewer, plan_id: str, note: str | None = None) -> None:
+        self.admit(viewer, plan_id)
+        viewer.require("operate")
+        self.desk.erase(plan_id, by=viewer.name, note=note)
+
+    def groups(self, viewer: Viewer, tool: str | None = None, reason: str | None = None) -> dict[Group, int]:
+        """The open cases that the viewer may see, counted. `tool` is a name or a glob."""
+        if reason:
+            require_reason(reason)
+        return {
+            group: count
+            for group, count in indexes.groups(self.desk.connection).items()
+            if viewer.may("see") or group.principal == viewer.principal
+            if (not tool or fnmatchcase(group.tool or "", tool)) and (not reason or group.reason == reason)
+        }
+
+    def cases(self, among: list[Group], limit: int, after: str | None) -> Page[Escalation]:
+        """The open cases of some of the viewer's `groups`, oldest first."""
+        ids = indexes.case_ids(self.desk.connection, among, limit, after)
+        return Page(escalations.fetch(self.desk.connection, ids.items), ids.next)
+
+    def cases_of(self, viewer: Viewer, plan_id: str) -> list[Escalation]:
+        self.admit(viewer, plan_id)
+        return sorted(self.desk.escalations(plan_id), key=indexes.place_of)
+
+    def case(self, viewer: Viewer, escalation_id: str) -> tuple[Escalation, bool]:
+        """A case, and whether it is open."""
+        found = escalations.fetch(self.desk.connection, [escalation_id])
+        if not found or not (viewer.may("see") or found[0].principal == viewer.principal):
+            raise PlanwardError("not_found", f"There is no escalation {quoted(escalation_id)}.")
+        return found[0], escalations.is_open(self.desk.connection, escalation_id)
+
+    def amendment_problems(self, case: Escalation, args: Json) -> list[Problem]:
+        """What the case's tool would refuse in these arguments. What is left masked keeps its value."""
+        if problems := list(json_problems(args, ("args",))):
+            return problems
+        pin = f"{case.tool}@{case.version}"
+        if not (case.plan_id and (listing := self._catalog().get(pin))):
+            return []
+        with self.desk.journal.reading(case.plan_id) as reader:
+            if not (opened := reader.state.cases.get(case.escalation_id)):
+                return []
+            job = reader.state.jobs[opened.job]
+            whole = unmask(args, shown_args(reader.state, job, reader.value), reader.value(job.args))
+        tool = self._gate.registry.with_others({pin: listing})[pin].tool
+        return [Problem(("args", *wrong.location), wrong.message) for wrong in tool.input.violations(whole)]
+
+    def resolve(self, viewer: Viewer, escalation_id: str, action: str, **details: Json) -> None:
+        """`details` are `args`, `output`, `answer` and `note`."""
+        viewer.require("review")
+        case, _ = self.case(viewer, escalation_id)
+        if details.get("args") is not None and (problems := self.amendment_problems(case, details["args"])):
+            raise PlanwardError.listing("invalid_input", problems)
+        self.desk.resolve(escalation_id, action, by=viewer.name, **details)
+
+    def _catalog(self) -> dict[str, Listing]:
+        return self._own_tools | fleet.catalog(self.desk.connection).tools
+
+    def _is_stored(self, data: Json) -> bool:
+        plan_id = data.get("plan_id") if isinstance(data, dict) else None
+        if not isinstance(plan_id, str | int) or any(json_problems(plan_id)):
+            return False
+        return bool(self.desk.known_status(str(plan_id)) or Tombstone.of(self.desk.connection, str(plan_id)))
+
+    def _require_control(self, viewer: Viewer, plan_id: str) -> None:
+        if not self.admit(viewer, plan_id):
+            viewer.require("operate")
