@@ -1,0 +1,5 @@
+"""The page of tools."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
