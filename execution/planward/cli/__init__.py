@@ -4,7 +4,17 @@ from typing import Any
 
 import click
 
-from planward.cli import cataloguing, diagnosing, inspecting, objectives, operating, reviewing, running, steering
+from planward.cli import (
+    cataloguing,
+    diagnosing,
+    inspecting,
+    objectives,
+    operating,
+    reviewing,
+    running,
+    serving,
+    steering,
+)
 
 _BAD_INPUT = {"invalid_plan", "invalid_config", "invalid_input", "too_large", "plan_conflict"}
 
@@ -38,6 +48,6 @@ def main() -> None:
     """
 
 
-for _module in (running, inspecting, cataloguing, reviewing, steering, objectives, diagnosing, operating):
+for _module in (running, inspecting, cataloguing, reviewing, steering, objectives, diagnosing, operating, serving):
     for _command in _module.COMMANDS:
         main.add_command(_command)
