@@ -1,0 +1,60 @@
+"""What went wrong, as a page."""
+
+from contextlib import suppress
+from urllib.parse import quote
+
+from fastapi import Request, Response
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+
+from planward.contracts.errors import PlanwardError
+from planward.web.console.rendering import link
+from planward.web.console.sessions import Session
+from planward.web.console.visit import Call, Visit
+
+_STATUSES = {
+    "forbidden": 403,
+    "denied": 403,
+    "not_found": 404,
+    "already_resolved": 409,
+    "conflict": 409,
+    "erased": 410,
+    "expired": 410,
+    "too_large": 413,
+    "store_unavailable": 503,
+    "store_full": 503,
+    "invalid_config": 503,
+}
+_TITLES = {403: "Not allowed", 404: "Not found", 410: "No longer kept", 503: "The store is not available"}
+
+
+def status_of(error: PlanwardError) -> int:
+    return _STATUSES.get(error.code, 422)
+
+
+def as_page(request: Request, error: Exception) -> Response:
+    call = Call(request, Session.of(request), FormData())
+    match error:
+        case PlanwardError(code="unauthenticated"):
+            return _to_sign_in(call)
+        case PlanwardError():
+            status, message = status_of(error), error.message
+        case HTTPException():
+            status = error.status_code
+            message = "There is no page at this address." if status in (404, 405) else error.detail
+        case _:
+            status, message = 422, "The address or the form has a value that this page cannot use."
+    context = {"title": _TITLES.get(status, "That did not work"), "message": message}
+    if status != 503:
+        with suppress(PlanwardError):  # the navigation needs the store, and the message does not
+            if viewer := call.who():
+                return Visit(request, call.session, call.form, viewer).render("error.html", status, **context)
+    return call.render("error.html", status, **context)
+
+
+def _to_sign_in(call: Call) -> Response:
+    scope = call.request.scope
+    if scope["method"] != "GET":
+        return call.redirect("/sign-in", "Your session had ended, so nothing was done.")
+    wanted = quote(scope["raw_path"] + b"?" + scope["query_string"], safe="/%?&=+").removesuffix("?")
+    return call.redirect(link("/sign-in", next=wanted != "/" and wanted))

@@ -1,0 +1,118 @@
+"""Templates, their filters, and the headers of every page. Whatever a template prints is escaped and made visible."""
+
+import json
+import re
+import unicodedata
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from fastapi.responses import HTMLResponse
+from markupsafe import Markup
+
+from planward.contracts.durations import spell_duration
+from planward.contracts.values import Json
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+_UNUSUAL = re.compile(r"[^\t\n -~]")
+_UNSEEN = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
+# Fillers and variation selectors, which Unicode files as letters and marks though they draw nothing.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0e\uffa0\U000e0100-\U000e01ef]")
+
+
+def visible(text: str) -> str:
+    """A reviewer approves what they read, so what hides or reorders text is spelled out, as JSON would escape it."""
+
+    def spell(found: re.Match[str]) -> str:
+        if unicodedata.category(found[0]) not in _UNSEEN and not _BLANK.match(found[0]):
+            return found[0]
+        return "\\u007f" if found[0] == "\x7f" else json.dumps(found[0])[1:-1]
+
+    return _UNUSUAL.sub(spell, text)
+
+
+def pretty(data: Json) -> str:
+    return json.dumps(data, ensure_ascii=False, indent=2)
+
+
+def brief(data: Json, limit: int = 100) -> str:
+    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def link(path: str, **query: object) -> str:
+    """With those parameters that have a value."""
+    given = urlencode({name: value for name, value in query.items() if value})
+    return f"{path}?{given}" if given else path
+
+
+def plan_url(plan_id: str) -> str:
+    return f"/plans/{quote(plan_id, safe='')}"
+
+
+def case_url(escalation_id: str) -> str:
+    return f"/cases/{quote(escalation_id, safe='')}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def clock(moment: datetime | float) -> Markup:
+    return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}">{0:%Y-%m-%d %H:%M:%S} UTC</time>').format(_utc(moment))
+
+
+def ago(moment: datetime | float) -> Markup:
+    """Like `5 min ago` or `in 2 h`, with the exact time on hovering."""
+    seconds = (datetime.now(UTC) - _utc(moment)).total_seconds()
+    text = "in under a minute" if seconds < -2 else "just now"
+    for unit, length in (("min", 60), ("h", 3600), ("d", 86400)):
+        if abs(seconds) >= length:
+            text = ("{} ago" if seconds > 0 else "in {}").format(f"{int(abs(seconds) // length)} {unit}")
+    shape = Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}" title="{0:%Y-%m-%d %H:%M:%S} UTC">{1}</time>')
+    return shape.format(_utc(moment), text)
+
+
+def badge(status: str) -> Markup:
+    """A status, a reason, an outcome or an effect class, in its colour."""
+    return Markup('<span class="badge" data-status="{0}">{1}</span>').format(
+        visible(status), visible(status).replace("_", " ")
+    )
+
+
+def page(template: str, status: int, context: dict[str, Any]) -> HTMLResponse:
+    return HTMLResponse(templates.get_template(template).render(context), status, HEADERS)
+
+
+def _utc(moment: datetime | float) -> datetime:
+    return moment.astimezone(UTC) if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
+
+
+def _printed(value: object) -> object:
+    if isinstance(value, Markup):
+        return Markup(visible(value))
+    return "" if value is None else visible(str(value))
+
+
+templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    finalize=_printed,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.filters |= {show.__name__: show for show in (ago, badge, brief, case_url, clock, counted, plan_url, pretty)}
+templates.filters["duration"] = spell_duration
+templates.globals["link"] = link

@@ -1,0 +1,87 @@
+"""A browser's cookie, and the session in Redis that it names once somebody has signed in."""
+
+import hashlib
+import hmac
+import secrets
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from fastapi import Request, Response
+
+from planward.contracts.errors import PlanwardError
+from planward.store import keys
+from planward.store.connection import Batch, Connection
+
+LIFETIME = 12 * 3600
+
+
+@dataclass(frozen=True)
+class Session:
+    """Redis and pages get only what is derived from `secret`, so neither gives the cookie away."""
+
+    secret: str = field(default_factory=lambda: secrets.token_urlsafe(32), repr=False)
+
+    @classmethod
+    def of(cls, request: Request) -> "Session":
+        secret = read_cookie(request, "session")
+        return cls(secret) if secret else cls()
+
+    @property
+    def csrf(self) -> str:
+        return self._derived("csrf")
+
+    def signer(self, connection: Connection) -> str | None:
+        signer: str | None = connection.call("GET", self._key)
+        return signer
+
+    def begin(self, connection: Connection, signer: str) -> None:
+        batch = Batch(urgent=True)  # a full store is when people most need to look
+        batch.write("SET", self._key, signer, "EX", LIFETIME)
+        connection.commit(batch)
+
+    def end(self, connection: Connection) -> None:
+        connection.call("DEL", self._key)
+
+    def vouch_for(self, request: Request, csrf: str) -> None:
+        """Refuse a form that does not come from one of this session's pages."""
+        site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+        if (
+            site != "same-origin"
+            if site
+            else origin and origin.partition("://")[2] != urlsplit(str(request.url)).netloc
+        ):
+            raise PlanwardError("forbidden", "This form was sent from another site, so nothing was done.")
+        if not hmac.compare_digest(csrf.encode(errors="replace"), self.csrf.encode()):
+            raise PlanwardError("forbidden", "This form is out of date, so nothing was done. Reload it and try again.")
+
+    @property
+    def _key(self) -> keys.Key:
+        return keys.session(self._derived("name"))
+
+    def _derived(self, purpose: str) -> str:
+        return hmac.new(self.secret.encode(), purpose.encode(), hashlib.sha256).hexdigest()
+
+
+def read_cookie(request: Request, name: str) -> str | None:
+    return request.cookies.get(_cookie_name(request, name))
+
+
+def write_cookie(request: Request, response: Response, name: str, value: str | None) -> None:
+    """None removes it. Lax, so that a link in a chat or an email opens its case."""
+    age = LIFETIME if value else 0
+    response.set_cookie(
+        _cookie_name(request, name), value or "", age, secure=_behind_tls(request), httponly=True, samesite="lax"
+    )
+
+
+def _behind_tls(request: Request) -> bool:
+    """A false claim of TLS only costs its sender their cookie, so any proxy is believed."""
+    return request.url.scheme == "https" or request.headers.get("x-forwarded-proto", "").startswith("https")
+
+
+def _cookie_name(request: Request, name: str) -> str:
+    """A host's ports share their cookies, and two consoles must not sign each other out."""
+    port = request.headers.get("host", "").rpartition(":")[2]
+    return (
+        f"{'__Host-' if _behind_tls(request) else ''}planward_{name}{port if port.isascii() and port.isdigit() else ''}"
+    )

@@ -1,0 +1,121 @@
+"""What a page is given: who is looking, the form that they sent, and the ways to answer.
+
+    @router.post("/things/{name}")
+    def change(visit: Visiting, name: str) -> Response:
+        visit.service.change(visit.viewer, name, visit.field("note"))
+        return visit.redirect("/things", "Changed.")
+
+Asking for `Visiting` turns away whoever is not signed in, and checks a POST's origin and its `{{ csrf }}` field.
+A PlanwardError that a page lets out is shown as an error page.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import quote, unquote
+
+from fastapi import Depends, Request, Response
+from fastapi.responses import RedirectResponse
+from markupsafe import Markup
+from starlette.datastructures import FormData
+
+from planward.contracts.errors import PlanwardError
+from planward.store import fleet, switches
+from planward.web.access import Doorkeeper, Viewer
+from planward.web.console import rendering
+from planward.web.console.sessions import Session, read_cookie, write_cookie
+from planward.web.service import Service
+
+REFRESH = "planward-refresh"  # a header on the requests that a page makes to keep itself fresh
+
+
+@dataclass(frozen=True)
+class Console:
+    service: Service
+    doorkeeper: Doorkeeper
+    flower_url: str | None
+
+
+@dataclass(frozen=True)
+class Call:
+    """A request from anyone, signed in or not."""
+
+    request: Request
+    session: Session
+    form: FormData
+
+    @property
+    def console(self) -> Console:
+        console: Console = self.request.app.state.console
+        return console
+
+    @property
+    def service(self) -> Service:
+        return self.console.service
+
+    def field(self, name: str) -> str:
+        value = self.form.get(name)
+        return value.replace("\r\n", "\n") if isinstance(value, str) else ""
+
+    def who(self) -> Viewer | None:
+        signer = self.session.signer(self.service.desk.connection)
+        return self.console.doorkeeper.by_signer(signer) if signer else None
+
+    def render(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        notice = None if REFRESH in self.request.headers else read_cookie(self.request, "notice")
+        frame = {
+            "csrf": Markup('<input type="hidden" name="csrf" value="{}">').format(self.session.csrf),
+            "notice": notice and unquote(notice),
+            "path": self.request.scope["path"],
+            "viewer": None,
+            "live": False,
+        }
+        response = rendering.page(template, status, frame | context)
+        if notice:
+            write_cookie(self.request, response, "notice", None)
+        return response
+
+    def redirect(self, url: str, notice: str | None = None) -> Response:
+        """The next page shows `notice`, once."""
+        response = RedirectResponse(url, 303, rendering.HEADERS)
+        if notice:
+            write_cookie(self.request, response, "notice", quote(rendering.brief(notice, 300), safe=""))
+        return response
+
+
+@dataclass(frozen=True)
+class Visit(Call):
+    viewer: Viewer
+
+    def render(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        """The answer to a GET keeps itself fresh, unless it is given `live=False`."""
+        connection = self.service.desk.connection
+        frame = {
+            "viewer": self.viewer,
+            "flower_url": self.console.flower_url,
+            "open_cases": sum(self.service.groups(self.viewer).values()),
+            "no_worker": not fleet.living(connection),
+            "switches": switches.read(connection),
+            "live": self.request.method == "GET" and status == 200,
+        }
+        return super().render(template, status, **frame | context)
+
+
+async def _call(request: Request) -> Call:
+    posted = request.method == "POST"
+    return Call(request, Session.of(request), await request.form(max_files=0) if posted else FormData())
+
+
+def _vouched(call: Annotated[Call, Depends(_call)]) -> Call:
+    if call.request.method == "POST":
+        call.session.vouch_for(call.request, call.field("csrf"))
+    return call
+
+
+def _visit(call: Annotated[Call, Depends(_call)]) -> Visit:
+    if not (viewer := call.who()):
+        raise PlanwardError("unauthenticated", "Sign in first.")
+    return Visit(_vouched(call).request, call.session, call.form, viewer)
+
+
+Calling = Annotated[Call, Depends(_vouched)]
+Visiting = Annotated[Visit, Depends(_visit)]
