@@ -1,6 +1,7 @@
 """Cases, choices, tools and a journal's events in plain words, for the command line and the console."""
 
 from planward.contracts.durations import spell_duration
+from planward.contracts.messages import Escalation
 from planward.machine import events as e
 from planward.machine.facts import Facts, name_of
 
@@ -16,6 +17,45 @@ KNOWN = {
     "question": "The tool needs an answer, and has changed nothing.",
     "late_effect": "A call took effect, or may have, after it had been given up on. Put that right in the service.",
     "dead_letter": "This message could not become a plan, and none of it ran.",
+}
+HEADLINES = {
+    "exhausted": "{} keeps failing",
+    "unauthorized": "{} was refused its credentials",
+    "failed": "{} failed",
+    "in_doubt": "Did {} take effect?",
+    "unverified": "{} could not be verified",
+    "invalid_output": "{} gave a reply that breaks its contract",
+    "undo_failed": "{} could not undo a write",
+    "approval": "Approve this call to {}?",
+    "question": "{} has a question",
+    "late_effect": "{} reported after it was given up on",
+    "dead_letter": "A message could not become a plan",
+}
+# What is known, and what is not, where the two are shown side by side.
+CERTAINTY = {
+    "exhausted": (KNOWN["exhausted"], "Whether the service has recovered since."),
+    "unauthorized": (KNOWN["unauthorized"], "Whether the credentials have been put right since."),
+    "in_doubt": (
+        "The call may have reached the service, and no reply says what became of it. It is not repeated without you.",
+        "Whether it took effect. Look in the service before you choose.",
+    ),
+    "unverified": (KNOWN["unverified"], "Whether the change is really there. Look in the service before you choose."),
+    "invalid_output": (
+        "The service replied, with something that breaks the tool's contract.",
+        "Whether a write stands. Look in the service before you choose.",
+    ),
+}
+LABELS = {
+    "approve": "Approve",
+    "reject": "Reject",
+    "answer": "Answer",
+    "retry": "Retry",
+    "done": "Mark as done",
+    "resend": "Resend",
+    "recheck": "Check again",
+    "skip": "Skip the step",
+    "fail": "Fail the step",
+    "dismiss": "Dismiss",
 }
 CHOICES = {
     "retry": "Call again, with fresh attempts. You may amend the arguments.",
@@ -35,6 +75,24 @@ UNDO_CHOICES = CHOICES | {
     "reject": "Leave this write as it is. The rollback goes on.",
     "fail": "Stop the rollback. The plan ends as failed, and what is not undone stands.",
 }
+
+
+def choices_for(case: Escalation) -> dict[str, str]:
+    return UNDO_CHOICES if case.undo else CHOICES
+
+
+def meaning_in_bulk(case: Escalation, action: str) -> str:
+    """Cases that are decided together take no arguments and no output."""
+    plain = {
+        "approve": "Make the call, with the arguments shown.",
+        "retry": "Call again, with fresh attempts.",
+        "done": UNDO_CHOICES["done"] if case.undo else "It happened. The plan goes on.",
+    }
+    return (choices_for(case) | plain)[action]
+
+
+def headline(case: Escalation) -> str:
+    return HEADLINES.get(case.reason, "{} needs a person").format(case.tool or case.step_id or "The plan")
 
 
 def after_a_lost_reply(tool: Facts) -> str:

@@ -17,15 +17,12 @@ _STATUSES = {
     "denied": 403,
     "not_found": 404,
     "already_resolved": 409,
-    "conflict": 409,
-    "erased": 410,
-    "expired": 410,
     "too_large": 413,
     "store_unavailable": 503,
-    "store_full": 503,
+    "newer_format": 503,
     "invalid_config": 503,
 }
-_TITLES = {403: "Not allowed", 404: "Not found", 410: "No longer kept", 503: "The store is not available"}
+_TITLES = {403: "Not allowed", 404: "Not found", 503: "The store is not available"}
 
 
 def status_of(error: PlanwardError) -> int:

@@ -5,14 +5,16 @@ import re
 import unicodedata
 from datetime import UTC, datetime
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import jinja2
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
+from planward import wording
 from planward.contracts.durations import spell_duration
 from planward.contracts.values import Json
+from planward.web.paths import segment
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -46,8 +48,12 @@ def pretty(data: Json) -> str:
     return json.dumps(data, ensure_ascii=False, indent=2)
 
 
+def inline(data: Json) -> str:
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+
+
 def brief(data: Json, limit: int = 100) -> str:
-    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    text = inline(data)
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
@@ -58,11 +64,11 @@ def link(path: str, **query: object) -> str:
 
 
 def plan_url(plan_id: str) -> str:
-    return f"/plans/{quote(plan_id, safe='')}"
+    return f"/plans/{segment(plan_id)}"
 
 
 def case_url(escalation_id: str) -> str:
-    return f"/cases/{quote(escalation_id, safe='')}"
+    return f"/cases/{segment(escalation_id)}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -113,6 +119,8 @@ templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-templates.filters |= {show.__name__: show for show in (ago, badge, brief, case_url, clock, counted, plan_url, pretty)}
+templates.filters |= {
+    show.__name__: show for show in (ago, badge, brief, case_url, clock, counted, inline, plan_url, pretty)
+}
 templates.filters["duration"] = spell_duration
-templates.globals["link"] = link
+templates.globals |= {"link": link, "wording": wording}

@@ -4,7 +4,6 @@ import hashlib
 import hmac
 import secrets
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
 
 from fastapi import Request, Response
 
@@ -45,11 +44,9 @@ class Session:
     def vouch_for(self, request: Request, csrf: str) -> None:
         """Refuse a form that does not come from one of this session's pages."""
         site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-        if (
-            site != "same-origin"
-            if site
-            else origin and origin.partition("://")[2] != urlsplit(str(request.url)).netloc
-        ):
+        # A proxy may rewrite Host, so the browser's own word comes first. It gives none over plain HTTP.
+        own = site == "same-origin" if site else not origin or origin.partition("://")[2] == request.headers.get("host")
+        if not own:
             raise PlanwardError("forbidden", "This form was sent from another site, so nothing was done.")
         if not hmac.compare_digest(csrf.encode(errors="replace"), self.csrf.encode()):
             raise PlanwardError("forbidden", "This form is out of date, so nothing was done. Reload it and try again.")

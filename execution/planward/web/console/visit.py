@@ -56,6 +56,10 @@ class Call:
         value = self.form.get(name)
         return value.replace("\r\n", "\n") if isinstance(value, str) else ""
 
+    def fields(self, name: str) -> list[str]:
+        """Each value once."""
+        return list(dict.fromkeys(value for value in self.form.getlist(name) if isinstance(value, str)))
+
     def who(self) -> Viewer | None:
         signer = self.session.signer(self.service.desk.connection)
         return self.console.doorkeeper.by_signer(signer) if signer else None
@@ -114,6 +118,7 @@ def _vouched(call: Annotated[Call, Depends(_call)]) -> Call:
 def _visit(call: Annotated[Call, Depends(_call)]) -> Visit:
     if not (viewer := call.who()):
         raise PlanwardError("unauthenticated", "Sign in first.")
+    call.request.state.caller = viewer.name  # for the request's log line
     return Visit(_vouched(call).request, call.session, call.form, viewer)
 
 

@@ -105,6 +105,14 @@ addEventListener("pointerdown", (event) => (pressing = event.button === 0));
 for (const end of ["pointerup", "pointercancel", "blur"]) addEventListener(end, () => (pressing = false));
 if ("live" in document.body.dataset) keepFresh();
 
+// The box that stands for all rows follows their boxes, and they follow it.
+addEventListener("change", ({ target }) => {
+  const [every] = all("[name=all]");
+  const boxes = all("[type=checkbox][name=case]");
+  if (target === every) for (const box of boxes) box.checked = every.checked;
+  else if (every && boxes.includes(target)) every.checked = boxes.every((box) => box.checked);
+});
+
 // Shortcuts. `data-key` names the keys that press or focus an element, and j and k walk the rows.
 
 let prefix = "";

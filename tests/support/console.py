@@ -1,0 +1,51 @@
+"""Using the console: with an HTTP client as a browser with no JavaScript would, or in Playwright's page."""
+
+import re
+from contextlib import contextmanager
+
+from starlette.testclient import TestClient
+
+from planward.desk import Desk
+from planward.settings import load_config
+from planward.web.access import Doorkeeper
+from planward.web.app import create_app
+from planward.web.service import Service
+from support.web import TOKENS
+
+
+def csrf_of(response):
+    return re.search(r'name="csrf" value="(\w+)"', response.text)[1]
+
+
+def sign_in(client, name):
+    form = {"csrf": csrf_of(client.get("/sign-in")), "token": TOKENS[name]}
+    assert client.post("/sign-in", data=form, follow_redirects=False).status_code == 303
+    return client
+
+
+def post(client, path, **fields):
+    return client.post(path, data={"csrf": csrf_of(client.get("/")), **fields})
+
+
+def enter(page, server, name, path="/"):
+    page.context.clear_cookies()
+    page.goto(server.url + path)
+    page.get_by_label("Token").fill(TOKENS[name])
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Sign out").wait_for()
+
+
+@contextmanager
+def console_of(site):
+    """Gives a maker of clients, for a console in this process that has the site's present configuration."""
+    configuration = load_config(site.folder / "planward.yaml")
+    with Desk(site.redis.url) as desk:
+        doorkeeper = Doorkeeper(configuration)
+        app = create_app(Service(desk, configuration), doorkeeper)
+
+        def client(name=None, **options):
+            made = TestClient(app, follow_redirects=False, **options)
+            return sign_in(made, name) if name else made
+
+        client.made_token = doorkeeper.made_token
+        yield client
