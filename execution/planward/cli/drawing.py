@@ -5,29 +5,21 @@ from collections.abc import Iterator
 
 from planward.cli.terminal import brief
 from planward.contracts.durations import spell_duration
-from planward.contracts.plan import END, ExecutionPlan, Step
+from planward.contracts.plan import ExecutionPlan, Step
 from planward.contracts.references import as_text
 from planward.machine.graph import Graph
 
+_ARROWS = {"next": "-->", "jump": "-->", "otherwise": "-. otherwise .->", "fails": "-. fails .->"}
+
 
 def mermaid(plan: ExecutionPlan) -> Iterator[str]:
-    graph = Graph(plan)
     # Numbered, since Mermaid has keywords, such as `end`, that are fine as step ids.
     nodes = {step.step_id: f"s{position}" for position, step in enumerate(plan.steps, 1)}
     yield "flowchart TD"
     for step in plan.steps:
         yield f'    {nodes[step.step_id]}["{"<br>".join(map(_escaped, _label(step)))}"]'
-    for step in plan.steps:
-        node, followers = nodes[step.step_id], graph.followers[step.step_id]
-        if step.on_success:
-            yield f"    {node} --> {'done([end])' if step.on_success == END else nodes[step.on_success]}"
-            # A step that is skipped or continued takes no jump, unless it would fall into a handler.
-            if not (step.when or step.on_failure == "continue") or graph.jumped_over(step, "skipped"):
-                followers = []
-        for follower in followers:
-            yield f"    {node} {'-. otherwise .->' if step.on_success else '-->'} {nodes[follower]}"
-        if step.handler:
-            yield f"    {node} -. fails .-> {nodes[step.handler]}"
+    for source, target, kind in Graph(plan).edges():
+        yield f"    {nodes[source]} {_ARROWS[kind]} {nodes[target] if target else 'done([end])'}"
 
 
 def _label(step: Step) -> Iterator[str]:

@@ -4,12 +4,22 @@ A step is ready when all that it needs have ended, however they ended. Listed or
 jump ends the steps that it passes as skipped.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from planward.contracts.plan import END, ExecutionPlan, Step
 from planward.contracts.references import BadReference, references_in
 from planward.contracts.soundness import templates_of
+
+
+class Edge(NamedTuple):
+    """A way from a step to a later one, or with no `target` to the plan's end."""
+
+    source: str
+    target: str | None
+    kind: Literal["next", "jump", "otherwise", "fails"]
 
 
 class Graph:
@@ -39,6 +49,20 @@ class Graph:
         elif step.on_success and (ending == "success" or before_a_handler):
             until = len(self._steps) if step.on_success == END else self._positions[step.on_success]
         return [passed.step_id for passed in self._steps[after:until]]
+
+    def edges(self) -> Iterator[Edge]:
+        """Every way that the plan can go, for drawing it."""
+        for step in self._steps:
+            followers = self.followers[step.step_id]
+            if step.on_success:
+                yield Edge(step.step_id, None if step.on_success == END else step.on_success, "jump")
+                # A step that is skipped or continued takes no jump, unless it would fall into a handler.
+                if not (step.when or step.on_failure == "continue") or self.jumped_over(step, "skipped"):
+                    followers = []
+            for follower in followers:
+                yield Edge(step.step_id, follower, "otherwise" if step.on_success else "next")
+            if step.handler:
+                yield Edge(step.step_id, step.handler, "fails")
 
     def position(self, step_id: str) -> int:
         return self._positions[step_id]

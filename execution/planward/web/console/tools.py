@@ -1,5 +1,93 @@
-"""The page of tools."""
+"""The page of tools: what each promises, and how it has done lately."""
 
-from fastapi import APIRouter
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from fastapi import APIRouter, Response
+
+from planward.contracts.durations import parse_duration
+from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.machine.facts import Listing, matches, name_of, version_of
+from planward.observe.standing import ToolHealth, health
+from planward.store import switches
+from planward.web.console.paging import sheet
+from planward.web.console.visit import Visiting
+from planward.wording import after_a_lost_reply, undone_by
 
 router = APIRouter()
+
+WINDOWS = ("15m", "1h", "24h", "7d", "30d")
+
+
+@dataclass(frozen=True)
+class Row:
+    """With no `listing` it was called in the window, but no worker has it now or it is a model."""
+
+    pin: str
+    listing: Listing | None
+    health: ToolHealth | None
+    stopped_by: list[str]
+
+    @property
+    def name(self) -> str:
+        return name_of(self.pin)
+
+    @property
+    def version(self) -> str:
+        return version_of(self.pin)
+
+    @property
+    def troubled(self) -> bool:
+        unwell = self.health and (
+            self.health.breaker != "closed" or any(o.met is False for o in self.health.objectives)
+        )
+        return bool(self.stopped_by or unwell)
+
+    @property
+    def retired(self) -> bool:
+        sunset = self.listing and (self.listing.deprecated or {}).get("sunset")
+        return bool(sunset) and str(sunset) < datetime.now(UTC).date().isoformat()
+
+
+_ORDERS: dict[str, Callable[[ToolHealth], float | None]] = {
+    "calls": lambda tool: tool.calls,
+    "errors": lambda tool: tool.error_rate,
+    "latency": lambda tool: tool.p95,
+}
+
+
+@router.get("/tools")
+def tools_page(visit: Visiting, window: str = "24h", find: str = "", sort: str = "", page: int = 1) -> Response:
+    if sort and sort not in _ORDERS:
+        raise PlanwardError("invalid_input", f"Tools cannot be sorted by {quoted(sort)}.{did_you_mean(sort, _ORDERS)}")
+    try:
+        length = parse_duration(window)
+    except ValueError as error:
+        raise PlanwardError("invalid_input", f"The window: {error}") from None
+    connection, figures = visit.service.desk.connection, visit.viewer.may("see")
+    listings, stopped = visit.service.tools(visit.viewer), switches.read(connection)
+    healths = {f"{tool.tool}@{tool.version}": tool for tool in health(connection, length)} if figures else {}
+    pins = listings.keys() | {pin for pin, tool in healths.items() if tool.outcomes}
+    rows = [
+        Row(pin, listings.get(pin), healths.get(pin), [pattern for pattern in stopped if matches(pin, pattern)])
+        for pin in sorted(pins)
+        if find.strip().casefold() in pin.casefold() or matches(pin, find.strip())
+    ]
+    if sort:
+        rows.sort(key=lambda row: -((row.health and _ORDERS[sort](row.health)) or 0))
+    else:
+        rows.sort(key=lambda row: (not row.troubled, not (row.health and row.health.calls)))
+    return visit.render(
+        "tools.html",
+        sheet=sheet(rows, page),
+        troubled=sum(row.troubled for row in rows),
+        figures=figures,
+        since=next((tool.since for tool in healths.values()), None),
+        windows=WINDOWS if window in WINDOWS else (*WINDOWS, window),
+        window=window,
+        find=find,
+        sort=sort,
+        after_a_lost_reply=after_a_lost_reply,
+        undone_by=undone_by,
+    )

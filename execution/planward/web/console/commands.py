@@ -1,0 +1,66 @@
+"""Which commands a plan's page offers, and what each would do. The service still checks every one."""
+
+from collections.abc import Iterator
+
+from planward.machine.rollback import standing_writes
+from planward.machine.state import PlanState
+from planward.web.access import Viewer
+from planward.web.console.rendering import counted
+from planward.web.service import Command
+
+TITLES: dict[Command, str] = {"hold": "Hold", "resume": "Resume", "cancel": "Cancel", "rollback": "Roll back"}
+
+
+def obstacle(state: PlanState, command: Command) -> str | None:
+    """Why the command would do nothing to the plan as it is."""
+    if command == "rollback":
+        if state.undo_order is not None or (not state.ending and state.stopping and state.stopping.then == "rollback"):
+            return "It is being rolled back already."
+        undoable = any(job.tool and state.facts[job.tool].undo for job in standing_writes(state))
+        return None if undoable or state.tally.unsettled else "It has no write that can be undone."
+    if state.ending:
+        return "It has ended."
+    if command == "cancel":
+        return "It is being cancelled already." if state.stopping and state.stopping.status == "cancelled" else None
+    if state.held == (command == "hold"):
+        return "It is on hold already." if state.held else "It is not on hold."
+    return None
+
+
+def offered(state: PlanState, viewer: Viewer, own: bool) -> list[Command]:
+    if not viewer.may("operate") and not (own and state.held_by in (None, viewer.name)):
+        return []
+    return [command for command in TITLES if not obstacle(state, command)]
+
+
+def consequences(state: PlanState, command: Command) -> Iterator[str]:
+    jobs = list(state.jobs)
+    in_flight = sum(job.running is not None for job in jobs)
+    unstarted = sum(job.is_step and not (job.ending or job.attempts or job.launched) for job in jobs)
+    if command == "hold":
+        yield "No further call starts until the plan is resumed."
+    elif command == "resume":
+        yield f"The hold by {state.held_by} is lifted, and the plan goes on from where it stands."
+        if state.cases:
+            yield f"It still needs a person for {counted(len(state.cases), 'open case')}."
+    elif not state.ending:
+        if state.undo_order is not None:
+            yield "The rollback stops, and what is not undone yet stands."
+        yield "The plan stops for good" + (f", with {counted(unstarted, 'step')} never run." if unstarted else ".")
+        if closing := sum(
+            case.reason != "late_effect" and not state.jobs[case.job].uncertain for case in state.cases.values()
+        ):
+            yield f"That closes {counted(closing, 'open case')}."
+        if doubtful := sum(job.uncertain and not job.ending for job in jobs):
+            yield f"It first settles {counted(doubtful, 'write')} in doubt, which may take a person."
+    if in_flight and command != "resume":
+        yield f"{counted(in_flight, 'call')} in flight will finish."
+    if command == "hold" and not state.stopping and state.plan.deadline:
+        yield "Its deadline does not move."
+    if command == "cancel":
+        made = state.tally.applied
+        yield (
+            f"Nothing is undone: {counted(made, 'write')} will stand." if made else "No write is known to stand so far."
+        )
+    if command == "rollback":
+        yield "Its writes are undone one at a time, latest first. An undo is a real call, and cannot be taken back."
