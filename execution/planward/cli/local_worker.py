@@ -1,4 +1,4 @@
-"""The worker that `planward run` brings along when it uses the embedded server."""
+"""The processes that a command brings along: the worker of `run`, and the worker and Flower of `dev`."""
 
 import json
 import subprocess
@@ -7,24 +7,35 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from planward.cli.terminal import note
 from planward.contracts.errors import PlanwardError
 
 
 @contextmanager
+def attached(command: str, *words: str, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    """A command that stops when its standard input closes, which happens however this process ends."""
+    line = [sys.executable, "-P", "-m", "planward.cli", command, "--attached", *words]
+    process = subprocess.Popen(line, stdin=subprocess.PIPE, start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        try:
+            process.communicate()
+        finally:
+            process.kill()
+            process.wait()
+
+
+@contextmanager
 def local_worker(config: Path | None) -> Iterator[Callable[[], None]]:
     """Yields a function that raises if the worker has died."""
-    command = [sys.executable, "-P", "-m", "planward.cli", "worker", "--attached", "--log-level", "warning"]
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        # It stops when its standard input closes, which happens however this process ends.
-        worker = subprocess.Popen(
-            [*command, *(["--config", str(config)] if config else [])],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+    words = ["--log-level", "warning", *(["--config", str(config)] if config else [])]
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        attached("worker", *words, stdout=log, stderr=log) as worker,
+    ):
 
         def check() -> None:
             if worker.poll() is not None:
@@ -37,12 +48,6 @@ def local_worker(config: Path | None) -> Iterator[Callable[[], None]]:
         except KeyboardInterrupt:
             note("Letting calls in flight finish. Run again to pick the plan up, or press Ctrl-C to stop at once.")
             raise
-        finally:
-            try:
-                worker.communicate()
-            finally:
-                worker.kill()
-                worker.wait()
 
 
 def _readable(line: str) -> str:

@@ -4,10 +4,20 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 
 import click
 
 from planward.cli import options
+
+log_level = click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    envvar="PLANWARD_LOG_LEVEL",
+    show_default=True,
+)
+_attached = click.option("--attached", is_flag=True, hidden=True, help="Stop when standard input closes.")
 
 
 @click.command()
@@ -23,14 +33,8 @@ from planward.cli import options
 )
 @click.option("--metrics-port", type=click.IntRange(1, 65535), envvar="PLANWARD_METRICS_PORT", help="For Prometheus.")
 @click.option("--metrics-address", default="127.0.0.1", envvar="PLANWARD_METRICS_ADDRESS", show_default=True)
-@click.option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-    default="info",
-    envvar="PLANWARD_LOG_LEVEL",
-    show_default=True,
-)
-@click.option("--attached", is_flag=True, hidden=True, help="Stop when standard input closes.")
+@log_level
+@_attached
 def worker(
     config_path: str | None,
     concurrency: int | None,
@@ -48,22 +52,16 @@ def worker(
     \b
     planward worker --concurrency 32
     """
-    import logging
     import socket
 
-    from planward.observe import logs
     from planward.settings import load_config
     from planward.store.embedded import Store
     from planward.worker.announcing import prints_logged
     from planward.worker.celery_app import create_app
 
     if attached:
-        threading.Thread(target=_stop_when_input_closes, args=(os.dup(0),), daemon=True).start()
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    # At info Celery would add two lines for each task, so only Planward's own loggers go that low.
-    logging.getLogger("planward").setLevel(log_level.upper())
-    of_others = logging.ERROR if log_level == "error" else logging.WARNING
-    logs.set_up(of_others)
+        _when_input_closes(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    of_others = set_up_logs(log_level)
     with prints_logged():
         configuration = load_config(config_path, queues=queues.replace(",", " ").split())
     store = Store()
@@ -94,8 +92,9 @@ def worker(
     show_default=True,
     help="Flower has no login unless you give it one.",
 )
+@_attached
 @click.argument("flower_options", nargs=-1, type=click.UNPROCESSED)
-def flower(port: int, address: str, flower_options: tuple[str, ...]) -> None:
+def flower(port: int, address: str, attached: bool, flower_options: tuple[str, ...]) -> None:
     """Run Flower, which shows workers and their tasks. Further options go to Flower.
 
     \b
@@ -109,6 +108,8 @@ def flower(port: int, address: str, flower_options: tuple[str, ...]) -> None:
 
     if not find_spec("flower"):
         raise PlanwardError("missing_extra", 'Flower is not installed. Add its extra: pip install ".[flower]"')
+    if attached:  # it has nothing to finish, and on SIGTERM its threads can wait for a Redis that has gone
+        _when_input_closes(lambda: os._exit(0))
     store = Store()
     try:
         BrokerApp(store.url).start(["flower", f"--address={address}", f"--port={port}", *flower_options])
@@ -117,10 +118,26 @@ def flower(port: int, address: str, flower_options: tuple[str, ...]) -> None:
         raise PlanwardError("cannot_start", message) from None
 
 
-def _stop_when_input_closes(descriptor: int) -> None:
-    while os.read(descriptor, 4096):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
+def set_up_logs(level: str) -> int:
+    """Returns the level of the loggers that are not Planward's. At info Celery would add two lines for each task."""
+    import logging
+
+    from planward.observe import logs
+
+    logging.getLogger("planward").setLevel(level.upper())
+    of_others = logging.ERROR if level == "error" else logging.WARNING
+    logs.set_up(of_others)
+    return of_others
+
+
+def _when_input_closes(stop: Callable[[], None]) -> None:
+    def watch(descriptor: int) -> None:
+        while os.read(descriptor, 4096):
+            pass
+        stop()
+
+    threading.Thread(target=watch, args=(os.dup(0),), daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
 
 COMMANDS = (worker, flower)

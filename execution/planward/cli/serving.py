@@ -1,37 +1,161 @@
 """The commands that serve HTTP."""
 
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
 import click
 
 from planward.cli import options
+from planward.cli.operating import log_level, set_up_logs
+
+if TYPE_CHECKING:
+    from socket import socket
+
+    from planward.desk import Desk
+    from planward.settings import Configuration
+    from planward.web.access import Doorkeeper
+
+_LOOPBACK = "127.0.0.1"
+_PORT = click.IntRange(0, 65535)
+_port = click.option("--port", type=_PORT, default=8000, envvar="PLANWARD_SERVE_PORT", show_default=True)
 
 
 @click.command()
 @options.config
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, envvar="PLANWARD_PORT", show_default=True)
-@click.option("--address", default="127.0.0.1", envvar="PLANWARD_ADDRESS", show_default=True)
+@_port
+@click.option(
+    "--address",
+    default=_LOOPBACK,
+    envvar="PLANWARD_SERVE_ADDRESS",
+    show_default=True,
+    help="It speaks plain HTTP, so beyond this machine put TLS in front of it.",
+)
 @click.option("--flower-url", metavar="URL", envvar="PLANWARD_FLOWER_URL", help="Where the console's link leads.")
-def serve(config_path: str | None, port: int, address: str, flower_url: str | None) -> None:
+@log_level
+def serve(config_path: str | None, port: int, address: str, flower_url: str | None, log_level: str) -> None:
     """Serve the HTTP API and the console.
+
+    With no principals in the configuration, it makes a token and prints it.
 
     \b
     planward serve --port 8000
     """
-    import uvicorn
-
-    from planward.cli.terminal import note
+    if flower_url and not flower_url.startswith(("http://", "https://")):
+        raise click.BadParameter("It must start with http:// or https://.", param_hint="--flower-url")
+    _prepare(log_level)
     from planward.desk import Desk
     from planward.settings import load_config
     from planward.web.access import Doorkeeper
-    from planward.web.app import create_app
-    from planward.web.service import Service
+    from planward.web.server import listen
 
     configuration = load_config(config_path, secrets=False)
     doorkeeper = Doorkeeper(configuration)
-    with Desk() as desk:
-        app = create_app(Service(desk, configuration), doorkeeper, flower_url=flower_url)
-        if doorkeeper.made_token:
-            note(f"Console  http://{address}:{port}/sign-in?token={doorkeeper.made_token}")
-        uvicorn.run(app, host=address, port=port, access_log=False, timeout_graceful_shutdown=3)
+    with listen(address, port, "--port") as listener, Desk() as desk:
+        _announce(listener, doorkeeper)
+        _run(listener, desk, configuration, doorkeeper, flower_url)
 
 
-COMMANDS = (serve,)
+@click.command()
+@options.config
+@_port
+@click.option("--flower-port", type=_PORT, default=5555, envvar="FLOWER_PORT", show_default=True)
+@log_level
+def dev(config_path: str | None, port: int, flower_port: int, log_level: str) -> None:
+    """Run a worker, the API, the console and Flower on this machine, until Ctrl-C.
+
+    They use the embedded server, unless PLANWARD_REDIS_URL is set.
+
+    \b
+    planward dev
+    """
+    _prepare(log_level)
+    import secrets
+
+    from planward.cli.local_worker import attached
+    from planward.cli.terminal import note, say
+    from planward.desk import Desk
+    from planward.settings import load_config
+    from planward.web.access import Doorkeeper
+    from planward.web.server import listen, url_of
+
+    configuration = load_config(config_path)  # with the secrets that the worker will need
+    doorkeeper = Doorkeeper(configuration)
+    with ExitStack() as stack:
+        listener = stack.enter_context(listen(_LOOPBACK, port, "--port"))
+        flower_url = flower = None
+        if find_spec("flower"):
+            with listen(_LOOPBACK, flower_port, "--flower-port") as trial:
+                flower_url, flower_port = url_of(trial), trial.getsockname()[1]
+        desk = stack.enter_context(Desk())
+        config = ["--config", str(configuration.path)] if configuration.path else []
+        worker = stack.enter_context(attached("worker", "--log-level", log_level, *config))
+        _announce(listener, doorkeeper)
+        if flower_url:
+            password = secrets.token_urlsafe(12)
+            login = os.environ | {"FLOWER_BASIC_AUTH": f"planward:{password}"}  # other users can read a command line
+            where = f"--address={_LOOPBACK}", f"--port={flower_port}"
+            flower = stack.enter_context(attached("flower", *where, "--logging=warning", env=login))
+            say(f"Flower   {flower_url}  as planward, with the password {password}")
+        else:
+            note('Flower is not installed. To have it too, add its extra: pip install ".[flower]"', "yellow")
+
+        def goes_on() -> bool:
+            nonlocal flower
+            if flower and flower.poll() is not None:
+                note(f"Flower ended with status {flower.returncode}. The rest goes on without it.", "yellow")
+                flower = None
+            return worker.poll() is None
+
+        try:
+            _run(listener, desk, configuration, doorkeeper, flower_url, goes_on)
+        except KeyboardInterrupt:
+            note("Letting calls in flight finish. Press Ctrl-C to stop at once.")
+            raise
+        note(f"The worker ended with status {worker.returncode}, so the rest stops too.", "red")
+        sys.exit(1)
+
+
+def _prepare(log_level: str) -> None:
+    from planward.contracts.errors import PlanwardError
+
+    if not all(map(find_spec, ("fastapi", "uvicorn", "jinja2", "python_multipart"))):
+        raise PlanwardError("missing_extra", 'The web server is not installed. Add its extra: pip install ".[web]"')
+    set_up_logs(log_level)
+    # uvicorn raises the signal again once it has stopped, which by default would leave no time to tidy up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+
+def _announce(listener: "socket", doorkeeper: "Doorkeeper") -> None:
+    """On stdout, since it may hold a token and the log is on stderr."""
+    from planward.cli.terminal import say
+    from planward.web.server import url_of
+
+    url, token = url_of(listener), doorkeeper.made_token
+    say(f"Console  {url}/sign-in?token={token}" if token else f"Console  {url}")
+    say(f"API      {url}/openapi.json")
+    if token:
+        say(f"Token    {token}  is an operator's until this stops, since there are no principals")
+
+
+def _run(
+    listener: "socket",
+    desk: "Desk",
+    configuration: "Configuration",
+    doorkeeper: "Doorkeeper",
+    flower_url: str | None,
+    goes_on: Callable[[], bool] = lambda: True,
+) -> None:
+    from planward.observe import logs
+    from planward.web.server import Server
+    from planward.web.service import Service
+
+    logs.output.redact = configuration.gate.redact
+    Server(Service(desk, configuration), doorkeeper, flower_url, goes_on).run([listener])
+
+
+COMMANDS = (serve, dev)

@@ -2,7 +2,8 @@
 
 import heapq
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
@@ -51,7 +52,8 @@ def plans(
 ) -> Page[ListedPlan]:
     """Newest first. With an `owner`, only that principal's."""
     found: list[ListedPlan] = []
-    for count, plan in enumerate(_plans_after(connection, keys.plans_of(owner) if owner else keys.PLANS, after), 1):
+    index = keys.PLANS if owner is None else keys.plans_of(owner)
+    for count, plan in enumerate(_plans_after(connection, index, after), 1):
         if status in (None, plan.status):
             if len(found) == limit:
                 return Page(found, _cursor(found[-1]))
@@ -62,8 +64,12 @@ def plans(
 
 
 def write_case(batch: Batch, case: Escalation, *, is_open: bool) -> None:
-    member = Group(case.tool, case.reason, case.principal).prefix + place_of(case)
+    member = group_of(case).prefix + place_of(case)
     batch.write(*(("ZADD", keys.OPEN_BY_GROUP, 0) if is_open else ("ZREM", keys.OPEN_BY_GROUP)), member)
+
+
+def group_of(case: Escalation) -> Group:
+    return Group(case.tool, case.reason, case.principal)
 
 
 def place_of(case: Escalation) -> str:
@@ -84,10 +90,23 @@ def groups(connection: Connection) -> dict[Group, int]:
 
 def case_ids(connection: Connection, among: list[Group], limit: int, after: str | None) -> Page[str]:
     """Oldest first."""
+    _require_cursor(after, r"[0-9]{15}-.+")
     spans = (_span(group, after or "") for group in among)
     lists = connection.read(*(("ZRANGE", keys.OPEN_BY_GROUP, *span, "BYLEX", "LIMIT", 0, limit + 1) for span in spans))
     places = list(islice(heapq.merge(*([m.partition("\n")[2] for m in members] for members in lists)), limit + 1))
     return Page([place.partition("-")[2] for place in places[:limit]], places[limit - 1] if places[limit:] else None)
+
+
+def paged(items: Mapping[str, T], limit: int, after: str | None) -> Page[T]:
+    """Of a list that is at hand, in the order of its keys."""
+    _require_cursor(after, r"([0-9a-f]{2})+")
+    places = sorted((place, key) for key in items if (place := key.encode().hex()) > (after or ""))
+    return Page([items[key] for _, key in places[:limit]], places[limit - 1][0] if places[limit:] else None)
+
+
+def _require_cursor(cursor: str | None, form: str) -> None:
+    if cursor and not re.fullmatch(form, cursor):
+        raise PlanwardError("invalid_input", "That cursor is not one that this list gave.")
 
 
 def _span(group: Group, after: str) -> tuple[str, str]:
@@ -99,11 +118,9 @@ def _cursor(plan: ListedPlan) -> str:
 
 
 def _plans_after(connection: Connection, index: keys.Key, cursor: str | None) -> Iterator[ListedPlan]:
-    try:
-        at, _, name = (cursor or f"{2**52}-").partition("-")
-        last = min(int(at), 2**52), bytes.fromhex(name)
-    except ValueError:
-        raise PlanwardError("invalid_input", "That cursor is not one that this list gave.") from None
+    _require_cursor(cursor, r"[0-9]{1,15}-([0-9a-f]{2})+")
+    at, _, name = (cursor or f"{2**52}-").partition("-")
+    last = int(at), bytes.fromhex(name)
     while True:
         size = _SCAN + connection.call("ZCOUNT", index, last[0], last[0])  # those of one millisecond come again
         page = connection.call("ZRANGE", index, last[0], "-inf", "BYSCORE", "REV", "LIMIT", 0, size, "WITHSCORES")

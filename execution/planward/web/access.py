@@ -22,9 +22,9 @@ RIGHTS: dict[Role, set[Right]] = {
 }
 _IN_WORDS: dict[Right, str] = {
     "submit": "submit plans",
-    "see": "see everybody's plans",
+    "see": "see more than their own plans",
     "review": "resolve escalations",
-    "operate": "operate on other principals' plans",
+    "operate": "steer other principals' plans, erase plans or turn stop switches",
 }
 
 

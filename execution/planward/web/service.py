@@ -1,7 +1,7 @@
 """All that the API and the console can do, on behalf of a viewer. Every permission is checked here."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -17,8 +17,9 @@ from planward.machine.draft import Draft
 from planward.machine.facts import Listing
 from planward.machine.masking import Mask, shown_args, unmask
 from planward.machine.reports import require_reason
+from planward.observe import exposition
 from planward.settings import Configuration
-from planward.store import escalations, fleet, indexes
+from planward.store import escalations, fleet, indexes, switches
 from planward.store.indexes import Group, ListedPlan, Page
 from planward.store.reading import Tombstone
 from planward.tools.preflight import Preflight
@@ -32,6 +33,11 @@ _COMMANDS: dict[Command, Callable[[Draft, str, str | None], None]] = {
     "cancel": steering.cancel,
     "rollback": steering.roll_back,
 }
+
+
+def _unaddressable(plan: ExecutionPlan) -> Iterator[Problem]:
+    if plan.plan_id in (".", ".."):  # clients take these out of a path, even when they are encoded
+        yield Problem(("plan_id",), f"{quoted(plan.plan_id)} cannot be part of a URL. Choose another id.")
 
 
 class Service:
@@ -62,7 +68,7 @@ class Service:
             return [*found.denials, *found.problems]
 
         try:
-            return parse_plan(data, unsound, against_tools), found
+            return parse_plan(data, unsound, _unaddressable, against_tools), found
         except PlanwardError as error:
             raise PlanwardError("denied" if found.denials else error.code, error.message, error.problems) from None
 
@@ -72,7 +78,7 @@ class Service:
             plan, _ = self.check(viewer, data)
         except PlanwardError as error:
             # A repeat is answered as one, whatever has become of its tools.
-            if error.code == "forbidden" or not self._is_stored(data):
+            if error.code not in ("invalid_plan", "denied") or not self._has_own(viewer, data):
                 raise
             plan = parse_plan(data, unsound)
         plan_id, signer = plan.plan_id or str(uuid.uuid4()), viewer.signer if viewer.identity else None
@@ -84,16 +90,16 @@ class Service:
 
     def admit(self, viewer: Viewer, plan_id: str) -> bool:
         """Whether the plan is the viewer's own. One that they may not see does not exist for them."""
-        with self.desk.journal.reading(plan_id) as reader:
-            stored = reader.state if reader.position else Tombstone.of(self.desk.connection, plan_id)
-            own = viewer.may("submit") and stored is not None and stored.principal == viewer.principal
+        own = self._owns(viewer, plan_id)
         if not (own or viewer.may("see")):
             raise PlanwardError("not_found", f"There is no plan {quoted(plan_id, 210)}.")
         return own
 
     def mask_for(self, viewer: Viewer, plan_id: str) -> Mask:
         """A plan's sender gets its data whole, as on a results queue. Others do not see what is sensitive."""
-        return Mask() if self.admit(viewer, plan_id) else self.desk.mask(plan_id)
+        if self.admit(viewer, plan_id):
+            return Mask()
+        return self.desk.mask(plan_id, {name for tool in self._catalog().values() for name in tool.facts.sensitive})
 
     def steer(self, viewer: Viewer, plan_id: str, command: Command, note: str | None = None) -> None:
         self._require_control(viewer, plan_id)
@@ -167,14 +173,37 @@ class Service:
             raise PlanwardError.listing("invalid_input", problems)
         self.desk.resolve(escalation_id, action, by=viewer.name, **details)
 
+    def stop_switches(self, viewer: Viewer) -> dict[str, Json]:
+        viewer.require("see")
+        return switches.read(self.desk.connection)
+
+    def hold_tools(self, viewer: Viewer, pattern: str, note: str | None = None) -> None:
+        viewer.require("operate")
+        self.desk.require_a_tool(pattern)
+        self.desk.hold_tools(pattern, by=viewer.name, note=note)
+
+    def resume_tools(self, viewer: Viewer, pattern: str, note: str | None = None) -> None:
+        viewer.require("operate")
+        self.desk.resume_tools(pattern, by=viewer.name, note=note)
+
+    def metrics(self, viewer: Viewer) -> bytes:
+        viewer.require("see")
+        return exposition.render(self.desk.connection)
+
     def _catalog(self) -> dict[str, Listing]:
         return self._own_tools | fleet.catalog(self.desk.connection).tools
 
-    def _is_stored(self, data: Json) -> bool:
+    def _owns(self, viewer: Viewer, plan_id: str) -> bool:
+        with self.desk.journal.reading(plan_id) as reader:
+            stored = reader.state if reader.position else Tombstone.of(self.desk.connection, plan_id)
+            return viewer.may("submit") and stored is not None and stored.principal == viewer.principal
+
+    def _has_own(self, viewer: Viewer, data: Json) -> bool:
+        """Whether the viewer has a plan with this one's id."""
         plan_id = data.get("plan_id") if isinstance(data, dict) else None
         if not isinstance(plan_id, str | int) or any(json_problems(plan_id)):
             return False
-        return bool(self.desk.known_status(str(plan_id)) or Tombstone.of(self.desk.connection, str(plan_id)))
+        return self._owns(viewer, str(plan_id))
 
     def _require_control(self, viewer: Viewer, plan_id: str) -> None:
         if not self.admit(viewer, plan_id):

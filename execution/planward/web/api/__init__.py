@@ -1,0 +1,35 @@
+"""The HTTP API. Its routes only translate: `Service` does the work and checks every permission."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi.telemetry import TelemetryConfig
+
+from planward.web.access import Doorkeeper
+from planward.web.api import changes, document, escalations, plans, probes, problems, tools
+from planward.web.service import Service
+
+# FastAPI would report to any provider that a tool's module sets up, and a sign-in link has a token in its URL.
+NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
+
+
+def create_api(service: Service, doorkeeper: Doorkeeper, is_stopping: Callable[[], bool]) -> FastAPI:
+    api = FastAPI(
+        title="Planward",
+        summary="Runs plans with side effects: no write happens twice and no plan is lost.",
+        description="Statuses, kinds, reasons and error codes are open sets, and a response may gain fields.",
+        version=version("planward"),
+        docs_url=None,  # both of FastAPI's pages load scripts from another host
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=problems.HANDLERS,
+        telemetry=NO_TELEMETRY,
+    )
+    api.state.service, api.state.doorkeeper, api.state.is_stopping = service, doorkeeper, is_stopping
+    for module in (plans, changes, escalations, tools, probes):
+        api.include_router(module.router)
+    api.openapi = cache(partial(document.completed, api.openapi))  # type: ignore[method-assign]
+    return api

@@ -1,0 +1,137 @@
+"""What has happened to a plan: its StateChanges, as pages or as a stream, and its calls."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Annotated
+
+import anyio
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
+
+from planward.contracts.errors import PlanwardError
+from planward.contracts.messages import StateChange
+from planward.machine import reports
+from planward.store.reading import Reader
+from planward.web.access import Viewer
+from planward.web.api.document import fails_with
+from planward.web.api.masked import masked
+from planward.web.api.reading import PAGE, Caller, Limit, Served
+from planward.web.api.shapes import ChangePage, EventPage
+from planward.web.paths import Segment
+from planward.web.service import Service
+
+KEEP_ALIVE = 15.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_EVENT_STREAM = "text/event-stream"
+_EVENT = {
+    "type": "object",
+    "required": ["id", "data"],
+    "properties": {
+        "id": {"type": "string", "description": "The change's `sequence`."},
+        "data": {
+            "type": "string",
+            "contentMediaType": "application/json",
+            "contentSchema": {"$ref": "#/components/schemas/StateChange"},
+        },
+    },
+}
+
+Sequence = Annotated[int, Query(ge=0, description="The `next` of the page before, or any change's `sequence`.")]
+
+router = APIRouter(prefix="/v1/plans/{plan_id}", tags=["plans"])
+
+
+class _Feed:
+    """A plan's changes past a sequence number, as a viewer may see them."""
+
+    def __init__(self, service: Service, viewer: Viewer, plan_id: str, after: int) -> None:
+        service.admit(viewer, plan_id)
+        self._mask = partial(service.mask_for, viewer, plan_id)
+        self._reader, self._after = Reader(service.desk.connection, plan_id), after
+        self._unread = self._news()
+        self.ended = False  # and every change has been taken
+
+    def take(self, limit: int) -> list[StateChange]:
+        changes = list(islice(self._unread, limit))
+        if len(changes) < limit:
+            self._unread, self.ended = self._news(), bool(self._reader.state.ending)
+        if not changes:
+            return []
+        mask = self._mask()  # made last, so that it knows all that these changes have
+        return [masked(change, mask) for change in changes]
+
+    def _news(self) -> Iterator[StateChange]:
+        reader = self._reader
+        for event in reader.news():
+            # The data of those that are passed over is never fetched.
+            if reader.state.sequence > self._after and (
+                change := reports.state_change(reader.state, event, reader.at, reader.value)
+            ):
+                yield change
+
+
+@router.get("/changes", responses=fails_with("not_found"))
+def list_changes(
+    service: Served, viewer: Caller, plan_id: Segment, limit: Limit = PAGE, after: Sequence = 0
+) -> ChangePage:
+    """The plan's StateChanges so far, in order."""
+    changes = _Feed(service, viewer, plan_id, after).take(limit + 1)
+    return ChangePage(items=changes[:limit], next=str(changes[limit - 1].sequence) if changes[limit:] else None)
+
+
+@router.get(
+    "/changes/stream",
+    response_class=StreamingResponse,
+    responses={
+        200: {"description": "An event for each change.", "content": {_EVENT_STREAM: {"schema": _EVENT}}},
+        204: {"description": "The plan has ended and has no later change, so do not connect again."},
+        **fails_with("not_found"),
+    },
+)
+def stream_changes(
+    request: Request,
+    service: Served,
+    viewer: Caller,
+    plan_id: Segment,
+    after: Sequence = 0,
+    last_seen: Annotated[int | None, Header(alias="Last-Event-ID", ge=0, description="It outranks `after`.")] = None,
+) -> Response:
+    """The plan's StateChanges as server-sent events, until it has ended."""
+    feed = _Feed(service, viewer, plan_id, after if last_seen is None else last_seen)
+    first = feed.take(PAGE)
+    if feed.ended and not first:
+        return Response(status_code=204)
+    events = _events(feed, first, request.app.state.is_stopping)
+    return StreamingResponse(events, media_type=_EVENT_STREAM, headers={"X-Accel-Buffering": "no"})
+
+
+async def _events(feed: _Feed, changes: list[StateChange], is_stopping: Callable[[], bool]) -> AsyncIterator[bytes]:
+    pause, spoke = _SHORTEST_PAUSE, -KEEP_ALIVE  # a proxy may hold the headers back until something follows them
+    with suppress(PlanwardError):  # the client connects again, and is then told what is wrong
+        while not is_stopping():
+            if changes or time.monotonic() - spoke >= KEEP_ALIVE:
+                events = (format_sse_event(data_str=c.model_dump_json(), id=str(c.sequence)) for c in changes)
+                yield b"".join(events) or KEEPALIVE_COMMENT
+                spoke = time.monotonic()
+            if feed.ended:
+                return
+            await anyio.sleep(pause := _SHORTEST_PAUSE if changes else min(pause * 1.5, _LONGEST_PAUSE))
+            changes = await anyio.to_thread.run_sync(feed.take, PAGE)
+
+
+@router.get("/events", responses=fails_with("not_found"))
+def list_events(
+    service: Served,
+    viewer: Caller,
+    plan_id: Segment,
+    limit: Limit = PAGE,
+    after: Annotated[int, Query(ge=0, description="The `next` of the page before.")] = 0,
+) -> EventPage:
+    """An ExecutionEvent for each call that the plan has made, in the order in which they returned."""
+    service.admit(viewer, plan_id)
+    events = service.desk.events(plan_id)[after:]
+    return EventPage(items=events[:limit], next=str(after + limit) if events[limit:] else None)

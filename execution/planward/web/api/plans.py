@@ -1,0 +1,125 @@
+"""Submitting, reading and steering plans."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Header, Response
+
+from planward import traceparent
+from planward.contracts.messages import StateSnapshot
+from planward.contracts.plan import ExecutionPlan
+from planward.machine.facts import name_of, version_of
+from planward.machine.reports import moment
+from planward.tools.preflight import risks_in
+from planward.web.api.document import OF_A_BODY, fails_with, header, takes
+from planward.web.api.masked import masked
+from planward.web.api.reading import PAGE, After, Body, Caller, Limit, PlanBody, Served, json_in, parsed
+from planward.web.api.shapes import Note, PlanCheck, PlannedCall, PlanPage, PlanStatus, PlanSummary, Signal
+from planward.web.paths import Segment, segment
+from planward.web.service import Command
+
+Status = Literal[
+    "queued",
+    "running",
+    "held",
+    "escalated",
+    "cancelling",
+    "rolling_back",
+    "success",
+    "failed",
+    "cancelled",
+    "rolled_back",
+]
+
+_OF_A_PLAN = (*OF_A_BODY, "forbidden", "denied", "invalid_plan")
+_OF_A_COMMAND = fails_with(*OF_A_BODY, "forbidden", "not_found", "invalid_action")
+_COMMANDS: dict[Command, str] = {
+    "hold": "Start no further call. One in flight finishes.",
+    "resume": "Lift a hold. Only an operator lifts somebody else's.",
+    "cancel": "End the plan once its writes in flight or in doubt are settled. What it has done stands.",
+    "rollback": "Cancel the plan if it has not ended, and undo its writes, latest first.",
+}
+
+router = APIRouter(prefix="/v1/plans", tags=["plans"])
+
+
+@router.post(
+    "",
+    status_code=202,
+    openapi_extra=takes(ExecutionPlan),
+    responses={
+        202: {"description": "The plan is stored.", "headers": {"Location": header()}},
+        200: {"description": "It was stored before.", "headers": {"Location": header()}, "model": PlanStatus},
+        **fails_with(*_OF_A_PLAN, "plan_conflict", "store_full"),
+    },
+)
+def submit_plan(
+    service: Served,
+    viewer: Caller,
+    body: PlanBody,
+    response: Response,
+    trace: Annotated[str | None, Header(alias="traceparent", description="The W3C trace to join.")] = None,
+) -> PlanStatus:
+    """Check a plan and store it for the workers. With a `plan_id`, it is safe to send again."""
+    plan_id, is_new = service.submit(viewer, json_in(body), traceparent.valid(trace))
+    response.status_code = 202 if is_new else 200
+    response.headers["Location"] = f"{router.prefix}/{segment(plan_id)}"
+    return PlanStatus(plan_id=plan_id, status="queued" if is_new else service.desk.last_status(plan_id))
+
+
+@router.post("/check", openapi_extra=takes(ExecutionPlan), responses=fails_with(*_OF_A_PLAN))
+def check_plan(service: Served, viewer: Caller, body: PlanBody) -> PlanCheck:
+    """Check a plan as submitting it would, and explain each call's risk. Nothing is stored."""
+    plan, found = service.check(viewer, json_in(body))
+    calls = [
+        PlannedCall(**risk._asdict() | {"tool": name_of(risk.tool), "version": version_of(risk.tool)})
+        for risk in risks_in(plan, found)
+    ]
+    return PlanCheck(calls=calls, warnings=found.warnings)
+
+
+@router.get("", responses=fails_with())
+def list_plans(
+    service: Served, viewer: Caller, status: Status | None = None, limit: Limit = PAGE, after: After = None
+) -> PlanPage:
+    """The plans that the caller may see, newest first."""
+    page = service.plans(viewer, limit, after, status)
+    items = [PlanSummary(plan_id=name, status=state, submitted_at=moment(at)) for name, state, at in page.items]
+    return PlanPage(items=items, next=page.next)
+
+
+@router.get("/{plan_id}", responses=fails_with("not_found"))
+def get_plan(service: Served, viewer: Caller, plan_id: Segment) -> StateSnapshot:
+    """The plan as it stands, with each of its steps."""
+    service.admit(viewer, plan_id)
+    plan = service.desk.status(plan_id)
+    return masked(plan, service.mask_for(viewer, plan_id))  # made last, so that it knows all that the plan has
+
+
+@router.delete("/{plan_id}", status_code=204, responses=fails_with("forbidden", "not_found", "invalid_action"))
+def erase_plan(service: Served, viewer: Caller, plan_id: Segment, note: str | None = None) -> None:
+    """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
+    service.erase(viewer, plan_id, note)
+
+
+@router.post("/{plan_id}/signals/{name}", openapi_extra=takes(Signal), responses=_OF_A_COMMAND)
+def signal_plan(service: Served, viewer: Caller, plan_id: Segment, name: Segment, body: Body) -> PlanStatus:
+    """End the steps that `wait_for` this signal, now or when they begin."""
+    service.signal(viewer, plan_id, name, parsed(Signal, body).data)
+    return PlanStatus(plan_id=plan_id, status=service.desk.last_status(plan_id))
+
+
+def _add_command(command: Command) -> None:
+    @router.post(
+        f"/{{plan_id}}/{command}",
+        name=f"{command}_plan",
+        description=_COMMANDS[command],
+        openapi_extra=takes(Note),
+        responses=_OF_A_COMMAND,
+    )
+    def steer(service: Served, viewer: Caller, plan_id: Segment, body: Body) -> PlanStatus:
+        service.steer(viewer, plan_id, command, parsed(Note, body).note)
+        return PlanStatus(plan_id=plan_id, status=service.desk.last_status(plan_id))
+
+
+for _command in _COMMANDS:
+    _add_command(_command)

@@ -1,0 +1,35 @@
+"""For supervisors, load balancers and Prometheus."""
+
+import redis
+from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
+
+from planward.contracts.errors import PlanwardError
+from planward.observe import exposition
+from planward.web.api.document import fails_with
+from planward.web.api.reading import Caller, Served
+from planward.web.api.shapes import Health
+
+router = APIRouter(tags=["probes"])
+
+
+@router.get("/healthz")
+async def get_health() -> Health:
+    """The server is alive, whatever the state of the store."""
+    return Health(status="ok")
+
+
+@router.get("/readyz", responses=fails_with(always=("store_unavailable",)))
+def get_readiness(service: Served) -> Health:
+    """The store answers. A plan that is stored waits for a worker, so none need be running."""
+    try:
+        service.desk.connection.redis.ping()  # with no second try, so that the answer comes within a probe's time
+    except redis.RedisError as error:
+        raise PlanwardError("store_unavailable", f"Redis does not answer: {error}") from None
+    return Health(status="ok")
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses=fails_with(always=("unauthenticated", "forbidden")))
+def get_metrics(service: Served, viewer: Caller) -> PlainTextResponse:
+    """The whole installation's series, in Prometheus's text format."""
+    return PlainTextResponse(service.metrics(viewer), media_type=exposition.CONTENT_TYPE)

@@ -1,0 +1,127 @@
+"""What the API takes and gives, besides plans and Planward's messages. All of it is promised to clients."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from planward.contracts.messages import Escalation, ExecutionEvent, StateChange
+from planward.contracts.options import Options
+from planward.contracts.values import Json
+
+
+class Note(Options):
+    """Why, for the record."""
+
+    note: str | None = None
+
+
+class Signal(Options):
+    """The output of the steps that wait for the signal."""
+
+    data: Json = None
+
+
+class Resolution(Options):
+    """One of a case's `actions`, with what that action takes."""
+
+    action: str
+    args: dict[str, Json] | None = Field(None, description="For retry, resend and approve: all of the arguments.")
+    output: Json = Field(None, description="For done: what the call would have returned.")
+    answer: Json = Field(None, description="For answer.")
+    note: str | None = None
+
+
+class ProblemItem(BaseModel):
+    path: str = Field(description="Where in the body, or which parameter.", examples=["steps[2].args.amount"])
+    message: str
+
+
+class ProblemDetails(BaseModel):
+    """An error, as RFC 9457 describes. Programs read `code`, and `detail` is for people."""
+
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+    problems: list[ProblemItem]
+
+
+class PlanStatus(BaseModel):
+    plan_id: str
+    status: str
+
+
+class PlanSummary(PlanStatus):
+    submitted_at: datetime
+
+
+class PlannedCall(BaseModel):
+    """A call that a plan may make. `undo` and `lost_reply` are words for people."""
+
+    step_id: str
+    tool: str
+    version: str
+    effect: str
+    undo: str
+    lost_reply: str
+
+
+class PlanCheck(BaseModel):
+    calls: list[PlannedCall]
+    warnings: list[str]
+
+
+class Case(Escalation):
+    """An escalation, and whether it still waits for a person."""
+
+    open: bool
+
+
+class Tool(BaseModel):
+    name: str
+    version: str
+    description: str
+    effect: str
+    input: dict[str, Json] = Field(description="The JSON Schema of its arguments.")
+    output: dict[str, Json] | None
+    deprecated: dict[str, Json] | None = Field(description="With its `sunset` and `replacement`.")
+
+
+class StopSwitch(BaseModel):
+    pattern: str
+    by: str
+    at: datetime
+    note: str | None
+
+
+class Health(BaseModel):
+    status: str
+
+
+class _Page(BaseModel):
+    next: str | None = Field(description="Send it as `after` for more, even if this page is short. Null at the end.")
+
+
+class PlanPage(_Page):
+    items: list[PlanSummary]
+
+
+class ChangePage(_Page):
+    items: list[StateChange]
+
+
+class EventPage(_Page):
+    items: list[ExecutionEvent]
+
+
+class CasePage(_Page):
+    items: list[Case]
+
+
+class ToolPage(_Page):
+    items: list[Tool]
+
+
+class StopSwitchPage(_Page):
+    items: list[StopSwitch]

@@ -1,0 +1,56 @@
+"""The tools, and the switches that stop calls to them."""
+
+from fastapi import APIRouter
+
+from planward.machine.facts import name_of, version_of
+from planward.store.indexes import paged
+from planward.web.api.document import OF_A_BODY, fails_with, takes
+from planward.web.api.reading import PAGE, After, Body, Caller, Limit, Served, parsed
+from planward.web.api.shapes import Note, StopSwitch, StopSwitchPage, Tool, ToolPage
+from planward.web.paths import Segment
+
+router = APIRouter(prefix="/v1", tags=["tools"])
+
+
+@router.get("/tools", responses=fails_with())
+def list_tools(service: Served, viewer: Caller, limit: Limit = PAGE, after: After = None) -> ToolPage:
+    """Each version of each tool. A submitter gets those that it may call."""
+    page = paged({pin: (pin, tool) for pin, tool in service.tools(viewer).items()}, limit, after)
+    items = [
+        Tool(
+            name=name_of(pin),
+            version=version_of(pin),
+            description=tool.description,
+            effect=tool.facts.effect,
+            input=tool.input,
+            output=tool.output,
+            deprecated=tool.deprecated,
+        )
+        for pin, tool in page.items
+    ]
+    return ToolPage(items=items, next=page.next)
+
+
+@router.get("/stop-switches", responses=fails_with("forbidden"))
+def list_stop_switches(service: Served, viewer: Caller, limit: Limit = PAGE, after: After = None) -> StopSwitchPage:
+    """The stop switches that are on."""
+    stopped = service.stop_switches(viewer).items()
+    page = paged({pattern: StopSwitch(pattern=pattern, **switch) for pattern, switch in stopped}, limit, after)
+    return StopSwitchPage(items=page.items, next=page.next)
+
+
+@router.put(
+    "/stop-switches/{pattern}",
+    status_code=204,
+    openapi_extra=takes(Note),
+    responses=fails_with(*OF_A_BODY, "forbidden", "not_found"),
+)
+def hold_tools(service: Served, viewer: Caller, pattern: Segment, body: Body) -> None:
+    """Stop the calls of every plan to the tools that match a name or a glob. `*` stops everything."""
+    service.hold_tools(viewer, pattern, parsed(Note, body).note)
+
+
+@router.delete("/stop-switches/{pattern}", status_code=204, responses=fails_with("forbidden", "not_found"))
+def resume_tools(service: Served, viewer: Caller, pattern: Segment, note: str | None = None) -> None:
+    """Lift a stop switch."""
+    service.resume_tools(viewer, pattern, note)
