@@ -19,6 +19,7 @@ from markupsafe import Markup
 from starlette.datastructures import FormData
 
 from planward.contracts.errors import PlanwardError
+from planward.contracts.values import MAX_PLAN_BYTES
 from planward.store import fleet, switches
 from planward.web.access import Doorkeeper, Viewer
 from planward.web.console import rendering
@@ -104,23 +105,30 @@ class Visit(Call):
         return super().render(template, status, **frame | context)
 
 
-async def _call(request: Request) -> Call:
-    posted = request.method == "POST"
-    return Call(request, Session.of(request), await request.form(max_files=0) if posted else FormData())
-
-
-def _vouched(call: Annotated[Call, Depends(_call)]) -> Call:
-    if call.request.method == "POST":
-        call.session.vouch_for(call.request, call.field("csrf"))
+async def _read(request: Request, fields: int, field_bytes: int) -> Call:
+    if request.method != "POST":
+        return Call(request, Session.of(request), FormData())
+    form = await request.form(max_files=0, max_fields=fields, max_part_size=field_bytes)
+    call = Call(request, Session.of(request), form)
+    call.session.vouch_for(request, call.field("csrf"))
     return call
 
 
-def _visit(call: Annotated[Call, Depends(_call)]) -> Visit:
-    if not (viewer := call.who()):
+async def _call(request: Request) -> Call:
+    return await _read(request, 10, 10_000)  # a stranger gets little of the server's memory
+
+
+def _viewer(request: Request) -> Viewer:
+    if not (viewer := Call(request, Session.of(request), FormData()).who()):
         raise PlanwardError("unauthenticated", "Sign in first.")
-    call.request.state.caller = viewer.name  # for the request's log line
-    return Visit(_vouched(call).request, call.session, call.form, viewer)
+    request.state.caller = viewer.name  # for the request's log line
+    return viewer
 
 
-Calling = Annotated[Call, Depends(_vouched)]
+async def _visit(request: Request, viewer: Annotated[Viewer, Depends(_viewer)]) -> Visit:
+    call = await _read(request, 200, MAX_PLAN_BYTES)
+    return Visit(request, call.session, call.form, viewer)
+
+
+Calling = Annotated[Call, Depends(_call)]
 Visiting = Annotated[Visit, Depends(_visit)]
