@@ -8,7 +8,7 @@ import pytest
 
 from planward.web.console.cases import differences
 from planward.web.console.rendering import visible
-from support.bank import LOST_REPLY, LOST_REQUEST
+from support.bank import LOST_REPLY, LOST_REQUEST, Mishap, refusal
 from support.console import console_of, csrf_of, post
 from support.deployment import send
 from support.processes import until
@@ -225,6 +225,34 @@ def test_deciding_one_case_and_many(site, start, bank):
         assert "{not json" in words(rita.get(f"/cases/{letter}"))
         assert post(rita, f"/cases/{letter}?reason=dead_letter", action="dismiss").headers["location"] == "/"
         assert "rita chose “Dismiss”" in words(rita.get(f"/cases/{letter}"))
+
+
+def test_cases_with_a_history_an_undo_or_no_decision(site, start, bank):
+    undo = {"tool": "bank.reverse", "args": {"id": "${output.id}"}}
+    start(**CONFIG | {"tools": {"bank.send": {"sensitive": ["card"], "undo": undo}}})
+    bank.plan("send", "twice", Mishap(status=500, body=f"No card {CARD}"), LOST_REQUEST)
+    bank.plan("reverse", "twice", refusal(401))
+    first = escalated(site, "billing", send("twice") | {"args": {"ref": "twice", "cents": 1, "card": CARD}})
+    with console_of(site) as console:
+        rita = console("rita")
+        site.client.resolve(first, "resend", by="otto", args={"ref": "twice", "cents": 1, "card": "5555444433331111"})
+        second = site.case("twice").escalation_id
+        page = rita.get(f"/cases/{second}")
+        assert "No card •••" in words(page) and "attempt 2" in words(page) and "otto chose “Resend”" in words(page)
+        assert not re.search(f"{CARD}|55554444", page.text + rita.get(f"/cases/{first}").text)
+
+        post(rita, f"/cases/{second}", action="resend", confirmed="yes")
+        site.ended("twice")
+        site.client.rollback("twice", by="otto")
+        undoing = words(rita.get(f"/cases/{site.case('twice').escalation_id}"))
+        assert "Tried to undo it with bank.reverse" in undoing and "It is undone. The rollback goes on." in undoing
+
+        withdrawn = approval(site, "dropped")
+        site.client.cancel("dropped", by="otto")
+        site.ended("dropped")
+        assert re.search("Planward closed it .* The plan has stopped", words(rita.get(f"/cases/{withdrawn}")))
+        site.client.erase("dropped", by="otto")
+        assert rita.get(f"/cases/{withdrawn}").status_code == 404
 
 
 def test_what_hides_text_is_spelled_out_and_still_means_the_same_in_json():

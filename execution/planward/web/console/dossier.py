@@ -67,7 +67,9 @@ def _past(connection: Connection, plan_id: str, nonce: str, escalation_id: str, 
                 past.goal, past.tool = mask(state.plan.goal), state.facts.get(job.tool or "")
                 for old, at in before:
                     if old.job == job.id and isinstance(old, e.Returned):
-                        past.calls.append((reports.execution_event(state, old, at), mask(old.message)))
+                        # Its message may quote arguments that have been amended since.
+                        then = Mask(past.tool.sensitive if past.tool else (), [reader.value(old.intent.args)])
+                        past.calls.append((reports.execution_event(state, old, at), then(mask(old.message))))
                     elif old.job == job.id and isinstance(old, e.Resolved):
                         past.earlier.append(Verdict(old.action, old.by, at, mask(old.note)))
                 if is_open:
