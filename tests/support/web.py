@@ -5,6 +5,7 @@ server = Server(site)
 server.as_("billing").post("/v1/plans", json=plan)
 """
 
+import sys
 from contextlib import suppress
 
 import httpx2
@@ -34,6 +35,12 @@ def bearer(name):
 def client_of(site, name):
     """A Python client whose plans are that principal's."""
     return planward.Client(site.redis.url, token=TOKENS[name])
+
+
+def without(module, site, *words):
+    """The command, where a package is not installed."""
+    script = f"import sys; sys.modules[{module!r}] = None; from planward.cli import main; main()"
+    return site.spawn(sys.executable, "-c", script, *words)
 
 
 class Server:

@@ -99,7 +99,7 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
             password = secrets.token_urlsafe(12)
             login = os.environ | {"FLOWER_BASIC_AUTH": f"planward:{password}"}  # other users can read a command line
             where = f"--address={_LOOPBACK}", f"--port={flower_port}"
-            flower = stack.enter_context(attached("flower", *where, "--logging=warning", env=login))
+            flower = stack.enter_context(attached("flower", *where, "--logging=error", env=login))
             say(f"Flower   {flower_url}  as planward, with the password {password}")
         else:
             note('Flower is not installed. To have it too, add its extra: pip install ".[flower]"', "yellow")

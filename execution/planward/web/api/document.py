@@ -15,6 +15,7 @@ Responses = dict[int | str, dict[str, Any]]
 
 _SCHEMAS = "#/components/schemas/"
 _ALWAYS = ("unauthenticated", "invalid_input", "internal_error", "store_unavailable", "newer_format")
+_PLAN = {"plan_id": "first-plan", "steps": [{"step_id": "nap", "sleep": "1s"}]}  # it needs no tool
 OF_A_BODY = ("invalid_json", "too_large")
 
 
@@ -45,7 +46,8 @@ def header() -> dict[str, Json]:
 
 def completed(inferred: Callable[[], dict[str, Json]]) -> dict[str, Json]:
     document = inferred()
-    for schema in (plan_schema(), *(shape.model_json_schema() for shape in (Note, Signal, Resolution, ProblemDetails))):
+    plan = plan_schema() | {"examples": [_PLAN]}
+    for schema in (plan, *(shape.model_json_schema() for shape in (Note, Signal, Resolution, ProblemDetails))):
         moved = json.loads(json.dumps(schema).replace('"#/$defs/', f'"{_SCHEMAS}'))
         moved.pop("$schema", None)
         document["components"]["schemas"] |= {**moved.pop("$defs", {}), moved["title"]: moved}
