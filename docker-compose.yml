@@ -10,7 +10,7 @@ x-planward: &planward
     redis:
       condition: service_healthy
 
-# Neither Redis nor Flower has a login here, so their ports are published on loopback only.
+# Neither Redis nor Flower has a login here, and nothing has TLS, so ports are published on loopback only.
 services:
   redis:
     image: redis:7.4
@@ -36,6 +36,17 @@ services:
       test: [CMD-SHELL, 'celery -A planward.worker inspect ping | grep "@$$(hostname): OK"']
       interval: 30s
       timeout: 20s
+      start_period: 30s
+
+  serve:
+    <<: *planward
+    command: [planward, serve, --address, 0.0.0.0, --flower-url, "http://127.0.0.1:5555"]
+    ports: ["127.0.0.1:8000:8000"]
+    stop_grace_period: 20s
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz')"]
+      interval: 30s
+      timeout: 10s
       start_period: 30s
 
   flower:

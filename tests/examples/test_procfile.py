@@ -7,17 +7,18 @@ import planward
 from support.processes import BIN, free_port, until
 
 
-def test_honcho_runs_a_worker_and_flower_on_the_embedded_server(checkout, site, monkeypatch):
-    port = free_port()
-    honcho = site.spawn(BIN / "honcho", "start", env={"FLOWER_PORT": str(port)})
+def test_honcho_runs_a_worker_the_web_server_and_flower_on_the_embedded_server(checkout, site, monkeypatch):
+    port, web_port = free_port(), free_port()
+    honcho = site.spawn(BIN / "honcho", "start", env={"FLOWER_PORT": str(port), "PLANWARD_SERVE_PORT": str(web_port)})
 
-    def flower_is_healthy():
-        with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/healthcheck", timeout=5) as reply:
+    def answers(port, path):
+        with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=5) as reply:
             return reply.status == 200
         return False
 
     try:
-        until(lambda: "is ready. Tools: 3" in honcho.output() and flower_is_healthy(), timeout=60)
+        until(lambda: "is ready. Tools: 3" in honcho.output() and answers(port, "/healthcheck"), timeout=60)
+        until(lambda: answers(web_port, "/readyz"), timeout=60)
         assert site.cli("submit", "examples/refund/plan.yaml").stdout == "refund-1042\n"
         monkeypatch.chdir(checkout.root)
         with planward.Client() as client:
@@ -27,6 +28,7 @@ def test_honcho_runs_a_worker_and_flower_on_the_embedded_server(checkout, site, 
         honcho.wait(60)
 
     assert "worker.1 stopped" in honcho.output()
-    with socket.socket() as probe:
-        assert probe.connect_ex(("127.0.0.1", port))
+    for closed in (port, web_port):
+        with socket.socket() as probe:
+            assert probe.connect_ex(("127.0.0.1", closed))
     until(lambda: not (checkout.root / ".planward/redis.sock").exists())
