@@ -73,7 +73,9 @@ class Chronicle:
         if isinstance(event, e.JobEvent):
             job = state.jobs[event.job]
             moment = Moment(at, job.step_id, event, bool(job.undoes))
-            self.moments[job.step_id].append(moment)
+            # The end of a request to the model would read as the end of its step.
+            if not (isinstance(event, e.Launched) or (job.is_ask and isinstance(event, e.Ended))):
+                self.moments[job.step_id].append(moment)
             self.data.update(name for name in (job.args, job.given, job.output, job.verified) if name)
             if isinstance(event, e.Returned):
                 self._close(job.step_id, job.id, at, event.outcome, event.message)

@@ -25,6 +25,7 @@ STATUSES = (
     "rolled_back",
 )
 
+_CUT_SHORT = ("cancelled", "failed")
 _AT_ONCE, _ROUNDS = 2000, 10
 _LONGEST_READ = 300  # journal entries; a longer plan would hold the whole list up
 
@@ -77,6 +78,7 @@ def gists(visit: Visit, plans: list[ListedPlan]) -> dict[str, Gist]:
             state = story.state
             steps = [job for job in state.jobs if job.is_step]
             about = story.mask(state.plan.goal or ", ".join(dict.fromkeys(map(does, steps))))
-            ended = sum(job.ending not in (None, "cancelled", "failed") for job in steps)
+            # A failure counts as done if the plan went on after it.
+            ended = sum(bool(job.ending and not (state.stopping and job.ending in _CUT_SHORT)) for job in steps)
             found[plan.plan_id] = Gist(about, state.principal, ended, len(steps))
     return found

@@ -10,6 +10,7 @@ from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.machine import events as e
 from planward.machine import reports
 from planward.machine.state import PLAN, Job, is_listed
+from planward.store import escalations
 from planward.store.envelopes import flower_path
 from planward.store.reading import Tombstone
 from planward.web.console import commands, plan_list, steps
@@ -25,6 +26,7 @@ router = APIRouter()
 
 _LINES_IN_A_ROW, _LINES_ON_A_PAGE = 30, 2000
 _ITEMS_UNDER_A_STEP, _ITEMS_IN_ALL = 8, 50
+_CASES = 10
 _DONE: dict[Command, str] = {
     "hold": "The plan is on hold.",
     "resume": "The plan goes on.",
@@ -51,7 +53,7 @@ def list_page(visit: Visiting, status: str = "", id: str = "", after: str = "") 
 
 @router.get("/plans/{plan_id}")
 def plan_page(visit: Visiting, plan_id: Segment, status: str = "", page: int = 0) -> Response:
-    own = visit.service.admit(visit.viewer, plan_id)
+    own = _admit(visit, plan_id)
     if gone := _if_gone(visit, plan_id):
         return gone
     with story_of(visit.service.desk.connection, plan_id) as story:
@@ -72,7 +74,7 @@ def plan_page(visit: Visiting, plan_id: Segment, status: str = "", page: int = 0
             nodes=nodes,
             pages={name: position // SIZE + 1 for position, name in enumerate(statuses)},
             receipt=reports.receipt(state),
-            cases=visit.service.cases_of(visit.viewer, plan_id),
+            cases=escalations.fetch(visit.service.desk.connection, list(state.cases)[:_CASES]),
             decisions=steps.decisions(story),
             hold=next((one for one in reversed(story.chronicle.decisions) if isinstance(one.event, e.Held)), None),
             data=steps.data_of_the_plan(story, _LINES_ON_A_PAGE // 10),
@@ -83,7 +85,7 @@ def plan_page(visit: Visiting, plan_id: Segment, status: str = "", page: int = 0
 
 @router.get("/plans/{plan_id}/steps/{step_id}")
 def step_page(visit: Visiting, plan_id: Segment, step_id: Segment, status: str = "", page: int = 0) -> Response:
-    visit.service.admit(visit.viewer, plan_id)
+    _admit(visit, plan_id)
     if gone := _if_gone(visit, plan_id):
         return gone
     with story_of(visit.service.desk.connection, plan_id) as story:
@@ -102,7 +104,7 @@ def step_page(visit: Visiting, plan_id: Segment, step_id: Segment, status: str =
 
 @router.get("/plans/{plan_id}/{command}")
 def preview(visit: Visiting, plan_id: Segment, command: str) -> Response:
-    chosen, own = _command(command), visit.service.admit(visit.viewer, plan_id)
+    chosen, own = _command(command), _admit(visit, plan_id)
     if not own:
         visit.viewer.require("operate")
     if gone := _if_gone(visit, plan_id):
@@ -133,6 +135,14 @@ def steer(visit: Visiting, plan_id: Segment, command: str) -> Response:
     chosen = _command(command)
     visit.service.steer(visit.viewer, plan_id, chosen, visit.field("note").strip() or None)
     return visit.redirect(plan_url(plan_id), _DONE[chosen])
+
+
+def _admit(visit: Visit, plan_id: str) -> bool:
+    """`Service.admit`, which folds the journal once more, for those whose rights depend on whose plan it is."""
+    viewer = visit.viewer
+    if viewer.may("see") and (viewer.may("operate") or not viewer.may("submit")):
+        return False
+    return visit.service.admit(viewer, plan_id)
 
 
 def _command(name: str) -> Command:

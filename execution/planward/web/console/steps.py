@@ -156,12 +156,13 @@ def decisions(story: Story) -> list[Decision]:
 
 
 def history(story: Story, job: Job) -> list[tuple[float, str]]:
-    told = (
-        (at, f"its undo: {words}" if undo else words)
-        for at, _, event, undo in story.chronicle.moments.get(job.id, [])[-_LATEST_MOMENTS:]
-        if (words := narrate(event, at))
-    )
-    return [(at, story.mask(words)) for at, words in told]
+    told = []
+    for at, _, event, undo in story.chronicle.moments.get(job.id, [])[-_LATEST_MOMENTS:]:
+        if isinstance(event, e.Acted):
+            told.append((at, f"the model chooses {story.state.jobs[event.call].label} ({event.call})"))
+        elif words := narrate(event, at):
+            told.append((at, story.mask(f"its undo: {words}" if undo else words)))
+    return told
 
 
 def graph(state: PlanState, statuses: dict[str, str], focus: int) -> tuple[diagram.Diagram, list[Node]]:

@@ -2,14 +2,16 @@
 
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
 from planward.contracts.values import Digest, Json
 from planward.machine.events import Submitted
+from planward.machine.facts import Facts
 from planward.machine.masking import Mask
 from planward.machine.state import PlanState
+from planward.store import fleet
 from planward.store.connection import Connection
 from planward.store.reading import Reader
 from planward.web.console.chronicle import Chronicle
@@ -21,6 +23,7 @@ _AT_ONCE = 500
 class Story:
     def __init__(self, connection: Connection, plan_id: str) -> None:
         self.reader, self.chronicle, self.mask = Reader(connection, plan_id), Chronicle(), Mask()
+        self._connection = connection
         self._masked: tuple[int, set[str]] | None = None
 
     @property
@@ -33,7 +36,7 @@ class Story:
                 self.chronicle, self._masked = Chronicle(), None
             self.chronicle.record(self.state, event, self.reader.at)
         # A secret can reach any step under any name, so the mask is made from the data of them all.
-        names = {name for facts in self.state.facts.values() for name in facts.sensitive}
+        names = {name for facts in self._tools() for name in facts.sensitive}
         if self._masked != (len(self.chronicle.data), names):
             self.mask, self._masked = Mask(names, self._data()), (len(self.chronicle.data), names)
 
@@ -43,6 +46,12 @@ class Story:
         text = json.dumps(self.mask(_pruned(data, room)), indent=2, ensure_ascii=False)
         longest = most * 100  # cut after masking, or half a secret would show
         return (text[:longest] + "…", False) if len(text) > longest else (text, room[0] >= 0)
+
+    def _tools(self) -> Iterable[Facts]:
+        """A plan that is not accepted has none of its own, and its refusal may quote its arguments."""
+        if self.state.accepted:
+            return self.state.facts.values()
+        return (tool.facts for tool in fleet.catalog(self._connection).tools.values())
 
     def _data(self) -> Iterator[Json]:
         yield [self.state.plan.inputs, *(step.args for step in self.state.plan.steps)]

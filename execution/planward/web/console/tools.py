@@ -53,7 +53,7 @@ class Row:
 _ORDERS: dict[str, Callable[[ToolHealth], float | None]] = {
     "calls": lambda tool: tool.calls,
     "errors": lambda tool: tool.error_rate,
-    "latency": lambda tool: tool.p95,
+    "latency": lambda tool: tool.p50,
 }
 
 
