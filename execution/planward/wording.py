@@ -54,7 +54,7 @@ LABELS = {
     "resend": "Resend",
     "recheck": "Check again",
     "skip": "Skip the step",
-    "fail": "Fail the step",
+    "fail": "Fail",
     "dismiss": "Dismiss",
 }
 CHOICES = {
@@ -78,6 +78,8 @@ UNDO_CHOICES = CHOICES | {
 
 
 def choices_for(case: Escalation) -> dict[str, str]:
+    if case.step_id is None:
+        return CHOICES | {"fail": "End the plan as failed. Its writes stand."}
     return UNDO_CHOICES if case.undo else CHOICES
 
 

@@ -247,6 +247,11 @@ def test_cases_with_a_history_an_undo_or_no_decision(site, start, bank):
         undoing = words(rita.get(f"/cases/{site.case('twice').escalation_id}"))
         assert "Tried to undo it with bank.reverse" in undoing and "It is undone. The rollback goes on." in undoing
 
+        with client_of(site, "billing") as billing:
+            plan = {"steps": [send("stands")], "outputs": {"x": "${steps.stands.output.x}"}, "on_failure": "escalate"}
+            whole = rita.get(f"/cases/{site.case(billing.submit(plan)).escalation_id}")
+        assert re.search("The plan failed .* Writes made stands", words(whole)) and values(whole, "action") == ["fail"]
+
         withdrawn = approval(site, "dropped")
         site.client.cancel("dropped", by="otto")
         site.ended("dropped")

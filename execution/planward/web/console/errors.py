@@ -34,6 +34,8 @@ def as_page(request: Request, error: Exception) -> Response:
     match error:
         case PlanwardError(code="unauthenticated"):
             return _to_sign_in(call)
+        case PlanwardError(code="store_unavailable" | "invalid_config") if not hasattr(request.state, "caller"):
+            status, message = 503, "Try again in a moment, or run: planward doctor"  # a stranger learns no address
         case PlanwardError():
             status, message = status_of(error), error.message
         case HTTPException():
