@@ -120,6 +120,11 @@ def test_time_is_never_cut_while_any_call_runs():
     assert not Axis([Span("person", "", 0, 1000), Span("call", "", 0, 1000), Span("call", "", 1000, 1000.01)]).cuts
 
 
+def test_with_no_call_the_long_wait_takes_most_of_the_width():
+    queued, waiting = spans = in_turn(("queued", 0.01), ("person", 3600))
+    assert Axis(spans).bar(waiting).width > 5 * Axis(spans).bar(queued).width
+
+
 def test_many_long_waits_leave_half_the_width_to_the_calls():
     spans = in_turn(*[("call", 0.01), ("timer", 3600)] * 40)
     axis = Axis(spans)

@@ -34,7 +34,9 @@ class Axis:
         running = list(accumulate(calls[time] for time in self._times))
         cut = _worth_cutting(lengths, [index for index in range(len(lengths)) if not running[index]])
         to_scale = sum(length for index, length in enumerate(lengths) if index not in cut)
-        each = (min(_WIDEST_CUT, _ALL_CUTS / len(cut)) if to_scale else 100 / len(cut)) if cut else 0
+        # With no call to make room for, a moment in a queue must not outweigh a wait of days.
+        share = min(_WIDEST_CUT * len(cut), _ALL_CUTS) if any(running) else 100 - _WIDEST_CUT * bool(to_scale)
+        each = share / len(cut) if cut else 0
         rest = 100 - each * len(cut)
         widths = [each if index in cut else length / to_scale * rest for index, length in enumerate(lengths)]
         self._places = [0.0, *accumulate(widths)]
