@@ -54,7 +54,7 @@ class Client:
         """Store a plan and return its id. Submitting the same plan again changes nothing."""
         checked = parse_plan(dict(plan) if isinstance(plan, Mapping) else plan, unsound)
         plan_id = checked.plan_id or str(uuid.uuid4())
-        self._journal.submit(plan_id, checked, self._signer, ring=True, trace=traceparent.current())
+        self._journal.submit(plan_id, checked, self._signer, trace=traceparent.current())
         return plan_id
 
     def status(self, plan_id: str, *, at: int | None = None) -> StateSnapshot:

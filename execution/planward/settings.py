@@ -12,7 +12,7 @@ from datetime import timedelta
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator, ValidationError, ValidationInfo, create_model
 
@@ -57,6 +57,7 @@ def _driver(written: Json, info: ValidationInfo) -> ModelDriver:
 class Settings(Controls, Storage):
     modules: list[str] = []
     lease: Annotated[PositiveDuration, Field(ge=timedelta(seconds=1))] = timedelta(seconds=10)
+    executor: Literal["celery", "inline"] = "celery"
     tools: dict[str, ToolPolicy] = {}
     webhooks: dict[str, Webhook] = {}
     models: dict[str, Annotated[ModelDriver, PlainValidator(_driver)]] = {}
@@ -161,6 +162,8 @@ def _configure(
         name: (dict[str, _load(adapter) if isinstance(data, dict) and name in data else Options], {})  # type: ignore[misc]
         for name, adapter in adapters.items()
     }
+    if isinstance(data, dict) and (executor := os.environ.get("PLANWARD_EXECUTOR")):
+        data = data | {"executor": executor}
     settings = create_model("Settings", __base__=Settings, **sections).model_validate(data, context={"folder": folder})
     declared = list(dict.fromkeys(_declarations(settings.modules, folder)))
     tools = [tool for tool in declared if isinstance(tool, Tool)]

@@ -49,13 +49,17 @@ def test_a_job_goes_to_the_queue_of_a_tool_that_only_others_have_until_none_has_
     assert rig.open_cases()[0].error.message == "Waited 1m for a worker that has t.pay@1."
 
 
-def test_workers_that_disagree_about_a_queue_do_not_spin():
+def test_workers_that_disagree_about_a_queue_do_not_spin_and_a_person_hears_of_it():
     old, new = worker(tool("t.x", queue="a"), queues=[None]), worker(tool("t.x"), queues=["a"])
     rig = Rig(old)
     rig.submit(step("a", "t.x"))
 
     assert (routes(rig, old), routes(rig, new)) == ({"a": "a"}, {})
-    assert rig.timers["p", "a"] > rig.now
+    while not rig.open_cases():
+        assert rig.timers["p", "a"] > rig.now or rig.status().steps["a"].waiting_on
+        rig.now += 10
+        routes(rig, old), routes(rig, new)
+    assert "Waited 1h for workers that agree on the queue" in rig.open_cases()[0].error.message
 
 
 def test_in_a_full_store_a_step_keeps_no_data_and_waits_with_no_limit_while_a_lookup_goes_on():

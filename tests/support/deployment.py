@@ -4,11 +4,12 @@ import json
 import subprocess
 from pathlib import Path
 
+import celery
 import kombu
 
 import planward
 from planward.contracts.messages import ENDED
-from planward.store import fleet
+from planward.store import envelopes, fleet
 from planward.store.connection import Connection
 from support.bank import TOKEN
 from support.processes import PLANWARD, Process, RedisServer, clean_environment, until
@@ -113,6 +114,16 @@ class Deployment:
         """The one open escalation, once there is one."""
         [case] = until(lambda: self.client.escalations(plan_id))
         return case
+
+    def running_step(self):
+        """As Celery describes its task."""
+
+        def look():
+            with celery.Celery(broker=self.redis.url, set_as_current=False) as app:
+                workers = app.control.inspect(limit=1, timeout=5).active() or {}
+            return next((task for tasks in workers.values() for task in tasks if task["type"] == envelopes.STEP), None)
+
+        return until(look)
 
     def queue(self, name):
         """Take a queue's messages, as a service that has only kombu would."""

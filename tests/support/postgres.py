@@ -17,7 +17,7 @@ PASSWORD = "tangerine7voltage"
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(durable=False):
     initdb, program = required_program("initdb"), required_program("postgres")
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:  # its user cannot reach pytest's folders
         options = {"cwd": folder}
@@ -31,7 +31,7 @@ def running_postgres():
         done = subprocess.run([initdb, *flags.split()], capture_output=True, text=True, **options)
         assert done.returncode == 0, done.stderr
         port = free_port()
-        flags = f"-D data -h 127.0.0.1 -p {port} -F -c unix_socket_directories= -c timezone=UTC"
+        flags = f"-D data -h 127.0.0.1 -p {port} -c fsync={durable} -c unix_socket_directories= -c timezone=UTC"
         server = Postgres(port, Process([program, *flags.split()], Path(folder, "log"), **options))
         try:
             until(server.answers)

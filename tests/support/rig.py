@@ -132,6 +132,16 @@ class Rig:
             outcome = Outcome(outcome, **{"output": {"ok": True} if outcome == "success" else None, **fields})
         self.decide(call.plan_id, lambda draft: outcomes.report(draft, call.job, call.intent, outcome))
 
+    def report_and_go_on(self, call, outcome):
+        """In one commit, as the inline executor does. Returns the next call, if there is one."""
+        token = next(self._tokens)
+
+        def decide(draft):
+            outcomes.report(draft, call.job, call.intent, outcome)
+            return attempts.claim_next(draft, lambda job: attempts.claim(draft, job, self.gate, token, LEASE))
+
+        return self.decide(call.plan_id, decide)
+
     def play(self, *kinds, plan="p"):
         """Give the plan's next calls these outcomes, and return the calls."""
         calls = []

@@ -44,7 +44,7 @@ class Simulation:
         self.provider = Provider(dice, lambda: self.rig.now)
         model = Scripted(answer=lambda request: random_reply(dice, request))
         self.rig = Rig(gate_with(TOOLS, self.provider.serve, driver=model, budgets=[BUDGET]))
-        self.flights = []
+        self.flights, self.inline = [], dice.choice([0, 0.5, 1])  # the share of workers that run steps inline
         self.log = []
 
     def run(self):
@@ -94,7 +94,11 @@ class Simulation:
         if flight.stage == "answered":
             self.flights.remove(flight)
             for _ in range(self.dice.choice([1, 1, 1, 2])):  # a commit whose reply is lost is made again
-                self.rig.report(flight.call, flight.outcome)
+                if not (flight.outcome.kind == "success" and self.dice.random() < self.inline):
+                    self.rig.report(flight.call, flight.outcome)
+                elif call := self.rig.report_and_go_on(flight.call, flight.outcome):
+                    self.log.append(("go on", self.rig.now, call.job, call.intent))
+                    self.flights.append(Flight(call, self.rig.now + call.send_within))
         elif flight.stage == "sent":
             flight.stage, flight.outcome = "answered", self.rig.gate.perform(flight.call, float("inf"), None)
         elif self.rig.now >= flight.send_by:

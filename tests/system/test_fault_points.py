@@ -13,20 +13,22 @@ WRITES = ["bank.send", "bank.send_findable", "bank.send_keyed", "bank.send_idemp
 
 
 @pytest.mark.parametrize(
-    ("point", "plain_write"),
+    ("point", "plain_write", "executor"),
     [
-        ("before_publish", "success"),
-        ("after_publish", "success"),
-        ("before_intent", "success"),
-        ("after_intent", "resend"),
-        ("before_call", "resend"),
-        ("after_call", "done"),
-        ("before_commit", "done"),
-        ("after_commit", "success"),
+        ("before_publish", "success", "celery"),
+        ("after_publish", "success", "celery"),
+        ("before_intent", "success", "celery"),
+        ("after_intent", "resend", "celery"),
+        ("before_call", "resend", "celery"),
+        ("after_call", "done", "celery"),
+        ("before_commit", "done", "celery"),
+        ("after_commit", "success", "celery"),
+        ("before_commit", "done", "inline"),
+        ("after_commit", "success", "inline"),  # which has made the next step's intent too
     ],
 )
-def test_a_worker_killed_at(site, bank, point, plain_write):
-    client = site.start(workers=0, lease="1s")
+def test_a_worker_killed_at(site, bank, point, plain_write, executor):
+    client = site.start(workers=0, lease="1s", executor=executor)
     firsts = {tool: send(tool, tool) for tool in WRITES} | {"read": balance("read")}
     for name, first in firsts.items():
         site.submit(

@@ -191,10 +191,12 @@ def test_a_write_waits_for_a_replica_and_a_read_does_not(site, bank, tmp_path):
     primary = RedisServer(tmp_path / "primary", "--repl-diskless-sync-delay", "0")
     client = site.start(redis=primary, durability={"replicas": 1, "timeout": "200ms"})
     site.await_workers()
-    plan_id = "p"
+    plan_id = None
     for _ in range(2):  # a repeat is no more durable
-        with pytest.raises(planward.PlanwardError, match="not confirmed it as durable"):
+        with pytest.raises(planward.PlanwardError, match="not confirmed it as durable") as refused:
             site.submit(balance("a"), send("b"), plan_id=plan_id)
+        plan_id = refused.value.plan_id
+        assert plan_id in refused.value.message
     until(lambda: [event.outcome for event in client.events(plan_id)][:2] == ["success", "unsent"])
     assert bank.refs() == []
     replica = RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", str(primary.port))

@@ -7,7 +7,7 @@ import celery
 import pytest
 
 import planward
-from planward.store import envelopes, keys
+from planward.store import keys
 from support.bank import HANG, LOST_REPLY, Mishap, refusal
 from support.deployment import balance, send
 from support.processes import PLANWARD, until
@@ -124,11 +124,9 @@ def test_a_revoke_holds_the_plan_and_kills_no_call(site, bank, terminate):
     bank.plan("send", "a", HANG)
     site.submit(send("a"), send("b"), plan_id="ré fund/1")
     until(bank.refs)
-    [(envelope, *_)] = until(
-        lambda: [json.loads(m) for m in site.redis.client.hvals(keys.UNACKED) if envelopes.STEP in m]
-    )
+    task = site.running_step()
     with celery.Celery(broker=site.redis.url, set_as_current=False) as flower:
-        flower.control.revoke(envelope["headers"]["id"], terminate=terminate)
+        flower.control.revoke(task["id"], terminate=terminate)
     assert client.wait("ré fund/1").status == "held"
     bank.wake.set()
     until(lambda: client.status("ré fund/1").steps["a"].status == "success")

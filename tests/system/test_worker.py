@@ -35,14 +35,14 @@ def test_celerys_own_command_runs_a_long_plan_as_chains(site, bank, pool):
     assert site.queue("planward.results") == [change.model_dump(mode="json") for change in client.changes("long")]
     until(lambda: worker.output().count("succeeded in") >= 43)
     assert len(set(re.findall(r"Task planward\.dispatch\S+", worker.output()))) >= 3
-    until(lambda: not any(site.redis.client.exists(key) for key in (keys.DUE, keys.SENT, keys.LEASES, keys.UNACKED)))
+    until(lambda: not any(site.redis.client.exists(key) for key in (keys.DUE, keys.SENT, keys.LEASES)))
 
 
 def test_a_step_is_acknowledged_only_after_its_call(site):
     site.start()
     plan_id = site.submit({"tool": "py.stubborn"})
     until((site.folder / "calls").exists)
-    assert any("planward.step" in message for message in site.redis.client.hvals(keys.UNACKED))
+    assert site.running_step()["acknowledged"] is False
     (site.folder / "go").touch()
     assert site.ended(plan_id).status == "success"
 

@@ -30,11 +30,14 @@ class Problem:
 
 
 class PlanwardError(Exception):
-    """Planward could not do what was asked. `code` is stable; the message is for people."""
+    """Planward could not do what was asked. `code` is stable; the message is for people.
 
-    def __init__(self, code: str, message: str, problems: Sequence[Problem] = ()) -> None:
-        super().__init__(code, message, problems)
-        self.code, self.message, self.problems = code, message, list(problems)
+    A submission that may have been stored all the same has the `plan_id` to send it again with.
+    """
+
+    def __init__(self, code: str, message: str, problems: Sequence[Problem] = (), plan_id: str | None = None) -> None:
+        super().__init__(code, message, problems, plan_id)
+        self.code, self.message, self.problems, self.plan_id = code, message, list(problems), plan_id
 
     def __str__(self) -> str:
         return self.message

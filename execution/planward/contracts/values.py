@@ -17,8 +17,14 @@ MAX_OUTPUT_BYTES = 1_000_000
 MAX_PLAN_BYTES = 16_000_000
 
 
+_AS_WRITTEN, _SORTED = (
+    json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=sort).encode
+    for sort in (False, True)
+)
+
+
 def encode(value: Json, *, sort_keys: bool = False) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=sort_keys)
+    return _SORTED(value) if sort_keys else _AS_WRITTEN(value)
 
 
 def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:

@@ -1,5 +1,6 @@
 """Waking a job: whether it may call now, and the intent that is committed before it does."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from planward.contracts.references import BadReference, resolve
@@ -9,16 +10,18 @@ from planward.machine import events as e
 from planward.machine.agent import turn
 from planward.machine.agent.conversation import so_far
 from planward.machine.cases import ask, escalate, withdraw
-from planward.machine.draft import NEVER, Draft
+from planward.machine.conclusion import conclude
+from planward.machine.draft import NEVER, NOW, Draft
 from planward.machine.facts import Facts, name_of
 from planward.machine.failures import escalate_doubt, give_up, repeatable_until
 from planward.machine.ports import Admission, Call, Cost, Gate, Refusal, Request
 from planward.machine.reports import usage_of
 from planward.machine.scope import effect_scope, plan_scope
 from planward.machine.slots import Slots
-from planward.machine.state import Job
+from planward.machine.state import PLAN, Job
 from planward.machine.waiting import Blocked, describe, wait
 
+_LONGEST_GOING_ON = 8
 _WHILE_FULL = 2  # seconds between a job's looks at the store's memory
 
 
@@ -47,6 +50,23 @@ def is_due(draft: Draft, job_id: str) -> bool:
             return True
     _pass_slots_on(draft, job)
     return False
+
+
+def first_ready(draft: Draft) -> str | None:
+    """The first job that the decision has made ready, and has not passed to other workers."""
+    ready = (job for job, due in draft.timers.items() if NOW <= due <= draft.now)
+    return next((job for job in ready if job != PLAN and job not in draft.routes), None)
+
+
+def claim_next(draft: Draft, claim_job: Callable[[str], Call | None]) -> Call | None:
+    """Go on from a decision with the first job that it leads to, past a few that turn out to need no call."""
+    for _ in range(_LONGEST_GOING_ON):
+        conclude(draft)
+        if (job := first_ready(draft)) is None:
+            return None
+        if call := claim_job(job):
+            return call
+    return None
 
 
 def _pass_slots_on(draft: Draft, job: Job, keeping: str | None = None) -> None:
@@ -192,8 +212,9 @@ class _Attempt:
         return self._intend(e.Intent(self.token, tool, digest(args), job.misses + 1, job.purpose), args, facts.timeout)
 
     def _prepare(self, tool: str, args: Json) -> None:
-        if (tool, digest(args)) != (self.job.tool, self.job.args):
-            self.draft.emit(e.Prepared(self.job.id, tool, self.draft.keep(args)))
+        if (tool, name := digest(args)) != (self.job.tool, self.job.args):
+            self.draft.values[name] = args
+            self.draft.emit(e.Prepared(self.job.id, tool, name))
 
     def _describe(self, tool: str) -> Facts:
         return describe(self.draft, self.gate, tool)
@@ -221,9 +242,9 @@ class _Attempt:
         within: float = NEVER,
         costs: tuple[Cost, ...] | None = None,
     ) -> Call:
-        job = self.job
-        key = key or digest([self.draft.state.nonce, job.id, tool, digest(args), job.key_generation])
-        intent = e.Intent(self.token, tool, digest(args), job.attempts + 1, "call", facts.effect, key, job.claims)
+        job, name = self.job, digest(args)
+        key = key or digest([self.draft.state.nonce, job.id, tool, name, job.key_generation])
+        intent = e.Intent(self.token, tool, name, job.attempts + 1, "call", facts.effect, key, job.claims)
         timeout = job.step.timeout.total_seconds() if job.step.timeout else facts.timeout
         return self._intend(intent, args, timeout, within, costs)
 

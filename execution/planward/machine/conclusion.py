@@ -14,8 +14,8 @@ from planward.machine.state import PLAN
 
 
 def conclude(draft: Draft) -> None:
-    """Every decision ends here."""
-    state, settled = draft.state, 0
+    """Every decision ends here. A draft may then take another."""
+    state, settled = draft.state, draft.concluded
     while settled < len(draft.events):
         settled = len(draft.events)
         _judge_failures(draft)
@@ -25,7 +25,7 @@ def conclude(draft: Draft) -> None:
     for job in draft.touched():
         records.update(draft, state.jobs[job.undoes or job.id])
         budgets.update(draft, job)
-    for event in draft.events:
+    for event in draft.events[draft.concluded :]:
         if isinstance(event, e.Ended):
             pace.give_turns_back(draft, state.jobs[event.job].lines)
             for tool in sorted(state.jobs[event.job].lines):
@@ -35,6 +35,7 @@ def conclude(draft: Draft) -> None:
     status = state.status if state.status in ("held", "escalated") else "running"
     if not state.ending and status != state.announced:
         draft.emit(e.Announced(status))
+    draft.begin_afresh()
 
 
 def _advance_leaders(draft: Draft) -> None:

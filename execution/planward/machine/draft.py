@@ -25,26 +25,35 @@ class Draft:
         self.leases: dict[str, float | None] = {}  # None ends a lease
         self.changes: list[StateChange] = []
         self.escalations: list[Escalation] = []
+        self.concluded = 0  # how many of the events belong to earlier decisions
+        self._touched: dict[str, None] = {}
 
     def emit(self, event: e.Event) -> None:
+        sequence = self.state.sequence
         fold.apply(self.state, event, self.now)
         self.events.append(event)
-        if change := reports.state_change(self.state, event, self.now, self.value):
-            self.changes.append(change)
-        match event:
-            case e.Scheduled():
-                self.timers[event.job] = self.state.jobs[event.job].due
-            case e.Escalated():
-                self.escalations.append(reports.escalation(self.state, event, self.now, self.value))
-                if event.reason != "late_effect":
-                    self.timers[event.job] = event.expires or NEVER
-            case e.Parked() | e.Ended():
-                self.timers[event.job] = NEVER
+        if self.state.sequence != sequence:
+            self.changes += filter(None, [reports.state_change(self.state, event, self.now, self.value)])
+        if not e.is_about_a_job(event):
+            return
+        self._touched[event.job] = None
+        if type(event) is e.Scheduled:
+            self.timers[event.job] = self.state.jobs[event.job].due
+            self.routes.pop(event.job, None)
+        elif type(event) is e.Escalated:
+            self.escalations.append(reports.escalation(self.state, event, self.now, self.value))
+            if event.reason != "late_effect":
+                self.timers[event.job] = event.expires or NEVER
+        elif type(event) in (e.Parked, e.Ended):
+            self.timers[event.job] = NEVER
 
     def touched(self) -> list[Job]:
         """The jobs that this decision has changed so far."""
-        names = dict.fromkeys(event.job for event in self.events if isinstance(event, e.JobEvent))
-        return [self.state.jobs[name] for name in names]
+        return [self.state.jobs[name] for name in self._touched]
+
+    def begin_afresh(self) -> None:
+        """What follows is a new decision, which shares this one's commit."""
+        self.concluded, self._touched = len(self.events), {}
 
     def keep(self, value: Json) -> Digest:
         name = digest(value)

@@ -1,7 +1,9 @@
-"""What a journal holds. Class names, field names and defaults are the stored format: add to them, never change them."""
+"""What a journal holds. Class names, fields in their order, and defaults are the stored format: only append."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
+
+from typing_extensions import TypeIs
 
 from planward.contracts.policy import Effect
 from planward.contracts.values import Digest
@@ -372,3 +374,10 @@ PlanEvent: TypeAlias = (
     | Finished
 )
 Event: TypeAlias = JobEvent | PlanEvent
+
+_ABOUT_A_JOB = frozenset(get_args(JobEvent))
+
+
+def is_about_a_job(event: Event) -> TypeIs[JobEvent]:
+    """Much quicker than `isinstance` with so wide a union."""
+    return type(event) in _ABOUT_A_JOB

@@ -1,5 +1,6 @@
 """How each event changes the state. A plan's state is its journal, folded through `apply`."""
 
+from operator import add, sub
 from typing import assert_never
 
 from planward.contracts.plan import ExecutionPlan, Step
@@ -19,16 +20,16 @@ def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) 
 
 def changes_status(event: e.Event) -> bool:
     """Whether the event is published as a StateChange."""
-    if isinstance(event, e.Escalated):
-        return event.reason != "late_effect" and event.job != PLAN
-    if isinstance(event, e.Ended):
+    if type(event) is e.Ended:
         return is_listed(event.job)
-    return isinstance(event, e.Announced | e.Finished)
+    if type(event) is e.Escalated:
+        return event.reason != "late_effect" and event.job != PLAN
+    return type(event) in (e.Announced, e.Finished)
 
 
 def apply(state: PlanState, event: e.Event, at: float) -> None:
     state.sequence += changes_status(event)
-    if isinstance(event, e.PlanEvent):
+    if not e.is_about_a_job(event):
         _apply_to_plan(state, event, at)
         return
     if event.job == PLAN and PLAN not in state.jobs:  # an escalation about the whole plan needs a job to belong to
@@ -36,7 +37,8 @@ def apply(state: PlanState, event: e.Event, at: float) -> None:
     job = state.jobs[event.job]
     before = job.tally()
     _apply_to_job(state, job, event, at)
-    state.tally = Tally(*(total - old + new for total, old, new in zip(state.tally, before, job.tally(), strict=True)))
+    if (after := job.tally()) != before:
+        state.tally = Tally(*map(add, state.tally, map(sub, after, before)))
 
 
 def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:

@@ -61,10 +61,8 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
     if not changes_status(event):
         return None
     fields: dict[str, Json]
-    if isinstance(event, e.JobEvent):
-        job = state.jobs[event.job]
-        shown = {"status", "output", "error", "attempts", "deduplicated", "escalation_id", "usage"}
-        fields = {name: field for name, field in _step(job, value) if name in shown} | {"step_id": job.step_id}
+    if e.is_about_a_job(event):
+        fields = _outcome(job := state.jobs[event.job], value) | {"step_id": job.step_id}
     elif isinstance(event, e.Finished):
         fields = {"status": event.status, "error": _plan_error(state), "receipt": receipt(state)}
         fields["output"] = value(event.output)
@@ -183,18 +181,25 @@ def _shown(state: PlanState, job: Job, value: Values) -> StepSnapshot:
 
 def _step(job: Job, value: Values) -> StepSnapshot:
     return StepSnapshot(
-        status=step_status(job),
         tool=job.label,
-        output=value(job.output) if job.ending == "success" else None,
         verified=value(job.verified),
-        error=_error(job.error),
-        attempts=job.attempts,
-        deduplicated=job.deduplicated,
         waiting_on=job.waiting_on,
-        usage=usage_of(job) if job.step.agent else None,
         due=moment(job.due) if job.phase == "scheduled" and 0 < job.due < float("inf") else None,
-        escalation_id=job.escalation_id,
+        **_outcome(job, value),
     )
+
+
+def _outcome(job: Job, value: Values) -> dict[str, Json]:
+    """What a step's StateChange and its snapshot both say."""
+    return {
+        "status": step_status(job),
+        "output": value(job.output) if job.ending == "success" else None,
+        "error": _error(job.error),
+        "attempts": job.attempts,
+        "deduplicated": job.deduplicated,
+        "usage": usage_of(job) if job.step.agent else None,
+        "escalation_id": job.escalation_id,
+    }
 
 
 def _plan_error(state: PlanState) -> Error | None:

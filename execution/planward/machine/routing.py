@@ -4,8 +4,7 @@ from planward.machine import events as e
 from planward.machine.draft import NOW, Draft
 from planward.machine.ports import Gate
 from planward.machine.state import Job
-
-_AFTER_A_DISAGREEMENT = 1.0  # or workers whose configurations differ would hand the job back and forth at full speed
+from planward.machine.waiting import Blocked
 
 
 def forwards(draft: Draft, job: Job, gate: Gate) -> bool:
@@ -18,10 +17,9 @@ def forwards(draft: Draft, job: Job, gate: Gate) -> bool:
     known = draft.state.facts.get(tool)
     if not known or known.queue != facts.queue:
         draft.emit(e.Described(tool, facts))
-    if known and known.queue != facts.queue:
-        draft.timers[job.id] = draft.now + _AFTER_A_DISAGREEMENT
-    else:
-        draft.timers[job.id], draft.routes[job.id] = NOW, facts.queue
+    if known and known.queue != facts.queue:  # or such workers would hand it back and forth at full speed
+        raise Blocked(f"workers that agree on the queue of {tool}", tool)
+    draft.timers[job.id], draft.routes[job.id] = NOW, facts.queue
     return True
 
 

@@ -21,7 +21,9 @@ class Slots:
         self._draft, self._name = draft, f"slots:{name_of(tool)}"
         self._limit = draft.state.facts[tool].concurrency
         stored = draft.shared(self._name) if self._limit else None
-        self._value: dict[str, Json] = deepcopy(stored or {"calls": [], "kept": {}, "first": None, "last": None})
+        self._value: dict[str, Json] = (
+            deepcopy(stored) if stored else {"calls": [], "kept": {}, "first": None, "last": None}
+        )
 
     def keep_for(self, job: Job, until: float = 0) -> bool:
         """Whether the job has a slot. If not, it is in line for one."""

@@ -1,9 +1,9 @@
 """A plan's state. Only `fold` changes it, and it names data by digest, so its size does not depend on the data."""
 
 from collections.abc import Iterator
-from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
+from operator import attrgetter
 from typing import Literal, NamedTuple, TypeAlias
 
 from planward.contracts.plan import ExecutionPlan, Fallback, Step
@@ -178,16 +178,12 @@ class Job:
     def writing(self) -> bool:
         return self.running is not None and self.running.effect != "read"
 
-    def tally(self) -> Tally:
-        is_open = self.phase != "ended"
-        return Tally(
-            open=is_open,
-            moving=self.phase in ("scheduled", "running"),
-            unsettled=is_open and (self.uncertain or self.writing),
-            escalated=self.phase == "escalated",
-            standing=self.standing != "none" and not self.undoes,
-            applied=self.standing == "applied" and not self.undoes,
-        )
+    def tally(self) -> tuple[bool, ...]:
+        """What it adds to each field of its plan's Tally."""
+        phase, standing = self.phase, "none" if self.id.endswith(UNDO) else self.standing
+        is_open, moving = phase != "ended", phase in ("scheduled", "running")
+        unsettled = is_open and (self.uncertain or self.writing)
+        return is_open, moving, unsettled, phase == "escalated", standing != "none", standing == "applied"
 
 
 class Jobs:
@@ -199,7 +195,7 @@ class Jobs:
 
     def __getitem__(self, job_id: str) -> Job:
         if job_id not in self._own:
-            self._own[job_id] = copy(self._under[job_id])
+            self._own[job_id] = Job(*_fields_of_job(self._under[job_id]))
         return self._own[job_id]
 
     def __contains__(self, job_id: object) -> bool:
@@ -257,7 +253,7 @@ class PlanState:
     output: Digest | None = None
 
     def overlay(self) -> "PlanState":
-        state = copy(self)
+        state = PlanState(*_fields_of_plan(self))
         state.jobs = Jobs(under=self.jobs)
         return state
 
@@ -293,3 +289,7 @@ class PlanState:
         if self.stopping and (self.undo_order or self.stopping.status == "rolled_back"):
             return "rolling_back"
         return "cancelling" if self.stopping and self.stopping.status == "cancelled" else "running"
+
+
+# Each decision copies a plan and a few jobs, and `copy.copy` takes ten times as long.
+_fields_of_job, _fields_of_plan = (attrgetter(*(field.name for field in fields(cls))) for cls in (Job, PlanState))

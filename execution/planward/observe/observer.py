@@ -1,4 +1,4 @@
-"""The three moments at which a worker can be watched. Nothing that an observer does can affect a plan."""
+"""The three moments at which a worker can be watched. An observer's errors never reach a plan."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator

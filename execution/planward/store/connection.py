@@ -1,10 +1,13 @@
 """The connection to Redis: its one way to write, and how long to keep trying when Redis is away."""
 
+import hashlib
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any, TypeVar
 
+import hiredis
 import redis
 import tenacity
 
@@ -14,6 +17,11 @@ from planward.store.address import Address
 from planward.store.keys import NOTHING, Key
 
 T = TypeVar("T")
+
+CLOCK_SLACK = 0.1  # a decision that estimates Redis's time is refused if it is further behind than this
+
+_SCRIPTS = {name: (files(__package__) / "lua" / f"{name}.lua").read_bytes() for name in ("commit", "read", "renew")}
+_SHAS = {name: hashlib.sha1(text).hexdigest() for name, text in _SCRIPTS.items()}
 
 # Trouble that passes: an outage, a restart, a failover (which `pools` makes a ConnectionError) or a full memory.
 AWAY = (
@@ -38,6 +46,7 @@ class Batch:
     guards: list[tuple[str, tuple[object, ...]]] = field(default_factory=list)
     writes: list[tuple[object, ...]] = field(default_factory=list)
     urgent: bool = False
+    estimated_now: float | None = None
 
     def expect(self, value: object, *command: object) -> None:
         self.guards.append(("" if value is None else str(value), command))
@@ -54,10 +63,7 @@ class Connection:
         self.redis = pools.client(self.address)
         self._endless = patience == float("inf")
         self.skew = 0.0  # a rehearsal's clock runs this far ahead of Redis's
-        self._scripts = {
-            name: self.redis.register_script((files(__package__) / "lua" / f"{name}.lua").read_text())
-            for name in ("commit", "read", "renew")
-        }
+        self._ahead = float("-inf")  # Redis's clock is ahead of the monotonic one by at least this
         self._retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_passes),
             wait=tenacity.wait_exponential(multiplier=0.02, max=0.2),
@@ -98,27 +104,54 @@ class Connection:
         ]
 
     def script(self, name: str, keys: list[Key], args: list[Any]) -> Any:
-        return self.persist(lambda: self._scripts[name](list(map(self.name, keys)), args))
+        words = ("EVALSHA", _SHAS[name], len(keys), *map(self.name, keys), *args)
+        try:
+            return self._evaluate(name, words)
+        except redis.RedisError:
+            return self.persist(lambda: self._evaluate(name, words))
 
     def commit(self, batch: Batch) -> bool:
         """False on a conflict. If a reply was lost, the conflict may be with this very batch."""
-        words: list[Any] = [len(batch.guards)]
+        estimate = batch.estimated_now and millis(batch.estimated_now - self.skew)
+        words: list[Any] = [estimate or 0, estimate + millis(CLOCK_SLACK) if estimate else 0, len(batch.guards)]
         for expected, command in batch.guards:
             words += (expected, len(command), *self._spelled(command))
         # Redis judges a script by its first write, and always lets a deletion through.
         for command in [("DEL", NOTHING), *batch.writes] if batch.urgent else batch.writes:
             words += (len(command), *self._spelled(command))
-        return bool(self.script("commit", [], words) == "committed")
+        if not (committed := self.script("commit", [], words) == "committed") and estimate:
+            self._ahead = float("-inf")
+        return bool(committed)
 
     def now(self) -> float:
         return self.seconds_of(self.call("TIME"))
 
-    def seconds_of(self, time: tuple[int, int]) -> float:
+    def seconds_of(self, reply: tuple[int, int]) -> float:
         """A reply to TIME, to the millisecond."""
-        return (time[0] * 1000 + time[1] // 1000 + millis(self.skew)) / 1000
+        self._ahead = max(self._ahead, reply[0] + reply[1] / 1e6 - time.monotonic())
+        return (reply[0] * 1000 + reply[1] // 1000 + millis(self.skew)) / 1000
+
+    def estimate(self) -> float | None:
+        """Redis's time with no round trip, for a batch to check. None if it has to be read first."""
+        if (ahead := self._ahead) == float("-inf"):
+            return None
+        return (int((time.monotonic() + ahead) * 1000) + millis(self.skew)) / 1000
 
     def close(self) -> None:
         self.redis.close()
+
+    def _evaluate(self, script: str, words: tuple[Any, ...]) -> Any:
+        """Past redis-py's client, whose way of sending a command costs more than a step's decision."""
+        pool = self.redis.connection_pool
+        socket = pool.get_connection()
+        try:
+            socket.send_packed_command([hiredis.pack_command(words)])
+            return socket.read_response()
+        except redis.exceptions.NoScriptError:
+            socket.send_command("EVAL", _SCRIPTS[script], *words[2:])
+            return socket.read_response()
+        finally:
+            pool.release(socket)
 
     def _failure(self, error: redis.RedisError) -> PlanwardError:
         reason = refusals.explain(error)
@@ -130,9 +163,10 @@ class Connection:
         code = "store_unavailable" if self._endless else "invalid_config"
         return PlanwardError(code, f"Redis at {self.address} cannot be used. {reason}")
 
-    def _spelled(self, command: tuple[Any, ...]) -> list[Any]:
-        prefix = self.address.prefix
-        return [prefix + part if type(part) is Key else part if type(part) is bytes else str(part) for part in command]
+    def _spelled(self, command: tuple[Any, ...]) -> tuple[Any, ...]:
+        if prefix := self.address.prefix:
+            return tuple(prefix + part if type(part) is Key else part for part in command)
+        return command
 
 
 def _passes(error: BaseException) -> bool:

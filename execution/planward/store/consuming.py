@@ -32,7 +32,7 @@ def results(connection: Connection, queue: str, consumer: str, follow: bool) -> 
         for change in [*_missed(connection, message, handled), message]:
             if change.sequence > handled:
                 yield change
-                batch = Batch()
+                batch = Batch(urgent=True)  # reading results is what makes room
                 batch.write("HSET", *cursor, change.sequence)
                 if not connection.call("EXISTS", keys.journal(message.plan_id)):
                     batch.write("EXPIRE", cursor[0], _CURSOR_OF_A_GONE_PLAN)

@@ -1,15 +1,18 @@
-"""A journal entry as text: `[commit id, time, [event name, fields], …]`, with defaults left out."""
+"""A journal entry as text: `[commit id, time, [event name, field, …], …]`.
+
+An event's fields, and those of a record inside it, stand in their order, with the last ones left out if they have
+their defaults. Names would take a third of a step's memory.
+"""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import cache
-from typing import Any, get_args
-
-from pydantic import TypeAdapter
+from operator import attrgetter
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from planward.contracts.errors import PlanwardError
-from planward.contracts.values import encode
 from planward.machine.events import FORMAT, Event, Submitted
 
 _CLASSES = {cls.__name__: cls for cls in get_args(Event)}
@@ -22,28 +25,60 @@ class Entry:
     events: Sequence[Event]
 
 
-@cache
-def _adapter(name: str) -> TypeAdapter[Any]:
-    return TypeAdapter(_CLASSES[name])
-
-
 def fields_of(event: Event) -> dict[str, Any]:
-    fields: dict[str, Any] = _adapter(type(event).__name__).dump_python(event, mode="json", exclude_defaults=True)
-    return fields
+    """By name, for people."""
+    defaults = {field.name: field.default for field in fields(event)}
+    return {name: value for name, value in asdict(event).items() if value != defaults[name]}
 
 
 def write_entry(entry: Entry) -> str:
-    return encode([entry.commit_id, entry.at, *([type(event).__name__, fields_of(event)] for event in entry.events)])
+    return _encode([entry.commit_id, entry.at, *([type(event).__name__, *_listed(event)] for event in entry.events)])
 
 
 def read_entry(text: str) -> Entry:
     commit_id, at, *written = json.loads(text)
-    if any(name not in _CLASSES for name, _ in written):
+    if any(event[0] not in _CLASSES for event in written):
         raise _too_new()
-    events = [_adapter(name).validate_python(fields) for name, fields in written]
-    if any(isinstance(event, Submitted) and event.format > FORMAT for event in events):
+    events = [_reader(_CLASSES[event[0]])(event[1:]) for event in written]
+    if isinstance(events[0], Submitted) and events[0].format > FORMAT:
         raise _too_new()
     return Entry(commit_id, at, events)
+
+
+def _listed(record: Any) -> tuple[Any, ...]:
+    values_of, defaults = _layout(record.__class__)
+    values, end = values_of(record), len(defaults)
+    while end and values[end - 1] == defaults[end - 1]:
+        end -= 1
+    return values[:end]
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_listed).encode
+
+
+@cache
+def _layout(cls: Any) -> tuple[Callable[[Any], tuple[Any, ...]], list[Any]]:
+    names = [field.name for field in fields(cls)]
+    return attrgetter(*names, "__class__"), [field.default for field in fields(cls)]  # one name would give no tuple
+
+
+@cache
+def _reader(hint: Any) -> Any:
+    """A function from JSON to a value of that type, or None if JSON is that already."""
+    if get_origin(hint) in (Union, UnionType):
+        return next(filter(None, map(_reader, get_args(hint))), None)
+    if get_origin(hint) is tuple:
+        item = _reader(get_args(hint)[0])
+        return (lambda items: tuple(map(item, items))) if item else tuple
+    if not (isinstance(hint, type) and is_dataclass(hint)):
+        return None
+    readers = [_reader(field) for field in get_type_hints(hint).values()]
+
+    def read(values: list[Any]) -> Any:
+        pairs = zip(readers, values, strict=False)  # a later version may have added fields
+        return hint(*[value if reader is None or value is None else reader(value) for reader, value in pairs])
+
+    return read
 
 
 def _too_new() -> PlanwardError:

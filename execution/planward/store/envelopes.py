@@ -1,6 +1,7 @@
 """Messages in the form that kombu keeps in a Redis list, so that a commit can publish and a client needs no Celery."""
 
 import base64
+import json
 import re
 import secrets
 from collections.abc import Callable, Sequence
@@ -21,7 +22,8 @@ _TYPED, _MARK = {"__type__", "__value__"}, {"__literal__": True}
 
 def report(message: BaseModel, queue: str) -> str:
     """A StateChange or an Escalation."""
-    return _envelope(queue, _literal(message.model_dump(mode="json")), {})
+    body = message.model_dump_json()
+    return _envelope(queue, encode(_literal(json.loads(body))) if '"__type__"' in body else body, {})
 
 
 def dispatch(plan_id: str, job: str, sent_at: float, queue: str = keys.STEPS_QUEUE) -> str:
@@ -48,7 +50,7 @@ def link(signature: Json, tail: Sequence[Json], sent_at: float, queue: str = key
         SENT_AT: millis(sent_at),
     }
     embedded = {"callbacks": None, "errbacks": None, "chain": list(tail) or None, "chord": None}
-    return _envelope(queue, [signature["args"], {}, embedded], headers)
+    return _envelope(queue, encode([signature["args"], {}, embedded]), headers)
 
 
 def task_options(plan_id: str, job: str, tool: str | None = None) -> dict[str, str]:
@@ -85,10 +87,10 @@ def sent_at(raw: bytes) -> float:
     return int(found[1]) / 1000 if found else 0
 
 
-def _envelope(queue: str, body: Json, headers: dict[str, Json]) -> str:
+def _envelope(queue: str, body: str, headers: dict[str, Json]) -> str:
     return encode(
         {
-            "body": encode(body),
+            "body": body,
             "content-type": "application/json",
             "content-encoding": "utf-8",
             "headers": headers,

@@ -8,7 +8,7 @@ from planward.contracts.messages import Error, Escalation
 from planward.contracts.values import encode
 from planward.machine.reports import ACTIONS, moment
 from planward.machine.review import Decision
-from planward.store import envelopes, fleet, indexes, keys, notices, outbox
+from planward.store import envelopes, fleet, indexes, keys, notices, outbox, server
 from planward.store.connection import Batch, Connection, millis
 
 
@@ -63,6 +63,8 @@ def dead_letter(connection: Connection, raw: bytes, body: bytes, error: Error, p
     outbox.write_for_webhooks(batch, [letter], fleet.webhooks(connection))
     notices.write(batch, "dead_letter", escalation_id=letter.escalation_id, plan_id=plan_id, kind=error.kind)
     connection.commit(batch)
+    kept = ("HGET", keys.escalation(letter.escalation_id), "message")
+    server.confirm(connection, fleet.storage(connection).durability, *kept)
 
 
 def dismiss(connection: Connection, letter: Escalation, decision: Decision) -> None:

@@ -116,6 +116,8 @@ def tidy(connection: Connection) -> None:
         if wanted != subscribed:
             batch.write("SET", keys.shared(WEBHOOKS), encode(wanted))
         for name in subscribed.keys() - wanted.keys():
+            if unsent := sum(connection.read(("LLEN", keys.webhook(name)), ("ZCARD", keys.webhook_retries(name)))):
+                batch.write("HINCRBY", keys.DROPPED, f"{keys.webhook(name)}", unsent)
             batch.write("DEL", keys.webhook(name), keys.webhook_retries(name))
         batch.write("ZREMRANGEBYSCORE", keys.LEASES, 0, millis(now - _FORGET_AFTER))
         if connection.commit(batch):

@@ -11,7 +11,7 @@ class Key(str):
     __slots__ = ()
 
 
-PLANS_QUEUE = Key("planward")  # list: plans from Celery producers, and a doorbell for each from a Client
+PLANS_QUEUE = Key("planward")  # list: plans from Celery producers
 STEPS_QUEUE = Key("planward.steps")  # list: wake-ups for Celery workers
 # With another broker these two, and the principals' results queues, are its outbox.
 RESULTS_QUEUE = Key("planward.results")  # list: StateChanges
@@ -20,12 +20,12 @@ RESULTS_QUEUES = Key("planward:queues")  # set: the other queues that StateChang
 DROPPED = Key("planward:dropped")  # hash: a queue to how many unread messages its cap has cost it
 
 INTAKE = Key("planward:intake")  # list: messages taken from PLANS_QUEUE and not yet stored
-UNACKED = Key("planward:unacked")  # kombu's own records of wake-ups in hand, and the prefix of two more
 NOTICES = Key("planward:notices")  # list: what was decided outside the workers, for one of them to log
 CONFIRMATIONS = Key("planward:confirmations")  # string: a count, written only to give WAIT something to wait for
 NOTHING = Key("planward:nothing")  # never there
 
 BACKLOG = Key("planward:backlog")  # sorted set: stored plans that have not started, by when they came
+DOORBELL = Key("planward:doorbell")  # list: one entry if the backlog has grown since a worker looked
 DUE = Key("planward:due")  # sorted set: timers, by when to send a wake-up
 SENT = Key("planward:sent")  # sorted set: timers whose wake-up is on its way, by when it was sent
 ROUTES = Key("planward:routes")  # set: the named queues that wake-ups have been sent to

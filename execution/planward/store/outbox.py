@@ -47,7 +47,7 @@ def cap(connection: Connection, queue: Key, longest: int) -> int:
 
 def count_dropped(connection: Connection, queue: Key, count: int) -> None:
     if count:
-        connection.call("HINCRBY", keys.DROPPED, f"{queue}", count)
+        connection.commit(Batch(writes=[("HINCRBY", keys.DROPPED, f"{queue}", count)], urgent=True))
 
 
 def oldest(connection: Connection, queue: Key, count: int) -> list[bytes]:

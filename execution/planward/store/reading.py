@@ -11,15 +11,18 @@ from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import Digest, Json
-from planward.machine import fold, reports
+from planward.machine import breaker, fold, reports
 from planward.machine.draft import Draft
 from planward.machine.events import Event, Submitted
 from planward.machine.facts import Listing
 from planward.machine.state import PlanState
+from planward.machine.throttles import SWITCHES
 from planward.store import fleet, keys
 from planward.store.connection import Batch, Connection
 from planward.store.entries import read_entry
 from planward.store.server import Gauge
+
+_STEADY = (SWITCHES, fleet.WEBHOOKS, breaker.shared_name(""))  # every call reads these, and they seldom change
 
 
 @dataclass(frozen=True)
@@ -135,10 +138,10 @@ class Reader:
         texts = self._connection.call("HMGET", keys.values(self.plan_id), *names) if names else []
         return {name: json.loads(text or "null") for name, text in zip(names, texts, strict=True)}
 
-    def adopt(self, state: PlanState, entry: str) -> None:
+    def adopt(self, draft: Draft, entry: str) -> None:
         """Take a committed draft's state, in place of folding its entry again."""
-        state.jobs.flatten()
-        self._state, self.position, self.last_entry, self.at = state, self.position + 1, entry, self.now
+        draft.state.jobs.flatten()
+        self._state, self.position, self.last_entry, self.at = draft.state, self.position + 1, entry, draft.now
 
     def _not_found(self) -> PlanwardError:
         name = quoted(self.plan_id, 210)
@@ -162,12 +165,21 @@ class Reader:
 class Lookups:
     """The machine's `World` for one decision. It remembers each shared value that it gave, for the commit to compare.
 
-    `grace` is how long workers get to renew their leases after an outage before any counts as ended.
+    `grace` is how long workers get to renew their leases after an outage before any counts as ended. `guesses` are
+    shared values as earlier decisions saw them, which spare a round trip until a commit finds one wrong.
     """
 
-    def __init__(self, connection: Connection, reader: Reader, grace: float = 0, gauge: Gauge | None = None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        reader: Reader,
+        grace: float = 0,
+        gauge: Gauge | None = None,
+        guesses: dict[str, str | None] | None = None,
+    ) -> None:
         self._connection, self._reader, self._grace, self._gauge = connection, reader, grace, gauge
         self._seen: dict[str, str | None] = {}
+        self._guesses = {} if guesses is None else guesses
 
     def guard(self, batch: Batch) -> Batch:
         """Make the batch depend on all that its decision has read."""
@@ -186,8 +198,12 @@ class Lookups:
 
     def shared(self, name: str) -> Json:
         if name not in self._seen:
-            self._seen[name] = self._connection.call("GET", keys.shared(name))
-        return json.loads(self._seen[name] or "null")
+            if (text := self._guesses.get(name, "")) == "":
+                text = self._connection.call("GET", keys.shared(name))
+                if name.startswith(_STEADY):
+                    self._guesses[name] = text
+            self._seen[name] = text
+        return (text := self._seen[name]) and json.loads(text)
 
     def has_room(self) -> bool:
         return not self._gauge or self._gauge.read().takes_calls

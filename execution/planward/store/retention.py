@@ -76,7 +76,7 @@ def _look_again_later(connection: Connection, plan_id: str, is_gone: bool) -> No
     batch.expect(0, "EXISTS", keys.journal(plan_id))
     batch.write("ZREM", keys.ENDED, plan_id)
     if not (is_gone and connection.commit(batch)):
-        connection.call("ZADD", keys.ENDED, "XX", millis(connection.now()), plan_id)
+        connection.commit(Batch(writes=[("ZADD", keys.ENDED, "XX", millis(connection.now()), plan_id)], urgent=True))
 
 
 def _is_in_doubt(state: PlanState) -> bool:

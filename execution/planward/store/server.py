@@ -63,6 +63,12 @@ def is_durable(connection: Connection, wanted: Durability, command: str, key: ke
     return bool(found is not None and local >= 1 and copies >= wanted.replicas)
 
 
+def confirm(connection: Connection, wanted: Durability, command: str, key: keys.Key, *arguments: object) -> None:
+    """What a sender or a person is told has been stored must outlive a failover."""
+    if not is_durable(connection, wanted, command, key, *arguments):
+        raise PlanwardError("store_unavailable", "Redis has taken this, but has not confirmed it as durable.")
+
+
 class Memory(NamedTuple):
     """Bytes. A `limit` or a `watermark` of 0 is none."""
 
@@ -96,6 +102,8 @@ class Gauge:
 
     def read(self) -> Memory:
         if time.monotonic() >= self._stale_at:
+            if self._stale_at:  # other threads can do with the last reading meanwhile
+                self._stale_at = time.monotonic() + _MEASURE_EVERY
             self._storage = fleet.storage(self._connection)
             self._memory, self._stale_at = memory(self._connection, self._storage), time.monotonic() + _MEASURE_EVERY
         return self._memory

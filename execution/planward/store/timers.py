@@ -17,7 +17,7 @@ def wake_due(connection: Connection) -> float:
         return float("inf")
     if (wait := float(first[1]) / 1000 - now) > 0:
         return wait
-    _wake(connection, keys.DUE, now, now, BATCH)
+    _wake(connection, keys.DUE, _until(connection, keys.DUE, now), now)
     return 0
 
 
@@ -28,19 +28,23 @@ def resend_lost(connection: Connection, patience: float, route: str | None = Non
     if oldest := connection.call_raw("LINDEX", keys.steps_queue(route), -1):
         horizon = min(horizon, envelopes.sent_at(oldest) - _OUT_OF_ORDER)
     resent = 0
-    while woken := _wake(connection, keys.sent(route), horizon, now, BATCH):
+    while woken := _wake(connection, keys.sent(route), _until(connection, keys.sent(route), horizon), now):
         resent += woken
     return resent
 
 
 def start_backlog(connection: Connection, gauge: Gauge) -> bool:
     """Start as many stored plans as there is room for. Returns whether any still wait."""
-    time, waiting, queued = connection.read(("TIME",), ("ZCARD", keys.BACKLOG), ("LLEN", keys.STEPS_QUEUE))
+    oldest = ("ZRANGE", keys.BACKLOG, 0, ROOM, "WITHSCORES")
+    time, waiting, queued = connection.read(("TIME",), oldest, ("LLEN", keys.STEPS_QUEUE))
     memory = gauge.read()
     room = ROOM if memory.takes_plans else 1 if memory.takes_calls else 0  # a plan grows as it runs
-    if waiting and queued < room:
-        waiting -= _wake(connection, keys.BACKLOG, None, connection.seconds_of(time), room - queued)
-    return bool(waiting > 0)
+    started = _wake(connection, keys.BACKLOG, waiting[: 2 * max(0, room - queued)], connection.seconds_of(time))
+    return started < len(waiting) // 2
+
+
+def await_a_plan(connection: Connection, patience: float) -> None:
+    connection.call("BRPOP", keys.DOORBELL, patience)
 
 
 def recall_abandoned(connection: Connection) -> None:
@@ -49,7 +53,7 @@ def recall_abandoned(connection: Connection) -> None:
         members = fleet.remembered(connection)
         in_use = {tool.facts.queue for tool in fleet.catalog(connection, members).tools.values()}
         for route in routes - in_use.union(*(member.queues for member in members)):
-            batch = Batch()
+            batch = Batch(urgent=True)
             batch.write("ZUNIONSTORE", keys.DUE, 2, keys.DUE, keys.sent(route), "AGGREGATE", "MIN")
             batch.write("DEL", keys.sent(route), keys.steps_queue(route))
             batch.write("SREM", keys.ROUTES, route)
@@ -65,9 +69,12 @@ def forget(connection: Connection, plan_id: str, job: str) -> None:
     connection.commit(batch)
 
 
-def _wake(connection: Connection, timers: keys.Key, until: float | None, now: float, limit: int) -> int:
-    latest = "+inf" if until is None else millis(until)
-    found = connection.call("ZRANGE", timers, "-inf", latest, "BYSCORE", "LIMIT", 0, limit, "WITHSCORES")
+def _until(connection: Connection, timers: keys.Key, latest: float) -> list[str]:
+    return list(connection.call("ZRANGE", timers, "-inf", millis(latest), "BYSCORE", "LIMIT", 0, BATCH, "WITHSCORES"))
+
+
+def _wake(connection: Connection, timers: keys.Key, found: list[str], now: float) -> int:
+    """`found` has members, each followed by its time."""
     batch = Batch()
     for member, score in zip(found[::2], found[1::2], strict=True):
         batch.expect(int(float(score)), "ZSCORE", timers, member)

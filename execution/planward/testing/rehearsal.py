@@ -26,7 +26,6 @@ from planward.store.embedded import Store
 from planward.testing.stubs import Crash, Fault, FaultyCaller, Stubs, as_model_reply, require_fit
 from planward.tools.declaration import Tool
 from planward.worker.executor import Executor
-from planward.worker.inline import run_inline
 
 _databases = itertools.cycle(range(16))
 
@@ -171,7 +170,7 @@ class Rehearsal:
         for timers in (keys.SENT, keys.BACKLOG, keys.DUE):
             for member in self._connection.call("ZRANGE", timers, "-inf", now, "BYSCORE", "LIMIT", 0, 1):
                 with suppress(Crash):
-                    run_inline(self._executor, *keys.split_timer(member))
+                    self._executor.run_inline(*keys.split_timer(member))
                 if self._stubs.trouble:
                     raise self._stubs.trouble
                 return True

@@ -26,6 +26,7 @@ class Authority:
     def __init__(self, controls: Controls, registry: Registry, hooks: Sequence[Hook]) -> None:
         self.controls, self._registry = controls, registry
         self._hooks = hooks
+        self.reads_arguments = bool(controls.rules or controls.budgets or any(h.moment == "before" for h in hooks))
         self._tokens = [
             (token.get_secret_value(), name) for name, p in controls.principals.items() for token in p.token
         ]

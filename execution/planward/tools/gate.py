@@ -136,7 +136,9 @@ class Gate:
 
     def admit(self, request: Request) -> Admission:
         try:
-            return self.authority.admit(replace(request, args=self._as_seen(request.tool, request.args)))
+            if self.authority.reads_arguments:
+                return self.authority.admit(replace(request, args=self._as_seen(request.tool, request.args)))
+            return self.authority.admit(request)
         except Refusal as refusal:
             raise Refusal("denied", self._fit_to_store(str(refusal), request.tool, request.args)) from None
 
@@ -167,8 +169,10 @@ class Gate:
             outcome = self._run_hooks(Request(tool, args, call.plan_id, call.step_id, call.principal), outcome)
             if outcome.kind != "success" and call.intent.purpose == "lookup":
                 outcome = replace(outcome, kind="misfit")
-        message = self._fit_to_store(outcome.message, call.subject, call.scope.get("args", call.args))
-        return replace(outcome, message=message, output=self.redact(outcome.output))
+        if outcome.message:
+            message = self._fit_to_store(outcome.message, call.subject, call.scope.get("args", call.args))
+            outcome = replace(outcome, message=message)
+        return outcome if (output := self.redact(outcome.output)) is outcome.output else replace(outcome, output=output)
 
     def _call(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell) -> Outcome:
         tool = self.registry[call.intent.tool].tool

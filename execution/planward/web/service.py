@@ -82,7 +82,7 @@ class Service:
                 raise
             plan = parse_plan(data, unsound)
         plan_id, signer = plan.plan_id or str(uuid.uuid4()), viewer.signer if viewer.identity else None
-        return plan_id, self.desk.journal.submit(plan_id, plan, signer, ring=True, trace=trace, known=viewer.identity)
+        return plan_id, self.desk.journal.submit(plan_id, plan, signer, trace=trace, known=viewer.identity)
 
     def plans(self, viewer: Viewer, limit: int, after: str | None, status: str | None = None) -> Page[ListedPlan]:
         owner = None if viewer.may("see") else viewer.principal

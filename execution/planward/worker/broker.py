@@ -29,10 +29,9 @@ class BrokerApp(celery.Celery):
             broker_transport_options={
                 "address": address,
                 "global_keyprefix": address.prefix,
-                # Under kombu's usual names, these would mix with those of other apps on the same database.
-                "unacked_key": keys.UNACKED,
-                "unacked_index_key": f"{keys.UNACKED}:index",
-                "unacked_mutex_key": f"{keys.UNACKED}:mutex",
+                # kombu would note each wake-up in hand in Redis, to deliver it again an hour after a crash. The commit
+                # that sent it has noted it already, and the sweeper sends it again within seconds.
+                "ack_emulation": False,
             },
             task_default_queue=keys.STEPS_QUEUE,
         )

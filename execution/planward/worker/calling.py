@@ -4,9 +4,10 @@ import asyncio
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from planward.contracts.durations import spell_duration
@@ -16,7 +17,8 @@ from planward.tools.gate import Gate
 from planward.worker.fault_points import reach
 
 _GRACE = 0.05  # lets a tool that watches `ctx.remaining` report its own timeout
-_NEVER_QUEUE = 100_000  # threads are made only as needed
+
+_Inbox = SimpleQueue[tuple[Call, float, Future[Outcome]] | None]
 
 
 class Caller:
@@ -24,14 +26,15 @@ class Caller:
         self, gate: Gate, tell: Callable[[Call, str, str], None] = lambda *_: None, observer: Observer | None = None
     ) -> None:
         self._gate, self._tell, self._observer = gate, tell, observer or Observer()
-        self._threads = ThreadPoolExecutor(_NEVER_QUEUE, thread_name_prefix="planward-call")
+        self._idle: list[_Inbox] = []  # of threads that wait for a call. The last is taken first, while it is warm.
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_lock = threading.Lock()
         self._overdue: dict[Future[Outcome], tuple[str, float]] = {}
 
     def call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
         """The outcome as of the timeout, and if the call still runs by then, its own outcome to come."""
-        running = self._threads.submit(self._perform, call, send_by)
+        running: Future[Outcome] = Future()
+        self._idle_thread().put((call, send_by, running))
         try:
             return running.result(call.timeout + _GRACE), None
         except TimeoutError:
@@ -41,7 +44,8 @@ class Caller:
             return Outcome("timeout", message=message, latency_ms=call.timeout * 1000, lingers=True), running
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False)
+        while self._idle:
+            self._idle.pop().put(None)
         if self._loop:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
@@ -49,12 +53,31 @@ class Caller:
         """The tool of each call that has outlived its timeout by that many seconds."""
         return [tool for tool, since in self._overdue.copy().values() if time.monotonic() - since > longer_than]
 
-    def _perform(self, call: Call, send_by: float) -> Outcome:
+    def _idle_thread(self) -> _Inbox:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            inbox = _Inbox()
+            threading.Thread(target=self._serve, args=(inbox,), name="planward-call", daemon=True).start()
+            return inbox
+
+    def _serve(self, inbox: _Inbox) -> None:
+        while order := inbox.get():
+            self._perform(*order)
+            del order  # its arguments and its output may be large
+            self._idle.append(inbox)
+
+    def _perform(self, call: Call, send_by: float, running: Future[Outcome]) -> None:
         when_returned = self._observer.calling(call)
-        outcome = self._send(call, send_by)
+        try:
+            outcome = self._send(call, send_by)
+        except BaseException as error:
+            running.set_exception(error)
+            outcome = Outcome("error", cause=error)
+        else:
+            running.set_result(outcome)  # first, or a slow observer would make it a timeout
         if when_returned:
             when_returned(outcome)
-        return outcome
 
     def _send(self, call: Call, send_by: float) -> Outcome:
         if (started := time.monotonic()) >= send_by:

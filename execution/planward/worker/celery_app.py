@@ -20,7 +20,7 @@ from planward.store import keys, server
 from planward.store.connection import Connection
 from planward.store.embedded import Store
 from planward.store.journal import Journal
-from planward.worker import announcing, revoking, tasks, transport
+from planward.worker import announcing, flushing, revoking, tasks, transport
 from planward.worker.broker import BrokerApp
 from planward.worker.executor import Executor
 from planward.worker.sweeper import Sweeper
@@ -49,7 +49,7 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
     assembly.prepare(configuration)
     announcing.register(configuration)
     process = _Process(configuration, store)
-    tasks.register(app, process.executor)
+    tasks.register(app, process.executor, inline=configuration.settings.executor == "inline")
     revoking.register(Journal(Connection(store.url, patience=5)))
 
     class Chores(bootsteps.StartStopStep):
@@ -65,6 +65,7 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
             process.sweeper.stop()
 
     app.steps["worker"].add(Chores)
+    app.steps["consumer"].add(flushing.FlushEvents)
     signals.worker_shutdown.connect(process.finish, weak=False)
     signals.worker_process_shutdown.connect(process.finish, weak=False)
     signals.task_postrun.connect(process.retire_if_hung, weak=False)

@@ -99,7 +99,16 @@ class _Reception(_Linked):
     def _take(self, link: Link) -> None:
         if delivery := link.receive(0.25):
             reach("taken")
-            if self._intake.admit(enveloped(delivery.body, delivery.properties)):
-                link.acknowledge(delivery)
-            else:
-                self._hang_up()
+            raw = enveloped(delivery.body, delivery.properties)
+            while not self._admit(raw):  # giving it back would use up a quorum queue's limit on deliveries
+                link.listen(WHILE_FULL)
+            link.acknowledge(delivery)
+
+    def _admit(self, raw: bytes) -> bool:
+        try:
+            return self._intake.admit(raw)
+        except PlanwardError as error:
+            if error.code != "store_unavailable":
+                raise
+            log.warning("A plan from the broker is not acknowledged yet. %s", error)
+            return False

@@ -1,10 +1,14 @@
-"""Driving the machine in a worker process: accept a plan, claim a step, make its call, commit the outcome."""
+"""Driving the machine in a worker process: accept a plan, claim a step, make its call, commit the outcome.
+
+A Celery task per step uses `dispatch` and `step`. `run_inline` makes the same decisions, but goes on by itself with the
+first job that each one readies, so that an outcome and the next intent share a commit.
+"""
 
 import logging
 import secrets
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,15 +17,16 @@ import tenacity
 from planward.contracts.errors import Interrupted, PlanwardError
 from planward.contracts.messages import LiveEvent
 from planward.machine import attempts, flow, outcomes
-from planward.machine.draft import NOW, Draft
+from planward.machine.draft import Draft
 from planward.machine.ports import Call, Outcome
 from planward.machine.reports import step_status
-from planward.machine.state import PLAN
+from planward.machine.state import PLAN, PlanState
 from planward.observe.observer import Observer
 from planward.settings import Configuration
 from planward.store import keys, live, server
-from planward.store.connection import Connection
-from planward.store.journal import Journal, WakeUp, wake
+from planward.store.connection import CLOCK_SLACK, Connection
+from planward.store.effects import WakeUp, wake
+from planward.store.journal import Journal
 from planward.worker.calling import Caller
 from planward.worker.fault_points import reach
 from planward.worker.leases import Leases
@@ -37,6 +42,14 @@ class Run:
 
     jobs: dict[str, str]
     at: float
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """A call whose lease this process holds. `send_by` is on the monotonic clock."""
+
+    call: Call
+    send_by: float
 
 
 class Executor:
@@ -67,7 +80,9 @@ class Executor:
 
         def decide(draft: Draft) -> None:
             nonlocal run
-            first = self._look_at_plan(draft) if job == PLAN else self._look_at_job(draft, job)
+            if job == PLAN:
+                flow.look_at_plan(draft, self._gate)
+            first = attempts.first_ready(draft) if job == PLAN else job if attempts.is_due(draft, job) else None
             run = None if first is None else _run_from(draft, first)
 
         def wake_up(draft: Draft, ready: str) -> str | None:
@@ -78,37 +93,63 @@ class Executor:
 
     def step(self, plan_id: str, job: str, wake_up: WakeUp) -> str:
         """Make the job's next call, if it is due and nobody else has claimed it. Returns the job's status after."""
-        token = secrets.token_hex(8)
-        with ExitStack() as lease:
-            self.leases.hold(token)
-            lease.callback(self.leases.release, token)
-            reach("before_intent", job)
-            began = time.monotonic()
-            claim = partial(attempts.claim, job_id=job, gate=self._gate, token=token, lease=self.leases.length)
-            if call := self.journal.decide(plan_id, claim, wake_up):
-                reach("after_intent", job)
-                outcome, lingering = self._call(call, began + call.send_within)
-                reach("before_commit", job)
-                self._record(call, outcome, wake_up)
-                reach("after_commit", job)
-                if lingering:
-                    lease.pop_all()  # it lasts as long as the call, so that nobody resends meanwhile
-                    lingering.add_done_callback(partial(self._record_late, call))
-        with self.journal.reading(plan_id, fresh=False) as reader:
-            return step_status(reader.state.jobs[job])
+        if claim := self._claim(plan_id, partial(self._claim_job, job), wake_up, partial(_is_scheduled, job)):
+            self._perform(claim, wake_up, go_on=lambda: False)
+        return self._status(plan_id, job)
 
-    def _look_at_plan(self, draft: Draft) -> str | None:
-        flow.look_at_plan(draft, self._gate)
-        return next((job for job, due in draft.timers.items() if due == NOW), None)
+    def run_inline(self, plan_id: str, job: str, go_on: Callable[[], bool] = lambda: True) -> str:
+        """Follow one line of the plan from a job while `go_on` says so. Returns the status of the last job it ran."""
 
-    def _look_at_job(self, draft: Draft, job: str) -> str | None:
-        return job if attempts.is_due(draft, job) else None
+        def begin(draft: Draft, token: str) -> Call | None:
+            if job == PLAN:
+                flow.look_at_plan(draft, self._gate)
+            return (job != PLAN and self._claim_job(job, draft, token)) or self._claim_next(draft, token)
 
-    def _tell(self, call: Call, kind: str, text: str) -> None:
-        event = LiveEvent(plan_id=call.plan_id, step_id=call.step_id, kind=kind, text=text)
-        status = live.publish(self.connection, event)
-        if kind == "delta" and status in ("held", "cancelling", "rolling_back"):
-            raise Interrupted(f"The plan is {status}.")
+        claim, last = self._claim(plan_id, begin, wake, partial(_is_scheduled, job)), job
+        while claim:
+            last = claim.call.job
+            claim = self._perform(claim, wake, go_on)
+        return self._status(plan_id, last)
+
+    def _claim(
+        self,
+        plan_id: str,
+        decision: Callable[[Draft, str], Call | None],
+        wake_up: WakeUp,
+        is_current: Callable[[PlanState], bool],
+    ) -> _Claim | None:
+        """Commit a decision that is given the token of a lease, and keep the lease if it has made an intent."""
+        token, call = secrets.token_hex(8), None
+        self.leases.hold(token)
+        began = time.monotonic() - CLOCK_SLACK
+        try:
+            call = self.journal.decide(plan_id, lambda draft: decision(draft, token), wake_up, is_current)
+        finally:
+            if not call:
+                self.leases.release(token)
+        return _Claim(call, began + call.send_within) if call else None
+
+    def _claim_job(self, job: str, draft: Draft, token: str) -> Call | None:
+        reach("before_intent", job)
+        return attempts.claim(draft, job, self._gate, token, self.leases.length)
+
+    def _claim_next(self, draft: Draft, token: str) -> Call | None:
+        return attempts.claim_next(draft, lambda job: self._claim_job(job, draft, token))
+
+    def _perform(self, claim: _Claim, wake_up: WakeUp, go_on: Callable[[], bool]) -> _Claim | None:
+        call, lingering = claim.call, None
+        try:
+            reach("after_intent", call.job)
+            outcome, lingering = self._call(call, claim.send_by)
+            reach("before_commit", call.job)
+            following = self._record(call, outcome, wake_up, go_on=outcome.kind == "success" and go_on())
+            reach("after_commit", call.job)
+        finally:
+            if lingering:  # the lease lasts as long as the call, so that nobody resends meanwhile
+                lingering.add_done_callback(partial(self._record_late, call))
+            else:
+                self.leases.release(call.intent.token)
+        return following
 
     def _call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
         leased = ("ZSCORE", keys.LEASES, call.intent.token)
@@ -116,22 +157,52 @@ class Executor:
             return Outcome("unsent", message="Redis did not confirm the intent as durable.", retry_after=1), None
         return self.caller.call(call, send_by)
 
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception(lambda error: getattr(error, "code", None) == "store_unavailable"),
-        wait=tenacity.wait_fixed(1),
-    )
-    def _record(self, call: Call, outcome: Outcome, wake_up: WakeUp) -> None:
+    def _record(self, call: Call, outcome: Outcome, wake_up: WakeUp, *, go_on: bool) -> _Claim | None:
+        def report(draft: Draft, token: str) -> Call | None:
+            outcomes.report(draft, call.job, call.intent, outcome)
+            return self._claim_next(draft, token) if go_on else None
+
+        try:
+            # The time of any other outcome starts a lookup's `settle`, so it is read and not estimated.
+            return self._claim(call.plan_id, report, wake_up, lambda _: outcome.kind == "success")
+        except Exception as error:
+            if not (go_on or _is_an_outage(error)):
+                raise
+        self._insist(call, outcome, wake_up)
+        return None
+
+    @tenacity.retry(retry=tenacity.retry_if_exception(lambda error: _is_an_outage(error)), wait=tenacity.wait_fixed(1))
+    def _insist(self, call: Call, outcome: Outcome, wake_up: WakeUp) -> None:
         """An outcome is the only knowledge of its effect, so it is kept until Redis takes it, whatever the trouble."""
         report = partial(outcomes.report, job_id=call.job, intent=call.intent, outcome=outcome)
         self.journal.decide(call.plan_id, report, wake_up)
 
     def _record_late(self, call: Call, finished: Future[Outcome]) -> None:
         try:
-            self._record(call, finished.result(), wake)
+            self._insist(call, finished.result(), wake)
         except PlanwardError as error:
             log.warning("A late outcome of step %s was not recorded: %s", call.job, error)
         finally:
             self.leases.release(call.intent.token)
+
+    def _status(self, plan_id: str, job: str) -> str:
+        with self.journal.reading(plan_id, fresh=False) as reader:
+            return step_status(reader.state.jobs[job]) if job in reader.state.jobs else reader.state.status
+
+    def _tell(self, call: Call, kind: str, text: str) -> None:
+        event = LiveEvent(plan_id=call.plan_id, step_id=call.step_id, kind=kind, text=text)
+        status = live.publish(self.connection, event)
+        if kind == "delta" and status in ("held", "cancelling", "rolling_back"):
+            raise Interrupted(f"The plan is {status}.")
+
+
+def _is_an_outage(error: BaseException) -> bool:
+    return getattr(error, "code", None) == "store_unavailable"
+
+
+def _is_scheduled(job: str, state: PlanState) -> bool:
+    """If so, this process has most likely seen the commit that sent the job's wake-up."""
+    return job in state.jobs and state.jobs[job].phase == "scheduled"
 
 
 def _run_from(draft: Draft, first: str) -> Run:

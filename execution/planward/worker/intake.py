@@ -13,16 +13,17 @@ from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error
 from planward.contracts.soundness import parse_plan
 from planward.contracts.values import parse_json
-from planward.store import escalations, keys, timers
+from planward.store import escalations, keys
 from planward.store.connection import Connection
 from planward.store.journal import Journal
 from planward.tools.authority import Authority
 from planward.worker.fault_points import reach
-from planward.worker.messages import LONGEST_BODY, SIGNATURE, TRACEPARENT, Message, is_wake_up
+from planward.worker.messages import LONGEST_BODY, SIGNATURE, TRACEPARENT, Message
 
 log = logging.getLogger(__name__)
 
 WHILE_FULL = 0.25  # seconds between looks at a store that takes no plans
+_PATIENCE = 0.25
 
 # Where kombu puts what a producer sends with a priority.
 _PRIORITY_QUEUES = [keys.Key(f"{keys.PLANS_QUEUE}\x06\x16{priority}") for priority in (3, 6, 9)]
@@ -38,11 +39,10 @@ class Intake:
         return self._journal.gauge.read().takes_plans
 
     def take(self) -> float:
-        """Start what there is room for, and wait briefly for one more message. Returns the seconds to rest."""
-        patience = 0.01 if timers.start_backlog(self._connection, self._journal.gauge) else WHILE_FULL
+        """Wait briefly for one message. Returns the seconds to rest."""
         if not self.has_room():
-            return 0 if self._answer_doorbell() else patience
-        raw = self._connection.call_raw("BLMOVE", keys.PLANS_QUEUE, keys.INTAKE, "RIGHT", "LEFT", patience)
+            return WHILE_FULL
+        raw = self._connection.call_raw("BLMOVE", keys.PLANS_QUEUE, keys.INTAKE, "RIGHT", "LEFT", _PATIENCE)
         if raw is not None:
             reach("taken")
             self._store(raw)
@@ -72,9 +72,7 @@ class Intake:
             # A plan whose shape is right is stored whatever else is wrong, so that its sender gets a StateChange.
             plan = parse_plan(data)
             plan_id = plan.plan_id or (task_id or "")[:200] or str(uuid.UUID(hashlib.sha256(raw).hexdigest()[:32]))
-            self._journal.submit(
-                plan_id, plan, signer, ring=False, trace=traceparent.valid(message.header(TRACEPARENT))
-            )
+            self._journal.submit(plan_id, plan, signer, trace=traceparent.valid(message.header(TRACEPARENT)))
         except ValueError as error:
             self._dead_letter(raw, body, Error(kind="invalid_plan", message=f"{error}."), None)
         except PlanwardError as error:
@@ -86,13 +84,8 @@ class Intake:
         return True
 
     def _store(self, raw: bytes) -> None:
-        if is_wake_up(raw) or self.admit(raw):  # a Client's doorbell: its plan is in the backlog already
+        if self.admit(raw):
             self._connection.call("LREM", keys.INTAKE, 1, raw)
-
-    def _answer_doorbell(self) -> bool:
-        """Take the next message only if it is one. Those behind a plan can wait: the backlog is started anyway."""
-        raw = self._connection.call_raw("LINDEX", keys.PLANS_QUEUE, -1)
-        return bool(raw and is_wake_up(raw) and self._connection.call("LREM", keys.PLANS_QUEUE, -1, raw))
 
     def _dead_letter(self, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:
         log.warning("A message that cannot become a plan (%s) is kept as an escalation.", error.kind)

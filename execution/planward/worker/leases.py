@@ -33,6 +33,8 @@ class Leases:
         while not self._closed.wait(self.length / 5):
             try:
                 if self._tokens:
-                    self._connection.script("renew", [keys.LEASES], [millis(self.length), *self._tokens.copy()])
+                    self._connection.script(
+                        "renew", [keys.LEASES, keys.NOTHING], [millis(self.length), *self._tokens.copy()]
+                    )
             except PlanwardError as error:
                 log.warning("Leases were not renewed: %s", error)

@@ -21,6 +21,7 @@ from planward.worker.intake import Intake
 log = logging.getLogger(__name__)
 
 _TICK = 0.05
+_WHILE_BUSY = 0.01
 
 
 class Sweeper:
@@ -31,11 +32,13 @@ class Sweeper:
         self._lease, self._watch, self._observer = self._settings.lease.total_seconds(), watch, observer
         self._queues, self.membership = configuration.gate.queues, _membership(configuration)
         self._intake = Intake(self._connection, configuration.gate.authority)
+        self._gauge = server.Gauge(self._connection)
         self._stopping, self._was_full = threading.Event(), False
         chores: dict[str, Callable[[], float | None]] = {
             "pulse": self._pulse,
             "timers": lambda: min(timers.wake_due(self._connection), _TICK),
             "losses": self._find_losses,
+            "backlog": self._start_backlog,
             "intake": self._intake.take,
             "notices": self._pass_a_notice_on,
             "upkeep": self._keep_up,
@@ -73,6 +76,12 @@ class Sweeper:
         self._watch()
         self.membership.beat(self._connection, self._lease)
         return self._lease / 10
+
+    def _start_backlog(self) -> float:
+        if timers.start_backlog(self._connection, self._gauge):
+            return _WHILE_BUSY
+        timers.await_a_plan(self._connection, patience=0.25)
+        return 0
 
     def _find_losses(self) -> float:
         if lost := sum(timers.resend_lost(self._connection, self._lease / 2, queue) for queue in self._queues):

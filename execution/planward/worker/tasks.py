@@ -1,23 +1,27 @@
 """The two Celery tasks: a dispatcher that publishes a chain, and the step that each link of the chain runs."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import celery
 from celery.exceptions import Retry
+from celery.worker import state as worker_state
 from kombu.exceptions import OperationalError
 
 from planward.contracts.errors import PlanwardError
 from planward.machine.draft import Draft
 from planward.store import envelopes, timers
 from planward.store.connection import millis
-from planward.store.journal import wake
+from planward.store.effects import wake
 from planward.worker.executor import Executor
 from planward.worker.fault_points import reach
 
 log = logging.getLogger(__name__)
+
+SLICE = 0.25  # seconds after which an inline run sends its plan to the back of the queue
 
 
 class StepDidNotSucceed(Exception):
@@ -28,7 +32,11 @@ class UnexpectedError(Exception):
     """Stands in for an error of Planward's own, whose message may quote data that Celery would log and Flower show."""
 
 
-def register(app: celery.Celery, executor: Callable[[], Executor]) -> None:
+def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bool) -> None:
+    def run_a_slice(plan_id: str, job: str) -> str:
+        ends = time.monotonic() + SLICE
+        return executor().run_inline(plan_id, job, lambda: time.monotonic() < ends and worker_state.should_stop is None)
+
     @app.task(name=envelopes.STEP, bind=True, shared=False, throws=(StepDidNotSucceed, UnexpectedError))
     def step(task: Any, plan_id: str, job: str) -> str | None:
         # The commit sends the next link, if this step leads to it, so Celery must not.
@@ -41,17 +49,20 @@ def register(app: celery.Celery, executor: Callable[[], Executor]) -> None:
 
         status = None
         with _reported(plan_id, job), _if_readable(executor(), plan_id, job):
-            status = executor().step(plan_id, job, wake_up)
+            status = run_a_slice(plan_id, job) if inline else executor().step(plan_id, job, wake_up)
         if status in ("pending", "queued", "waiting", "running"):
             raise Retry(f"The step is {status}.")  # only for Flower: it sends nothing, since the store has the timer
         if status not in ("success", "skipped"):
             raise StepDidNotSucceed(status or "unreadable")
         return status
 
-    @app.task(name=envelopes.DISPATCH, shared=False, throws=(UnexpectedError,))
+    @app.task(name=envelopes.DISPATCH, shared=False, throws=(StepDidNotSucceed, UnexpectedError))
     def dispatch(plan_id: str, job: str) -> None:
+        status = None
         with _reported(plan_id, job), _if_readable(executor(), plan_id, job):
-            if run := executor().dispatch(plan_id, job):
+            if inline:
+                status = run_a_slice(plan_id, job)
+            elif run := executor().dispatch(plan_id, job):
                 links = [
                     step.si(plan_id, name).set(**envelopes.task_options(plan_id, name, tool))
                     for name, tool in run.jobs.items()
@@ -62,6 +73,8 @@ def register(app: celery.Celery, executor: Callable[[], Executor]) -> None:
                 except OperationalError as error:
                     log.warning("A chain was not published, and is left to the sweeper: %s", error)
                 reach("after_publish", job)
+        if status in ("failed", "escalated"):
+            raise StepDidNotSucceed(status)
 
 
 @contextmanager

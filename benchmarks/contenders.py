@@ -1,0 +1,144 @@
+"""Planward and its rivals behind one interface. Each has a server of its own and two worker processes."""
+
+import json
+import os
+import signal
+import sys
+import time
+import uuid
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import celery
+import psycopg
+import scenarios  # noqa: F401
+from dbos import DBOSClient
+
+import planward
+from planward.store import keys
+from support.postgres import running_postgres
+from support.processes import BIN, PLANWARD, Process, RedisServer, clean_environment, until
+
+RIVALS = Path(__file__).with_name("rivals")
+
+
+class Contender(ExitStack):
+    """`run` submits plans one by one from this process, and returns when the last is recorded as ended."""
+
+    def __init__(self, *settings):
+        super().__init__()
+        self.settings, self.workers = settings, []
+        self.folder = Path(self.enter_context(TemporaryDirectory()))
+        self.start(*settings)
+
+    def spawn_workers(self, *command, **env):
+        env = clean_environment() | env | {"C_FORCE_ROOT": "1"}
+        for n in range(2):
+            words = [str(word).replace("{n}", str(n)) for word in command]
+            self.workers.append(worker := Process(words, self.folder / f"{n}.log", cwd=RIVALS, env=env))
+            self.callback(worker.crash)
+            until(lambda worker=worker: "ready" in worker.output() or (worker.poll() and sys.exit(worker.output())))
+
+    def start_redis(self):
+        self.redis = RedisServer(self.folder / "redis")
+        self.callback(self.redis.crash)
+
+    def set_fsync(self, always):
+        self.redis.client.config_set("appendfsync", "always" if always else "everysec")
+
+    def take(self, queue, count):
+        """That many entries of a list, as they come."""
+        while count:
+            if not (popped := self.redis.client.blmpop(120, 1, queue, direction="RIGHT", count=count)):
+                sys.exit(f"{type(self).__name__} has stalled:\n{self.workers[0].output()[-2000:]}")
+            count -= len(popped[1])
+            yield from popped[1]
+            if count > 20:
+                time.sleep(0.002)
+
+    @contextmanager
+    def awake(self):
+        """Between its turns a contender is frozen, so that its polling costs the others nothing."""
+        self.signal(signal.SIGCONT)
+        self.run(10, 2)
+        yield
+        self.signal(signal.SIGSTOP)
+
+    def signal(self, number):
+        for worker in self.workers:
+            worker.signal_all(number)
+
+
+class Planward(Contender):
+    def start(self, executor, threads):
+        self.start_redis()
+        config = self.folder / "planward.yaml"
+        config.write_text(json.dumps({"modules": [str(RIVALS / "planward_tools.py")], "executor": executor}))
+        options = ("--config", config, "--concurrency", threads, "--log-level", "warning")
+        self.spawn_workers(PLANWARD, "worker", *options, PLANWARD_REDIS_URL=self.redis.url)
+        self.client = self.enter_context(planward.Client(self.redis.url))
+
+    def submit(self, steps, seconds=0):
+        slow = {"seconds": seconds} if seconds else {}
+        return self.client.submit({"steps": [{"tool": "bench.step", "args": {"n": n} | slow} for n in range(steps)]})
+
+    def run(self, plans, steps, seconds=0):
+        for _ in range(plans):
+            self.submit(steps, seconds)
+        self.await_ends(plans, steps)
+
+    def await_ends(self, plans, steps):
+        changes = self.take(keys.RESULTS_QUEUE, plans * (steps + 1))
+        assert all(r"\"status\":\"success\"" in change for change in changes)
+
+
+class PlainChain(Contender):
+    def start(self, pool, threads, prefetch):
+        self.start_redis()
+        options = f"-P {pool} -c {threads} --prefetch-multiplier {prefetch} --without-gossip --without-mingle"
+        command = (BIN / "celery", "-A", "plain_chain", "worker", "-n", "{n}@bench", *options.split())
+        self.spawn_workers(*command, BENCH_URL=self.redis.url)
+        self.app = self.enter_context(celery.Celery(broker=self.redis.url, set_as_current=False))
+
+    def run(self, plans, steps, seconds=0):
+        for _ in range(plans):
+            links = [self.app.signature("step", (n, seconds, n == steps - 1), immutable=True) for n in range(steps)]
+            celery.chain(*links, app=self.app).apply_async(ignore_result=True)
+        assert len(list(self.take("ended", plans))) == plans
+
+
+class Floor(Contender):
+    def start(self, threads):
+        self.start_redis()
+        self.spawn_workers(sys.executable, "floor.py", threads, BENCH_URL=self.redis.url)
+
+    def run(self, plans, steps, seconds=0):
+        for _ in range(plans):
+            self.redis.client.lpush("plans", f"{uuid.uuid4()} {steps} {seconds}")
+        assert len(list(self.take("ended", plans))) == plans
+
+
+class Dbos(Contender):
+    def start(self, threads):
+        url = self.enter_context(running_postgres(durable=True)).url
+        self.spawn_workers(sys.executable, "dbos_workflow.py", threads, BENCH_URL=url)
+        self.client = DBOSClient(system_database_url=url)
+        self.callback(self.client.destroy)
+        self.database = self.enter_context(psycopg.connect(url, autocommit=True))
+
+    def set_fsync(self, always):
+        self.database.execute(f"ALTER SYSTEM SET synchronous_commit = {'on' if always else 'off'}")
+        self.database.execute("SELECT pg_reload_conf()")
+
+    def run(self, plans, steps, seconds=0):
+        queued = {"queue_name": "plans", "workflow_name": "plan"}
+        waiting = [self.client.enqueue(queued, steps, seconds).workflow_id for _ in range(plans)]
+        query = "SELECT workflow_uuid FROM dbos.workflow_status WHERE workflow_uuid = ANY(%s) AND status <> 'SUCCESS'"
+        while waiting := [name for (name,) in self.database.execute(query, [waiting])]:
+            time.sleep(0.001 if len(waiting) < 10 else 0.02)
+
+
+def hardware():
+    model = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name"))
+    return f"{os.cpu_count()} cores of {model.partition(': ')[2]}"

@@ -1,0 +1,33 @@
+"""A Celery chain that acknowledges late and records nothing. Its last link says that it has ended."""
+
+import os
+import sys
+import time
+from functools import cache
+
+import celery
+import redis
+from celery import signals
+
+app = celery.Celery("plain", broker=os.environ.get("BENCH_URL"), set_as_current=False)
+app.conf.update(task_acks_late=True, task_ignore_result=True, worker_send_task_events=True)
+app.conf.update(worker_disable_rate_limits=True, broker_transport_options={"max_connections": 1000})
+
+
+@cache
+def store():
+    return redis.Redis.from_url(os.environ["BENCH_URL"])
+
+
+@app.task(name="step")
+def step(n, seconds, is_last):
+    if seconds:
+        time.sleep(seconds)
+    if is_last:
+        store().lpush("ended", n)
+    return n
+
+
+@signals.worker_ready.connect
+def say_ready(**_):
+    print("ready", file=sys.__stdout__, flush=True)

@@ -1,0 +1,95 @@
+"""A decision as writes: its journal entry, data, shared values, timers, leases and messages."""
+
+from collections.abc import Callable
+
+from planward.contracts.values import encode
+from planward.machine import events as e
+from planward.machine.draft import NEVER, WHEN_SWITCHED_ON, Draft
+from planward.machine.state import PLAN
+from planward.store import envelopes, escalations, fleet, keys, outbox
+from planward.store.connection import Batch, Connection, millis
+
+# Gives the wake-up for a job that a decision has made ready, or None if the caller will send it.
+WakeUp = Callable[[Draft, str], str | None]
+
+_AT_ONCE = 1000  # Lua can pass a command only so many words
+
+
+def wake(draft: Draft, job: str) -> str:
+    """The dispatcher makes a chain of a run of steps. A job that leads to no other needs none."""
+    state = draft.state
+    if job == PLAN or len(state.graph.run_from(job, 2)) > 1:
+        return envelopes.dispatch(state.plan_id, job, draft.now)
+    return envelopes.step(state.plan_id, job, state.jobs[job].label, draft.now)
+
+
+def write_entry(batch: Batch, draft: Draft, entry: str, status_before: str | None, connection: Connection) -> None:
+    state, plan_id = draft.state, draft.state.plan_id
+    batch.write("RPUSH", keys.journal(plan_id), entry)
+    if state.status != status_before:
+        batch.write("HSET", keys.STATUSES, plan_id, state.status)
+    if state.ending:
+        batch.write("ZADD", keys.ENDED, millis(draft.now), plan_id)
+    for escalation in draft.escalations:
+        escalations.write_opening(batch, escalation)
+    for event in draft.events:
+        if type(event) is e.Resolved:
+            opened = [case for case in draft.escalations if case.escalation_id == event.escalation_id]
+            for case in opened or escalations.fetch(connection, [event.escalation_id]):
+                escalations.write_closing(batch, case)
+        elif type(event) is e.Identified:
+            batch.write("ZADD", keys.plans_of(event.principal), millis(state.submitted_at), plan_id)
+        elif type(event) in (e.Returned, e.ReturnedLate):
+            batch.urgent = True  # an outcome is the only knowledge of its effect
+    outbox.write_changes(batch, draft.changes, state.results)
+    if (draft.changes or draft.escalations) and (webhooks := draft.shared(fleet.WEBHOOKS)):
+        outbox.write_for_webhooks(batch, [*draft.changes, *draft.escalations], webhooks)
+
+
+def write_data(batch: Batch, draft: Draft) -> None:
+    for name, value in draft.values.items():
+        batch.write("HSETNX", keys.values(draft.state.plan_id), name, encode(value))
+    for name, value in draft.shared_writes.items():
+        if value is None:
+            batch.write("DEL", keys.shared(name))
+        else:
+            batch.write("SET", keys.shared(name), encode(value), "KEEPTTL")
+    for token, until in draft.leases.items():
+        if until is None:
+            batch.write("ZREM", keys.LEASES, token)
+        else:
+            batch.write("ZADD", keys.LEASES, millis(until), token)
+
+
+def write_timers(batch: Batch, draft: Draft, wake_up: WakeUp) -> None:
+    plan_id, now = draft.state.plan_id, millis(draft.now)
+    members = [keys.timer(plan_id, job) for job in draft.timers]
+    routes = {facts.queue for facts in draft.state.facts.values() if facts.queue}
+    for start in range(0, len(members), _AT_ONCE):
+        for timers in (keys.DUE, keys.SENT, keys.STOPPED, *map(keys.sent, routes)):
+            batch.write("ZREM", timers, *members[start : start + _AT_ONCE])
+    if PLAN in draft.timers:
+        batch.write("ZREM", keys.BACKLOG, keys.timer(plan_id, PLAN))
+    for member, (job, due) in zip(members, draft.timers.items(), strict=True):
+        if due == WHEN_SWITCHED_ON:
+            batch.write("ZADD", keys.STOPPED, now, member)
+        elif due <= draft.now and job in draft.routes:
+            _write_forwarded(batch, draft, job, draft.routes[job])
+        elif due <= draft.now:
+            batch.write("ZADD", keys.SENT, now, member)
+            if message := wake_up(draft, job):
+                batch.write("LPUSH", keys.STEPS_QUEUE, message)
+        elif due != NEVER:
+            batch.write("ZADD", keys.DUE, millis(due) + 1, member)
+    for other, job in draft.wake_ups:
+        batch.write("ZREM", keys.DUE, keys.timer(other, job))
+        batch.write("ZADD", keys.SENT, now, keys.timer(other, job))
+        batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(other, job, draft.now))
+
+
+def _write_forwarded(batch: Batch, draft: Draft, job: str, route: str | None) -> None:
+    plan_id, queue = draft.state.plan_id, keys.steps_queue(route)
+    batch.write("ZADD", keys.sent(route), millis(draft.now), keys.timer(plan_id, job))
+    batch.write("LPUSH", queue, envelopes.step(plan_id, job, draft.state.jobs[job].label, draft.now, queue))
+    if route:
+        batch.write("SADD", keys.ROUTES, route)

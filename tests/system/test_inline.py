@@ -1,0 +1,116 @@
+"""The inline executor, and the short cuts that both executors take to a commit."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from planward.machine import events as e
+from planward.machine import steering
+from planward.observe.observer import Observer
+from planward.settings import load_config
+from planward.store import keys
+from planward.store.connection import CLOCK_SLACK
+from planward.store.entries import read_entry
+from planward.worker import fault_points
+from planward.worker.executor import Executor
+from support.bank import HANG
+from support.deployment import balance, send
+from support.processes import until
+
+
+@pytest.fixture
+def executor(site, monkeypatch):
+    site.start(workers=0)
+    for name in ("BANK_URL", "BANK_TOKEN"):
+        monkeypatch.setenv(name, site.env[name])
+    monkeypatch.setattr(fault_points, "listeners", [])
+    executor = Executor(load_config(site.folder / "planward.yaml"), site.redis.url, Observer())
+    yield executor
+    executor.close()
+
+
+def entries(site, plan_id):
+    return [read_entry(text) for text in site.redis.client.lrange(keys.journal(plan_id), 0, -1)]
+
+
+def before_the_commit_of(job, act):
+    fault_points.listeners.append(lambda *here: here == ("before_commit", job) and act())
+
+
+def test_an_outcome_and_the_next_intent_are_one_commit_with_no_wake_up_between(site, bank, executor):
+    plan_id = site.submit(send("a"), send("skipped", when="false"), send("b"))
+    assert executor.run_inline(plan_id, "") == "success"
+
+    calls = [
+        [(type(x), x.job) for x in entry.events if isinstance(x, e.Intended | e.Returned)]
+        for entry in entries(site, plan_id)
+    ]
+    assert calls == [[], [(e.Intended, "a")], [(e.Returned, "a"), (e.Intended, "b")], [(e.Returned, "b")]]
+    assert not site.redis.client.exists(keys.STEPS_QUEUE, keys.SENT, keys.DUE, keys.LEASES)
+    assert (bank.refs(), len(executor.leases)) == (["a", "b"], 0)
+
+
+@pytest.mark.parametrize("stop", ["hold", "cancel", "hold_tools"])
+def test_what_a_person_decides_during_a_call_stops_the_next(site, bank, executor, stop):
+    site.submit(send("a"), send("b"), plan_id="p")
+    before_the_commit_of("a", lambda: getattr(site.client, stop)("*" if stop == "hold_tools" else "p", by="ida"))
+    executor.run_inline("p", "")
+    assert (bank.refs(), site.client.status("p").receipt.applied) == (["a"], ["a"])
+
+
+def test_an_error_in_claiming_the_next_step_does_not_cost_the_outcome(site, bank, executor):
+    site.submit(send("a"), send("b"), plan_id="p")
+    fault_points.listeners.append(lambda *here: here == ("before_intent", "b") and 1 / 0)
+    executor.run_inline("p", "")
+    assert {name: step.status for name, step in site.client.status("p").steps.items()} == {
+        "a": "success",
+        "b": "queued",
+    }
+    assert site.redis.client.llen(keys.STEPS_QUEUE) == 1
+
+
+@pytest.mark.parametrize("error", [-3600, -2 * CLOCK_SLACK, 5, 3600])
+def test_a_wrong_estimate_of_redis_time_is_never_committed(site, executor, error):
+    site.submit({"wait_for": "go"}, plan_id="p")
+    executor.run_inline("p", "")
+    [*_, last] = entries(site, "p")
+    until(lambda: site.connection.now() > last.at + 2 * CLOCK_SLACK)
+    executor.connection._ahead += error  # as after a suspend, or a failover to a server with another clock
+
+    before = site.connection.now()
+    executor.journal.decide("p", lambda draft: steering.hold(draft, "ida", None), is_current=lambda state: True)
+    assert before <= entries(site, "p")[-1].at <= site.connection.now()
+
+
+def test_branches_run_side_by_side_a_long_plan_starves_nobody_and_a_stop_starts_no_more(site, bank):
+    client = site.start(workers=0, executor="inline")
+    worker = site.add_worker("--concurrency", "2")
+    for ref in ("left", "right"):
+        bank.plan("send", ref, HANG)
+    branched = site.submit(balance("first"), send("left", needs=["first"]), send("right", needs=["first"]))
+    until(lambda: bank.busy == 2)
+    bank.wake.set()
+    assert site.ended(branched).status == "success"
+
+    bank.delay = 0.05
+    long = [site.submit(*(send(f"{name}{n}") for n in range(2000))) for name in "xy"]
+    until(lambda: bank.made("x0") and bank.made("y0"))
+    assert site.run(send("short")).status == "success"
+    worker.send_signal(signal.SIGTERM)
+    assert worker.wait(30) == 0
+    plans = [client.status(plan_id) for plan_id in long]
+    assert [(plan.status, plan.receipt.unknown) for plan in plans] == [("running", [])] * 2
+
+
+def test_importing_planward_and_asking_for_help_load_nothing_heavy():
+    script = """if True:
+        import json, sys, planward
+        from planward.cli import main
+        main(["--help"], standalone_mode=False)
+        print(json.dumps(list(sys.modules)))"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    loaded = {name.partition(".")[0] for name in json.loads(printed.splitlines()[-1])}
+    assert "click" in loaded and not loaded & {"celery", "kombu", "cel", "fastapi", "pydantic", "redis", "rich"}
