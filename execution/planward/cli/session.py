@@ -3,11 +3,9 @@
 import uuid
 
 from planward.cli.terminal import note
-from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import digest
 from planward.desk import Desk
-from planward.machine.facts import matches, name_of
 from planward.store import fleet, keys
 
 
@@ -16,13 +14,6 @@ class Session(Desk):
         if not fleet.living(self.connection):
             ways = "planward worker, or planward run with the plan's file" if self.embedded else "planward worker"
             note(f"No worker is listening. Plans wait until one starts: {ways}", "yellow")
-
-    def require_a_tool(self, pattern: str) -> None:
-        """A stop switch with a typo in it would stop nothing, and say that it had."""
-        known = fleet.catalog(self.connection).tools
-        if known and not any(matches(tool, pattern) for tool in known):
-            hint = did_you_mean(pattern, map(name_of, known))
-            raise PlanwardError("invalid_input", f"No worker has a tool that matches {quoted(pattern)}.{hint}")
 
     def id_for_run(self, plan: ExecutionPlan) -> str:
         """A plan with no id gets a new one, unless an earlier `run` of it was left before its end."""
