@@ -1,9 +1,11 @@
 PYTHON ?= python3
 JOBS ?= 4
+# The tests start hundreds of processes, and each would compile Planward afresh.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test test-services lint setup
+.PHONY: demo test test-services bench lint setup
 
 # The demo has a store of its own beside its shop, so removing out/ starts both afresh.
 demo: .venv/demo.stamp
@@ -18,6 +20,10 @@ test: setup
 # Those that need more than Redis: RabbitMQ, Sentinel, Prometheus, a browser.
 test-services: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/services $(ARGS)
+
+bench: .venv/bench.stamp
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/scale.py all
 
 lint: setup
 	$(BIN)/ruff check .
@@ -36,6 +42,10 @@ setup: .venv/dev.stamp
 	@echo "Installing Planward and its development tools in .venv"
 	@$(INSTALL) ".[dev]"
 	@touch $@ .venv/demo.stamp
+
+.venv/bench.stamp: .venv/dev.stamp
+	@$(INSTALL) ".[bench]"
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Planward needs Python 3.11 or later. Name one: make PYTHON=python3.12")'

@@ -71,11 +71,11 @@ class Contender(ExitStack):
 
 
 class Planward(Contender):
-    def start(self, executor, threads):
+    def start(self, executor, pool, threads):
         self.start_redis()
         config = self.folder / "planward.yaml"
         config.write_text(json.dumps({"modules": [str(RIVALS / "planward_tools.py")], "executor": executor}))
-        options = ("--config", config, "--concurrency", threads, "--log-level", "warning")
+        options = ("--config", config, "--pool", pool, "--concurrency", threads, "--log-level", "warning")
         self.spawn_workers(PLANWARD, "worker", *options, PLANWARD_REDIS_URL=self.redis.url)
         self.client = self.enter_context(planward.Client(self.redis.url))
 

@@ -20,8 +20,8 @@ IDEAL = 200 * 5 * 0.05 / 100
 
 # The settings for no-op steps, and those with 100 calls at once between two workers.
 ENTRIES = {
-    DEFAULT: (Planward, [("celery", 4), ("celery", 16)], [("celery", 50)]),
-    INLINE: (Planward, [("inline", 2), ("inline", 8)], [("inline", 50)]),
+    DEFAULT: (Planward, [("celery", "solo", 4), ("celery", "threads", 16)], [("celery", "threads", 50)]),
+    INLINE: (Planward, [("inline", "solo", 1), ("inline", "threads", 16)], [("inline", "threads", 50)]),
     PLAIN: (
         PlainChain,
         [("solo", 1, 4), ("threads", 4, 4), ("threads", 16, 1)],

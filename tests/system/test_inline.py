@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import celery
 import pytest
 
 from planward.machine import events as e
@@ -15,7 +16,9 @@ from planward.store import keys
 from planward.store.connection import CLOCK_SLACK
 from planward.store.entries import read_entry
 from planward.worker import fault_points
+from planward.worker.broker import BrokerApp
 from planward.worker.executor import Executor
+from planward.worker.messages import is_wake_up
 from support.bank import HANG
 from support.deployment import balance, send
 from support.processes import until
@@ -103,6 +106,32 @@ def test_branches_run_side_by_side_a_long_plan_starves_nobody_and_a_stop_starts_
     assert worker.wait(30) == 0
     plans = [client.status(plan_id) for plan_id in long]
     assert [(plan.status, plan.receipt.unknown) for plan in plans] == [("running", [])] * 2
+
+
+def test_a_commit_that_fails_halfway_leads_to_no_call_and_strands_nothing(site, bank, executor):
+    site.submit(send("a"), send("b"), plan_id="p")
+    site.redis.client.set(keys.RESULTS_QUEUE, "not a list")
+    executor.run_inline("p", "")
+    assert (bank.refs(), site.redis.client.zrange(keys.DUE, 0, -1)) == (["a"], [keys.timer("p", "b")])
+
+
+def test_a_wake_up_that_a_stopping_worker_gives_back_is_still_one(site, executor):
+    site.submit(send("a"), send("b"), plan_id="p")
+    executor.dispatch("p", "")
+    with BrokerApp(site.redis.url).connection_for_read() as connection:
+        assert connection.SimpleQueue(keys.STEPS_QUEUE).get(timeout=10)
+        assert not site.redis.client.exists(keys.STEPS_QUEUE)
+    assert is_wake_up(site.redis.client.rpop(keys.STEPS_QUEUE).encode())
+
+
+def test_the_dispatcher_publishes_what_celery_reads_as_a_chain(site, executor):
+    site.submit(*(send(f"s{n}") for n in range(20)), plan_id="p")
+    executor.dispatch("p", "")
+
+    [(args, _, embedded)] = site.queue(keys.STEPS_QUEUE)
+    links = celery.chain(*map(celery.signature, reversed(embedded["chain"]))).tasks
+    assert [args, *(list(link.args) for link in links)] == [["p", f"s{n}"] for n in range(16)]
+    assert {(link.task, link.immutable) for link in links} == {("planward.step", True)}
 
 
 def test_importing_planward_and_asking_for_help_load_nothing_heavy():

@@ -9,7 +9,7 @@ import pytest
 
 import planward
 from planward.settings import load_config
-from planward.store import broker, keys, server
+from planward.store import broker, keys, server, timers
 from planward.worker import couriers
 from planward.worker.intake import Intake
 from planward.worker.messages import LONGEST_BODY, Message, enveloped
@@ -32,7 +32,7 @@ def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkey
 
     redis.setrange("ballast", 15_000_000, "x")
     redis.config_set("maxmemory", server.memory(site.connection).used * 100 // 84)  # just past the watermark
-    assert intake.take() == 0 and intake.take() > 0  # the doorbell, and then a rest
+    assert intake.take() > 0 and not timers.start_backlog(site.connection, server.Gauge(site.connection))
     assert redis.llen(keys.PLANS_QUEUE) == 2 and redis.llen(keys.STEPS_QUEUE) == 1
     with monkeypatch.context() as filling:  # between the look and the submission
         filling.setattr(intake, "has_room", lambda: True)

@@ -23,7 +23,7 @@ _attached = click.option("--attached", is_flag=True, hidden=True, help="Stop whe
 @click.command()
 @options.config
 @click.option("--concurrency", type=click.IntRange(1), help="Calls at once. Default: 16.")
-@click.option("--pool", type=click.Choice(["threads", "prefork"]), default="threads", show_default=True)
+@click.option("--pool", type=click.Choice(["threads", "prefork", "solo"]), default="threads", show_default=True)
 @click.option(
     "--queues",
     metavar="NAME,…",

@@ -16,6 +16,7 @@ WHEN_SWITCHED_ON = -1.0  # as a timer: send the wake-up when a stop switch is li
 class Draft:
     def __init__(self, state: PlanState, world: World, now: float) -> None:
         self.state, self.world, self.now = state.overlay(), world, now
+        self.read_at = 0.0  # `now` on the worker's own clock, or earlier. It is the worker's to set and to read.
         self.events: list[e.Event] = []
         self.values: dict[Digest, Json] = {}
         self.shared_writes: dict[str, Json] = {}  # None deletes

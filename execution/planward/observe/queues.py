@@ -25,8 +25,8 @@ def survey(connection: Connection) -> Iterator[Queue]:
         """A time of 0 is unknown."""
         return 0 if not depth else max(0, round(now - min(filter(None, times)), 3)) if any(times) else None
 
-    depth, oldest = _list(connection, keys.PLANS_QUEUE)
-    yield Queue("plans", keys.PLANS_QUEUE, depth, lag(depth, envelopes.sent_at(oldest)))
+    depth = connection.call("LLEN", keys.PLANS_QUEUE)
+    yield Queue("plans", keys.PLANS_QUEUE, depth, lag(depth))  # a producer's message has no time on it
 
     depth, since = sorted_set(connection, keys.BACKLOG)
     yield Queue("backlog", "backlog", depth, lag(depth, since))

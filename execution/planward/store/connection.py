@@ -1,8 +1,10 @@
 """The connection to Redis: its one way to write, and how long to keep trying when Redis is away."""
 
 import hashlib
+import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any, TypeVar
@@ -63,6 +65,8 @@ class Connection:
         self.redis = pools.client(self.address)
         self._endless = patience == float("inf")
         self.skew = 0.0  # a rehearsal's clock runs this far ahead of Redis's
+        self._idle: list[Any] = []  # sockets for scripts. The pool would probe one each time that it lent it.
+        self._pid = os.getpid()
         self._ahead = float("-inf")  # Redis's clock is ahead of the monotonic one by at least this
         self._retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_passes),
@@ -105,10 +109,7 @@ class Connection:
 
     def script(self, name: str, keys: list[Key], args: list[Any]) -> Any:
         words = ("EVALSHA", _SHAS[name], len(keys), *map(self.name, keys), *args)
-        try:
-            return self._evaluate(name, words)
-        except redis.RedisError:
-            return self.persist(lambda: self._evaluate(name, words))
+        return self.persist(lambda: self._evaluate(name, words))
 
     def commit(self, batch: Batch) -> bool:
         """False on a conflict. If a reply was lost, the conflict may be with this very batch."""
@@ -142,16 +143,32 @@ class Connection:
 
     def _evaluate(self, script: str, words: tuple[Any, ...]) -> Any:
         """Past redis-py's client, whose way of sending a command costs more than a step's decision."""
-        pool = self.redis.connection_pool
-        socket = pool.get_connection()
+        if self._pid != os.getpid():
+            self._idle, self._pid = [], os.getpid()
         try:
-            socket.send_packed_command([hiredis.pack_command(words)])
-            return socket.read_response()
-        except redis.exceptions.NoScriptError:
-            socket.send_command("EVAL", _SCRIPTS[script], *words[2:])
-            return socket.read_response()
-        finally:
-            pool.release(socket)
+            socket = self._idle.pop()
+        except IndexError:
+            socket = self.redis.connection_pool.get_connection()
+        try:
+            try:
+                socket.send_packed_command([hiredis.pack_command(words)])
+                reply = socket.read_response()
+            except redis.exceptions.NoScriptError:
+                socket.send_command("EVAL", _SCRIPTS[script], *words[2:])
+                reply = socket.read_response()
+        except BaseException:
+            self._hang_up(socket)
+            raise
+        self._idle.append(socket)
+        return reply
+
+    def _hang_up(self, socket: Any) -> None:
+        """The idle sockets go too, since they lead to the same server, which may have been replaced."""
+        with suppress(IndexError):
+            while True:
+                socket.disconnect()
+                self.redis.connection_pool.release(socket)
+                socket = self._idle.pop()
 
     def _failure(self, error: redis.RedisError) -> PlanwardError:
         reason = refusals.explain(error)

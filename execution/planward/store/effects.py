@@ -9,9 +9,9 @@ from planward.machine.state import PLAN
 from planward.store import envelopes, escalations, fleet, keys, outbox
 from planward.store.connection import Batch, Connection, millis
 
-# Gives the wake-up for a job that a decision has made ready, or None if the caller will send it.
-WakeUp = Callable[[Draft, str], str | None]
+WakeUp = Callable[[Draft, str], str]  # gives the message for a job that a decision has made ready
 
+CHAIN_LENGTH = 16  # a chain's message carries its whole tail
 _AT_ONCE = 1000  # Lua can pass a command only so many words
 
 
@@ -23,13 +23,27 @@ def wake(draft: Draft, job: str) -> str:
     return envelopes.step(state.plan_id, job, state.jobs[job].label, draft.now)
 
 
-def write_entry(batch: Batch, draft: Draft, entry: str, status_before: str | None, connection: Connection) -> None:
+def chain(draft: Draft, job: str) -> str:
+    """The dispatcher's way to wake a job: as the first of a chain of the steps that follow it in a straight line."""
+    state = draft.state
+    if job == PLAN:
+        return wake(draft, job)
+    tail = envelopes.tail_of(state.plan_id, state.graph.run_from(job, CHAIN_LENGTH)[1:])
+    return envelopes.step(state.plan_id, job, state.jobs[job].label, draft.now, tail)
+
+
+def write_entry(batch: Batch, draft: Draft, entry: str, status_before: str | None) -> None:
     state, plan_id = draft.state, draft.state.plan_id
     batch.write("RPUSH", keys.journal(plan_id), entry)
     if state.status != status_before:
         batch.write("HSET", keys.STATUSES, plan_id, state.status)
     if state.ending:
         batch.write("ZADD", keys.ENDED, millis(draft.now), plan_id)
+
+
+def write_messages(batch: Batch, draft: Draft, connection: Connection) -> None:
+    """Last, since a script is not rolled back, and the queues are keys that others may have spoiled."""
+    state, plan_id = draft.state, draft.state.plan_id
     for escalation in draft.escalations:
         escalations.write_opening(batch, escalation)
     for event in draft.events:
@@ -77,8 +91,7 @@ def write_timers(batch: Batch, draft: Draft, wake_up: WakeUp) -> None:
             _write_forwarded(batch, draft, job, draft.routes[job])
         elif due <= draft.now:
             batch.write("ZADD", keys.SENT, now, member)
-            if message := wake_up(draft, job):
-                batch.write("LPUSH", keys.STEPS_QUEUE, message)
+            batch.write("LPUSH", keys.STEPS_QUEUE, wake_up(draft, job))
         elif due != NEVER:
             batch.write("ZADD", keys.DUE, millis(due) + 1, member)
     for other, job in draft.wake_ups:
@@ -90,6 +103,6 @@ def write_timers(batch: Batch, draft: Draft, wake_up: WakeUp) -> None:
 def _write_forwarded(batch: Batch, draft: Draft, job: str, route: str | None) -> None:
     plan_id, queue = draft.state.plan_id, keys.steps_queue(route)
     batch.write("ZADD", keys.sent(route), millis(draft.now), keys.timer(plan_id, job))
-    batch.write("LPUSH", queue, envelopes.step(plan_id, job, draft.state.jobs[job].label, draft.now, queue))
+    batch.write("LPUSH", queue, envelopes.step(plan_id, job, draft.state.jobs[job].label, draft.now, queue=queue))
     if route:
         batch.write("SADD", keys.ROUTES, route)

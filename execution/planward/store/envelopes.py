@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-import secrets
 from collections.abc import Callable, Sequence
 from urllib.parse import quote
 
@@ -12,6 +11,7 @@ from pydantic import BaseModel
 from planward.contracts.values import Json, encode
 from planward.store import keys
 from planward.store.connection import millis
+from planward.store.ids import unique
 
 DISPATCH = "planward.dispatch"
 STEP = "planward.step"
@@ -26,40 +26,38 @@ def report(message: BaseModel, queue: str) -> str:
     return _envelope(queue, encode(_literal(json.loads(body))) if '"__type__"' in body else body, {})
 
 
-def dispatch(plan_id: str, job: str, sent_at: float, queue: str = keys.STEPS_QUEUE) -> str:
+def dispatch(plan_id: str, job: str, sent_at: float) -> str:
     """A wake-up for the dispatcher."""
-    return link({"task": DISPATCH, "args": [plan_id, job], "options": task_options(plan_id, job)}, [], sent_at, queue)
+    return _task(DISPATCH, plan_id, job, None, [], sent_at, keys.STEPS_QUEUE)
 
 
-def step(plan_id: str, job: str, tool: str, sent_at: float, queue: str = keys.STEPS_QUEUE) -> str:
-    """A wake-up for one job, with no chain behind it."""
-    return link({"task": STEP, "args": [plan_id, job], "options": task_options(plan_id, job, tool)}, [], sent_at, queue)
+def step(
+    plan_id: str, job: str, tool: str, sent_at: float, tail: Sequence[Json] = (), queue: str = keys.STEPS_QUEUE
+) -> str:
+    """A wake-up for one job, and the first link of a Celery chain if it has a `tail`."""
+    return _task(STEP, plan_id, job, tool, tail, sent_at, queue)
 
 
-def link(signature: Json, tail: Sequence[Json], sent_at: float, queue: str = keys.STEPS_QUEUE) -> str:
-    """A link of a Celery chain, as Celery would send it."""
-    options = signature["options"]
+def tail_of(plan_id: str, jobs: Sequence[str]) -> list[Json]:
+    """Celery's signatures for steps that are to follow. It keeps a chain last link first."""
+    rest = {"task": STEP, "kwargs": {}, "options": {}, "immutable": True}
+    return [{"args": [plan_id, job], **rest} for job in reversed(jobs)]
+
+
+def _task(name: str, plan_id: str, job: str, tool: str | None, tail: Sequence[Json], sent_at: float, queue: str) -> str:
+    """In Celery's protocol 2. The task's id holds the plan's, so that a revoke can be traced to the plan."""
+    label = _shown(" / ".join(filter(None, (plan_id, job, tool))))
     headers = {
         "lang": "py",
-        "task": signature["task"],
-        "id": options["task_id"],
-        "shadow": options.get("shadow"),
-        "argsrepr": options["argsrepr"],
-        "kwargsrepr": options.get("kwargsrepr", "{}"),
+        "task": name,
+        "id": f"{unique(8)}.{base64.urlsafe_b64encode(plan_id.encode()).decode().rstrip('=')}",
+        "shadow": label if tool else None,
+        "argsrepr": label,
+        "kwargsrepr": repr({"plan": _shown(plan_id).strip()}),  # the one field that Flower can match whole
         "ignore_result": True,
         SENT_AT: millis(sent_at),
     }
-    embedded = {"callbacks": None, "errbacks": None, "chain": list(tail) or None, "chord": None}
-    return _envelope(queue, encode([signature["args"], {}, embedded]), headers)
-
-
-def task_options(plan_id: str, job: str, tool: str | None = None) -> dict[str, str]:
-    """How a task appears in Flower. Its id holds the plan's, so that a revoke can be traced to the plan."""
-    label = _shown(" / ".join(filter(None, (plan_id, job, tool))))
-    encoded = base64.urlsafe_b64encode(plan_id.encode()).decode().rstrip("=")
-    options = {"task_id": f"{secrets.token_hex(8)}.{encoded}", "argsrepr": label}
-    options["kwargsrepr"] = repr({"plan": _shown(plan_id).strip()})  # the one field that Flower can match whole
-    return options | {"shadow": label} if tool else options
+    return _envelope(queue, encode([[plan_id, job], {}, {"chain": tail or None}]), headers)
 
 
 def flower_path(plan_id: str) -> str:
@@ -95,7 +93,7 @@ def _envelope(queue: str, body: str, headers: dict[str, Json]) -> str:
             "content-encoding": "utf-8",
             "headers": headers,
             "properties": {
-                "delivery_tag": secrets.token_hex(12),
+                "delivery_tag": unique(12),
                 "delivery_mode": 2,
                 "delivery_info": {"exchange": "", "routing_key": queue},
             },

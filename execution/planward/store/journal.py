@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -16,9 +17,10 @@ from planward.machine.conclusion import conclude
 from planward.machine.draft import Draft
 from planward.machine.state import PLAN, PlanState
 from planward.store import effects, fleet, keys, notices, outbox, server
-from planward.store.connection import Batch, Connection, millis
+from planward.store.connection import CLOCK_SLACK, Batch, Connection, millis
 from planward.store.effects import WakeUp, wake
 from planward.store.entries import Entry, write_entry
+from planward.store.ids import unique
 from planward.store.reading import Lookups, Reader, Tombstone
 
 T = TypeVar("T")
@@ -111,6 +113,7 @@ class Journal:
         self._check_format()
         reader, lock = self._cached(plan_id)
         with lock:
+            reader.read_at = time.monotonic() - CLOCK_SLACK
             if estimate := self.connection.estimate() if reader.position and is_current(reader.state) else None:
                 reader.now = estimate = max(estimate, reader.at)
             else:
@@ -118,7 +121,7 @@ class Journal:
             while True:
                 lookups = Lookups(self.connection, reader, self._grace, self.gauge, self._guesses)
                 draft, batch = Draft(reader.state, lookups, reader.now), Batch(estimated_now=estimate)
-                estimate = None
+                estimate, draft.read_at = None, reader.read_at
                 try:
                     result = decision(draft)
                     conclude(draft)
@@ -165,11 +168,12 @@ class Journal:
             )
 
     def _commit(self, reader: Reader, draft: Draft, lookups: Lookups, batch: Batch, wake_up: WakeUp) -> bool:
-        entry = write_entry(Entry(secrets.token_hex(6), draft.now, draft.events)) if draft.events else None
+        entry = write_entry(Entry(unique(6), draft.now, draft.events)) if draft.events else None
         if entry:
-            effects.write_entry(batch, draft, entry, reader.state.status if reader.position else None, self.connection)
+            effects.write_entry(batch, draft, entry, reader.state.status if reader.position else None)
         effects.write_data(batch, draft)
         effects.write_timers(batch, draft, wake_up)
+        effects.write_messages(batch, draft, self.connection)
         missed = None if self.connection.commit(lookups.guard(batch)) else reader.fetch()
         # The commit may have gone through and lost its reply, and then conflicted with itself when repeated.
         committed = missed is None or entry in missed

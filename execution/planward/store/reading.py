@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from time import monotonic
 
 from pydantic import TypeAdapter
 
@@ -54,6 +55,7 @@ class Reader:
         self.last_entry: str | None = None
         self.at = 0.0  # of the last entry
         self.now = 0.0  # Redis's time at the last fetch
+        self.read_at = 0.0  # on the monotonic clock, a moment no later than that
         self.value = lru_cache(maxsize=8)(self._fetch_value)
 
     @property
@@ -64,7 +66,7 @@ class Reader:
 
     def fetch(self) -> list[str]:
         """The entries past `position`. If the journal is not the one that was read so far, start again from nothing."""
-        start = max(0, self.position - 1)
+        start, self.read_at = max(0, self.position - 1), monotonic()
         entries, time = self._connection.read(("LRANGE", keys.journal(self.plan_id), start, -1), ("TIME",))
         self.now = self._connection.seconds_of(time)
         if not self.position:

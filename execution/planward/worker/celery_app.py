@@ -1,5 +1,6 @@
 """The worker's Celery app: its settings, and what starts and stops with it."""
 
+import gc
 import logging
 import os
 import sys
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_CONCURRENCY = 16
 EXIT_HUNG = 70
+_ALLOCATIONS_PER_COLLECTION = 10_000
 _FEWEST_HUNG = 4  # a worker with fewer threads, or a prefork child, bears this many hung calls
 
 
@@ -68,7 +70,7 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
     app.steps["consumer"].add(flushing.FlushEvents)
     signals.worker_shutdown.connect(process.finish, weak=False)
     signals.worker_process_shutdown.connect(process.finish, weak=False)
-    signals.task_postrun.connect(process.retire_if_hung, weak=False)
+    signals.worker_process_init.connect(lambda **_: signals.task_postrun.connect(process.retire_if_hung), weak=False)
     return app
 
 
@@ -80,7 +82,7 @@ class _Process:
         self._lease = configuration.settings.lease.total_seconds()
         self._executors: dict[int, Executor] = {}
         self._lock = threading.Lock()
-        self._main_pid, self._bearable = os.getpid(), _FEWEST_HUNG
+        self._bearable = _FEWEST_HUNG
         self.sweeper = Sweeper(store.url, configuration, self._stop_if_hung, lambda: self.executor().observer)
 
     def executor(self) -> Executor:
@@ -91,7 +93,7 @@ class _Process:
             return self._executors[os.getpid()]
 
     def start(self, concurrency: int) -> None:
-        self._main_pid, self._bearable = os.getpid(), max(concurrency, _FEWEST_HUNG)
+        self._bearable = max(concurrency, _FEWEST_HUNG)
         connection = Connection(self._store.url, patience=2)
         while True:
             try:
@@ -107,6 +109,8 @@ class _Process:
                 worker_state.maybe_shutdown()
         self.executor()  # so that the sweeper's first error finds its observers
         self.sweeper.start()
+        gc.freeze()  # or each full collection would walk through all that the libraries have loaded
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
     def finish(self, sender: Any = None, **_: Any) -> None:
         """Give calls that have outlived their timeouts one lease to report, then leave without their threads."""
@@ -121,7 +125,7 @@ class _Process:
 
     def retire_if_hung(self, **_: Any) -> None:
         """A prefork child leaves between tasks, and the pool replaces it."""
-        if os.getpid() != self._main_pid and self._report_hung():
+        if self._report_hung():
             _exit_now(EXIT_HUNG)
 
     def _stop_if_hung(self) -> None:

@@ -5,8 +5,6 @@ first job that each one readies, so that an outcome and the next intent share a 
 """
 
 import logging
-import secrets
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -24,24 +22,15 @@ from planward.machine.state import PLAN, PlanState
 from planward.observe.observer import Observer
 from planward.settings import Configuration
 from planward.store import keys, live, server
-from planward.store.connection import CLOCK_SLACK, Connection
-from planward.store.effects import WakeUp, wake
+from planward.store.connection import Connection
+from planward.store.effects import WakeUp, chain, wake
+from planward.store.ids import unique
 from planward.store.journal import Journal
 from planward.worker.calling import Caller
 from planward.worker.fault_points import reach
 from planward.worker.leases import Leases
 
 log = logging.getLogger(__name__)
-
-CHAIN_LENGTH = 16  # a chain's message carries its whole tail
-
-
-@dataclass(frozen=True)
-class Run:
-    """Jobs to run one after another, each with the name of its tool. The first is ready as of `at`."""
-
-    jobs: dict[str, str]
-    at: float
 
 
 @dataclass(frozen=True)
@@ -64,6 +53,7 @@ class Executor:
     ) -> None:
         """An executor that is `alone` has no other worker to wait for after an outage."""
         self._gate, self._durability = configuration.gate, configuration.settings.durability
+        self._has_hooks = any(hook.moment in ("before", "request") for hook in self._gate.hooks)
         self.connection = Connection(url, patience=float("inf"))
         self.leases = Leases(self.connection, configuration.settings.lease.total_seconds())
         self.journal = Journal(self.connection, 0 if alone else self.leases.length, observer.committed)
@@ -74,22 +64,12 @@ class Executor:
         self.caller.close()
         self.connection.close()
 
-    def dispatch(self, plan_id: str, job: str) -> Run | None:
-        """Look at a job, or at the plan as a whole. The caller must send a wake-up for the run that is ready."""
-        run: Run | None = None
-
-        def decide(draft: Draft) -> None:
-            nonlocal run
-            if job == PLAN:
-                flow.look_at_plan(draft, self._gate)
-            first = attempts.first_ready(draft) if job == PLAN else job if attempts.is_due(draft, job) else None
-            run = None if first is None else _run_from(draft, first)
-
-        def wake_up(draft: Draft, ready: str) -> str | None:
-            return None if run and ready == next(iter(run.jobs)) else wake(draft, ready)
-
-        self.journal.decide(plan_id, decide, wake_up)
-        return run
+    def dispatch(self, plan_id: str, job: str) -> None:
+        """Look at a job, or at the plan as a whole. The commit publishes a chain for each run that is ready."""
+        look = partial(flow.look_at_plan, gate=self._gate) if job == PLAN else partial(attempts.is_due, job_id=job)
+        reach("before_publish", job)
+        self.journal.decide(plan_id, look, chain)
+        reach("after_publish", job)
 
     def step(self, plan_id: str, job: str, wake_up: WakeUp) -> str:
         """Make the job's next call, if it is due and nobody else has claimed it. Returns the job's status after."""
@@ -119,15 +99,22 @@ class Executor:
         is_current: Callable[[PlanState], bool],
     ) -> _Claim | None:
         """Commit a decision that is given the token of a lease, and keep the lease if it has made an intent."""
-        token, call = secrets.token_hex(8), None
+        token, claim = unique(8), None
+
+        def decide(draft: Draft) -> _Claim | None:
+            call = decision(draft, token)
+            return _Claim(call, draft.read_at + call.send_within) if call else None
+
         self.leases.hold(token)
-        began = time.monotonic() - CLOCK_SLACK
         try:
-            call = self.journal.decide(plan_id, lambda draft: decision(draft, token), wake_up, is_current)
+            # A hook may be so slow that an estimate of the time would be refused, and the hook run again.
+            claim = self.journal.decide(
+                plan_id, decide, wake_up, lambda state: not self._has_hooks and is_current(state)
+            )
         finally:
-            if not call:
+            if not claim:
                 self.leases.release(token)
-        return _Claim(call, began + call.send_within) if call else None
+        return claim
 
     def _claim_job(self, job: str, draft: Draft, token: str) -> Call | None:
         reach("before_intent", job)
@@ -142,7 +129,9 @@ class Executor:
             reach("after_intent", call.job)
             outcome, lingering = self._call(call, claim.send_by)
             reach("before_commit", call.job)
-            following = self._record(call, outcome, wake_up, go_on=outcome.kind == "success" and go_on())
+            # The outcome of a write must not wait for the next step's hooks, which may hang or crash.
+            can_share = outcome.kind == "success" and (call.intent.effect == "read" or not self._has_hooks)
+            following = self._record(call, outcome, wake_up, go_on=can_share and go_on())
             reach("after_commit", call.job)
         finally:
             if lingering:  # the lease lasts as long as the call, so that nobody resends meanwhile
@@ -203,8 +192,3 @@ def _is_an_outage(error: BaseException) -> bool:
 def _is_scheduled(job: str, state: PlanState) -> bool:
     """If so, this process has most likely seen the commit that sent the job's wake-up."""
     return job in state.jobs and state.jobs[job].phase == "scheduled"
-
-
-def _run_from(draft: Draft, first: str) -> Run:
-    jobs = (draft.state.jobs[job] for job in draft.state.graph.run_from(first, CHAIN_LENGTH))
-    return Run({job.id: job.label for job in jobs}, draft.now)

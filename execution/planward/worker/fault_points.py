@@ -5,7 +5,7 @@ from typing import Literal
 
 Point = Literal[
     "taken",  # a producer's message has left its queue, and its plan is not stored
-    "before_publish",  # the dispatcher has committed, and its chain is not sent
+    "before_publish",  # the dispatcher has its wake-up in hand, and has not committed its chain
     "after_publish",
     "before_intent",
     "after_intent",

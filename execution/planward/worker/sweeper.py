@@ -21,7 +21,7 @@ from planward.worker.intake import Intake
 log = logging.getLogger(__name__)
 
 _TICK = 0.05
-_WHILE_BUSY = 0.01
+_WHILE_BUSY = 0.02
 
 
 class Sweeper:

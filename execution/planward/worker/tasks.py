@@ -9,19 +9,16 @@ from typing import Any
 import celery
 from celery.exceptions import Retry
 from celery.worker import state as worker_state
-from kombu.exceptions import OperationalError
 
 from planward.contracts.errors import PlanwardError
 from planward.machine.draft import Draft
 from planward.store import envelopes, timers
-from planward.store.connection import millis
 from planward.store.effects import wake
 from planward.worker.executor import Executor
-from planward.worker.fault_points import reach
 
 log = logging.getLogger(__name__)
 
-SLICE = 0.25  # seconds after which an inline run sends its plan to the back of the queue
+SLICE = 0.5  # seconds after which an inline run sends its plan to the back of the queue
 
 
 class StepDidNotSucceed(Exception):
@@ -44,7 +41,7 @@ def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bo
 
         def wake_up(draft: Draft, ready: str) -> str:
             if tail and list(tail[-1]["args"]) == [plan_id, ready]:
-                return envelopes.link(tail[-1], tail[:-1], draft.now)
+                return envelopes.step(plan_id, ready, draft.state.jobs[ready].label, draft.now, tail[:-1])
             return wake(draft, ready)
 
         status = None
@@ -62,17 +59,8 @@ def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bo
         with _reported(plan_id, job), _if_readable(executor(), plan_id, job):
             if inline:
                 status = run_a_slice(plan_id, job)
-            elif run := executor().dispatch(plan_id, job):
-                links = [
-                    step.si(plan_id, name).set(**envelopes.task_options(plan_id, name, tool))
-                    for name, tool in run.jobs.items()
-                ]
-                reach("before_publish", job)
-                try:
-                    celery.chain(*links, app=app).apply_async(headers={envelopes.SENT_AT: millis(run.at)})
-                except OperationalError as error:
-                    log.warning("A chain was not published, and is left to the sweeper: %s", error)
-                reach("after_publish", job)
+            else:
+                executor().dispatch(plan_id, job)
         if status in ("failed", "escalated"):
             raise StepDidNotSucceed(status)
 

@@ -1,5 +1,6 @@
 """kombu's Redis transport on the store's own sockets, mended where it would take the worker down."""
 
+import json
 import logging
 from contextlib import suppress
 from functools import cached_property
@@ -43,6 +44,11 @@ class Channel(kombu_redis.Channel):
         with self.conn_or_acquire() as client:
             client.lpush(keys.INTAKE, popped[1])
         return None
+
+    def _restore(self, message: Any, leftmost: bool = False) -> None:
+        """Put a wake-up back as it came. kombu would write its body anew, in a form that it cannot read."""
+        with suppress(*self.connection_errors), self.conn_or_acquire() as client:  # or else the sweeper sends another
+            client.rpush(message.delivery_info["routing_key"], json.dumps(message._raw))
 
     def _receive_one(self, subscription: Any) -> Any:
         try:
