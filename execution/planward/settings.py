@@ -26,6 +26,7 @@ from planward.contracts.storage import Storage
 from planward.contracts.values import Json, digest
 from planward.contracts.webhooks import Webhook
 from planward.documents import read_documents
+from planward.extras import how_to_add
 from planward.tools.declaration import Tool, declared_in
 from planward.tools.drivers import ModelDriver
 from planward.tools.gate import Gate
@@ -187,7 +188,7 @@ def _load(adapter: EntryPoint) -> Any:
     try:
         return adapter.load()
     except ModuleNotFoundError as error:
-        message = f'It needs the package {error.name}. Add its extra: pip install ".[{adapter.name}]"'
+        message = f"It needs the package {error.name}. {how_to_add(error.name)}"
         raise PlanwardError.listing("invalid_config", [Problem((adapter.name,), message)]) from None
 
 

@@ -194,7 +194,7 @@ def test_unset_variables_pass_a_check(make):
 
 def test_a_missing_sdk_is_named_at_start_up(kind, make, monkeypatch):
     monkeypatch.setitem(sys.modules, kind.package, None)
-    with pytest.raises(ValidationError, match=rf'pip install "\.\[{kind.package}\]"'):
+    with pytest.raises(ValidationError, match=rf"pip install .*\[{kind.package}\]"):
         make()
 
 

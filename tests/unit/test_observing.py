@@ -216,7 +216,7 @@ def test_opentelemetry_is_not_imported_unless_it_is_used():
 @pytest.mark.parametrize(
     ("variables", "hidden", "said"),
     [
-        ({}, "opentelemetry.sdk.resources", r'pip install "\.\[otel\]"'),
+        ({}, "opentelemetry.sdk.resources", r"pip install .*\[otel\]"),
         ({"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, "", "pip install opentelemetry-exporter-otlp-proto-grpc"),
         ({"OTEL_EXPORTER_OTLP_PROTOCOL": "http"}, "", "neither http/protobuf nor grpc"),
         ({"OTEL_TRACES_EXPORTER": "otpl"}, "", 'Did you mean "otlp"'),

@@ -15,6 +15,7 @@ import httpx2
 from pydantic import Field, JsonValue, SecretStr, StrictBool, StrictInt, field_validator, model_validator
 
 import planward
+from planward.extras import how_to_add
 from planward_adapters.models.failures import Filtered, failure, masked
 
 MAX_REPLY_BYTES = 64_000_000  # a stream spends some hundreds on each token
@@ -72,7 +73,7 @@ class SdkDriver(planward.ModelDriver):
     @model_validator(mode="after")
     def _is_installed(self) -> Self:
         if find_spec(self.package) is None:
-            raise ValueError(f'The {self.package} driver needs its SDK. Run: pip install ".[{self.package}]"')
+            raise ValueError(f"The {self.package} driver needs its SDK. {how_to_add(self.package)}")
         return self
 
     def ask(self, request: planward.ModelRequest) -> planward.ModelReply:

@@ -10,6 +10,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 import planward
+from planward.extras import how_to_add
 from planward_adapters.sql import ledger
 from planward_adapters.sql.backends import Postgres, Sqlite
 from planward_adapters.sql.statement import OUTPUT, Statement
@@ -42,7 +43,7 @@ class Database(planward.Adapter):
         if text.count("@") > 1:  # the rest of the password would be looked up as a host, and quoted as one
             raise ValueError("Write an @ in the user or the password as %40.")
         if not find_spec("psycopg"):
-            raise ValueError('It needs the package psycopg. Add its extra: pip install ".[postgres]"')
+            raise ValueError(f"It needs the package psycopg. {how_to_add('psycopg')}")
         return text.strip()
 
     @field_validator("statements")

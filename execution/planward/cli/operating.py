@@ -103,11 +103,12 @@ def flower(port: int, address: str, attached: bool, flower_options: tuple[str, .
     from importlib.util import find_spec
 
     from planward.contracts.errors import PlanwardError
+    from planward.extras import how_to_add
     from planward.store.embedded import Store
     from planward.worker.broker import BrokerApp
 
     if not find_spec("flower"):
-        raise PlanwardError("missing_extra", 'Flower is not installed. Add its extra: pip install ".[flower]"')
+        raise PlanwardError("missing_extra", f"Flower is not installed. {how_to_add('flower')}")
     if attached:  # it has nothing to finish, and on SIGTERM its threads can wait for a Redis that has gone
         _when_input_closes(lambda: os._exit(0))
     store = Store()

@@ -79,6 +79,7 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
     from planward.cli.local_worker import attached
     from planward.cli.terminal import note, say
     from planward.desk import Desk
+    from planward.extras import how_to_add
     from planward.settings import load_config
     from planward.web.access import Doorkeeper
     from planward.web.server import listen, url_of
@@ -102,7 +103,7 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
             flower = stack.enter_context(attached("flower", *where, "--logging=error", env=login))
             say(f"Flower   {flower_url}  as planward, with the password {password}")
         else:
-            note('Flower is not installed. To have it too, add its extra: pip install ".[flower]"', "yellow")
+            note(f"Flower is not installed. {how_to_add('flower')}", "yellow")
 
         def goes_on() -> bool:
             nonlocal flower
@@ -122,9 +123,10 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
 
 def _prepare(log_level: str) -> None:
     from planward.contracts.errors import PlanwardError
+    from planward.extras import how_to_add
 
     if not all(map(find_spec, ("fastapi", "uvicorn", "jinja2", "python_multipart"))):
-        raise PlanwardError("missing_extra", 'The web server is not installed. Add its extra: pip install ".[web]"')
+        raise PlanwardError("missing_extra", f"The web server is not installed. {how_to_add('fastapi')}")
     set_up_logs(log_level)
     # uvicorn raises the signal again once it has stopped, which by default would leave no time to tidy up.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

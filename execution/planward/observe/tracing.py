@@ -6,13 +6,14 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.extras import how_to_add
 from planward.machine.ports import Call
 from planward.observe.observer import Observer, WhenReturned
 from planward.store.connection import Connection
 from planward.tools.declaration import traceparent_of_call
 
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
-_EXTRA = 'Add the extra: pip install ".[otel]"'
+_ADD_GRPC = "Add it: pip install opentelemetry-exporter-otlp-proto-grpc"
 _OR_NOT = "To run without traces, set OTEL_SDK_DISABLED=true."
 
 
@@ -36,7 +37,7 @@ def set_up() -> None:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
-        message = f"OTEL_ variables ask for traces, and OpenTelemetry is not installed. {_EXTRA}\n{_OR_NOT}"
+        message = f"OTEL_ variables ask for traces, which need OpenTelemetry. {how_to_add('opentelemetry')}\n{_OR_NOT}"
         raise PlanwardError("missing_extra", message) from None
     try:
         resource = Resource.create()
@@ -83,7 +84,7 @@ def _exporter(name: str) -> Any:
     if name in installed.names:
         return installed[name].load()()
     if name in _OTLP.values():
-        remedy = _EXTRA if name == "otlp_proto_http" else "Add it: pip install opentelemetry-exporter-otlp-proto-grpc"
+        remedy = how_to_add("opentelemetry") if name == "otlp_proto_http" else _ADD_GRPC
         raise PlanwardError("missing_extra", f"The trace exporter {name} is not installed. {remedy}\n{_OR_NOT}")
     raise ValueError(f"No trace exporter {quoted(name)} is installed.{did_you_mean(name, {'otlp', *installed.names})}")
 
