@@ -15,11 +15,11 @@ demo: .venv/demo.stamp
 	@cat examples/refund/out/receipt-1042.txt
 
 test: setup
-	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal --ignore tests/services $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -m "not services" $(ARGS)
 
-# Those that need more than Redis: RabbitMQ, Sentinel, Prometheus, a browser.
+# Those that need more than Redis: other servers, a browser, shells, a package index. .ci/run lists them.
 test-services: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/services $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m services $(ARGS)
 
 bench: .venv/bench.stamp
 	$(BIN)/python benchmarks/speed.py $(ARGS)

@@ -1,10 +1,19 @@
 import os
+from pathlib import Path
 
 import pytest
 
 from support.bank import Bank
 from support.deployment import Deployment
 from support.processes import OUTSIDE_SETTINGS
+
+SERVICES = Path(__file__).parent / "services"
+
+
+def pytest_itemcollected(item):
+    """A test elsewhere that needs a server other than Redis carries the marker itself."""
+    if item.path.is_relative_to(SERVICES):
+        item.add_marker("services")
 
 
 @pytest.fixture(autouse=True, scope="session")

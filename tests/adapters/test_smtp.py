@@ -173,6 +173,7 @@ def test_nothing_is_said_in_the_clear_to_a_server_without_starttls(send):
     assert set(heard) <= {"EHLO", ""}
 
 
+@pytest.mark.services
 def test_mailpit_gets_the_whole_mail_or_none(send, tmp_path):
     text = "Grüße\r\n.\r\n..QUIT\r\n"
     mail = {"cc": ["Bo@EXAMPLE.com"], "bcc": "cy@example.com", "subject": "Grüße", "text": text, "html": "<b>é</b>"}
@@ -187,6 +188,7 @@ def test_mailpit_gets_the_whole_mail_or_none(send, tmp_path):
     assert people == ["anna@example.com", "Bo@EXAMPLE.com", "cy@example.com", "help@example.com"]
 
 
+@pytest.mark.services
 @pytest.mark.parametrize(("tls", "flag"), [("starttls", "--smtp-require-starttls"), ("implicit", "--smtp-require-tls")])
 def test_tls_is_verified_and_the_login_is_checked(send, tmp_path, tls, flag):
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out ca.pem -subj /CN=mail"
@@ -208,6 +210,7 @@ def test_tls_is_verified_and_the_login_is_checked(send, tmp_path, tls, flag):
         assert len(mailpit.mails()) == 1
 
 
+@pytest.mark.services
 @pytest.mark.parametrize("delivered", [True, False])
 def test_the_recipe_sends_one_mail_when_the_connection_breaks_at_its_end(site, delivered):
     _, config, plan = blocks_of("smtp.md", "yaml")

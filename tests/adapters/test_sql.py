@@ -19,7 +19,8 @@ from support.severing import severing
 
 TAKE = "UPDATE stock SET units = units - 1 WHERE sku = 'lamp' RETURNING units"
 TAKEN = {"count": 1, "rows": [{"units": 4}]}
-only_postgres = pytest.mark.parametrize("shop", ["postgres"], indirect=True)
+POSTGRES = pytest.param("postgres", marks=pytest.mark.services)
+only_postgres = pytest.mark.parametrize("shop", [POSTGRES], indirect=True)
 
 
 class Shop:
@@ -58,7 +59,7 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", POSTGRES])
 def shop(request, tmp_path):
     if request.param == "sqlite":
         return Shop(f"sqlite:///{tmp_path}/shop.db")
@@ -209,6 +210,7 @@ def test_only_a_connection_lost_at_commit_is_unknown(shop, postgres, marker, del
     assert (shop.call(TAKE), shop.lamps()) == (TAKEN, 4)
 
 
+@pytest.mark.services
 def test_a_worker_killed_after_the_databases_commit_needs_no_person(site, postgres):
     shops = {"lite": Shop(f"sqlite:///{site.folder}/shop.db"), "pg": Shop(postgres.new_schema())}
     sql = {name: {"url": shop.url, "tools": {"take": {"statement": TAKE}}} for name, shop in shops.items()}

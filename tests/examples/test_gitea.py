@@ -7,6 +7,7 @@ from planward.documents import read_documents
 from support.gitea import OWNER, running_gitea
 from support.lossy_proxy import lossy_proxy
 
+pytestmark = pytest.mark.services
 TITLE = "Order 1042 arrived broken"
 
 

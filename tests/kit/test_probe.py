@@ -53,6 +53,7 @@ def test_a_probe_calls_nothing_without_a_named_sandbox_a_yes_and_a_claim(site, b
     assert bank.requests == []
 
 
+@pytest.mark.services
 def test_a_probe_catches_gitea_ignoring_the_key_as_the_manual_shows(site, pytestconfig):
     issues = f"/repos/{OWNER}/probed/issues"
     tools = {
