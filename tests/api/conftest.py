@@ -1,29 +1,22 @@
-"""The API in this process, on one Redis and one worker for the whole folder."""
+"""The API and the console in this process, on one Redis and one worker for the whole folder."""
 
 import itertools
 
 import pytest
 from starlette.testclient import TestClient
 
-from planward.desk import Desk
-from planward.settings import load_config
-from planward.web.access import Doorkeeper
-from planward.web.app import create_app
-from planward.web.service import Service
 from support.bank import Bank
+from support.console import console_of
 from support.deployment import Deployment
 from support.processes import until
 from support.web import PRINCIPALS, bearer
 
 
 class Api:
-    def __init__(self, site, desk):
-        self.site, self.desk, self._numbers = site, desk, itertools.count()
-        configuration = load_config(site.folder / "planward.yaml", secrets=False)
+    def __init__(self, site, console):
+        self.site, self.console, self.app, self.desk = site, console, console.app, console.desk
+        self.http, self._numbers = TestClient(self.app, raise_server_exceptions=False), itertools.count()
         self.is_stopping = lambda: False
-        service, doorkeeper = Service(desk, configuration), Doorkeeper(configuration)
-        self.app = create_app(service, doorkeeper, is_stopping=lambda: self.is_stopping())
-        self.http = TestClient(self.app, raise_server_exceptions=False)
 
     def ask(self, name, line, body=None, headers=None, **options):
         method, path = line.split(" ", 1)
@@ -59,7 +52,9 @@ def _deployment(tmp_path_factory):
     try:
         site.start(
             principals=PRINCIPALS | {"shop": PRINCIPALS["shop"] | {"allow": ["bank.balance", "py.ask"]}},
-            tools={"bank.send": {"sensitive": ["card"], "undo": undo}},
+            rules=[{"name": "keyed", "tool": "bank.send_keyed", "then": "require_approval"}],
+            # One test's failures must not open the breaker on the next.
+            tools={"bank.send": {"sensitive": ["card"], "undo": undo, "breaker": {"failures": 1000}}},
         )
         site.await_workers()
         yield site
@@ -70,7 +65,21 @@ def _deployment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def api(_deployment):
-    with Desk(_deployment.redis.url) as desk:
-        api = Api(_deployment, desk)
+    with console_of(_deployment, is_stopping=lambda: api.is_stopping()) as console:
+        api = Api(_deployment, console)
         with api.http:
             yield api
+
+
+@pytest.fixture
+def empty_inbox(api):
+    while cases := api.desk.escalations():
+        case = cases[0]  # closing it may close others of its plan
+        ending = next(action for action in case.actions if action in ("fail", "reject", "dismiss"))
+        api.desk.resolve(case.escalation_id, ending, by="a test")
+
+
+@pytest.fixture
+def console(api, empty_inbox):
+    """A maker of signed-in clients."""
+    return api.console

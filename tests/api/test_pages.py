@@ -38,7 +38,7 @@ def test_plans_of_one_millisecond_come_once_each_while_others_come_and_go(connec
     assert [plan.plan_id for plan in seen + page.items] == (names[:30] + names[51:])[::-1]
 
 
-def test_cases_come_once_each_while_they_are_being_resolved(api):
+def test_cases_come_once_each_while_they_are_being_resolved(api, empty_inbox):
     plan_id = api.submit("shop", {"tool": "py.ask", "for_each": list(range(7)), "args": {}}, until_it_is="escalated")
     opened = until(lambda: len(cases := api.desk.escalations(plan_id)) == 7 and cases)
     ids = [case.escalation_id for case in sorted(opened, key=indexes.place_of)]

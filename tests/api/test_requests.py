@@ -22,13 +22,13 @@ def problem(reply):
     return (reply.status_code, body["code"], *(item["path"] for item in body["problems"]))
 
 
-@pytest.mark.parametrize("plan_id", ["a/b/changes", "50%25 off?#", "naïve\r\nSet-Cookie: x", "check"])
+@pytest.mark.parametrize("plan_id", ["a/b/changes", "50%25 off?#", "naïve\r\nSet-Cookie: x", "check", "..", "@.."])
 def test_a_plan_with_any_id_is_stored_once_and_found_at_its_location(api, plan_id):
     plan = {"plan_id": plan_id, "steps": [send(ref := api.unique("once"))]}
     first = api.ask("billing", "POST /v1/plans", plan)
     assert (first.status_code, first.json()) == (202, {"plan_id": plan_id, "status": "queued"})
     location = first.headers["Location"]
-    assert location == f"/v1/plans/{quote(plan_id, safe='')}"
+    assert location == "/v1/plans/" + ("@.." if plan_id == ".." else quote(plan_id, safe=""))
     api.site.ended(plan_id)
     assert api.ask("billing", f"GET {location}").json()["plan_id"] == plan_id
     assert api.all("billing", f"{location}/events", "tool") == ["bank.send"]
@@ -49,7 +49,6 @@ def test_a_bad_plan_gets_every_problem_by_its_path_and_keeps_its_id_free(api):
         found = problem(api.ask("billing", line, {"plan_id": "mended", "steps": steps}))
         assert found == (422, "invalid_plan", "steps[0].tool", "steps[1].args.cents", "steps[2].slep")
         assert problem(api.ask("shop", line, {"steps": [send("r")]})) == (403, "denied", "steps[0].tool")
-        assert problem(api.ask("shop", line, {"plan_id": "..", "steps": [balance("r")]}))[2:] == ("plan_id",)
     plan = {"plan_id": "mended", "steps": [send("mended")]}
     [call] = api.ask("billing", "POST /v1/plans/check", plan).json()["calls"]
     assert (call["step_id"], call["tool"], call["version"], call["effect"]) == ("mended", "bank.send", "1", "write")

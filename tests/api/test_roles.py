@@ -128,6 +128,13 @@ def test_a_submitter_cannot_get_round_an_operators_hold(api):
     assert api.ask("otto", f"POST /v1/plans/{plan_id}/resume").json()["status"] == "running"
 
 
+def test_an_operators_hold_replaces_the_senders_own(api):
+    plan_id = api.submit("billing", WAIT, until_it_is="running")
+    for name in ("billing", "otto"):
+        assert api.ask(name, f"POST /v1/plans/{plan_id}/hold").json()["status"] == "held"
+    assert "otto has held" in api.ask("billing", f"POST /v1/plans/{plan_id}/resume").json()["detail"]
+
+
 def test_only_its_sender_gets_a_plan_unmasked_and_ids_are_never_masked(api):
     # These cards read like the plan's id and like a status, and one is in no call.
     plan_id = api.submit(

@@ -38,7 +38,6 @@ def test_hold_by_keyboard_then_resume_and_roll_back_on_a_phone_with_no_javascrip
     page.get_by_role("link", name="Hold…").press("Enter")
     expect(page.get_by_text("No further call starts")).to_be_visible()
     page.get_by_label("Note").fill("Checking the books")
-    page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text("order/7 held")
     client.signal("order/7", "arrived")

@@ -137,7 +137,11 @@ def test_hostile_text_is_inert_in_every_field(site, bank, server, page):
     resend.get_by_role("button").click()
     check("del")
     page.get_by_role("checkbox").check()
-    page.get_by_role("button", name="Resend with these changes").click()
+    button = page.get_by_role("button", name="Resend with these changes")
+    assert not button.evaluate(
+        "it => it.dispatchEvent(new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true}))"
+    )
+    button.click()
     check("#notice")
     assert alarms == []
 

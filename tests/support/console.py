@@ -1,5 +1,6 @@
 """Using the console: with an HTTP client as a browser with no JavaScript would, or in Playwright's page."""
 
+import html
 import re
 from contextlib import contextmanager
 
@@ -12,9 +13,26 @@ from planward.web.app import create_app
 from planward.web.service import Service
 from support.web import TOKENS
 
+CARD = "4242424242424242"
+
 
 def csrf_of(response):
-    return re.search(r'name="csrf" value="(\w+)"', response.text)[1]
+    return values(response, "csrf")[0]
+
+
+def words(response, status=None):
+    """What a person reads. With a `status`, which it must have, only in the main part of the page."""
+    assert status in (None, response.status_code), response.text
+    text = response.text.partition("<main")[2] if status else response.text
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", text)).split())
+
+
+def values(response, name):
+    return [html.unescape(value) for value in re.findall(rf'name="{name}" value="([^"]*)"', response.text)]
+
+
+def listed(response):
+    return [html.unescape(name) for name in re.findall(r'<th scope="row">\s*<a [^>]*>([^<]*)', response.text)]
 
 
 def sign_in(client, name):
@@ -36,16 +54,16 @@ def enter(page, server, name, path="/"):
 
 
 @contextmanager
-def console_of(site):
+def console_of(site, **options):
     """Gives a maker of clients, for a console in this process that has the site's present configuration."""
-    configuration = load_config(site.folder / "planward.yaml")
+    configuration = load_config(site.folder / "planward.yaml", secrets=False)
     with Desk(site.redis.url) as desk:
         doorkeeper = Doorkeeper(configuration)
-        app = create_app(Service(desk, configuration), doorkeeper)
+        app = create_app(Service(desk, configuration), doorkeeper, **options)
 
         def client(name=None, **options):
             made = TestClient(app, follow_redirects=False, **options)
             return sign_in(made, name) if name else made
 
-        client.made_token = doorkeeper.made_token
+        client.app, client.desk, client.made_token = app, desk, doorkeeper.made_token
         yield client

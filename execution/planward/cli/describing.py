@@ -4,7 +4,7 @@ from planward.cli.session import Session
 from planward.cli.terminal import COLOURS, brief, clock, command, say, table
 from planward.contracts.messages import Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.machine.masking import Mask
-from planward.wording import CHOICES, KNOWN, UNDO_CHOICES
+from planward.wording import KNOWN, choices_for
 
 _LATEST_CALLS = 6
 
@@ -70,7 +70,7 @@ def show_case(session: Session, case: Escalation, *, err: bool = False) -> None:
     ]
     table((), [(name, fact) for name, fact in facts if fact], err=err)
     say(err=err)
-    choices = UNDO_CHOICES if case.undo else CHOICES
+    choices = choices_for(case)
     table((), [(f"  {action}", choices.get(action, "")) for action in case.actions], err=err)
 
 

@@ -108,7 +108,7 @@ def rollback(plan_id: str, dry_run: bool, **decision: Any) -> None:
     from planward.cli.terminal import note, table
 
     with Session() as session:
-        rows = session.rollback_preview(plan_id)
+        rows = [(fate.step_id, fate.tool, fate.words) for fate in session.rollback_preview(plan_id)]
         if not dry_run:
             session.rollback(plan_id, **decision)
         if rows:

@@ -1,10 +1,21 @@
 """Undoing a plan's writes, one at a time and latest first. Each undo is a job, with the life of any other."""
 
+from typing import NamedTuple
+
 from planward.machine import events as e
 from planward.machine import records
 from planward.machine.draft import Draft
 from planward.machine.facts import name_of
 from planward.machine.state import Job, PlanState, undo_of
+
+
+class Fate(NamedTuple):
+    """What a rollback would do about one write."""
+
+    step_id: str
+    tool: str
+    is_undone: bool
+    words: str
 
 
 def standing_writes(state: PlanState) -> list[Job]:
@@ -13,21 +24,23 @@ def standing_writes(state: PlanState) -> list[Job]:
     return sorted(applied, key=lambda job: job.settled_at, reverse=True)
 
 
-def preview(draft: Draft) -> list[tuple[str, str, str]]:
-    """Each write, its tool, and what a rollback would do about it, by the tools as the plan last saw them."""
+def preview(draft: Draft) -> list[Fate]:
+    """Each write's fate, by the tools as the plan last saw them."""
 
-    def fate(job: Job) -> str:
+    def fate(job: Job) -> tuple[bool, str]:
         if job.deduplicated:
-            return "is left alone: another step made it"
+            return False, "is left alone: another step made it"
+        if job.standing != "applied" and job.ending:
+            return False, "is left alone: its effect is unknown"
         if job.standing != "applied":
-            return "is left alone: its effect is unknown" if job.ending else "is settled first, and undone if it stands"
+            return False, "is settled first, and undone if it stands"
         if not (undo := draft.facts(job).undo):
-            return "stays: its tool has no undo"
+            return False, "stays: its tool has no undo"
         objection = records.objection_to_undoing(draft, job)
-        return f"will be undone with {name_of(undo)}" + (f", if approved. {objection}" if objection else "")
+        return True, f"will be undone with {name_of(undo)}" + (f", if approved. {objection}" if objection else "")
 
     others = [job for job in draft.state.jobs if not job.undoes and (job.uncertain or job.writing or job.deduplicated)]
-    return [(job.id, job.label, fate(job)) for job in (*standing_writes(draft.state), *others)]
+    return [Fate(job.id, job.label, *fate(job)) for job in (*standing_writes(draft.state), *others)]
 
 
 def proceed(draft: Draft) -> bool:

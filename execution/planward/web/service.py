@@ -1,7 +1,7 @@
 """All that the API and the console can do, on behalf of a viewer. Every permission is checked here."""
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -12,20 +12,35 @@ from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, json_problems
 from planward.desk import Desk
+from planward.machine import events as e
 from planward.machine import steering
 from planward.machine.draft import Draft
-from planward.machine.facts import Listing
+from planward.machine.facts import Listing, matches
 from planward.machine.masking import Mask, shown_args, unmask
 from planward.machine.reports import require_reason
+from planward.machine.state import PlanState
 from planward.observe import exposition
 from planward.settings import Configuration
 from planward.store import escalations, fleet, indexes, switches
 from planward.store.indexes import Group, ListedPlan, Page
-from planward.store.reading import Tombstone
 from planward.tools.preflight import Preflight
 from planward.web.access import Viewer
 
 Command = Literal["hold", "resume", "cancel", "rollback"]
+Status = Literal[
+    "escalated",
+    "held",
+    "queued",
+    "running",
+    "cancelling",
+    "rolling_back",
+    "success",
+    "failed",
+    "cancelled",
+    "rolled_back",
+]
+
+NO_TOOL = "(none)"  # as a filter, it finds the cases that are about no call
 
 _COMMANDS: dict[Command, Callable[[Draft, str, str | None], None]] = {
     "hold": steering.hold,
@@ -35,9 +50,19 @@ _COMMANDS: dict[Command, Callable[[Draft, str, str | None], None]] = {
 }
 
 
-def _unaddressable(plan: ExecutionPlan) -> Iterator[Problem]:
-    if plan.plan_id in (".", ".."):  # clients take these out of a path, even when they are encoded
-        yield Problem(("plan_id",), f"{quoted(plan.plan_id)} cannot be part of a URL. Choose another id.")
+def is_barred(state: PlanState, viewer: Viewer) -> bool:
+    """Whether somebody else's hold keeps the viewer from letting the plan go on."""
+    return state.held and state.held_by != viewer.name and not viewer.may("operate")
+
+
+def require_unbarred(state: PlanState, viewer: Viewer) -> None:
+    if is_barred(state, viewer):
+        raise PlanwardError("forbidden", f"{state.held_by} has held this plan. An operator can let it go on.")
+
+
+def may_take_hold_over(state: PlanState, viewer: Viewer) -> bool:
+    """An operator's hold replaces the sender's own, which the sender could lift."""
+    return state.held and state.held_by == state.principal != viewer.name and viewer.may("operate")
 
 
 class Service:
@@ -68,7 +93,7 @@ class Service:
             return [*found.denials, *found.problems]
 
         try:
-            return parse_plan(data, unsound, _unaddressable, against_tools), found
+            return parse_plan(data, unsound, against_tools), found
         except PlanwardError as error:
             raise PlanwardError("denied" if found.denials else error.code, error.message, error.problems) from None
 
@@ -95,27 +120,45 @@ class Service:
             raise PlanwardError("not_found", f"There is no plan {quoted(plan_id, 210)}.")
         return own
 
+    def require_control(self, viewer: Viewer, plan_id: str) -> None:
+        if not self.admit(viewer, plan_id):
+            viewer.require("operate")
+
     def mask_for(self, viewer: Viewer, plan_id: str) -> Mask:
         """A plan's sender gets its data whole, as on a results queue. Others do not see what is sensitive."""
         if self.admit(viewer, plan_id):
             return Mask()
-        return self.desk.mask(plan_id, {name for tool in self._catalog().values() for name in tool.facts.sensitive})
+        return self.desk.mask(plan_id, self.sensitive())
 
-    def steer(self, viewer: Viewer, plan_id: str, command: Command, note: str | None = None) -> None:
-        self._require_control(viewer, plan_id)
+    def sensitive(self) -> set[str]:
+        """The fields that any tool marks."""
+        return {name for tool in self._catalog().values() for name in tool.facts.sensitive}
+
+    def steer(
+        self,
+        viewer: Viewer,
+        plan_id: str,
+        command: Command,
+        note: str | None = None,
+        check: Callable[[PlanState], None] = lambda state: None,
+    ) -> None:
+        """`check` may refuse the very state that the command would act on."""
+        self.require_control(viewer, plan_id)
         if problems := list(json_problems({"note": note})):
             raise PlanwardError.listing("invalid_input", problems)
 
         def decide(draft: Draft) -> None:
-            state = draft.state
-            if state.held and state.held_by != viewer.name and command != "hold" and not viewer.may("operate"):
-                raise PlanwardError("forbidden", f"{state.held_by} has held this plan. An operator can let it go on.")
+            if command != "hold":
+                require_unbarred(draft.state, viewer)
+            check(draft.state)
             _COMMANDS[command](draft, viewer.name, note)
+            if command == "hold" and may_take_hold_over(draft.state, viewer):
+                draft.emit(e.Held(viewer.name, note))
 
         self.desk.journal.decide(plan_id, decide)
 
     def signal(self, viewer: Viewer, plan_id: str, name: str, data: Json) -> None:
-        self._require_control(viewer, plan_id)
+        self.require_control(viewer, plan_id)
         self.desk.signal(plan_id, name, data)
 
     def erase(self, viewer: Viewer, plan_id: str, note: str | None = None) -> None:
@@ -131,7 +174,7 @@ class Service:
             group: count
             for group, count in indexes.groups(self.desk.connection).items()
             if viewer.may("see") or group.principal == viewer.principal
-            if (not tool or fnmatchcase(group.tool or "", tool)) and (not reason or group.reason == reason)
+            if (not tool or fnmatchcase(group.tool or NO_TOOL, tool)) and (not reason or group.reason == reason)
         }
 
     def cases(self, among: list[Group], limit: int, after: str | None) -> Page[Escalation]:
@@ -177,6 +220,14 @@ class Service:
         viewer.require("see")
         return switches.read(self.desk.connection)
 
+    def stopped_for(self, viewer: Viewer) -> dict[str, Json]:
+        """The stop switches. One who cannot see everything gets only the patterns that stop their own tools."""
+        stopped = switches.read(self.desk.connection)
+        if viewer.may("see") or not stopped:
+            return stopped
+        pins = self.tools(viewer)
+        return {pattern: None for pattern in stopped if any(matches(pin, pattern) for pin in pins)}
+
     def hold_tools(self, viewer: Viewer, pattern: str, note: str | None = None) -> None:
         viewer.require("operate")
         self.desk.require_a_tool(pattern)
@@ -194,9 +245,7 @@ class Service:
         return self._own_tools | fleet.catalog(self.desk.connection).tools
 
     def _owns(self, viewer: Viewer, plan_id: str) -> bool:
-        with self.desk.journal.reading(plan_id) as reader:
-            stored = reader.state if reader.position else Tombstone.of(self.desk.connection, plan_id)
-            return viewer.may("submit") and stored is not None and stored.principal == viewer.principal
+        return viewer.may("submit") and self.desk.is_from(plan_id, viewer.principal)
 
     def _has_own(self, viewer: Viewer, data: Json) -> bool:
         """Whether the viewer has a plan with this one's id."""
@@ -204,7 +253,3 @@ class Service:
         if not isinstance(plan_id, str | int) or any(json_problems(plan_id)):
             return False
         return self._owns(viewer, str(plan_id))
-
-    def _require_control(self, viewer: Viewer, plan_id: str) -> None:
-        if not self.admit(viewer, plan_id):
-            viewer.require("operate")

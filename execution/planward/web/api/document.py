@@ -10,6 +10,7 @@ from planward.contracts.values import Json
 from planward.tools.plan_schema import plan_schema
 from planward.web.api import problems
 from planward.web.api.shapes import Note, ProblemDetails, Resolution, Signal
+from planward.web.statuses import STATUSES
 
 Responses = dict[int | str, dict[str, Any]]
 
@@ -29,7 +30,7 @@ def fails_with(*codes: str, always: tuple[str, ...] = _ALWAYS) -> Responses:
     """A route's `responses`."""
     by_status: dict[int, list[str]] = {}
     for code in (*codes, *always):
-        by_status.setdefault(problems.STATUSES[code], []).append(f"`{code}`")
+        by_status.setdefault(STATUSES[code], []).append(f"`{code}`")
     return {
         status: {
             "description": f"The code is {' or '.join(names)}.",

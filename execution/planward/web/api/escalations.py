@@ -19,7 +19,7 @@ def list_escalations(
     service: Served,
     viewer: Caller,
     plan_id: str | None = None,
-    tool: Annotated[str | None, Query(description="A name or a glob.")] = None,
+    tool: Annotated[str | None, Query(description="A name, a glob, or (none).")] = None,
     reason: Annotated[str | None, Query(examples=list(ACTIONS))] = None,
     limit: Limit = PAGE,
     after: After = None,

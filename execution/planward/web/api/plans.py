@@ -1,6 +1,6 @@
 """Submitting, reading and steering plans."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Response
 
@@ -15,20 +15,7 @@ from planward.web.api.masked import masked
 from planward.web.api.reading import PAGE, After, Body, Caller, Limit, PlanBody, Served, json_in, parsed
 from planward.web.api.shapes import Note, PlanCheck, PlannedCall, PlanPage, PlanStatus, PlanSummary, Signal
 from planward.web.paths import Segment, segment
-from planward.web.service import Command
-
-Status = Literal[
-    "queued",
-    "running",
-    "held",
-    "escalated",
-    "cancelling",
-    "rolling_back",
-    "success",
-    "failed",
-    "cancelled",
-    "rolled_back",
-]
+from planward.web.service import Command, Status
 
 _OF_A_PLAN = (*OF_A_BODY, "forbidden", "denied", "invalid_plan")
 _OF_A_COMMAND = fails_with(*OF_A_BODY, "forbidden", "not_found", "invalid_action")

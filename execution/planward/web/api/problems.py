@@ -13,27 +13,9 @@ from starlette.routing import Match
 
 from planward.contracts.errors import PlanwardError, Problem
 from planward.web.api.shapes import ProblemDetails, ProblemItem
+from planward.web.statuses import STATUSES
 
 MEDIA_TYPE = "application/problem+json"
-
-STATUSES = {
-    "invalid_json": 400,
-    "unauthenticated": 401,
-    "forbidden": 403,
-    "denied": 403,
-    "not_found": 404,
-    "method_not_allowed": 405,
-    "plan_conflict": 409,
-    "already_resolved": 409,
-    "invalid_action": 409,
-    "too_large": 413,
-    "invalid_plan": 422,
-    "invalid_input": 422,
-    "internal_error": 500,
-    "store_unavailable": 503,
-    "store_full": 503,
-    "newer_format": 503,
-}
 HEADERS = {401: {"WWW-Authenticate": 'Bearer realm="planward"'}, 503: {"Retry-After": "5"}}
 
 _log = logging.getLogger(__name__)

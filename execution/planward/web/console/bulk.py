@@ -52,7 +52,7 @@ def _sort_out(visit: Visit, ids: list[str], action: str) -> tuple[list[Escalatio
                 raise
             continue  # its plan has been erased since
         if not is_open:
-            left.append((case, "It is already resolved."))
+            left.append((case, "It is already resolved. Its page says how, and by whom."))
         elif action not in case.actions:
             left.append((case, f"“{LABELS[action]}” is not one of its choices."))
         elif not may_choose(visit.viewer, case, action):

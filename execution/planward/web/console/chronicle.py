@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
-from planward.contracts.values import Digest
 from planward.machine import events as e
 from planward.machine.facts import name_of
 from planward.machine.state import PLAN, Job, PlanState
@@ -63,7 +62,6 @@ class Chronicle:
     def __init__(self) -> None:
         self.decisions: list[Moment] = []
         self.moments: defaultdict[str, list[Moment]] = defaultdict(list)
-        self.data: set[Digest] = set()  # all that was sent or received, even if it was replaced later
         self._closed: defaultdict[str, list[Span]] = defaultdict(list)
         self._open: defaultdict[str, dict[str, Span]] = defaultdict(dict)  # by step, then by job
 
@@ -76,7 +74,6 @@ class Chronicle:
             # The end of a request to the model would read as the end of its step.
             if not (isinstance(event, e.Launched) or (job.is_ask and isinstance(event, e.Ended))):
                 self.moments[job.step_id].append(moment)
-            self.data.update(name for name in (job.args, job.given, job.output, job.verified) if name)
             if isinstance(event, e.Returned):
                 self._close(job.step_id, job.id, at, event.outcome, event.message)
             self._turn_to(job.step_id, job.id, _activity(state, job, at), at)

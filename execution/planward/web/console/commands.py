@@ -2,35 +2,43 @@
 
 from collections.abc import Iterator
 
+from planward.contracts.messages import AT_REST
+from planward.contracts.values import digest
 from planward.machine.rollback import standing_writes
 from planward.machine.state import PlanState
 from planward.web.access import Viewer
 from planward.web.console.rendering import counted
-from planward.web.service import Command
+from planward.web.service import Command, is_barred, may_take_hold_over
 
 TITLES: dict[Command, str] = {"hold": "Hold", "resume": "Resume", "cancel": "Cancel", "rollback": "Roll back"}
 
 
-def obstacle(state: PlanState, command: Command) -> str | None:
+def obstacle(state: PlanState, viewer: Viewer, command: Command) -> str | None:
     """Why the command would do nothing to the plan as it is."""
     if command == "rollback":
         if state.undo_order is not None or (not state.ending and state.stopping and state.stopping.then == "rollback"):
-            return "It is being rolled back already."
+            return "It has been rolled back already." if state.ending else "It is being rolled back already."
         undoable = any(job.tool and state.facts[job.tool].undo for job in standing_writes(state))
         return None if undoable or state.tally.unsettled else "It has no write that can be undone."
     if state.ending:
         return "It has ended."
     if command == "cancel":
         return "It is being cancelled already." if state.stopping and state.stopping.status == "cancelled" else None
-    if state.held == (command == "hold"):
-        return "It is on hold already." if state.held else "It is not on hold."
-    return None
+    if command == "resume":
+        return None if state.held else "It is not on hold."
+    return "It is on hold already." if state.held and not may_take_hold_over(state, viewer) else None
 
 
 def offered(state: PlanState, viewer: Viewer, own: bool) -> list[Command]:
-    if not viewer.may("operate") and not (own and state.held_by in (None, viewer.name)):
+    if is_barred(state, viewer) or not (own or viewer.may("operate")):
         return []
-    return [command for command in TITLES if not obstacle(state, command)]
+    return [command for command in TITLES if not obstacle(state, viewer, command)]
+
+
+def premise(state: PlanState) -> str:
+    """What a preview rests on. A moving plan's writes are left out, or nobody could confirm in time."""
+    writes = state.tally.applied if state.status in AT_REST else None
+    return digest([state.held_by, state.stopping and state.stopping.status, writes])
 
 
 def consequences(state: PlanState, command: Command) -> Iterator[str]:
@@ -39,6 +47,8 @@ def consequences(state: PlanState, command: Command) -> Iterator[str]:
     unstarted = sum(job.is_step and not (job.ending or job.attempts or job.launched) for job in jobs)
     if command == "hold":
         yield "No further call starts until the plan is resumed."
+        if state.held:
+            yield f"Your hold replaces the one by {state.held_by}, and only an operator can lift it."
     elif command == "resume":
         yield f"The hold by {state.held_by} is lifted, and the plan goes on from where it stands."
         if state.cases:
@@ -64,3 +74,5 @@ def consequences(state: PlanState, command: Command) -> Iterator[str]:
         )
     if command == "rollback":
         yield "Its writes are undone one at a time, latest first. An undo is a real call, and cannot be taken back."
+        if state.status not in AT_REST:
+            yield "The plan is still moving, so writes that it makes before you confirm are undone too."

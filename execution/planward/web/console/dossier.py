@@ -4,15 +4,14 @@ import json
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from planward.contracts.messages import Escalation, ExecutionEvent
+from planward.contracts.messages import Escalation, ExecutionEvent, Receipt
 from planward.contracts.values import Json
 from planward.desk import Desk
 from planward.machine import events as e
 from planward.machine import reports
 from planward.machine.facts import Facts
-from planward.machine.masking import Mask, shown_args
+from planward.machine.masking import shown_args
 from planward.store import keys
-from planward.store.connection import Connection
 from planward.store.reading import Reader
 
 
@@ -41,7 +40,7 @@ class Past:
 class Dossier:
     past: Past
     plan_status: str | None = None
-    applied: tuple[str, ...] = ()
+    receipt: Receipt | None = None
 
 
 def dossier(desk: Desk, case: Escalation, is_open: bool) -> Dossier:
@@ -50,26 +49,23 @@ def dossier(desk: Desk, case: Escalation, is_open: bool) -> Dossier:
         return Dossier(Past(verdict=Verdict("dismiss", **json.loads(text)) if text else None))
     with desk.journal.reading(case.plan_id) as reader:
         state = reader.state
-        status, applied, nonce = state.status, tuple(reports.receipt(state).applied), state.nonce
-    return Dossier(_past(desk.connection, case.plan_id, nonce, case.escalation_id, is_open), status, applied)
+        status, receipt, nonce = state.status, reports.receipt(state), state.nonce
+    return Dossier(_past(desk, case.plan_id, nonce, case.escalation_id, is_open), status, receipt)
 
 
 @lru_cache(64)
-def _past(connection: Connection, plan_id: str, nonce: str, escalation_id: str, is_open: bool) -> Past:
+def _past(desk: Desk, plan_id: str, nonce: str, escalation_id: str, is_open: bool) -> Past:
     """The journal up to the case's opening or closing never changes, so a refresh need not replay it."""
-    reader, past = Reader(connection, plan_id), Past()
+    reader, past, mask = Reader(desk.connection, plan_id), Past(), desk.mask(plan_id)
     before: list[tuple[e.Returned | e.Resolved, float]] = []
     for event in reader.news():
         match event:
             case e.Escalated() if event.escalation_id == escalation_id:
                 state, job = reader.state, reader.state.jobs[event.job]
-                mask = Mask.around(state, job, reader.value)
                 past.goal, past.tool = mask(state.plan.goal), state.facts.get(job.tool or "")
                 for old, at in before:
                     if old.job == job.id and isinstance(old, e.Returned):
-                        # Its message may quote arguments that have been amended since.
-                        then = Mask(past.tool.sensitive if past.tool else (), [reader.value(old.intent.args)])
-                        past.calls.append((reports.execution_event(state, old, at), then(mask(old.message))))
+                        past.calls.append((reports.execution_event(state, old, at), mask(old.message)))
                     elif old.job == job.id and isinstance(old, e.Resolved):
                         past.earlier.append(Verdict(old.action, old.by, at, mask(old.note)))
                 if is_open:

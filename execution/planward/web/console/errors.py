@@ -11,22 +11,13 @@ from planward.contracts.errors import PlanwardError
 from planward.web.console.rendering import link
 from planward.web.console.sessions import Session
 from planward.web.console.visit import Call, Visit
+from planward.web.statuses import STATUSES
 
-_STATUSES = {
-    "forbidden": 403,
-    "denied": 403,
-    "not_found": 404,
-    "already_resolved": 409,
-    "too_large": 413,
-    "store_unavailable": 503,
-    "newer_format": 503,
-    "invalid_config": 503,
-}
 _TITLES = {403: "Not allowed", 404: "Not found", 503: "The store is not available"}
 
 
 def status_of(error: PlanwardError) -> int:
-    return _STATUSES.get(error.code, 422)
+    return STATUSES.get(error.code, 422)
 
 
 def as_page(request: Request, error: Exception) -> Response:

@@ -13,6 +13,7 @@ from planward.store.indexes import Group, Page, place_of
 from planward.web.access import Viewer
 from planward.web.console.rendering import case_url, link
 from planward.web.console.visit import Visit, Visiting
+from planward.web.service import NO_TOOL
 from planward.wording import LABELS
 
 router = APIRouter()
@@ -64,6 +65,7 @@ def inbox(visit: Visiting, filters: Filtered, after: str = "") -> Response:
         "inbox.html",
         filters=filters,
         piles=_piles(visit),
+        no_tool=NO_TOOL,
         matching=sum(groups.values()),
         page=page,
         after=after,
@@ -85,7 +87,7 @@ def _piles(visit: Visit) -> list[Pile]:
     """The largest first."""
     counts, alike = visit.service.groups(visit.viewer), defaultdict(list)
     for group in counts:
-        alike[Filters(group.tool or "", group.reason)].append(group)
+        alike[Filters(group.tool or NO_TOOL, group.reason)].append(group)
     piles = [
         Pile(filters, sum(counts[group] for group in groups), oldest.timestamp)
         for filters, groups in alike.items()

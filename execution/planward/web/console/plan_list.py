@@ -1,7 +1,7 @@
 """A page of the list of plans, and the search in it."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from planward.contracts.errors import PlanwardError
 from planward.store import keys
@@ -11,19 +11,9 @@ from planward.web.console.paging import SIZE
 from planward.web.console.steps import does
 from planward.web.console.story import story_of
 from planward.web.console.visit import Visit
+from planward.web.service import Status
 
-STATUSES = (
-    "escalated",
-    "held",
-    "queued",
-    "running",
-    "cancelling",
-    "rolling_back",
-    "success",
-    "failed",
-    "cancelled",
-    "rolled_back",
-)
+STATUSES = get_args(Status)
 
 _CUT_SHORT = ("cancelled", "failed")
 _AT_ONCE, _ROUNDS = 2000, 10
@@ -74,7 +64,7 @@ def gists(visit: Visit, plans: list[ListedPlan]) -> dict[str, Gist]:
     lengths = connection.read(*(("LLEN", keys.journal(plan.plan_id)) for plan in plans))
     for plan in (plan for plan, length in zip(plans, lengths, strict=True) if length <= _LONGEST_READ):
         # One that has just been erased, or is of a newer format, is listed by its id alone.
-        with suppress(PlanwardError), story_of(connection, plan.plan_id) as story:
+        with suppress(PlanwardError), story_of(visit.service, plan.plan_id) as story:
             state = story.state
             steps = [job for job in state.jobs if job.is_step]
             about = story.mask(state.plan.goal or ", ".join(dict.fromkeys(map(does, steps))))

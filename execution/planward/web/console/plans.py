@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.machine import events as e
 from planward.machine import reports
-from planward.machine.state import PLAN, Job, is_listed
+from planward.machine.state import PLAN, Job, PlanState, is_listed
 from planward.store import escalations
 from planward.store.envelopes import flower_path
 from planward.store.reading import Tombstone
@@ -20,7 +20,7 @@ from planward.web.console.story import Story, story_of
 from planward.web.console.visit import Visit, Visiting
 from planward.web.console.waterfall import Axis
 from planward.web.paths import Segment
-from planward.web.service import Command
+from planward.web.service import Command, require_unbarred
 
 router = APIRouter()
 
@@ -53,10 +53,10 @@ def list_page(visit: Visiting, status: str = "", id: str = "", after: str = "") 
 
 @router.get("/plans/{plan_id}")
 def plan_page(visit: Visiting, plan_id: Segment, status: str = "", page: int = 0) -> Response:
-    own = _admit(visit, plan_id)
+    own = visit.service.admit(visit.viewer, plan_id)
     if gone := _if_gone(visit, plan_id):
         return gone
-    with story_of(visit.service.desk.connection, plan_id) as story:
+    with story_of(visit.service, plan_id) as story:
         state, flower = story.state, visit.console.flower_url
         jobs = [job for job in state.jobs if job.is_step]
         statuses = {job.id: steps.status_of(state, job) for job in jobs}
@@ -85,10 +85,10 @@ def plan_page(visit: Visiting, plan_id: Segment, status: str = "", page: int = 0
 
 @router.get("/plans/{plan_id}/steps/{step_id}")
 def step_page(visit: Visiting, plan_id: Segment, step_id: Segment, status: str = "", page: int = 0) -> Response:
-    _admit(visit, plan_id)
+    visit.service.admit(visit.viewer, plan_id)
     if gone := _if_gone(visit, plan_id):
         return gone
-    with story_of(visit.service.desk.connection, plan_id) as story:
+    with story_of(visit.service, plan_id) as story:
         state = story.state
         if not is_listed(step_id) or step_id not in state.jobs:
             raise PlanwardError("not_found", "The plan has no such step.")
@@ -104,45 +104,49 @@ def step_page(visit: Visiting, plan_id: Segment, step_id: Segment, status: str =
 
 @router.get("/plans/{plan_id}/{command}")
 def preview(visit: Visiting, plan_id: Segment, command: str) -> Response:
-    chosen, own = _command(command), _admit(visit, plan_id)
-    if not own:
-        visit.viewer.require("operate")
-    if gone := _if_gone(visit, plan_id):
-        return gone
-    with story_of(visit.service.desk.connection, plan_id) as story:
-        state = story.state
-        obstacle = commands.obstacle(state, chosen)
-        if not obstacle and chosen not in commands.offered(state, visit.viewer, own):
-            raise PlanwardError("forbidden", f"{state.held_by} has held this plan. An operator can let it go on.")
-        writes = visit.service.desk.rollback_preview(plan_id) if chosen == "rollback" and not obstacle else []
-        fates = [(name, tool, fate, fate.startswith("will be undone")) for name, tool, fate in writes]
-        return visit.render(
-            "command.html",
-            409 if obstacle else 200,
-            state=state,
-            command=chosen,
-            title=commands.TITLES[chosen],
-            obstacle=obstacle,
-            consequences=[] if obstacle else list(commands.consequences(state, chosen)),
-            undone=[write[:3] for write in fates if write[3]],
-            others=[write[:3] for write in fates if not write[3]],
-            may_roll_back=not commands.obstacle(state, "rollback"),
-        )
+    return _preview(visit, plan_id, _command(command))
 
 
 @router.post("/plans/{plan_id}/{command}")
 def steer(visit: Visiting, plan_id: Segment, command: str) -> Response:
+    """If the plan is no longer as its preview showed it, the person gets a new one. A hold never waits for that."""
     chosen = _command(command)
-    visit.service.steer(visit.viewer, plan_id, chosen, visit.field("note").strip() or None)
+
+    def check(state: PlanState) -> None:
+        if chosen != "hold" and visit.field("premise") != commands.premise(state):
+            raise PlanwardError("invalid_action", "The plan has changed since its preview.")
+
+    try:
+        visit.service.steer(visit.viewer, plan_id, chosen, visit.field("note").strip() or None, check)
+    except PlanwardError as error:
+        if error.code != "invalid_action":
+            raise
+        return _preview(visit, plan_id, chosen, error.message)
     return visit.redirect(plan_url(plan_id), _DONE[chosen])
 
 
-def _admit(visit: Visit, plan_id: str) -> bool:
-    """`Service.admit`, which folds the journal once more, for those whose rights depend on whose plan it is."""
-    viewer = visit.viewer
-    if viewer.may("see") and (viewer.may("operate") or not viewer.may("submit")):
-        return False
-    return visit.service.admit(viewer, plan_id)
+def _preview(visit: Visit, plan_id: str, command: Command, refusal: str | None = None) -> Response:
+    visit.service.require_control(visit.viewer, plan_id)
+    if gone := _if_gone(visit, plan_id):
+        return gone
+    with story_of(visit.service, plan_id) as story:
+        state = story.state
+        if not (obstacle := commands.obstacle(state, visit.viewer, command)):
+            require_unbarred(state, visit.viewer)
+        return visit.render(
+            "command.html",
+            409 if obstacle or refusal else 200,
+            state=state,
+            command=command,
+            title=commands.TITLES[command],
+            obstacle=obstacle,
+            refusal=refusal,
+            note=visit.field("note"),
+            premise=commands.premise(state),
+            consequences=[] if obstacle else list(commands.consequences(state, command)),
+            fates=visit.service.desk.rollback_preview(plan_id) if command == "rollback" and not obstacle else [],
+            may_roll_back=not commands.obstacle(state, visit.viewer, "rollback"),
+        )
 
 
 def _command(name: str) -> Command:

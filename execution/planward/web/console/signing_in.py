@@ -55,6 +55,7 @@ def _let_in(call: Call, viewer: Viewer, then: str) -> Response:
     connection, session = call.service.desk.connection, Session()
     call.session.end(connection)
     session.begin(connection, viewer.signer)
+    call.request.state.caller = viewer.name
     response = call.redirect(_local(then))
     write_cookie(call.request, response, "session", session.secret)
     return response

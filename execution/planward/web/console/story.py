@@ -2,28 +2,27 @@
 
 import json
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from planward.contracts.values import Digest, Json
+from planward.contracts.values import Json
+from planward.desk import sensitive_in
 from planward.machine.events import Submitted
-from planward.machine.facts import Facts
 from planward.machine.masking import Mask
 from planward.machine.state import PlanState
-from planward.store import fleet
-from planward.store.connection import Connection
+from planward.store import keys
 from planward.store.reading import Reader
 from planward.web.console.chronicle import Chronicle
+from planward.web.service import Service
 
 _KEPT = 128
-_AT_ONCE = 500
 
 
 class Story:
-    def __init__(self, connection: Connection, plan_id: str) -> None:
-        self.reader, self.chronicle, self.mask = Reader(connection, plan_id), Chronicle(), Mask()
-        self._connection = connection
+    def __init__(self, service: Service, plan_id: str) -> None:
+        self.reader, self.chronicle, self.mask = Reader(service.desk.connection, plan_id), Chronicle(), Mask()
+        self._service = service
         self._masked: tuple[int, set[str]] | None = None
 
     @property
@@ -36,9 +35,10 @@ class Story:
                 self.chronicle, self._masked = Chronicle(), None
             self.chronicle.record(self.state, event, self.reader.at)
         # A secret can reach any step under any name, so the mask is made from the data of them all.
-        names = {name for facts in self._tools() for name in facts.sensitive}
-        if self._masked != (len(self.chronicle.data), names):
-            self.mask, self._masked = Mask(names, self._data()), (len(self.chronicle.data), names)
+        desk, state = self._service.desk, self.state
+        names = sensitive_in(state, () if state.accepted else self._service.sensitive())
+        if self._masked != (known := (desk.connection.call("HLEN", keys.values(state.plan_id)), names)):
+            self.mask, self._masked = Mask(names, desk.data(state.plan_id)), known
 
     def text(self, data: Json, most: int) -> tuple[str, bool]:
         """Masked JSON of about `most` lines, and whether that is all of it."""
@@ -47,30 +47,18 @@ class Story:
         longest = most * 100  # cut after masking, or half a secret would show
         return (text[:longest] + "…", False) if len(text) > longest else (text, room[0] >= 0)
 
-    def _tools(self) -> Iterable[Facts]:
-        """A plan that is not accepted has none of its own, and its refusal may quote its arguments."""
-        if self.state.accepted:
-            return self.state.facts.values()
-        return (tool.facts for tool in fleet.catalog(self._connection).tools.values())
-
-    def _data(self) -> Iterator[Json]:
-        yield [self.state.plan.inputs, *(step.args for step in self.state.plan.steps)]
-        names: list[Digest] = list(self.chronicle.data)
-        for first in range(0, len(names), _AT_ONCE):
-            yield from self.reader.values(names[first : first + _AT_ONCE]).values()
-
 
 @contextmanager
-def story_of(connection: Connection, plan_id: str) -> Iterator[Story]:
-    story, lock = _kept(connection, plan_id)
+def story_of(service: Service, plan_id: str) -> Iterator[Story]:
+    story, lock = _kept(service, plan_id)
     with lock:
         story.catch_up()
         yield story
 
 
 @lru_cache(_KEPT)
-def _kept(connection: Connection, plan_id: str) -> tuple[Story, threading.Lock]:
-    return Story(connection, plan_id), threading.Lock()
+def _kept(service: Service, plan_id: str) -> tuple[Story, threading.Lock]:
+    return Story(service, plan_id), threading.Lock()
 
 
 def _pruned(data: Json, room: list[int]) -> Json:

@@ -10,10 +10,8 @@ from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.machine.facts import Listing, matches, name_of, version_of
 from planward.observe.standing import ToolHealth, health
-from planward.store import switches
 from planward.web.console.paging import sheet
 from planward.web.console.visit import Visiting
-from planward.wording import after_a_lost_reply, undone_by
 
 router = APIRouter()
 
@@ -66,7 +64,7 @@ def tools_page(visit: Visiting, window: str = "24h", find: str = "", sort: str =
     except ValueError as error:
         raise PlanwardError("invalid_input", f"The window: {error}") from None
     connection, figures = visit.service.desk.connection, visit.viewer.may("see")
-    listings, stopped = visit.service.tools(visit.viewer), switches.read(connection)
+    listings, stopped = visit.service.tools(visit.viewer), visit.service.stopped_for(visit.viewer)
     healths = {f"{tool.tool}@{tool.version}": tool for tool in health(connection, length)} if figures else {}
     pins = listings.keys() | {pin for pin, tool in healths.items() if tool.outcomes}
     rows = [
@@ -88,6 +86,4 @@ def tools_page(visit: Visiting, window: str = "24h", find: str = "", sort: str =
         window=window,
         find=find,
         sort=sort,
-        after_a_lost_reply=after_a_lost_reply,
-        undone_by=undone_by,
     )

@@ -20,7 +20,7 @@ from starlette.datastructures import FormData
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import MAX_PLAN_BYTES
-from planward.store import fleet, switches
+from planward.store import fleet
 from planward.web.access import Doorkeeper, Viewer
 from planward.web.console import rendering
 from planward.web.console.sessions import Session, read_cookie, write_cookie
@@ -63,7 +63,9 @@ class Call:
 
     def who(self) -> Viewer | None:
         signer = self.session.signer(self.service.desk.connection)
-        return self.console.doorkeeper.by_signer(signer) if signer else None
+        if viewer := self.console.doorkeeper.by_signer(signer) if signer else None:
+            self.request.state.caller = viewer.name  # for the request's log line
+        return viewer
 
     def render(self, template: str, status: int = 200, /, **context: Any) -> Response:
         notice = None if REFRESH in self.request.headers else read_cookie(self.request, "notice")
@@ -99,7 +101,7 @@ class Visit(Call):
             "flower_url": self.console.flower_url,
             "open_cases": sum(self.service.groups(self.viewer).values()),
             "no_worker": not fleet.living(connection),
-            "switches": switches.read(connection),
+            "switches": self.service.stopped_for(self.viewer),
             "live": self.request.method == "GET" and status == 200,
         }
         return super().render(template, status, **frame | context)
@@ -121,7 +123,6 @@ async def _call(request: Request) -> Call:
 def _viewer(request: Request) -> Viewer:
     if not (viewer := Call(request, Session.of(request), FormData()).who()):
         raise PlanwardError("unauthenticated", "Sign in first.")
-    request.state.caller = viewer.name  # for the request's log line
     return viewer
 
 

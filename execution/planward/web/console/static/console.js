@@ -105,6 +105,11 @@ addEventListener("pointerdown", (event) => (pressing = event.button === 0));
 for (const end of ["pointerup", "pointercancel", "blur"]) addEventListener(end, () => (pressing = false));
 if ("live" in document.body.dataset) keepFresh();
 
+// The second click of a double click would send a form again, or press a button of the next page unread.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+});
+
 // The box that stands for all rows follows their boxes, and they follow it.
 addEventListener("change", ({ target }) => {
   const [every] = all("[name=all]");
