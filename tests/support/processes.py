@@ -45,7 +45,7 @@ def free_port():
 def required_program(name):
     """Its path. Without it a test is skipped, except in CI."""
     if not (path := shutil.which(name)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH. conda-forge has it.")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH. .ci/run installs it.")
     return path
 
 

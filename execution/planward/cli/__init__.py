@@ -13,6 +13,7 @@ from planward.cli import (
     reviewing,
     running,
     serving,
+    starting,
     steering,
 )
 
@@ -40,6 +41,7 @@ def main() -> None:
     """Run plans with side effects: no write happens twice and no plan is lost.
 
     \b
+    planward init
     planward check plan.yaml
     planward run plan.yaml
 
@@ -48,6 +50,28 @@ def main() -> None:
     """
 
 
-for _module in (running, inspecting, cataloguing, reviewing, steering, objectives, diagnosing, operating, serving):
+def _complete_file_names(command: click.Command) -> None:
+    """Once completion is on, a shell offers files only where click says so. Commands check their files themselves."""
+    for parameter in command.params:
+        if parameter.type is click.STRING and (parameter.name == "file" or parameter.metavar in ("FILE", "FILE...")):
+            parameter.type = click.Path(readable=False, allow_dash=True)
+    if isinstance(command, click.Group):
+        for subcommand in command.commands.values():
+            _complete_file_names(subcommand)
+
+
+for _module in (
+    starting,
+    running,
+    inspecting,
+    cataloguing,
+    reviewing,
+    steering,
+    objectives,
+    diagnosing,
+    operating,
+    serving,
+):
     for _command in _module.COMMANDS:
         main.add_command(_command)
+_complete_file_names(main)
