@@ -15,7 +15,7 @@ from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import AT_REST, Escalation, ExecutionEvent, LiveEvent, StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
-from planward.contracts.values import MAX_OUTPUT_BYTES, encode, json_problems
+from planward.contracts.values import json_problems, size_of
 from planward.machine import beginning, reports, review, steering
 from planward.machine.events import Returned
 from planward.store import consuming, escalations, keys, live, retention, switches
@@ -52,7 +52,8 @@ class Client:
 
     def submit(self, plan: ExecutionPlan | Mapping[str, Any]) -> str:
         """Store a plan and return its id. Submitting the same plan again changes nothing."""
-        checked = parse_plan(dict(plan) if isinstance(plan, Mapping) else plan, unsound)
+        limits = self._journal.gauge.limits()
+        checked = parse_plan(dict(plan) if isinstance(plan, Mapping) else plan, unsound, limits=limits)
         plan_id = checked.plan_id or str(uuid.uuid4())
         self._journal.submit(plan_id, checked, self._signer, trace=traceparent.current())
         return plan_id
@@ -122,6 +123,8 @@ class Client:
         """Answer an escalation with one of its `actions`. `args` replaces all of the call's arguments."""
         amended = dict(args) if isinstance(args, Mapping) else args
         _check(by, note, args=amended, output=output, answer=answer)
+        self._require_fit("The output", output)
+        self._require_fit("The answer", answer)
         decision = review.Decision(action, by, note, amended, output, answer)
         case = escalations.fetch_one(self._connection, escalation_id)
         if case.reason == "dead_letter" or case.plan_id is None:
@@ -147,8 +150,7 @@ class Client:
     def signal(self, plan_id: str, name: str, data: Any = None) -> None:
         """End the steps that `wait_for` this signal, now or when they begin. `data` is their output."""
         _require_json(name=name, data=data)
-        if len(encode(data).encode()) > MAX_OUTPUT_BYTES:
-            raise PlanwardError("too_large", f"A signal's data may have up to {MAX_OUTPUT_BYTES:,} bytes.")
+        self._require_fit("A signal's data", data)
         self._journal.decide(plan_id, lambda draft: beginning.signal(draft, name, data))
 
     def erase(self, plan_id: str, *, by: str, note: str | None = None) -> None:
@@ -177,6 +179,13 @@ class Client:
     ) -> Iterator[StateChange]:
         """A results queue, with no repeat and no gap. Each change counts as handled when the next is asked for."""
         return consuming.results(self._connection, queue, name, follow)
+
+    def _require_fit(self, what: str, value: Any) -> None:
+        limits = self._journal.gauge.limits()
+        if (size := size_of(value)) > limits.output_size:
+            raise PlanwardError("too_large", f"{what} has {size:,} bytes. {limits.stated('output_size')}")
+        if problems := list(json_problems(value, depth=limits.depth)):
+            raise PlanwardError.listing("invalid_action", problems)
 
     def _steer(self, command: Callable[..., None], plan_id: str, by: str, note: str | None) -> None:
         _check(by, note)

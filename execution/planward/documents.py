@@ -1,11 +1,12 @@
 """Reading plans and configurations from files: JSON, JSON Lines or YAML 1.2, told apart by their content."""
 
-import codecs
 import json
+import math
 import re
 import sys
 from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -17,12 +18,14 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.values import STRICT_JSON, Json
 
-MAX_YAML_NODES = 2_000_000  # with aliases expanded
+_CHUNK = 1_000_000
 
 _BLANK = re.compile(r"\s*")
 _FENCE = re.compile(r"^```.*", re.MULTILINE)
+_YAML_START = re.compile(r"^(?=---\s)", re.MULTILINE)
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = r"//[^\n]*+|/\*(?s:.*?)\*/"
 _STARTS_AS_JSON = re.compile(rf"(?:\s|{_COMMENT})*+(?:[\[{{](?:\s|{_COMMENT})*+)++[\"']")
@@ -32,7 +35,16 @@ _EXTRAS = (
     re.compile(rf"{_STRING}|[\[{{]\s*+,|(,)(?=\s*+[\]}}])"),
 )
 _NO_BREAK_SPACE = "It has a no-break space. Type a plain space, or put the text in quotes"
-_BYTE_ORDER_MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+# By a byte-order mark, or else by the zero bytes of a first character that is ASCII.
+_ENCODINGS = [
+    (re.compile(start, re.DOTALL), name)
+    for start, name in {
+        rb"\xff\xfe\0\0|[^\0]\0\0\0": "utf-32-le",
+        rb"\0\0\xfe\xff|\0\0\0[^\0]": "utf-32-be",
+        rb"\xff\xfe|[^\0]\0": "utf-16-le",
+        rb"\xfe\xff|\0[^\0]": "utf-16-be",
+    }.items()
+]
 
 
 @dataclass(frozen=True)
@@ -46,34 +58,52 @@ class _Unreadable(Exception):
         self.line, self.cause = line, cause
 
 
-def read_documents(path: str | Path, code: str) -> list[Document]:
+def read_documents(path: str | Path, code: str, limits: Limits = DEFAULT_LIMITS) -> list[Document]:
     """The documents of a file, or of standard input for `-`. A fault is a PlanwardError with `code`."""
     name = "<stdin>" if path == "-" else str(path)
     try:
-        raw = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        if len(raw := _read(path, limits.file_size)) > limits.file_size:
+            raise PlanwardError(code, f"{name}: The file has too many bytes. {limits.stated('file_size')} Split it.")
+        found = _parse(_decode(raw), limits)
+        return [Document(f"{name}:{line}" if len(found) > 1 else name, data) for line, data in found]
     except OSError as error:
         raise PlanwardError(code, f"{name}: {error.strerror}.") from None
-    try:
-        found = _parse(_decode(raw))
     except _Unreadable as error:
         raise PlanwardError(code, f"{name}:{error.line}: {error.cause}") from None
     except RecursionError:
         raise PlanwardError(code, f"{name}: It is nested too deeply.") from None
-    return [Document(f"{name}:{line}" if len(found) > 1 else name, data) for line, data in found]
+    except MemoryError:
+        pass  # the traceback holds all that was read, and is let go first
+    raise PlanwardError(code, f"{name}: There is not enough memory to read it. Split it.")
+
+
+def _read(path: str | Path, most: int) -> bytes:
+    """Up to a little past `most`, since a pipe does not tell its size."""
+    raw = bytearray()
+    with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
+        while len(raw) <= most and (chunk := file.read(_CHUNK)):
+            raw += chunk
+    return bytes(raw)
 
 
 def _decode(raw: bytes) -> str:
+    encoding = next((name for start, name in _ENCODINGS if start.match(raw)), "utf-8")
     try:
-        return re.sub(r"\r\n?", "\n", raw.decode(_BYTE_ORDER_MARKS.get(raw[:2], "utf-8-sig")))
+        text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        raise _Unreadable(raw.count(b"\n", 0, error.start) + 1, "It is not UTF-8 text. Save it as UTF-8.") from None
+        line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
+        if error.end == len(raw) and error.reason in ("unexpected end of data", "truncated data") and error.start:
+            raise _Unreadable(line, "It is not UTF-8 text, or it is cut off in the middle of a character.") from None
+        raise _Unreadable(line, "It is not UTF-8 text. Save it as UTF-8.") from None
+    # Files that were joined have a mark at the start of each.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
 
 
-def _parse(text: str) -> list[tuple[int, Json]]:
+def _parse(text: str, limits: Limits) -> list[tuple[int, Json]]:
     text = _unfenced(text)
     # Broken JSON is never tried as YAML, which would read `{"a": 1, "b"}` or Python's `{'a': None}` as something.
     if not _STARTS_AS_JSON.match(text):
-        return list(_yaml_documents(text))
+        return list(_yaml_documents(text, limits))
     try:
         return list(_json_documents(text))
     except _Unreadable:
@@ -144,7 +174,11 @@ class _JsonConstructor(SafeConstructor):
             _refuse(node, f"{node.value} starts with a zero. Put it in quotes if it is text, or drop the zero")
         if re.search("_|0b", node.value) and not node.value.startswith("0x"):
             return node.value  # only YAML 1.1 has such numbers
-        return self.construct_yaml_int(node) if str(node.tag).endswith("int") else self.construct_yaml_float(node)
+        if str(node.tag).endswith("int"):
+            return self.construct_yaml_int(node)
+        if not math.isfinite(number := self.construct_yaml_float(node)):
+            _refuse(node, f"{node.value[:40]} is not a JSON number. Put it in quotes if it is text")
+        return number
 
     def construct_text(self, node: ScalarNode) -> Any:
         # YAML takes a no-break space for a letter, so one in place of indentation or after a key changes the shape.
@@ -174,16 +208,22 @@ def _check_keys(mapping: MappingNode) -> None:
         seen.add(key.value)
 
 
-def _yaml_documents(text: str) -> Iterator[tuple[int, Json]]:
+def _yaml_documents(text: str, limits: Limits) -> Iterator[tuple[int, Json]]:
+    line = 1
+    for written in _YAML_START.split(text):  # the library is too slow to find this out by reading
+        if len(written) > limits.yaml_size:
+            size = f"This YAML document has {len(written):,} characters. {limits.stated('yaml_size')}"
+            raise _Unreadable(line, f"{size} JSON may be larger.")
+        line += written.count("\n")
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _JsonConstructor
     yaml.composer.warn_double_anchors = False
-    line = 1
+    line, room = 1, limits.yaml_size + len(text)
     try:
         for node in yaml.compose_all(text):
             line = node.start_mark.line + 1
-            if _expanded_size(node, {}) > MAX_YAML_NODES:
-                raise _Unreadable(line, f"Its aliases expand past {MAX_YAML_NODES:,} values.")
+            if (room := room - _expanded_size(node, {})) < 0:
+                raise _Unreadable(line, f"Its aliases expand it by too many characters. {limits.stated('yaml_size')}")
             if (data := yaml.constructor.construct_document(node)) is not None:
                 yield line, data
     except MarkedYAMLError as error:
@@ -212,11 +252,12 @@ def _explained(error: MarkedYAMLError, text: str) -> _Unreadable:
 
 
 def _expanded_size(node: Node, sizes: dict[int, int]) -> int:
-    """Keys are checked on the way, since this visits each mapping once and before any merge."""
+    """In characters. Keys are checked on the way, since this visits each mapping once and before any merge."""
     if id(node) not in sizes:
         children = node.value if isinstance(node, SequenceNode) else []
         if isinstance(node, MappingNode):
             _check_keys(node)
-            children = [value for _, value in node.value]
-        sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
+            children = [part for pair in node.value for part in pair]
+        own = len(node.value) + 1 if isinstance(node, ScalarNode) else 2
+        sizes[id(node)] = own + sum(_expanded_size(child, sizes) for child in children)
     return sizes[id(node)]

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from importlib.metadata import EntryPoint, entry_points
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any, Literal
@@ -19,11 +20,12 @@ from pydantic import Field, PlainValidator, ValidationError, ValidationInfo, cre
 from planward.contracts.controls import Controls
 from planward.contracts.durations import PositiveDuration
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
+from planward.contracts.limits import Limits
 from planward.contracts.options import Options, problems_in
 from planward.contracts.policy import ToolPolicy, queue_named
 from planward.contracts.references import map_texts, texts_in
 from planward.contracts.storage import Storage
-from planward.contracts.values import Json, digest
+from planward.contracts.values import Json, digest, json_problems
 from planward.contracts.webhooks import Webhook
 from planward.documents import read_documents
 from planward.extras import how_to_add
@@ -91,12 +93,9 @@ def load_config(
     A worker for some `queues` needs no secrets for the services whose tools are all routed to others.
     """
     path = find_config(given)
-    documents = read_documents(path, "invalid_config") if path else []
-    written = documents[0].data if documents else {}
+    written = _written_in(path)
     redact = Redactor(os.environ.get(name, "") for location, name in _variables(written) if _is_secret(location, name))
     try:
-        if len(documents) > 1:
-            raise PlanwardError("invalid_config", "A configuration is one document, and this file has several.")
         if secrets and not queues:
             _require_variables(written)
         configuration = _configure(path, _with_environment(written), redact, _queues_named(queues), stand_in)
@@ -108,6 +107,31 @@ def load_config(
     except PlanwardError as error:
         problems = error.problems or [Problem((), str(error))]
     raise PlanwardError.listing("invalid_config", [Problem(p.location, redact(p.message)) for p in problems], str(path))
+
+
+def load_limits(given: str | Path | None = None) -> Limits:
+    """Just the limits, with no tool imported."""
+    path = find_config(given)
+    written = _written_in(path)
+    section = {"limits": written.get("limits")} if isinstance(written, dict) else {}
+    try:
+        _require_variables(section)
+        return Controls.model_validate(_with_environment(section)).limits
+    except ValidationError as error:
+        problems = problems_in(error)
+    except PlanwardError as error:
+        problems = error.problems
+    raise PlanwardError.listing("invalid_config", problems, str(path))
+
+
+def _written_in(path: Path | None) -> Json:
+    documents = read_documents(path, "invalid_config") if path else []
+    if len(documents) > 1:
+        raise PlanwardError("invalid_config", f"{path}: A configuration is one document, and this file has several.")
+    written = documents[0].data if documents else {}
+    if problems := list(islice(json_problems(written), 10)):
+        raise PlanwardError.listing("invalid_config", problems, str(path))
+    return written
 
 
 def _variables(written: Json) -> list[tuple[Location, str]]:

@@ -6,7 +6,6 @@ import jsonschema_rs
 import pytest
 
 from planward.contracts.errors import PlanwardError
-from planward.contracts.values import MAX_PLAN_BYTES
 from planward.machine.events import Submitted
 from planward.store.reading import Reader
 from support.bank import LOST_REPLY
@@ -78,7 +77,7 @@ def test_a_body_that_is_not_plain_json_of_the_right_shape_is_refused(api, body, 
 
 @pytest.mark.parametrize(
     ("name", "length", "status", "chunks"),
-    [(None, None, 401, 0), ("rita", None, 403, 0), ("billing", MAX_PLAN_BYTES + 1, 413, 0), ("billing", None, 413, 17)],
+    [(None, None, 401, 0), ("rita", None, 403, 0), ("billing", 16_000_001, 413, 0), ("billing", None, 413, 17)],
 )
 def test_no_more_of_a_body_is_read_than_its_sender_may_send(api, name, length, status, chunks):
     headers = (bearer(name) if name else {}) | ({"Content-Length": str(length)} if length else {})

@@ -57,7 +57,7 @@ def fan_out(count, tool="t.write", **fields):
         ([step("a", when="[1].all(x, [1].all((x), [1].all((x), true)))")], "steps[0].when: It could run away."),
         ([step("a", when="len([]) == 0")], "steps[0].when: CEL has no len."),
         ([step("a", when="(" * 21 + "true" + ")" * 21)], "steps[0].when: Its brackets nest"),
-        ([step("a", when="!" * 1001)], "steps[0].when: A condition has at most"),
+        ([step("a", when="!" * 2001)], "steps[0].when: A condition has at most"),
         ([step("a", when="${item} > 1", for_each=[1])], "steps[0].when: ${item} has a value only in the call"),
         ([step("a", for_each="a, b")], "steps[0].for_each: It takes a list"),
         ([step("a", parallel=2)], "steps[0]: parallel goes with for_each."),

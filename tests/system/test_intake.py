@@ -8,11 +8,12 @@ import celery
 import pytest
 
 import planward
+from planward.contracts.limits import DEFAULT_LIMITS
 from planward.settings import load_config
 from planward.store import broker, keys, server, timers
 from planward.worker import couriers
 from planward.worker.intake import Intake
-from planward.worker.messages import LONGEST_BODY, Message, enveloped
+from planward.worker.messages import Message, enveloped, longest_body
 from support.deployment import balance
 from support.processes import RedisServer
 
@@ -51,10 +52,10 @@ def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkey
 
 def test_a_compressed_body_is_unpacked_only_so_far():
     packed = {"content_type": "application/json", "application_headers": {"compression": "application/x-gzip"}}
-    raw = enveloped(zlib.compress(bytes(LONGEST_BODY + 1000), 1), packed)
+    raw = enveloped(zlib.compress(bytes(longest_body(DEFAULT_LIMITS) + 1000), 1), packed)
     assert len(base64.b64decode(json.loads(raw)["body"])) < 1_000_000
-    assert len(Message.read(raw).payload()) == LONGEST_BODY + 1
-    with pytest.raises(planward.PlanwardError, match="Its body has over"):
+    assert len(Message.read(raw).payload()) == longest_body(DEFAULT_LIMITS) + 1
+    with pytest.raises(planward.PlanwardError, match="plan_size"):
         Message.read(raw).plan()
 
 

@@ -27,7 +27,7 @@ def read(tmp_path, monkeypatch):
     [
         JSON,
         JSON.encode("utf-8-sig"),
-        JSON.encode("utf-16"),
+        *(JSON.encode(f"utf-{form}") for form in ("16", "16-le", "16-be", "32", "32-be")),
         f"\n```json\r\n{JSON}\r\n```\r\n",
         '// it\'s "ours"\r{ /* one\n two */ "a": ["é // /* ,]", 1, // last\n],} // end',
         '---\na:\r\n  - "é // /* ,]"  # note\r\n  - 1\r\n',
@@ -40,6 +40,7 @@ def test_ways_to_save_the_same_data(read, content):
 
 def test_several_documents_are_named_by_line(read):
     assert read('{"a": 1}\n\n{"a": 2}\n') == read("a: 1\n---\na: 2\n") == {"f:1": {"a": 1}, "f:3": {"a": 2}}
+    assert read('\ufeff{"a": 1}\n\ufeff{"a": 2}\n') == {"f:1": {"a": 1}, "f:2": {"a": 2}}  # two files, joined
     assert read("# nothing\n") == {}
 
 
@@ -71,6 +72,10 @@ def test_yaml_numbers_merges_and_a_fence_inside_text(read):
         (f"```\n{JSON}\n```\n```\n{JSON}\n```", 1, "text outside"),
         ("a: 1\nb: é".encode("cp1252"), 2, "not UTF-8"),
         ("a: 1\nb: \0", 2, "U+0000"),
+        ("a: 1\nb: .nan", 2, ".nan is not a JSON number"),
+        ('{"a": 1,\n"b": 1e999\n}', 2, "1e999 is too large"),
+        ('{"a": 1,\n"b": "é'.encode()[:-1], 2, "cut off"),
+        ("a: 1\nb: 2".encode("utf-16")[:-1], 2, "cut off"),
         ("a: 1\nzip: 01234", 2, "starts with a zero"),
         ("a: &a {x: 1}\nb:\n  <<: *a\n  y: 1\n  y: 2", 5, '"y" appears twice'),
         ("a:\n\tb: 1", 2, "tab"),
@@ -103,6 +108,12 @@ def test_files_that_would_exhaust_the_reader(read):
     doubling = "".join(f"k{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
     with pytest.raises(PlanwardError, match="aliases expand"):
         read(f"k0: &a0 [1]\n{doubling}")
+    with pytest.raises(PlanwardError, match="aliases expand"):
+        read(f"a: &a {'x' * 10_000}\nb: [{'*a,' * 1000}]")
+    with pytest.raises(PlanwardError, match=r"f:2: This YAML document has .*limits\.yaml_size"):
+        read("a: 1\n---\nsteps:\n" + "- tool: t\n" * 1_000_000)
+    with pytest.raises(PlanwardError, match=r"limits\.file_size"):
+        read_documents("/dev/zero", "invalid_plan")
     for content in ("&a [*a]", '{"a":' * 100_000):
         with pytest.raises(PlanwardError, match="nested too deeply"):
             read(content)

@@ -4,7 +4,6 @@ from datetime import timedelta
 import pytest
 
 from planward import PlanwardError
-from planward.contracts import soundness
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import digest
 
@@ -51,6 +50,9 @@ def test_content_ignores_spelling_but_not_values():
         return digest(parse_plan({"steps": [STEP | fields]}).content())
 
     assert name(retry=2, timeout="1m", args={}) == name(id=1, timeout=60, retry={"max": 2})
+    assert name(retry=2) == name(retry=2.0) == name(retry="2")
+    deadlines = ("2031-03-31T17:00:00Z", "2031-03-31T12:00:00-05:00")
+    assert len({digest(parse_plan({"steps": [STEP], "deadline": time}).content()) for time in deadlines}) == 1
     assert name(args={"a": 1}) != name(args={"a": True})
 
 
@@ -116,11 +118,15 @@ def test_inputs_and_metadata_are_not_scanned():
     assert parse_plan({"steps": [STEP], "inputs": {"a": "${"}, "metadata": {"a": "${"}}, unsound).inputs == {"a": "${"}
 
 
-def test_limits_of_depth_and_size(monkeypatch):
+def test_a_value_that_holds_itself_is_too_deep():
     loop = []
     loop.append(loop)
     assert list(problems({"steps": [STEP], "inputs": {"a": loop}}).values()) == ["Nested more than 100 levels deep."]
-    monkeypatch.setattr(soundness, "MAX_PLAN_BYTES", 100)
-    with pytest.raises(PlanwardError) as caught:
-        parse_plan({"steps": [STEP], "goal": "é" * 50})
-    assert caught.value.code == "too_large"
+
+
+def test_blank_is_absent_unless_that_would_drop_a_safeguard():
+    blanks = dict.fromkeys(["id", "args", "retry", "timeout", "fallback", "on_failure", "on_success", "parallel"], "")
+    assert parse_plan({"steps": [STEP | blanks], "inputs": "", "deadline": ""}) == parse_plan({"steps": [STEP]})
+    for field in ("idempotency_key", "when", "requires_approval", "needs", "for_each"):
+        assert list(problems({"steps": [STEP | {field: ""}]})) == [f"steps[0].{field}"]
+    assert list(problems({"steps": [STEP], "plan_id": ""})) == ["plan_id"]

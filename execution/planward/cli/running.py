@@ -1,6 +1,8 @@
 """The commands that take plan files: check, run and submit."""
 
-from contextlib import ExitStack
+import os
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -8,11 +10,16 @@ import click
 from planward.cli import options
 
 if TYPE_CHECKING:
+    from planward.cli.session import Session
+    from planward.contracts.limits import Limits
     from planward.contracts.messages import StateSnapshot
     from planward.contracts.plan import ExecutionPlan
     from planward.documents import Document
     from planward.settings import Configuration
     from planward.tools.gate import Gate
+
+_SLOW_TO_READ = 1_000_000
+_MOST_BAD_PLANS = 100
 
 
 @click.command()
@@ -36,7 +43,7 @@ def check(file: str, config_path: str | None, as_json: bool, graph: bool) -> Non
     from planward.tools.preflight import preflight, risks_in
 
     gate = _gate_of(load_config(config_path, secrets=False))
-    for document, plan in _checked(_read(file), gate):
+    for document, plan in _checked(_read(file, gate.limits()), gate.limits(), gate):
         rows = list(risks_in(plan, preflight(plan, gate.registry, datetime.now(UTC).date())))
         if graph:
             click.echo("\n".join(mermaid(plan)))
@@ -70,12 +77,18 @@ def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) ->
     from planward.cli.terminal import command, note, plain
     from planward.contracts.errors import PlanwardError
     from planward.contracts.messages import AT_REST, ENDED
-    from planward.settings import load_config
+    from planward.settings import load_config, load_limits
+    from planward.store import fleet
 
-    documents = _read(file)
+    if stubs is None and os.environ.get("PLANWARD_REDIS_URL"):
+        with Session() as session:
+            limits = session.journal.gauge.limits()
+    else:
+        limits = load_limits(config_path)
+    documents = _read(file, limits)
     if len(documents) > 1:
         raise PlanwardError("invalid_plan", f"{file} has {len(documents)} plans. Use `planward submit` for several.")
-    [(_, plan)] = _checked(documents, None)
+    [(_, plan)] = _checked(documents, limits)
     if stubs is not None:
         from planward.cli.rehearsing import rehearse
 
@@ -85,7 +98,9 @@ def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) ->
         before = session.known_status(plan_id)
         config = load_config(config_path) if session.embedded and before not in AT_REST else None
         if config and not before:
-            _checked(documents, _gate_of(config), warn=False)  # so that a mistake does not use the plan's id up
+            _checked(documents, limits, _gate_of(config), warn=False)  # so that a mistake does not use the id up
+        if session.embedded:
+            fleet.publish_limits(session.connection, limits)
         session.submit(plan.model_copy(update={"plan_id": plan_id}))
         if before:
             again = f"Plan {plain(plan_id)} has run before, so nothing is done again. This is how it went:"
@@ -116,28 +131,44 @@ def submit(files: tuple[str, ...], as_json: bool) -> None:
     planward submit plans.jsonl
     """
     from planward.cli.session import Session
-    from planward.cli.terminal import emit, note, say
     from planward.contracts.errors import PlanwardError
 
-    plans = _checked([document for file in files for document in _read(file)], None)
-    refused = 0
     with Session() as session:
-        for document, plan in plans:
-            try:
-                plan_id = session.submit(plan)
-            except PlanwardError as error:
-                if error.code != "plan_conflict":
-                    raise PlanwardError(error.code, f"{document.source} and the plans after it: {error}") from None
-                note(f"{document.source}: {error}", "red")
-                refused += 1
-                continue
-            if as_json:
-                emit({"plan_id": plan_id, "source": document.source})
-            else:
-                say(plan_id)
+        limits = session.journal.gauge.limits()
+        try:
+            plans = _checked([document for file in files for document in _read(file, limits)], limits)
+        except PlanwardError as error:
+            raise PlanwardError(error.code, f"{error}\nNo plan was stored.") from None
+        stored = _store(session, plans, as_json)
         session.warn_if_no_worker()
-    if refused:
-        raise PlanwardError("plan_conflict", f"{len(plans) - refused} of {len(plans)} plans are stored.")
+    if stored < len(plans):
+        raise PlanwardError(
+            "plan_conflict", f"{stored:,} of {len(plans):,} plans are stored: all but those named above."
+        )
+
+
+def _store(session: "Session", plans: "list[tuple[Document, ExecutionPlan]]", as_json: bool) -> int:
+    """Print the id of each plan once it is stored. Returns how many are."""
+    from planward.cli.terminal import counted, emit, note, plain, say
+    from planward.contracts.errors import PlanwardError
+
+    stored = 0
+    for document, plan in counted(plans, "Submitted"):
+        try:
+            plan_id = session.submit(plan)
+        except (PlanwardError, KeyboardInterrupt) as error:
+            if isinstance(error, PlanwardError) and error.code == "plan_conflict":
+                note(plain(f"{document.source}: {error}"), "red")
+                continue
+            so_far = f"{stored:,} of {len(plans):,} plans are stored, and their ids were printed."
+            note(plain(f"Stopped at {document.source}. {so_far} None after it was sent."), "red")
+            raise
+        stored += 1
+        if as_json:
+            emit({"plan_id": plan_id, "source": document.source})
+        else:
+            say(plan_id)
+    return stored
 
 
 def exit_status(plan: "StateSnapshot") -> int:
@@ -156,12 +187,16 @@ def _gate_of(config: "Configuration") -> "Gate":
     return config.gate
 
 
-def _read(file: str) -> "list[Document]":
+def _read(file: str, limits: "Limits") -> "list[Document]":
+    from planward.cli.terminal import note, plain
     from planward.contracts.errors import PlanwardError
     from planward.documents import Document, read_documents
 
-    documents = read_documents(file, "invalid_plan")
-    if len(documents) == 1 and isinstance(plans := documents[0].data, list) and all(_has_steps(p) for p in plans):
+    with suppress(OSError):  # the reader names it
+        if _SLOW_TO_READ < (size := Path(file).stat().st_size) <= limits.file_size:
+            note(f"Reading {plain(file)} ({size / 1e6:.0f} MB).")
+    documents = read_documents(file, "invalid_plan", limits)
+    if len(documents) == 1 and isinstance(plans := documents[0].data, list) and any(map(_has_steps, plans)):
         documents = [Document(f"{documents[0].source}[{n}]", plan) for n, plan in enumerate(plans)]
     if not documents:
         raise PlanwardError("invalid_plan", f"{file} has no plan in it.")
@@ -173,12 +208,12 @@ def _has_steps(data: object) -> bool:
 
 
 def _checked(
-    documents: "list[Document]", gate: "Gate | None", warn: bool = True
+    documents: "list[Document]", limits: "Limits", gate: "Gate | None" = None, warn: bool = True
 ) -> "list[tuple[Document, ExecutionPlan]]":
     """Every plan, or one error with the problems of all. With a gate, plans are checked against its tools."""
     from datetime import UTC, datetime
 
-    from planward.cli.terminal import note
+    from planward.cli.terminal import counted, note, plain
     from planward.contracts.errors import PlanwardError, Problem
     from planward.contracts.soundness import parse_plan, unsound
     from planward.tools.preflight import preflight
@@ -186,17 +221,20 @@ def _checked(
     def against_tools(plan: "ExecutionPlan") -> list[Problem]:
         if gate is None:
             return []
-        found = preflight(plan, gate.registry, datetime.now(UTC).date(), gate.limits())
+        found = preflight(plan, gate.registry, datetime.now(UTC).date(), limits)
         for warning in found.warnings if warn else ():
             note(f"warning: {warning}", "yellow")
         return found.problems
 
     plans, complaints = [], []
-    for document in documents:
+    for document in counted(documents, "Checked"):
         try:
-            plans.append((document, parse_plan(document.data, unsound, against_tools)))
+            plans.append((document, parse_plan(document.data, unsound, against_tools, limits=limits)))
         except PlanwardError as error:
-            complaints += [f"{document.source}: {line}" for line in error.message.split("\n")]
+            complaints.append("\n".join(plain(f"{document.source}: {line}") for line in error.message.split("\n")))
+        if len(complaints) == _MOST_BAD_PLANS:
+            complaints.append(f"The check has stopped at {_MOST_BAD_PLANS} bad plans.")
+            break
     if complaints:
         raise PlanwardError("invalid_plan", "\n".join(complaints))
     return plans

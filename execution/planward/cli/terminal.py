@@ -4,9 +4,9 @@ import json
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 from pydantic import BaseModel
@@ -23,7 +23,13 @@ COLOURS = {
     "waiting": "cyan",
     "rolled_back": "magenta",
 }
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Besides the control codes: what breaks a line, reorders it, or hides text in it.
+_CONTROL = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff\U000e0000-\U000e007f]"
+)
+_PROGRESS_FROM = 1000
+
+T = TypeVar("T")
 
 
 def plain(text: object) -> str:
@@ -42,7 +48,22 @@ def clock(moment: datetime) -> str:
 
 def command(*words: str) -> str:
     """A command that can be pasted into a shell."""
-    return shlex.join(["planward", *words])
+    return " ".join(map(_shell_word, ["planward", *words]))
+
+
+def _shell_word(word: str) -> str:
+    if not _CONTROL.search(word):
+        return shlex.quote(word)
+    spelled = (chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\{byte:03o}" for byte in word.encode())
+    return f"$'{''.join(spelled)}'"
+
+
+def counted(plans: Sequence[T], done: str) -> Iterator[T]:
+    """Yield each, and if there are many, report every tenth of the way. Lines suit a log and a terminal alike."""
+    for number, plan in enumerate(plans, 1):
+        yield plan
+        if len(plans) >= _PROGRESS_FROM and number * 10 // len(plans) > (number - 1) * 10 // len(plans):
+            note(f"{done} {number:,} of {len(plans):,} plans.")
 
 
 def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:

@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, StrictInt
+from pydantic import AfterValidator, Field
 
 from planward.contracts.errors import Location, Problem, did_you_mean, quoted
-from planward.contracts.options import Options
+from planward.contracts.options import Count, Options, Positive
 from planward.contracts.references import Reference, references_in, require_roots, split
 from planward.contracts.values import Json
 
 FINISH = "finish"
-
-_Positive = Annotated[StrictInt, Field(ge=1)]
 
 
 def path_in(path: str) -> Reference:
@@ -68,9 +66,9 @@ class Agent(Options):
     capture: dict[str, Capture] = {}
     model: str = "default"
     mode: Literal["explore", "leaf"] = "explore"
-    max_iterations: _Positive = 5
-    max_writes: Annotated[StrictInt, Field(ge=0)] = 1
-    max_tokens: _Positive | None = None
+    max_iterations: Positive = 5
+    max_writes: Count = 1
+    max_tokens: Positive | None = None
 
     @property
     def keys(self) -> list[str]:

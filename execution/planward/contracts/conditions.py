@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from planward.contracts.errors import quoted
-from planward.contracts.references import BadReference, Reference, Scope, split
+from planward.contracts.references import BadReference, Reference, Scope, reader, split
 from planward.contracts.values import Json, encode
 
 _STRING = re.compile(
@@ -23,7 +23,7 @@ _TYPE_NAMES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "op
 
 
 # Bounds on a plan's condition, so that what is plainly too much is refused before the plan starts.
-MAX_LENGTH = 1000
+LONGEST_CONDITION = 2000  # CEL's parser recurses on each operator, and running out of stack would end the process
 MAX_BRACKETS = 20
 MAX_LOOP_DEPTH = 2
 
@@ -69,10 +69,10 @@ class Expression:
     def evaluate(self, scope: Scope, elsewhere: Execute | None = None) -> Json:
         """`elsewhere` runs it unless it is sure to be quick."""
         # A missing value is left unbound, so that `&&` and `||` can guard it.
-        variables, missing = {}, {}
+        variables, missing, read = {}, {}, reader(scope)
         for name, reference in self.references.items():
             try:
-                variables[name] = reference.read(scope)
+                variables[name] = read(reference)
             except BadReference as error:
                 missing[name] = str(error)
         try:
@@ -103,8 +103,8 @@ def _refuse_huge_integers(value: Json) -> None:
 @lru_cache(maxsize=1024)
 def bounded_expression(text: str) -> Expression:
     """For a plan's condition, which nobody vouches for."""
-    if len(text) > MAX_LENGTH:
-        raise BadCondition(f"A condition has at most {MAX_LENGTH:,} characters. Compute more in a tool.")
+    if len(text) > LONGEST_CONDITION:
+        raise BadCondition(f"A condition has at most {LONGEST_CONDITION:,} characters. Compute more in a tool.")
     code = _STRING.sub(" ", text)
     open_brackets: list[bool] = []  # whether each is a loop's
     loop_depth = 0

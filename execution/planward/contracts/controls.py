@@ -2,14 +2,14 @@
 
 import hashlib
 import hmac
-from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from planward.contracts.durations import PositiveDuration, parse_duration
-from planward.contracts.options import Options
+from planward.contracts.limits import DEFAULT_LIMITS, Limits
+from planward.contracts.options import Label, Options
 from planward.contracts.policy import condition_on
 
 SHORTEST_TOKEN = 16
@@ -17,7 +17,6 @@ SHORTEST_TOKEN = 16
 Role = Literal["submitter", "reviewer", "operator", "auditor"]
 
 _OF_A_CALL = condition_on("args", "principal", "tool", "plan_id")
-_Positive = Annotated[StrictInt, Field(ge=1)]
 
 
 def signature(token: str, text: str) -> str:
@@ -74,32 +73,22 @@ class Principal(Options):
 
 
 class Rule(Options):
-    name: str
+    name: Label
     tool: str
     when: Annotated[str, _OF_A_CALL] = "true"
     then: Literal["deny", "require_approval"]
 
 
 class Budget(Options):
-    name: str
+    name: Label
     tool: str
     sum: Annotated[str, _OF_A_CALL] = "1"
     max: Annotated[Decimal, Field(ge=0)]
     per: Annotated[Literal["plan"] | PositiveDuration, BeforeValidator(_plan_or_duration)]
 
 
-class Limits(Options):
-    """The most that a plan may ask for."""
-
-    attempts: _Positive = 100
-    timeout: PositiveDuration = timedelta(hours=1)
-    items: _Positive = 100_000
-    parallel: _Positive = 1000
-    iterations: _Positive = 50
-
-
 class Controls(Options):
     principals: dict[str, Principal] = {}
     rules: list[Rule] = []
     budgets: list[Budget] = []
-    limits: Limits = Limits()
+    limits: Limits = DEFAULT_LIMITS

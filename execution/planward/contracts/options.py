@@ -1,14 +1,17 @@
 """The base of every model that people write by hand."""
 
+import re
 from functools import cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     ModelWrapValidatorHandler,
+    StrictInt,
     ValidationError,
     model_validator,
 )
@@ -21,12 +24,18 @@ class Options(BaseModel):
     """A frozen model that reads `null` as absent and refuses an unknown field with a suggestion."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
+    # The fields that read "" as absent too. None is a safeguard, which a template with a gap would then switch off.
+    may_be_blank: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="wrap")
     @classmethod
     def _explain_errors(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if isinstance(data, dict):
-            data = {name: value for name, value in data.items() if value is not None or name not in cls._names()}
+            data = {
+                name: value
+                for name, value in data.items()
+                if (value is not None or name not in cls._names()) and (value != "" or name not in cls.may_be_blank)
+            }
         try:
             return validate(data)
         except ValidationError as error:
@@ -76,6 +85,16 @@ def problems_in(error: ValidationError) -> list[Problem]:
 def _number_as_text(value: object) -> object:
     return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
+
+def _as_whole(value: object) -> object:
+    if isinstance(value, str) and re.fullmatch(r"0|[1-9][0-9]{0,17}", value):
+        return int(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+# Programs also write 2.0, and the environment gives "2". Unlike pydantic's lax int, it takes no true.
+Count = Annotated[StrictInt, Field(ge=0), BeforeValidator(_as_whole)]
+Positive = Annotated[StrictInt, Field(ge=1), BeforeValidator(_as_whole)]
 
 # An id or a version, which YAML and language models often write as a number.
 Label = Annotated[str, BeforeValidator(_number_as_text, json_schema_input_type=str | int)]

@@ -1,7 +1,7 @@
 """The shape of an ExecutionPlan."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -12,7 +12,6 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     StrictBool,
-    StrictInt,
     WithJsonSchema,
     model_validator,
 )
@@ -20,10 +19,9 @@ from pydantic import (
 from planward.contracts.agent import Agent
 from planward.contracts.durations import Duration, PositiveDuration, parse_duration
 from planward.contracts.errors import quoted
-from planward.contracts.options import Label, Options
+from planward.contracts.options import Count, Label, Options, Positive
 from planward.contracts.values import Json
 
-MAX_STEPS = 10_000
 HANDLINGS = ("stop", "continue", "escalate")  # what `on_failure` takes, besides a step's id
 END = "end"
 
@@ -43,10 +41,11 @@ def _step_id(text: str) -> str:
 
 
 StepId = Annotated[Label, AfterValidator(_step_id)]
-Count = Annotated[StrictInt, Field(ge=0)]
 
 
 class Retry(Options):
+    may_be_blank = ("max", "backoff", "max_backoff")
+
     max: Count | None = Field(default=None, description="Attempts after the first.")
     backoff: Duration | None = None
     max_backoff: Duration | None = None
@@ -77,7 +76,7 @@ def _time_or_duration(value: object) -> datetime | timedelta:
         raise ValueError("The year is out of range.")
     if value.tzinfo is None:
         raise ValueError("A time needs its zone, as in 2031-03-31T17:00:00Z.")
-    return value
+    return value.astimezone(UTC)
 
 
 Deadline = Annotated[
@@ -90,6 +89,8 @@ Deadline = Annotated[
 
 class Step(Options):
     """A call of a `tool`, a `sleep`, a `wait_for` a signal, or an `agent`'s turn."""
+
+    may_be_blank = ("step_id", "id", "args", "retry", "timeout", "fallback", "on_failure", "on_success", "parallel")
 
     step_id: StepId = Field(default="", validation_alias=AliasChoices("step_id", "id"))
     tool: str | None = Field(default=None, description="A tool's name, or name@version.")
@@ -111,7 +112,7 @@ class Step(Options):
     for_each: Annotated[Json, WithJsonSchema({"type": ["array", "string"]})] = Field(
         default=None, description="A list, or a reference to one. The tool is called once for each ${item}."
     )
-    parallel: Annotated[StrictInt, Field(ge=1)] = 8
+    parallel: Positive = 8
 
     @property
     def handler(self) -> str | None:
@@ -135,8 +136,10 @@ class Step(Options):
 class ExecutionPlan(Options):
     """Steps to run, in the order listed unless they say otherwise."""
 
+    may_be_blank = ("inputs", "outputs", "on_failure", "deadline", "metadata")
+
     plan_id: Annotated[Label, Field(min_length=1, max_length=200)] | None = None
-    steps: list[Step] = Field(min_length=1, max_length=MAX_STEPS)
+    steps: list[Step] = Field(min_length=1)
     inputs: dict[str, Json] = {}
     outputs: dict[str, Json] | None = Field(default=None, description="The plan's output, with references in it.")
     on_failure: Literal["escalate", "stop", "rollback"] = "escalate"

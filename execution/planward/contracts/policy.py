@@ -6,12 +6,12 @@ from contextlib import suppress
 from datetime import date, timedelta
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import AfterValidator, Field, PlainValidator, StrictInt
+from pydantic import AfterValidator, Field, PlainValidator
 
 from planward.contracts.conditions import expression
 from planward.contracts.durations import Duration, PositiveDuration, parse_duration
 from planward.contracts.objectives import Objectives
-from planward.contracts.options import Options
+from planward.contracts.options import Options, Positive
 from planward.contracts.plan import Retry, RetryOption
 from planward.contracts.references import Reference, references_in, require_roots
 from planward.contracts.values import Json
@@ -59,7 +59,7 @@ class Undo(Options):
 
 
 class Breaker(Options):
-    failures: Annotated[StrictInt, Field(ge=1)] = 5
+    failures: Positive = 5
     cooldown: PositiveDuration = timedelta(seconds=30)
 
 
@@ -99,7 +99,7 @@ class ToolPolicy(Options):
     undo: Undo | None = None
     breaker: Breaker = Breaker()
     rate_limit: Annotated[Rate, PlainValidator(_rate)] | None = None
-    concurrency: Annotated[StrictInt, Field(ge=1)] | None = None
+    concurrency: Positive | None = None
     max_wait: PositiveDuration = timedelta(hours=1)
     approval_timeout: PositiveDuration | None = None
     sensitive: list[str] = []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from planward.contracts.errors import Location, did_you_mean, quoted, spell
-from planward.contracts.values import MAX_PLAN_BYTES, Json, encode
+from planward.contracts.values import MAX_GATHERED_BYTES, Json, encode, is_unicode
 
 Scope = Mapping[str, Json]
 
@@ -51,7 +51,9 @@ def split(text: str) -> list[str | Reference]:
         elif token["root"]:
             segments = re.findall(_SEGMENT, token["path"])
             path = (name or (int(index) if index else json.loads(key)) for name, index, key in segments)
-            pieces.append(Reference((token["root"], *path)))
+            pieces.append(reference := Reference((token["root"], *path)))
+            if "\\u" in token[0] and not is_unicode("".join(map(str, reference.path))):
+                raise BadReference(f"{quoted(token[0])} has half of a surrogate pair, which no key has.")
         else:
             raise BadReference(f"{quoted(text[token.start() :], 40)} is not a reference. Write $${{ for a literal ${{.")
     return [piece for piece in (*pieces, text[position:]) if piece != ""]
@@ -91,17 +93,23 @@ def map_texts(template: Json, change: Callable[[str], Json]) -> Json:
     return template
 
 
-def resolve(template: Json, scope: Scope) -> Json:
-    """Fill in a template. What is filled in is data, and is never scanned again."""
-
-    room = MAX_PLAN_BYTES  # or a few references to one large value would fill the memory
+def reader(scope: Scope) -> Callable[[Reference], Json]:
+    """Reads references up to a total size, or a few to one large value would fill the memory."""
+    room = MAX_GATHERED_BYTES
 
     def read(reference: Reference) -> Json:
         nonlocal room
         value = reference.read(scope)
         if (room := room - len(json.dumps(value, ensure_ascii=False, default=str))) < 0:
-            raise BadReference(f"With {reference}, the references come to more than {MAX_PLAN_BYTES:,} bytes.")
+            raise BadReference(f"With {reference}, the references come to more than {MAX_GATHERED_BYTES:,} bytes.")
         return value
+
+    return read
+
+
+def resolve(template: Json, scope: Scope) -> Json:
+    """Fill in a template. What is filled in is data, and is never scanned again."""
+    read = reader(scope)
 
     def fill(text: str) -> Json:
         values = [read(piece) if isinstance(piece, Reference) else piece for piece in split(text)]
@@ -112,7 +120,8 @@ def resolve(template: Json, scope: Scope) -> Json:
 
 def resolve_key(template: str, scope: Scope) -> str:
     """An idempotency key, which is the same for 7 and 7.0, and in whatever order an object lists its fields."""
-    values = [piece.read(scope) if isinstance(piece, Reference) else piece for piece in split(template)]
+    read = reader(scope)
+    values = [read(piece) if isinstance(piece, Reference) else piece for piece in split(template)]
     if None in values or values == [""]:
         raise BadReference(f"The idempotency key {quoted(template)} has a null or empty value, and so names no effect.")
     values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]

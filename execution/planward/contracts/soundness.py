@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from pydantic import ValidationError
 
 from planward.contracts.conditions import BadCondition, bounded_expression
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
+from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.options import problems_in
 from planward.contracts.ordering import disorder
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.contracts.references import BadReference, Reference, references_in, texts_in
-from planward.contracts.values import MAX_PLAN_BYTES, Json, encode, json_problems
+from planward.contracts.values import Json, json_problems, size_of
 
 Check = Callable[[ExecutionPlan], Iterable[Problem]]
 
@@ -20,14 +22,12 @@ MAX_PROBLEMS = 200
 _STEP_FIELDS = ("output", "status", "verified")
 
 
-def parse_plan(data: object, *checks: Check) -> ExecutionPlan:
+def parse_plan(data: object, *checks: Check, limits: Limits = DEFAULT_LIMITS) -> ExecutionPlan:
     """Read a plan, or raise one error that lists what is wrong with its shape and all that `checks` find."""
     if isinstance(data, ExecutionPlan):
         data = data.model_dump(exclude_defaults=True)
-    if problems := list(islice(json_problems(data), MAX_PROBLEMS)):
-        raise PlanwardError.listing("invalid_plan", problems)
-    if (size := len(encode(data).encode())) > MAX_PLAN_BYTES:
-        raise PlanwardError("too_large", f"The plan has {size:,} bytes, and the limit is {MAX_PLAN_BYTES:,}.")
+    _require_within(data, limits)
+    problems: list[Problem] = []
     try:
         plan: ExecutionPlan | None = ExecutionPlan.model_validate(data)
     except ValidationError as error:
@@ -40,6 +40,22 @@ def parse_plan(data: object, *checks: Check) -> ExecutionPlan:
     if problems or not plan:
         raise PlanwardError.listing("invalid_plan", in_plan_order(problems))
     return plan
+
+
+def _require_within(data: object, limits: Limits) -> None:
+    """The cheapest checks come first, so that a huge plan is refused quickly."""
+    steps = data.get("steps") if isinstance(data, dict) else None
+    if isinstance(steps, list) and (problems := too_many_steps(len(steps), limits)):
+        raise PlanwardError.listing("invalid_plan", problems)
+    with suppress(ValueError, TypeError, RecursionError):  # what is not JSON is named below
+        if (size := size_of(data)) > limits.plan_size:
+            raise PlanwardError("too_large", f"The plan has {size:,} bytes. {limits.stated('plan_size')}")
+    if problems := list(islice(json_problems(data, depth=limits.depth), MAX_PROBLEMS)):
+        raise PlanwardError.listing("invalid_plan", problems)
+
+
+def too_many_steps(count: int, limits: Limits) -> list[Problem]:
+    return [Problem(("steps",), f"There are {count:,} steps. {limits.stated('steps')}")] if count > limits.steps else []
 
 
 def in_plan_order(problems: Iterable[Problem]) -> list[Problem]:

@@ -10,14 +10,13 @@ from pydantic import (
     ByteSize,
     Field,
     StrictBool,
-    StrictInt,
     TypeAdapter,
     model_validator,
 )
 
 from planward.contracts.durations import PositiveDuration
-from planward.contracts.options import Options
-from planward.contracts.plan import Count
+from planward.contracts.limits import DEFAULT_LIMITS, Limits
+from planward.contracts.options import Count, Options, Positive
 
 
 def _bytes_of(size: str, whole: int) -> int:
@@ -48,8 +47,9 @@ class Storage(Options):
     durability: Durability = Durability()
     retention: PositiveDuration = timedelta(days=7)
     key_retention: PositiveDuration = timedelta(days=30)
-    max_unread: Annotated[StrictInt, Field(ge=1)] = 100_000
+    max_unread: Positive = 100_000
     memory_watermark: Annotated[str, BeforeValidator(str), AfterValidator(_readable)] = "80%"
+    limits: Limits = DEFAULT_LIMITS
 
     @model_validator(mode="after")
     def _keys_outlive_plans(self) -> Self:

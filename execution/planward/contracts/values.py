@@ -12,9 +12,8 @@ from planward.contracts.errors import Location, Problem, quoted
 Json: TypeAlias = Any
 Digest: TypeAlias = str
 
-MAX_DEPTH = 100  # well inside what the recursive parsers and serializers downstream can take
-MAX_OUTPUT_BYTES = 1_000_000
-MAX_PLAN_BYTES = 16_000_000
+DEEPEST = 150  # pydantic reads no JSON past 200 levels, and a message wraps a value in a few more
+MAX_GATHERED_BYTES = 16_000_000  # in one value that a decision puts together. Clients decide too, so it is no setting.
 
 
 _AS_WRITTEN, _SORTED = (
@@ -38,7 +37,13 @@ def _no_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
 
 
-STRICT_JSON = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_no_constant)
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{text[:40]} is too large a number")
+    return number
+
+
+STRICT_JSON = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_no_constant, parse_float=_finite)
 
 
 def parse_json(text: str | bytes) -> Json:
@@ -47,6 +52,11 @@ def parse_json(text: str | bytes) -> Json:
         return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_no_constant)
     except RecursionError:
         raise ValueError("It is nested too deeply") from None
+
+
+def size_of(value: Json) -> int:
+    """In bytes, as compact JSON."""
+    return len(encode(value).encode())
 
 
 def digest(value: Json) -> Digest:
@@ -59,20 +69,20 @@ def is_unicode(text: str) -> bool:
     return text.isascii() or text.encode(errors="replace").decode() == text
 
 
-def json_problems(value: object, location: Location = ()) -> Iterator[Problem]:
+def json_problems(value: object, location: Location = (), depth: int = DEEPEST) -> Iterator[Problem]:
     """Find what would not survive a round trip through JSON."""
     match value:
-        case dict() | list() if len(location) >= MAX_DEPTH:
-            yield Problem(location[:6], f"Nested more than {MAX_DEPTH} levels deep.")
+        case dict() | list() if len(location) >= depth:
+            yield Problem(location[:6], f"Nested more than {depth} levels deep.")
         case dict():
             for key, item in value.items():
                 if isinstance(key, str) and is_unicode(key):
-                    yield from json_problems(item, (*location, key))
+                    yield from json_problems(item, (*location, key), depth)
                 else:
                     yield Problem(location, f"The key {quoted(key)} is not valid text.")
         case list():
             for index, item in enumerate(value):
-                yield from json_problems(item, (*location, index))
+                yield from json_problems(item, (*location, index), depth)
         case str() if not is_unicode(value):
             yield Problem(location, "The text has half of a surrogate pair.")
         case float() if not math.isfinite(value):

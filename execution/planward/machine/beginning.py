@@ -73,6 +73,6 @@ def _fan_out(draft: Draft, job: Job, gate: Gate) -> None:
         if not isinstance(items, list):
             raise Refusal("invalid_args", f"for_each takes a list, and {job.step.for_each} is not one.")
         if len(items) > limits.items:
-            raise Refusal("invalid_args", f"for_each has {len(items):,} items. The limit is {limits.items:,}.")
+            raise Refusal("invalid_args", f"for_each has {len(items):,} items. {limits.stated('items')}")
         draft.emit(e.Expanded(job.id, draft.keep(items), len(items), min(job.step.parallel, limits.parallel)))
     draft.emit(e.Parked(job.id, "its items"))

@@ -1,10 +1,12 @@
 """A `for_each` step. Each item is a job, made only when there is room for it, so a long list costs no more per item."""
 
-from planward.contracts.values import MAX_PLAN_BYTES, encode
+from planward.contracts.values import MAX_GATHERED_BYTES, Json, encode
 from planward.machine import events as e
 from planward.machine.cases import escalate
 from planward.machine.draft import Draft
 from planward.machine.state import Job
+
+_FETCHED_AT_ONCE = 50
 
 
 def advance(draft: Draft, step: Job) -> e.Ended | None:
@@ -29,14 +31,24 @@ def advance(draft: Draft, step: Job) -> e.Ended | None:
         return e.Ended(step.id, "failed", error=error)
     if step.launched < step.count or any(item.ending == "cancelled" for item in items):
         return e.Ended(step.id, "cancelled")
-    outputs = draft.world.values([item.output for item in items if item.output and item.output not in draft.values])
-    outputs |= draft.values
-    gathered = [outputs[item.output] if item.output and item.ending == "success" else None for item in items]
-    if (size := len(encode(gathered))) > MAX_PLAN_BYTES:
-        message = f"Every item has ended, but their outputs come to {size:,} bytes. The limit is {MAX_PLAN_BYTES:,}."
+    if (gathered := _gather(draft, items)) is None:
+        message = f"Every item has ended, but their outputs come to more than {MAX_GATHERED_BYTES:,} bytes."
         escalate(draft, step, "failed", e.Fault("invalid_output", message))
         return None
     return e.Ended(step.id, "success", draft.keep(gathered))
+
+
+def _gather(draft: Draft, items: list[Job]) -> list[Json] | None:
+    """The items' outputs, or None as soon as they are too large, since all of them may not fit the memory."""
+    gathered: list[Json] = []
+    room = MAX_GATHERED_BYTES
+    for start in range(0, len(items), _FETCHED_AT_ONCE):
+        names = [item.output if item.ending == "success" else None for item in items[start : start + _FETCHED_AT_ONCE]]
+        outputs = draft.world.values([name for name in names if name and name not in draft.values]) | draft.values
+        gathered += [outputs[name] if name else None for name in names]
+        if (room := room - len(encode(gathered[start:]))) < 0:
+            return None
+    return gathered
 
 
 def holds_back(draft: Draft, job: Job) -> bool:

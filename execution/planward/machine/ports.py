@@ -6,7 +6,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Literal, Protocol, TypeAlias
 
-from planward.contracts.controls import Limits
+from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.references import Scope
 from planward.contracts.values import Digest, Json

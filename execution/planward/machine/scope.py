@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from planward.contracts.references import Scope, map_texts, references_in, resolve
-from planward.contracts.values import Json
+from planward.contracts.references import BadReference, Scope, map_texts, references_in, resolve
+from planward.contracts.values import Json, json_problems
 from planward.machine.draft import Draft
 from planward.machine.reports import step_status
 from planward.machine.state import Job
@@ -44,7 +44,10 @@ def plan_output(draft: Draft) -> Json:
         read = [ref.path for ref in references_in(text) if ref.path[0] == "steps" and ref.path[2] != "status"]
         return text if all(draft.state.jobs[str(path[1])].ending == "success" for path in read) else None
 
-    return resolve(map_texts(draft.state.plan.outputs, if_taken), plan_scope(draft))
+    output = resolve(map_texts(draft.state.plan.outputs, if_taken), plan_scope(draft))
+    for problem in json_problems(output):  # a deep value in a deep template
+        raise BadReference(str(problem))
+    return output
 
 
 def effect_scope(draft: Draft, job: Job) -> Scope:

@@ -9,6 +9,7 @@ from functools import lru_cache
 import redis
 from pydantic import TypeAdapter
 
+from planward.contracts.limits import Limits
 from planward.contracts.storage import Storage
 from planward.contracts.values import Json, digest, encode
 from planward.machine.events import Identified
@@ -50,7 +51,7 @@ class Membership:
         self._member = TypeAdapter(Member).dump_python(member, mode="json") | {"catalog": digest(self._catalog)}
 
     def join(self, connection: Connection, *, again: bool = False) -> None:
-        """The worker that starts last sets the principals and the storage settings that clients go by."""
+        """The worker that starts last sets the principals, the storage settings and the limits that clients go by."""
         batch = Batch(urgent=True)
         batch.write("ZADD", keys.WORKERS, "GT", millis(connection.now()), self.name)
         batch.write("HSET", keys.MEMBERS, self.name, encode(self._member))
@@ -146,8 +147,27 @@ def webhooks(connection: Connection) -> dict[str, list[str]]:
 
 
 def storage(connection: Connection) -> Storage:
-    written = json.loads(connection.call("GET", keys.STORAGE) or "{}")
+    return _read_storage(connection.call("GET", keys.STORAGE) or "{}")
+
+
+@lru_cache(16)
+def _read_storage(text: str) -> Storage:
+    """Without the settings that a later version has added."""
+    written = json.loads(text)
+    written["limits"] = {name: most for name, most in written.get("limits", {}).items() if name in Limits.model_fields}
     return Storage.model_validate({name: written[name] for name in written.keys() & Storage.model_fields.keys()})
+
+
+def publish_limits(connection: Connection, limits: Limits) -> None:
+    """For one who submits a plan before starting the worker that has these limits."""
+    while True:
+        batch = Batch(urgent=True)
+        batch.expect(before := connection.call("GET", keys.STORAGE), "GET", keys.STORAGE)
+        batch.write(
+            "SET", keys.STORAGE, encode(json.loads(before or "{}") | {"limits": limits.model_dump(mode="json")})
+        )
+        if connection.commit(batch):
+            return
 
 
 def principal_of(connection: Connection, signer: str | None) -> Identified | None:

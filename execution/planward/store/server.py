@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import redis
 
 from planward.contracts.errors import PlanwardError
+from planward.contracts.limits import Limits
 from planward.contracts.storage import Durability, Storage
 from planward.machine.events import FORMAT
 from planward.store import fleet, keys
@@ -111,3 +112,7 @@ class Gauge:
     def durability(self) -> Durability:
         self.read()
         return self._storage.durability
+
+    def limits(self) -> Limits:
+        self.read()
+        return self._storage.limits

@@ -1,7 +1,8 @@
 """Evaluating a plan's condition in a process that can be lost.
 
 CEL has no budget and holds the GIL, so in the worker a slow condition would stop its leases, and a greedy one abort it.
-This file is also that process, run by path: it reads `[source, variables]` a line, and answers `[value, error]`.
+This file is also that process, run by path: it reads `[source, variables, seconds]` a line, and answers
+`[value, error]`.
 """
 
 import json
@@ -14,7 +15,6 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-CPU_SECONDS = 2
 MEMORY_BYTES = 1_500_000_000
 
 
@@ -23,17 +23,18 @@ class Confinement:
         self._lock = threading.Lock()
         self._children: dict[int, subprocess.Popen[str]] = {}  # by parent, since a prefork child needs its own
 
-    def execute(self, source: str, variables: dict[str, Any]) -> Any:
+    def execute(self, source: str, variables: dict[str, Any], seconds: float) -> Any:
         with self._lock:
             child, reply = self._child(), ""
             assert child.stdin and child.stdout
             with suppress(OSError):
-                print(json.dumps([source, variables]), file=child.stdin, flush=True)
+                print(json.dumps([source, variables, seconds]), file=child.stdin, flush=True)
                 reply = child.stdout.readline()
             if not reply:
                 with suppress(OSError), child:  # closes its pipes, and reaps it
                     pass
-                raise ValueError(f"it needs more than {CPU_SECONDS} s or {MEMORY_BYTES / 1e9:g} GB over this data.")
+                most = f"{seconds:g} s (limits.condition_time) or {MEMORY_BYTES / 1e9:g} GB"
+                raise ValueError(f"it needs more than {most} over this data.")
         value, error = json.loads(reply)
         if error:
             raise ValueError(error)
@@ -61,10 +62,8 @@ def _serve() -> None:
     with suppress(ValueError):  # a lower limit is set already, or the system has none
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     for line in sys.stdin:
-        source, variables = json.loads(line)
-        signal.setitimer(
-            signal.ITIMER_PROF, CPU_SECONDS
-        )  # whose signal ends the process; a busy machine does not count
+        source, variables, seconds = json.loads(line)
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # whose signal ends the process; a busy machine does not count
         try:
             value = cel.evaluate(source, variables)
             reply: list[object] = [value if isinstance(value, bool) else None, None]

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 from pydantic import BaseModel, ValidationError
 
 from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.limits import DEFAULT_LIMITS
 from planward.contracts.options import Options, problems_in
 from planward.contracts.policy import Effect, ToolPolicy
 from planward.tools.schemas import Schema, Shape, schema_for, sensitive_fields
@@ -41,6 +42,8 @@ class ToolContext:
     """A person's answer to the tool's last `NeedsAnswer`."""
     traceparent: str | None = field(default_factory=traceparent_of_call.get)
     """The W3C trace context to send to a provider, if the plan is traced."""
+    max_output_bytes: int = DEFAULT_LIMITS.output_size
+    """The largest output that will be recorded, as compact JSON."""
     deadline: float = field(default=float("inf"), repr=False)
     """When the attempt times out, on `time.monotonic()`."""
     tell: Callable[[str, str], None] = field(default=lambda kind, text: None, repr=False)

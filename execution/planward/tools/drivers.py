@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictBool, StrictInt
+from pydantic import Field, StrictBool
 
 from planward.contracts.durations import PositiveDuration
-from planward.contracts.options import Options
+from planward.contracts.options import Options, Positive
 from planward.contracts.plan import Retry, RetryOption
 
-_Characters = Annotated[StrictInt, Field(ge=50)]
+_Characters = Annotated[Positive, Field(ge=50)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class ModelDriver(Options):
     retry: RetryOption = Retry()
     timeout: PositiveDuration = timedelta(minutes=2)
     rate_limit: str | None = None
-    concurrency: StrictInt | None = None
+    concurrency: Positive | None = None
     native_tools: StrictBool = True
     input_chars: _Characters = 1200
     skill_chars: _Characters = 12_000

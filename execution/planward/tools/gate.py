@@ -7,12 +7,14 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from datetime import date
-from itertools import starmap
+from functools import partial
+from itertools import islice, starmap
 from typing import Any
 
 from planward.contracts.conditions import BadCondition, bounded_expression
-from planward.contracts.controls import Controls, Limits
+from planward.contracts.controls import Controls
 from planward.contracts.errors import Problem
+from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope, resolve, resolve_key
@@ -117,8 +119,9 @@ class Gate:
         return queue in self.queues
 
     def holds(self, condition: str, scope: Scope) -> bool:
+        confined = partial(_confinement.execute, seconds=self.limits().condition_time.total_seconds())
         try:
-            return bounded_expression(condition).holds(scope, _confinement.execute)
+            return bounded_expression(condition).holds(scope, confined)
         except BadCondition as error:
             raise Refusal("invalid_args", str(error)) from None
 
@@ -129,7 +132,8 @@ class Gate:
         return self.registry.facts(tool)
 
     def check_arguments(self, tool: str, args: Json) -> None:
-        problems = list(json_problems(args)) or list(self.registry[tool].tool.input.violations(args))
+        problems = list(islice(json_problems(args, depth=self.limits().depth), 10))
+        problems = problems or list(self.registry[tool].tool.input.violations(args))
         if problems:
             message = summary([problem.under("args") for problem in problems])
             raise Refusal("invalid_args", self._fit_to_store(message, tool, args))
@@ -159,7 +163,7 @@ class Gate:
         try:
             match subject.companions().get(call.intent.purpose):
                 case Lookup() as lookup:
-                    outcome = judge_lookup(lookup, subject.tool, outcome, call.scope)
+                    outcome = judge_lookup(lookup, subject.tool, outcome, call.scope, self.limits())
                     tool, args = call.subject, call.scope["args"]  # what it finds stands for the subject's reply
                 case Verify() as verify:
                     outcome = judge_verification(verify, outcome, call.scope)
@@ -185,12 +189,13 @@ class Gate:
             principal=call.principal,
             approved=call.approved,
             answer=deepcopy(call.answer),
+            max_output_bytes=self.limits().output_size,
             deadline=deadline,
             tell=lambda kind, text: tell(kind, self._fit_to_store(str(text), call.intent.tool, call.args)),
         )
         try:
             reply = tool.call(tool.input.load(call.args), context)
-            return judge_reply(tool, wait_for(reply) if inspect.isawaitable(reply) else reply)
+            return judge_reply(tool, wait_for(reply) if inspect.isawaitable(reply) else reply, self.limits())
         except BaseException as error:  # a tool's SystemExit must not end the worker
             outcome = judge_error(error)
             if outcome.kind == "error" and log.isEnabledFor(logging.DEBUG):
@@ -207,7 +212,7 @@ class Gate:
                 # The output is dropped, since the hook may be there to scrub it.
                 return Outcome("invalid_output", message=f"The hook {hook.__name__} raised {type(error).__name__}.")
             output = output if changed is None else changed
-        return judge_reply(None, output)
+        return judge_reply(None, output, self.limits())
 
     def _as_seen(self, tool: str, args: Json) -> Json:
         """Rules and keys judge what the tool will be given, or two spellings of one value would get past them."""

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import NamedTuple
 
-from planward.contracts.controls import Limits
 from planward.contracts.durations import spell_duration
 from planward.contracts.errors import Location, Problem, did_you_mean, quoted
+from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.plan import ExecutionPlan
+from planward.contracts.soundness import too_many_steps
 from planward.contracts.values import Json
 from planward.machine.facts import Facts, model_named
 from planward.tools.registry import Registered, Registry
@@ -41,8 +42,8 @@ class Preflight:
     facts: dict[str, Facts] = field(default_factory=dict)
 
 
-def preflight(plan: ExecutionPlan, registry: Registry, today: date, limits: Limits | None = None) -> Preflight:
-    found = Preflight(problems=list(_excesses(plan, limits or Limits())))
+def preflight(plan: ExecutionPlan, registry: Registry, today: date, limits: Limits = DEFAULT_LIMITS) -> Preflight:
+    found = Preflight(problems=list(_excesses(plan, limits)))
     for location, call in calls_in(plan):
         entry = registry.find(call.tool)
         if entry is None:
@@ -89,18 +90,24 @@ def deprecation_notice(entry: Registered, today: date) -> str:
 
 
 def _excesses(plan: ExecutionPlan, limits: Limits) -> Iterator[Problem]:
+    yield from too_many_steps(len(plan.steps), limits)  # its sender may have gone by other limits
     for position, step in enumerate(plan.steps):
+        if step.when and len(step.when) > limits.condition_length:
+            message = f"It has {len(step.when):,} characters. {limits.stated('condition_length')}"
+            yield Problem(("steps", position, "when"), message)
         if step.retry and (step.retry.max or 0) >= limits.attempts:
-            yield Problem(("steps", position, "retry"), f"The limit is {limits.attempts} attempts in all.")
+            yield Problem(
+                ("steps", position, "retry"), f"The limit is {limits.attempts} attempts in all (limits.attempts)."
+            )
         if isinstance(step.for_each, list) and len(step.for_each) > limits.items:
-            yield Problem(("steps", position, "for_each"), f"The limit is {limits.items:,} items.")
+            yield Problem(("steps", position, "for_each"), f"The limit is {limits.items:,} items (limits.items).")
         if "parallel" in step.model_fields_set and step.parallel > limits.parallel:
-            yield Problem(("steps", position, "parallel"), f"The limit is {limits.parallel:,}.")
+            yield Problem(("steps", position, "parallel"), limits.stated("parallel"))
         if step.agent and step.agent.max_iterations > limits.iterations:
-            yield Problem(("steps", position, "agent", "max_iterations"), f"The limit is {limits.iterations}.")
+            yield Problem(("steps", position, "agent", "max_iterations"), limits.stated("iterations"))
         if not step.wait_for and step.timeout and step.timeout > limits.timeout:
             limit = spell_duration(limits.timeout.total_seconds())
-            yield Problem(("steps", position, "timeout"), f"The limit is {limit}.")
+            yield Problem(("steps", position, "timeout"), f"The limit is {limit} (limits.timeout).")
 
 
 def calls_in(plan: ExecutionPlan) -> Iterator[tuple[Location, Wanted]]:

@@ -10,9 +10,10 @@ from pydantic import BaseModel
 from planward.contracts.conditions import expression
 from planward.contracts.durations import LONGEST
 from planward.contracts.errors import NoEffect, Problem
+from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope
-from planward.contracts.values import MAX_OUTPUT_BYTES, encode, json_problems
+from planward.contracts.values import json_problems, size_of
 from planward.machine.ports import Outcome, OutcomeKind
 from planward.tools.declaration import Tool
 
@@ -33,16 +34,16 @@ def judge_error(error: BaseException) -> Outcome:
     return Outcome(kind, message=message, retry_after=wait, cause=error)
 
 
-def judge_reply(tool: Tool | None, reply: object) -> Outcome:
+def judge_reply(tool: Tool | None, reply: object, limits: Limits = DEFAULT_LIMITS) -> Outcome:
     """With no tool, it need only be JSON of a fit size."""
     try:
         output = reply.model_dump(mode="json", by_alias=True, warnings=False) if isinstance(reply, BaseModel) else reply
     except Exception as error:
         return Outcome("invalid_output", message=f"The reply cannot be written as JSON: {type(error).__name__}.")
-    if problems := list(islice(json_problems(output), 10)):
+    if problems := list(islice(json_problems(output, depth=limits.depth), 10)):
         return Outcome("invalid_output", message=summary([problem.under("output") for problem in problems]))
-    if (size := len(encode(output).encode())) > MAX_OUTPUT_BYTES:
-        return Outcome("invalid_output", message=f"The reply has {size:,} bytes. The limit is {MAX_OUTPUT_BYTES:,}.")
+    if (size := size_of(output)) > limits.output_size:
+        return Outcome("invalid_output", message=f"The reply has {size:,} bytes. {limits.stated('output_size')}")
     # An instance of the output model was validated when it was made, and need not read back its own dump.
     if (
         tool
@@ -54,7 +55,7 @@ def judge_reply(tool: Tool | None, reply: object) -> Outcome:
     return Outcome("success", output)
 
 
-def judge_lookup(lookup: Lookup, subject: Tool, outcome: Outcome, scope: Scope) -> Outcome:
+def judge_lookup(lookup: Lookup, subject: Tool, outcome: Outcome, scope: Scope, limits: Limits) -> Outcome:
     if outcome.kind == "not_found" and not lookup.match:
         return Outcome("absent", message=outcome.message)
     if outcome.kind != "success":
@@ -69,7 +70,7 @@ def judge_lookup(lookup: Lookup, subject: Tool, outcome: Outcome, scope: Scope) 
         [found] = matches
     elif not isinstance(found, dict):
         return Outcome("ambiguous", message="It gave no single object, and has no match to pick one with.")
-    judged = judge_reply(subject, found)
+    judged = judge_reply(subject, found, limits)
     return judged if judged.kind == "success" else replace(judged, kind="misfit")
 
 

@@ -70,6 +70,7 @@ class Service:
 
     def __init__(self, desk: Desk, configuration: Configuration) -> None:
         self.desk, self._gate = desk, configuration.gate
+        self.limits = configuration.gate.limits()
         self._own_tools = configuration.gate.listings()
 
     def tools(self, viewer: Viewer) -> dict[str, Listing]:
@@ -93,7 +94,7 @@ class Service:
             return [*found.denials, *found.problems]
 
         try:
-            return parse_plan(data, unsound, against_tools), found
+            return parse_plan(data, unsound, against_tools, limits=self.limits), found
         except PlanwardError as error:
             raise PlanwardError("denied" if found.denials else error.code, error.message, error.problems) from None
 
@@ -105,7 +106,7 @@ class Service:
             # A repeat is answered as one, whatever has become of its tools.
             if error.code not in ("invalid_plan", "denied") or not self._has_own(viewer, data):
                 raise
-            plan = parse_plan(data, unsound)
+            plan = parse_plan(data, unsound, limits=self.limits)
         plan_id, signer = plan.plan_id or str(uuid.uuid4()), viewer.signer if viewer.identity else None
         return plan_id, self.desk.journal.submit(plan_id, plan, signer, trace=trace, known=viewer.identity)
 

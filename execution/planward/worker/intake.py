@@ -12,18 +12,18 @@ from planward import traceparent
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error
 from planward.contracts.soundness import parse_plan
-from planward.contracts.values import parse_json
 from planward.store import escalations, keys
 from planward.store.connection import Connection
 from planward.store.journal import Journal
 from planward.tools.authority import Authority
 from planward.worker.fault_points import reach
-from planward.worker.messages import LONGEST_BODY, SIGNATURE, TRACEPARENT, Message
+from planward.worker.messages import SIGNATURE, TRACEPARENT, Message, parse_within
 
 log = logging.getLogger(__name__)
 
 WHILE_FULL = 0.25  # seconds between looks at a store that takes no plans
 _PATIENCE = 0.25
+_SAMPLE = 10_000  # bytes of a body that is too large to keep
 
 # Where kombu puts what a producer sends with a priority.
 _PRIORITY_QUEUES = [keys.Key(f"{keys.PLANS_QUEUE}\x06\x16{priority}") for priority in (3, 6, 9)]
@@ -31,7 +31,7 @@ _PRIORITY_QUEUES = [keys.Key(f"{keys.PLANS_QUEUE}\x06\x16{priority}") for priori
 
 class Intake:
     def __init__(self, connection: Connection, authority: Authority) -> None:
-        self._authority = authority
+        self._authority, self._limits = authority, authority.controls.limits
         self._connection, self._journal = connection, Journal(connection)
         self._seen_before: set[bytes] = set()
 
@@ -64,13 +64,13 @@ class Intake:
             return False
         body, plan_id = raw, None
         try:
-            message = Message.read(raw)
-            body = message.payload()
-            data, task_id = message.plan()
+            message = Message.read(raw, self._limits)
+            body = message.payload(self._limits)
+            data, task_id = message.plan(self._limits)
             signer = self._authority.signer_of(data, message.header(SIGNATURE)) if isinstance(data, str) else None
-            data = parse_json(data) if isinstance(data, str) else data
+            data = parse_within(data.encode(errors="surrogatepass"), self._limits) if isinstance(data, str) else data
             # A plan whose shape is right is stored whatever else is wrong, so that its sender gets a StateChange.
-            plan = parse_plan(data)
+            plan = parse_plan(data, limits=self._limits)
             plan_id = plan.plan_id or (task_id or "")[:200] or str(uuid.UUID(hashlib.sha256(raw).hexdigest()[:32]))
             self._journal.submit(plan_id, plan, signer, trace=traceparent.valid(message.header(TRACEPARENT)))
         except ValueError as error:
@@ -89,4 +89,7 @@ class Intake:
 
     def _dead_letter(self, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:
         log.warning("A message that cannot become a plan (%s) is kept as an escalation.", error.kind)
-        escalations.dead_letter(self._connection, raw, body[:LONGEST_BODY], error, plan_id)
+        if len(body) > self._limits.plan_size:
+            body, kept = body[:_SAMPLE], f"{error.message} Only the first {_SAMPLE:,} bytes are kept."
+            error = error.model_copy(update={"message": kept})
+        escalations.dead_letter(self._connection, raw, body, error, plan_id)

@@ -11,12 +11,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from planward.contracts.errors import PlanwardError
-from planward.contracts.values import MAX_PLAN_BYTES, Json, parse_json
+from planward.contracts.limits import DEFAULT_LIMITS, Limits
+from planward.contracts.values import Json, parse_json
 from planward.store.envelopes import DISPATCH, SENT_AT, STEP
 
 SIGNATURE, TRACEPARENT = "planward_signature", "traceparent"
-LONGEST_BODY = 3 * MAX_PLAN_BYTES  # room for the largest plan with its text escaped
 
+_WRAPPING = 100_000
 _HEADERS = ("task", "id", "eta", "expires", "compression", SIGNATURE, TRACEPARENT)
 # kombu's own would unpack a small message into any amount of memory.
 _UNPACKERS: dict[str, Callable[[], Any]] = {
@@ -24,6 +25,22 @@ _UNPACKERS: dict[str, Callable[[], Any]] = {
     "application/x-bz2": bz2.BZ2Decompressor,
     "application/x-lzma": lambda: lzma.LZMADecompressor(memlimit=2**27),
 }
+
+
+def longest_body(limits: Limits) -> int:
+    """Room for the largest plan with its text escaped, and for what Celery puts around it."""
+    return 3 * limits.plan_size + _WRAPPING
+
+
+def parse_within(text: bytes, limits: Limits) -> Json:
+    """Parsed JSON takes up to 40 times its size. Its punctuation tells beforehand if no plan in it can be in bounds."""
+    if len(text) > longest_body(limits) or sum(map(text.count, b"[]{},:")) > limits.plan_size + _WRAPPING:
+        raise _too_large(limits)
+    return parse_json(text)
+
+
+def _too_large(limits: Limits) -> PlanwardError:
+    return PlanwardError("too_large", f"The message has more bytes than a plan may. {limits.stated('plan_size')}")
 
 
 class _Delivery(BaseModel):
@@ -46,7 +63,9 @@ class Message(BaseModel):
     properties: _Properties
 
     @classmethod
-    def read(cls, raw: bytes) -> "Message":
+    def read(cls, raw: bytes, limits: Limits = DEFAULT_LIMITS) -> "Message":
+        if len(raw) > 2 * longest_body(limits):  # with room for base64
+            raise _too_large(limits)
         try:
             return cls.model_validate_json(raw)
         except ValidationError:
@@ -55,22 +74,20 @@ class Message(BaseModel):
     def header(self, name: str) -> Json:
         return (self.headers or {}).get(name)
 
-    def payload(self) -> bytes:
+    def payload(self, limits: Limits = DEFAULT_LIMITS) -> bytes:
         body = base64.b64decode(self.body) if self.properties.body_encoding else self.body.encode()
         try:
             if method := self.header("compression"):
-                body = _UNPACKERS[method]().decompress(body, LONGEST_BODY + 1)
+                body = _UNPACKERS[method]().decompress(body, longest_body(limits) + 1)
         except (KeyError, TypeError, OSError, EOFError, zlib.error, lzma.LZMAError):
             raise ValueError("Its compressed body cannot be unpacked. Use gzip, bzip2, lzma or none") from None
         return body
 
-    def plan(self) -> tuple[Json, str | None]:
+    def plan(self, limits: Limits = DEFAULT_LIMITS) -> tuple[Json, str | None]:
         """The one argument of `planward.dispatch`, and the task's id, in either of Celery's protocols."""
         if self.content_type != "application/json":
             raise ValueError("Its body is not JSON. Send it with serializer='json'")
-        if len(payload := self.payload()) > LONGEST_BODY:
-            raise PlanwardError("too_large", f"Its body has over {LONGEST_BODY:,} bytes. Only those are kept.")
-        match parse_json(payload):
+        match parse_within(self.payload(limits), limits):
             case [list(args), dict(kwargs), _]:
                 task = self.headers or {}
             case dict(task):
@@ -118,6 +135,6 @@ def is_wake_up(raw: bytes) -> bool:
         if not (isinstance(message.header(SENT_AT), int) and isinstance(message.header("id"), str)):
             return False
         _WAKE_UP.validate_json(message.payload())
-    except ValueError:
+    except (ValueError, PlanwardError):
         return False
     return message.header("task") in (DISPATCH, STEP)

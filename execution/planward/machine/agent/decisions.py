@@ -51,7 +51,7 @@ def _native(call: dict[str, str]) -> Decision:
     except ValueError as error:
         return Malformed(f"The arguments are not valid JSON: {error}.")
     if call["name"] == FINISH:
-        return Finish(args.get("sources") if isinstance(args, dict) else None)
+        return _finish(args.get("sources") if isinstance(args, dict) else None)
     return _act(call["name"], args, None)
 
 
@@ -70,8 +70,12 @@ def _written(text: str) -> Decision:
             return _act(action, {} if data.get("args") is None else data["args"], data.get("save_as"))
         case [{"action": "finish"} as data] | [{"finish": True} as data] if data.get("action") in (None, FINISH):
             args = data.get("args")
-            return Finish(data.get("sources") or (args.get("sources") if isinstance(args, dict) else None))
+            return _finish(data.get("sources") or (args.get("sources") if isinstance(args, dict) else None))
     return Malformed(f"Your reply has {'more than one' if found[1:] else 'no'} decision. {_HOW}")
+
+
+def _finish(sources: Json) -> Finish:
+    return Finish(None if any(json_problems(sources)) else sources)
 
 
 def _act(action: str, args: Json, save_as: Json) -> Decision:

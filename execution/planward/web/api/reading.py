@@ -11,13 +11,11 @@ from starlette.requests import ClientDisconnect
 from planward.contracts.errors import PlanwardError
 from planward.contracts.options import Options, problems_in
 from planward.contracts.soundness import MAX_PROBLEMS
-from planward.contracts.values import MAX_OUTPUT_BYTES, MAX_PLAN_BYTES, Json, json_problems, parse_json
+from planward.contracts.values import Json, json_problems, parse_json
 from planward.web.access import Doorkeeper, Viewer
 from planward.web.service import Service
 
 T = TypeVar("T", bound=Options)
-
-MAX_BODY_BYTES = 2 * MAX_OUTPUT_BYTES  # of any but a plan
 
 _bearer = HTTPBearer(scheme_name="bearer", description="A principal's token.", auto_error=False)
 
@@ -44,21 +42,21 @@ After = Annotated[str | None, Query(description="The `next` of the page before."
 PAGE = 50
 
 
-async def _plan_body(request: Request, viewer: Caller) -> bytes:
+async def _plan_body(request: Request, service: Served, viewer: Caller) -> bytes:
     viewer.require("submit")
-    return await _read(request, MAX_PLAN_BYTES)
+    return await _read(request, service.limits.plan_size, "limits.plan_size")
 
 
-async def _body(request: Request, viewer: Caller) -> bytes:
-    return await _read(request, MAX_BODY_BYTES)
+async def _body(request: Request, service: Served, viewer: Caller) -> bytes:
+    return await _read(request, 2 * service.limits.output_size, "twice limits.output_size")
 
 
 PlanBody = Annotated[bytes, Depends(_plan_body)]
 Body = Annotated[bytes, Depends(_body)]
 
 
-async def _read(request: Request, limit: int) -> bytes:
-    too_large = PlanwardError("too_large", f"This request's body may have up to {limit:,} bytes.")
+async def _read(request: Request, limit: int, setting: str) -> bytes:
+    too_large = PlanwardError("too_large", f"This request's body may have up to {limit:,} bytes ({setting}).")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()

@@ -19,7 +19,6 @@ from markupsafe import Markup
 from starlette.datastructures import FormData
 
 from planward.contracts.errors import PlanwardError
-from planward.contracts.values import MAX_PLAN_BYTES
 from planward.store import fleet
 from planward.web.access import Doorkeeper, Viewer
 from planward.web.console import rendering
@@ -127,7 +126,7 @@ def _viewer(request: Request) -> Viewer:
 
 
 async def _visit(request: Request, viewer: Annotated[Viewer, Depends(_viewer)]) -> Visit:
-    call = await _read(request, 200, MAX_PLAN_BYTES)
+    call = await _read(request, 200, request.app.state.service.limits.plan_size)
     return Visit(request, call.session, call.form, viewer)
 
 
