@@ -1,5 +1,6 @@
 """Sockets to an address. The store and Celery's transport both get theirs here, so they cannot disagree."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,10 @@ from planward.store.address import Address, spell_server
 
 _SOCKET_TIMEOUT = 5.0
 _SENTINEL_TIMEOUT = 2.0
+
+# redis-py knows an error by its first word. Inside a script, Redis 6.2 buries that, and no version says NOPERM.
+_REPLACED = re.compile(r"^(UNBLOCKED|NOREPLICAS)|^Error running script .* -(READONLY|MASTERDOWN) ")
+_FORBIDDEN = re.compile(r"^ACL failure in script|The user executing the script can't")
 
 
 def client(address: Address) -> redis.Redis:
@@ -47,7 +52,9 @@ def _following(kind: Any, on_disconnect: Callable[[Any], None] | None) -> Any:
             try:
                 return super().read_response(*arguments, **options)
             except redis.ResponseError as error:
-                if not (isinstance(error, redis.ReadOnlyError) or str(error).startswith(("UNBLOCKED", "NOREPLICAS"))):
+                if _FORBIDDEN.search(str(error)):
+                    raise redis.exceptions.NoPermissionError(str(error)) from None
+                if not (isinstance(error, redis.ReadOnlyError) or _REPLACED.search(str(error))):
                     raise
                 self.disconnect()
                 raise redis.ConnectionError(str(error)) from None

@@ -4,20 +4,26 @@ from typing import Any
 
 import celery
 from celery.backends.base import DisabledBackend
+from celery.loaders.app import AppLoader
 
 from planward.store import keys
 from planward.store.address import Address
 from planward.worker import transport
 
 
+class _Loader(AppLoader):
+    def read_configuration(self, env: str = "") -> None:
+        """Celery's would import the module that CELERY_CONFIG_MODULE names."""
+
+
 class BrokerApp(celery.Celery):
-    """It ignores CELERY_BROKER_URL, which may belong to another app in the same environment.
+    """It ignores CELERY_BROKER_URL and CELERY_CONFIG_MODULE, which may belong to another app in the same environment.
 
     Celery logs its settings and sends them to Flower, so they hold no URL but an Address, which shows no password.
     """
 
     def __init__(self, store_url: str, transport_name: str = transport.NAME) -> None:
-        super().__init__("planward", set_as_current=False, fixups=[])
+        super().__init__("planward", loader=_Loader, set_as_current=False, fixups=[])
         self._store_url, self._broker_url = store_url, f"{transport_name}://store"
         address = Address(store_url)
         self.conf.update(

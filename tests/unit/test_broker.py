@@ -1,0 +1,8 @@
+from planward.worker.broker import BrokerApp
+
+
+def test_the_settings_of_another_celery_app_are_not_read(tmp_path, monkeypatch):
+    (tmp_path / "their_settings.py").write_text("accept_content = ['pickle']")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("CELERY_CONFIG_MODULE", "their_settings")
+    assert list(BrokerApp("redis://127.0.0.1:1").conf.accept_content) == ["json"]
