@@ -5,6 +5,7 @@ import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -20,10 +21,10 @@ class Files:
         self.root = root
         self.tools = {tool.name: tool for tool in Folder(root=root, **settings).tools("f")}
 
-    def __call__(self, name, as_key="k", timeout=20, **args):
+    def __call__(self, name, as_key="k", timeout=20, limit=10**6, **args):
         tool, deadline = self.tools[f"f.{name}"], time.monotonic() + timeout
         ctx = planward.ToolContext(plan_id="p", step_id="s", attempt=1, idempotency_key=as_key, deadline=deadline)
-        return tool.call(tool.input.load(args), ctx)
+        return tool.call(tool.input.load(args), replace(ctx, max_output_bytes=limit))
 
     def contents(self):
         paths = (path for path in self.root.rglob("*") if RECORDS not in path.parts)
@@ -49,6 +50,13 @@ CHANGES = pytest.mark.parametrize(
         ("delete", {"path": "a"}, {}),
     ],
 )
+
+
+def test_the_limit_on_outputs_decides_the_largest_read(files):
+    (files.root / "large").write_bytes(b"x" * 800_000)
+    assert files("read", path="large", limit=2 * 10**6).size == 800_000
+    with pytest.raises(planward.Rejected, match="over 700 bytes"):
+        files("read", path="large", limit=1000)
 
 
 def test_effects(files):

@@ -112,6 +112,19 @@ def test_outputs_and_the_environment(tmp_path, monkeypatch):
     assert len(set(calls(tmp_path))) == 1
 
 
+def test_standard_error_is_logged_by_the_line_however_much_there_is(tmp_path, caplog):
+    call(load(tmp_path, command=COMMAND)["s.set"], stderr=f"one\r\n\n{'x' * 200_000}\n100%\n")
+    until(lambda: len(caplog.messages) >= 3)
+    assert caplog.messages == ["s: one", f"s: {'x' * 16_000}", "s: 100%"]
+
+
+def test_a_server_that_fails_to_start_is_quoted_without_its_secrets(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("SHOP_TOKEN", "open-sesame")
+    with pytest.raises(planward.PlanwardError, match=r"It last wrote: 2 \| 3 \| bad \[redacted\]\. To start"):
+        load(tmp_path, command=["sh", "-c", "seq 3 >&2; printf 'bad %s' $T >&2"], env={"T": "${env.SHOP_TOKEN}"})
+    assert capfd.readouterr().err == ""
+
+
 def test_an_error_on_a_write_proves_only_what_the_operator_says(tmp_path):
     rules = [
         {"when": "${text} == 'no such half'", "kind": "unknown"},
@@ -168,7 +181,7 @@ def test_a_write_that_times_out_is_stopped_but_its_neighbours_finish(tmp_path):
     [
         (401, planward.Unauthorized),
         (429, planward.Unavailable),
-        *((fault, MCPError) for fault in (307, 404, 503, "drop", "vanish")),
+        *((fault, MCPError) for fault in (307, 404, 503, "drop", "flood", "vanish")),
     ],
 )
 def test_a_write_over_http_is_sent_once(tmp_path, remote, fault, expected):
@@ -227,7 +240,10 @@ def test_a_server_killed_mid_write_leaves_a_doubt_and_none_outlives_its_worker(s
     os.kill(first, signal.SIGKILL)
     assert site.case(plan_id).reason == "in_doubt"
 
-    second = site.run({"step_id": "w", "tool": "s.post_note"}).steps["w"].output["pid"]
+    noisy = {"step_id": "w", "tool": "s.post_note", "args": {"stderr": f"\x1b[2J{site.env['BANK_TOKEN']}\n"}}
+    second = site.run(noisy).steps["w"].output["pid"]
+    [line] = until(lambda: [json.loads(line) for line in worker.output().splitlines() if "mcp_stderr" in line])
+    assert (line["message"], "plan_id" in line) == ("s: \x1b[2J[redacted]", False)
     assert calls(site.folder) == [first, second]
 
     site.submit(stuck)

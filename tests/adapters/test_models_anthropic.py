@@ -1,10 +1,12 @@
 """The Anthropic driver against the wire format of the Messages API."""
 
 from contextlib import closing
+from dataclasses import asdict
 
 import pytest
 
 from planward import ModelReply, Unavailable
+from planward.tools.prompting import history
 from planward_adapters.models.anthropic import Anthropic
 from support.model_server import KEY, ModelServer, streamed, whole
 
@@ -107,6 +109,31 @@ def test_with_no_tools_on_offer_earlier_calls_are_sent_as_text(server):
     *_, asked, answered = server.requests[0].body["messages"]
     assert asked["content"][0] == text('Called bank__balance with {"ref": "é"}')
     assert answered["content"] == [text("750"), text("(empty)"), text("Last chance.")]
+
+
+@pytest.mark.parametrize("mode", ["enabled", "adaptive"])
+def test_thinking_goes_back_with_its_calls_only_under_a_budget(server, mode):
+    thought, hidden = (
+        {"type": "thinking", "thinking": "Hm, é.", "signature": "c2ln"},
+        {"type": "redacted_thinking", "data": "eA=="},
+    )
+    deltas = [{"type": "thinking_delta", "thinking": words} for words in ("Hm, ", "é.")]
+    start, signed = {"type": "thinking", "thinking": ""}, {"type": "signature_delta", "signature": "c2ln"}
+    model, said = driver(server, options={"thinking": {"type": mode}}), [text("So"), use("call_1_1", "finish")]
+    in_parts = stream([start, *deltas, signed], [hidden], *([block] for block in said), reason="tool_use")
+    for answer in in_parts, message(thought, hidden, *said, reason="tool_use"):
+        exchange = asdict(server.ask(model, answer, tools=TOOLS)) | {"observations": [{"error": "Too early."}]}
+        server.ask(model, message(), messages=[HISTORY[1], *history([exchange], 600)], tools=TOOLS)
+        assert server.requests[-1].body["messages"][1]["content"] == [thought, hidden] * (mode == "enabled") + said
+
+
+def test_a_schema_is_offered_with_no_choice_at_its_top(server):
+    choices = [{"properties": {"id": {"type": kind}, "note": {}}, "required": ["id"]} for kind in ("string", "integer")]
+    server.ask(
+        driver(server), message(), tools=[TOOLS[0] | {"parameters": {"oneOf": choices, "properties": {"a": {}}}}]
+    )
+    properties = {"id": {"anyOf": [{"type": "string"}, {"type": "integer"}]}, "note": {}, "a": {}}
+    assert server.requests[0].body["tools"][0]["input_schema"] == {"type": "object", "properties": properties}
 
 
 def test_a_stream_with_several_calls(server):

@@ -167,3 +167,13 @@ def test_a_filter_or_a_refusal_is_blocked(server):
 def test_a_stream_that_does_not_finish_is_retried_though_its_call_looks_whole(server, end):
     with pytest.raises(Unavailable, match="broke off"):
         server.ask(driver(server), streamed([part(0, "a", name="finish", arguments="{}"), end]))
+
+
+def test_reasoning_and_signatures_go_back_with_their_calls(server):
+    model, signed = driver(server), wire(CALLS[1]) | {"extra_content": {"google": {"thought_signature": "c2ln"}}}
+    in_parts = [chunk(reasoning_content="Hm"), chunk(reasoning_content="."), chunk("tool_calls", tool_calls=[signed])]
+    for answer in streamed(in_parts), completion(reasoning_content="Hm.", tool_calls=[signed]):
+        said = {"role": "assistant", "content": "", "calls": server.ask(model, answer).calls}
+        server.ask(model, completion(), messages=[said, {"role": "tool", "content": "750", "call_id": "b"}])
+        sent = server.requests[-1].body["messages"][0]
+        assert sent == {"role": "assistant", "content": "", "reasoning_content": "Hm.", "tool_calls": [signed]}

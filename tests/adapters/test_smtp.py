@@ -11,7 +11,7 @@ import pytest
 
 import planward
 from planward.settings import load_config
-from planward_adapters.smtp.delivery import DeliveryError
+from planward_adapters.smtp.delivery import DeliveryError, Relay
 from planward_adapters.smtp.message import Mail, compose
 from support.mailpit import running_mailpit
 from support.pages import blocks_of, follow_recipe
@@ -73,10 +73,10 @@ def scripted(**replies):
         ({"host": "127.0.0.1:25"}, ".host: Write only the host"),
         ({"from": "Shop\nBcc: x@example.org <shop@example.com>"}, ".from: It must be one line"),
         ({"reply_to": "nobody"}, ".reply_to: Write one plain"),
-        ({"tls": "starttls", "ca_file": "planward.yaml"}, ".ca_file: "),
+        ({"tls": "starttls", "ca": "planward.yaml"}, ".ca: "),
         ({"tls": "starttls", "username": "shop"}, ": Give both"),
         (LOGIN | {"password": "hunter2é"}, ".password: It must be printable"),
-        (LOGIN, ": A password or a ca_file needs TLS"),
+        (LOGIN, ": A password or a `ca` needs TLS"),
     ],
 )
 def test_a_bad_declaration_is_refused_by_its_key(load, settings, complaint):
@@ -87,7 +87,7 @@ def test_a_bad_declaration_is_refused_by_its_key(load, settings, complaint):
 
 
 def test_a_check_needs_no_variable(load, tmp_path):
-    unset = dict.fromkeys([*ACCOUNT, *LOGIN, "port", "ca_file"], "${env.UNSET_MAIL}") | {"allow": ["${env.UNSET_MAIL}"]}
+    unset = dict.fromkeys([*ACCOUNT, *LOGIN, "port", "ca"], "${env.UNSET_MAIL}") | {"allow": ["${env.UNSET_MAIL}"]}
     assert load(secrets=False, **unset).policy.effect == "write"
     (tmp_path / "planward.yaml").write_text(blocks_of("smtp.md", "yaml")[0])
     assert load_config(tmp_path / "planward.yaml", secrets=False).gate.registry.find("mail.send")
@@ -167,6 +167,21 @@ def test_a_mail_that_was_taken_is_sent_whatever_follows(send):
         assert send(port) == "key1@example.com"
 
 
+def test_a_malformed_challenge_to_the_login_sent_nothing():
+    replies = {"EHLO": "250-hello\r\n250 AUTH CRAM-MD5", "AUTH": "334 x"}
+    with scripted(**replies) as (port, _), pytest.raises(planward.Unavailable, match="malformed"):
+        Relay("127.0.0.1", port, None, False, ("shop", "hunter2")).deliver("a@example.com", ["b@example.com"], b"", 30)
+
+
+def test_certificates_that_have_gone_since_the_start_sent_nothing(load, tmp_path, monkeypatch):
+    with monkeypatch.context() as at_the_start:
+        at_the_start.setattr("ssl.SSLContext.load_verify_locations", lambda *_: None)
+        tool = load(tls="starttls", ca="gone.pem")
+    ctx = planward.ToolContext(plan_id="p", step_id="s", attempt=1, idempotency_key="k")
+    with pytest.raises(planward.Unavailable, match="can no longer be read"):
+        tool.call(tool.input.load(MAIL), ctx)
+
+
 def test_nothing_is_said_in_the_clear_to_a_server_without_starttls(send):
     with scripted() as (port, heard), pytest.raises(planward.Unavailable, match="STARTTLS"):
         send(port, tls="starttls", **LOGIN)
@@ -196,10 +211,10 @@ def test_tls_is_verified_and_the_login_is_checked(send, tmp_path, tls, flag):
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     (tmp_path / "users").write_text("shop:hunter2")
     flags = [flag, "--smtp-tls-cert", "ca.pem", "--smtp-tls-key", "key.pem", "--smtp-auth-file", "users"]
-    good = LOGIN | {"tls": tls, "ca_file": "ca.pem"}
+    good = LOGIN | {"tls": tls, "ca": "ca.pem"}
     with running_mailpit(tmp_path, *flags) as mailpit:
         for change, kind, message in [
-            ({"ca_file": None}, planward.Unavailable, "CERTIFICATE_VERIFY_FAILED"),
+            ({"ca": None}, planward.Unavailable, "CERTIFICATE_VERIFY_FAILED"),
             ({"host": "localhost"}, planward.Unavailable, "Hostname mismatch"),
             ({"password": "wrong"}, planward.Unauthorized, "535"),
             (dict.fromkeys(LOGIN), planward.Unauthorized, "530"),

@@ -125,7 +125,7 @@ def test_the_database_stops_a_read_that_writes(shop):
         ("INSERT INTO orders VALUES ('refused at COMMIT')", {}, planward.Rejected, "(?i)foreign key"),
         ("UPDATE stok SET units = 0", {}, planward.Rejected, "stok"),
         (f"{TAKE}, units", {}, planward.Rejected, "Two columns"),
-        (f"{TAKE}, :big", {"args": {"big": "x" * 10**6}}, planward.Rejected, "1 MB"),
+        (f"{TAKE}, :big", {"args": {"big": "x" * 2**20}}, planward.Rejected, "over [0-9,]+ bytes"),
         ("UPDATE stock SET units = :n", {"args": {"n": 10**30}}, planward.InvalidArgs, "large|Range"),
         (TAKE, {"timeout": 0}, planward.Unavailable, "time ran out"),
     ],
@@ -140,7 +140,7 @@ def test_endless_statements_are_stopped(shop):
     endless = "(WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i FROM n) AS numbers"
     with pytest.raises(planward.Unavailable, match="time"):
         shop.call(f"UPDATE stock SET units = (SELECT count(*) FROM {endless})", timeout=0.4)
-    with pytest.raises(planward.Rejected, match="1 MB"):
+    with pytest.raises(planward.Rejected, match=r"over [0-9,]+ bytes"):
         shop.call(f"SELECT i, :pad AS pad FROM {endless}", {"pad": "x" * 1000})
     assert shop.lamps() == 5
 
@@ -190,7 +190,7 @@ def test_a_role_that_cannot_create_tables_uses_the_one_on_the_page(shop):
     shop.sql(f"CREATE USER clerk PASSWORD '{PASSWORD}'", f"GRANT USAGE ON SCHEMA {schema} TO clerk")
     with pytest.raises(planward.Unauthorized, match="permission denied"):
         shop.call(TAKE, url=url)
-    shop.sql(*blocks_of("sql.md", "sql"), "GRANT SELECT, INSERT, UPDATE ON planward_keys, stock TO clerk")
+    shop.sql(blocks_of("sql.md", "sql")[0], "GRANT SELECT, INSERT, UPDATE ON planward_keys, stock TO clerk")
     assert shop.call(TAKE, url=url) == TAKEN
 
 
@@ -211,6 +211,31 @@ def test_only_a_connection_lost_at_commit_is_unknown(shop, postgres, marker, del
 
 
 @pytest.mark.services
+@only_postgres
+def test_no_url_turns_the_transaction_off(shop):
+    with pytest.raises(planward.Rejected, match="Nothing was changed"):
+        shop.call(TAKE, expect_rows=2, url=f"{shop.url}&autocommit=false")
+    assert shop.lamps() == 5
+
+
+def test_an_output_that_the_worker_would_refuse_is_not_committed(shop):
+    [tool, _] = Database.model_validate({"url": shop.url, "tools": {"it": {"statement": f"{TAKE}, :pad AS p"}}}).tools(
+        "s"
+    )
+    ctx = planward.ToolContext(plan_id="p", step_id="s", attempt=1, idempotency_key="k", max_output_bytes=1000)
+    with pytest.raises(planward.Rejected, match="over 1,000 bytes"):
+        tool.call({"pad": "x" * 980}, ctx)
+    assert (tool.call({"pad": "x" * 900}, ctx)["count"], shop.lamps()) == (1, 4)
+
+
+def test_the_pages_statement_prunes_only_old_keys(shop):
+    first, second = shop.call(TAKE, key="old"), shop.call(TAKE)
+    shop.sql("UPDATE planward_keys SET recorded_at = '2020-01-01 00:00:00' WHERE key = 'old'")
+    prune = blocks_of("sql.md", "sql")[1].split(";")[shop.engine.name == "sqlite"]
+    assert shop.call(prune, key="pruning")["count"] == 1
+    assert (shop.recorded(), shop.call(TAKE, key="old") == first) == (second, False)
+
+
 def test_a_worker_killed_after_the_databases_commit_needs_no_person(site, postgres):
     shops = {"lite": Shop(f"sqlite:///{site.folder}/shop.db"), "pg": Shop(postgres.new_schema())}
     sql = {name: {"url": shop.url, "tools": {"take": {"statement": TAKE}}} for name, shop in shops.items()}

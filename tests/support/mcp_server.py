@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -42,6 +43,8 @@ def answer(message, folder):
             with Path(folder, "calls.log").open("a") as log:
                 print(os.getpid(), file=log)
             args = params["arguments"]
+            sys.stderr.write(args.get("stderr", ""))
+            sys.stderr.flush()
             while "until" in args and not Path(folder, args["until"]).exists():
                 time.sleep(0.01)
             seen = {"pid": os.getpid(), "env": sorted(os.environ)}
@@ -52,7 +55,7 @@ def answer(message, folder):
 
 
 class HttpServer(ThreadingHTTPServer):
-    """A call's `http` argument is a status to answer with, `drop`, or `vanish` in the middle of a resumable stream."""
+    """A call's `http` argument is a status to answer with, `drop`, `flood`, or `vanish` in a resumable stream."""
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -81,6 +84,10 @@ class _Handler(BaseHTTPRequestHandler):
             case "vanish":
                 server.close()
                 return self.send(200, "id: 1\nretry: 1\ndata:\n\n", "text/event-stream")
+            case "flood":
+                with suppress(ConnectionError):
+                    self.send(200, reply + " " * 10**7)
+                return None
             case int(status):
                 return self.send(status)
         return self.send(200, reply)

@@ -1,9 +1,13 @@
 import json
 import socket
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from planward import ToolContext
+from planward_adapters.http import Service
+from planward_adapters.http.replies import HttpError
 from support import scripted
 from support.scripted import cut_short, drop, reply, stall, trickle
 
@@ -15,11 +19,11 @@ server, connect, declare = scripted.server, scripted.connect, scripted.declare
     {
         "success": [200, 201, 202],
         "invalid_args": [400, 422],
-        "unauthorized": [401, 403],
+        "unauthorized": [401, 403, 407],
         "not_found": [404, 410],
         "rejected": [402, 405, 409, 412],
         "unavailable": [408, 425, 429],
-        "error": [301, 500, 502, 503, 504],
+        "error": [301, 499, 500, 502, 503, 504],
     }.items(),
 )
 def test_each_status_has_its_class_and_is_sent_once(declare, server, kind, statuses):
@@ -81,9 +85,9 @@ def test_arguments_that_would_widen_a_delete_are_never_sent(declare, server):
 
 @pytest.mark.parametrize("method", ["GET", "DELETE"])
 def test_a_query_cannot_override_its_fixed_part(declare, server, method):
-    declare(f"{method} /a?state=open")(q="a&b=c", tag=[1, "x"], on=True, none=None, state="all")
+    declare(f"{method} /a?state=open")(q="a&b=c +,", tag=[1, "x"], on=True, none=None, state="all")
     [seen] = server.seen
-    assert (seen.line, seen.body) == (f"{method} /v1/a?q=a%26b%3Dc&tag=1&tag=x&on=true&state=open", b"")
+    assert (seen.line, seen.body) == (f"{method} /v1/a?q=a%26b%3Dc%20%2B%2C&tag=1&tag=x&on=true&state=open", b"")
 
 
 @pytest.mark.parametrize(
@@ -101,11 +105,21 @@ def test_replies(declare, body, content_type, output):
     assert (outcome.kind, outcome.output) == ("success", output)
 
 
-def test_a_reply_outside_its_schema_or_its_size(declare):
+def test_a_reply_outside_its_schema_or_its_size(declare, monkeypatch):
     assert declare(output={"required": ["id"]})().kind == "invalid_output"
-    for call in (declare(max_reply_bytes=10), declare(service={"max_reply_bytes": 10})):
-        assert {call(reply(status, b" " * 11)).kind for status in (200, 400, 429)} == {"error"}
-        assert call(reply(body=b" " * 10)).kind == "success"
+    monkeypatch.setattr("planward_adapters.http.call.longest_reply", lambda _: 10)
+    call = declare()
+    assert {call(reply(status, b" " * 11)).kind for status in (200, 400, 429)} == {"error"}
+    assert call(reply(body=b" " * 10)).kind == "success"
+
+
+def test_a_reply_may_be_as_long_as_the_limit_on_outputs_needs(server):
+    [tool] = Service(base_url=server.url, tools={"t": {"request": "POST /a"}}).tools("s")
+    ctx = ToolContext(plan_id="p", step_id="s", attempt=1, idempotency_key="k", max_output_bytes=1)
+    server.script += [reply(body=b"1" + b" " * 10**7)] * 2
+    with pytest.raises(HttpError, match="longer than 10,000,000 bytes"):
+        tool.call({}, ctx)
+    assert tool.call({}, replace(ctx, max_output_bytes=2 * 10**6)) == 1
 
 
 def test_a_read_follows_redirects_within_its_origin_and_not_for_ever(declare, server):
@@ -151,6 +165,14 @@ def test_never_connecting_means_that_nothing_happened(declare):
         closed.bind(("127.0.0.1", 0))  # held, so that nobody else listens there
         outcome = declare(service={"base_url": f"http://127.0.0.1:{closed.getsockname()[1]}"})()
     assert (outcome.kind, "could not connect" in outcome.message) == ("unavailable", True)
+
+
+@pytest.mark.parametrize(("scheme", "words"), [("http", "could not connect: 501"), ("gopher", "HTTPS_PROXY")])
+def test_a_proxy_that_opens_no_tunnel_means_that_nothing_happened(declare, server, monkeypatch, scheme, words):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("https_proxy", f"{scheme}://me:hunter2@127.0.0.1:{server.server_port}")
+    outcome = declare(service={"base_url": f"https://127.0.0.1:{server.server_port}"})()
+    assert (outcome.kind, words in outcome.message, "hunter2" in outcome.message) == ("unavailable", True, False)
 
 
 def test_the_first_error_rule_that_holds_decides(declare):

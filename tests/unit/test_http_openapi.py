@@ -103,6 +103,18 @@ def test_styles_of_a_query(described, connect, server, version, style, value, qu
     assert unquote(server.seen[0].line) == f"POST /v1/a?{query}"
 
 
+def test_only_a_comma_between_items_is_left_unescaped(described, connect, server):
+    own = [parameter("ids", "path", TEXTS), parameter("tags", schema=TEXTS, explode=False), parameter("q")]
+    connect(openapi=described(one("/a/{ids}", parameters=own)))(ids=["1", "2/"], tags=["a b", "c"], q="d,e")
+    assert server.seen[0].line == "POST /v1/a/1,2%2F?tags=a%20b,c&q=d%2Ce"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_document_is_read_however_it_was_saved(tmp_path, encoding):
+    (tmp_path / "api").write_text("openapi: 3.0.3\r\npaths: {/a: {get: {summary: Grüße}}}", encoding=encoding)
+    assert tools({"file": tmp_path / "api"})["s.get_a"].description == "Grüße"
+
+
 def test_a_list_that_would_change_its_meaning_is_not_sent(described, connect, server):
     call = connect(openapi=described(one(method="delete", parameters=[parameter("ids", schema=TEXTS, explode=False)])))
     assert ({call(ids=ids).kind for ids in ([], ["1,2"])}, server.seen) == ({"invalid_args"}, [])

@@ -51,8 +51,9 @@ def test_an_unclear_page_is_not_taken_for_the_last(declare, more, body):
     assert declare("GET /a", paginate=BY_CURSOR | {"more": more})(reply(body=body)).kind == "error"
 
 
-def test_the_caps_fail_and_do_not_truncate(declare, server):
-    call = declare("GET /a", paginate={"max_pages": 2}, max_reply_bytes=10)
+def test_the_caps_fail_and_do_not_truncate(declare, server, monkeypatch):
+    monkeypatch.setattr("planward_adapters.http.call.longest_reply", lambda _: 10)
+    call = declare("GET /a", paginate={"max_pages": 2})
     assert call(page(1), page(2, link="")).output == [1, 2]
     too_many, too_long = call(page(1), page(2)), call(page(1, 2), page(3, 4, link=""))
     assert [(outcome.kind, outcome.output) for outcome in (too_many, too_long)] == [("rejected", None)] * 2

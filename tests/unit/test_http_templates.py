@@ -97,7 +97,8 @@ def test_a_bad_tool_is_refused_by_its_key(tmp_path, tool, start):
         ({"auth": {"bearer": "t"}, "headers": {"authorization": "t"}}, ": It has both"),
         ({"tls": {"ca": "absent.pem"}}, ".tls: Its `ca` cannot be loaded"),
         ({"tls": {"cert": "planward.yaml"}}, ".tls: Its `cert` and `key` cannot be loaded"),
-        ({"max_reply_bytes": 0}, ".max_reply_bytes: "),
+        ({"headers": {"Idempotency-Key": "1"}}, ".headers: With one key"),
+        ({"headers": {"content-length": "1"}}, ".headers: content-length depends"),
     ],
 )
 def test_a_bad_service_is_refused_by_its_key(tmp_path, settings, start):

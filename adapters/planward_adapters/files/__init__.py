@@ -12,8 +12,6 @@ import planward
 from planward_adapters.files.changes import Changes
 from planward_adapters.files.tree import Tree, checked_path, refusals
 
-_LARGEST_READ = 700_000  # in base64, this still fits in an output
-
 Encoding = Literal["utf-8", "base64"]
 
 
@@ -73,10 +71,11 @@ class Folder(planward.Adapter):
         changes = Changes(tree, keep)
 
         def read(args: Read, ctx: planward.ToolContext) -> Contents:
+            largest = ctx.max_output_bytes * 7 // 10  # in base64, this still fits
             with refusals(args.path), tree.place(args.path) as place, place.open() as file:
-                data = file.read(_LARGEST_READ + 1)
-            if len(data) > _LARGEST_READ:
-                raise planward.Rejected(f"{args.path} has over {_LARGEST_READ:,} bytes, too many for an output.")
+                data = file.read(largest + 1)
+            if len(data) > largest:
+                raise planward.Rejected(f"{args.path} has over {largest:,} bytes, too many for an output.")
             try:
                 content = (base64.b64encode(data) if args.encoding == "base64" else data).decode()
             except UnicodeDecodeError:

@@ -7,6 +7,7 @@ from typing import Any
 import httpx2
 
 import planward
+from planward_adapters.exchanges import longest_reply
 from planward_adapters.http.addresses import same_origin
 from planward_adapters.http.auth import Credentials
 from planward_adapters.http.connection import Pool
@@ -27,7 +28,6 @@ class Call:
     headers: dict[str, str] = field(repr=False)
     quote_key: bool
     errors: Sequence[ErrorRule]
-    max_bytes: int
     pool: Pool
     credentials: Credentials
 
@@ -79,7 +79,7 @@ class Call:
 
     def _follow(self, request: httpx2.Request, ctx: planward.ToolContext) -> Reply:
         for _ in range(1 + MAX_REDIRECTS):
-            reply = self.pool.exchange(str(self.route), request, ctx.deadline, self.max_bytes)
+            reply = self.pool.exchange(str(self.route), request, ctx.deadline, longest_reply(ctx.max_output_bytes))
             onward = reply.response.next_request
             if onward is None or ctx.effect != "read" or not same_origin(onward.url, request.url):
                 break
@@ -88,7 +88,7 @@ class Call:
 
     def _all_pages(self, paginate: Paginate, args: dict[str, Any], ctx: planward.ToolContext) -> list[Any]:
         items: list[Any] = []
-        size, link = 0, None
+        size, longest, link = 0, longest_reply(ctx.max_output_bytes), None
         for number in range(1, paginate.max_pages + 1):
             try:
                 page = self._send(self._request(args, ctx, link), ctx)
@@ -99,8 +99,8 @@ class Call:
                     raise
                 # A lookup would take the not_found of a later page for proof that its write is absent.
                 raise HttpError(f"Page {number} of {self.route}: {error}") from None
-            if (size := size + len(page.content)) > self.max_bytes:
-                raise planward.Rejected(f"The pages of {self.route} are longer than {self.max_bytes:,} bytes.")
+            if (size := size + len(page.content)) > longest:
+                raise planward.Rejected(f"The pages of {self.route} are longer than {longest:,} bytes.")
             if onward is None:
                 return items
             args, link = (args | {paginate.arg: onward}, None) if paginate.arg else (args, onward)

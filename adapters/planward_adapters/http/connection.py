@@ -10,10 +10,10 @@ import httpx2
 from pydantic import Field, model_validator
 
 import planward
+from planward_adapters.exchanges import NEVER_SENT
 from planward_adapters.http.addresses import is_unset
 from planward_adapters.http.replies import HttpError, Reply
 
-_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _LONGEST_WAIT = 1e6  # a socket takes no infinite timeout
 
 
@@ -73,7 +73,7 @@ class Pool:
                 return Reply(response, bytes(content))
             finally:
                 response.close()
-        except _NEVER_SENT as error:
+        except NEVER_SENT as error:
             raise planward.Unavailable(f"{what} could not connect: {error}") from None
         except httpx2.TimeoutException:
             raise TimeoutError(f"{what} got no reply in time.") from None
@@ -82,15 +82,22 @@ class Pool:
 
     def _open(self) -> httpx2.Client:
         with self._lock:
-            try:
-                verify = self._tls.context() if self._tls and not self._client else True
-            except ValueError as error:
-                raise planward.Unavailable(f"The service's `tls` has changed since the start. {error}") from None
-            self._client = self._client or httpx2.Client(
+            self._client = self._client or self._new_client()
+            return self._client
+
+    def _new_client(self) -> httpx2.Client:
+        try:
+            verify = self._tls.context() if self._tls else True
+        except ValueError as error:
+            raise planward.Unavailable(f"The service's `tls` has changed since the start. {error}") from None
+        try:
+            return httpx2.Client(
                 verify=verify,
                 # One plan's reply must not change another's request.
                 cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
                 # A connection that the server closes just as a write goes out makes a doubt, so let idle ones go first.
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=1.5),
             )
-            return self._client
+        except (ValueError, ImportError, OSError, httpx2.InvalidURL) as error:  # its message may quote a password
+            advice = "Check the worker's HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
+            raise planward.Unavailable(f"No request can be made ({type(error).__name__}). {advice}") from None

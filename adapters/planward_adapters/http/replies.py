@@ -1,11 +1,8 @@
 """What a reply says, and whether it shows that nothing happened."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,6 +10,7 @@ import httpx2
 from pydantic import field_validator
 
 import planward
+from planward_adapters.exchanges import retry_after
 
 Kind = Literal["unavailable", "invalid_args", "rejected", "not_found", "unauthorized", "unknown"]
 
@@ -21,11 +19,13 @@ _BY_STATUS: dict[int, Kind] = {
     401: "unauthorized",
     403: "unauthorized",
     404: "not_found",
+    407: "unauthorized",
     408: "unavailable",
     410: "not_found",
     422: "invalid_args",
     425: "unavailable",
     429: "unavailable",
+    499: "unknown",  # a gateway's word for a request that was cancelled while it ran
 }
 _REFUSALS: dict[Kind, type[Exception]] = {
     "invalid_args": planward.InvalidArgs,
@@ -74,14 +74,7 @@ class Reply:
 
     @property
     def retry_after(self) -> float | None:
-        header = self.response.headers.get("Retry-After", "").strip()
-        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
-            return float(header)
-        try:
-            then = parsedate_to_datetime(header)
-        except (ValueError, OverflowError):
-            return None
-        return max(0.0, (then.replace(tzinfo=then.tzinfo or UTC) - datetime.now(UTC)).total_seconds())
+        return retry_after(self.response.headers)
 
 
 class ErrorRule(planward.Options):

@@ -11,8 +11,6 @@ from planward_adapters.http.pages import Paginate
 from planward_adapters.http.replies import ErrorRule
 from planward_adapters.http.wire import Parts
 
-ByteCount = Annotated[StrictInt, Field(ge=1)]
-
 
 class Handling(planward.Options):
     """The settings of a tool that do not shape its request."""
@@ -21,7 +19,6 @@ class Handling(planward.Options):
     errors: list[ErrorRule] = []
     not_applied: list[Annotated[int, Field(ge=300, le=599)]] = []
     paginate: Paginate | None = None
-    max_reply_bytes: ByteCount | None = None
     version: str | StrictInt = "1"
     description: str = ""
 

@@ -15,7 +15,6 @@ from planward_adapters.http.connection import Pool, Tls
 from planward_adapters.http.endpoint import Endpoint
 from planward_adapters.http.openapi import OpenApi
 from planward_adapters.http.replies import ErrorRule
-from planward_adapters.http.route import ByteCount
 from planward_adapters.http.wire import header_values
 
 
@@ -26,7 +25,6 @@ class Service(planward.Adapter):
     tls: Tls | None = None
     quote_key: bool = False
     errors: list[ErrorRule] = []
-    max_reply_bytes: ByteCount = 10_000_000
     endpoints: dict[str, Endpoint] = Field(default={}, alias="tools")
     openapi: OpenApi | None = None
 
@@ -37,6 +35,10 @@ class Service(planward.Adapter):
             # Sent as it stands, a ${key} would make the provider take every write for a repeat of the first.
             if re.search(r"\$\{(args|key)\b", value):
                 raise ValueError(f"The header {name!r} is a template. Put it in the `headers` of a tool.")
+            if name.lower() == "idempotency-key":
+                raise ValueError("With one key, each write looks like a repeat. Give the tools `effect: keyed`.")
+            if name.lower() in ("content-length", "transfer-encoding"):
+                raise ValueError(f"{name} depends on the request. Leave it out.")
         return header_values(headers)
 
     @model_validator(mode="after")
@@ -61,7 +63,6 @@ class Service(planward.Adapter):
                 headers=self.headers,
                 quote_key=self.quote_key,
                 errors=[*handling.errors, *self.errors],
-                max_bytes=handling.max_reply_bytes or self.max_reply_bytes,
                 pool=pool,
                 credentials=credentials,
             )
@@ -73,9 +74,8 @@ class Service(planward.Adapter):
                 version=str(handling.version),
                 description=handling.description or route.summary or str(route),
                 effect="read" if route.method in ("GET", "HEAD") else "write",
-                effects=["read"]
-                if handling.paginate
-                else ["read", "idempotent", "keyed", "write"],  # paging repeats it
+                # Paging repeats the request.
+                effects=["read"] if handling.paginate else ["read", "idempotent", "keyed", "write"],
             )
 
     def _auth_in_url(self) -> Auth | None:

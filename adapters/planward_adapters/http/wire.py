@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, quote
 
 JSON = "application/json"
 FORM = "application/x-www-form-urlencoded"
@@ -17,6 +17,10 @@ ROUTING_HEADERS = {
 }
 
 Pairs = list[tuple[str, str]]
+
+
+class Listed(str):
+    """Items with commas between them. Escaped, a comma would be part of an item."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,8 @@ def target(pattern: str, args: Mapping[str, Any], query: Pairs) -> str:
         for n, piece in enumerate(pieces)
     )
     query = overlaid(query, parse_qsl(fixed, keep_blank_values=True))
-    return f"{path}?{urlencode(query)}" if query else path
+    # Only a form is sure to read a plus as a space.
+    return f"{path}?" + "&".join(f"{_escaped(name)}={_escaped(value)}" for name, value in query) if query else path
 
 
 def overlaid(under: Pairs, over: Pairs) -> Pairs:
@@ -85,4 +90,8 @@ def _segment(name: str, value: Any) -> str:
     # Servers and proxies resolve dot segments even when they are escaped.
     if value is None or isinstance(value, dict | list) or value in ("", ".", ".."):
         raise ValueError(f"{name} cannot be part of a path: it must be a number or text other than . and ..")
-    return quote(text(value), safe="")
+    return _escaped(text(value))
+
+
+def _escaped(value: str) -> str:
+    return quote(value, safe="," if isinstance(value, Listed) else "")

@@ -1,7 +1,9 @@
 """The tools of a Model Context Protocol server, over stdio or streamable HTTP."""
 
+import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -12,11 +14,15 @@ from mcp import MCPError, types
 from pydantic import Field, StrictBool, field_validator, model_validator
 
 import planward
+from planward_adapters.exchanges import ROOM_FOR_A_REPLY
 from planward_adapters.mcp import transports
 from planward_adapters.mcp.connection import Opener
 from planward_adapters.mcp.link import Link, list_tools
 from planward_adapters.mcp.replies import ErrorRule, error_of, output_of
 
+log = logging.getLogger(__name__)
+
+_LAST_LINES = 3  # of a server that fails to start
 _UNSET = re.compile(r"\$\$\{env\.(\w+)\}")  # how a variable reads where secrets are not needed
 
 
@@ -67,13 +73,10 @@ class Server(planward.Adapter):
         return self
 
     def tools(self, service: str) -> Iterator[planward.Tool]:
-        if self.url:
-            opener = partial(transports.http, self.url, _set_only(self.headers))
-        else:
-            opener = partial(transports.stdio, self.command or [], _set_only(self.env), self.cwd)
-        offered = self._as_declared() or self._as_listed(opener)
+        offered = self._as_declared() or self._as_listed()
         self._require_matches([tool.name for tool in offered])
-        link = Link(opener)
+        to_the_log = partial(log.warning, "%s: %s", service, extra={"action": "mcp_stderr"})  # like a tool's prints
+        link = Link(partial(self._opener, to_the_log))
         for tool in offered:
             if _matches(tool.name, self.include):
                 yield planward.Tool(
@@ -86,21 +89,29 @@ class Server(planward.Adapter):
                     effects=["read", "idempotent", "write"],  # MCP carries no key
                 )
 
+    def _opener(self, hear: Callable[[str], None], longest: int = ROOM_FOR_A_REPLY) -> Opener:
+        if self.url:
+            return partial(transports.http, self.url, _set_only(self.headers), longest)
+        return partial(transports.stdio, self.command or [], _set_only(self.env), self.cwd, hear)
+
     def _as_declared(self) -> list[types.Tool]:
         return [
             types.Tool(name=name, input_schema=tool.input, output_schema=tool.output, description=tool.description)
             for name, tool in (self.declared or {}).items()
         ]
 
-    def _as_listed(self, opener: Opener) -> list[types.Tool]:
+    def _as_listed(self) -> list[types.Tool]:
+        said: deque[str] = deque(maxlen=_LAST_LINES)  # not logged, since no secret is masked in the log yet
         key = "url" if self.url else "command"
         unset = _UNSET.findall(f"{self.url} {self.command} {self.cwd}")
         reason = "The server cannot be asked for its tools."
         if not unset:
             try:
-                return list_tools(opener)
+                return list_tools(self._opener(said.append))
             except (planward.Unavailable, planward.Unauthorized) as error:
                 unset, reason = _UNSET.findall(f"{self.headers} {self.env}"), f"Its tools cannot be listed. {error}"
+        if said:
+            reason += f" It last wrote: {' | '.join(said)}."
         remedy = f"Set {', '.join(unset)}, or declare" if unset else "To start without it, declare"
         raise planward.PlanwardError("invalid_config", f"{key}: {reason} {remedy} them under tools.")
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from contextvars import Context
 from typing import Any
 
 from mcp import Client, ClientSession, MCPError, types
@@ -26,7 +27,8 @@ class Connection:
         self._session: ClientSession | None = None
         self._failure: BaseException | None = None
         self._started, self._closing = asyncio.Event(), asyncio.Event()
-        self._holder = asyncio.create_task(self._hold(opener))
+        # In a context of its own, or all that it logs would bear the ids of the call that has opened it.
+        self._holder = asyncio.create_task(self._hold(opener), context=Context())
 
     async def session(self) -> ClientSession:
         """The session, just after the server has answered on it. Sending to a dead one would leave a needless doubt."""

@@ -4,12 +4,14 @@ import asyncio
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from mcp import ClientSession, types
 
 import planward
+from planward_adapters.exchanges import longest_reply
 from planward_adapters.mcp.connection import Connection, Opener
 from planward_adapters.mcp.transports import refusal_in
 
@@ -31,14 +33,16 @@ def list_tools(opener: Opener) -> list[types.Tool]:
 
 
 class Link:
-    def __init__(self, opener: Opener) -> None:
-        self._opener, self._lock = opener, threading.Lock()
+    """`opener_for` is given the size of the longest reply to take."""
+
+    def __init__(self, opener_for: Callable[[int], Opener]) -> None:
+        self._opener_for, self._lock = opener_for, threading.Lock()
         self._by_process: dict[int, _Calls] = {}  # a forked child must not speak on its parent's pipes
 
     def call(self, name: str, args: dict[str, Any], ctx: planward.ToolContext) -> types.CallToolResult:
         with self._lock:
             if not (calls := self._by_process.get(os.getpid())):
-                calls = self._by_process[os.getpid()] = _Calls(self._opener)
+                calls = self._by_process[os.getpid()] = _Calls(self._opener_for(longest_reply(ctx.max_output_bytes)))
                 weakref.finalize(self, calls.stop).atexit = False
         return asyncio.run_coroutine_threadsafe(calls.make(name, args, ctx), calls.loop).result()
 

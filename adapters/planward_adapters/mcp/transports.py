@@ -3,10 +3,8 @@
 import os
 import shutil
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,36 +13,66 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 import planward
+from planward_adapters.exchanges import NEVER_SENT, retry_after
+from planward_adapters.mcp.stderr import lines_to
 
 _TURNED_AWAY = (401, 403, 408, 425, 429)
-_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
-_LARGEST_EVENT = 10_000_000  # above the cap on outputs, so that a large reply is reported as one
 
 
 @asynccontextmanager
-async def stdio(command: list[str], env: Mapping[str, str], cwd: Path) -> AsyncIterator[Any]:
+async def stdio(
+    command: list[str], env: Mapping[str, str], cwd: Path, hear: Callable[[str], None]
+) -> AsyncIterator[Any]:
+    """`hear` is given each line of its standard error."""
     if not shutil.which(cwd / command[0] if "/" in command[0] else command[0], path=env.get("PATH")):
         raise FileNotFoundError(f"There is no program {command[0]}")
     tether = ["-I", "-S", str(Path(__file__).with_name("tether.py")), str(os.getpid())]
     parameters = StdioServerParameters(command=sys.executable, args=[*tether, *command], env=dict(env), cwd=cwd)
-    async with stdio_client(parameters, sys.__stderr__ or sys.stderr) as streams:  # Celery's has no descriptor
-        yield streams
+    with lines_to(hear) as stderr:
+        async with stdio_client(parameters, stderr) as streams:
+            yield streams
 
 
 @asynccontextmanager
-async def http(url: str, headers: Mapping[str, str]) -> AsyncIterator[Any]:
+async def http(url: str, headers: Mapping[str, str], longest: int) -> AsyncIterator[Any]:
+    """`longest` is the most bytes that one message may have."""
+
+    async def bound(response: httpx2.Response) -> None:
+        # The SDK bounds each event of a stream, and reads any other body whole.
+        if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            response.stream = _Bounded(response.stream, longest)
+
     async with (
         httpx2.AsyncClient(
-            headers=headers,
+            headers={"Accept-Encoding": "identity", **headers},
             timeout=httpx2.Timeout(None, connect=10),  # each call has its own deadline
             max_redirects=0,  # the SDK would send a write again after a 307
-            event_hooks={"response": [_notice_refusal]},
+            event_hooks={"response": [_notice_refusal, bound]},
         ) as client,
         streamable_http_client(
-            url, http_client=client, keep_open_on_network_error=True, max_sse_event_size=_LARGEST_EVENT
+            url, http_client=client, keep_open_on_network_error=True, max_sse_event_size=longest
         ) as streams,
     ):
         yield streams
+
+
+class ReplyTooLong(httpx2.RequestError):
+    """The SDK reports this by its name alone."""
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: Any, longest: int) -> None:
+        self._stream, self._room = stream, longest
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for part in self._stream:
+            self._room -= len(part)
+            if self._room < 0:
+                raise ReplyTooLong("The reply is too long.")
+            yield part
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 class _TurnedAway(httpx2.RequestError):
@@ -52,7 +80,7 @@ class _TurnedAway(httpx2.RequestError):
 
     def __init__(self, response: httpx2.Response) -> None:
         super().__init__(f"The server answered {response.status_code}.", request=response.request)
-        self.status, self.retry_after = response.status_code, _seconds(response.headers.get("Retry-After", ""))
+        self.status, self.retry_after = response.status_code, retry_after(response.headers)
 
 
 async def _notice_refusal(response: httpx2.Response) -> None:
@@ -60,20 +88,11 @@ async def _notice_refusal(response: httpx2.Response) -> None:
         raise _TurnedAway(response)
 
 
-def _seconds(retry_after: str) -> float | None:
-    try:
-        if retry_after.isdigit():
-            return float(retry_after)
-        return max(0, (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds())
-    except (ValueError, TypeError):
-        return None
-
-
 def refusal_in(error: BaseException) -> planward.Unavailable | planward.Unauthorized | None:
     """What to raise if the error proves that the server did not take the request."""
     cause = error.__cause__
     # A GET resumes the reply to a request that did arrive.
-    if not isinstance(cause, (_TurnedAway, *_NEVER_SENT)) or cause.request.method != "POST":
+    if not isinstance(cause, (_TurnedAway, *NEVER_SENT)) or cause.request.method != "POST":
         return None
     if not isinstance(cause, _TurnedAway):
         return planward.Unavailable(f"There was no connection: {type(cause).__name__}.")

@@ -62,7 +62,10 @@ class Anthropic(SdkDriver):
         )
 
     def _draft(self) -> Draft:
-        return _Message()
+        # With a budget, the API wants a call's thinking back. Otherwise it does without, and its later models refuse
+        # thinking once anything before it has changed, as the list of missing outputs does with each request.
+        thinking = self.options.get("thinking")
+        return _Message(keeps_thinking=isinstance(thinking, dict) and thinking.get("type") == "enabled")
 
 
 def _tool(tool: dict[str, Any]) -> dict[str, Any]:
@@ -73,10 +76,12 @@ def _blocks(message: dict[str, Any]) -> list[dict[str, Any]]:
     if message["role"] == "tool":
         return [{"type": "tool_result", "tool_use_id": message["call_id"], "content": message["content"]}]
     text = [{"type": "text", "text": message["content"]}] if message["content"] else []
-    return text + [
+    thinking = [block for call in message["calls"] for block in json.loads(call.get("thinking", "[]"))]
+    uses = [
         {"type": "tool_use", "id": call["id"], "name": call["name"], "input": json.loads(call["arguments"])}
         for call in message["calls"]
     ]
+    return [*thinking, *text, *uses]
 
 
 def _as_text(message: dict[str, Any]) -> list[dict[str, Any]]:
@@ -86,8 +91,9 @@ def _as_text(message: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 class _Message:
-    def __init__(self) -> None:
-        self._text = ""
+    def __init__(self, keeps_thinking: bool) -> None:
+        self._keeps_thinking, self._text = keeps_thinking, ""
+        self._thinking: dict[int, dict[str, Any]] = {}
         self._uses: dict[int, dict[str, Any]] = {}
         self._written: dict[int, str] = {}
         self._reason: str | None = None
@@ -107,6 +113,9 @@ class _Message:
                 text = piece["delta"]["text"]
             case "content_block_delta" if piece["delta"]["type"] == "input_json_delta":
                 self._written[piece["index"]] = self._written.get(piece["index"], "") + piece["delta"]["partial_json"]
+            case "content_block_delta" if piece["delta"]["type"] in ("thinking_delta", "signature_delta"):
+                block, part = self._thinking[piece["index"]], piece["delta"]["type"].removesuffix("_delta")
+                block[part] = (block.get(part) or "") + piece["delta"][part]
             case "message_delta":
                 self._reason = piece["delta"].get("stop_reason") or self._reason
         self._count(piece)
@@ -116,6 +125,8 @@ class _Message:
     def _start(self, index: int, block: dict[str, Any]) -> str:
         if block["type"] == "tool_use":
             self._uses[index] = block
+        elif block["type"] in ("thinking", "redacted_thinking"):
+            self._thinking[index] = block
         return block["text"] if block["type"] == "text" else ""
 
     def _count(self, holder: dict[str, Any]) -> None:
@@ -135,4 +146,6 @@ class _Message:
             calls.append(
                 {"id": str(use["id"]), "name": str(use["name"]), "arguments": self._written.get(index) or given}
             )
+        if calls and self._thinking and self._keeps_thinking:
+            calls[0]["thinking"] = json.dumps(list(self._thinking.values()), ensure_ascii=False)
         return planward.ModelReply(text=self._text, calls=calls, stop=stop, tokens=sum(self._usage.values()) or None)

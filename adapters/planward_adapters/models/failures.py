@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 
 import planward
+from planward_adapters.exchanges import retry_after
 
 _REFUSALS: dict[int, type[Exception]] = {
     400: planward.InvalidArgs,
@@ -55,11 +54,6 @@ def masked(text: str, key: str) -> str:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", headers.get(name, "")):
-            return float(headers[name]) / per_second
-    try:
-        due = parsedate_to_datetime(headers.get("retry-after", ""))
-    except (ValueError, OverflowError):
-        return None
-    return max((due.replace(tzinfo=due.tzinfo or UTC) - datetime.now(UTC)).total_seconds(), 0)
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", headers.get("retry-after-ms", "")):
+        return float(headers["retry-after-ms"]) / 1000
+    return retry_after(headers)

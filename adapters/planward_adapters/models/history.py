@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any
 
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_CHOICES = ("allOf", "anyOf", "oneOf")
 
 
 def presentable(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -30,8 +31,13 @@ def presentable(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def object_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Providers want these two spelled out, even for a tool with no arguments."""
-    return {"type": "object", "properties": {}} | schema
+    """As providers want it: with a type and properties, and no choice at its top. Calls are checked by the original."""
+    properties: dict[str, Any] = {}
+    for member in (member for key in _CHOICES for member in schema.get(key, ()) if isinstance(member, dict)):
+        for name, field in object_schema(member)["properties"].items():
+            properties[name] = field if properties.get(name, field) == field else {"anyOf": [properties[name], field]}
+    rest = {key: value for key, value in schema.items() if key not in (*_CHOICES, "not", "enum")}
+    return {"type": "object"} | rest | {"properties": properties | schema.get("properties", {})}
 
 
 def _call(call: dict[str, str], taken: set[str]) -> dict[str, str]:
@@ -40,7 +46,7 @@ def _call(call: dict[str, str], taken: set[str]) -> dict[str, str]:
         call_id = next(spare for number in count(len(taken)) if (spare := f"call{number:05}") not in taken)
     taken.add(call_id)
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call["name"].replace(".", "__"))[:64] or "unnamed"
-    return {"id": call_id, "name": name, "arguments": _as_object(_encodable(call["arguments"]))}
+    return call | {"id": call_id, "name": name, "arguments": _as_object(_encodable(call["arguments"]))}
 
 
 def _as_object(arguments: str) -> str:

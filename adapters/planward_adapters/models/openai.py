@@ -64,11 +64,15 @@ def _message(message: dict[str, Any]) -> dict[str, Any]:
     if message["role"] == "tool":
         sent["tool_call_id"] = message["call_id"]
     if message["calls"]:
-        sent["tool_calls"] = [
-            {"id": call["id"], "type": "function", "function": {"name": call["name"], "arguments": call["arguments"]}}
-            for call in message["calls"]
-        ]
+        sent["tool_calls"] = [_tool_call(call) for call in message["calls"]]
+        if "reasoning_content" in message["calls"][0]:
+            sent["reasoning_content"] = message["calls"][0]["reasoning_content"]
     return sent
+
+
+def _tool_call(call: dict[str, str]) -> dict[str, Any]:
+    sent = {"id": call["id"], "type": "function", "function": {"name": call["name"], "arguments": call["arguments"]}}
+    return sent | ({"extra_content": json.loads(call["extra_content"])} if "extra_content" in call else {})
 
 
 class _Completion:
@@ -76,6 +80,7 @@ class _Completion:
         self._text = ""
         self._calls: list[dict[str, str]] = []
         self._open: dict[int | None, dict[str, str]] = {}
+        self._reasoning: str | None = None
         self._reason: str | None = None
         self._refused = False
         self._tokens: int | None = None
@@ -91,6 +96,8 @@ class _Completion:
         said = choice["message"] if whole else choice.get("delta") or {}
         self._reason = choice.get("finish_reason") or ("stop" if whole else self._reason)
         self._refused |= bool(said.get("refusal"))
+        if isinstance(reasoning := said.get("reasoning_content"), str):
+            self._reasoning = (self._reasoning or "") + reasoning
         for position, part in enumerate(said.get("tool_calls") or ()):
             self._add_call(position if whole else part.get("index"), part)
         content = said.get("content") or ""
@@ -110,11 +117,15 @@ class _Completion:
             self._calls.append(call)
         if name != call["name"]:  # some repeat it in each chunk
             call["name"] += name
+        if part.get("extra_content"):  # Gemini refuses a call that comes back without the signature in this
+            call["extra_content"] = json.dumps(part["extra_content"])
         if arguments is not None:
             call["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
 
     def reply(self) -> planward.ModelReply:
         if self._reason in (None, "error", "abort"):
             raise planward.Unavailable("The model's reply broke off before its end.")
+        if self._calls and self._reasoning is not None:  # and DeepSeek, calls without their reasoning
+            self._calls[0]["reasoning_content"] = self._reasoning
         stop = "blocked" if self._refused else _STOPS.get(self._reason)
         return planward.ModelReply(text=self._text, calls=self._calls, stop=stop or "done", tokens=self._tokens)

@@ -88,6 +88,8 @@ class Relay:
             except smtplib.SMTPAuthenticationError as error:  # its text may echo the credentials
                 kind = planward.Unauthorized if error.smtp_code >= 500 else planward.Unavailable
                 raise kind(f"The server refused the login with {error.smtp_code}.") from None
+            except ValueError:  # from base64, and the only error of a login that is no OSError
+                raise planward.Unavailable("The server's challenge to the login is malformed.") from None
 
 
 def _hand_over(server: _Plain, message: bytes) -> None:

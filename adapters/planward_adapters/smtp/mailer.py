@@ -43,7 +43,7 @@ class Mailer(planward.Adapter):
     host: Host
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     tls: Literal["starttls", "implicit", "none"] = "starttls"
-    ca_file: planward.ConfigPath | None = None
+    ca: planward.ConfigPath | None = None
     username: Credential | None = None
     password: Credential | None = Field(default=None, repr=False)
     sender: Mailbox = Field(alias="from")
@@ -55,7 +55,7 @@ class Mailer(planward.Adapter):
     def _stand_in(cls, value: object, info: ValidationInfo) -> object:
         return cls.model_fields[str(info.field_name)].default if _is_unset(value) else value
 
-    @field_validator("ca_file")
+    @field_validator("ca")
     @classmethod
     def _holds_certificates(cls, path: Path) -> Path:
         try:
@@ -69,8 +69,8 @@ class Mailer(planward.Adapter):
     def _is_consistent(self) -> Self:
         if (self.username is None) != (self.password is None):
             raise ValueError("Give both username and password, or neither.")
-        if self.tls == "none" and (self.password or self.ca_file):
-            raise ValueError("A password or a ca_file needs TLS. Set tls to starttls or implicit.")
+        if self.tls == "none" and (self.password or self.ca):
+            raise ValueError("A password or a `ca` needs TLS. Set tls to starttls or implicit.")
         return self
 
     def tools(self, service: str) -> Iterator[planward.Tool]:
@@ -82,7 +82,10 @@ class Mailer(planward.Adapter):
 
     @cached_property
     def _relay(self) -> Relay:
-        context = None if self.tls == "none" else ssl.create_default_context(cafile=self.ca_file)
+        try:
+            context = None if self.tls == "none" else ssl.create_default_context(cafile=self.ca)
+        except OSError:
+            raise planward.Unavailable(f"{self.ca} can no longer be read, so nothing was sent.") from None
         login = (self.username, self.password) if self.username and self.password else None
         return Relay(self.host, self.port or _PORTS[self.tls], context, self.tls == "implicit", login)
 

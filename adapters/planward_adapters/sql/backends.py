@@ -101,7 +101,10 @@ class Postgres:
             pool_pre_ping=True,
             max_overflow=-1,  # the worker's threads are the bound
             hide_parameters=True,
-            connect_args={"prepare_threshold": None},  # a prepared statement breaks when its table is altered
+            connect_args={
+                "prepare_threshold": None,  # a prepared statement breaks when its table is altered
+                "autocommit": False,  # the URL's query reaches psycopg, where any text turns this on
+            },
         )
 
         @event.listens_for(engine, "do_connect")

@@ -86,10 +86,10 @@ def _call(
     values, reads = statement.bind(args), ctx.effect == "read"
     with transactions.begin(ctx.remaining, values, read_only=reads) as transaction:
         if reads:
-            return statement.run(transaction, values)
+            return statement.run(transaction, values, ctx.max_output_bytes)
         if (earlier := ledger.claim(transaction, ctx.idempotency_key, tool)) is not None:
             return earlier
-        output = statement.run(transaction, values)
+        output = statement.run(transaction, values, ctx.max_output_bytes)
         ledger.record(transaction, ctx.idempotency_key, output)
         transaction.commit()
         return output

@@ -20,8 +20,7 @@ OUTPUT = {
     "properties": {"count": {"type": "integer"}, "rows": {"type": "array"}},
     "required": ["count", "rows"],
 }
-# Under Planward's own limit, which would be met only after the commit.
-MAX_ROWS_BYTES = 999_000
+_AROUND_THE_ROWS = 40  # bytes of an output
 
 # None of these can end the transaction that it runs in.
 _VERBS = ("SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "MERGE", "REPLACE", "CALL")
@@ -76,10 +75,11 @@ class Statement(planward.Options):
         values = {name: args.get(name) for name in self.parameters}
         return {name: _encode(value) if isinstance(value, list | dict) else value for name, value in values.items()}
 
-    def run(self, transaction: Transaction, values: dict[str, Any]) -> dict[str, Any]:
+    def run(self, transaction: Transaction, values: dict[str, Any], max_bytes: int) -> dict[str, Any]:
+        """An output over `max_bytes` is refused here, since the worker would do that only after the commit."""
         # Streamed where it can be, so that a huge result is refused before it fills the memory.
         with transaction.execute(self.statement, values, stream=transaction.read_only and self.is_select) as result:
-            rows = _rows(result, transaction) if result.returns_rows else []
+            rows = _rows(result, transaction, max_bytes) if result.returns_rows else []
             count = len(rows) if result.returns_rows else transaction.backend.changed(result)
         if self.expect_rows not in (None, count):
             # Never for a write: from a repeated undo, `not_found` would be taken to mean that it is done.
@@ -97,16 +97,16 @@ def _encode(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _rows(result: CursorResult[Any], transaction: Transaction) -> list[dict[str, Any]]:
-    names, rows, size = list(result.keys()), [], 0
+def _rows(result: CursorResult[Any], transaction: Transaction, max_bytes: int) -> list[dict[str, Any]]:
+    names, rows, size = list(result.keys()), [], _AROUND_THE_ROWS
     if len(set(names)) < len(names):
         raise planward.Rejected("Two columns of the result have one name. Rename one with AS.")
     for row in result:
         transaction.time_left()
         rows.append(dict(zip(names, map(_as_json, row), strict=True)))
         size += len(_encode(rows[-1]).encode()) + 1
-        if size > MAX_ROWS_BYTES:
-            raise planward.Rejected("The result is larger than 1 MB. Return fewer rows or columns.")
+        if size > max_bytes:
+            raise planward.Rejected(f"The result has over {max_bytes:,} bytes. Return fewer rows or columns.")
     return rows
 
 

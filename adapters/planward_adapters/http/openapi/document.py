@@ -60,9 +60,12 @@ class Document:
 
 def _read(file: Path) -> Any:
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        data = file.read_bytes()
+        text = data.decode(json.detect_encoding(data))
     except OSError as error:
         raise ValueError(f"{error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ValueError("It is not Unicode text. Save it as UTF-8.") from None
     try:
         return json.loads(text)
     except ValueError:

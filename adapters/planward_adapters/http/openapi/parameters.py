@@ -45,7 +45,9 @@ class Style:
         items = [wire.text(item) for item in value]
         if any(self.separator in item for item in items):
             raise ValueError(f"An item of {name} contains {self.separator!r}, so the service would read it as two.")
-        return self.separator.join(items) if items else value
+        if not items:
+            return value
+        return wire.Listed(",".join(items)) if self.separator == "," else self.separator.join(items)
 
     def pairs(self, name: str, value: Any, writing: bool) -> wire.Pairs:
         value = self.joined(name, value)
