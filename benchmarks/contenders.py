@@ -1,6 +1,5 @@
 """Planward and its rivals behind one interface. Each has a server of its own and two worker processes."""
 
-import json
 import os
 import signal
 import sys
@@ -33,12 +32,18 @@ class Contender(ExitStack):
         self.start(*settings)
 
     def spawn_workers(self, *command, **env):
+        self._command, self._env = command, env
         env = clean_environment() | env | {"C_FORCE_ROOT": "1"}
         for n in range(2):
             words = [str(word).replace("{n}", str(n)) for word in command]
-            self.workers.append(worker := Process(words, self.folder / f"{n}.log", cwd=RIVALS, env=env))
+            worker = Process(words, self.folder / f"{len(self.workers)}.log", cwd=RIVALS, env=env)
+            self.workers.append(worker)
             self.callback(worker.crash)
             until(lambda worker=worker: "ready" in worker.output() or (worker.poll() and sys.exit(worker.output())))
+
+    def restart_workers(self):
+        self.signal(signal.SIGKILL)
+        self.spawn_workers(*self._command, **self._env)
 
     def start_redis(self):
         self.redis = RedisServer(self.folder / "redis")
@@ -73,10 +78,8 @@ class Contender(ExitStack):
 class Planward(Contender):
     def start(self, executor, pool, threads):
         self.start_redis()
-        config = self.folder / "planward.yaml"
-        config.write_text(json.dumps({"modules": [str(RIVALS / "planward_tools.py")], "executor": executor}))
-        options = ("--config", config, "--pool", pool, "--concurrency", threads, "--log-level", "warning")
-        self.spawn_workers(PLANWARD, "worker", *options, PLANWARD_REDIS_URL=self.redis.url)
+        options = ("--pool", pool, "--concurrency", threads, "--log-level", "warning")
+        self.spawn_workers(PLANWARD, "worker", *options, PLANWARD_REDIS_URL=self.redis.url, PLANWARD_EXECUTOR=executor)
         self.client = self.enter_context(planward.Client(self.redis.url))
 
     def submit(self, steps, seconds=0):
@@ -122,7 +125,7 @@ class Floor(Contender):
 class Dbos(Contender):
     def start(self, threads):
         url = self.enter_context(running_postgres(durable=True)).url
-        self.spawn_workers(sys.executable, "dbos_workflow.py", threads, BENCH_URL=url)
+        self.spawn_workers(sys.executable, "dbos_workflow.py", threads, "worker-{n}", BENCH_URL=url)
         self.client = DBOSClient(system_database_url=url)
         self.callback(self.client.destroy)
         self.database = self.enter_context(psycopg.connect(url, autocommit=True))

@@ -1,21 +1,20 @@
-"""A DBOS worker: `python dbos_workflow.py CONCURRENCY`."""
+"""A DBOS worker: `python dbos_workflow.py CONCURRENCY NAME`."""
 
 import os
 import sys
 import threading
-import time
 
 from dbos import DBOS
+from work import work
 
 concurrency = int(sys.argv[1])
 settings = {"system_database_url": os.environ["BENCH_URL"], "sys_db_pool_size": min(concurrency + 4, 20)}
-DBOS(config={"name": "bench", "executor_id": str(os.getpid()), "log_level": "WARNING", **settings})
+DBOS(config={"name": "bench", "executor_id": sys.argv[2], "log_level": "WARNING", **settings})
 
 
 @DBOS.step()
 def step(n, seconds):
-    if seconds:
-        time.sleep(seconds)
+    work(seconds)
     return n
 
 

@@ -3,24 +3,23 @@
 import os
 import sys
 import threading
-import time
 
 import redis
+from work import work
 
 store = redis.Redis.from_url(os.environ["BENCH_URL"], socket_timeout=None, max_connections=1000)
 record = store.register_script("return redis.call('RPUSH', KEYS[1], ARGV[1])")
 
 
-def work():
+def serve():
     while True:
         name, steps, seconds = store.brpop("plans")[1].split()
         for n in range(int(steps)):
-            if float(seconds):
-                time.sleep(float(seconds))
+            work(float(seconds))
             record([name], [n])
         store.lpush("ended", name)
 
 
 for _ in range(int(sys.argv[1])):
-    threading.Thread(target=work).start()
+    threading.Thread(target=serve).start()
 print("ready", flush=True)

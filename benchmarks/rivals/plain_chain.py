@@ -2,16 +2,18 @@
 
 import os
 import sys
-import time
 from functools import cache
 
 import celery
 import redis
 from celery import signals
+from work import work
 
 app = celery.Celery("plain", broker=os.environ.get("BENCH_URL"), set_as_current=False)
 app.conf.update(task_acks_late=True, task_ignore_result=True, worker_send_task_events=True)
 app.conf.update(worker_disable_rate_limits=True, broker_transport_options={"max_connections": 1000})
+if "BENCH_LEDGER" in os.environ:  # or it would take an hour to deliver a dead worker's task again
+    app.conf.broker_transport_options |= {"visibility_timeout": 1, "unacked_restore_interval": 1}
 
 
 @cache
@@ -21,8 +23,7 @@ def store():
 
 @app.task(name="step")
 def step(n, seconds, is_last):
-    if seconds:
-        time.sleep(seconds)
+    work(seconds)
     if is_last:
         store().lpush("ended", n)
     return n

@@ -1,8 +1,7 @@
 """Planward's step. It is a plain `write`, the effect that needs the most care."""
 
-import time
-
 from pydantic import BaseModel
+from work import work
 
 import planward
 
@@ -18,6 +17,5 @@ class Done(BaseModel):
 
 @planward.tool("bench.step", effect="write")
 def step(args: Work) -> Done:
-    if args.seconds:
-        time.sleep(args.seconds)
+    work(args.seconds)
     return Done(n=args.n)

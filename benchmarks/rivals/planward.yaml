@@ -1,0 +1,1 @@
+modules: [planward_tools.py]
