@@ -313,7 +313,7 @@ def test_context_is_cut_with_a_mark_and_data_cannot_leave_its_fence():
         ({"allowed_actions": ["t.read", "t.raed"]}, 'steps[0].agent.allowed_actions[1]: There is no tool "t.raed"'),
         ({"allowed_actions": ["t.read", "model:default"]}, "steps[0].agent.allowed_actions[1]: There is no tool"),
         ({"model": "defualt"}, 'steps[0].agent.model: There is no model "defualt". Did you mean "default"?'),
-        ({"max_iterations": 51}, "steps[0].agent.max_iterations: The limit is 50."),
+        ({"max_iterations": 51}, "steps[0].agent.max_iterations: The limit is 50 ("),
         (
             {"allowed_actions": ["t.write"]},
             "steps[0].agent.output_rules.total.action: It is not among allowed_actions.",

@@ -1,13 +1,16 @@
 """Limits on a running deployment, from a file, the client and the broker."""
 
+import io
 import json
 import subprocess
+import sys
 
 import celery
 import pytest
 
 from planward import PlanwardError
 from planward.cli import terminal
+from planward.store import keys
 from support.bank import Mishap
 from support.deployment import balance, send
 from support.processes import PLANWARD, until
@@ -34,7 +37,7 @@ def test_a_workers_limits_hold_at_every_door_and_spare_stored_plans(site, bank):
     with celery.Celery(broker=site.redis.url, set_as_current=False) as app:
         for plan in (large, {"steps": [NAP], "goal": "x" * 400_000}, "[" + "[]," * 36_000):
             app.send_task("planward.dispatch", [plan], queue="planward")
-    until(lambda: len(site.client.escalations()) == 3)
+    until(lambda: len(site.client.escalations()) == 3 and not site.redis.client.exists(keys.INTAKE))
     for letter in site.client.escalations():
         assert (letter.error.kind, len(letter.body)) == ("too_large", 10_000)
 
@@ -105,6 +108,13 @@ def test_a_tools_words_stay_text_in_every_command(site, bank):
         text = done.stdout + done.stderr
         assert text.replace("\n", "").isprintable() and "\nPlan forged" not in text, text
         assert "Traceback" not in text and "Usage:" not in text, text
+
+
+def test_what_a_terminal_cannot_encode_is_escaped(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "latin-1"))
+    terminal.say("é€")
+    terminal.table((), [["é€"]])
+    assert written.getvalue() == b"\xe9\\u20ac\n" * 2
 
 
 def test_a_suggested_command_is_one_plain_line_that_a_shell_reads_back():

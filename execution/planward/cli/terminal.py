@@ -37,6 +37,12 @@ def plain(text: object) -> str:
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
+def _writable(text: str) -> str:
+    """With escapes for what the terminal's encoding lacks. In place of ASCII, click writes UTF-8."""
+    encoding = sys.stdout.encoding or "ascii"
+    return text if encoding in ("ascii", "utf-8") else text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def brief(value: Any, limit: int | None = 100) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if limit is None or len(text) <= limit else f"{text[: limit - 1]}…"
@@ -67,7 +73,7 @@ def counted(plans: Sequence[T], done: str) -> Iterator[T]:
 
 
 def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:
-    click.secho(plain(text), fg=colour, err=err)
+    click.secho(_writable(plain(text)), fg=colour, err=err)
 
 
 def note(text: str = "", colour: str | None = None) -> None:
@@ -85,7 +91,7 @@ def emit(record: BaseModel | dict[str, Any]) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, err: bool = False) -> None:
     """Aligned columns, a row to a line, so that it can be searched and cut."""
-    cells = [[plain("" if cell is None else cell) for cell in row] for row in rows]
+    cells = [[_writable(plain("" if cell is None else cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*([header] if header else []), *cells, strict=True)]
     if header:
         click.secho("  ".join(map(str.ljust, header, widths)).rstrip(), bold=True, err=err)

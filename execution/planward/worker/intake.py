@@ -7,6 +7,7 @@ moved atomically to a second list, and leaves that only once it is stored, as a 
 import hashlib
 import logging
 import uuid
+from importlib.resources import files
 
 from planward import traceparent
 from planward.contracts.errors import PlanwardError
@@ -17,13 +18,14 @@ from planward.store.connection import Connection
 from planward.store.journal import Journal
 from planward.tools.authority import Authority
 from planward.worker.fault_points import reach
-from planward.worker.messages import SIGNATURE, TRACEPARENT, Message, parse_within
+from planward.worker.messages import SIGNATURE, TRACEPARENT, Message, longest_message, parse_within
 
 log = logging.getLogger(__name__)
 
 WHILE_FULL = 0.25  # seconds between looks at a store that takes no plans
 _PATIENCE = 0.25
 _SAMPLE = 10_000  # bytes of a body that is too large to keep
+_DISCARD = (files("planward.store") / "lua" / "discard.lua").read_bytes()
 
 # Where kombu puts what a producer sends with a priority.
 _PRIORITY_QUEUES = [keys.Key(f"{keys.PLANS_QUEUE}\x06\x16{priority}") for priority in (3, 6, 9)]
@@ -84,7 +86,11 @@ class Intake:
         return True
 
     def _store(self, raw: bytes) -> None:
-        if self.admit(raw):
+        if not self.admit(raw):
+            return
+        if len(raw) > longest_message(self._limits):  # sending it back would take three times its size in memory
+            self._connection.call("EVAL", _DISCARD, 1, keys.INTAKE, len(raw), raw[:_SAMPLE], raw[-_SAMPLE:])
+        else:
             self._connection.call("LREM", keys.INTAKE, 1, raw)
 
     def _dead_letter(self, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:

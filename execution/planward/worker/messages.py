@@ -32,6 +32,10 @@ def longest_body(limits: Limits) -> int:
     return 3 * limits.plan_size + _WRAPPING
 
 
+def longest_message(limits: Limits) -> int:
+    return 2 * longest_body(limits)  # with room for base64
+
+
 def parse_within(text: bytes, limits: Limits) -> Json:
     """Parsed JSON takes up to 40 times its size. Its punctuation tells beforehand if no plan in it can be in bounds."""
     if len(text) > longest_body(limits) or sum(map(text.count, b"[]{},:")) > limits.plan_size + _WRAPPING:
@@ -64,7 +68,7 @@ class Message(BaseModel):
 
     @classmethod
     def read(cls, raw: bytes, limits: Limits = DEFAULT_LIMITS) -> "Message":
-        if len(raw) > 2 * longest_body(limits):  # with room for base64
+        if len(raw) > longest_message(limits):
             raise _too_large(limits)
         try:
             return cls.model_validate_json(raw)
