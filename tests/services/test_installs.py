@@ -116,13 +116,15 @@ def add_the_web_extra_and_sign_in(app):
 
     try:
         with httpx2.Client(follow_redirects=True, trust_env=False, timeout=60) as browser:
-            page = browser.get(until(signed_in, timeout=60).url.join("/plans/restock-1"))
+            inbox = until(signed_in, timeout=60).raise_for_status()
+            page = browser.get(inbox.url.join("/plans/restock-1"))
             assert page.status_code == 200 and "supplier.order" in page.text
             files = re.findall(r'"(/static/[^"]+)"', page.text)
             assert {browser.get(page.url.join(file)).status_code for file in files} == {200}
     finally:
         server.terminate()
         server.wait(60)
+        print(server.output())  # pytest shows this if the test has failed
 
 
 def test_the_packages_hold_the_source_and_no_leftovers(dist, pytestconfig):
