@@ -188,6 +188,8 @@ def _configure(
         for name, adapter in adapters.items()
     }
     if isinstance(data, dict) and (executor := os.environ.get("PLANWARD_EXECUTOR")):
+        if executor not in ("celery", "inline"):
+            raise PlanwardError("invalid_config", f"PLANWARD_EXECUTOR is {quoted(executor)}. Make it celery or inline.")
         data = data | {"executor": executor}
     settings = create_model("Settings", __base__=Settings, **sections).model_validate(data, context={"folder": folder})
     declared = list(dict.fromkeys(_declarations(settings.modules, folder)))

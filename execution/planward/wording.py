@@ -2,6 +2,7 @@
 
 from planward.contracts.durations import spell_duration
 from planward.contracts.messages import Escalation
+from planward.contracts.plan import Step
 from planward.machine import events as e
 from planward.machine.facts import Facts, name_of
 
@@ -95,6 +96,14 @@ def meaning_in_bulk(case: Escalation, action: str) -> str:
 
 def headline(case: Escalation) -> str:
     return HEADLINES.get(case.reason, "{} needs a person").format(case.tool or case.step_id or "The plan")
+
+
+def what_it_does(step: Step) -> str:
+    if step.sleep is not None:
+        return f"sleep {spell_duration(step.sleep.total_seconds())}"
+    if step.agent:
+        return f"agent with {', '.join(step.agent.allowed_actions)}"
+    return f"wait for {step.wait_for}" if step.wait_for else step.tool or step.kind
 
 
 def after_a_lost_reply(tool: Facts) -> str:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from planward.cli.terminal import brief
-from planward.contracts.durations import spell_duration
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.contracts.references import as_text
 from planward.machine.graph import Graph
+from planward.wording import what_it_does
 
 _ARROWS = {"next": "-->", "jump": "-->", "otherwise": "-. otherwise .->", "fails": "-. fails .->"}
 
@@ -24,12 +24,7 @@ def mermaid(plan: ExecutionPlan) -> Iterator[str]:
 
 def _label(step: Step) -> Iterator[str]:
     yield step.step_id
-    if step.sleep is not None:
-        yield f"sleep {spell_duration(step.sleep.total_seconds())}"
-    elif step.agent:
-        yield f"agent with {', '.join(step.agent.allowed_actions)}"
-    else:
-        yield step.tool or f"wait for {step.wait_for}"
+    yield what_it_does(step)
     if step.fallback:
         yield f"or {step.fallback.tool}"
     if step.for_each is not None:

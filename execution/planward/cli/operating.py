@@ -22,8 +22,14 @@ _attached = click.option("--attached", is_flag=True, hidden=True, help="Stop whe
 
 @click.command()
 @options.config
-@click.option("--concurrency", type=click.IntRange(1), help="Calls at once. Default: 16.")
-@click.option("--pool", type=click.Choice(["threads", "prefork", "solo"]), default="threads", show_default=True)
+@click.option("--concurrency", type=click.IntRange(1), help="Calls at once, unless the pool is solo. Default: 16.")
+@click.option(
+    "--pool",
+    type=click.Choice(["threads", "prefork", "solo"]),
+    default="threads",
+    show_default=True,
+    help="Threads for tools that wait, processes for those that compute, or solo for one call at a time.",
+)
 @click.option(
     "--queues",
     metavar="NAME,…",

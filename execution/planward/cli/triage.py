@@ -15,9 +15,12 @@ from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Escalation
 from planward.contracts.values import parse_json
-from planward.machine.reports import require_reason
+from planward.machine.actions import action_named, require_reason
 from planward.store import escalations
 from planward.wording import CHOICES
+
+_SURE = "Have you seen in the service that it did not happen?"
+_ASK_FOR = {"output": "What the call would have returned, as JSON", "args": "Amended arguments, all of them, as JSON"}
 
 
 def select(session: Session, filters: dict[str, Any]) -> list[Escalation]:
@@ -67,8 +70,8 @@ def show_groups(cases: list[Escalation]) -> None:
 def resolve_all(
     session: Session, cases: list[Escalation], action: str, dry_run: bool, yes: bool, **details: Any
 ) -> None:
-    if action == "resend":
-        raise PlanwardError("invalid_input", "resend can repeat an effect, so it is chosen one case at a time.")
+    if action_named(action).may_repeat_an_effect:
+        raise PlanwardError("invalid_input", f"{action} can repeat an effect, so it is chosen one case at a time.")
     fitting = [case for case in cases if action in case.actions]
     for reason, count in Counter(case.reason for case in cases if action not in case.actions).items():
         note(f"Left alone, since {plain(action)} does not resolve {reason}: {count}", "yellow")
@@ -121,7 +124,7 @@ def _ask(session: Session, case: Escalation, by: str) -> bool:
         action = click.prompt("Your choice", type=click.Choice([*case.actions, "later", "quit"]), default="later")
         if action in ("later", "quit"):
             return bool(action == "later")
-        if action == "resend" and not click.confirm("Have you seen in the service that it did not happen?"):
+        if action_named(action).may_repeat_an_effect and not click.confirm(_SURE):
             continue
         try:
             details = _details(action)
@@ -137,13 +140,9 @@ def _ask(session: Session, case: Escalation, by: str) -> bool:
 
 
 def _details(action: str) -> dict[str, Any]:
-    if action == "answer":
+    if (field := action_named(action).takes) == "answer":
         return {"answer": click.prompt("Answer")}
-    field, question = {
-        "done": ("output", "What the call would have returned, as JSON"),
-        **dict.fromkeys(("retry", "resend", "approve"), ("args", "Amended arguments, all of them, as JSON")),
-    }.get(action, ("", ""))
-    return {field: parse_json(text)} if field and (text := _optional(question)) else {}
+    return {field: parse_json(text)} if field and (text := _optional(_ASK_FOR[field])) else {}
 
 
 def _optional(question: str) -> str:

@@ -5,6 +5,7 @@ from typing import assert_never
 
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.machine import events as e
+from planward.machine.actions import action_named
 from planward.machine.facts import model_named
 from planward.machine.graph import Graph
 from planward.machine.state import PLAN, Job, PlanState, Tally, Turn, ask_of, is_listed, item_of, undo_of
@@ -223,7 +224,7 @@ def _record_return(job: Job, event: e.Returned, at: float) -> None:
 
 def _reopen(job: Job, event: e.Resolved, at: float) -> None:
     job.escalation_id, job.misses, job.checking_since = None, 0, at
-    if event.action in ("retry", "resend", "approve", "answer"):
+    if action_named(event.action).calls_again:
         job.tries, job.turn = 0, Turn(job.turn.moves, resumed_at=len(job.turn.moves))
     # A provider may replay its refusal for as long as it keeps the key.
     if event.action == "retry" and job.error and job.error.kind in ("invalid_args", "rejected", "not_found"):

@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime
 
-from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import (
     Error,
     Escalation,
@@ -15,31 +14,11 @@ from planward.contracts.messages import (
 )
 from planward.contracts.values import Json
 from planward.machine import events as e
+from planward.machine.actions import OFFERED
 from planward.machine.facts import name_of, version_of
 from planward.machine.fold import changes_status
 from planward.machine.masking import Mask, Values, shown_args
 from planward.machine.state import PLAN, Job, PlanState, ask_of, is_listed, undo_of
-
-_NO_EFFECT = ("retry", "done", "skip", "fail")
-_MAY_STAND = ("done", "resend", "recheck", "skip", "fail")
-ACTIONS: dict[str, tuple[str, ...]] = {
-    "exhausted": _NO_EFFECT,
-    "unauthorized": _NO_EFFECT,
-    "failed": _NO_EFFECT,
-    "undo_failed": _NO_EFFECT,
-    "approval": ("approve", "reject"),
-    "question": ("answer", "fail"),
-    "in_doubt": _MAY_STAND,
-    "unverified": _MAY_STAND,
-    "invalid_output": _MAY_STAND,
-    "late_effect": ("dismiss",),
-    "dead_letter": ("dismiss",),
-}
-
-
-def require_reason(reason: str) -> None:
-    if reason not in ACTIONS:
-        raise PlanwardError("invalid_input", f"There is no reason {quoted(reason)}.{did_you_mean(reason, ACTIONS)}")
 
 
 def actions_for(state: PlanState, case: e.Escalated) -> tuple[str, ...]:
@@ -49,7 +28,7 @@ def actions_for(state: PlanState, case: e.Escalated) -> tuple[str, ...]:
     # No call was prepared, so none can be recorded as made.
     if job.is_step and job.step.tool and not (job.tool or job.items):
         return ("skip", "fail")
-    return ACTIONS[case.reason]
+    return OFFERED[case.reason]
 
 
 def moment(at: float) -> datetime:

@@ -6,13 +6,12 @@ from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine import flow, outcomes, records
+from planward.machine.actions import ACTIONS
 from planward.machine.draft import Draft
 from planward.machine.failures import give_up
 from planward.machine.masking import shown_args, unmask
 from planward.machine.reports import actions_for
 from planward.machine.state import Job
-
-_TAKEN_BY = {"args": ("retry", "resend", "approve"), "output": ("done",), "answer": ("answer",)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +27,12 @@ class Decision:
         if self.action not in actions:
             offer = f"Choose from {', '.join(actions)}.{did_you_mean(self.action, actions)}"
             raise PlanwardError("invalid_action", f"{quoted(self.action)} does not resolve {reason}. {offer}")
-        for name, takers in _TAKEN_BY.items():
-            if getattr(self, name) is not None and self.action not in takers:
+        takes = ACTIONS[self.action].takes
+        for name in ("args", "output", "answer"):
+            if getattr(self, name) is not None and name != takes:
+                takers = (other for other, action in ACTIONS.items() if action.takes == name)
                 raise PlanwardError("invalid_action", f"{self.action} takes no {name}: only {', '.join(takers)}.")
-        if self.action == "answer" and self.answer is None:
+        if takes == "answer" and self.answer is None:
             raise PlanwardError("invalid_action", "Give the answer.")
         if not isinstance(self.args, dict | None):
             raise PlanwardError("invalid_action", "args must be an object, with all of the call's arguments.")
@@ -49,7 +50,7 @@ def resolve(draft: Draft, escalation_id: str, decision: Decision) -> None:
     job = draft.state.jobs[case.job]
     if decision.args is not None and job.tool is None:
         raise PlanwardError("invalid_action", "This step did not get as far as a call, so it has no args to amend.")
-    if decision.action == "resend" and outcomes.quiet_at(draft, job) > draft.now:
+    if ACTIONS[decision.action].may_repeat_an_effect and outcomes.quiet_at(draft, job) > draft.now:
         raise PlanwardError(
             "invalid_action", "A worker is still running this call, so it may yet take effect. Wait until it stops."
         )
@@ -69,7 +70,7 @@ def resolve(draft: Draft, escalation_id: str, decision: Decision) -> None:
 
 def _act(draft: Draft, job: Job, case: e.Escalated, decision: Decision) -> None:
     match decision.action:
-        case "retry" | "resend" | "approve" | "answer":
+        case name if ACTIONS[name].calls_again:
             if job.uncertain:
                 draft.emit(e.Cleared(job.id, "person"))
             draft.emit(e.Scheduled(job.id))

@@ -158,8 +158,7 @@ class Job:
     @property
     def label(self) -> str:
         """What the job does, for people."""
-        step = self.step
-        return name_of(self.tool or step.tool or ("agent" if step.agent else "wait_for" if step.wait_for else "sleep"))
+        return name_of(self.tool or self.step.tool or self.step.kind)
 
     @property
     def wanted(self) -> Step | Fallback:

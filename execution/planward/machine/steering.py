@@ -4,11 +4,17 @@ from planward.contracts.errors import PlanwardError, quoted
 from planward.machine import events as e
 from planward.machine import flow, rollback
 from planward.machine.draft import Draft
+from planward.machine.state import PlanState
+
+
+def would_hold(state: PlanState, by: str) -> bool:
+    """Anybody else's hold replaces the sender's own, which the sender could lift."""
+    return not state.held or state.held_by == state.principal != by
 
 
 def hold(draft: Draft, by: str, note: str | None) -> None:
     _require_unfinished(draft, "hold")
-    if not draft.state.held:
+    if would_hold(draft.state, by):
         draft.emit(e.Held(by, note))
 
 

@@ -14,8 +14,8 @@ from prometheus_client.utils import floatToGoString
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import ENDED
+from planward.machine.actions import OFFERED
 from planward.machine.facts import name_of, version_of
-from planward.machine.reports import ACTIONS
 from planward.observe import queues, standing, tallies
 from planward.store import counts, fleet, keys, server
 from planward.store.connection import Connection, millis
@@ -93,7 +93,7 @@ def _plans(connection: Connection, counted: Counter[counts.Count]) -> Iterator[M
         return {(which,): counted[what, which, ""] for which in known}
 
     yield _counter("plans_ended", "Plans that have ended.", "status", split(tallies.ENDINGS, ENDED))
-    yield _counter("escalations", "Escalations that were opened.", "reason", split(tallies.ESCALATIONS, ACTIONS))
+    yield _counter("escalations", "Escalations that were opened.", "reason", split(tallies.ESCALATIONS, OFFERED))
     cases, since = queues.sorted_set(connection, keys.OPEN_ESCALATIONS)
     yield _gauge("open_escalations", "Cases that wait for a person.", "", {(): cases})
     yield _gauge("oldest_escalation_age_seconds", "How long the oldest has.", "", {(): _age(connection, since)})

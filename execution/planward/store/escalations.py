@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Error, Escalation
 from planward.contracts.values import encode
-from planward.machine.reports import ACTIONS, moment
+from planward.machine.actions import OFFERED
+from planward.machine.reports import moment
 from planward.machine.review import Decision
 from planward.store import envelopes, fleet, indexes, keys, notices, outbox, server
 from planward.store.connection import Batch, Connection, millis
@@ -53,7 +54,7 @@ def dead_letter(connection: Connection, raw: bytes, body: bytes, error: Error, p
         plan_id=plan_id,
         reason="dead_letter",
         error=error,
-        actions=list(ACTIONS["dead_letter"]),
+        actions=list(OFFERED["dead_letter"]),
         body=body.decode(errors="backslashreplace"),
     )
     batch = Batch()
@@ -71,7 +72,7 @@ def dismiss(connection: Connection, letter: Escalation, decision: Decision) -> N
     name = letter.escalation_id
     opened = connection.call("ZSCORE", keys.OPEN_ESCALATIONS, name)
     if opened is not None:
-        decision.check(letter.reason, ACTIONS[letter.reason])
+        decision.check(letter.reason, OFFERED[letter.reason])
         resolution = encode({"by": decision.by, "note": decision.note, "at": connection.now()})
         batch = Batch()
         batch.expect(int(opened), "ZSCORE", keys.OPEN_ESCALATIONS, name)

@@ -16,12 +16,12 @@ from planward.machine import fold
 from planward.machine.conclusion import conclude
 from planward.machine.draft import Draft
 from planward.machine.state import PLAN, PlanState
-from planward.store import effects, fleet, keys, notices, outbox, server
+from planward.store import fleet, keys, notices, outbox, server, writes
 from planward.store.connection import CLOCK_SLACK, Batch, Connection, millis
-from planward.store.effects import WakeUp, wake
 from planward.store.entries import Entry, write_entry
 from planward.store.ids import unique
 from planward.store.reading import Lookups, Reader, Tombstone
+from planward.store.writes import WakeUp, wake
 
 T = TypeVar("T")
 
@@ -170,10 +170,10 @@ class Journal:
     def _commit(self, reader: Reader, draft: Draft, lookups: Lookups, batch: Batch, wake_up: WakeUp) -> bool:
         entry = write_entry(Entry(unique(6), draft.now, draft.events)) if draft.events else None
         if entry:
-            effects.write_entry(batch, draft, entry, reader.state.status if reader.position else None)
-        effects.write_data(batch, draft)
-        effects.write_timers(batch, draft, wake_up)
-        effects.write_messages(batch, draft, self.connection)
+            writes.write_entry(batch, draft, entry, reader.state.status if reader.position else None)
+        writes.write_data(batch, draft)
+        writes.write_timers(batch, draft, wake_up)
+        writes.write_messages(batch, draft, self.connection)
         missed = None if self.connection.commit(lookups.guard(batch)) else reader.fetch()
         # The commit may have gone through and lost its reply, and then conflicted with itself when repeated.
         committed = missed is None or entry in missed

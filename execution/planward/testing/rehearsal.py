@@ -17,11 +17,11 @@ from planward.contracts.messages import AT_REST, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.storage import Durability
 from planward.documents import read_documents
-from planward.machine.reports import ACTIONS, require_reason
+from planward.machine.actions import OFFERED, require_reason
 from planward.machine.review import Decision
 from planward.observe.observer import Observer
 from planward.settings import load_config
-from planward.store import keys
+from planward.store import fleet, keys
 from planward.store.embedded import Store
 from planward.testing.stubs import Crash, Fault, FaultyCaller, Stubs, as_model_reply, require_fit
 from planward.tools.declaration import Tool
@@ -61,6 +61,7 @@ class Rehearsal:
         self._executor = Executor(replace(loaded, settings=settings), url, Observer(), self._caller, alone=True)
         self._connection = self._executor.connection
         self._connection.call("FLUSHDB")
+        fleet.publish_limits(self._connection, settings.limits)
         self._reviews: list[tuple[str, str | None, Decision]] = []
         self._plan_id: str | None = None
         self._client = _Client(url)
@@ -95,7 +96,7 @@ class Rehearsal:
             if isinstance(reply, type):
                 raise PlanwardError("invalid_input", f"Give the stub of {tool} an instance: {reply.__name__}(…).")
             if not (reply is ... or callable(reply) or isinstance(reply, BaseException)):
-                require_fit(declared, reply, "The stub's reply")
+                require_fit(declared, reply, "The stub's reply", self._gate.limits())
         self._stubs.real.discard(declared.name)
         self._stubs.replies[declared.name] = list(replies)
 
@@ -116,7 +117,7 @@ class Rehearsal:
         """Answer the next escalation with this reason, once. `details` are `args`, `output`, `answer` and `note`."""
         require_reason(reason)
         decision = Decision(action, "rehearsal", **details)
-        decision.check(reason, ACTIONS[reason])
+        decision.check(reason, OFFERED[reason])
         self._reviews.append((reason, step, decision))
 
     def calls(self, tool: str | None = None) -> list[Any]:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from planward.contracts.errors import PlanwardError
+from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.references import as_text
 from planward.machine.facts import name_of
 from planward.machine.ports import Call, Outcome
@@ -59,8 +60,8 @@ def as_model_reply(reply: Any) -> Any:
     return {"text": as_text(reply), "calls": [], "stop": "done", "tokens": 0}
 
 
-def require_fit(tool: Tool, reply: Any, what: str) -> Any:
-    if (outcome := judge_reply(tool, reply)).kind != "success":
+def require_fit(tool: Tool, reply: Any, what: str, limits: Limits = DEFAULT_LIMITS) -> Any:
+    if (outcome := judge_reply(tool, reply, limits)).kind != "success":
         raise PlanwardError(
             "invalid_input", f"{what} does not fit {tool.name}: {outcome.message} Stub it with one that does."
         )

@@ -33,7 +33,10 @@ class ModelRequest:
 class ModelReply:
     text: str = ""
     calls: list[dict[str, str]] = field(default_factory=list)
-    """Each has an `id`, a `name`, and its `arguments` as the text that the model wrote, unparsed and unrepaired."""
+    """Each has an `id`, a `name`, and its `arguments` as the text that the model wrote, unparsed and unrepaired.
+
+    Further text fields are kept, and come back with the call in later requests.
+    """
     stop: Literal["done", "cut_off", "blocked"] = "done"
     tokens: int | None = None
     """Read and written together, if the provider says."""

@@ -12,12 +12,11 @@ from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, json_problems
 from planward.desk import Desk
-from planward.machine import events as e
 from planward.machine import steering
+from planward.machine.actions import require_reason
 from planward.machine.draft import Draft
 from planward.machine.facts import Listing, matches
 from planward.machine.masking import Mask, shown_args, unmask
-from planward.machine.reports import require_reason
 from planward.machine.state import PlanState
 from planward.observe import exposition
 from planward.settings import Configuration
@@ -58,11 +57,6 @@ def is_barred(state: PlanState, viewer: Viewer) -> bool:
 def require_unbarred(state: PlanState, viewer: Viewer) -> None:
     if is_barred(state, viewer):
         raise PlanwardError("forbidden", f"{state.held_by} has held this plan. An operator can let it go on.")
-
-
-def may_take_hold_over(state: PlanState, viewer: Viewer) -> bool:
-    """An operator's hold replaces the sender's own, which the sender could lift."""
-    return state.held and state.held_by == state.principal != viewer.name and viewer.may("operate")
 
 
 class Service:
@@ -153,8 +147,6 @@ class Service:
                 require_unbarred(draft.state, viewer)
             check(draft.state)
             _COMMANDS[command](draft, viewer.name, note)
-            if command == "hold" and may_take_hold_over(draft.state, viewer):
-                draft.emit(e.Held(viewer.name, note))
 
         self.desk.journal.decide(plan_id, decide)
 

@@ -45,9 +45,9 @@ class BrokerApp(celery.Celery):
     def start(self, argv: list[str] | None = None) -> Any:
         """Run one of Celery's commands."""
         if argv and argv[0] == "flower":
-            from planward.worker import dashboard
+            from planward.worker import flower_setup
 
-            dashboard.prepare(self._store_url)
+            flower_setup.prepare(self._store_url)
         return super().start(argv)
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:

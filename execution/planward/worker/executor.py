@@ -23,9 +23,9 @@ from planward.observe.observer import Observer
 from planward.settings import Configuration
 from planward.store import keys, live, server
 from planward.store.connection import Connection
-from planward.store.effects import WakeUp, chain, wake
 from planward.store.ids import unique
 from planward.store.journal import Journal
+from planward.store.writes import WakeUp, chain, wake
 from planward.worker.calling import Caller
 from planward.worker.fault_points import reach
 from planward.worker.leases import Leases

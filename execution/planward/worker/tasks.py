@@ -13,7 +13,7 @@ from celery.worker import state as worker_state
 from planward.contracts.errors import PlanwardError
 from planward.machine.draft import Draft
 from planward.store import envelopes, timers
-from planward.store.effects import wake
+from planward.store.writes import wake
 from planward.worker.executor import Executor
 
 log = logging.getLogger(__name__)

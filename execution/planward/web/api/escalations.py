@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from planward.machine.reports import ACTIONS
+from planward.machine.actions import OFFERED
 from planward.store import indexes
 from planward.web.api.document import OF_A_BODY, fails_with, takes
 from planward.web.api.reading import PAGE, After, Body, Caller, Limit, Served, parsed
@@ -20,7 +20,7 @@ def list_escalations(
     viewer: Caller,
     plan_id: str | None = None,
     tool: Annotated[str | None, Query(description="A name, a glob, or (none).")] = None,
-    reason: Annotated[str | None, Query(examples=list(ACTIONS))] = None,
+    reason: Annotated[str | None, Query(examples=list(OFFERED))] = None,
     limit: Limit = PAGE,
     after: After = None,
 ) -> CasePage:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 from planward.contracts.errors import Location, PlanwardError, spell
 from planward.contracts.messages import Escalation
 from planward.contracts.values import Json, encode, json_problems, parse_json
+from planward.machine.actions import action_named
 from planward.web.console.dossier import dossier
 from planward.web.console.errors import status_of
 from planward.web.console.inbox import Filtered, Filters, may_choose
@@ -36,7 +37,7 @@ def decide(visit: Visiting, escalation_id: Segment, filters: Filtered) -> Respon
         return _show(visit, escalation_id, filters)
     try:
         details = _details(visit, case)
-        risky = action == "resend" or "args" in details
+        risky = action_named(action).may_repeat_an_effect or "args" in details
         if risky and is_open and may_choose(visit.viewer, case, action) and not visit.field("confirmed"):
             if "args" in details and (problems := visit.service.amendment_problems(case, details["args"])):
                 raise PlanwardError.listing("invalid_input", problems)

@@ -6,9 +6,10 @@ from planward.contracts.messages import AT_REST
 from planward.contracts.values import digest
 from planward.machine.rollback import standing_writes
 from planward.machine.state import PlanState
+from planward.machine.steering import would_hold
 from planward.web.access import Viewer
 from planward.web.console.rendering import counted
-from planward.web.service import Command, is_barred, may_take_hold_over
+from planward.web.service import Command, is_barred
 
 TITLES: dict[Command, str] = {"hold": "Hold", "resume": "Resume", "cancel": "Cancel", "rollback": "Roll back"}
 
@@ -26,7 +27,7 @@ def obstacle(state: PlanState, viewer: Viewer, command: Command) -> str | None:
         return "It is being cancelled already." if state.stopping and state.stopping.status == "cancelled" else None
     if command == "resume":
         return None if state.held else "It is not on hold."
-    return "It is on hold already." if state.held and not may_take_hold_over(state, viewer) else None
+    return "It is on hold already." if not would_hold(state, viewer.name) else None
 
 
 def offered(state: PlanState, viewer: Viewer, own: bool) -> list[Command]:

@@ -8,18 +8,17 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Response
 
 from planward.contracts.messages import Escalation
-from planward.machine.reports import ACTIONS
+from planward.machine.actions import ACTIONS, OFFERED
 from planward.store.indexes import Group, Page, place_of
 from planward.web.access import Viewer
 from planward.web.console.rendering import case_url, link
 from planward.web.console.visit import Visit, Visiting
 from planward.web.service import NO_TOOL
-from planward.wording import LABELS
 
 router = APIRouter()
 
 PAGE = 50
-IN_BULK = [action for action in LABELS if action not in ("resend", "answer")]
+IN_BULK = [name for name, action in ACTIONS.items() if not action.may_repeat_an_effect and action.takes != "answer"]
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ def inbox(visit: Visiting, filters: Filtered, after: str = "") -> Response:
         matching=sum(groups.values()),
         page=page,
         after=after,
-        reasons=sorted(ACTIONS),
+        reasons=sorted(OFFERED),
         actions=_bulk_actions(visit.viewer, page),
     )
 

@@ -14,6 +14,7 @@ from markupsafe import Markup
 from planward import wording
 from planward.contracts.durations import spell_duration
 from planward.contracts.values import Json
+from planward.machine.actions import action_named
 from planward.web.paths import segment
 
 HEADERS = {
@@ -123,4 +124,4 @@ templates.filters |= {
     show.__name__: show for show in (ago, badge, brief, case_url, clock, counted, inline, plan_url, pretty)
 }
 templates.filters["duration"] = spell_duration
-templates.globals |= {"link": link, "wording": wording}
+templates.globals |= {"link": link, "wording": wording, "action_named": action_named}

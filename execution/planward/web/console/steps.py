@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
-from planward.contracts.durations import spell_duration
 from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine.reports import step_status, usage_of
@@ -16,7 +15,7 @@ from planward.web.console import diagram
 from planward.web.console.chronicle import Span
 from planward.web.console.rendering import counted
 from planward.web.console.story import Story
-from planward.wording import narrate
+from planward.wording import narrate, what_it_does
 
 # Most pressing first.
 STATUSES = (
@@ -174,12 +173,7 @@ def graph(state: PlanState, statuses: dict[str, str], focus: int) -> tuple[diagr
 
 
 def does(job: Job) -> str:
-    step = job.step
-    if step.sleep is not None:
-        return f"sleep {spell_duration(step.sleep.total_seconds())}"
-    if step.wait_for:
-        return f"wait for {step.wait_for}"
-    return f"agent: {', '.join(step.agent.allowed_actions)}" if step.agent else job.label
+    return job.label if job.step.kind == "tool" else what_it_does(job.step)
 
 
 def _undo_in_hand(state: PlanState, job: Job) -> Job | None:

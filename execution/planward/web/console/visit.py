@@ -126,7 +126,7 @@ def _viewer(request: Request) -> Viewer:
 
 
 async def _visit(request: Request, viewer: Annotated[Viewer, Depends(_viewer)]) -> Visit:
-    call = await _read(request, 200, request.app.state.service.limits.plan_size)
+    call = await _read(request, 200, request.app.state.console.service.limits.plan_size)
     return Visit(request, call.session, call.form, viewer)
 
 
