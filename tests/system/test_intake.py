@@ -26,6 +26,8 @@ def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkey
     redis = site.redis.client
     intake = Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authority)
     site.submit(balance("a"), plan_id="rung")
+    intake.take()
+    assert intake.arrived.is_set()
     with celery.Celery(broker=site.redis.url, set_as_current=False) as app:
         for name, trace in (("traced", TRACE), ("mistraced", "nonsense")):
             plan = {"plan_id": name, "steps": [balance("a")]}
@@ -44,7 +46,8 @@ def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkey
 
     redis.delete("ballast")
     intake.recover()
-    intake.take()
+    for _ in range(2):  # a plan, and the doorbell that both have rung
+        intake.take()
     assert not redis.exists(keys.INTAKE, keys.PLANS_QUEUE) and not site.client.escalations()
     assert TRACE in redis.lindex(keys.journal("traced"), 0)
     assert "nonsense" not in redis.lindex(keys.journal("mistraced"), 0)

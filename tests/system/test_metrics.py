@@ -96,7 +96,6 @@ def test_each_queue_shows_its_depth_and_lag_at_a_cost_that_does_not_grow(site):
     connection.call("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch("p", "b", 0))
     connection.call("ZADD", keys.SENT, millis(now - 2000), "b p")
     connection.call("ZADD", keys.DUE, millis(now - 3000), "c p", millis(now + 9000), "d p")
-    connection.call("LPUSH", keys.PLANS_QUEUE, "from a producer")
     connection.call("DEL", keys.RESULTS_QUEUE)
     connection.call("LPUSH", keys.RESULTS_QUEUE, b"\xff not a message")
     connection.call("ZADD", keys.webhook_retries("crm"), millis(now), connection.call("LINDEX", keys.webhook("crm"), 0))

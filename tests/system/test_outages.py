@@ -119,7 +119,7 @@ def test_a_lost_wake_up_is_sent_again(site, bank):
     site.start(workers=0, lease="1s")
     plan_id = site.submit(send("a"))
     timers.start_backlog(site.connection, Gauge(site.connection))
-    assert site.redis.client.delete(keys.DOORBELL, keys.STEPS_QUEUE) == 2
+    assert site.redis.client.delete(keys.PLANS_QUEUE, keys.STEPS_QUEUE) == 2
     site.add_worker()
     assert (site.ended(plan_id).status, bank.refs()) == ("success", ["a"])
 

@@ -128,7 +128,9 @@ class Step(Options):
     def _does_one_thing(self) -> "Step":
         kinds = [kind for kind in _NOT_FOR if getattr(self, kind) is not None]
         if len(kinds) != 1:
-            raise ValueError(f"A step has one of tool, sleep, wait_for and agent, and this has {' and '.join(kinds) or 'none'}.")
+            raise ValueError(
+                f"A step has one of tool, sleep, wait_for and agent, and this has {' and '.join(kinds) or 'none'}."
+            )
         if misplaced := [name for name in _NOT_FOR[kinds[0]] if getattr(self, name) != Step.model_fields[name].default]:
             raise ValueError(f"With {kinds[0]}, a step takes no {' or '.join(misplaced)}.")
         if self.for_each is None and self.parallel != Step.model_fields["parallel"].default:

@@ -16,6 +16,7 @@ from planward.store.ids import unique
 DISPATCH = "planward.dispatch"
 STEP = "planward.step"
 SENT_AT = "planward_sent"  # the header that marks a wake-up, with the time at which it joined the queue
+DOORBELL = b"The backlog has grown."
 
 _TYPED, _MARK = {"__type__", "__value__"}, {"__literal__": True}
 

@@ -16,7 +16,7 @@ from planward.machine import fold
 from planward.machine.conclusion import conclude
 from planward.machine.draft import Draft
 from planward.machine.state import PLAN, PlanState
-from planward.store import fleet, keys, notices, outbox, server, writes
+from planward.store import envelopes, fleet, keys, notices, outbox, server, writes
 from planward.store.connection import CLOCK_SLACK, Batch, Connection, millis
 from planward.store.entries import Entry, write_entry
 from planward.store.ids import unique
@@ -92,8 +92,9 @@ class Journal:
             batch.expect(0, "EXISTS", keys.tombstone(plan_id))
             batch.write("ZADD", keys.PLANS, millis(now), plan_id)
             batch.write("ZADD", keys.BACKLOG, millis(now), keys.timer(plan_id, PLAN))
-            batch.write("DEL", keys.cursors(plan_id), keys.DOORBELL)  # an earlier plan may have had this id
-            batch.write("LPUSH", keys.DOORBELL, "")
+            batch.write("DEL", keys.cursors(plan_id))  # an earlier plan may have had this id
+            batch.write("LREM", keys.PLANS_QUEUE, 1, envelopes.DOORBELL)  # one will do for any number of plans
+            batch.write("LPUSH", keys.PLANS_QUEUE, envelopes.DOORBELL)
             if self._commit(reader, draft, lookups, batch, wake):
                 self._confirm(reader)
                 return True

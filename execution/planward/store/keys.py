@@ -11,7 +11,7 @@ class Key(str):
     __slots__ = ()
 
 
-PLANS_QUEUE = Key("planward")  # list: plans from Celery producers
+PLANS_QUEUE = Key("planward")  # list: plans from Celery producers, and a doorbell if a client has stored any
 STEPS_QUEUE = Key("planward.steps")  # list: wake-ups for Celery workers
 # With another broker these two, and the principals' results queues, are its outbox.
 RESULTS_QUEUE = Key("planward.results")  # list: StateChanges
@@ -25,7 +25,6 @@ CONFIRMATIONS = Key("planward:confirmations")  # string: a count, written only t
 NOTHING = Key("planward:nothing")  # never there
 
 BACKLOG = Key("planward:backlog")  # sorted set: stored plans that have not started, by when they came
-DOORBELL = Key("planward:doorbell")  # list: one entry if the backlog has grown since a worker looked
 DUE = Key("planward:due")  # sorted set: timers, by when to send a wake-up
 SENT = Key("planward:sent")  # sorted set: timers whose wake-up is on its way, by when it was sent
 ROUTES = Key("planward:routes")  # set: the named queues that wake-ups have been sent to

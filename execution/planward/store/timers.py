@@ -43,10 +43,6 @@ def start_backlog(connection: Connection, gauge: Gauge) -> bool:
     return started < len(waiting) // 2
 
 
-def await_a_plan(connection: Connection, patience: float) -> None:
-    connection.call("BRPOP", keys.DOORBELL, patience)
-
-
 def recall_abandoned(connection: Connection) -> None:
     """Take back the wake-ups on a named queue that no worker reads or routes to any more, to be routed afresh."""
     if routes := connection.call("SMEMBERS", keys.ROUTES):

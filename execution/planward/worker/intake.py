@@ -6,6 +6,7 @@ moved atomically to a second list, and leaves that only once it is stored, as a 
 
 import hashlib
 import logging
+import threading
 import uuid
 from importlib.resources import files
 
@@ -15,6 +16,7 @@ from planward.contracts.messages import Error
 from planward.contracts.soundness import parse_plan
 from planward.store import escalations, keys
 from planward.store.connection import Connection
+from planward.store.envelopes import DOORBELL
 from planward.store.journal import Journal
 from planward.tools.authority import Authority
 from planward.worker.fault_points import reach
@@ -36,6 +38,7 @@ class Intake:
         self._authority, self._limits = authority, authority.controls.limits
         self._connection, self._journal = connection, Journal(connection)
         self._seen_before: set[bytes] = set()
+        self.arrived = threading.Event()  # the backlog may have grown
 
     def has_room(self) -> bool:
         return self._journal.gauge.read().takes_plans
@@ -45,9 +48,13 @@ class Intake:
         if not self.has_room():
             return WHILE_FULL
         raw = self._connection.call_raw("BLMOVE", keys.PLANS_QUEUE, keys.INTAKE, "RIGHT", "LEFT", _PATIENCE)
-        if raw is not None:
+        if raw == DOORBELL:
+            self.arrived.set()
+            self._store(raw)
+        elif raw is not None:
             reach("taken")
             self._store(raw)
+            self.arrived.set()
         return 0
 
     def recover(self) -> None:
@@ -86,7 +93,7 @@ class Intake:
         return True
 
     def _store(self, raw: bytes) -> None:
-        if not self.admit(raw):
+        if raw != DOORBELL and not self.admit(raw):
             return
         if len(raw) > longest_message(self._limits):  # sending it back would take three times its size in memory
             self._connection.call("EVAL", _DISCARD, 1, keys.INTAKE, len(raw), raw[:_SAMPLE], raw[-_SAMPLE:])

@@ -78,9 +78,10 @@ class Sweeper:
         return self._lease / 10
 
     def _start_backlog(self) -> float:
+        self._intake.arrived.clear()
         if timers.start_backlog(self._connection, self._gauge):
             return _WHILE_BUSY
-        timers.await_a_plan(self._connection, patience=0.25)
+        self._intake.arrived.wait(0.25)
         return 0
 
     def _find_losses(self) -> float:
