@@ -48,7 +48,7 @@ def soak(site, options):
         for name, taken in samples.items()
     }
     grown = any(last > 1.1 * second for name, (_, second, _, last) in figures.items() if "MB" in name)
-    return figures | {"keys left at the end": sorted(redis.keys())}, grown
+    return figures | {"keys left at the end": redis.dbsize()}, grown
 
 
 def approve_all(client):

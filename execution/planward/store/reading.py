@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from time import monotonic
 
 from pydantic import TypeAdapter
@@ -56,6 +56,8 @@ class Reader:
         self.at = 0.0  # of the last entry
         self.now = 0.0  # Redis's time at the last fetch
         self.read_at = 0.0  # on the monotonic clock, a moment no later than that
+        # Not a method, which would make a cycle that keeps a whole plan in memory until a full collection.
+        self._fetch_value = partial(_fetch_value, connection, plan_id)
         self.value = lru_cache(maxsize=8)(self._fetch_value)
 
     @property
@@ -155,13 +157,13 @@ class Reader:
     def _forget(self) -> None:
         self._state, self.position, self.last_entry = None, 0, None
 
-    def _fetch_value(self, name: Digest | None) -> Json:
-        if name is None:
-            return None
-        text = self._connection.call("HGET", keys.values(self.plan_id), name)
-        if text is None:
-            raise PlanwardError("not_found", f"The data of plan {quoted(self.plan_id, 210)} is gone from Redis.")
-        return json.loads(text)
+
+def _fetch_value(connection: Connection, plan_id: str, name: Digest | None) -> Json:
+    if name is None:
+        return None
+    if (text := connection.call("HGET", keys.values(plan_id), name)) is None:
+        raise PlanwardError("not_found", f"The data of plan {quoted(plan_id, 210)} is gone from Redis.")
+    return json.loads(text)
 
 
 class Lookups:

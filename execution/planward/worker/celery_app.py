@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 
 DEFAULT_CONCURRENCY = 16
 EXIT_HUNG = 70
-_ALLOCATIONS_PER_COLLECTION = 10_000
 _FEWEST_HUNG = 4  # a worker with fewer threads, or a prefork child, bears this many hung calls
 
 
@@ -110,7 +109,6 @@ class _Process:
         self.executor()  # so that the sweeper's first error finds its observers
         self.sweeper.start()
         gc.freeze()  # or each full collection would walk through all that the libraries have loaded
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
     def finish(self, sender: Any = None, **_: Any) -> None:
         """Give calls that have outlived their timeouts one lease to report, then leave without their threads."""
