@@ -25,6 +25,8 @@ RIVALS = Path(__file__).with_name("rivals")
 class Contender(ExitStack):
     """`run` submits plans one by one from this process, and returns when the last is recorded as ended."""
 
+    pinned = True  # each worker to a core of its own, which makes every contender faster
+
     def __init__(self, *settings):
         super().__init__()
         self.settings, self.workers = settings, []
@@ -34,8 +36,10 @@ class Contender(ExitStack):
     def spawn_workers(self, *command, **env):
         self._command, self._env = command, env
         env = clean_environment() | env | {"C_FORCE_ROOT": "1"}
-        for n in range(2):
+        for n, core in enumerate(sorted(os.sched_getaffinity(0))[:2]):
             words = [str(word).replace("{n}", str(n)) for word in command]
+            if self.pinned:
+                words = ["taskset", "--cpu-list", str(core), *words]
             worker = Process(words, self.folder / f"{len(self.workers)}.log", cwd=RIVALS, env=env)
             self.workers.append(worker)
             self.callback(worker.crash)

@@ -12,7 +12,7 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack
 
-from contenders import Dbos, Floor, PlainChain, Planward, hardware
+from contenders import Contender, Dbos, Floor, PlainChain, Planward, hardware
 
 DEFAULT, INLINE, PLAIN, DBOS, FLOOR = "Planward", "Planward, inline", "Plain Celery chain", "DBOS", "Floor"
 EVERYSEC, ALWAYS, LATENCY, SLOW = "steps/s, fsync each second", "steps/s, fsync always", "10 steps, ms", "I/O-bound, s"
@@ -80,7 +80,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=ENTRIES, default=list(ENTRIES))
+    parser.add_argument("--unpinned", action="store_true", help="let each worker run on any core")
     options = parser.parse_args()
+    Contender.pinned = not options.unpinned
     figures, chosen = defaultdict(lambda: defaultdict(list)), [(name, *ENTRIES[name]) for name in options.only]
     race([(name, kind, s) for name, kind, quick, _ in chosen for s in quick], no_op_turn, 0, options.rounds, figures)
     race([(name, kind, s) for name, kind, _, slow in chosen for s in slow], slow_turn, 0.05, options.rounds, figures)

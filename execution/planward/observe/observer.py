@@ -1,14 +1,16 @@
 """The three moments at which a worker can be watched. An observer's errors never reach a plan."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from planward.contracts.values import Json
 from planward.machine.draft import Draft
 from planward.machine.ports import Call, Outcome
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 WhenReturned = Callable[[Outcome], None]
 
@@ -37,38 +39,31 @@ class Observers(Observer):
         self._observers = list(observers)
 
     def calling(self, call: Call) -> WhenReturned:
-        waiting = []
-        for observer in self._observers:
-            with _contained(observer):
-                if when_returned := observer.calling(call):
-                    waiting.append((observer, when_returned))
+        waiting = [(observer, _contained(observer, observer.calling, call)) for observer in self._observers]
 
         def returned(outcome: Outcome) -> None:
             for observer, when_returned in reversed(waiting):
-                with _contained(observer):
-                    when_returned(outcome)
+                if when_returned:
+                    _contained(observer, when_returned, outcome)
 
         return returned
 
     def committed(self, draft: Draft) -> None:
         for observer in self._observers:
-            with _contained(observer):
-                observer.committed(draft)
+            _contained(observer, observer.committed, draft)
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
         for observer in self._observers:
-            with _contained(observer):
-                observer.noticed(action, fields)
+            _contained(observer, observer.noticed, action, fields)
 
     def close(self) -> None:
         for observer in self._observers:
-            with _contained(observer):
-                observer.close()
+            _contained(observer, observer.close)
 
 
-@contextmanager
-def _contained(observer: Observer) -> Iterator[None]:
+def _contained(observer: Observer, action: Callable[..., T], *arguments: object) -> T | None:
     try:
-        yield
+        return action(*arguments)
     except Exception:
         log.exception("%s failed, which changes nothing about the plan.", type(observer).__name__)
+        return None
