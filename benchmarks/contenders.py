@@ -1,5 +1,6 @@
 """Planward and its rivals behind one interface. Each has a server of its own and two worker processes."""
 
+import asyncio
 import os
 import signal
 import sys
@@ -13,11 +14,12 @@ import celery
 import psycopg
 import scenarios  # noqa: F401
 from dbos import DBOSClient
+from temporalio.client import Client as TemporalClient
 
 import planward
 from planward.store import keys
 from support.postgres import running_postgres
-from support.processes import BIN, PLANWARD, Process, RedisServer, clean_environment, until
+from support.processes import BIN, PLANWARD, Process, RedisServer, clean_environment, free_port, until
 
 RIVALS = Path(__file__).with_name("rivals")
 
@@ -144,6 +146,26 @@ class Dbos(Contender):
         query = "SELECT workflow_uuid FROM dbos.workflow_status WHERE workflow_uuid = ANY(%s) AND status <> 'SUCCESS'"
         while waiting := [name for (name,) in self.database.execute(query, [waiting])]:
             time.sleep(0.001 if len(waiting) < 10 else 0.02)
+
+
+class Temporal(Contender):
+    """On its development server, whose speed would say little about it."""
+
+    def start(self, attempts):
+        self.url = f"127.0.0.1:{(port := free_port())}"
+        command = f"temporal server start-dev --headless --ip 127.0.0.1 --port {port}"
+        server = Process(command.split(), self.folder / "temporal.log")
+        self.callback(server.crash)
+        until(lambda: f"localhost:{port}" in server.output())
+        self.spawn_workers(sys.executable, "temporal_workflow.py", attempts, BENCH_URL=self.url)
+
+    def run(self, plans, steps, seconds=0):
+        async def run_all():
+            client, asked = await TemporalClient.connect(self.url), {"args": (steps, seconds), "task_queue": "plans"}
+            runs = (client.execute_workflow("plan", id=str(uuid.uuid4()), **asked) for _ in range(plans))
+            self.failures = list(filter(None, await asyncio.gather(*runs, return_exceptions=True)))
+
+        asyncio.run(run_all())
 
 
 def hardware():

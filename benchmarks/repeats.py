@@ -1,6 +1,8 @@
 """How often each contender makes a write whose worker is killed just after making it, and is then restarted.
 
-.venv/bin/python benchmarks/repeats.py
+    .venv/bin/python benchmarks/repeats.py
+
+It needs PostgreSQL's `initdb` and Temporal's `temporal` on PATH.
 """
 
 import json
@@ -9,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
 
-from contenders import Dbos, PlainChain, Planward
+from contenders import Dbos, PlainChain, Planward, Temporal
 
 from support.processes import until
 
@@ -26,10 +28,15 @@ def writes(kind, *settings):
             until(lambda: any(worker.poll() for worker in contender.workers))
             contender.restart_workers()
             running.join()
-            asked = [case.reason for case in contender.client.escalations()] if kind is Planward else []
-            return {"contender": kind.__name__, "writes": ledger.read_text().count("paid"), "escalations": asked}
+            found = {"contender": kind.__name__, "settings": settings, "writes": ledger.read_text().count("paid")}
+            if kind is Planward:
+                found["escalations"] = [case.reason for case in contender.client.escalations()]
+            elif kind is Temporal:
+                found["failures"] = [str(failure.cause.cause) for failure in contender.failures]
+            return found
 
 
 if __name__ == "__main__":
-    for entry in ((Planward, "celery", "threads", 4), (PlainChain, "solo", 1, 4), (Dbos, 4)):
+    entries = (Planward, "celery", "threads", 4), (PlainChain, "solo", 1, 4), (Dbos, 4), (Temporal, 0), (Temporal, 1)
+    for entry in entries:
         print(json.dumps(writes(*entry)), flush=True)
