@@ -78,6 +78,15 @@ UNDO_CHOICES = CHOICES | {
 }
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def standing(plan_id: str, status: str) -> str:
+    ended = {"success": "has succeeded", "failed": "has failed"}
+    return f"Plan {plan_id} {ended.get(status) or 'is ' + status.replace('_', ' ')}."
+
+
 def choices_for(case: Escalation) -> dict[str, str]:
     if case.step_id is None:
         return CHOICES | {"fail": "End the plan as failed. Its writes stand."}
@@ -138,7 +147,7 @@ def narrate(event: e.Event, at: float) -> str | None:
                 else f"waits for {event.waiting_on}"
             )
         case e.Expanded():
-            return f"has {event.count} items, to call {event.parallel} at a time"
+            return f"has {counted(event.count, 'item')}, to call {event.parallel} at a time"
         case e.Heard():
             return f"the model replies, for {event.tokens:,} tokens"
         case e.Told():

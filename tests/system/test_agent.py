@@ -69,7 +69,7 @@ def test_the_manuals_plan_and_hooks(site, bank, model):
     model.replies += [BALANCE, FINISH]
     model.go_on.set()
     shown = site.cli("run", "-", stdin=plan)
-    assert shown.returncode == 0 and "2 iterations, 1 calls" in shown.stderr
+    assert shown.returncode == 0 and "2 iterations, 1 call," in shown.stderr
     assert (
         bank.transfers[0]["cents"] == 750
         and model.requests[0]["messages"][0]["content"] == "Amounts are in euro cents."

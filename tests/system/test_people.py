@@ -67,6 +67,13 @@ def test_the_morning_after_an_outage(site, bank):
     assert [case.plan_id for case in client.escalations()] == ["doubt", "other"]
 
 
+def test_a_command_says_where_things_stand_in_a_sentence(site):
+    site.start()
+    site.run({"wait_for": "parcel", "timeout": "1ms"}, plan_id="late")
+    assert site.cli("signal", "late", "parcel").stderr == "Plan late has succeeded.\n"
+    assert site.cli("hold").stderr == "No stop switch is on.\n"
+
+
 def test_drain_json_acknowledges_only_what_it_has_written(site, bank):
     client = site.start()
     for ref in "abc":

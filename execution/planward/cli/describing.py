@@ -4,7 +4,7 @@ from planward.cli.session import Session
 from planward.cli.terminal import COLOURS, brief, clock, command, say, table
 from planward.contracts.messages import Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.machine.masking import Mask
-from planward.wording import KNOWN, choices_for
+from planward.wording import KNOWN, choices_for, counted
 
 _LATEST_CALLS = 6
 
@@ -17,7 +17,7 @@ def detail(step: StepSnapshot | StateChange, mask: Mask) -> str:
     if step.error:
         return brief(f"{step.error.kind}: {mask(step.error.message)}", 200)
     if step.status == "success" and (used := step.usage):
-        cost = f"{used.iterations} iterations, {used.tool_calls} calls, {used.tokens:,} tokens"
+        cost = f"{counted(used.iterations, 'iteration')}, {counted(used.tool_calls, 'call')}, {used.tokens:,} tokens"
         return f"{brief(mask(step.output))} ({cost})"
     if step.status == "success":
         return ("(done before, by another plan) " if step.deduplicated else "") + (

@@ -15,6 +15,7 @@ from planward.documents import read_documents
 from planward.machine.masking import Mask
 from planward.testing.rehearsal import Rehearsal
 from planward.testing.stubs import Fault
+from planward.wording import counted
 
 _ERRORS: dict[str, type[Exception]] = {error.kind: error for error in NoEffect.__subclasses__()}
 
@@ -67,8 +68,8 @@ def rehearse(plan: ExecutionPlan, stubs: str, config: str | None, as_json: bool)
                 emit(change)
         else:
             describing.show_steps(ending, Mask())  # all of it is the script's own data
-        calls, time = len(rehearsal.calls()), spell_duration(rehearsal.elapsed.total_seconds())
-        note(f"This was a rehearsal: stubs took {calls} calls, and the clock skipped {time}. Nothing was stored.")
+        calls, time = counted(len(rehearsal.calls()), "call"), spell_duration(rehearsal.elapsed.total_seconds())
+        note(f"This was a rehearsal: stubs took {calls}, and the clock skipped {time}. Nothing was stored.")
     return ending
 
 

@@ -135,6 +135,7 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
     from planward.cli.terminal import note, plain
     from planward.contracts.messages import AT_REST
     from planward.store import escalations as index
+    from planward.wording import standing
 
     filters = {name: details.pop(name) for name, _, _ in _FILTERS.values()}
     bulk = everything or any(filters.values())
@@ -148,7 +149,7 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
         session.resolve(escalation_id, action, **details)
         case = index.fetch_one(session.connection, escalation_id)
         status = case.plan_id and session.known_status(case.plan_id)
-        note(f"Resolved. Plan {plain(case.plan_id)} is {status}." if status else "Resolved.")
+        note(f"Resolved. {standing(plain(case.plan_id), status)}" if status else "Resolved.")
         if status and status not in AT_REST:
             session.warn_if_no_worker()
 

@@ -45,9 +45,10 @@ def hold(plan_id: str | None, tool: str | None, everything: bool, **decision: An
         if stopped := switches.read(session.connection):
             rows = [(name, s["by"], clock(moment(s["at"])), s["note"]) for name, s in stopped.items()]
             table(("STOPPED", "BY", "SINCE", "WHY"), rows)
-        note(
-            f"To go on: {command('resume', '--tool', pattern)}" if pattern else f"{len(stopped)} stop switches are on."
-        )
+        if pattern:
+            note(f"To go on: {command('resume', '--tool', pattern)}")
+        elif not stopped:
+            note("No stop switch is on.")
 
 
 @click.command()
@@ -183,9 +184,10 @@ def _pattern(plan_id: str | None, tool: str | None, everything: bool) -> str | N
 def _report(session: "Session", plan_id: str) -> None:
     from planward.cli.terminal import note, plain
     from planward.contracts.messages import AT_REST
+    from planward.wording import standing
 
-    status = session.known_status(plan_id)
-    note(f"Plan {plain(plan_id)} is {status}.")
+    status = session.last_status(plan_id)
+    note(standing(plain(plan_id), status))
     if status not in AT_REST:
         session.warn_if_no_worker()
 

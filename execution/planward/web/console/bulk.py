@@ -5,9 +5,8 @@ from fastapi import APIRouter, Response
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Escalation
 from planward.web.console.inbox import IN_BULK, PAGE, Filtered, may_choose
-from planward.web.console.rendering import counted
 from planward.web.console.visit import Visit, Visiting
-from planward.wording import LABELS, meaning_in_bulk
+from planward.wording import LABELS, counted, meaning_in_bulk
 
 router = APIRouter()
 

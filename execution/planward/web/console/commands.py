@@ -8,8 +8,8 @@ from planward.machine.rollback import standing_writes
 from planward.machine.state import PlanState
 from planward.machine.steering import would_hold
 from planward.web.access import Viewer
-from planward.web.console.rendering import counted
 from planward.web.service import Command, is_barred
+from planward.wording import counted
 
 TITLES: dict[Command, str] = {"hold": "Hold", "resume": "Resume", "cancel": "Cancel", "rollback": "Roll back"}
 

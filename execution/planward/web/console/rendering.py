@@ -16,6 +16,7 @@ from planward.contracts.durations import spell_duration
 from planward.contracts.values import Json
 from planward.machine.actions import action_named
 from planward.web.paths import segment
+from planward.wording import counted
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -70,10 +71,6 @@ def plan_url(plan_id: str) -> str:
 
 def case_url(escalation_id: str) -> str:
     return f"/cases/{segment(escalation_id)}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def clock(moment: datetime | float) -> Markup:

@@ -13,9 +13,8 @@ from planward.machine.reports import step_status, usage_of
 from planward.machine.state import PLAN, Job, PlanState, undo_of
 from planward.web.console import diagram
 from planward.web.console.chronicle import Span
-from planward.web.console.rendering import counted
 from planward.web.console.story import Story
-from planward.wording import narrate, what_it_does
+from planward.wording import counted, narrate, what_it_does
 
 # Most pressing first.
 STATUSES = (
