@@ -76,6 +76,12 @@ UNDO_CHOICES = CHOICES | {
     "reject": "Leave this write as it is. The rollback goes on.",
     "fail": "Stop the rollback. The plan ends as failed, and what is not undone stands.",
 }
+# For a step that is no call itself: an agent, a wait, a `for_each` as a whole, or one that never got as far as its call.
+STEP_KNOWN = "The step has stopped without its output. Any writes that it or earlier steps made still stand."
+STEP_CHOICES = CHOICES | {
+    "retry": "Take the step up again. An agent gets fresh iterations and tokens, and a wait starts afresh.",
+    "done": "The plan goes on, with the output that you give for the step.",
+}
 
 
 def counted(count: int, noun: str) -> str:
@@ -87,9 +93,23 @@ def standing(plan_id: str, status: str) -> str:
     return f"Plan {plan_id} {ended.get(status) or 'is ' + status.replace('_', ' ')}."
 
 
+def _is_about_a_whole_step(case: Escalation) -> bool:
+    return case.step_id is not None and case.tool is None
+
+
+def known(case: Escalation) -> str | None:
+    return STEP_KNOWN if _is_about_a_whole_step(case) else KNOWN.get(case.reason)
+
+
+def certainty(case: Escalation) -> tuple[str | None, str | None]:
+    return CERTAINTY[case.reason] if case.tool and case.reason in CERTAINTY else (known(case), None)
+
+
 def choices_for(case: Escalation) -> dict[str, str]:
     if case.step_id is None:
         return CHOICES | {"fail": "End the plan as failed. Its writes stand."}
+    if _is_about_a_whole_step(case):
+        return STEP_CHOICES
     return UNDO_CHOICES if case.undo else CHOICES
 
 
@@ -97,14 +117,16 @@ def meaning_in_bulk(case: Escalation, action: str) -> str:
     """Cases that are decided together take no arguments and no output."""
     plain = {
         "approve": "Make the call, with the arguments shown.",
-        "retry": "Call again, with fresh attempts.",
+        "retry": "Call again, with fresh attempts." if case.tool else STEP_CHOICES["retry"],
         "done": UNDO_CHOICES["done"] if case.undo else "It happened. The plan goes on.",
     }
     return (choices_for(case) | plain)[action]
 
 
 def headline(case: Escalation) -> str:
-    return HEADLINES.get(case.reason, "{} needs a person").format(case.tool or case.step_id or "The plan")
+    if _is_about_a_whole_step(case):
+        return f"The step {case.step_id} could not finish"
+    return HEADLINES.get(case.reason, "{} needs a person").format(case.tool or "The plan")
 
 
 def what_it_does(step: Step) -> str:

@@ -251,6 +251,15 @@ def test_cases_with_a_history_an_undo_or_no_decision(api, console):
     assert rita.get(f"/cases/{withdrawn}").status_code == 404
 
 
+def test_a_case_about_a_whole_step_speaks_of_no_call(api, console):
+    case = escalated(api.site, "billing", {"step_id": "parcel", "wait_for": "parcel-arrived", "timeout": "1ms"})
+    page = words(console("rita").get(f"/cases/{case}"), 200)
+    assert "The step parcel could not finish" in page
+    for shown in (page, api.site.cli("escalations", "show", case).stdout):
+        assert "still stand" in shown and "a wait starts afresh" in shown
+        assert not re.search("no effect|service|amend", shown)
+
+
 def test_no_value_in_an_address_or_a_form_is_a_server_error(api, console):
     otto, case = console("otto"), approval(api.site, "fuzzed")
     queries = {

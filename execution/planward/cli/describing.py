@@ -4,7 +4,7 @@ from planward.cli.session import Session
 from planward.cli.terminal import COLOURS, brief, clock, command, say, table
 from planward.contracts.messages import Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.machine.masking import Mask
-from planward.wording import KNOWN, choices_for, counted
+from planward.wording import choices_for, counted, known
 
 _LATEST_CALLS = 6
 
@@ -66,7 +66,7 @@ def show_case(session: Session, case: Escalation, *, err: bool = False) -> None:
         ("Question", case.question),
         ("Expires", case.expires_at and clock(case.expires_at)),
         ("Message", case.body and brief(case.body, 1000)),
-        ("Known", KNOWN.get(case.reason)),
+        ("Known", known(case)),
     ]
     table((), [(name, fact) for name, fact in facts if fact], err=err)
     say(err=err)
