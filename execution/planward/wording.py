@@ -116,7 +116,7 @@ def choices_for(case: Escalation) -> dict[str, str]:
 def meaning_in_bulk(case: Escalation, action: str) -> str:
     """Cases that are decided together take no arguments and no output."""
     plain = {
-        "approve": "Make the call, with the arguments shown.",
+        "approve": "Make the call, with its arguments as they are.",
         "retry": "Call again, with fresh attempts." if case.tool else STEP_CHOICES["retry"],
         "done": UNDO_CHOICES["done"] if case.undo else "It happened. The plan goes on.",
     }

@@ -11,6 +11,7 @@ from planward.store import keys
 from support.bank import HANG, LOST_REPLY, Mishap, refusal
 from support.deployment import balance, send
 from support.processes import PLANWARD, until
+from support.web import PRINCIPALS, client_of
 
 UNDO = {"bank.send": {"undo": {"tool": "bank.reverse", "args": {"id": "${output.id}"}}}}
 
@@ -65,6 +66,33 @@ def test_the_morning_after_an_outage(site, bank):
     assert site.cli(*retry, "--yes").returncode == 0
     assert [site.ended(f"busy{n}").status for n in range(3)] == ["success"] * 3
     assert [case.plan_id for case in client.escalations()] == ["doubt", "other"]
+
+
+def test_a_refusal_in_bulk_says_why_and_how_much_was_done(site, bank):
+    site.start(principals=PRINCIPALS)
+    for name in ("sam", "billing"):
+        with client_of(site, name) as client:
+            site.case(client.submit({"plan_id": f"by-{name}", "steps": [send(name, requires_approval=True)]}))
+
+    def refusal_of(*words, status=1, stdin=""):
+        refused = site.cli("escalations", "resolve", *words, stdin=stdin)
+        assert refused.returncode == status
+        return refused.stderr
+
+    assert refusal_of("aprove", "--all", status=2) == 'There is no action "aprove". Did you mean "approve"?\n'
+    assert refusal_of("approve", "--tool", "mail.*") == "Nothing was resolved: no open escalation matches.\n"
+    assert refusal_of("retry", "--all").splitlines() == [
+        "Left alone: 2 approval cases, where the choices are approve, reject.",
+        "Nothing was resolved: retry is not a choice in any matching case.",
+    ]
+    assert refusal_of("approve", "--all", "--answer", "Yes", "--dry-run").count("takes no answer") == 1
+    assert "--dry-run lists" in refusal_of(site.case("by-sam").escalation_id, "approve", "--dry-run", status=2)
+
+    partly = refusal_of("approve", "--all", "--by", "sam", stdin="y\n")
+    assert "Choose approve for 2 cases?" in partly and "amend" not in partly
+    assert "of plan by-sam. sam submitted this plan" in partly
+    assert partly.splitlines()[-2:] == ["Resolved 1 of 2 cases.", "Refused, as said above, and still open: 1 case."]
+    assert (site.ended("by-billing").status, site.case().plan_id, bank.refs()) == ("success", "by-sam", ["billing"])
 
 
 def test_a_command_says_where_things_stand_in_a_sentence(site):

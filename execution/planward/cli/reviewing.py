@@ -139,7 +139,9 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
 
     filters = {name: details.pop(name) for name, _, _ in _FILTERS.values()}
     bulk = everything or any(filters.values())
-    if len(words) != (1 if bulk else 2) or (dry_run and not bulk):
+    if dry_run and not bulk:
+        raise click.UsageError("--dry-run lists what a filter or --all would resolve, so give one of those.")
+    if len(words) != (1 if bulk else 2):
         raise click.UsageError("Give an escalation's id and an action. In bulk, give an action and a filter or --all.")
     with Session() as session:
         if bulk:

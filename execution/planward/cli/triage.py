@@ -12,12 +12,13 @@ from planward.cli import describing
 from planward.cli.session import Session
 from planward.cli.terminal import brief, clock, note, plain, say, table
 from planward.contracts.durations import parse_duration
-from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import Escalation
 from planward.contracts.values import parse_json
-from planward.machine.actions import action_named, require_reason
+from planward.machine.actions import ACTIONS, action_named, require_reason
+from planward.machine.review import Decision
 from planward.store import escalations
-from planward.wording import CHOICES
+from planward.wording import choices_for, counted, meaning_in_bulk
 
 _SURE = "Have you seen in the service that it did not happen?"
 _ASK_FOR = {"output": "What the call would have returned, as JSON", "args": "Amended arguments, all of them, as JSON"}
@@ -70,34 +71,60 @@ def show_groups(cases: list[Escalation]) -> None:
 def resolve_all(
     session: Session, cases: list[Escalation], action: str, dry_run: bool, yes: bool, **details: Any
 ) -> None:
-    if action_named(action).may_repeat_an_effect:
-        raise PlanwardError("invalid_input", f"{action} can repeat an effect, so it is chosen one case at a time.")
-    fitting = [case for case in cases if action in case.actions]
-    for reason, count in Counter(case.reason for case in cases if action not in case.actions).items():
-        note(f"Left alone, since {plain(action)} does not resolve {reason}: {count}", "yellow")
-    if not fitting:
-        raise PlanwardError("invalid_action", f"No open escalation matches and takes {quoted(action)}.")
-    if len(fitting) > 1 and (details["args"] is not None or details["output"] is not None):
+    if action not in ACTIONS:
+        raise PlanwardError("invalid_input", f"There is no action {quoted(action)}.{did_you_mean(action, ACTIONS)}")
+    if ACTIONS[action].may_repeat_an_effect:
+        message = f"{action} can repeat an effect, so it is chosen one case at a time:"
+        raise PlanwardError("invalid_input", f"{message} planward escalations resolve ESCALATION_ID {action}")
+    fitting = _taking(action, cases)
+    Decision(action, **details).check(fitting[0].reason, (action,))
+    tailored = details["args"] is not None or details["output"] is not None
+    if tailored and len(fitting) > 1:
         raise PlanwardError("invalid_input", f"--args and --output belong to one call, and {len(fitting)} cases match.")
     (show_list if dry_run or len(fitting) == 1 else show_groups)(fitting)
+    choice = f"{action} for {counted(len(fitting), 'case')}"
     if dry_run:
-        note(f"This would {action} these {len(fitting)}. Nothing was changed.")
+        note(f"This would choose {choice}. Nothing was changed.")
         return
     if not yes:
-        click.confirm(f"{CHOICES[action]} Do that for these {len(fitting)}?", abort=True, err=True)
-    refused = 0
-    for case in fitting:
-        try:
-            session.resolve(case.escalation_id, action, **details)
-        except PlanwardError as error:
-            if error.code not in ("already_resolved", "invalid_action"):
-                raise
-            note(f"{case.escalation_id}: {error}", "yellow")
-            refused += error.code == "invalid_action"
-    if refused:
-        raise PlanwardError("invalid_action", f"{refused} of {len(fitting)} are still open.")
-    note(f"Resolved {len(fitting)}.")
+        meanings = (choices_for(case)[action] if tailored else meaning_in_bulk(case, action) for case in fitting)
+        note("\n".join(dict.fromkeys(meanings)))
+        click.confirm(f"Choose {choice}?", abort=True, err=True)
+    _resolve_each(session, fitting, action, details)
     session.warn_if_no_worker()
+
+
+def _taking(action: str, cases: list[Escalation]) -> list[Escalation]:
+    """At least one case. The others are reported, with what they do take."""
+    if not cases:
+        raise PlanwardError("invalid_action", "Nothing was resolved: no open escalation matches.")
+    others = Counter((case.reason, ", ".join(case.actions)) for case in cases if action not in case.actions)
+    for (reason, actions), count in others.items():
+        note(f"Left alone: {counted(count, f'{reason} case')}, where the choices are {actions}.", "yellow")
+    if not (fitting := [case for case in cases if action in case.actions]):
+        raise PlanwardError("invalid_action", f"Nothing was resolved: {action} is not a choice in any matching case.")
+    return fitting
+
+
+def _resolve_each(session: Session, cases: list[Escalation], action: str, details: dict[str, Any]) -> None:
+    """One case's refusal does not stop the rest. However it ends, the person is told how many were resolved."""
+    resolved = refused = 0
+    try:
+        for case in cases:
+            try:
+                session.resolve(case.escalation_id, action, **details)
+                resolved += 1
+            except PlanwardError as error:
+                if error.code not in ("already_resolved", "invalid_action", "forbidden"):
+                    raise
+                of_plan = f" of plan {plain(case.plan_id)}" if case.plan_id else ""
+                note(f"Left alone: {case.escalation_id}{of_plan}. {error}", "yellow")
+                refused += error.code != "already_resolved"
+    finally:
+        part = "" if resolved == len(cases) else f"{resolved:,} of "
+        note(f"Resolved {part}{counted(len(cases), 'case')}.")
+    if refused:
+        raise PlanwardError("invalid_action", f"Refused, as said above, and still open: {counted(refused, 'case')}.")
 
 
 def walk(session: Session, filters: dict[str, Any], by: str) -> None:
