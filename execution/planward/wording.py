@@ -76,7 +76,7 @@ UNDO_CHOICES = CHOICES | {
     "reject": "Leave this write as it is. The rollback goes on.",
     "fail": "Stop the rollback. The plan ends as failed, and what is not undone stands.",
 }
-# For a step that is no call itself: an agent, a wait, a `for_each` as a whole, or one that never got as far as its call.
+# For a step that is no call itself: an agent, a wait, a `for_each` as a whole, or one that never reached its call.
 STEP_KNOWN = "The step has stopped without its output. Any writes that it or earlier steps made still stand."
 STEP_CHOICES = CHOICES | {
     "retry": "Take the step up again. An agent gets fresh iterations and tokens, and a wait starts afresh.",
