@@ -100,6 +100,7 @@ def test_a_command_says_where_things_stand_in_a_sentence(site):
     site.run({"wait_for": "parcel", "timeout": "1ms"}, plan_id="late")
     assert site.cli("signal", "late", "parcel").stderr == "Plan late has succeeded.\n"
     assert site.cli("hold").stderr == "No stop switch is on.\n"
+    assert site.cli("hold", "--all").stderr == "To go on: planward resume --all\n"
 
 
 def test_drain_json_acknowledges_only_what_it_has_written(site, bank):

@@ -46,7 +46,7 @@ def hold(plan_id: str | None, tool: str | None, everything: bool, **decision: An
             rows = [(name, s["by"], clock(moment(s["at"])), s["note"]) for name, s in stopped.items()]
             table(("STOPPED", "BY", "SINCE", "WHY"), rows)
         if pattern:
-            note(f"To go on: {command('resume', '--tool', pattern)}")
+            note(f"To go on: {command('resume', '--all') if everything else command('resume', '--tool', pattern)}")
         elif not stopped:
             note("No stop switch is on.")
 
