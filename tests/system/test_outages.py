@@ -34,6 +34,17 @@ def test_an_outcome_is_kept_through_an_outage_longer_than_the_lease(site, bank):
     assert site.queue("planward.escalations") == [] and [worker.poll() for worker in site.workers] == [None, None]
 
 
+def test_the_grace_after_an_outage_of_writes_alone_counts_from_its_end(site):
+    site.start(lease="1s")
+    store = site.redis.client
+    until(lambda: store.exists(keys.STEADY_SINCE))
+    store.config_set("min-replicas-to-write", 1)  # Redis still tells the time, and takes no beat
+    until(lambda: not store.exists(keys.STEADY_SINCE))
+    ended = site.connection.now()
+    store.config_set("min-replicas-to-write", 0)
+    assert int(until(lambda: store.get(keys.STEADY_SINCE))) / 1000 >= ended
+
+
 def test_cut_connections_cost_no_plan_and_no_worker(site, bank):
     site.start()
     site.await_workers()

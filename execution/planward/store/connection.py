@@ -22,7 +22,9 @@ T = TypeVar("T")
 
 CLOCK_SLACK = 0.1  # a decision that estimates Redis's time is refused if it is further behind than this
 
-_SCRIPTS = {name: (files(__package__) / "lua" / f"{name}.lua").read_bytes() for name in ("commit", "read", "renew")}
+_SCRIPTS = {
+    name: (files(__package__) / "lua" / f"{name}.lua").read_bytes() for name in ("commit", "read", "renew", "steady")
+}
 _SHAS = {name: hashlib.sha1(text).hexdigest() for name, text in _SCRIPTS.items()}
 
 # Trouble that passes: an outage, a restart, a failover (which `pools` makes a ConnectionError) or a full memory.

@@ -66,12 +66,11 @@ class Membership:
 
     def beat(self, connection: Connection, lease: float) -> None:
         """Say that the worker is here. A gap of half a lease in all workers' beats counts as an outage."""
+        connection.script("steady", [keys.STEADY_SINCE, keys.NOTHING], [millis(lease / 2)])
         now = connection.now()
         batch = Batch(urgent=True)
         batch.expect(1, "HEXISTS", keys.MEMBERS, self.name)
         batch.expect(1, "HEXISTS", keys.CATALOGS, self._member["catalog"])
-        batch.write("SET", keys.STEADY_SINCE, millis(now), "NX")
-        batch.write("PEXPIRE", keys.STEADY_SINCE, millis(lease / 2))
         batch.write("ZADD", keys.WORKERS, millis(now + lease), self.name)
         if not connection.commit(batch):  # the store was restored, or the worker was frozen until it was forgotten
             self.join(connection, again=True)
