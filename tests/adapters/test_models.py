@@ -156,7 +156,7 @@ def test_nothing_is_taken_from_the_environment(kind, make, server, monkeypatch):
         monkeypatch.setenv(f"{prefix}_{name}", "ambient")
     monkeypatch.setenv(f"{prefix}_CUSTOM_HEADERS", "Authorization: Bearer ambient\nX-Api-Key: ambient")
     monkeypatch.setenv(f"{prefix}_BASE_URL", f"{server.url}/ambient")
-    with pytest.raises(planward.NotFound):
+    with pytest.raises(planward.NotFound, match="Check model and base_url"):
         server.ask(make(), whole(error(), 404))
     assert "ambient" not in str(server.requests)
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"

@@ -56,6 +56,7 @@ def test_each_finding_says_what_to_do_and_only_a_broken_guarantee_fails(site):
     assert checked.returncode == 1
     assert [finding["subject"] for finding in findings if finding["level"] == "broken"] == ["failover"]
     assert "planward.results has 1,000 unread messages." in [finding["found"] for finding in findings]
+    assert "Lift it: planward resume --tool 'bank.*'" in [finding["remedy"] for finding in findings]
     assert all(finding["remedy"] for finding in findings if finding["level"] != "ok")
 
 

@@ -45,6 +45,8 @@ def failure(status: int, headers: Mapping[str, str], body: object, key: str) -> 
         return planward.Unavailable(message, retry_after=_retry_after(headers))
     if status < 400:
         return planward.Rejected(f"The model's server answered {status}. Redirects are not followed: correct base_url.")
+    if status == 404:
+        message = f"{message.rstrip('.')}. Check model and base_url."
     return _REFUSALS.get(status, planward.Rejected)(message)
 
 

@@ -1,5 +1,6 @@
 """What `planward doctor` looks at. A finding is `broken` only if it breaks a guarantee, or hides whether one holds."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -130,7 +131,8 @@ def _workers(connection: Connection, workers: list[fleet.Member], tools: dict[st
         found = f"No worker reads the queue {name}, on which {waiting:,} steps wait."
         yield Finding("warning", "queues", found, f"Start one: planward worker --queues {name}")
     for pattern, switch in switches.read(connection).items():
-        yield Finding("warning", "switches", f"{switch['by']} has stopped {pattern}.", "Lift it with planward resume.")
+        remedy = f"Lift it: planward resume --tool {shlex.quote(pattern)}"
+        yield Finding("warning", "switches", f"{switch['by']} has stopped {pattern}.", remedy)
 
 
 def _reports(connection: Connection, members: list[fleet.Member]) -> Iterator[Finding]:
