@@ -84,6 +84,24 @@ def test_a_late_success_forestalls_a_resend_that_has_not_left():
     assert (rig.next_call(), rig.status().status, rig.reasons()) == (None, "success", [])
 
 
+@pytest.mark.parametrize("tool", ["t.write", "t.findable"])
+def test_a_late_unknown_outcome_forestalls_a_resend_that_has_not_left(tool):
+    rig, call = timed_out(tool)
+    if tool == "t.findable":
+        rig.play("ambiguous")
+    rig.now += LEASE  # Redis has been away, so the call only looks dead
+    rig.resolve("resend")
+    rig.leases[call.intent.token] = rig.now + LEASE
+    assert rig.wake("a") is None
+    rig.report(call, "error")
+    if tool == "t.findable":
+        reported = rig.now
+        assert rig.play("ambiguous")[0].intent.purpose == "lookup" and rig.now >= reported + SETTLE
+    assert (rig.reasons(), rig.next_call(), rig.status().receipt.unknown) == (["in_doubt"], None, ["a"])
+    rig.resolve("resend")
+    assert rig.next_call().intent.attempt == 2
+
+
 def test_a_late_success_after_a_resend_is_reported():
     rig, call = timed_out("t.write")
     rig.now += LEASE

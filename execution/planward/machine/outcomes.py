@@ -149,16 +149,19 @@ def _late(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
         draft.emit(e.Cleared(job.id, "worker"))
         if not job.ending:
             draft.emit(e.Scheduled(job.id))
-    elif outcome.kind in UNKNOWN and latest and job.cleared_by == "lookup" and job.ending != "success":
-        # A frozen worker may have sent it only after the lookup had looked.
-        withdraw(draft, job, "The call may have taken effect after its lookup.")
+    elif outcome.kind in UNKNOWN and latest and job.cleared_by in ("lookup", "person") and job.ending != "success":
+        # They looked while the call only seemed to have stopped: its worker was frozen, or Redis was away.
+        withdraw(draft, job, "The call may have taken effect after it was looked for.")
         records.stake(draft, job, intent.claims)
         draft.emit(e.Doubted(job.id))
         if job.ending:
             message = f"Attempt {intent.attempt} may have gone through after the step had ended as {job.ending}."
             escalate(draft, job, "late_effect", e.Fault("late_effect", message))
-        else:
+        elif draft.facts(job).lookup:
             draft.emit(e.Scheduled(job.id, "lookup", draft.now + draft.facts(job).settle, "lookup"))
+        else:
+            message = f"Attempt {intent.attempt} was still running when it was taken to have had no effect."
+            escalate_doubt(draft, job, e.Fault(outcome.kind, f"{message} {outcome.message}".strip()))
 
 
 def _late_effect(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
