@@ -73,7 +73,7 @@ def test_erase_leaves_no_data_and_still_nothing_happens_twice(site, bank):
     readers = {"string": redis.get, "hash": redis.hgetall, "list": lambda key: redis.lrange(key, 0, -1)}
     assert [key for key in redis.scan_iter() if CARD in str(readers.get(redis.type(key), str)(key))] == []
     assert "was erased" in refused(client.changes, "p").message
-    assert site.submit(step, plan_id="p") == "p"
+    assert site.submit(step, plan_id="p") == "p" and not redis.exists(keys.journal("p"))
     again = site.run(step).steps["a"]
     assert (again.deduplicated, again.output, bank.refs()) == (True, None, ["a"])
     assert refused(client.erase, "nobody", by="ida").code == "not_found"

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import celery
 import pytest
@@ -73,6 +74,41 @@ def test_an_error_in_claiming_the_next_step_does_not_cost_the_outcome(site, bank
         "b": "queued",
     }
     assert site.redis.client.llen(keys.STEPS_QUEUE) == 1
+
+
+def test_the_outcome_of_a_write_is_committed_before_the_next_steps_hooks_run(site, executor):
+    hook = "import planward\n@planward.before_call\ndef allow(call): pass"
+    site.configure(modules=[site.write("hooks.py", hook)])
+    site.submit(send("a"), send("b"), plan_id="p")
+    applied = []
+
+    def look(*here):
+        if here == ("before_intent", "b"):
+            applied.append(site.client.status("p").receipt.applied)
+
+    fault_points.listeners.append(look)
+    with closing(Executor(load_config(site.folder / "planward.yaml"), site.redis.url, Observer())) as hooked:
+        hooked.run_inline("p", "")
+        hooked.run_inline("p", "b")
+    assert applied == [["a"]]
+
+
+def test_a_shared_commit_whose_reply_is_lost_leads_to_one_call(site, bank, executor, monkeypatch):
+    commit = executor.connection.commit
+    monkeypatch.setattr(executor.connection, "commit", lambda batch: commit(batch) and commit(batch))
+    site.submit(send("a"), send("b"), plan_id="p")
+    assert (executor.run_inline("p", ""), bank.refs()) == ("success", ["a", "b"])
+
+
+def test_a_forked_process_makes_tokens_of_its_own():
+    """Or two prefork children could write the same entry, and each take the other's commit for its own."""
+    script = """if True:
+        import os
+        from planward.store.ids import unique
+        os.fork()
+        os.write(1, f"{unique(8)} ".encode())"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert len(set(printed.split())) == 2
 
 
 @pytest.mark.parametrize("error", [-3600, -2 * CLOCK_SLACK, 5, 3600])
