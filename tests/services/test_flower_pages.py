@@ -34,16 +34,16 @@ def test_a_plans_steps_are_listed_and_only_a_success_looks_like_one(site, bank, 
     until(lambda: len(steps := flower.steps()) == 8 and not {"RECEIVED", "STARTED"} & {state for _, state in steps})
     assert flower.steps(urlencode({"search": "kwargs:plan=42"})) == expected
 
-    rows = page.locator("#tasks-table tbody tr")
+    rows = page.locator("#tasks-table tbody tr", has_not_text="planward.dispatch")
     page.goto(flower.url + envelopes.flower_path(odd))
-    expect(rows).to_contain_text(["a __b__ _state_x_ / other / bank.send"])
+    expect(rows).to_contain_text(["a __b__ _state_x_ / other"])
     expect(rows).to_have_count(1)
     page.goto(flower.url + envelopes.flower_path("order-42"))
     expect(rows.locator(".text-bg-danger")).to_have_text(["FAILURE"])
     page.goto(flower.url + envelopes.flower_path("42"))
     expect(rows).to_have_count(len(expected))
-    shown = [(row.locator("td").first.inner_text(), row.locator(".badge").inner_text()) for row in rows.all()]
-    assert sorted(shown) == expected
+    cells = [[text.strip() for text in row.locator("td").all_inner_texts()] for row in rows.all()]
+    assert sorted((f"{step} / {tool}", state) for tool, step, state, *_ in cells) == expected
     expect(rows.locator(".text-bg-success")).to_have_count(2)
 
 

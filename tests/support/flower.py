@@ -26,11 +26,10 @@ class Flower:
         return json.loads(self.text(f"/api/{path}"))
 
     def steps(self, query=""):
-        """Each step's task, as its name and its state."""
+        """Each step's task, as "plan / step / tool" and its state."""
         tasks = self.api(f"tasks?{query}").values()
-        return sorted(
-            (task["name"], task["state"]) for task in tasks if task["name"] not in ("planward.dispatch", None)
-        )
+        steps = (task for task in tasks if task["name"] not in ("planward.dispatch", None))
+        return sorted((f"{task['args']} / {task['name']}", task["state"]) for task in steps)
 
     def everything(self):
         """All that it shows of the workers and the broker."""

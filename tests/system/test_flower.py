@@ -21,6 +21,10 @@ def test_steps_are_named_tasks_with_no_data_on_loopback(site, bank):
         steps = dict(flower.steps())
         return len(steps) == 4 and set(steps.values()) <= {"SUCCESS", "FAILURE"} and steps
 
+    def names_counted():
+        stats = [worker.get("stats", {}) for worker in flower.api("workers?refresh=1").values()]
+        return len(names := sorted(name for one in stats for name in one.get("total", ()))) >= 3 and names
+
     echo = {"step_id": "say", "tool": "py.echo", "args": {"data": CARD}}
     bank.plan("send", "refused", refusal(422))
     site.submit(echo, send("paid") | {"args": {"ref": "paid", "cents": 1, "card": CARD}}, plan_id="by-client")
@@ -34,6 +38,9 @@ def test_steps_are_named_tasks_with_no_data_on_loopback(site, bank):
         "by-celery / say / py.echo": "SUCCESS",
         "by-celery / refused / bank.send": "FAILURE",
     }
+    # Both keep these for as long as they run, so there must be no name for each plan.
+    assert until(names_counted) == ["bank.send", "planward.dispatch", "py.echo"]
+    assert until(names_counted) == flower.api("task/types")["task-types"]
     shown = json.dumps([flower.api("tasks"), flower.api("workers?refresh=1")])
     assert [word for word in (CARD, "cents", "booked", "answered 422") if word in shown] == []
     if sys.platform == "linux":

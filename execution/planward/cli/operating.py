@@ -118,8 +118,10 @@ def flower(port: int, address: str, attached: bool, flower_options: tuple[str, .
     if attached:  # it has nothing to finish, and on SIGTERM its threads can wait for a Redis that has gone
         _when_input_closes(lambda: os._exit(0))
     store = Store()
+    columns = os.environ.get("FLOWER_TASKS_COLUMNS", "name,args,state,received,runtime,worker,uuid")
+    own = [f"--address={address}", f"--port={port}", f"--tasks-columns={columns}"]
     try:
-        BrokerApp(store.url).start(["flower", f"--address={address}", f"--port={port}", *flower_options])
+        BrokerApp(store.url).start(["flower", *own, *flower_options])
     except OSError as error:
         message = f"Flower cannot start on {address}:{port}: {error.strerror or error}."
         raise PlanwardError("cannot_start", message) from None

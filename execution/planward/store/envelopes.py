@@ -47,13 +47,12 @@ def tail_of(plan_id: str, jobs: Sequence[str]) -> list[Json]:
 
 def _task(name: str, plan_id: str, job: str, tool: str | None, tail: Sequence[Json], sent_at: float, queue: str) -> str:
     """In Celery's protocol 2. The task's id holds the plan's, so that a revoke can be traced to the plan."""
-    label = _shown(" / ".join(filter(None, (plan_id, job, tool))))
     headers = {
         "lang": "py",
         "task": name,
         "id": f"{unique(8)}.{base64.urlsafe_b64encode(plan_id.encode()).decode().rstrip('=')}",
-        "shadow": label if tool else None,
-        "argsrepr": label,
+        "shadow": tool and _shown(tool),  # no id: Celery and Flower keep counts by this name for as long as they run
+        "argsrepr": _shown(f"{plan_id} / {job}" if tool else plan_id),
         "kwargsrepr": repr({"plan": _shown(plan_id).strip()}),  # the one field that Flower can match whole
         "ignore_result": True,
         SENT_AT: millis(sent_at),
@@ -62,9 +61,8 @@ def _task(name: str, plan_id: str, job: str, tool: str | None, tail: Sequence[Js
 
 
 def flower_path(plan_id: str) -> str:
-    """The page of Flower that lists a plan's steps. It takes no search as such, but puts `name` in its search box."""
-    shown = _shown(plan_id)
-    return "/tasks?name=" + quote(f'"{shown} / " kwargs:"plan={shown.strip()}"', safe="")
+    """A plan's tasks. Flower takes no search, but puts `name:` and this in its search box. No task has that name."""
+    return "/tasks?name=" + quote(f'*** OR kwargs:"plan={_shown(plan_id).strip()}"', safe="")
 
 
 def _shown(text: str) -> str:
