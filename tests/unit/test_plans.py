@@ -56,6 +56,11 @@ def test_content_ignores_spelling_but_not_values():
     assert name(args={"a": 1}) != name(args={"a": True})
 
 
+@pytest.mark.parametrize("deadline", ["1970-01-01T00:00:00+01:00", "8999-12-31T23:00:00-05:00"])
+def test_a_deadline_that_could_not_be_read_back_in_utc_is_refused(deadline):
+    assert problems({"steps": [STEP], "deadline": deadline}) == {"deadline": "The year is out of range."}
+
+
 def test_every_problem_is_listed_in_order_with_suggestions():
     steps = [
         {"id": "find", "tool": "t", "timout": "1s"},

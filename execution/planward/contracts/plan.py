@@ -72,10 +72,11 @@ def _time_or_duration(value: object) -> datetime | timedelta:
         value = datetime.fromisoformat(value.strip())
     if not isinstance(value, datetime):
         return parse_duration(value)
-    if not 1970 <= value.year < 9000:
-        raise ValueError("The year is out of range.")
     if value.tzinfo is None:
         raise ValueError("A time needs its zone, as in 2031-03-31T17:00:00Z.")
+    # In UTC, as it is stored, or the stored plan could not be read back.
+    if not datetime(1970, 1, 1, tzinfo=UTC) <= value < datetime(9000, 1, 1, tzinfo=UTC):
+        raise ValueError("The year is out of range.")
     return value.astimezone(UTC)
 
 
