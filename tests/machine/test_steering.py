@@ -3,6 +3,7 @@
 import pytest
 
 from planward import PlanwardError
+from planward.machine import rollback
 from planward.tools.gate import Gate
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
@@ -66,6 +67,21 @@ def test_a_cancelled_write_in_doubt_is_never_sent_again(tool):
     else:
         rig.resolve("resend")
     assert (rig.next_call(), rig.status().status, rig.status().receipt.unknown) == (None, "cancelled", [])
+
+
+@pytest.mark.parametrize(
+    ("tool", "outcome", "fate"),
+    [
+        ("t.write", "success", "will be undone with t.undo"),
+        ("t.write", "error", "is settled first, and undone if it stands"),
+        ("t.keyed", "success", "stays: its tool has no undo"),
+        ("t.keyed", "error", "is settled first, and stays if it stands: its tool has no undo"),
+    ],
+)
+def test_a_preview_promises_an_undo_only_where_there_is_one(tool, outcome, fate):
+    rig = undoable(step("a", tool))
+    rig.play(outcome)
+    assert [write.words for write in rig.decide("p", rollback.preview)] == [fate]
 
 
 def test_a_rollback_waits_for_the_write_in_flight_and_undoes_it_first():

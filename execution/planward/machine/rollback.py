@@ -32,10 +32,12 @@ def preview(draft: Draft) -> list[Fate]:
             return False, "is left alone: another step made it"
         if job.standing != "applied" and job.ending:
             return False, "is left alone: its effect is unknown"
-        if job.standing != "applied":
-            return False, "is settled first, and undone if it stands"
+        is_settled = job.standing == "applied"
         if not (undo := draft.facts(job).undo):
-            return False, "stays: its tool has no undo"
+            stays = "stays" if is_settled else "is settled first, and stays if it stands"
+            return False, f"{stays}: its tool has no undo"
+        if not is_settled:
+            return False, "is settled first, and undone if it stands"
         objection = records.objection_to_undoing(draft, job)
         return True, f"will be undone with {name_of(undo)}" + (f", if approved. {objection}" if objection else "")
 
