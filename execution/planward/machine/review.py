@@ -31,7 +31,8 @@ class Decision:
         for name in ("args", "output", "answer"):
             if getattr(self, name) is not None and name != takes:
                 takers = (other for other, action in ACTIONS.items() if action.takes == name)
-                raise PlanwardError("invalid_action", f"{self.action} takes no {name}: only {', '.join(takers)}.")
+                message = f"{self.action} takes no {name}. That goes with the action {' or '.join(takers)}."
+                raise PlanwardError("invalid_action", message)
         if takes == "answer" and self.answer is None:
             raise PlanwardError("invalid_action", "Give the answer.")
         if not isinstance(self.args, dict | None):
