@@ -96,3 +96,16 @@ def test_a_bad_broker_url_is_explained_without_being_quoted(monkeypatch, url, sa
     with pytest.raises(planward.PlanwardError, match=said) as caught:
         couriers.broker_address()
     assert caught.value.code == "invalid_config" and "hidden" not in str(caught.value)
+
+
+def test_a_message_that_meets_an_unexpected_error_is_kept_as_a_dead_letter(site, monkeypatch):
+    site.start(workers=0)
+    intake = Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authority)
+    with celery.Celery(broker=site.redis.url, set_as_current=False) as app:
+        app.send_task("planward.dispatch", [{"steps": [balance("odd")]}], queue="planward")
+    monkeypatch.setattr("planward.worker.intake.parse_plan", lambda *_, **__: 1 / 0)
+    intake.take()
+
+    [case] = site.client.escalations()
+    assert (case.reason, case.error.message) == ("dead_letter", "It raised ZeroDivisionError.")
+    assert '"odd"' in case.body and not site.redis.client.exists(keys.INTAKE)

@@ -90,6 +90,9 @@ class Intake:
             if error.code not in ("invalid_plan", "too_large", "plan_conflict"):
                 raise
             self._dead_letter(raw, body, Error(kind=error.code, message=error.message), plan_id)
+        except Exception as error:  # or this one message would hold up those behind it
+            log.exception("A message met an unexpected error.", extra={"action": "internal_error"})
+            self._dead_letter(raw, body, Error(kind="error", message=f"It raised {type(error).__name__}."), plan_id)
         return True
 
     def _store(self, raw: bytes) -> None:
