@@ -57,7 +57,8 @@ def remote(tmp_path):
 def test_listing_gives_writes_and_leaves_nothing_behind(tmp_path):
     before = set(threading.enumerate())
     tools = load(tmp_path, command=COMMAND)
-    assert set(threading.enumerate()) <= before and not alive((tmp_path / "started").read_text())
+    assert not alive((tmp_path / "started").read_text())
+    until(lambda: set(threading.enumerate()) <= before)  # asyncio's thread for a child ends just after it has reported
     assert {name: t.policy.effect for name, t in tools.items()} == dict.fromkeys(
         ["s.look", "s.set", "s.post_note"], "write"
     )
