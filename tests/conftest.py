@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,11 @@ def pytest_itemcollected(item):
     """A test elsewhere that needs a server other than Redis carries the marker itself."""
     if item.path.is_relative_to(SERVICES):
         item.add_marker("services")
+
+
+def pytest_sessionstart():
+    """A shell's background job ignores Ctrl-C, and so would every process that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")
