@@ -91,8 +91,6 @@ def test_a_late_unknown_outcome_forestalls_a_resend_that_has_not_left(tool):
         rig.play("ambiguous")
     rig.now += LEASE  # Redis has been away, so the call only looks dead
     rig.resolve("resend")
-    rig.leases[call.intent.token] = rig.now + LEASE
-    assert rig.wake("a") is None
     rig.report(call, "error")
     if tool == "t.findable":
         reported = rig.now
@@ -100,6 +98,41 @@ def test_a_late_unknown_outcome_forestalls_a_resend_that_has_not_left(tool):
     assert (rig.reasons(), rig.next_call(), rig.status().receipt.unknown) == (["in_doubt"], None, ["a"])
     rig.resolve("resend")
     assert rig.next_call().intent.attempt == 2
+
+
+def test_a_resend_is_void_if_any_earlier_attempt_ran_on():
+    rig, first = timed_out("t.write")
+    rig.now += LEASE
+    rig.resolve("resend")
+    rig.play("error")
+    rig.resolve("resend")
+    rig.report(first, "error")
+    assert rig.next_call() is None and "Attempt 1 was still running" in rig.open_cases()[0].error.message
+
+
+@pytest.mark.parametrize("seen_running", [False, True])
+def test_a_resend_is_void_if_the_call_ran_on_and_its_worker_died(seen_running):
+    rig, call = timed_out("t.write")
+    rig.now += LEASE
+    rig.resolve("resend")
+    rig.leases[call.intent.token] = rig.now + LEASE
+    assert not (seen_running and rig.wake("a"))
+    rig.now += 2 * LEASE
+    assert (rig.next_call(), rig.reasons(), rig.status().receipt.unknown) == (None, ["in_doubt"], ["a"])
+    rig.resolve("resend")
+    assert rig.next_call().intent.attempt == 2
+
+
+@pytest.mark.parametrize("fields", [{}, {"retry": 0, "fallback": {"tool": "t.write", "args": {"ref": "b"}}}])
+def test_an_empty_lookup_is_void_if_the_call_ran_on_and_its_worker_died(fields):
+    rig = Rig()
+    rig.submit(step("a", "t.findable", **fields))
+    call = rig.next_call()
+    rig.play("absent")
+    stopped = rig.leases[call.intent.token] = rig.now + LEASE
+    [lookup] = rig.play("success")
+    assert (lookup.intent.purpose, lookup.args) == ("lookup", {"ref": "a"}) and rig.now >= stopped + SETTLE
+    assert (rig.status().status, rig.status().steps["a"].attempts) == ("success", 1)
 
 
 def test_a_late_success_after_a_resend_is_reported():
@@ -235,6 +268,21 @@ def test_the_heir_of_a_doubt_heeds_the_call_that_still_runs(late):
     rig.play("absent", plan="q")
     assert rig.now >= stopped + SETTLE
     assert bool(rig.next_call("q")) == (late == "error") != rig.status("q").steps["a"].deduplicated
+
+
+@pytest.mark.parametrize(("late", "reasons"), [("success", []), ("error", ["in_doubt"])])
+def test_the_resend_of_an_inherited_doubt_heeds_a_late_outcome(late, reasons):
+    rig = two_plans()
+    call = rig.next_call()
+    rig.next_call()
+    rig.resolve("skip")
+    rig.next_call("q")
+    rig.resolve("resend", "q")
+    rig.now += 1
+    rig.report(call, late)
+    assert (rig.next_call("q"), rig.reasons("q")) == (None, reasons)
+    rig.submit(step("a", idempotency_key="k"), plan="r")
+    assert rig.wake("a", "r") is None
 
 
 @pytest.mark.parametrize("n", ["${steps.first.output.ok}", "${steps.first.output.missing}"])

@@ -82,6 +82,7 @@ class Rig:
             has_room=lambda: self.has_room,
             catalog=lambda: self.catalog,
             lease_until=lambda token: self.leases.get(token, 0),
+            renewed_until=lambda token: self.leases.get(token, 0),
         )
 
     def submit(self, *steps, plan="p", accept=True, token=None, **fields):

@@ -1,5 +1,6 @@
 """Redis goes away, connections are cut, wake-ups are lost, and workers are told to stop."""
 
+import signal
 import socket
 import threading
 import time
@@ -14,7 +15,7 @@ from planward.store import envelopes, keys, timers
 from planward.store.connection import Connection
 from planward.store.journal import Journal
 from planward.store.server import Gauge
-from support.bank import HANG, refusal
+from support.bank import HANG, Mishap, refusal
 from support.deployment import balance, send
 from support.processes import RedisServer, free_port, until
 
@@ -43,6 +44,30 @@ def test_the_grace_after_an_outage_of_writes_alone_counts_from_its_end(site):
     ended = site.connection.now()
     store.config_set("min-replicas-to-write", 0)
     assert int(until(lambda: store.get(keys.STEADY_SINCE))) / 1000 >= ended
+
+
+@pytest.mark.parametrize(("thaws", "status", "requests"), [(True, "escalated", 1), (False, "success", 2)])
+def test_a_resend_stands_unless_the_worker_that_looked_dead_was_heard_from(site, bank, thaws, status, requests):
+    client = site.start(lease="1s")
+    store, [worker] = site.redis.client, site.workers
+    bank.plan("send", "a", Mishap(hang=True))
+    plan_id = site.submit(send("a", timeout="5m"))
+    until(lambda: bank.asked("send"))
+    worker.signal_all(signal.SIGSTOP)
+    other = site.add_worker()
+    case = site.case()
+    other.crash()
+    client.hold(plan_id, by="ida")
+    client.resolve(case.escalation_id, "resend", by="ida")
+    if thaws:
+        resent_at = site.connection.now()
+        worker.signal_all(signal.SIGCONT)
+        until(lambda: store.zcount(keys.LEASES, resent_at * 1000, "+inf"))
+    worker.crash()
+    until(lambda: not store.exists(keys.STEADY_SINCE))  # so the next worker gives grace, which is no sign of life
+    client.resume(plan_id, by="ida")
+    site.add_worker()
+    assert (client.wait(plan_id, timeout=60).status, len(bank.asked("send"))) == (status, requests)
 
 
 def test_cut_connections_cost_no_plan_and_no_worker(site, bank):

@@ -115,6 +115,9 @@ class _Attempt:
             return None
         if job.purpose != "call":
             return self.check()
+        if (earlier := outcomes.call_that_ran_on(draft, job)) and not records.made_by_another(draft, job):
+            outcomes.doubt_again(draft, job, earlier)
+            return None
         if job.uncertain:
             return self.repeat()
         if job.is_ask:

@@ -142,11 +142,11 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
                 job.quiet_since, job.key_since = at, 0
             if job.sent:
                 job.tool, job.args = job.sent.tool, job.sent.args
-            job.standing, job.cleared_by, job.was_doubted = "doubt", None, True
+            job.standing, job.found_absent_at, job.was_doubted = "doubt", None, True
             job.doubts += 1
         case e.Cleared():
-            job.standing, job.doubts, job.cleared_by, job.output = "none", 0, event.by, None
-            job.was_doubted = False
+            job.standing, job.doubts, job.output, job.was_doubted = "none", 0, None, False
+            job.found_absent_at = at if event.by in ("lookup", "person") else None
         case e.Replied():
             job.sent = event.intent or job.sent
             assert job.sent
@@ -202,7 +202,7 @@ def _intend(job: Job, intent: e.Intent, at: float) -> None:
         return
     if job.sent is None or job.sent.key != intent.key:
         job.key_since = at
-    job.sent, job.sent_at, job.attempts, job.cleared_by = intent, at, intent.attempt, None
+    job.sent, job.sent_at, job.attempts, job.found_absent_at = intent, at, intent.attempt, None
     job.tries += 1
     if intent.effect != "read":
         job.unanswered += (intent,)

@@ -43,6 +43,29 @@ def quiet_at(draft: Draft, job: Job) -> float:
     return max([job.quiet_since, *(draft.world.lease_until(intent.token) for intent in job.unanswered)])
 
 
+def call_that_ran_on(draft: Draft, job: Job) -> e.Intent | None:
+    """A write that only seemed to have stopped when it was found absent: its worker was frozen, or Redis was away."""
+    if found_at := job.found_absent_at:
+        return next((call for call in job.unanswered if draft.world.renewed_until(call.token) > found_at), None)
+    return None
+
+
+def doubt_again(draft: Draft, job: Job, intent: e.Intent, kind: str = "error", detail: str = "") -> None:
+    """Take back the finding that the job has had no effect, since the call `intent` outlived it."""
+    assert job.sent
+    withdraw(draft, job, "The call may have taken effect after it was looked for.")
+    records.stake(draft, job, job.sent.claims)
+    draft.emit(e.Doubted(job.id))
+    if job.ending:
+        message = f"Attempt {intent.attempt} may have gone through after the step had ended as {job.ending}."
+        escalate(draft, job, "late_effect", e.Fault("late_effect", message))
+    elif draft.facts(job).lookup:
+        draft.emit(e.Scheduled(job.id, "lookup", draft.now + draft.facts(job).settle, "lookup"))
+    else:
+        message = f"Attempt {intent.attempt} was still running when it was taken to have had no effect."
+        escalate_doubt(draft, job, e.Fault(kind, f"{message} {detail}".strip()))
+
+
 def succeed(draft: Draft, job: Job, output: str | None, verified: str | None = None) -> None:
     # What a person or a lookup has seen is another job's effect, if this one has made none.
     if (not job.attempts or job.standing == "none") and (record := records.made_by_another(draft, job)):
@@ -141,27 +164,15 @@ def _late(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
     """A write reports after its timeout or its lease. That is evidence, and can only settle a doubt or raise one."""
     went_through = outcome.kind in ("success", "invalid_output")
     draft.emit(e.ReturnedLate(job.id, intent.token, outcome.kind, draft.keep(outcome.output) if went_through else None))
-    latest = intent == job.sent
     if went_through:
         _late_effect(draft, job, intent, outcome)
-    elif outcome.kind == "unsent" and latest and job.standing == "doubt" and job.doubts == 1:
+    elif outcome.kind == "unsent" and intent == job.sent and job.standing == "doubt" and job.doubts == 1:
         withdraw(draft, job, "The call was never sent.")
         draft.emit(e.Cleared(job.id, "worker"))
         if not job.ending:
             draft.emit(e.Scheduled(job.id))
-    elif outcome.kind in UNKNOWN and latest and job.cleared_by in ("lookup", "person") and job.ending != "success":
-        # They looked while the call only seemed to have stopped: its worker was frozen, or Redis was away.
-        withdraw(draft, job, "The call may have taken effect after it was looked for.")
-        records.stake(draft, job, intent.claims)
-        draft.emit(e.Doubted(job.id))
-        if job.ending:
-            message = f"Attempt {intent.attempt} may have gone through after the step had ended as {job.ending}."
-            escalate(draft, job, "late_effect", e.Fault("late_effect", message))
-        elif draft.facts(job).lookup:
-            draft.emit(e.Scheduled(job.id, "lookup", draft.now + draft.facts(job).settle, "lookup"))
-        else:
-            message = f"Attempt {intent.attempt} was still running when it was taken to have had no effect."
-            escalate_doubt(draft, job, e.Fault(outcome.kind, f"{message} {outcome.message}".strip()))
+    elif outcome.kind in UNKNOWN and job.found_absent_at and job.ending != "success":
+        doubt_again(draft, job, intent, outcome.kind, outcome.message)
 
 
 def _late_effect(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:

@@ -28,6 +28,9 @@ class World(Protocol):
     def lease_until(self, token: str) -> float:
         """Until when a call counts as running, or 0 once it has reported its outcome."""
 
+    def renewed_until(self, token: str) -> float:
+        """The same by its worker's own word, without the grace that all leases get after an outage."""
+
     def has_room(self) -> bool:
         """False if the store is so full that it might not take the outcome of one more call."""
 

@@ -47,7 +47,7 @@ def stake(draft: Draft, job: Job, claims: tuple[e.Claim, ...]) -> None:
 def inherit(draft: Draft, job: Job, record: dict[str, Json]) -> None:
     """Take over a doubt that another plan left behind."""
     draft.keep(record["sent_args"])
-    draft.emit(e.Doubted(job.id, tuple(e.Intent(**call | {"claims": ()}) for call in record["calls"])))
+    draft.emit(e.Doubted(job.id, tuple(e.Intent(**call | {"claims": job.claims}) for call in record["calls"])))
     if record["reported"]:
         draft.emit(e.Replied(job.id, draft.keep(record["output"])))
     for claim in job.claims:

@@ -121,7 +121,7 @@ class Job:
     was_doubted: bool = False
     unanswered: tuple[Intent, ...] = ()  # writes whose own outcome has not come in
     quiet_since: float = 0
-    cleared_by: str | None = None
+    found_absent_at: float | None = None  # when a lookup or a person found no effect, if no call has followed
     checking_since: float = 0
 
     items: Digest | None = None

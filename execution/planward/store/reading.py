@@ -215,6 +215,9 @@ class Lookups:
     def catalog(self) -> dict[str, Listing]:
         return fleet.catalog(self._connection).tools
 
+    def renewed_until(self, token: str) -> float:
+        return float(self._connection.call("ZSCORE", keys.LEASES, token) or 0) / 1000
+
     def lease_until(self, token: str) -> float:
         until, steady_since = self._connection.read(("ZSCORE", keys.LEASES, token), ("GET", keys.STEADY_SINCE))
         if until is None:
