@@ -29,7 +29,7 @@ HEADLINES = {
     "undo_failed": "{} could not undo a write",
     "approval": "Approve this call to {}?",
     "question": "{} has a question",
-    "late_effect": "{} reported after it was given up on",
+    "late_effect": "{} was heard from after it was given up on",
     "dead_letter": "A message could not become a plan",
 }
 # What is known, and what is not, where the two are shown side by side.

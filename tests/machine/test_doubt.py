@@ -52,13 +52,6 @@ def test_an_empty_lookup_is_not_believed_if_the_call_came_back_to_life_meanwhile
     assert rig.next_call().intent.purpose == "lookup"
 
 
-def test_a_call_that_fails_after_its_lookup_is_looked_up_again():
-    rig, call = timed_out("t.findable")
-    rig.play("absent")
-    rig.report(call, "error")
-    assert rig.next_call().intent.purpose == "lookup"
-
-
 def test_doubt_outlasts_a_later_refusal_until_the_lookup_clears_it():
     rig = Rig()
     rig.submit(step("a", "t.keyed_findable"))
@@ -82,57 +75,6 @@ def test_a_late_success_forestalls_a_resend_that_has_not_left():
     rig.resolve("resend")
     rig.report(call, "success")
     assert (rig.next_call(), rig.status().status, rig.reasons()) == (None, "success", [])
-
-
-@pytest.mark.parametrize("tool", ["t.write", "t.findable"])
-def test_a_late_unknown_outcome_forestalls_a_resend_that_has_not_left(tool):
-    rig, call = timed_out(tool)
-    if tool == "t.findable":
-        rig.play("ambiguous")
-    rig.now += LEASE  # Redis has been away, so the call only looks dead
-    rig.resolve("resend")
-    rig.report(call, "error")
-    if tool == "t.findable":
-        reported = rig.now
-        assert rig.play("ambiguous")[0].intent.purpose == "lookup" and rig.now >= reported + SETTLE
-    assert (rig.reasons(), rig.next_call(), rig.status().receipt.unknown) == (["in_doubt"], None, ["a"])
-    rig.resolve("resend")
-    assert rig.next_call().intent.attempt == 2
-
-
-def test_a_resend_is_void_if_any_earlier_attempt_ran_on():
-    rig, first = timed_out("t.write")
-    rig.now += LEASE
-    rig.resolve("resend")
-    rig.play("error")
-    rig.resolve("resend")
-    rig.report(first, "error")
-    assert rig.next_call() is None and "Attempt 1 was still running" in rig.open_cases()[0].error.message
-
-
-@pytest.mark.parametrize("seen_running", [False, True])
-def test_a_resend_is_void_if_the_call_ran_on_and_its_worker_died(seen_running):
-    rig, call = timed_out("t.write")
-    rig.now += LEASE
-    rig.resolve("resend")
-    rig.leases[call.intent.token] = rig.now + LEASE
-    assert not (seen_running and rig.wake("a"))
-    rig.now += 2 * LEASE
-    assert (rig.next_call(), rig.reasons(), rig.status().receipt.unknown) == (None, ["in_doubt"], ["a"])
-    rig.resolve("resend")
-    assert rig.next_call().intent.attempt == 2
-
-
-@pytest.mark.parametrize("fields", [{}, {"retry": 0, "fallback": {"tool": "t.write", "args": {"ref": "b"}}}])
-def test_an_empty_lookup_is_void_if_the_call_ran_on_and_its_worker_died(fields):
-    rig = Rig()
-    rig.submit(step("a", "t.findable", **fields))
-    call = rig.next_call()
-    rig.play("absent")
-    stopped = rig.leases[call.intent.token] = rig.now + LEASE
-    [lookup] = rig.play("success")
-    assert (lookup.intent.purpose, lookup.args) == ("lookup", {"ref": "a"}) and rig.now >= stopped + SETTLE
-    assert (rig.status().status, rig.status().steps["a"].attempts) == ("success", 1)
 
 
 def test_a_late_success_after_a_resend_is_reported():
@@ -270,21 +212,6 @@ def test_the_heir_of_a_doubt_heeds_the_call_that_still_runs(late):
     assert bool(rig.next_call("q")) == (late == "error") != rig.status("q").steps["a"].deduplicated
 
 
-@pytest.mark.parametrize(("late", "reasons"), [("success", []), ("error", ["in_doubt"])])
-def test_the_resend_of_an_inherited_doubt_heeds_a_late_outcome(late, reasons):
-    rig = two_plans()
-    call = rig.next_call()
-    rig.next_call()
-    rig.resolve("skip")
-    rig.next_call("q")
-    rig.resolve("resend", "q")
-    rig.now += 1
-    rig.report(call, late)
-    assert (rig.next_call("q"), rig.reasons("q")) == (None, reasons)
-    rig.submit(step("a", idempotency_key="k"), plan="r")
-    assert rig.wake("a", "r") is None
-
-
 @pytest.mark.parametrize("n", ["${steps.first.output.ok}", "${steps.first.output.missing}"])
 def test_a_fallback_does_not_slip_past_the_key_of_a_call_that_was_never_sent(n):
     rig = Rig()
@@ -306,42 +233,6 @@ def test_a_record_is_done_only_for_the_arguments_that_took_effect():
     rig.report(first, "success")
     rig.submit(step("a", "t.named"), step("b", "t.named"), plan="q")
     assert rig.next_call("q").args == {"ref": "b"} and rig.status("q").steps["a"].deduplicated
-
-
-def cleared_while_frozen(**fields):
-    """A rig whose call, in a frozen worker's hands, was looked up in vain and has used its step's only attempt."""
-    rig = Rig()
-    rig.submit(step("a", "t.findable", retry=0, **fields))
-    frozen = rig.next_call()
-    rig.play("absent")
-    assert rig.reasons() == ["exhausted"]
-    return rig, frozen
-
-
-def test_a_late_success_is_reported_if_another_plan_has_made_the_effect_since():
-    rig, frozen = cleared_while_frozen(idempotency_key="k")
-    rig.submit(step("a", "t.findable", idempotency_key="k"), plan="q")
-    rig.play("success", plan="q")
-    rig.report(frozen, "success")
-    assert rig.reasons() == ["late_effect"]
-
-
-def test_a_late_unknown_outcome_of_a_step_that_has_ended_reaches_a_person():
-    rig, frozen = cleared_while_frozen()
-    rig.resolve("skip")
-    rig.report(frozen, "error")
-    assert (rig.reasons(), rig.status().receipt.unknown) == (["late_effect"], ["a"])
-
-
-@pytest.mark.parametrize("amend", [False, True])
-def test_a_late_unknown_outcome_reopens_the_doubt_and_keeps_an_amendment(amend):
-    rig, frozen = cleared_while_frozen()
-    if amend:
-        rig.resolve("retry", args={"ref": "b"})
-    rig.report(frozen, "error")
-    assert (rig.reasons(), rig.status().receipt.unknown) == ([], ["a"])
-    assert rig.play("absent")[0].args == {"ref": "a"}
-    assert rig.next_call().args == {"ref": "b"} if amend else rig.reasons() == ["exhausted"]
 
 
 @pytest.mark.parametrize(("tool", "wait"), [("t.write", 0), ("t.keyed", KEY_TTL)])

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from planward.machine import failures, outcomes, records
+from planward.machine import failures, findings, outcomes, records
 from support.simulation import Simulation
 
 RUNS = int(os.environ.get("SIMULATION_RUNS", 300))
@@ -34,15 +34,31 @@ def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies():
     simulate(RUNS)
 
 
+def trust_every_finding(patch):
+    patch.setattr(findings, "void_if_outlived", lambda draft, job: False)
+
+
+def ignore_running_calls(patch):
+    patch.setattr(outcomes, "quiet_at", lambda draft, job: 0)
+    trust_every_finding(patch)  # or that safeguard would step in
+
+
 @pytest.mark.parametrize(
     "sabotage",
     [
         lambda patch: patch.setitem(failures.REPEATABLE, "write", True),
         lambda patch: patch.setattr(failures, "_TRUSTED_KEY_LIFE", 100),
-        lambda patch: patch.setattr(outcomes, "quiet_at", lambda draft, job: 0),
+        ignore_running_calls,
+        trust_every_finding,
         lambda patch: patch.setattr(records, "rival", lambda draft, job: None),
     ],
-    ids=["a blind retry", "trusting an expired key", "ignoring a call that still runs", "ignoring other plans"],
+    ids=[
+        "a blind retry",
+        "trusting an expired key",
+        "ignoring a call that still runs",
+        "a stale finding",
+        "ignoring other plans",
+    ],
 )
 def test_the_simulation_catches(sabotage, monkeypatch):
     sabotage(monkeypatch)

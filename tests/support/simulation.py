@@ -57,6 +57,7 @@ class Simulation:
             self.time_out: 2,
             self.crash: 1,
             self.freeze: 1,
+            self.cut_off: 3,
             self.thaw: 1,
             self.signal: 1,
             self.steer: self.dice.choice([0, 1]),
@@ -124,6 +125,20 @@ class Simulation:
             self.log.append(("freeze", flight.call.intent.token))
             flight.frozen = flight.was_frozen = True
 
+    def cut_off(self):
+        """A call looks dead just while its case is reviewed, and is heard from before its step is woken."""
+        if not (flight := self.pick(flight for flight in self.flights if flight.stage == "sent")):
+            return
+        plan, token = flight.call.plan_id, flight.call.intent.token
+        state = self.rig.states[plan]
+        job = state.jobs[flight.call.job]
+        if job.escalation_id and token in self.rig.leases and not (state.held or state.stopping):
+            self.log.append(("cut off", token))
+            self.rig.leases[token] = self.rig.now
+            self.review(self.rig.cases[job.escalation_id])
+            self.rig.leases[token] = self.rig.now + LEASE
+            self.wake((plan, job.id))
+
     def thaw(self):
         for flight in self.flights:
             flight.frozen = False
@@ -155,9 +170,9 @@ class Simulation:
             self.log.append(("signal", plan))
             self.rig.signal("go", {"ref": "signal"}, plan)
 
-    def review(self):
+    def review(self, case=None):
         """A reviewer looks in the provider's books, and cannot see a request that is still on its way."""
-        if not (case := self.pick(case for plan in self.rig.states for case in self.rig.open_cases(plan))):
+        if not (case := case or self.pick(case for plan in self.rig.states for case in self.rig.open_cases(plan))):
             return
         happened = bool(case.args) and self.provider.stands(case.args["ref"]) != case.undo
         truthful = {"done": happened, "resend": not happened}

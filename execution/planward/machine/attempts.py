@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from planward.contracts.references import BadReference, resolve
 from planward.contracts.values import Json, digest
-from planward.machine import beginning, fanout, flow, outcomes, records, routing, sharing, throttles
+from planward.machine import beginning, fanout, findings, flow, outcomes, records, routing, sharing, throttles
 from planward.machine import events as e
 from planward.machine.agent import turn
 from planward.machine.agent.conversation import so_far
@@ -115,8 +115,7 @@ class _Attempt:
             return None
         if job.purpose != "call":
             return self.check()
-        if (earlier := outcomes.call_that_ran_on(draft, job)) and not records.made_by_another(draft, job):
-            outcomes.doubt_again(draft, job, earlier)
+        if findings.void_if_outlived(draft, job):
             return None
         if job.uncertain:
             return self.repeat()

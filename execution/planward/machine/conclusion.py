@@ -1,7 +1,7 @@
 """What follows from a decision for the rest of its plan."""
 
 from planward.contracts.references import BadReference
-from planward.machine import budgets, fanout, pace, records, rollback
+from planward.machine import budgets, fanout, findings, pace, records, rollback
 from planward.machine import events as e
 from planward.machine.agent import turn
 from planward.machine.cases import escalate, escalate_plan
@@ -18,6 +18,8 @@ def conclude(draft: Draft) -> None:
     state, settled = draft.state, draft.concluded
     while settled < len(draft.events):
         settled = len(draft.events)
+        for job in draft.touched():
+            findings.void_if_outlived(draft, job)
         _judge_failures(draft)
         for job in draft.touched() if state.stopping else ():
             cancel_if_idle(draft, job)

@@ -11,6 +11,8 @@ from planward.machine.facts import Facts
 
 FORMAT = 1
 
+UNKNOWN = ("timeout", "error")  # the outcomes that leave it open whether a call took effect
+
 Purpose: TypeAlias = Literal["call", "lookup", "verify", "wait"]
 JobEnding: TypeAlias = Literal["success", "failed", "skipped", "cancelled", "rolled_back"]
 PlanEnding: TypeAlias = Literal["success", "failed", "cancelled", "rolled_back"]
@@ -214,10 +216,14 @@ class ReturnedLate:
 
 @dataclass(frozen=True, slots=True)
 class Doubted:
-    """The job's effect may stand. `inherited` are another plan's calls, whose doubt this job takes over."""
+    """The job's effect may stand, by its last call or by the earlier one that this is `about`.
+
+    `inherited` are another plan's calls, whose doubt this job takes over.
+    """
 
     job: str
     inherited: tuple[Intent, ...] = ()
+    about: Intent | None = None
 
 
 @dataclass(frozen=True, slots=True)

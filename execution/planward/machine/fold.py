@@ -81,7 +81,7 @@ def _add_undo(state: PlanState, write: str) -> None:
     if undo.id in state.jobs:  # an earlier rollback gave up on it
         earlier = state.jobs[undo.id]
         undo.key_generation, undo.attempts = earlier.key_generation + 1, earlier.attempts
-        undo.sent, undo.unanswered = earlier.sent, earlier.unanswered
+        undo.sent, undo.unanswered, undo.found_absent_at = earlier.sent, earlier.unanswered, earlier.found_absent_at
     _add(state, undo)
     state.undos_begun += 1
 
@@ -134,26 +134,31 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.Returned():
             _record_return(job, event, at)
         case e.ReturnedLate():
+            if job.found_absent_at and event.outcome in e.UNKNOWN:
+                job.reported_since = next(call for call in job.unanswered if call.token == event.token)
             job.unanswered = _without(job.unanswered, event.token)
             job.quiet_since = at
         case e.Doubted():
             if event.inherited:
                 job.sent, job.unanswered = event.inherited[-1], job.unanswered + event.inherited
                 job.quiet_since, job.key_since = at, 0
+            if event.about:
+                _go_back_to(job, event.about)
             if job.sent:
                 job.tool, job.args = job.sent.tool, job.sent.args
-            job.standing, job.found_absent_at, job.was_doubted = "doubt", None, True
+            job.standing, job.was_doubted = "doubt", True
             job.doubts += 1
         case e.Cleared():
             job.standing, job.doubts, job.output, job.was_doubted = "none", 0, None, False
-            job.found_absent_at = at if event.by in ("lookup", "person") else None
+            if event.by != "worker":  # who speaks for one call alone
+                job.found_absent_at, job.reported_since = at, None
         case e.Replied():
             job.sent = event.intent or job.sent
             assert job.sent
             job.tool, job.args, job.output, job.error = job.sent.tool, job.sent.args, event.output, event.error
             job.standing = "reported"
         case e.Confirmed():
-            job.standing, job.output = "applied", event.output
+            job.standing, job.output, job.found_absent_at, job.reported_since = "applied", event.output, 0, None
             job.settled_at = state.writes_settled = state.writes_settled + 1
         case e.FellBack():
             assert job.tool and job.args
@@ -202,10 +207,18 @@ def _intend(job: Job, intent: e.Intent, at: float) -> None:
         return
     if job.sent is None or job.sent.key != intent.key:
         job.key_since = at
-    job.sent, job.sent_at, job.attempts, job.found_absent_at = intent, at, intent.attempt, None
+    job.sent, job.sent_at, job.attempts = intent, at, intent.attempt
     job.tries += 1
     if intent.effect != "read":
         job.unanswered += (intent,)
+
+
+def _go_back_to(job: Job, call: e.Intent) -> None:
+    if job.sent and job.sent.key != call.key:
+        job.key_since = 0
+    if job.primary and job.primary[0] == call.tool:  # it fell back too soon
+        job.primary, job.amendment, job.tries = None, call.args, job.attempts
+    job.sent = call
 
 
 def _record_return(job: Job, event: e.Returned, at: float) -> None:
@@ -231,6 +244,8 @@ def _reopen(job: Job, event: e.Resolved, at: float) -> None:
         job.key_generation += 1
     if event.args:
         job.args, job.amendment, job.answer = event.args, event.args, None
+    elif event.action == "resend" and job.amendment and job.found_absent_at:
+        job.amendment = job.args  # the ones that the case showed: a doubt that came back may predate the amendment
     if event.action == "approve":
         job.approved = (job.tool, job.args)
     job.answer = event.answer or job.answer

@@ -10,7 +10,7 @@ from planward.machine.ports import Outcome
 from planward.machine.slots import Slots
 from planward.machine.state import Job
 
-UNKNOWN = ("timeout", "error")
+_WENT_THROUGH = ("success", "invalid_output")
 MAX_UNSENT = 10
 _LOST = Outcome("error", message="The worker fell silent during the call.", lingers=True, lost=True)
 
@@ -25,7 +25,8 @@ def report(draft: Draft, job_id: str, intent: e.Intent, outcome: Outcome) -> Non
     elif intent.effect != "read":
         if intent in job.unanswered and not outcome.lingers:
             _late(draft, job, intent, outcome)
-            draft.leases[intent.token] = draft.now  # a plan that has inherited the doubt counts `settle` from here
+            # A plan that has inherited the doubt learns from the lease until when the call may have had an effect.
+            draft.leases[intent.token] = draft.now if outcome.kind in (*e.UNKNOWN, *_WENT_THROUGH) else None
         return
     if not outcome.lingers:
         draft.leases[intent.token] = None
@@ -41,29 +42,6 @@ def expire(draft: Draft, job: Job) -> None:
 def quiet_at(draft: Draft, job: Job) -> float:
     """When the last of the job's writes stopped running. It is in the future while one still does."""
     return max([job.quiet_since, *(draft.world.lease_until(intent.token) for intent in job.unanswered)])
-
-
-def call_that_ran_on(draft: Draft, job: Job) -> e.Intent | None:
-    """A write that only seemed to have stopped when it was found absent: its worker was frozen, or Redis was away."""
-    if found_at := job.found_absent_at:
-        return next((call for call in job.unanswered if draft.world.renewed_until(call.token) > found_at), None)
-    return None
-
-
-def doubt_again(draft: Draft, job: Job, intent: e.Intent, kind: str = "error", detail: str = "") -> None:
-    """Take back the finding that the job has had no effect, since the call `intent` outlived it."""
-    assert job.sent
-    withdraw(draft, job, "The call may have taken effect after it was looked for.")
-    records.stake(draft, job, job.sent.claims)
-    draft.emit(e.Doubted(job.id))
-    if job.ending:
-        message = f"Attempt {intent.attempt} may have gone through after the step had ended as {job.ending}."
-        escalate(draft, job, "late_effect", e.Fault("late_effect", message))
-    elif draft.facts(job).lookup:
-        draft.emit(e.Scheduled(job.id, "lookup", draft.now + draft.facts(job).settle, "lookup"))
-    else:
-        message = f"Attempt {intent.attempt} was still running when it was taken to have had no effect."
-        escalate_doubt(draft, job, e.Fault(kind, f"{message} {detail}".strip()))
 
 
 def succeed(draft: Draft, job: Job, output: str | None, verified: str | None = None) -> None:
@@ -104,7 +82,7 @@ def _called(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
         else:
             give_up(draft, job, e.Fault("unavailable", outcome.message))
     else:
-        if outcome.kind in UNKNOWN and writes:
+        if outcome.kind in e.UNKNOWN and writes:
             draft.emit(e.Doubted(job.id))
         retry_or_give_up(draft, job, e.Fault(outcome.kind, outcome.message), outcome.retry_after)
 
@@ -162,7 +140,7 @@ def _read_back(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> No
 
 def _late(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
     """A write reports after its timeout or its lease. That is evidence, and can only settle a doubt or raise one."""
-    went_through = outcome.kind in ("success", "invalid_output")
+    went_through = outcome.kind in _WENT_THROUGH
     draft.emit(e.ReturnedLate(job.id, intent.token, outcome.kind, draft.keep(outcome.output) if went_through else None))
     if went_through:
         _late_effect(draft, job, intent, outcome)
@@ -171,8 +149,6 @@ def _late(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:
         draft.emit(e.Cleared(job.id, "worker"))
         if not job.ending:
             draft.emit(e.Scheduled(job.id))
-    elif outcome.kind in UNKNOWN and job.found_absent_at and job.ending != "success":
-        doubt_again(draft, job, intent, outcome.kind, outcome.message)
 
 
 def _late_effect(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> None:

@@ -121,7 +121,8 @@ class Job:
     was_doubted: bool = False
     unanswered: tuple[Intent, ...] = ()  # writes whose own outcome has not come in
     quiet_since: float = 0
-    found_absent_at: float | None = None  # when a lookup or a person found no effect, if no call has followed
+    found_absent_at: float = 0  # when a lookup or a person last found that the calls so far had made no effect
+    reported_since: Intent | None = None  # a call that has reported an unknown outcome since then
     checking_since: float = 0
 
     items: Digest | None = None
