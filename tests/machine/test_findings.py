@@ -81,14 +81,54 @@ def test_an_empty_lookup_is_made_again_once_the_call_has_settled(show_life, fiel
     assert (rig.status().status, rig.status().steps["a"].attempts) == ("success", 1)
 
 
-def test_the_lookup_is_for_the_call_that_ran_on_and_not_for_a_later_one():
+def test_a_lookup_for_other_arguments_does_not_clear_the_call_that_ran_on():
     rig = one_step("t.findable", retry=0)
     call = found_absent(rig)
     rig.resolve("retry", args={"ref": "b"})
     second = rig.next_call()
     report_unknown(rig, call)
     rig.report(second, "unavailable")
-    assert rig.next_call().args == {"ref": "a"}
+    rig.play("absent")
+    assert (rig.next_call(), rig.reasons()) == (None, ["in_doubt"])
+    assert "Attempt 1, another call to t.findable" in rig.open_cases()[0].error.message
+
+
+@signs_of_life
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_empty_lookup_does_not_clear_two_different_calls(show_life, order):
+    rig = one_step("t.findable", retry=0)
+    first = found_absent(rig)
+    rig.resolve("retry", args={"ref": "b"})
+    second = found_absent(rig)
+    rig.resolve("retry")
+    for call in [first, second][::order]:
+        show_life(rig, call)
+        rig.wake("a")
+    rig.play("absent")
+    assert (rig.next_call(), rig.reasons()) == (None, ["in_doubt"])
+
+
+def test_a_retry_with_its_amendment_follows_a_second_empty_lookup():
+    rig = one_step("t.findable", retry=0, fallback={"tool": "t.findable", "args": {"ref": "b", "n": 1000}})
+    rig.play("rejected")
+    call = found_absent(rig)
+    rig.resolve("retry")
+    rig.play("unauthorized")
+    rig.resolve("retry", args={"ref": "b", "n": 10})
+    report_unknown(rig, call)
+    rig.play("absent")
+    assert rig.next_call().args == {"ref": "b", "n": 10}
+
+
+def test_one_record_still_covers_a_fallback_that_has_its_steps_tool():
+    fallback = {"tool": "t.named", "args": {"ref": "b"}}
+    rig = one_step("t.named", fallback=fallback)
+    rig.play("rejected")
+    report_unknown(rig, found_absent(rig))
+    rig.resolve("resend")
+    assert rig.play("success")[0].args == {"ref": "b"}
+    rig.submit(step("a", "t.named", fallback=fallback), plan="q")
+    assert rig.next_call("q") is None and rig.status("q").steps["a"].deduplicated
 
 
 @pytest.mark.parametrize("unsent_first", [False, True])
@@ -216,6 +256,19 @@ def test_an_heir_that_is_cancelled_passes_the_doubt_on():
     assert not may_write(rig, "r") and rig.reasons("r") == ["in_doubt"]
 
 
+@signs_of_life
+def test_an_heir_asks_about_an_earlier_call_whose_arguments_it_does_not_have(show_life):
+    rig = one_step("t.findable", retry=0, idempotency_key="k", fallback=FALLBACK)
+    call = found_absent(rig)
+    rig.play("error")
+    rig.resolve("skip")
+    rig.submit(step("a", "t.findable", idempotency_key="k", fallback=FALLBACK), plan="q")
+    rig.next_call("q")
+    rig.resolve("resend", "q")
+    show_life(rig, call)
+    assert (rig.next_call("q"), rig.reasons("q")) == (None, ["in_doubt"])
+
+
 def cleared_while_frozen(**fields):
     """A rig whose call, in a frozen worker's hands, was looked up in vain and has used its step's only attempt."""
     rig = one_step("t.findable", retry=0, **fields)
@@ -224,11 +277,14 @@ def cleared_while_frozen(**fields):
     return rig, frozen
 
 
-def test_a_late_success_is_reported_if_another_plan_has_made_the_effect_since():
+@pytest.mark.parametrize("late", ["success", "error"])
+def test_a_late_outcome_is_reported_if_another_plan_has_made_the_effect_since(late):
     rig, frozen = cleared_while_frozen(idempotency_key="k")
+    if late == "error":
+        rig.resolve("skip")
     rig.submit(step("a", "t.findable", idempotency_key="k"), plan="q")
     rig.play("success", plan="q")
-    rig.report(frozen, "success")
+    rig.report(frozen, late)
     assert rig.reasons() == ["late_effect"]
 
 

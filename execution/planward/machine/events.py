@@ -216,14 +216,11 @@ class ReturnedLate:
 
 @dataclass(frozen=True, slots=True)
 class Doubted:
-    """The job's effect may stand, by its last call or by the earlier one that this is `about`.
-
-    `inherited` are another plan's calls, whose doubt this job takes over.
-    """
+    """The job's effect may stand. `inherited` are another plan's calls, whose doubt this job takes over."""
 
     job: str
     inherited: tuple[Intent, ...] = ()
-    about: Intent | None = None
+    error: Fault | None = None  # the cause, if it is not the last call's outcome
 
 
 @dataclass(frozen=True, slots=True)

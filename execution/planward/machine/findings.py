@@ -8,28 +8,51 @@ from planward.machine import events as e
 from planward.machine import records, rollback
 from planward.machine.cases import escalate, withdraw
 from planward.machine.draft import Draft
+from planward.machine.facts import name_of
 from planward.machine.failures import escalate_doubt
 from planward.machine.state import Job
 
 
 def void_if_outlived(draft: Draft, job: Job) -> bool:
     """Bring the job's doubt back if it still goes by such a finding, and say whether it did."""
-    if not job.found_absent_at or job.standing != "none" or job.running or job.ending == "success":
+    if job.standing != "none" or job.running or job.ending == "success" or not (calls := _outliving(draft, job)):
         return False
-    renewed = (call for call in job.unanswered[::-1] if draft.world.renewed_until(call.token) > job.found_absent_at)
-    if not (call := job.reported_since or next(renewed, None)) or records.made_by_another(draft, job):
+    if not job.ending and records.made_by_another(draft, job):  # it will take that effect, and make none
         return False
+    assert job.sent
     withdraw(draft, job, "The call may have taken effect after it was looked for.")
-    records.stake(draft, job, call.claims)
-    draft.emit(e.Doubted(job.id, about=call))
+    records.stake(draft, job, job.sent.claims)
+    error = e.Fault("error", " ".join(_ran_on(call, job.sent) for call in calls))
+    draft.emit(e.Doubted(job.id, error=None if job.ending else error))
     if job.ending:
-        message = f"Attempt {call.attempt} may have gone through although the step ended as {job.ending}."
+        message = f"{error.message} The step has ended as {job.ending}."
         escalate(draft, job, "late_effect", e.Fault("late_effect", message))
         if job.undoes:
             rollback.settle(draft, job)
     elif draft.facts(job).lookup:
         draft.emit(e.Scheduled(job.id, "lookup", draft.now + draft.facts(job).settle, "lookup"))
     else:
-        message = f"Attempt {call.attempt} was still running when it was taken to have had no effect."
-        escalate_doubt(draft, job, e.Fault("error", message))
+        escalate_doubt(draft, job, error)
     return True
+
+
+def beyond_the_lookup(draft: Draft, job: Job) -> str:
+    """Why an empty lookup, which is for the job's last call, does not clear the job. Empty if it does."""
+    assert job.sent
+    return " ".join(_ran_on(call, job.sent) for call in _outliving(draft, job) if not _is_same(call, job.sent))
+
+
+def _outliving(draft: Draft, job: Job) -> list[e.Intent]:
+    if not job.found_absent_at:
+        return []
+    renewed = (call for call in job.unanswered if draft.world.renewed_until(call.token) > job.found_absent_at)
+    return [*job.reported_since, *renewed]
+
+
+def _is_same(call: e.Intent, other: e.Intent) -> bool:
+    return (call.tool, call.args, call.key) == (other.tool, other.args, other.key)
+
+
+def _ran_on(call: e.Intent, last: e.Intent) -> str:
+    differs = "" if _is_same(call, last) else f", another call to {name_of(call.tool)} than the one shown,"
+    return f"Attempt {call.attempt}{differs} was still running when it was taken to have had no effect."

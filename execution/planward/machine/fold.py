@@ -135,30 +135,28 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             _record_return(job, event, at)
         case e.ReturnedLate():
             if job.found_absent_at and event.outcome in e.UNKNOWN:
-                job.reported_since = next(call for call in job.unanswered if call.token == event.token)
+                job.reported_since += tuple(call for call in job.unanswered if call.token == event.token)
             job.unanswered = _without(job.unanswered, event.token)
             job.quiet_since = at
         case e.Doubted():
             if event.inherited:
                 job.sent, job.unanswered = event.inherited[-1], job.unanswered + event.inherited
                 job.quiet_since, job.key_since = at, 0
-            if event.about:
-                _go_back_to(job, event.about)
             if job.sent:
                 job.tool, job.args = job.sent.tool, job.sent.args
-            job.standing, job.was_doubted = "doubt", True
+            job.standing, job.was_doubted, job.error = "doubt", True, event.error or job.error
             job.doubts += 1
         case e.Cleared():
             job.standing, job.doubts, job.output, job.was_doubted = "none", 0, None, False
             if event.by != "worker":  # who speaks for one call alone
-                job.found_absent_at, job.reported_since = at, None
+                job.found_absent_at, job.reported_since = at, ()
         case e.Replied():
             job.sent = event.intent or job.sent
             assert job.sent
             job.tool, job.args, job.output, job.error = job.sent.tool, job.sent.args, event.output, event.error
             job.standing = "reported"
         case e.Confirmed():
-            job.standing, job.output, job.found_absent_at, job.reported_since = "applied", event.output, 0, None
+            job.standing, job.output, job.found_absent_at, job.reported_since = "applied", event.output, 0, ()
             job.settled_at = state.writes_settled = state.writes_settled + 1
         case e.FellBack():
             assert job.tool and job.args
@@ -213,14 +211,6 @@ def _intend(job: Job, intent: e.Intent, at: float) -> None:
         job.unanswered += (intent,)
 
 
-def _go_back_to(job: Job, call: e.Intent) -> None:
-    if job.sent and job.sent.key != call.key:
-        job.key_since = 0
-    if job.primary and job.primary[0] == call.tool:  # it fell back too soon
-        job.primary, job.amendment, job.tries = None, call.args, job.attempts
-    job.sent = call
-
-
 def _record_return(job: Job, event: e.Returned, at: float) -> None:
     job.running = None
     if not event.lingers:
@@ -242,10 +232,13 @@ def _reopen(job: Job, event: e.Resolved, at: float) -> None:
     # A provider may replay its refusal for as long as it keeps the key.
     if event.action == "retry" and job.error and job.error.kind in ("invalid_args", "rejected", "not_found"):
         job.key_generation += 1
+    # A doubt that came back may predate a fallback or an amendment. What is resent is the call that the case showed.
+    if event.action == "resend" and job.found_absent_at:
+        if job.primary == (job.tool, job.args):
+            job.primary, job.amendment = None, job.args
+        job.amendment = job.amendment and job.args
     if event.args:
         job.args, job.amendment, job.answer = event.args, event.args, None
-    elif event.action == "resend" and job.amendment and job.found_absent_at:
-        job.amendment = job.args  # the ones that the case showed: a doubt that came back may predate the amendment
     if event.action == "approve":
         job.approved = (job.tool, job.args)
     job.answer = event.answer or job.answer

@@ -1,7 +1,7 @@
 """What a call's outcome means for its job."""
 
 from planward.contracts.durations import spell_duration
-from planward.machine import breaker, flow, records, rollback
+from planward.machine import breaker, findings, flow, records, rollback
 from planward.machine import events as e
 from planward.machine.cases import ask, escalate, withdraw
 from planward.machine.draft import Draft
@@ -113,6 +113,8 @@ def _looked_up(draft: Draft, job: Job, intent: e.Intent, outcome: Outcome) -> No
         settled_at = quiet_at(draft, job) + draft.facts(job).settle
         if settled_at > job.started_at:  # the write showed signs of life after all
             draft.emit(e.Scheduled(job.id, "lookup", settled_at, "lookup"))
+        elif why := findings.beyond_the_lookup(draft, job):
+            escalate_doubt(draft, job, e.Fault(error.kind, f"The lookup did not settle it: {why}"))
         else:
             draft.emit(e.Cleared(job.id, "lookup"))
             retry_or_give_up(draft, job, error)

@@ -122,7 +122,7 @@ class Job:
     unanswered: tuple[Intent, ...] = ()  # writes whose own outcome has not come in
     quiet_since: float = 0
     found_absent_at: float = 0  # when a lookup or a person last found that the calls so far had made no effect
-    reported_since: Intent | None = None  # a call that has reported an unknown outcome since then
+    reported_since: tuple[Intent, ...] = ()  # the calls that have reported an unknown outcome since then
     checking_since: float = 0
 
     items: Digest | None = None
