@@ -221,3 +221,15 @@ def test_undoing_what_another_plan_relied_on_needs_approval_and_then_frees_the_k
     assert rig.wake("a", "r") is None and rig.status("r").steps["a"].status == "waiting"
     rig.report(undo, "success")
     assert rig.next_call("r").intent.key != first.intent.key
+
+
+def test_an_amended_undo_keeps_its_arguments_when_the_rollback_starts_again():
+    rig = Rig(gate_with({"t.write": undo_with("t.undo_once")}))
+    rig.submit(step("a"))
+    rig.play("success")
+    rig.steer("roll_back")
+    rig.play("error")
+    rig.steer("cancel")
+    rig.steer("roll_back")
+    rig.resolve("resend", args={"ref": "b"})
+    assert rig.next_call().args == {"ref": "b"}

@@ -82,6 +82,7 @@ def _add_undo(state: PlanState, write: str) -> None:
         earlier = state.jobs[undo.id]
         undo.key_generation, undo.attempts = earlier.key_generation + 1, earlier.attempts
         undo.sent, undo.unanswered, undo.found_absent_at = earlier.sent, earlier.unanswered, earlier.found_absent_at
+        undo.amendment = earlier.amendment if earlier.ending == "cancelled" else None  # one that was never refused
     _add(state, undo)
     state.undos_begun += 1
 
