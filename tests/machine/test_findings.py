@@ -223,6 +223,21 @@ def test_a_second_rollback_does_not_repeat_an_undo_that_ran_on(show_life):
     assert (rig.next_call(), rig.status().receipt.unknown) == (None, ["a"])
 
 
+def test_the_resend_of_an_earlier_rollbacks_undo_has_the_arguments_that_its_case_shows():
+    rig = one_step(tools={"t.write": undo_with("t.undo_once")})
+    rig.play("success")
+    rig.steer("roll_back")
+    undo = lost(rig)
+    rig.resolve("resend", args={"ref": "b"})
+    rig.play("rejected")
+    rig.resolve("skip")
+    rig.steer("roll_back")
+    report_unknown(rig, undo)
+    [case] = rig.open_cases()
+    rig.resolve("resend")
+    assert rig.next_call().args == case.args == {"ref": "b"}
+
+
 def resent_by_an_heir():
     rig = one_step(idempotency_key="k")
     call = lost(rig)

@@ -235,9 +235,10 @@ def _reopen(job: Job, event: e.Resolved, at: float) -> None:
         job.key_generation += 1
     # A doubt that came back may predate a fallback or an amendment. What is resent is the call that the case showed.
     if event.action == "resend" and job.found_absent_at:
-        if job.primary == (job.tool, job.args):
-            job.primary, job.amendment = None, job.args
-        job.amendment = job.amendment and job.args
+        if shows_the_primary := job.primary == (job.tool, job.args):
+            job.primary = None
+        if shows_the_primary or job.amendment or job.undoes:
+            job.amendment = job.args
     if event.args:
         job.args, job.amendment, job.answer = event.args, event.args, None
     if event.action == "approve":
