@@ -1,3 +1,6 @@
+import select
+import ssl
+
 import pytest
 
 from planward import PlanwardError
@@ -62,3 +65,23 @@ def test_each_mistake_is_named(site, server, certificates, tmp_path):
     for command in (["worker"], ["flower", "--port", str(free_port())], ["plans"]):
         refused = site.cli(*command)
         assert refused.returncode == 2 and "not valid for 'localhost'" in refused.stdout + refused.stderr
+
+
+@pytest.mark.parametrize("is_a_stranger", [False, True])
+def test_a_refused_certificate_is_named_when_redis_hangs_up_before_the_first_command(
+    server, certificates, tmp_path, monkeypatch, is_a_stranger
+):
+    def send_too_late(link, data, send=ssl.SSLSocket.sendall):
+        hangup = select.poll()
+        hangup.register(link, select.POLLRDHUP)
+        assert hangup.poll(30_000)
+        while True:  # until the connection's reset has come back
+            send(link, data)
+
+    query = certificates.query(ssl_certfile=None, ssl_keyfile=None)
+    if is_a_stranger:
+        query = Certificates(tmp_path / "strangers").query(ssl_ca_certs=certificates.folder / "ca.crt")
+    monkeypatch.setattr(ssl.SSLSocket, "sendall", send_too_late)
+    with pytest.raises(PlanwardError, match="wants a client certificate") as error:
+        Connection(f"{server.url.partition('?')[0]}?{query}", patience=0).now()
+    assert error.value.code == "invalid_config"

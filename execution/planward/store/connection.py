@@ -175,7 +175,7 @@ class Connection:
     def _failure(self, error: redis.RedisError) -> PlanwardError:
         reason = refusals.explain(error)
         if not reason and isinstance(error, redis.ConnectionError | redis.TimeoutError):
-            reason = refusals.wrong_scheme(self.address)
+            reason = refusals.wrong_scheme(self.address) or refusals.refused_certificate(self.address)
         if not reason:
             return PlanwardError("store_unavailable", f"Redis at {self.address} is unavailable: {error}")
         # A worker's URL was right when it started. It must keep its outcomes until Redis lets it in again.

@@ -3,6 +3,7 @@
 import socket
 import ssl
 from contextlib import suppress
+from typing import Any
 
 import redis
 
@@ -56,6 +57,28 @@ def wrong_scheme(address: Address) -> str | None:
                 return f"{spell_server(server)} does not use TLS. Name its TLS port, or begin the URL with redis."
             if not address.tls and _answers_in_tls(link):
                 return f"{spell_server(server)} uses TLS. Begin the URL with rediss."
+    return None
+
+
+def refused_certificate(address: Address) -> str | None:
+    """TLS 1.3 refuses one after the handshake, and a command that comes too late never reads why. So just listen."""
+    reason = None
+    for server in address.servers if address.tls else ():
+        if not (reason := _alert_from(server, address.tls)):
+            break  # one Sentinel that is set up wrongly must not turn an outage into a mistake
+    return reason
+
+
+def _alert_from(server: tuple[str, int], tls: dict[str, Any]) -> str | None:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # no command and no password is sent
+    try:
+        if tls["ssl_certfile"]:
+            context.load_cert_chain(tls["ssl_certfile"], tls["ssl_keyfile"], tls["ssl_password"] or "")
+        with socket.create_connection(server, _PROBE_TIMEOUT) as link, context.wrap_socket(link) as secured:
+            secured.recv(1)
+    except OSError as error:
+        return explain(error)
     return None
 
 
