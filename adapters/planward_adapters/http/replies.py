@@ -10,6 +10,7 @@ import httpx2
 from pydantic import field_validator
 
 import planward
+from planward.payloads import parse_reply
 from planward_adapters.exchanges import retry_after
 
 Kind = Literal["unavailable", "invalid_args", "rejected", "not_found", "unauthorized", "unknown"]
@@ -64,7 +65,7 @@ class Reply:
             return None
         if "json" in self.response.headers.get("Content-Type", "json"):
             try:
-                return json.loads(self.content)
+                return parse_reply(self.content)
             except (ValueError, RecursionError):
                 pass  # it is given as text, which breaks any output contract that wants more
         try:

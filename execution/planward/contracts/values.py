@@ -16,6 +16,10 @@ DEEPEST = 150  # pydantic reads no JSON past 200 levels, and a message wraps a v
 MAX_GATHERED_BYTES = 16_000_000  # in one value that a decision puts together. Clients decide too, so it is no setting.
 
 
+class DecimalText(str):
+    """A Decimal as JSON has it. A condition takes it for a number, where other text only might be one."""
+
+
 _AS_WRITTEN, _SORTED = (
     json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=sort).encode
     for sort in (False, True)

@@ -35,6 +35,10 @@ class ToolContext:
     """The key to send to a provider. It is the same for every attempt at one effect."""
     effect: str = "write"
     """The effect class that the call is made under, which the configuration may have changed."""
+    purpose: str = "call"
+    """Why the tool is called: `call`, `lookup`, `verify` or `undo`."""
+    legacy: bool = False
+    """Whether this repeats a call that release 1 left in doubt, which must go out exactly as it did then."""
     principal: str | None = None
     approved: bool = False
     """Whether a person has approved this tool with these arguments."""

@@ -24,6 +24,7 @@ from planward.machine.events import Accepted, Described, Identified
 from planward.machine.facts import Facts, Listing, model_named, name_of
 from planward.machine.masking import Mask
 from planward.machine.ports import Admission, Call, Outcome, Refusal, Request
+from planward.machine.state import UNDO
 from planward.tools.authority import Authority, hook_view, may_not_call
 from planward.tools.confinement import Confinement
 from planward.tools.declaration import ToolContext
@@ -186,6 +187,7 @@ class Gate:
             attempt=call.intent.attempt,
             idempotency_key=call.intent.key or call.scope.get("key", ""),
             effect=call.intent.effect,
+            purpose="undo" if call.job.endswith(UNDO) and call.intent.purpose == "call" else call.intent.purpose,
             principal=call.principal,
             approved=call.approved,
             answer=deepcopy(call.answer),
