@@ -1,14 +1,30 @@
 """Reading the JSON that a service sends. The gate and the built-in adapters share this."""
 
 import json
+import math
 import re
-from decimal import Decimal
-from typing import Any
+from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from typing import Any, Literal
 
 REDACTED = "[redacted]"
 
-_MORE = re.compile(r"(has)?more(results|items|pages)?|hasnext(page)?|(is)?truncated|incompleteresults")
-_NEXT = re.compile(r"(odata)?next(page)?(cursor|token|link|url|uri|marker|offset)?|continuationtoken")
+Sign = Literal["flag", "cursor", "hint"]
+
+# These match a field's name in lower case, with only its letters.
+_MORE = re.compile(r"(has)?more(results|items|pages|records|data)?(available)?|hasnext(page)?")
+_LAST = re.compile(r"(is)?last(page)?")
+_CUT = re.compile(r"(is)?truncated|incompleteresults")
+_NEXT = re.compile(
+    r"(odata)?next(page|records)?(cursor|token|link|url|uri|href|marker|offset)|nextpage"
+    r"|(next)?continuation(token)?|lastevaluatedkey"
+)
+_MAYBE_NEXT = re.compile(r"next|cursor|after|offset")
+_TOTAL = re.compile(r"(odata)?count|total(count|size|items|results|records|entries|elements|hits)?")
+_PAGES = re.compile(r"totalpages|pagecount|pages|lastpage")
+_PAGING = re.compile(r"links?|pag(e|es|ing|ination|einfo)|cursors?|(response)?meta(data)?|info")
+_URL = re.compile(r"https?://|[/?]")
 
 
 class Redacted(str):
@@ -17,20 +33,107 @@ class Redacted(str):
 
 def number(text: str) -> float | str:
     """A JSON number with a fraction or an exponent. It stays text if a float would lose some of its digits."""
-    value, written = float(text), Decimal(text)
-    digits = len(written.normalize().as_tuple().digits) if len(text) < 28 else len(written.as_tuple().digits)
-    return value if written in (Decimal(repr(value)), Decimal(f"{value:.{digits}g}")) else text
+    value = float(text)
+    with suppress(InvalidOperation):  # an exponent beyond even a Decimal
+        # Services print a float either with the fewest digits that identify it, or with 17.
+        if Decimal(text) in (Decimal(repr(value)), Decimal(f"{value:.17g}")):
+            return value
+    return text
 
 
 def parse_reply(text: str | bytes) -> Any:
-    """`json.loads` that rounds no number."""
-    return json.loads(text, parse_float=number)
+    """`json.loads` that rounds no number. An object with two values for one name is a ValueError."""
+    return json.loads(text, parse_float=number, object_pairs_hook=_object)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs) and any(fields[name] != value for name, value in pairs):
+        raise ValueError("An object has two values for one name.")
+    return fields
 
 
 def says_more(page: Any) -> bool:
     """Whether a reply has one of the usual signs that it is only a part of a list."""
-    for name, value in page.items() if isinstance(page, dict) else ():
-        word = re.sub("[^a-z]", "", name.lower())
-        if (value and (_MORE.fullmatch(word) or _NEXT.fullmatch(word))) or says_more(value):
-            return True
-    return False
+    return any(signs_of_more(page))
+
+
+def signs_of_more(page: Any, count: int | None = None) -> Iterator[Sign]:
+    """A flag is like `has_more`, and a cursor like `next_page_url`. A hint, like a total, may also mean something else.
+
+    `count` is how many items this page and those before it have. Without it, this is taken for the first page.
+    """
+    if not isinstance(page, dict):
+        return
+    fields = list(_own_fields(page))
+    if any(_CUT.fullmatch(word) and _truth(value) for word, value in fields):
+        yield "flag"
+    flags = {_truth(value) for word, value in fields if _MORE.fullmatch(word)}
+    flags |= {not value for word, value in fields if _LAST.fullmatch(word) and isinstance(value, bool)}
+    if True in flags:
+        yield "flag"
+    elif False not in flags:  # a last page may still have a cursor, from which to poll later
+        onward = [(word, value) for word, value in fields if word == "next" or _NEXT.fullmatch(word)]
+        if any(_is_set(value) and (word != "next" or _is_a_link(value)) for word, value in onward):
+            yield "cursor"
+        ended = onward and not any(_is_set(value) for _, value in onward)
+        # In a record, `next` and `total` are likely to be its own data.
+        if not ended and "id" not in page and _hints_at_more(fields, count, max(_lengths(page), default=None)):
+            yield "hint"
+    for name, value in page.items():
+        if not _PAGING.fullmatch(_word(name)):
+            yield from signs_of_more(value, count)
+
+
+def _hints_at_more(fields: list[tuple[str, Any]], count: int | None, longest_list: int | None) -> bool:
+    if (read := longest_list if count is None else count) is None:
+        return False
+    numbers = (max(_whole(value), 1) for word, value in fields if word in ("page", "currentpage"))
+    page = next(numbers, 1 if count is None else math.inf)
+    return any(
+        (_MAYBE_NEXT.fullmatch(word) and _is_set(value) and (word != "offset" or not _whole(value)))
+        or (_TOTAL.fullmatch(word) and _whole(value) > read)
+        or (_PAGES.fullmatch(word) and _whole(value) > page)
+        for word, value in fields
+    )
+
+
+def _own_fields(page: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """With those of the objects that describe the page, such as `links` and `meta`."""
+    for name, value in page.items():
+        yield (word := _word(name)), value
+        if _PAGING.fullmatch(word) and isinstance(value, dict):
+            yield from _own_fields(value)
+        elif _PAGING.fullmatch(word) and isinstance(value, list):
+            links = (link for link in value if isinstance(link, dict))
+            yield from (("nextlink", link) for link in links if "next" in (link.get("rel"), link.get("relation")))
+
+
+def _lengths(page: dict[str, Any]) -> Iterator[int]:
+    for value in page.values():
+        if isinstance(value, list):
+            yield len(value)
+        elif isinstance(value, dict):
+            yield from _lengths(value)
+
+
+def _word(name: object) -> str:
+    return re.sub("[^a-z]", "", str(name).lower())
+
+
+def _truth(value: Any) -> bool | None:
+    return None if value is None else bool(value) and not re.match(r"(?i)false|no|0$", str(value))
+
+
+def _whole(value: Any) -> int:
+    return int(found[1]) if (found := re.fullmatch(r"([0-9]{1,18})(\.0)?", str(value))) else 0
+
+
+def _is_set(value: Any) -> bool:
+    return bool(value) and value not in ("0", -1)
+
+
+def _is_a_link(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "id" not in value and any(map(_is_a_link, value.values()))
+    return isinstance(value, str) and bool(_URL.match(value))

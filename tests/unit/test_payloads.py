@@ -1,0 +1,79 @@
+import decimal
+
+import pytest
+
+from planward.payloads import number, parse_reply, says_more
+
+ITEMS = {"items": [{"id": 1}, {"id": 2}]}
+
+
+@pytest.mark.parametrize("text", ["19.90", "1e16", "-0.0", "0.10000000000000001", "1.5000000000000000000000000000000"])
+def test_a_number_that_a_float_holds_is_one(text):
+    assert number(text) == float(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["1.000000000000000222", "12345678901234567.89", "1e999", "1e-999", "1e9999999", "1e" + "9" * 30]
+)
+def test_any_other_number_stays_text_whatever_the_decimal_context(text):
+    with decimal.localcontext(prec=2, traps=[]):
+        assert number(text) == text
+    assert parse_reply(f"[{text}]") == [text]
+
+
+def test_neither_of_two_values_for_one_name_is_dropped():
+    assert parse_reply('{"a": 1, "a": 1}') == {"a": 1}
+    with pytest.raises(ValueError, match="two values"):
+        parse_reply('[{"a": 1, "a": 2}]')
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"more": True},
+        {"hasMore": "true"},
+        {"IsTruncated": True},
+        {"isLast": False},
+        {"next": "https://shop.example/orders?page=2"},
+        {"next": "b3JkZXI6Mg"},
+        {"next_page_uri": "/orders?page=2"},
+        {"@odata.nextLink": "orders?skip=2"},
+        {"nextRecordsUrl": "/query/01g"},
+        {"links": {"next": "/orders?page=2"}},
+        {"_links": {"next": {"href": "/orders?page=2"}}},
+        {"links": [{"rel": "next", "href": "/orders?page=2"}]},
+        {"paging": {"next": {"after": "2"}}},
+        {"response_metadata": {"next_cursor": "c"}},
+        {"data": {"shop": {"id": 1, "orders": {"pageInfo": {"hasNextPage": True}}}}},
+        {"cursor": "c"},
+        {"offset": "itr/rec"},
+        {"total": 3},
+        {"total_count": 3, "incomplete_results": False},
+        {"meta": {"pagination": {"total": "3"}}},
+        {"page": 1, "total_pages": 2},
+    ],
+    ids=str,
+)
+def test_signs_of_more(fields):
+    assert says_more(ITEMS | fields)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        None,
+        [{"has_more": True}],
+        {"items": [{"next": "/a", "more": True}]},
+        {"next_payment_date": "2031-03-31", "next": "Tuesday", "total": 1250},
+        ITEMS | {"id": 7, "next": "review", "total": 1250},
+        ITEMS | {"has_more": False, "next_cursor": "c"},
+        ITEMS | {"has_more": "false"},
+        ITEMS | {"pageInfo": {"hasNextPage": False, "endCursor": "c"}},
+        ITEMS | {"next": None, "cursor": "c"},
+        ITEMS | {"next_cursor": "0"},
+        ITEMS | {"total": 2, "offset": 0, "page": 1, "total_pages": 1},
+    ],
+    ids=str,
+)
+def test_what_is_no_sign_of_more(page):
+    assert not says_more(page)
