@@ -22,8 +22,8 @@ server, connect, declare = scripted.server, scripted.connect, scripted.declare
         "unauthorized": [401, 403, 407],
         "not_found": [404, 410],
         "rejected": [402, 405, 409, 412],
-        "unavailable": [408, 425, 429],
-        "error": [301, 499, 500, 502, 503, 504],
+        "unavailable": [425, 429],
+        "error": [207, 301, 406, 408, 499, 500, 502, 503, 504],
     }.items(),
 )
 def test_each_status_has_its_class_and_is_sent_once(declare, server, kind, statuses):
@@ -83,9 +83,9 @@ def test_arguments_that_would_widen_a_delete_are_never_sent(declare, server):
     assert (kinds, server.seen) == ({"invalid_args"}, [])
 
 
-@pytest.mark.parametrize("method", ["GET", "DELETE"])
-def test_a_query_cannot_override_its_fixed_part(declare, server, method):
-    declare(f"{method} /a?state=open")(q="a&b=c +,", tag=[1, "x"], on=True, none=None, state="all")
+@pytest.mark.parametrize(("method", "rest"), [("GET", {"none": None, "state": "all"}), ("DELETE", {"state": "open"})])
+def test_a_query_cannot_override_its_fixed_part(declare, server, method, rest):
+    declare(f"{method} /a?state=open")(q="a&b=c +,", tag=[1, "x"], on=True, **rest)
     [seen] = server.seen
     assert (seen.line, seen.body) == (f"{method} /v1/a?q=a%26b%3Dc%20%2B%2C&tag=1&tag=x&on=true&state=open", b"")
 

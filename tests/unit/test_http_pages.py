@@ -66,6 +66,23 @@ def test_only_the_first_page_can_be_not_found(declare):
     assert kinds == ["not_found", "error", "unavailable"]
 
 
+@pytest.mark.parametrize(
+    ("paginate", "last", "kind"),
+    [
+        ({"items": "${body.data}"}, reply(body={"data": [1], "more": True}), "error"),
+        ({"items": "${body.data}"}, reply(body={"data": [1], "next_page_uri": "/a?p=2"}), "error"),
+        ({}, reply(body=[1], X_Next_Page=2), "error"),
+        (BY_CURSOR, reply(body={"data": [1], "next": None, "has_more": True}), "error"),
+        (BY_CURSOR, reply(body={"data": [1], "next": None}, Link="</a>; rel=next"), "error"),
+        (BY_CURSOR | {"more": "size(${body.data}) == 100"}, reply(body={"data": [1], "has_more": True}), "error"),
+        (BY_CURSOR | {"more": "size(${body.data}) == 100"}, reply(body={"data": [1], "next_cursor": "c"}), "success"),
+        ({"items": "${body.data}"}, reply(body={"data": [1], "total": 1250}), "success"),
+    ],
+)
+def test_a_last_page_that_says_there_is_more_fails(declare, paginate, last, kind):
+    assert declare("GET /a", paginate=paginate)(last).kind == kind
+
+
 def test_a_write_is_never_paged(declare):
     with pytest.raises(PlanwardError, match="Make it read"):
         declare(paginate={})

@@ -13,6 +13,7 @@ import httpx2
 from pydantic import AfterValidator, Field, model_validator
 
 import planward
+from planward.payloads import REDACTED, Redacted
 from planward_adapters.http.addresses import Url
 from planward_adapters.http.connection import Pool
 from planward_adapters.http.replies import HttpError
@@ -146,4 +147,4 @@ def _without(secrets: re.Pattern[str], value: Any) -> Any:
         return {_without(secrets, key): _without(secrets, item) for key, item in value.items()}
     if isinstance(value, list):
         return [_without(secrets, item) for item in value]
-    return secrets.sub("[redacted]", value) if isinstance(value, str) else value
+    return Redacted(secrets.sub(REDACTED, value)) if isinstance(value, str) and secrets.search(value) else value

@@ -7,12 +7,13 @@ from typing import Any
 import httpx2
 
 import planward
+from planward.payloads import says_more
 from planward_adapters.exchanges import longest_reply
 from planward_adapters.http.addresses import same_origin
 from planward_adapters.http.auth import Credentials
 from planward_adapters.http.connection import Pool
-from planward_adapters.http.pages import Paginate, link_after
-from planward_adapters.http.replies import ErrorRule, HttpError, Reply, failure
+from planward_adapters.http.pages import Paginate, link_after, paging_headers
+from planward_adapters.http.replies import ErrorRule, HttpError, Reply, failure, is_evidence
 from planward_adapters.http.route import Route
 from planward_adapters.http.wire import JSON
 
@@ -33,14 +34,24 @@ class Call:
 
     def __call__(self, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
         try:
-            if paginate := self.route.handling.paginate:
-                output = self._all_pages(paginate, args, ctx)
-            else:
-                output = self._send(self._request(args, ctx), ctx).body
+            output = self._output(args, ctx)
         except Exception as error:
             error.args = (self.credentials.hidden(str(error), 1),)
             raise error from None
         return self.credentials.hidden(output, _SHORTEST_SECRET)
+
+    def _output(self, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
+        reply = self._send(self._request(args, ctx), ctx)
+        if paginate := self.route.handling.paginate:
+            return self._all_pages(paginate, reply, args, ctx)
+        # The gate sees a body that says there is more, but it does not see the headers.
+        if ctx.purpose == "lookup" and not says_more(reply.body):
+            linked = link_after(reply)
+            if linked and isinstance(reply.body, list):
+                return self._all_pages(Paginate(), reply, args, ctx)
+            if linked or says_more({**paging_headers(reply), "body": reply.body}):
+                raise HttpError(f"{self.route} gave only a part of its list. Give it `paginate`, or ask for less.")
+        return reply.body
 
     def _request(
         self, args: dict[str, Any], ctx: planward.ToolContext, link: httpx2.URL | None = None
@@ -68,8 +79,7 @@ class Call:
         if authorization := self.credentials.header(ctx.deadline):
             request.headers["Authorization"] = authorization
         reply = self._follow(request, ctx)
-        keyed = ctx.effect == "keyed" or "Idempotency-Key" in request.headers
-        error = failure(str(self.route), reply, self.errors, self.route.handling.not_applied, keyed)
+        error = failure(str(self.route), reply, self.errors, self.route.handling.not_applied, ctx)
         renewable = reply.status == 401 and self.credentials.discard(authorization)
         if renew and renewable and isinstance(error, planward.Unauthorized):
             return self._send(request, ctx, renew=False)
@@ -83,20 +93,24 @@ class Call:
             onward = reply.response.next_request
             if onward is None or ctx.effect != "read" or not same_origin(onward.url, request.url):
                 break
+            # A 301 or 302 would drop a POST's body, and a 302 is how a service sends a caller to its login page.
+            if (onward.method != request.method and reply.status != 303) or (reply.status == 302 and is_evidence(ctx)):
+                break
             request = onward
         return reply
 
-    def _all_pages(self, paginate: Paginate, args: dict[str, Any], ctx: planward.ToolContext) -> list[Any]:
+    def _all_pages(self, paginate: Paginate, page: Reply, args: dict[str, Any], ctx: planward.ToolContext) -> list[Any]:
         items: list[Any] = []
         size, longest, link = 0, longest_reply(ctx.max_output_bytes), None
         for number in range(1, paginate.max_pages + 1):
             try:
-                page = self._send(self._request(args, ctx, link), ctx)
+                if number > 1:
+                    page = self._send(self._request(args, ctx, link), ctx)
                 items += paginate.items_of(page)
                 onward = paginate.cursor_after(page) if paginate.arg else link_after(page)
+                if onward is None:
+                    paginate.check_last(page, len(items), ctx.purpose == "lookup")
             except (ValueError, planward.NotFound, planward.InvalidArgs) as error:
-                if number == 1 and not isinstance(error, ValueError):
-                    raise
                 # A lookup would take the not_found of a later page for proof that its write is absent.
                 raise HttpError(f"Page {number} of {self.route}: {error}") from None
             if (size := size + len(page.content)) > longest:

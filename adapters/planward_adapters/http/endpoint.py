@@ -3,7 +3,6 @@
 import re
 from functools import cached_property
 from typing import Any, Literal, Self
-from urllib.parse import urlencode
 
 from pydantic import Field, field_validator, model_validator
 
@@ -99,22 +98,40 @@ class Endpoint(Handling):
         return rest
 
     def _parts(self, args: dict[str, Any], ctx: planward.ToolContext) -> wire.Parts:
-        def pairs(values: dict[str, Any]) -> wire.Pairs:
-            return wire.pairs(values, nested=self.encoding == "form", writing=ctx.effect != "read")
-
-        absent = {f"${{args.{name}}}" for name in self._in_templates if name not in args}
-        template = _template(_pruned([self.body, self.query, self.headers], absent))
-        body, query, headers = template.fill({"args": args, "key": ctx.idempotency_key})
         method, path = self.request.split()
-        rest, query, headers = self._unplaced(args), pairs(query), wire.header_values(headers)
+        form, plain = self.encoding == "form", wire.plain_numbers(args, ctx)
+        needs_null = any(args.get(name) in (None, {}) for name in self.input.get("required", ()))
+        strict = needs_null or wire.is_strict(ctx)
+
+        fixed = {name: value.strip() if isinstance(value, str) else value for name, value in self.headers.items()}
+        headers = wire.filled_headers(self._filled(fixed, args, ctx), strict, ctx)
+        query = wire.pairs(self._filled(self.query, args, ctx, nested=form), nested=form, strict=strict)
         if self.body is None and method in ("GET", "HEAD", "DELETE"):
-            return wire.Parts(wire.target(path, args, wire.overlaid(pairs(rest), query)), headers)
-        body, target = rest if self.body is None else body, wire.target(path, args, query)
-        if self.encoding == "json":
+            query = wire.overlaid(wire.pairs(self._unplaced(plain), nested=form, strict=strict), query, strict)
+            return wire.Parts(wire.target(path, plain, query, strict), headers)
+
+        target, body = wire.target(path, plain, query, strict), self._unplaced(plain if form else args)
+        if self.body is not None:
+            body = self._filled(self.body, args, ctx, nested=form, as_json=not form)
+        if not form:
             return wire.Parts(target, headers, wire.JSON, wire.json_body(body))
         if not isinstance(body, dict):
             raise ValueError("The body of a form must be an object.")
-        return wire.Parts(target, headers, wire.FORM, urlencode(pairs(body)).encode())
+        fields = wire.pairs(body, nested=True, strict=needs_null or wire.is_strict_form(method, path, ctx))
+        return wire.Parts(target, headers, wire.FORM, wire.form_body(body, fields, ctx))
+
+    def _filled(
+        self, data: Any, args: dict[str, Any], ctx: planward.ToolContext, *, nested: bool = False, as_json: bool = False
+    ) -> Any:
+        schemas = self.input.get("properties", {}).items()
+        defaults = {name: s["default"] for name, s in schemas if isinstance(s, dict) and s.get("default") is not None}
+        values = args | {name: value for name, value in defaults.items() if name not in args}
+        # A default could overwrite a field that a write meant to leave alone, or hide from a lookup what it seeks.
+        given = args if wire.is_strict(ctx) else values
+        data = _pruned(data, {f"${{args.{name}}}" for name in self._in_templates if name not in given})
+        if not as_json:
+            data, values = _without_blanks(data, nested), wire.plain_numbers(values, ctx)
+        return _template(data).fill({"args": values, "key": ctx.idempotency_key})
 
 
 def _template(data: Any) -> planward.Template:
@@ -126,3 +143,13 @@ def _pruned(data: Any, absent: set[str]) -> Any:
     if isinstance(data, dict):
         return {k: _pruned(item, absent) for k, item in data.items() if not (isinstance(item, str) and item in absent)}
     return [_pruned(item, absent) for item in data] if isinstance(data, list) else data
+
+
+def _without_blanks(data: Any, nested: bool) -> Any:
+    """Without the template's own nulls and empty objects, so that only an argument's can be refused."""
+    if isinstance(data, list):
+        return [_without_blanks(item, nested) for item in data]
+    if not isinstance(data, dict):
+        return data
+    fields = {name: _without_blanks(item, nested) if nested else item for name, item in data.items()}
+    return {name: item for name, item in fields.items() if item is not None and not (nested and item == {})}

@@ -7,12 +7,14 @@ import httpx2
 from pydantic import Field, StrictInt, field_validator, model_validator
 
 import planward
+from planward.payloads import signs_of_more
 from planward_adapters.http.addresses import same_origin
 from planward_adapters.http.replies import REPLY_NAMES, Reply
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _LINK = re.compile(rf'<([^<>]*)>((?:{_QUOTED}|[^<"])*)')
 _LINK_PARAMETER = re.compile(rf";\s*([\w*-]+)\s*=\s*({_QUOTED}|[^\s;,]*)")
+_HEADER_PREFIX = re.compile(r"^x-(ms-|wp-|pagination-)?")
 
 
 class Paginate(planward.Options):
@@ -60,6 +62,24 @@ class Paginate(planward.Options):
         if self.more:
             raise ValueError("Its `more` is true, and its `cursor` is empty.")
         return None
+
+    def check_last(self, page: Reply, count: int, for_a_lookup: bool) -> None:
+        """Refuse a last page that says there is more, in some way that these settings do not follow."""
+        signs = {*signs_of_more(page.body, count), *signs_of_more(paging_headers(page), count)}
+        if self.more:  # which is how an operator says that the last page still has a cursor
+            signs &= {"flag"}
+        elif self.cursor and link_after(page):
+            signs.add("cursor")
+        if "flag" in signs or "cursor" in signs or (signs and for_a_lookup):
+            raise ValueError("It says that there is more, and `paginate` finds no next page. Set `cursor` and `arg`.")
+
+
+def paging_headers(page: Reply) -> dict[str, str]:
+    """Under the names that a body would give them: X-Total-Count as total-count."""
+    headers = {_HEADER_PREFIX.sub("", name): value for name, value in page.response.headers.items()}
+    if "content-range" in headers and not headers["content-range"].startswith("bytes"):
+        headers["total"] = headers["content-range"].rpartition("/")[2]
+    return headers
 
 
 def link_after(page: Reply) -> httpx2.URL | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import Field, StrictInt
+from pydantic import AfterValidator, StrictInt
 
 import planward
 from planward_adapters.http.pages import Paginate
@@ -12,12 +12,18 @@ from planward_adapters.http.replies import ErrorRule
 from planward_adapters.http.wire import Parts
 
 
+def _can_mean_not_applied(status: int) -> int:
+    if not (status == 207 or 300 <= status <= 599):
+        raise ValueError("Give 207, or a status from 300 to 599. For any other, write an `errors` rule.")
+    return status
+
+
 class Handling(planward.Options):
     """The settings of a tool that do not shape its request."""
 
     output: dict[str, Any] | None = None
     errors: list[ErrorRule] = []
-    not_applied: list[Annotated[int, Field(ge=300, le=599)]] = []
+    not_applied: list[Annotated[int, AfterValidator(_can_mean_not_applied)]] = []
     paginate: Paginate | None = None
     version: str | StrictInt = "1"
     description: str = ""

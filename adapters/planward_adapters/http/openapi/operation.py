@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
 
 import planward
 from planward_adapters.http import wire
@@ -25,6 +24,7 @@ class _Parameter(NamedTuple):
 class Operation:
     def __init__(self, document: Document, listing: Listing, fixed_headers: Iterable[str]) -> None:
         self._document, self._schemas, self._swagger = document, Schemas(document), document.version == "2.0"
+        self._method = listing.method
         self._path = listing.path.partition("#")[0]  # some documents tell operations on one path apart by a fragment
         if not self._path.startswith("/"):
             raise ValueError("Its path does not start with a slash.")
@@ -33,6 +33,7 @@ class Operation:
         self._parameters: dict[str, _Parameter] = {}
         self._media_type: str | None = None
         self._form_styles: dict[str, Style] = {}
+        self._required_fields: list[str] = []
 
         listed = map(document.follow, [*listing.shared, *listing.spec.get("parameters", ())])
         specs = list({(spec["in"], spec["name"]): spec for spec in listed}.values())
@@ -51,30 +52,43 @@ class Operation:
         return parameter in self._parameters
 
     def parts(self, args: dict[str, Any], ctx: planward.ToolContext) -> wire.Parts:
-        writing = ctx.effect != "read"
+        strict = wire.is_strict(ctx) or any(args.get(name) in (None, {}) for name in self._required if name != "body")
+        plain = wire.plain_numbers(args, ctx)
         query: wire.Pairs = []
         single: dict[str, dict[str, Any]] = {"path": {}, "header": {}}
         for argument, (name, place, style) in self._parameters.items():
             if argument in args and place == "query":
-                query += style.pairs(name, args[argument], writing)
+                query += style.pairs(name, plain[argument], strict)
             elif argument in args:
-                single[place][name] = style.joined(name, args[argument])
-        target, headers = wire.target(self._path, single["path"], query), wire.header_values(single["header"])
+                single[place][name] = style.joined(name, plain[argument])
+        target = wire.target(self._path, single["path"], query, strict)
+        headers = wire.filled_headers(single["header"], strict, ctx)
         if not (self._media_type and "body" in args):
             return wire.Parts(target, headers, needs_key=self._needs_key)
-        return wire.Parts(target, headers, self._media_type, self._content(args["body"], writing), self._needs_key)
+        media_type = self._media_type
+        if "json" in media_type:
+            content = wire.json_body(args["body"])
+        elif media_type == wire.FORM:
+            content = self._form(plain["body"], ctx)
+        elif args["body"] is None:
+            raise ValueError("body is null, which plain text cannot express.")
+        else:
+            content = wire.text(plain["body"]).encode()
+            if not (content.isascii() or ctx.legacy):  # many servers take plain text for Latin-1
+                media_type += "; charset=utf-8"
+        return wire.Parts(target, headers, media_type, content, self._needs_key)
 
-    def _content(self, body: Any, writing: bool) -> bytes:
-        if "json" in str(self._media_type):
-            return wire.json_body(body)
-        if self._media_type != wire.FORM:
-            return wire.text(body).encode()
+    def _form(self, body: Any, ctx: planward.ToolContext) -> bytes:
         if not isinstance(body, dict):
             raise ValueError("The body of a form must be an object.")
+        strict = wire.is_strict_form(self._method, self._path, ctx)
         fields: wire.Pairs = []
         for name, value in body.items():
-            fields += self._form_styles.get(name, Style(nested=isinstance(value, dict))).pairs(name, value, writing)
-        return urlencode(fields).encode()
+            style = self._form_styles.get(name, Style(spread=False))
+            if ctx.legacy and not style.spread:  # release 1 read no contentType, and wrote no object as JSON
+                style = Style(nested=isinstance(value, dict) and name not in self._form_styles)
+            fields += style.pairs(name, value, strict or name in self._required_fields)
+        return wire.form_body(body, fields, ctx)
 
     def _add_parameters(self, specs: list[dict[str, Any]], reserved: set[str]) -> None:
         in_path = {spec["name"]: spec for spec in specs if spec["in"] == "path"}
@@ -120,8 +134,10 @@ class Operation:
             raise Unsupported(f"Its body is {' or '.join(offered)}.")
         self._media_type = wire.JSON if chosen == "*/*" else chosen
         encodings = offered[chosen].get("encoding", {})
-        self._form_styles = {name: Style.of(how, "form", self._swagger) for name, how in encodings.items()}
-        self._add("body", self._schemas.closed(offered[chosen].get("schema", {})), spec)
+        self._form_styles = {name: Style.of_field(how, self._swagger) for name, how in encodings.items()}
+        schema = offered[chosen].get("schema", {})
+        self._required_fields = self._schemas.required(schema)
+        self._add("body", self._schemas.closed(schema), spec)
 
     def _add(self, argument: str, schema: Any, spec: dict[str, Any]) -> None:
         self._properties[argument] = schema

@@ -19,6 +19,8 @@ class Style:
     """Between the items of a list. With none, each is a pair of its own."""
     nested: bool = False
     as_json: bool = False
+    spread: bool = True
+    """Whether each field of an object is a pair of its own. Otherwise the object is JSON text."""
 
     @classmethod
     def of(cls, spec: dict[str, Any], place: str, swagger: bool) -> Self:
@@ -34,6 +36,13 @@ class Style:
         exploded = style != "simple" and spec.get("explode", style == "form")
         return cls(None if exploded else _SEPARATORS[style])
 
+    @classmethod
+    def of_field(cls, encoding: dict[str, Any], swagger: bool) -> Self:
+        """A form's field follows its `contentType` unless it is given a style."""
+        if swagger or encoding.keys() & {"style", "explode", "allowReserved"}:
+            return cls.of(encoding, "form", swagger)
+        return cls(as_json="json" in encoding.get("contentType", ""), spread=False)
+
     def joined(self, name: str, value: Any) -> Any:
         """As one value, if the style has it so."""
         if self.as_json:
@@ -42,14 +51,14 @@ class Style:
             return value
         if isinstance(value, dict):
             raise ValueError(f"{name} is an object, which cannot be sent in this parameter's style.")
-        items = [wire.text(item) for item in value]
+        items = [wire.text(item) for item in wire.items(name, value)]
         if any(self.separator in item for item in items):
             raise ValueError(f"An item of {name} contains {self.separator!r}, so the service would read it as two.")
-        if not items:
-            return value
         return wire.Listed(",".join(items)) if self.separator == "," else self.separator.join(items)
 
-    def pairs(self, name: str, value: Any, writing: bool) -> wire.Pairs:
+    def pairs(self, name: str, value: Any, strict: bool) -> wire.Pairs:
         value = self.joined(name, value)
-        spread = isinstance(value, dict) and not self.nested
-        return wire.pairs(value if spread else {name: value}, nested=self.nested, writing=writing)
+        spread = isinstance(value, dict) and self.spread and not self.nested
+        if spread and not value:
+            wire.leave_out(name, value, strict)
+        return wire.pairs(value if spread else {name: value}, nested=self.nested, strict=strict)

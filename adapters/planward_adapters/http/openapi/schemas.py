@@ -51,18 +51,17 @@ class Schemas:
 
     def closed(self, node: Any) -> Any:
         """For a body: one that lists its fields refuses others, since a service may ignore a misspelt field."""
-        members: list[dict[str, Any]] = []
-        pending = [node]
-        while pending:
-            if isinstance(member := pending.pop(), dict) and member not in members:
-                members.append(member)
-                pending += [self._document.follow(member), *member.get("allOf", ())]
+        members = self._members(node)
         fields = {name: True for member in members for name in member.get("properties", ())}
         if not fields or any(member.keys() & _OPEN_ENDED for member in members):
             return self.convert(node)
         schema = self.convert(self._document.follow(node) if node.keys() == {"$ref"} else node)
         # Not unevaluatedProperties, which calls every field unknown as soon as one is wrong.
         return schema | {"properties": fields | schema.get("properties", {}), "additionalProperties": False}
+
+    def required(self, node: Any) -> list[str]:
+        lists = (member.get("required") for member in self._members(node))
+        return [name for names in lists if isinstance(names, list) for name in names]
 
     def definitions(self) -> dict[str, Any]:
         """All that the converted schemas refer to."""
@@ -71,6 +70,16 @@ class Schemas:
             reference = self._pending.pop()
             found[self._names[reference]] = self.convert(self._document.at(reference))
         return found
+
+    def _members(self, node: Any) -> list[dict[str, Any]]:
+        """The schema, and all that it is composed of by `$ref` and `allOf`."""
+        members: list[dict[str, Any]] = []
+        pending = [node]
+        while pending:
+            if isinstance(member := pending.pop(), dict) and member not in members:
+                members.append(member)
+                pending += [self._document.follow(member), *member.get("allOf", ())]
+        return members
 
     def _name(self, reference: str) -> str:
         if reference not in self._names:
