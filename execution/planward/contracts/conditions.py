@@ -4,22 +4,14 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
+from planward.contracts.cel.syntax import STRING, TYPE_NAMES
 from planward.contracts.errors import quoted
 from planward.contracts.references import BadReference, Reference, Scope, reader, split
 from planward.contracts.values import Json, encode
 
-_STRING = re.compile(
-    r"""
-    //[^\n]*
-    | (?<![\w])[bB]?[rR](?:\'{3}.*?\'{3}|\"{3}.*?\"{3}|'[^']*'|"[^"]*")
-    | \'{3}(?:[^\\]|\\.)*?\'{3} | \"{3}(?:[^\\]|\\.)*?\"{3} | '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*"
-    """,
-    re.VERBOSE | re.DOTALL,
-)
 _MACRO = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\((?=[\s(]*(\w*))")
 _MAY_BE_SLOW = re.compile(r"all|exists|filter|map|matches", re.IGNORECASE)
 _SMALL_DATA = 100_000
-_TYPE_NAMES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "optional", "string", "type", "uint"}
 
 
 # Bounds on a plan's condition, so that what is plainly too much is refused before the plan starts.
@@ -38,6 +30,8 @@ class Expression:
     def __init__(self, text: str) -> None:
         import cel  # half a second to import, which only users of conditions should pay
 
+        from planward.contracts.cel.evaluation import program
+
         self.text = text
         try:
             pieces = split(text)
@@ -48,21 +42,21 @@ class Expression:
             piece if isinstance(piece, str) else f" _ref{n} " for n, piece in enumerate(pieces)
         )
         try:
-            self._program: cel.Program = cel.compile(source)
-        except ValueError:
+            checked = cel.compile(source)
+            self._program = program(source)
+        except (ValueError, RecursionError):
             hint = " Write &&, || and ! for and, or and not." if re.search(r"\b(and|or|not)\b", text) else ""
             raise BadCondition(f"{quoted(text)} is not a CEL expression.{hint}") from None
-        self._check_names(source)
+        self._check_names(source, set(checked.variables()), checked.functions())
 
-    def _check_names(self, source: str) -> None:
-        if "len" in self._program.functions():
+    def _check_names(self, source: str, used: set[str], functions: list[str]) -> None:
+        if "len" in functions:
             raise BadCondition("CEL has no len. Use size.")
-        used = set(self._program.variables())
         for name, reference in self.references.items():
             if name not in used:
                 raise BadCondition(f"{reference} is inside quotes. A reference is a value: take the quotes away.")
-        bound = set(_MACRO.findall(_STRING.sub(" ", source)))
-        for name in sorted(used - bound - self.references.keys() - _TYPE_NAMES):
+        bound = set(_MACRO.findall(STRING.sub(" ", source)))
+        for name in sorted(used - bound - self.references.keys() - TYPE_NAMES):
             if name.isidentifier():
                 raise BadCondition(f"{quoted(name)} has no value. Put text in quotes, and a reference in ${{…}}.")
 
@@ -76,10 +70,9 @@ class Expression:
             except BadReference as error:
                 missing[name] = str(error)
         try:
-            _refuse_huge_integers(variables)
             if elsewhere and (_MAY_BE_SLOW.search(self._source) or len(encode(variables)) > _SMALL_DATA):
                 return elsewhere(self._source, variables)
-            return self._program.execute(variables)
+            return self._program(variables)
         except Exception as error:
             cause = next((why for name, why in missing.items() if f"'{name}'" in str(error)), str(error))
             raise BadCondition(f"{quoted(self.text)} cannot be evaluated: {cause}") from None
@@ -91,21 +84,12 @@ class Expression:
         return value
 
 
-def _refuse_huge_integers(value: Json) -> None:
-    """CEL would round them, and then find two different ids equal."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            _refuse_huge_integers(item)
-    elif isinstance(value, int) and not -(2**63) <= value < 2**64:
-        raise ValueError("an integer has more than 64 bits.")
-
-
 @lru_cache(maxsize=1024)
 def bounded_expression(text: str) -> Expression:
     """For a plan's condition, which nobody vouches for."""
     if len(text) > LONGEST_CONDITION:
         raise BadCondition(f"A condition has at most {LONGEST_CONDITION:,} characters. Compute more in a tool.")
-    code = _STRING.sub(" ", text)
+    code = STRING.sub(" ", text)
     open_brackets: list[bool] = []  # whether each is a loop's
     loop_depth = 0
     for token in re.finditer(rf"{_MACRO.pattern}|[][(){{}}]", code):
