@@ -23,6 +23,11 @@ POSTGRES = pytest.param("postgres", marks=pytest.mark.services)
 only_postgres = pytest.mark.parametrize("shop", [POSTGRES], indirect=True)
 
 
+def context(key, effect, timeout=30, **fields):
+    timing = {"effect": effect, "deadline": time.monotonic() + timeout}
+    return planward.ToolContext(plan_id="p", step_id="s", attempt=1, idempotency_key=key, **timing, **fields)
+
+
 class Shop:
     def __init__(self, url):
         self.url = url
@@ -43,11 +48,13 @@ class Shop:
         return self.sql("SELECT units FROM stock WHERE sku = 'lamp'")
 
     def call(self, statement, args=None, *, key="key", effect=None, timeout=30, url=None, lookup=False, **fields):
+        legacy = fields.pop("legacy", False)
         settings = {"url": url or self.url, "tools": {"it": {"statement": statement, **fields}}}
         tool = list(Database.model_validate(settings).tools("shop"))[lookup]
-        timing = {"effect": effect or tool.policy.effect, "deadline": time.monotonic() + timeout}
-        ctx = planward.ToolContext(plan_id="p", step_id="s", attempt=1, idempotency_key=key, **timing)
-        return tool.call(args or {}, ctx)
+        return tool.call(args or {}, context(key, effect or tool.policy.effect, timeout, legacy=legacy))
+
+    def column(self, statement, args=None, **fields):
+        return [value for row in self.call(statement, args, **fields)["rows"] for value in row.values()]
 
     def recorded(self, **options):
         return self.call(TAKE, {"key": "key"}, lookup=True, **options)
@@ -167,12 +174,172 @@ def test_values_come_back_as_json(shop):
             "ARRAY[date '2031-01-05']": ["2031-01-05"],
             "timestamptz '2031-01-05 12:30+01'": "2031-01-05T11:30:00+00:00",
             "interval '90 minutes'": "PT1H30M",
+            "interval '1 year 1 month 400 days 0.5 seconds'": "P1Y1M400DT0.5S",
+            "interval '-10 days -10 minutes'": "-P10DT10M",
+            "interval '-1 month +36 hours'": "P-1MT36H",
+            "interval '0'": "PT0S",
+            "date 'infinity'": "infinity",
+            "ARRAY[timestamptz '-infinity']": ["-infinity"],
+            "timestamp '12000-01-01'": "12000-01-01 00:00:00",
+            "time '24:00'": "24:00:00",
+            "'NaN'::numeric": "NaN",
+            "1e30": str(10**30),
+            "9007199254740993": 9007199254740993,
+            "ARRAY[int4range(1, NULL)]": ["[1,)"],
+            "daterange('2031-01-05', 'infinity')": "[2031-01-05,infinity)",
+            "'[0.1234567890123456789, 1.5]'::jsonb": ["0.1234567890123456789", 1.5],
             "jsonb_build_object('a', true)": {"a": True},
             f"'{'0' * 32}'::uuid": "00000000-0000-0000-0000-000000000000",
         }
     statement = "SELECT " + ", ".join(f"{column} AS c{n}" for n, column in enumerate(columns))
     for effect in ("read", "keyed", "keyed"):  # the last one is read from the table of keys
         assert list(shop.call(statement, effect=effect)["rows"][0].values()) == list(columns.values())
+
+
+def test_a_list_after_in_is_its_items(shop):
+    for condition, skus, expected in [
+        ("sku NOT IN (:skus)", ["lamp", "sofa"], ["desk"]),
+        ("sku in :skus", ["lamp", "desk"], ["desk", "lamp"]),
+        ("sku IN /* these */ ( -- only\n :skus )", ["lamp"], ["lamp"]),
+        ("sku IN (:skus)", "lamp", ["lamp"]),
+        ("sku IN :skus", [], []),
+        ("sku NOT IN :skus", [], ["desk", "lamp"]),
+        ("sku NOT IN (:skus, :skus)", [], ["desk", "lamp"]),
+        ("sku NOT IN (:skus, 'desk', :skus)", [], ["lamp"]),
+        ("sku IN ('desk', :skus)", ["lamp"], ["desk", "lamp"]),
+        ("sku NOT IN :skus", None, []),
+        (":skus IS NULL OR sku IN :skus", None, ["desk", "lamp"]),
+        (":skus IS NULL OR sku IN :skus", ["lamp"], ["lamp"]),
+        ("units IN :skus", [5.0, "6"], ["desk", "lamp"]),
+    ]:
+        assert shop.column(f"SELECT sku FROM stock WHERE {condition} ORDER BY sku", {"skus": skus}) == expected, (
+            condition
+        )
+
+
+def test_a_list_or_an_object_is_never_compared_as_text(shop):
+    for statement, value in [
+        ("DELETE FROM stock WHERE sku <> :it", ["lamp"]),
+        ("DELETE FROM stock WHERE lower(:it) <> sku", ["lamp"]),
+        ("DELETE FROM stock WHERE sku NOT IN (SELECT :it)", ["lamp"]),
+        ("DELETE FROM stock WHERE sku IS DISTINCT FROM :it" if shop.engine.name != "sqlite" else "SELECT 1 IS :it", []),
+        ("DELETE FROM stock WHERE sku NOT IN (:it)", {"sku": "lamp"}),
+        ("DELETE FROM stock WHERE sku NOT IN (:it)", [{"sku": "lamp"}]),
+        ("DELETE FROM stock WHERE sku NOT IN (:it)", [["lamp"]]),
+        ("DELETE FROM stock WHERE sku NOT IN (:it)", ["desk", None]),
+        ("UPDATE stock SET units = units * :it", [1]),
+        ("UPDATE stock SET units = CAST(:it AS integer)", [1]),
+        ("UPDATE stock SET units = CASE WHEN sku <> :it THEN 0 ELSE 5 END", ["lamp"]),
+    ]:
+        with pytest.raises(planward.InvalidArgs):
+            shop.call(statement, {"it": value})
+    assert shop.lamps() == 5
+
+
+def test_a_list_is_json_text_where_it_is_stored_or_read_as_json(shop):
+    shop.sql("CREATE TABLE notes (body TEXT)")
+    shop.call("INSERT INTO notes VALUES (:it)", {"it": {"a": [1]}})
+    assert shop.column("SELECT body FROM notes WHERE body = CAST(:it AS text)", {"it": {"a": [1]}}) == ['{"a":[1]}']
+    change = "UPDATE notes SET body = CASE WHEN body <> '' THEN coalesce(:it, body) END RETURNING body"
+    assert shop.column(change, {"it": [2]}, key="change") == ["[2]"]
+    each = "json_each" if shop.engine.name == "sqlite" else "jsonb_array_elements_text"
+    both = f"SELECT sku FROM stock WHERE sku IN (SELECT value FROM {each}(:it)) AND sku IN :it"
+    assert shop.column(both, {"it": ["lamp"]}) == ["lamp"]
+    if shop.engine.name == "sqlite":
+        nested = "SELECT json_object('a', :it) AS a WHERE :it ->> 0 = 1"
+        assert shop.column(nested, {"it": [1]}) == ['{"a":[1]}']
+
+
+@only_postgres
+def test_a_list_is_an_array_for_an_array_parameter(shop):
+    shop.sql("CREATE DOMAIN ids AS bigint[]", "CREATE TABLE things (tags text[], ids ids, docs jsonb[], doc jsonb)")
+    row = {"tags": ['a,"b"\\', "NULL", None], "ids": [[2**53 + 1, 2.0]], "docs": [{"a": 1}, [2], "x"], "doc": [1, "a"]}
+    assert shop.call("INSERT INTO things VALUES (:tags, :ids, :docs, :doc) RETURNING *", row)["rows"] == [row]
+    twice = "INSERT INTO things (tags, doc) VALUES (:it, :it) RETURNING tags, doc"
+    assert shop.column(twice, {"it": ["a"]}, key="twice") == [["a"], ["a"]]
+    for statement, value, expected in [
+        ("SELECT sku FROM stock WHERE sku = ANY(:it) AND sku LIKE '%' AND sku <> '\\:x'", ["lamp"], ["lamp"]),
+        ("SELECT sku FROM stock WHERE sku = ANY(:it)", [], []),
+        ("SELECT unnest(CAST(:it AS numeric[]))", ["19.90", 0.1], ["19.90", "0.1"]),
+        ("SELECT doc FROM things WHERE doc @> :it", [1], [[1, "a"]]),
+    ]:
+        assert shop.column(statement, {"it": value}) == expected
+    for value in (["desk", None], {}, [{}], [["desk"]]):
+        with pytest.raises(planward.InvalidArgs):
+            shop.call("DELETE FROM stock WHERE sku <> ALL(:it)", {"it": value}, key="refused")
+    with pytest.raises(planward.InvalidArgs, match="too long for IN"):
+        shop.call("SELECT 1 WHERE 1 IN :it", {"it": [1] * 2**16})
+
+
+def test_arguments_mean_what_their_schema_declares(shop):
+    shop.sql(f"CREATE TABLE things (n TEXT, data {'BLOB' if shop.engine.name == 'sqlite' else 'bytea'}, note TEXT)")
+    fields = {"n": {"$ref": "#/$defs/n"}, "data": {"contentEncoding": "base64"}, "note": {"default": "none"}}
+    schema = {"properties": fields, "$defs": {"n": {"type": ["integer", "null"]}}}
+    add = "INSERT INTO things VALUES (:n, :data, :note) RETURNING n, data, length(data) AS size, note"
+    assert shop.column(add, {"n": 3.0, "data": "+/8="}, input=schema) == ["3", "+/8=", 2, "none"]
+    assert shop.column(add, {"note": None}, input=schema, key="null") == [None] * 4
+    assert shop.column(add, {"data": "+/8="}, input=schema, key="old", legacy=True)[2:] == [4, None]
+    with pytest.raises(planward.InvalidArgs, match="Base64"):
+        shop.call(add, {"data": "?"}, input=schema, key="bad")
+    if shop.engine.name == "postgresql":
+        assert shop.column("SELECT decode(:data, 'base64')", {"data": "+/8="}, input=schema) == ["+/8="]
+
+
+@pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
+def test_sqlite_compares_a_number_held_as_text_as_a_number(shop):
+    for condition in [
+        "units = :n",
+        "units * 1 = :n",
+        ":n < 6",
+        "coalesce(units, 0) >= :n",
+        "(SELECT sum(units) FROM stock WHERE sku = 'desk') = :n",
+        "abs(units) IN (:n)",
+        "(units + 0) BETWEEN :n AND :n",
+        "'5.00' = :n AND '5' <> :n AND substr('5', 1) <> :n AND (SELECT '5' LIMIT 1) <> :n",
+    ]:
+        assert shop.column(f"SELECT count(*) FROM stock WHERE {condition}", {"n": "5.00"}) == [2], condition
+
+
+@only_postgres
+def test_a_write_rounds_no_decimal(shop):
+    shop.sql("CREATE TABLE accounts AS SELECT 1234567890123456.78 AS balance")
+    pay = "UPDATE accounts SET balance = balance - :amount RETURNING balance"
+    assert shop.column(pay, {"amount": 0.1}) == ["1234567890123456.68"]
+    assert shop.column(pay, {"amount": "0.000000000000000001"}, key="b") == ["1234567890123456.679999999999999999"]
+
+
+def test_a_wrong_write_that_release_1_left_in_doubt_is_not_made(shop):
+    prune, args = "DELETE FROM stock WHERE sku NOT IN (:keep)", {"keep": ["lamp"]}
+    with pytest.raises(planward.InvalidArgs, match="was not committed"):
+        shop.call(prune, args, legacy=True)
+    assert shop.sql("SELECT count(*) FROM stock") == 2
+    committed = shop.call(prune, {"keep": '["lamp"]'})  # as release 1 bound it
+    assert shop.call(prune, args, legacy=True) == committed == {"count": 2, "rows": []}
+
+
+def test_a_committed_write_whose_output_is_unreadable_is_not_said_to_have_had_no_effect(shop):
+    shop.call(TAKE)
+    for output in ("NULL", "'null'", "'{'"):
+        shop.sql(f"UPDATE planward_keys SET output = {output}")
+        with pytest.raises(CommitError, match="was committed"):
+            shop.call(TAKE)
+    assert shop.lamps() == 4
+
+
+@only_postgres
+def test_a_failover_leaves_no_write_or_lookup_on_the_old_connection(shop):
+    demote = "SELECT set_config('default_transaction_read_only', 'on', false)"
+    statements = {"take": TAKE, "demote": demote, "session": "SELECT pg_backend_pid()"}
+    settings = {"url": shop.url, "tools": {name: {"statement": sql} for name, sql in statements.items()}}
+    take, demote, session, recorded = Database.model_validate(settings).tools("shop")
+    demote.call({}, context("a", "keyed"))
+    with pytest.raises(planward.Unavailable, match="takes no writes"):
+        take.call({}, context("b", "keyed"))
+    assert take.call({}, context("b", "keyed")) == TAKEN
+    demote.call({}, context("c", "keyed"))
+    assert recorded.call({"key": "b"}, context("", "read")) == TAKEN
+    first, second, third = (session.call({}, context("", "read", purpose=why)) for why in ("call", "call", "lookup"))
+    assert first == second != third
 
 
 @only_postgres

@@ -19,6 +19,8 @@ class Failure(NamedTuple):
     message: str
     refuses_commit: bool = False
     """Whether this, as the answer to a COMMIT, proves that there was none."""
+    read_only: bool = False
+    """Whether a write was refused because the transaction or the whole server only reads."""
 
 
 class Backend(Protocol):
@@ -96,6 +98,8 @@ class Postgres:
         self._caller = threading.local()
 
     def make_engine(self) -> Engine:
+        from planward_adapters.sql.postgres_types import read_exactly  # it imports psycopg
+
         engine = create_engine(
             make_url(self._url).set(drivername="postgresql+psycopg"),
             pool_pre_ping=True,
@@ -111,6 +115,7 @@ class Postgres:
         def connect_in_time(dialect: object, record: object, args: object, options: dict[str, Any]) -> Any:
             return engine.dialect.connect(**{"connect_timeout": max(1, int(self._caller.seconds))} | options)
 
+        event.listen(engine, "connect", lambda driver, record: read_exactly(driver))
         return engine
 
     def connect(self, engine: Engine, seconds: float) -> Connection:
@@ -139,6 +144,8 @@ class Postgres:
         if isinstance(error, psycopg.DataError):  # its message is mostly the value
             return Failure(planward.InvalidArgs, f"The database cannot use a value: {type(error).__name__}.")
         if not (state := error.sqlstate):  # the connection failed, and libpq gives only text
+            if "number of parameters must be" in str(error):
+                return Failure(planward.InvalidArgs, "A list is too long for IN. Write = ANY(:name) in its place.")
             refused = re.search("authentication failed|no password supplied|pg_hba.conf", str(error))
             return Failure(planward.Unauthorized if refused else planward.Unavailable, str(error))
         message = f"{error.diag.message_primary} (SQLSTATE {state})"  # the detail and the context quote whole rows
@@ -146,7 +153,9 @@ class Postgres:
             return Failure(planward.Unauthorized, message)
         if state.startswith(("08", "25P03", "25P04", "40", "53", "55P03", "57", "58", "XX")):
             return Failure(planward.Unavailable, message, refuses_commit=state in ("40001", "40P01"))
-        return Failure(planward.Rejected, message, refuses_commit=state.startswith(("23", "P0")))
+        return Failure(
+            planward.Rejected, message, refuses_commit=state.startswith(("23", "P0")), read_only=state == "25006"
+        )
 
     def passwords(self) -> list[object]:
         url = make_url(self._url)

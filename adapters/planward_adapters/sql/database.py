@@ -83,19 +83,24 @@ class Database(planward.Adapter):
 def _call(
     transactions: Transactions, tool: str, statement: Statement, args: dict[str, Any], ctx: planward.ToolContext
 ) -> Any:
-    values, reads = statement.bind(args), ctx.effect == "read"
+    reads = ctx.effect == "read"
+    legacy = ctx.legacy and not reads
+    values = statement.values(args, legacy=legacy)
+    if ctx.purpose == "lookup":
+        transactions.reconnect()
     with transactions.begin(ctx.remaining, values, read_only=reads) as transaction:
         if reads:
-            return statement.run(transaction, values, ctx.max_output_bytes)
+            return statement.run(transaction, values, ctx.max_output_bytes, legacy=legacy)
         if (earlier := ledger.claim(transaction, ctx.idempotency_key, tool)) is not None:
             return earlier
-        output = statement.run(transaction, values, ctx.max_output_bytes)
+        output = statement.run(transaction, values, ctx.max_output_bytes, legacy=legacy)
         ledger.record(transaction, ctx.idempotency_key, output)
         transaction.commit()
         return output
 
 
 def _look_up(transactions: Transactions, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
+    transactions.reconnect()
     # A SELECT would miss a write whose COMMIT is still on its way. A claim waits for it, and is then rolled back.
     with transactions.begin(ctx.remaining, {}, read_only=False) as transaction:
         if (output := ledger.claim(transaction, args["key"], _LOOKUP)) is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import inspect
 
-from planward_adapters.sql.transactions import Transaction
+from planward_adapters.sql.transactions import CommitError, Transaction
 
 _CREATE = """CREATE TABLE IF NOT EXISTS planward_keys (
   key TEXT PRIMARY KEY,
@@ -25,8 +25,12 @@ def claim(transaction: Transaction, key: str, tool: str) -> Any:
     _provide_table(transaction)
     if transaction.execute(_CLAIM, {"key": key, "tool": tool}).rowcount:
         return None
-    found = transaction.execute("SELECT output FROM planward_keys WHERE key = :key", {"key": key})
-    return json.loads(found.scalar_one())
+    try:
+        found = transaction.execute("SELECT output FROM planward_keys WHERE key = :key", {"key": key})
+        return dict(json.loads(found.scalar_one()))
+    except Exception as error:  # any other error would be taken to mean that nothing happened
+        cause = type(error).__name__
+        raise CommitError(f"The write was committed, and its row in planward_keys cannot be read: {cause}.") from None
 
 
 def record(transaction: Transaction, key: str, output: Any) -> None:

@@ -1,18 +1,18 @@
-"""One declared statement: what it may be, how arguments are bound to it, and its result as JSON."""
+"""One declared statement: what it may be, running it, and its result as JSON."""
 
-import base64
-import json
 import math
 import re
-from datetime import date, time, timedelta
+from datetime import date, time
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictInt, field_validator, model_validator
-from pydantic_core import to_jsonable_python
 from sqlalchemy import CursorResult
 
 import planward
+from planward_adapters.sql.arguments import as_declared
+from planward_adapters.sql.binding import Binding, to_base64, to_json
+from planward_adapters.sql.syntax import PARAMETER, QUOTED
 from planward_adapters.sql.transactions import Transaction
 
 OUTPUT = {
@@ -24,8 +24,6 @@ _AROUND_THE_ROWS = 40  # bytes of an output
 
 # None of these can end the transaction that it runs in.
 _VERBS = ("SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "MERGE", "REPLACE", "CALL")
-_QUOTED = re.compile(r"""\b[Ee]'(?:\\.|[^'\\])*'|'[^']*'|"[^"]*"|(\$\w*\$).*?\1|--[^\n]*|/\*.*?\*/""", re.DOTALL)
-_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")  # as SQLAlchemy finds them, which is in quotes too
 
 
 class Statement(planward.Options):
@@ -38,7 +36,7 @@ class Statement(planward.Options):
     @field_validator("statement")
     @classmethod
     def _is_one_statement(cls, sql: str) -> str:
-        code = _QUOTED.sub(" ", sql)
+        code = QUOTED.sub(" ", sql)
         if _verb(sql) not in _VERBS:
             raise ValueError(f"It must start with one of {', '.join(_VERBS)}.")
         if ";" in code.rstrip().removesuffix(";"):
@@ -47,7 +45,7 @@ class Statement(planward.Options):
             raise ValueError("Nothing is pasted into a statement. Write :name to bind the argument `name`.")
         if re.search(r"(?<![:\w\\]):\w+::", code):
             raise ValueError("A parameter cannot be followed by ::. Write CAST(:name AS type).")
-        if _PARAMETER.findall(code) != _PARAMETER.findall(sql):
+        if PARAMETER.findall(code) != PARAMETER.findall(sql):
             raise ValueError(r"A :name in quotes or a comment cannot be bound. Move it out, or write its colon as \:.")
         return sql
 
@@ -61,7 +59,7 @@ class Statement(planward.Options):
 
     @property
     def parameters(self) -> list[str]:
-        return list(dict.fromkeys(_PARAMETER.findall(self.statement)))
+        return list(dict.fromkeys(PARAMETER.findall(self.statement)))
 
     @property
     def is_select(self) -> bool:
@@ -71,14 +69,15 @@ class Statement(planward.Options):
         implied = {"properties": {name: {} for name in self.parameters}, "required": self.parameters}
         return {"type": "object", **(implied if self.input is None else self.input)}
 
-    def bind(self, args: dict[str, Any]) -> dict[str, Any]:
-        values = {name: args.get(name) for name in self.parameters}
-        return {name: _encode(value) if isinstance(value, list | dict) else value for name, value in values.items()}
+    def values(self, args: dict[str, Any], *, legacy: bool) -> dict[str, Any]:
+        schema = self.input_schema()
+        return {name: args.get(name) if legacy else as_declared(name, args, schema) for name in self.parameters}
 
-    def run(self, transaction: Transaction, values: dict[str, Any], max_bytes: int) -> dict[str, Any]:
+    def run(self, transaction: Transaction, values: dict[str, Any], max_bytes: int, *, legacy: bool) -> dict[str, Any]:
         """An output over `max_bytes` is refused here, since the worker would do that only after the commit."""
+        bound = Binding(self.statement, values, transaction, legacy=legacy)
         # Streamed where it can be, so that a huge result is refused before it fills the memory.
-        with transaction.execute(self.statement, values, stream=transaction.read_only and self.is_select) as result:
+        with transaction.execute(bound.sql, bound.values, stream=transaction.read_only and self.is_select) as result:
             rows = _rows(result, transaction, max_bytes) if result.returns_rows else []
             count = len(rows) if result.returns_rows else transaction.backend.changed(result)
         if self.expect_rows not in (None, count):
@@ -89,12 +88,8 @@ class Statement(planward.Options):
 
 
 def _verb(sql: str) -> str:
-    first = re.search(r"\w+", _QUOTED.sub(" ", sql))
+    first = re.search(r"\w+", QUOTED.sub(" ", sql))
     return first[0].upper() if first else ""
-
-
-def _encode(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def _rows(result: CursorResult[Any], transaction: Transaction, max_bytes: int) -> list[dict[str, Any]]:
@@ -104,7 +99,7 @@ def _rows(result: CursorResult[Any], transaction: Transaction, max_bytes: int) -
     for row in result:
         transaction.time_left()
         rows.append(dict(zip(names, map(_as_json, row), strict=True)))
-        size += len(_encode(rows[-1]).encode()) + 1
+        size += len(to_json(rows[-1]).encode()) + 1
         if size > max_bytes:
             raise planward.Rejected(f"The result has over {max_bytes:,} bytes. Return fewer rows or columns.")
     return rows
@@ -123,10 +118,8 @@ def _as_json(value: Any) -> Any:
         case Decimal():
             return f"{value:f}"
         case bytes():
-            return base64.b64encode(value).decode()
+            return to_base64(value)
         case date() | time():
             return value.isoformat()
-        case timedelta():
-            return to_jsonable_python(value)
         case _:
             return str(value)

@@ -18,7 +18,7 @@ _LONGEST = 24 * 86400  # both databases count a timeout in milliseconds, in 32 b
 
 
 class CommitError(Exception):
-    """The transaction may or may not have been committed."""
+    """The write may have been committed, and its output is not known."""
 
 
 @dataclass
@@ -65,14 +65,19 @@ class Transactions:
             transaction = Transaction(self._backend, connection, deadline, read_only)
             self._backend.begin(connection, transaction.time_left(), read_only)
             yield transaction
-        except (planward.Unavailable, planward.Rejected, planward.NotFound):
+        except (planward.Unavailable, planward.Rejected, planward.NotFound, planward.InvalidArgs, CommitError):
             raise
         except Exception as error:
-            raise self._judge(error, values, bool(transaction and transaction.committing)) from None
+            raise self._judge(error, values, read_only, bool(transaction and transaction.committing)) from None
         finally:
             if transaction:
                 with suppress(Exception):  # a connection that is gone has rolled back too
                     transaction.connection.close()
+
+    def reconnect(self) -> None:
+        """Drop the pooled connections. After a failover they still reach the old primary, which lacks newer writes."""
+        if self._engine:
+            self._engine.dispose()
 
     def _get_engine(self) -> Engine:
         """Made on first use, so that the children of a prefork worker share no connection."""
@@ -80,13 +85,16 @@ class Transactions:
             self._engine = self._engine or self._backend.make_engine()
             return self._engine
 
-    def _judge(self, error: BaseException, values: Mapping[str, Any], committing: bool) -> Exception:
+    def _judge(self, error: BaseException, values: Mapping[str, Any], read_only: bool, committing: bool) -> Exception:
         if isinstance(error, StatementError) and error.orig:
             error = error.orig
         failure = self._backend.explain(error)
         message = _without([*values.values(), *self._backend.passwords()], failure.message)
         if committing and not failure.refuses_commit:
             return CommitError(f"The COMMIT was not confirmed: {message}")
+        if failure.read_only and not read_only:
+            self.reconnect()
+            return planward.Unavailable(f"The server takes no writes, as after a failover: {message}")
         return failure.kind(message)
 
 
