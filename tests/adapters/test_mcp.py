@@ -28,8 +28,8 @@ def load(folder, secrets=True, **settings):
     return {entry.tool.name: entry.tool for entry in registry}
 
 
-def call(tool, effect="write", timeout=20, **args):
-    about = {"plan_id": "p", "step_id": "s", "attempt": 1, "idempotency_key": "k"}
+def call(tool, effect="write", timeout=20, purpose="call", **args):
+    about = {"plan_id": "p", "step_id": "s", "attempt": 1, "idempotency_key": "k", "purpose": purpose}
     return tool.call(args, planward.ToolContext(**about, effect=effect, deadline=time.monotonic() + timeout))
 
 
@@ -113,6 +113,33 @@ def test_outputs_and_the_environment(tmp_path, monkeypatch):
     assert len(set(calls(tmp_path))) == 1
 
 
+def test_no_part_of_a_value_is_lost(tmp_path):
+    tools, long = load(tmp_path, command=COMMAND, json_text=["look"]), "0.1234567890123456789"
+    sent = {"none": None, "inner": {"none": None}, "id": 2**70, "text": "a\r\n\u2028é"}
+    assert call(tools["s.set"], **sent)["args"] == sent
+    assert call(tools["s.look"], reply=said(f"[{long}, 1.5]")) == [long, 1.5]
+    assert call(tools["s.set"], reply=said(f'{{"n": {long}}}', structuredContent={"n": float(long)})) == {"n": long}
+    assert call(tools["s.set"], reply=said("[2]", structuredContent={"n": 1})) == {"n": 1}
+    image = {"type": "image", "data": "AA==", "mimeType": "image/png"}
+    chart = {"result": {"content": [image], "structuredContent": {"pid": 1}}}
+    assert call(tools["s.set"], reply=chart) == {"pid": 1, "content": [image]}
+    assert call(tools["s.post_note"], reply=chart) == {"pid": 1}
+    listed = {"result": {"content": [{"type": "text", "text": "[1]"}, image]}}
+    assert call(tools["s.look"], reply=listed) == {"value": [1], "content": [image]}
+    with pytest.raises(MCPError, match="undecodable"):
+        call(tools["s.set"], reply=said("NOT-UTF-8"))
+    with pytest.raises(ToolError, match="settles nothing"):
+        call(tools["s.look"], "read", purpose="lookup", reply=said("No such order"))
+
+
+@pytest.mark.parametrize("form", [None, "stream"])
+def test_a_reply_over_http_that_is_not_utf_8_is_refused(tmp_path, remote, form):
+    tool = load(tmp_path, url=remote.url, headers=SESAME)["s.set"]
+    assert call(tool, http=form, reply=said("é")) == {"text": "é"}
+    with pytest.raises(MCPError):
+        call(tool, http=form, reply=said("NOT-UTF-8"))
+
+
 def test_standard_error_is_logged_by_the_line_however_much_there_is(tmp_path, caplog):
     call(load(tmp_path, command=COMMAND)["s.set"], stderr=f"one\r\n\n{'x' * 200_000}\n100%\n")
     until(lambda: len(caplog.messages) >= 3)
@@ -182,7 +209,7 @@ def test_a_write_that_times_out_is_stopped_but_its_neighbours_finish(tmp_path):
     [
         (401, planward.Unauthorized),
         (429, planward.Unavailable),
-        *((fault, MCPError) for fault in (307, 404, 503, "drop", "flood", "vanish")),
+        *((fault, MCPError) for fault in (307, 404, 408, 503, "drop", "flood", "vanish")),
     ],
 )
 def test_a_write_over_http_is_sent_once(tmp_path, remote, fault, expected):

@@ -38,7 +38,7 @@ def answer(message, folder):
         case "ping":
             body = {"result": {}}
         case "tools/list":
-            body = {"result": {"tools": TOOLS[1:]} if "cursor" in params else {"tools": TOOLS[:1], "nextCursor": "1"}}
+            body = {"result": {"tools": TOOLS[1:] if "cursor" in params else TOOLS[:1], "nextCursor": ""}}
         case "tools/call":
             with Path(folder, "calls.log").open("a") as log:
                 print(os.getpid(), file=log)
@@ -47,7 +47,7 @@ def answer(message, folder):
             sys.stderr.flush()
             while "until" in args and not Path(folder, args["until"]).exists():
                 time.sleep(0.01)
-            seen = {"pid": os.getpid(), "env": sorted(os.environ)}
+            seen = {"pid": os.getpid(), "env": sorted(os.environ), "args": args}
             body = args.get("reply") or {"result": {"content": [], "structuredContent": seen}}
         case _:
             body = {"error": {"code": -32601, "message": "No such method"}}
@@ -55,7 +55,7 @@ def answer(message, folder):
 
 
 class HttpServer(ThreadingHTTPServer):
-    """A call's `http` argument is a status to answer with, `drop`, `flood`, or `vanish` in a resumable stream."""
+    """A call's `http` is a status to answer with, `drop`, `flood`, `stream`, or `vanish` in a resumable stream."""
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -84,6 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
             case "vanish":
                 server.close()
                 return self.send(200, "id: 1\nretry: 1\ndata:\n\n", "text/event-stream")
+            case "stream":
+                return self.send(200, f"data: {reply}\n\n", "text/event-stream")
             case "flood":
                 with suppress(ConnectionError):
                     self.send(200, reply + " " * 10**7)
@@ -98,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in (headers | ({"Content-Type": kind} if body else {})).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body.encode())
+        self.wfile.write(_encoded(body))
 
     def do_GET(self):
         self.send(405)
@@ -109,8 +111,12 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+def _encoded(text):
+    return text.encode().replace(b"NOT-UTF-8", b"\xff")
+
+
 def _reply_to(message):
-    os.write(1, f"{json.dumps(answer(message, '.'))}\n".encode())
+    os.write(1, _encoded(f"{json.dumps(answer(message, '.'))}\n"))
 
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ class Server(planward.Adapter):
             if _matches(tool.name, self.include):
                 yield planward.Tool(
                     f"{service}.{re.sub(r'[^A-Za-z0-9_.-]', '_', tool.name)}",
-                    partial(self._call, link, tool.name),
+                    partial(self._call, link, tool),
                     input=tool.input_schema,
                     output=tool.output_schema,
                     description=tool.description or "",
@@ -129,17 +129,18 @@ class Server(planward.Adapter):
             return "write"
         return "read" if hints.read_only_hint else "idempotent" if hints.idempotent_hint else "write"
 
-    def _call(self, link: Link, name: str, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
+    def _call(self, link: Link, tool: types.Tool, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
         try:
-            result = link.call(name, args, ctx)
+            result = link.call(tool.name, args, ctx)
         except MCPError as error:
             # For a write the code proves nothing: a server can also raise it halfway through.
             if ctx.effect == "read" and error.code == types.INVALID_PARAMS:
                 raise planward.InvalidArgs(error.message) from None
             raise
         if result.is_error:
-            raise error_of(result, name, self.errors, ctx.effect)
-        return output_of(result, json_text=_matches(name, self.json_text))
+            raise error_of(result, tool.name, self.errors, ctx.effect)
+        json_text = _matches(tool.name, self.json_text)
+        return output_of(result, ctx.purpose, json_text=json_text, has_schema=tool.output_schema is not None)
 
 
 def _matches(name: str, patterns: list[str]) -> bool:

@@ -64,12 +64,12 @@ class Connection:
                 asyncio.timeout(START_TIMEOUT) as limit,
                 Client(opener(), cache=None, validate_tool_results=False) as client,
             ):
-                cursor = None
-                while True:
+                cursor, asked = None, set[str | None]()
+                while cursor not in asked:  # an empty cursor is valid, and some servers end every list with one
+                    asked.add(cursor)
                     page = await client.list_tools(cursor=cursor)
                     self.tools |= {tool.name: tool for tool in page.tools}
-                    if not (cursor := page.next_cursor):
-                        break
+                    cursor = page.next_cursor
                 limit.reschedule(None)
                 self._session = client.session
                 self._started.set()

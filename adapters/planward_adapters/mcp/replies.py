@@ -10,6 +10,7 @@ from pydantic import field_validator
 from pydantic_core import from_json
 
 import planward
+from planward.payloads import parse_reply
 
 _KINDS: dict[str, type[Exception]] = {
     "unavailable": planward.Unavailable,
@@ -50,16 +51,28 @@ def error_of(result: types.CallToolResult, name: str, rules: Iterable[ErrorRule]
     return planward.Rejected(message) if effect == "read" else ToolError(message)
 
 
-def output_of(result: types.CallToolResult, *, json_text: bool) -> Any:
-    if result.structured_content is not None:
-        return result.structured_content
-    text = _text_of(result)
-    if json_text:
+def output_of(result: types.CallToolResult, purpose: str, *, json_text: bool, has_schema: bool) -> Any:
+    text, output = _text_of(result), result.structured_content
+    if output is not None:
+        # The SDK has rounded its long decimals. The copy that servers send as text still has every digit.
         with suppress(ValueError):
-            return from_json(text, allow_inf_nan=False)
+            output = parse_reply(text) if from_json(text) == output else output
+    elif not json_text:
+        output = {"text": text}
+    else:
+        try:
+            from_json(text, allow_inf_nan=False)
+            output = parse_reply(text)
+        except ValueError:
+            if purpose == "lookup":  # as `{text}`, "No such order" would count as the order
+                raise ToolError(f"The reply is not JSON, so it settles nothing: {text}") from None
+            output = {"text": text}
     others = [block for block in result.content if not isinstance(block, types.TextContent)]
+    if not others or has_schema:
+        return output
     content = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in others]
-    return {"text": text, "content": content} if content else {"text": text}
+    has_room = isinstance(output, dict) and "content" not in output
+    return (output if has_room else {"value": output}) | {"content": content}
 
 
 def _text_of(result: types.CallToolResult) -> str:

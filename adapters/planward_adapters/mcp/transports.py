@@ -1,5 +1,6 @@
 """The two ways to reach a server, and what their failures prove."""
 
+import codecs
 import os
 import shutil
 import sys
@@ -16,7 +17,7 @@ import planward
 from planward_adapters.exchanges import NEVER_SENT, retry_after
 from planward_adapters.mcp.stderr import lines_to
 
-_TURNED_AWAY = (401, 403, 408, 425, 429)
+_TURNED_AWAY = (401, 403, 425, 429)  # not 408, which a gateway also sends after the tool has run
 
 
 @asynccontextmanager
@@ -27,7 +28,9 @@ async def stdio(
     if not shutil.which(cwd / command[0] if "/" in command[0] else command[0], path=env.get("PATH")):
         raise FileNotFoundError(f"There is no program {command[0]}")
     tether = ["-I", "-S", str(Path(__file__).with_name("tether.py")), str(os.getpid())]
-    parameters = StdioServerParameters(command=sys.executable, args=[*tether, *command], env=dict(env), cwd=cwd)
+    parameters = StdioServerParameters(
+        command=sys.executable, args=[*tether, *command], env=dict(env), cwd=cwd, encoding_error_handler="strict"
+    )
     with lines_to(hear) as stderr:
         async with stdio_client(parameters, stderr) as streams:
             yield streams
@@ -37,9 +40,12 @@ async def stdio(
 async def http(url: str, headers: Mapping[str, str], longest: int) -> AsyncIterator[Any]:
     """`longest` is the most bytes that one message may have."""
 
-    async def bound(response: httpx2.Response) -> None:
+    async def guard(response: httpx2.Response) -> None:
         # The SDK bounds each event of a stream, and reads any other body whole.
-        if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            if "content-encoding" not in response.headers:  # a server may compress it unasked
+                response.stream = _Utf8(response.stream)
+        else:
             response.stream = _Bounded(response.stream, longest)
 
     async with (
@@ -47,7 +53,7 @@ async def http(url: str, headers: Mapping[str, str], longest: int) -> AsyncItera
             headers={"Accept-Encoding": "identity", **headers},
             timeout=httpx2.Timeout(None, connect=10),  # each call has its own deadline
             max_redirects=0,  # the SDK would send a write again after a 307
-            event_hooks={"response": [_notice_refusal, bound]},
+            event_hooks={"response": [_notice_refusal, guard]},
         ) as client,
         streamable_http_client(
             url, http_client=client, keep_open_on_network_error=True, max_sse_event_size=longest
@@ -69,6 +75,24 @@ class _Bounded(httpx2.AsyncByteStream):
             self._room -= len(part)
             if self._room < 0:
                 raise ReplyTooLong("The reply is too long.")
+            yield part
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class _Utf8(httpx2.AsyncByteStream):
+    """Fails at a byte that is not UTF-8, which the reader of events would silently replace."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._decoder = stream, codecs.getincrementaldecoder("utf-8")()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for part in self._stream:
+            try:
+                self._decoder.decode(part)
+            except UnicodeDecodeError:
+                raise httpx2.DecodingError("The reply is not UTF-8.") from None
             yield part
 
     async def aclose(self) -> None:
