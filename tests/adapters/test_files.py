@@ -85,6 +85,31 @@ def test_a_missing_root_is_not_made(tmp_path):
     assert not (tmp_path / "unmounted").exists()
 
 
+def test_a_volume_that_went_away_proves_no_file_absent(files, monkeypatch):
+    with monkeypatch.context() as mounted:
+        mounted.setattr(os.path, "ismount", lambda path: True)
+        files("write", path="b", content="new")
+    for tool, args in (("read", {}), ("delete", {}), ("write", {"content": "new"})):
+        with pytest.raises(planward.Unavailable, match="no longer mounted"):
+            files(tool, "other", path="c", **args)
+
+
+def test_a_folder_that_vanishes_during_an_undo_does_not_count_as_undone(files, monkeypatch):
+    (files.root / "x").mkdir()
+    (files.root / "x/b").write_text("old")
+    files("delete", path="x/b")
+    rename = os.rename
+    monkeypatch.setattr(os, "rename", lambda *names, **at: ((files.root / "x").rmdir(), rename(*names, **at)))
+    with pytest.raises(planward.Unavailable):
+        files("undo", key="k")
+
+
+def test_text_keeps_every_byte(files):
+    text = "\ufeffa\r\nb\rc\n\0é"
+    files("write", path="b", content=text)
+    assert ((files.root / "b").read_bytes(), files("read", path="b").content) == (text.encode(), text)
+
+
 def test_reading_and_refusals(files):
     assert files("write", path="b", content="/wA=", encoding="base64").size == 2
     assert files("read", path="b", encoding="base64").content == "/wA="

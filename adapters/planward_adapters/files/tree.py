@@ -17,13 +17,13 @@ _DEEPEST = 64  # each folder on the way holds a descriptor
 
 # An error that is not here, such as EIO, leaves it open whether a rename took place.
 _REFUSALS = {
-    errno.ENOENT: planward.NotFound,
+    errno.ENOENT: planward.Unavailable,  # a folder or a record went away meanwhile, which says nothing about the file
     **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), planward.Unauthorized),
     **dict.fromkeys((errno.ENAMETOOLONG, errno.EILSEQ), planward.InvalidArgs),
     **dict.fromkeys((errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.EXDEV, errno.ENOTSUP), planward.Rejected),
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOTEMPTY), planward.Unavailable),
 }
-REFUSED: tuple[type[Exception], ...] = tuple(set(_REFUSALS.values()))
+REFUSED: tuple[type[Exception], ...] = (planward.NotFound, *set(_REFUSALS.values()))
 
 
 @contextmanager
@@ -100,11 +100,16 @@ class Place:
         return os.fdopen(os.open(self.rest[0], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self.folder), "rb")
 
 
-@dataclass(frozen=True)
 class Tree:
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root, self._was_mounted = root, os.path.ismount(os.path.realpath(root))
 
     def open(self, stack: ExitStack) -> int:
+        # A volume that goes away leaves an empty folder, where every file and every earlier attempt would seem absent.
+        if os.path.ismount(os.path.realpath(self.root)):
+            self._was_mounted = True
+        elif self._was_mounted:
+            raise planward.Unavailable(f"The volume at {self.root} is no longer mounted. Mount it again.")
         try:
             root = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
         except FileNotFoundError:
