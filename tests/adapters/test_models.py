@@ -1,5 +1,6 @@
 """What both drivers do alike: settings, failures, deadlines and secrecy."""
 
+import json
 import subprocess
 import sys
 import traceback
@@ -14,7 +15,7 @@ import planward
 from planward_adapters.models import sdk
 from planward_adapters.models.anthropic import Anthropic
 from planward_adapters.models.openai import OpenAI
-from support.model_server import KEY, Answer, ModelServer, streamed, whole
+from support.model_server import KEY, Answer, ModelServer, event, streamed, whole
 from support.processes import free_port
 
 HELLO = {
@@ -42,6 +43,21 @@ def make(kind, server):
 
 def error(message="No.", **fields):
     return {"type": "error", "error": {"message": message, **fields}}
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_long_decimal_in_arguments_that_come_as_an_object_is_not_rounded(make, kind, server, stream):
+    long, args = "0.1234567890123456789", {"amount": "LONG", "fee": 1.5}
+    if kind is OpenAI:
+        said = {"tool_calls": [{"id": "c", "function": {"name": "pay", "arguments": args}}]}
+        pieces = [{"choices": [{"delta" if stream else "message": said, "finish_reason": "tool_calls"}]}]
+    else:
+        use, end = {"type": "tool_use", "id": "c", "name": "pay", "input": args}, {"stop_reason": "tool_use"}
+        start = {"type": "content_block_start", "index": 0, "content_block": use}
+        pieces = [start, {"type": "message_delta", "delta": end}] if stream else [{"content": [use], **end}]
+    parts = [(event(p) if stream else json.dumps(p).encode()).replace(b'"LONG"', long.encode()) for p in pieces]
+    [call] = server.ask(make(stream=stream), Answer(parts)).calls
+    assert json.loads(call["arguments"]) == {"amount": long, "fee": 1.5}
 
 
 def endless(server, item):

@@ -113,13 +113,19 @@ def test_bad_arguments_are_refused(load, mail):
     assert (len(list(schema.violations(MAIL))), len(list(schema.violations(MAIL | mail)))) == (0, 1)
 
 
-@pytest.mark.parametrize("subject", ["=?utf-8?q?Hi=0D=0AX-Added:_yes?=", "Grüße " * 99 + "!", "x" * 1000])
+@pytest.mark.parametrize("subject", ["=?utf-8?q?Hi=0D=0AX-Added:_yes?=", "Grüße " * 99 + "!", "x" * 1000, "  Hi "])
 def test_a_subject_stays_one_header_and_bcc_is_in_none(subject):
     mail = Mail(to="anna@example.com", bcc="bo@example.com", subject=subject, html="é" * 2000)
     raw = compose(mail, "shop@example.com", None, "key1@example.com")
     read = email.message_from_bytes(raw, policy=email.policy.default)
     assert (read["Subject"], read["X-Added"], read.get_content_type()) == (subject, None, "text/html")
     assert raw.isascii() and b"bo@" not in raw and max(map(len, raw.split(b"\r\n"))) <= 78
+
+
+def test_a_body_keeps_every_character_but_the_form_of_its_line_ends():
+    text = f"From here \n.\n\ttab\t\n=41 \f\v\x85\u2028\0 {'é ' * 99}\n\n"
+    raw = compose(Mail(to="anna@example.com", subject="Hi", text=text), "shop@example.com", None, "key1@example.com")
+    assert email.message_from_bytes(raw, policy=email.policy.default).get_content() == text.replace("\n", "\r\n")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import httpx2
 
 import planward
+from planward.payloads import parse_reply
 from planward_adapters.models.history import object_schema, presentable
 from planward_adapters.models.sdk import Draft, SdkDriver, TokenLimit
 
@@ -78,7 +79,7 @@ def _blocks(message: dict[str, Any]) -> list[dict[str, Any]]:
     text = [{"type": "text", "text": message["content"]}] if message["content"] else []
     thinking = [block for call in message["calls"] for block in json.loads(call.get("thinking", "[]"))]
     uses = [
-        {"type": "tool_use", "id": call["id"], "name": call["name"], "input": json.loads(call["arguments"])}
+        {"type": "tool_use", "id": call["id"], "name": call["name"], "input": parse_reply(call["arguments"])}
         for call in message["calls"]
     ]
     return [*thinking, *text, *uses]

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from functools import cached_property
+from functools import cache, cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Annotated, Any, ClassVar, Protocol, Self
@@ -16,6 +16,7 @@ from pydantic import Field, JsonValue, SecretStr, StrictBool, StrictInt, field_v
 
 import planward
 from planward.extras import how_to_add
+from planward.payloads import parse_reply
 from planward_adapters.models.failures import Filtered, failure, masked
 
 MAX_REPLY_BYTES = 64_000_000  # a stream spends some hundreds on each token
@@ -130,10 +131,10 @@ class SdkDriver(planward.ModelDriver):
                 kind = response.headers.get("content-type", "")
                 if "event-stream" in kind or (self.stream and "json" not in kind):
                     events = httpx2.Response(200, content=content, request=response.http_request)
-                    for chunk in sdk.Stream(cast_to=object, response=events, client=self._client):
+                    for chunk in _exact(sdk.Stream)(cast_to=object, response=events, client=self._client):
                         yield chunk, False
                     return
-                whole = json.loads(b"".join(content))
+                whole = parse_reply(b"".join(content))
                 if isinstance(whole, dict) and whole.get("error"):
                     raise failure(200, response.headers, whole, key)
                 yield whole, True
@@ -148,6 +149,19 @@ class SdkDriver(planward.ModelDriver):
             raise failure(200, {}, error.body, key) from None
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
             raise planward.Unavailable("The model's server sent something other than JSON. Check base_url.") from None
+
+
+@cache
+def _exact(stream: Any) -> Any:
+    """The SDK's stream class, rounding no number. Some servers send a call's arguments as an object, not as text."""
+
+    class Exact(stream):  # type: ignore[misc]
+        def _iter_events(self) -> Iterator[Any]:
+            for event in super()._iter_events():
+                event.json = partial(parse_reply, event.data)
+                yield event
+
+    return Exact
 
 
 def _bounded(content: Iterator[bytes], deadline: float) -> Iterator[bytes]:

@@ -70,7 +70,8 @@ class Sent(BaseModel):
 
 
 def compose(mail: Mail, sender: str, reply_to: str | None, message_id: str) -> bytes:
-    is_plain = mail.subject.isascii() and len(mail.subject) < 70 and "=?" not in mail.subject
+    # A reader trims a plain subject, and decodes whatever looks encoded in it.
+    is_plain = mail.subject.isascii() and len(mail.subject) < 70 and not re.search(r"=\?|^ | $", mail.subject)
     headers = {
         "From": sender,
         "Reply-To": reply_to,
