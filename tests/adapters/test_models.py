@@ -60,6 +60,18 @@ def test_a_long_decimal_in_arguments_that_come_as_an_object_is_not_rounded(make,
     assert json.loads(call["arguments"]) == {"amount": long, "fee": 1.5}
 
 
+def test_two_values_for_one_name_are_neither_chosen_between_nor_sent_back(make, server):
+    twice = '{"amount": 1, "amount": 2}'
+    messages = [
+        {"role": "assistant", "content": "", "calls": [{"id": "c", "name": "pay", "arguments": twice}]},
+        {"role": "tool", "content": "Refused", "call_id": "c"},
+    ]
+    tools = [{"name": "pay", "description": "", "parameters": {}}]
+    with pytest.raises(planward.Unavailable, match="other than JSON"):
+        server.ask(make(stream=False), Answer([twice.encode()]), messages=messages, tools=tools)
+    assert "invalid_arguments" in json.dumps(server.requests[0].body)
+
+
 def endless(server, item):
     while not server.closing.wait(0.01):
         yield item

@@ -301,6 +301,13 @@ def test_sqlite_compares_a_number_held_as_text_as_a_number(shop):
 
 
 @only_postgres
+def test_a_write_whose_result_cannot_be_read_is_rolled_back(shop):
+    with pytest.raises(planward.Rejected, match="two values for one name"):
+        shop.call(f"""{TAKE}, json_build_object('a', 1, 'a', 2)""")
+    assert shop.lamps() == 5
+
+
+@only_postgres
 def test_a_write_rounds_no_decimal(shop):
     shop.sql("CREATE TABLE accounts AS SELECT 1234567890123456.78 AS balance")
     pay = "UPDATE accounts SET balance = balance - :amount RETURNING balance"

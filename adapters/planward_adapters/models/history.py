@@ -5,6 +5,8 @@ import re
 from itertools import count
 from typing import Any
 
+from planward.payloads import parse_reply
+
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _CHOICES = ("allOf", "anyOf", "oneOf")
 
@@ -53,6 +55,7 @@ def _as_object(arguments: str) -> str:
     try:
         parsed = json.loads(arguments or "{}")
         json.dumps(parsed, allow_nan=False, ensure_ascii=False).encode()  # Python reads more than it can send
+        parse_reply(arguments or "{}")  # it refuses two values for one name
     except (ValueError, RecursionError):
         parsed = None
     return (arguments or "{}") if isinstance(parsed, dict) else json.dumps({"invalid_arguments": arguments})

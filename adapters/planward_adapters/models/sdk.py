@@ -1,6 +1,5 @@
 """What the two SDKs have in common: their settings, and one request from start to end."""
 
-import json
 import re
 import time
 from collections.abc import Generator, Iterator
@@ -147,7 +146,7 @@ class SdkDriver(planward.ModelDriver):
             raise failure(error.status_code, error.response.headers, error.body, key) from None
         except sdk.APIError as error:
             raise failure(200, {}, error.body, key) from None
-        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+        except (ValueError, RecursionError):
             raise planward.Unavailable("The model's server sent something other than JSON. Check base_url.") from None
 
 

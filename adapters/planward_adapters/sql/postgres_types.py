@@ -14,6 +14,7 @@ from psycopg.types.string import TextLoader
 from sqlalchemy import text
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
+import planward
 from planward.payloads import parse_reply
 
 if TYPE_CHECKING:
@@ -61,13 +62,20 @@ def _answer(driver: psycopg.Connection[Any]) -> PGresult:
 
 
 def read_exactly(driver: psycopg.Connection[Any]) -> None:
-    set_json_loads(parse_reply, driver)
+    set_json_loads(_json, driver)
     driver.adapters.register_loader("interval", _Interval)
     for name in ("date", "time", "timetz", "timestamp", "timestamptz"):
         driver.adapters.register_loader(name, _Moment)
     for info in driver.adapters.types:
         if info.name.endswith("range"):
             driver.adapters.register_loader(info.oid, TextLoader)
+
+
+def _json(written: str | bytes) -> Any:
+    try:
+        return parse_reply(written)
+    except ValueError as error:
+        raise planward.Rejected(f"A JSON column cannot be read, so cast it to text: {error}") from None
 
 
 class _Moment(Loader):
