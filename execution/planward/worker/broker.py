@@ -50,6 +50,12 @@ class BrokerApp(celery.Celery):
             flower_setup.prepare(self._store_url)
         return super().start(argv)
 
+    def set_current(self) -> None:
+        """Celery's worker asks for this and for `set_default`. The user's shared tasks would then be sent here."""
+
+    def set_default(self) -> None:
+        pass
+
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
         return super().connection_for_read(self._broker_url, **options)
 

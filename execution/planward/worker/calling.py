@@ -15,6 +15,7 @@ from planward.machine.ports import Call, Outcome
 from planward.observe.observer import Observer
 from planward.tools.gate import Gate
 from planward.worker.fault_points import reach
+from planward.worker.isolation import awaited, isolated
 
 _GRACE = 0.05  # lets a tool that watches `ctx.remaining` report its own timeout
 
@@ -63,7 +64,7 @@ class Caller:
 
     def _serve(self, inbox: _Inbox) -> None:
         while order := inbox.get():
-            self._perform(*order)
+            isolated(self._perform, *order)
             del order  # its arguments and its output may be large
             self._idle.append(inbox)
 
@@ -94,7 +95,7 @@ class Caller:
             try:
                 # A write is not cancelled: that would not stop what it has set off, and its late reply settles a doubt.
                 async with asyncio.timeout(call.timeout if call.intent.effect == "read" else None):
-                    return await reply, None
+                    return await awaited(reply), None
             except BaseException as error:  # SystemExit would stop the loop that all async tools share
                 return None, error
 

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import celery
@@ -21,9 +22,10 @@ from planward.store import keys, server
 from planward.store.connection import Connection
 from planward.store.embedded import Store
 from planward.store.journal import Journal
-from planward.worker import announcing, flushing, revoking, tasks, transport
+from planward.worker import announcing, flushing, forking, revoking, tasks, transport, users_app
 from planward.worker.broker import BrokerApp
 from planward.worker.executor import Executor
+from planward.worker.isolation import close_connections, isolated_listener
 from planward.worker.sweeper import Sweeper
 
 log = logging.getLogger(__name__)
@@ -49,6 +51,7 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
     )
     assembly.prepare(configuration)
     announcing.register(configuration)
+    _prepare_for_users_code(configuration)
     process = _Process(configuration, store)
     tasks.register(app, process.executor, inline=configuration.settings.executor == "inline")
     revoking.register(Journal(Connection(store.url, patience=5)))
@@ -71,6 +74,18 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
     signals.worker_process_shutdown.connect(process.finish, weak=False)
     signals.worker_process_init.connect(lambda **_: signals.task_postrun.connect(process.retire_if_hung), weak=False)
     return app
+
+
+def _prepare_for_users_code(configuration: Configuration) -> None:
+    close_connections()  # prefork children would share those that were opened at import
+    forking.register()
+    users_app.remember()
+    users_app.make_default()
+    signals.worker_process_init.connect(lambda **_: users_app.make_default(), weak=False)  # the pool has changed it
+    configuration.gate.hooks = [
+        replace(hook, function=isolated_listener(hook.function)) if hook.moment == "event" else hook
+        for hook in configuration.gate.hooks
+    ]
 
 
 class _Process:

@@ -7,8 +7,10 @@ first job that each one readies, so that an outcome and the next intent share a 
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import tenacity
 
@@ -31,6 +33,8 @@ from planward.worker.fault_points import reach
 from planward.worker.leases import Leases
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Executor:
         """Look at a job, or at the plan as a whole. The commit publishes a chain for each run that is ready."""
         look = partial(flow.look_at_plan, gate=self._gate) if job == PLAN else partial(attempts.is_due, job_id=job)
         reach("before_publish", job)
-        self.journal.decide(plan_id, look, chain)
+        self.journal.decide(plan_id, _in_a_new_context(look), chain)
         reach("after_publish", job)
 
     def step(self, plan_id: str, job: str, wake_up: WakeUp) -> str:
@@ -109,7 +113,7 @@ class Executor:
         try:
             # A hook may be so slow that an estimate of the time would be refused, and the hook run again.
             claim = self.journal.decide(
-                plan_id, decide, wake_up, lambda state: not self._has_hooks and is_current(state)
+                plan_id, _in_a_new_context(decide), wake_up, lambda state: not self._has_hooks and is_current(state)
             )
         finally:
             if not claim:
@@ -164,7 +168,7 @@ class Executor:
     def _insist(self, call: Call, outcome: Outcome, wake_up: WakeUp) -> None:
         """An outcome is the only knowledge of its effect, so it is kept until Redis takes it, whatever the trouble."""
         report = partial(outcomes.report, job_id=call.job, intent=call.intent, outcome=outcome)
-        self.journal.decide(call.plan_id, report, wake_up)
+        self.journal.decide(call.plan_id, _in_a_new_context(report), wake_up)
 
     def _record_late(self, call: Call, finished: Future[Outcome]) -> None:
         try:
@@ -183,6 +187,11 @@ class Executor:
         status = live.publish(self.connection, event)
         if kind == "delta" and status in ("held", "cancelling", "rolling_back"):
             raise Interrupted(f"The plan is {status}.")
+
+
+def _in_a_new_context(decision: Callable[[Draft], T]) -> Callable[[Draft], T]:
+    """A decision runs the user's validators and hooks, and what they set must not reach the next."""
+    return lambda draft: Context().run(decision, draft)
 
 
 def _is_an_outage(error: BaseException) -> bool:

@@ -15,6 +15,7 @@ from planward.machine.draft import Draft
 from planward.store import envelopes, timers
 from planward.store.writes import wake
 from planward.worker.executor import Executor
+from planward.worker.isolation import clean_thread
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bo
             return wake(draft, ready)
 
         status = None
-        with _reported(plan_id, job), _if_readable(executor(), plan_id, job):
+        with _reported(plan_id, job), _if_readable(executor(), plan_id, job), clean_thread():
             status = run_a_slice(plan_id, job) if inline else executor().step(plan_id, job, wake_up)
         if status in ("pending", "queued", "waiting", "running"):
             raise Retry(f"The step is {status}.")  # only for Flower: it sends nothing, since the store has the timer
@@ -56,7 +57,7 @@ def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bo
     @app.task(name=envelopes.DISPATCH, shared=False, throws=(StepDidNotSucceed, UnexpectedError))
     def dispatch(plan_id: str, job: str) -> None:
         status = None
-        with _reported(plan_id, job), _if_readable(executor(), plan_id, job):
+        with _reported(plan_id, job), _if_readable(executor(), plan_id, job), clean_thread():
             if inline:
                 status = run_a_slice(plan_id, job)
             else:
