@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+from planward import PlanwardError
 from planward.observe.checkup import examine
-from planward.store import keys
+from planward.store import keys, server
 from support.processes import RedisServer, free_port, until
 
 
@@ -34,6 +35,35 @@ def test_it_judges_the_server(site, settings, subject, level):
 def test_a_server_that_hides_its_settings_is_a_warning(site):
     site.start(workers=0, redis=RedisServer(site.folder / "redis", "--rename-command", "CONFIG", ""))
     assert levels(site)["persistence"] == "warning"
+
+
+def hide(monkeypatch, is_hidden):
+    whole = server.info
+    monkeypatch.setattr(server, "info", lambda *asked: {k: v for k, v in whole(*asked).items() if not is_hidden(k)})
+
+
+@pytest.mark.parametrize(
+    ("hidden", "flags"),
+    [(["maxmemory"], ["--rename-command", "CONFIG", ""]), (["maxmemory", "maxmemory_policy"], [])],
+)
+def test_a_server_that_evicts_is_refused_though_info_hides_its_limit(site, monkeypatch, hidden, flags):
+    evicting = ["--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"]
+    site.start(workers=0, redis=RedisServer(site.folder / "redis", *evicting, *flags))
+    hide(monkeypatch, hidden.__contains__)
+    assert levels(site)["eviction"] == "broken"
+    with pytest.raises(PlanwardError, match="evicts keys"):
+        server.check(site.connection, fsync=False)
+
+
+def test_a_server_that_shows_nothing_is_used_with_warnings(site, monkeypatch, caplog):
+    site.start(workers=0, redis=RedisServer(site.folder / "redis", "--rename-command", "CONFIG", ""))
+    hide(monkeypatch, lambda name: True)
+    found = levels(site)
+    assert {found[subject] for subject in ("redis", "persistence", "failover", "eviction", "memory")} == {"warning"}
+    server.check(site.connection, fsync=False)
+    assert "does not show its maxmemory-policy" in caplog.text
+    assert server.memory(site.connection) == (0, 0, 0)
+    assert site.client.status(site.submit({"sleep": 0})).status == "queued"
 
 
 def test_each_finding_says_what_to_do_and_only_a_broken_guarantee_fails(site):

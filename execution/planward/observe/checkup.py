@@ -1,5 +1,6 @@
 """What `planward doctor` looks at. A finding is `broken` only if it breaks a guarantee, or hides whether one holds."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,8 +34,8 @@ def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterato
         yield from _version(connection, facts)
         yield _persistence(connection, facts, members)
         yield from _failover(facts, members)
-        yield _eviction(facts)
-        yield _memory(connection)
+        yield _eviction(server.eviction(connection))
+        yield _memory(connection, facts)
         yield from _workers(connection, workers, tools)
         yield from _reports(connection, members)
         yield from _broker(connection, members)
@@ -46,11 +47,14 @@ def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterato
 
 
 def _version(connection: Connection, facts: dict[str, Any]) -> Iterator[Finding]:
-    version = str(facts["redis_version"])
-    if tuple(map(int, version.split(".")[:2])) < _OLDEST_REDIS:
+    version = str(facts.get("redis_version", ""))
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    if numbers and numbers < _OLDEST_REDIS:
         yield Finding("broken", "redis", f"Redis {version} lacks the moves that keep plans safe.", "Upgrade to 7.")
     elif facts.get("redis_mode", facts.get("server_mode")) == "cluster":
         yield Finding("broken", "redis", "It is a cluster, in which no commit is atomic.", "Use a single primary.")
+    elif not numbers:
+        yield Finding("warning", "redis", "Redis does not show its version.", "Make sure that it is 6.2 or later.")
     else:
         yield Finding("ok", "redis", f"Version {facts.get('valkey_version', version)} at {connection.address}.")
     try:
@@ -61,13 +65,14 @@ def _version(connection: Connection, facts: dict[str, Any]) -> Iterator[Finding]
 
 def _persistence(connection: Connection, facts: dict[str, Any], members: list[fleet.Member]) -> Finding:
     mend = "Set appendonly yes, appendfsync always and no-appendfsync-on-rewrite no."
+    if "aof_enabled" not in facts:
+        return Finding("warning", "persistence", "Redis does not say if it has an AOF.", f"Ask your provider. {mend}")
     if not facts["aof_enabled"]:
         return Finding("broken", "persistence", "There is no AOF, so a restart forgets plans and calls.", mend)
-    if facts["aof_last_write_status"] != "ok":
+    if facts.get("aof_last_write_status", "ok") != "ok":
         return Finding("broken", "persistence", "The AOF cannot be written.", "Free disk space; see Redis's log.")
-    try:
-        setting = connection.call("CONFIG GET", "*appendfsync*")
-    except PlanwardError:
+    setting = server.settings(connection, "*appendfsync*")
+    if not {"appendfsync", "no-appendfsync-on-rewrite"} <= setting.keys():
         found = "There is an AOF, but Redis does not say how often it is synced."
         return Finding("warning", "persistence", found, f"Ask your provider. {mend}")
     if setting["appendfsync"] == "always" and setting["no-appendfsync-on-rewrite"] == "no":
@@ -82,8 +87,11 @@ def _persistence(connection: Connection, facts: dict[str, Any], members: list[fl
 def _failover(facts: dict[str, Any], members: list[fleet.Member]) -> Iterator[Finding]:
     replicas = facts.get("connected_slaves", 0)
     awaited = [member.durability["replicas"] for member in members] or [0]
-    if facts["role"] != "master":
+    if facts.get("role", "master") != "master":
         yield Finding("broken", "failover", "This server is a replica.", "Point PLANWARD_REDIS_URL at its primary.")
+    elif "connected_slaves" not in facts:
+        found = "Redis does not show its replicas. Promoting one that writes do not wait for can repeat a write."
+        yield Finding("warning", "failover", found, "Ask your provider, and set durability.replicas to their number.")
     elif max(awaited) > replicas:
         found = f"Writes wait for {max(awaited)} replicas and there are {replicas}, so none is sent."
         yield Finding("warning", "failover", found, "Bring the replicas back, or lower durability.replicas.")
@@ -95,16 +103,25 @@ def _failover(facts: dict[str, Any], members: list[fleet.Member]) -> Iterator[Fi
         yield Finding("ok", "failover", f"Writes wait for all {replicas} replicas.")
 
 
-def _eviction(facts: dict[str, Any]) -> Finding:
-    if (policy := facts["maxmemory_policy"]) == "noeviction":
+def _eviction(eviction: server.Eviction) -> Finding:
+    if eviction.policy == "noeviction":
         return Finding("ok", "eviction", "Redis evicts nothing.")
-    found = f"With maxmemory-policy {policy}, a Redis that reaches maxmemory forgets plans and calls."
-    return Finding("broken" if facts["maxmemory"] else "warning", "eviction", found, "Set it to noeviction.")
+    if eviction.policy is None:
+        found = "Redis does not show its maxmemory-policy. If it evicts keys, it forgets plans and calls."
+        return Finding("warning", "eviction", found, "Make sure with your provider that it is noeviction.")
+    found = f"With maxmemory-policy {eviction.policy}, a Redis that reaches maxmemory forgets plans and calls."
+    return Finding("broken" if eviction.forgets else "warning", "eviction", found, "Set it to noeviction.")
 
 
-def _memory(connection: Connection) -> Finding:
+def _memory(connection: Connection, facts: dict[str, Any]) -> Finding:
+    if "used_memory" not in facts:
+        found = "Redis does not show how much memory it uses, so no plan is refused before it is full."
+        return Finding("warning", "memory", found, "Set an alert on its memory with your provider.")
     memory, kept = server.memory(connection), spell_duration(fleet.storage(connection).retention.total_seconds())
     used = f"{memory.used / 1e6:,.0f} MB are used"
+    if not memory.watermark and "maxmemory" not in facts:
+        found = f"{used}. Redis does not show its maxmemory, so no plan is refused before it is full."
+        return Finding("warning", "memory", found, "Set memory_watermark to a size.")
     if not memory.watermark:
         remedy = "Set maxmemory in Redis, or memory_watermark to a size."
         return Finding("warning", "memory", f"{used}, and nothing keeps Redis from filling its machine.", remedy)

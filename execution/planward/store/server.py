@@ -1,5 +1,6 @@
 """What the guarantees require of the Redis server: that it keeps what it is given, and has room for it."""
 
+import logging
 import time
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from planward.machine.events import FORMAT
 from planward.store import fleet, keys
 from planward.store.connection import Connection, millis
 
+log = logging.getLogger(__name__)
+
 _MEASURE_EVERY = 0.1
 
 
@@ -19,14 +22,47 @@ def info(connection: Connection, *sections: str) -> dict[str, Any]:
     return {name: fact for part in sections for name, fact in connection.call("INFO", part).items()}
 
 
+def settings(connection: Connection, pattern: str) -> dict[str, str]:
+    """Those that match, of the ones that this server shows. A hosted one may show none."""
+    try:
+        return dict(connection.call("CONFIG GET", pattern))
+    except PlanwardError:
+        return {}
+
+
+class Eviction(NamedTuple):
+    """Redis's `maxmemory-policy` and `maxmemory`. Each is None if the server does not show it."""
+
+    policy: str | None
+    limit: int | None
+
+    @property
+    def forgets(self) -> bool:
+        """A server that hides its limit is taken to have one."""
+        return self.policy not in ("noeviction", None) and self.limit != 0
+
+
+def eviction(connection: Connection) -> Eviction:
+    facts = info(connection, "memory")
+    shown = {} if {"maxmemory", "maxmemory_policy"} <= facts.keys() else settings(connection, "maxmemory*")
+    limit = facts.get("maxmemory", shown.get("maxmemory"))
+    return Eviction(facts.get("maxmemory_policy", shown.get("maxmemory-policy")), None if limit is None else int(limit))
+
+
 def check(connection: Connection, fsync: bool) -> None:
     """Refuse a Redis on which the guarantees cannot hold."""
-    memory = info(connection, "memory")
-    if memory.get("maxmemory") and (policy := memory.get("maxmemory_policy")) != "noeviction":
+    found = eviction(connection)
+    if found.forgets:
         raise PlanwardError(
             "invalid_config",
-            f"Redis at {connection.address} evicts keys (maxmemory-policy {policy}), so it could forget a write. "
+            f"Redis at {connection.address} evicts keys (maxmemory-policy {found.policy}), so it could forget a write. "
             "Set maxmemory-policy to noeviction.",
+        )
+    if found.policy is None:
+        log.warning(
+            "Redis at %s does not show its maxmemory-policy. If it evicts keys, it can forget a write. "
+            "Make sure with your provider that the policy is noeviction.",
+            connection.address,
         )
     if fsync:
         try:
@@ -90,7 +126,8 @@ class Memory(NamedTuple):
 
 def memory(connection: Connection, storage: Storage | None = None) -> Memory:
     facts = info(connection, "memory")
-    used, limit = facts["used_memory"] - facts.get("mem_not_counted_for_evict", 0), facts.get("maxmemory", 0)
+    used = max(0, facts.get("used_memory", 0) - facts.get("mem_not_counted_for_evict", 0))
+    limit = facts.get("maxmemory", 0)
     return Memory(used, (storage or fleet.storage(connection)).watermark(limit), limit)
 
 
