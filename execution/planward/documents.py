@@ -1,5 +1,6 @@
 """Reading plans and configurations from files: JSON, JSON Lines or YAML 1.2, told apart by their content."""
 
+import base64
 import json
 import math
 import re
@@ -19,7 +20,7 @@ from ruamel.yaml.reader import ReaderError
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
-from planward.contracts.values import STRICT_JSON, Json
+from planward.contracts.values import STRICT_JSON, Json, exact_float
 
 _CHUNK = 1_000_000
 
@@ -35,16 +36,6 @@ _EXTRAS = (
     re.compile(rf"{_STRING}|[\[{{]\s*+,|(,)(?=\s*+[\]}}])"),
 )
 _NO_BREAK_SPACE = "It has a no-break space. Type a plain space, or put the text in quotes"
-# By a byte-order mark, or else by the zero bytes of a first character that is ASCII.
-_ENCODINGS = [
-    (re.compile(start, re.DOTALL), name)
-    for start, name in {
-        rb"\xff\xfe\0\0|[^\0]\0\0\0": "utf-32-le",
-        rb"\0\0\xfe\xff|\0\0\0[^\0]": "utf-32-be",
-        rb"\xff\xfe|[^\0]\0": "utf-16-le",
-        rb"\xfe\xff|\0[^\0]": "utf-16-be",
-    }.items()
-]
 
 
 @dataclass(frozen=True)
@@ -87,12 +78,12 @@ def _read(path: str | Path, most: int) -> bytes:
 
 
 def _decode(raw: bytes) -> str:
-    encoding = next((name for start, name in _ENCODINGS if start.match(raw)), "utf-8")
+    encoding = json.detect_encoding(raw)
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
-        if error.end == len(raw) and error.reason in ("unexpected end of data", "truncated data") and error.start:
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+        if error.reason in ("unexpected end of data", "truncated data") and error.start:
             raise _Unreadable(line, "It is not UTF-8 text, or it is cut off in the middle of a character.") from None
         raise _Unreadable(line, "It is not UTF-8 text. Save it as UTF-8.") from None
     # Files that were joined have a mark at the start of each.
@@ -174,11 +165,19 @@ class _JsonConstructor(SafeConstructor):
             _refuse(node, f"{node.value} starts with a zero. Put it in quotes if it is text, or drop the zero")
         if re.search("_|0b", node.value) and not node.value.startswith("0x"):
             return node.value  # only YAML 1.1 has such numbers
+        if re.fullmatch(r"\+\d{7,}|0x\w{17,}", node.value):  # a phone number, or a hash or an address
+            _refuse(node, f"{node.value[:70]} would become a plain number. Put it in quotes if it is text")
         if str(node.tag).endswith("int"):
             return self.construct_yaml_int(node)
         if not math.isfinite(number := self.construct_yaml_float(node)):
             _refuse(node, f"{node.value[:40]} is not a JSON number. Put it in quotes if it is text")
-        return number
+        try:
+            return number if ":" in node.value else exact_float(node.value)  # YAML 1.1 has numbers in base 60
+        except ValueError as error:
+            _refuse(node, str(error))
+
+    def construct_base64(self, node: ScalarNode) -> str:
+        return base64.b64encode(self.construct_yaml_binary(node)).decode()
 
     def construct_text(self, node: ScalarNode) -> Any:
         # YAML takes a no-break space for a letter, so one in place of indentation or after a key changes the shape.
@@ -191,6 +190,7 @@ for _tag in ("int", "float"):
     _JsonConstructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _JsonConstructor.construct_number)
 for _tag in ("str", "timestamp", "value", "merge"):
     _JsonConstructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _JsonConstructor.construct_text)
+_JsonConstructor.add_constructor("tag:yaml.org,2002:binary", _JsonConstructor.construct_base64)
 
 
 def _refuse(node: Node, cause: str) -> NoReturn:

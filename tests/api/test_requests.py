@@ -178,3 +178,29 @@ def test_the_document_describes_plans_and_only_our_own_errors(api):
     assert plans.is_valid({"steps": [send("a", retry=2), {"id": 2, "sleep": "1s"}]})
     assert not plans.is_valid({"steps": [{"tol": "x"}]})
     assert "ValidationError" not in json.dumps(document)
+
+
+def test_a_number_that_would_be_rounded_is_refused_in_any_body(api):
+    waiting = api.submit("billing", {"wait_for": "go"})
+    for name, path, body in [
+        ("billing", "/v1/plans", '{"steps": [{"sleep": 0}], "inputs": {"a": ?}}'),
+        ("billing", f"/v1/plans/{waiting}/signals/go", '{"data": ?}'),
+        ("otto", "/v1/escalations/any/resolve", '{"action": "retry", "args": {"a": ?}}'),
+    ]:
+        reply = api.ask(name, f"POST {path}", content=body.replace("?", "12345678901234567.89"))
+        assert problem(reply) == (400, "invalid_json") and "write it as text" in reply.json()["detail"]
+
+
+def test_numbers_come_out_as_they_went_in(api):
+    numbers = [2**200, -(2**63) - 1, 0.1 + 0.2, 1.0, -0.0, 1e22, 5e-324, "19.90"]
+    plan_id = api.submit("billing", {"wait_for": "go"})
+    api.ask("billing", f"POST /v1/plans/{plan_id}/signals/go", {"data": numbers})
+    api.site.ended(plan_id)
+    queued = [json.loads(json.loads(raw)["body"]) for raw in api.site.redis.client.lrange("planward.results", 0, -1)]
+    outputs = [
+        api.ask("billing", f"GET /v1/plans/{plan_id}").json()["steps"]["1"]["output"],
+        json.loads(api.site.cli("status", plan_id, "--json").stdout)["steps"]["1"]["output"],
+        api.desk.changes(plan_id)[0].model_dump(mode="json")["output"],  # what a webhook is sent
+        next(change["output"] for change in queued if (change["plan_id"], change["step_id"]) == (plan_id, "1")),
+    ]
+    assert list(map(repr, outputs)) == [repr(numbers)] * 4

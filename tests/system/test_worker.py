@@ -52,10 +52,10 @@ def test_every_way_of_sending_a_task_makes_one_run(site, bank):
     odd = {"__type__": "no such type", "__value__": 2**70}
     plan = {"plan_id": "p", "steps": [send("a"), {"tool": "py.echo", "args": {"data": odd}}]}
     with producer(site) as app:
-        app.send_task("planward.dispatch", [plan], queue="planward", priority=9)
+        app.send_task("planward.dispatch", [json.dumps(plan)], queue="planward", priority=9)
         until(bank.refs)
         app.send_task("planward.dispatch", [json.dumps(plan)], queue="planward", compression="gzip")
-        app.send_task("planward.dispatch", kwargs={"plan": plan}, queue="planward")
+        app.send_task("planward.dispatch", kwargs={"plan": json.dumps(plan)}, queue="planward")
     with producer(site) as app:
         app.conf.task_protocol = 1
         task = app.send_task("planward.dispatch", [{"steps": [send("b")]}], queue="planward")

@@ -49,6 +49,16 @@ def test_yaml_leaves_text_as_text(read, text):
     assert read(f"1: {text}") == {"f": {"1": text}}
 
 
+@pytest.mark.parametrize("template", ['{"a": ?}', "a: ?"])
+def test_a_number_that_a_float_keeps_is_read(read, template):
+    numbers = f"[19.90, 1e3, 0.30000000000000004, 0.10000000000000001, 1.5000000000000000000000, {2**70}]"
+    assert read(template.replace("?", numbers)) == {"f": {"a": [19.9, 1000.0, 0.1 + 0.2, 0.1, 1.5, 2**70]}}
+
+
+def test_yamls_bytes_are_base64(read):
+    assert read("a: !!binary |\n  +/8A\n  YQ==\n") == {"f": {"a": "+/8AYQ=="}}
+
+
 def test_yaml_numbers_merges_and_a_fence_inside_text(read):
     found = read("a: &a {x: 0.5, y: 0x1b}\nb: {<<: *a, x: -2}\nc: |\n  ```\n")["f"]
     assert found == {"a": {"x": 0.5, "y": 27}, "b": {"x": -2, "y": 27}, "c": "```\n"}
@@ -76,6 +86,12 @@ def test_yaml_numbers_merges_and_a_fence_inside_text(read):
         ('{"a": 1,\n"b": 1e999\n}', 2, "1e999 is too large"),
         ('{"a": 1,\n"b": "é'.encode()[:-1], 2, "cut off"),
         ("a: 1\nb: 2".encode("utf-16")[:-1], 2, "cut off"),
+        ('{"a": 1,\n"b": 12345678901234567.89\n}', 2, "write it as text"),
+        ('{"a": 1e-999}', 1, "write it as text"),
+        ('{"a": 1e-99999999999999999999999}', 1, "write it as text"),
+        ("a: 1\nb: 0.1234567890123456789", 2, "write it as text"),
+        ("a: 1\nphone: +4915112345678", 2, "Put it in quotes"),
+        ("a: 1\nwallet: 0x52908400098527886E0F7030069857D2E4169EE7", 2, "Put it in quotes"),
         ("a: 1\nzip: 01234", 2, "starts with a zero"),
         ("a: &a {x: 1}\nb:\n  <<: *a\n  y: 1\n  y: 2", 5, '"y" appears twice'),
         ("a:\n\tb: 1", 2, "tab"),

@@ -24,7 +24,7 @@ class _Json(click.ParamType[Any]):
         try:
             return parse_json(value)
         except ValueError as error:
-            self.fail(f"It is not JSON: {error}.", param, ctx)
+            self.fail(f"It cannot be read as JSON: {error}.", param, ctx)
 
 
 ID, JSON = _Id(), _Json()

@@ -5,8 +5,12 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, time
+from decimal import Decimal
 from typing import Any, NoReturn, TypeAlias
 
+from planward import payloads
 from planward.contracts.errors import Location, Problem, quoted
 
 Json: TypeAlias = Any
@@ -41,8 +45,17 @@ def _no_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
 
 
+def exact_float(text: str) -> float:
+    """A written number, or a ValueError if a float would round it. One past a float's range is infinite."""
+    number = float(text)
+    with suppress(ArithmeticError):  # an exponent that even a Decimal cannot hold
+        if repr(number) == text or math.isinf(number) or isinstance(payloads.number(text), float):
+            return number
+    raise ValueError(f"The number {text[:40]} would be rounded. To keep its digits, write it as text, in quotes")
+
+
 def _finite(text: str) -> float:
-    if math.isinf(number := float(text)):
+    if math.isinf(number := exact_float(text)):
         raise ValueError(f"{text[:40]} is too large a number")
     return number
 
@@ -53,7 +66,7 @@ STRICT_JSON = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_n
 def parse_json(text: str | bytes) -> Json:
     """`json.loads` that refuses what is ambiguous, with a ValueError."""
     try:
-        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_no_constant)
+        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_no_constant, parse_float=exact_float)
     except RecursionError:
         raise ValueError("It is nested too deeply") from None
 
@@ -96,4 +109,18 @@ def json_problems(value: object, location: Location = (), depth: int = DEEPEST) 
         case None | str() | int() | float():
             pass
         case _:
-            yield Problem(location, f"A {type(value).__name__} is not JSON data.")
+            yield Problem(location, f"A {type(value).__name__} is not JSON data.{_remedy_for(value)}")
+
+
+def _remedy_for(value: object) -> str:
+    match value:
+        case Decimal():
+            return " Write it as text, with str()."
+        case date() | time():
+            return " Write it as text, with isoformat()."
+        case bytes() | bytearray():
+            return " Write it as Base64 text."
+        case tuple() | set() | frozenset():
+            return " Make it a list."
+        case _:
+            return " Use text, a number, true, false, null, a list or an object."

@@ -4,11 +4,15 @@ import base64
 import json
 import re
 from collections.abc import Callable, Sequence
+from datetime import date, datetime, time
+from decimal import Decimal
 from urllib.parse import quote
+from uuid import UUID
 
 from pydantic import BaseModel
 
-from planward.contracts.values import Json, encode
+from planward.contracts.errors import Location, PlanwardError, Problem, quoted
+from planward.contracts.values import DEEPEST, Json, encode
 from planward.store import keys
 from planward.store.connection import millis
 from planward.store.ids import unique
@@ -19,6 +23,16 @@ SENT_AT = "planward_sent"  # the header that marks a wake-up, with the time at w
 DOORBELL = b"The backlog has grown."
 
 _TYPED, _MARK = {"__type__", "__value__"}, {"__literal__": True}
+# For each type that kombu wraps, the text that JSON has for it.
+_AS_TEXT: dict[str, Callable[[Json], str]] = {
+    "decimal": lambda text: str(Decimal(str(text))),
+    "datetime": lambda text: datetime.fromisoformat(text).isoformat(),
+    "date": lambda text: date.fromisoformat(text).isoformat(),
+    "time": lambda text: time.fromisoformat(text).isoformat(),
+    "uuid": lambda fields: str(UUID(fields["hex"])),
+    "bytes": lambda text: base64.b64encode(text.encode()).decode(),
+    "base64": lambda text: base64.b64encode(base64.b64decode(text, validate=True)).decode(),
+}
 
 
 def report(message: BaseModel, queue: str) -> str:
@@ -106,7 +120,28 @@ def _literal(value: Json) -> Json:
 
 
 def unmarked(value: Json) -> Json:
-    return _map_objects(value, lambda data: {k: data[k] for k in _TYPED} if data.keys() == {*_TYPED, *_MARK} else data)
+    def unmark(data: dict[str, Json]) -> Json:
+        is_marked = data.keys() == {*_TYPED, *_MARK} and data["__literal__"] is True
+        return {key: item for key, item in data.items() if key in _TYPED} if is_marked else data
+
+    return _map_objects(value, unmark)
+
+
+def untyped(value: Json, location: Location = ()) -> Json:
+    """A sender's plan with text in place of each Decimal, date, UUID and the like, which kombu has wrapped."""
+    match value:
+        case dict() if location and value.keys() == _TYPED:
+            try:
+                return _AS_TEXT[value["__type__"]](value["__value__"])
+            except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
+                cause = f"Celery has wrapped this value as a {quoted(value['__type__'])}, which cannot be read."
+                remedy = "Send it as plain JSON. If this object is the data, send the whole plan as JSON text."
+                raise PlanwardError.listing("invalid_plan", [Problem(location, f"{cause} {remedy}")]) from None
+        case dict() if len(location) < DEEPEST:  # a deeper plan is refused later
+            return {key: untyped(item, (*location, key)) for key, item in value.items()}
+        case list() if len(location) < DEEPEST:
+            return [untyped(item, (*location, index)) for index, item in enumerate(value)]
+    return value
 
 
 def _map_objects(value: Json, change: Callable[[dict[str, Json]], Json]) -> Json:

@@ -5,22 +5,27 @@ moved atomically to a second list, and leaves that only once it is stored, as a 
 """
 
 import hashlib
+import json
 import logging
 import threading
 import uuid
+from collections.abc import Callable
 from importlib.resources import files
 
 from planward import traceparent
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error
+from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan
+from planward.contracts.values import Json, digest, parse_json
 from planward.store import escalations, keys
 from planward.store.connection import Connection
-from planward.store.envelopes import DOORBELL
+from planward.store.envelopes import DOORBELL, untyped
 from planward.store.journal import Journal
+from planward.store.reading import Reader, Tombstone
 from planward.tools.authority import Authority
 from planward.worker.fault_points import reach
-from planward.worker.messages import SIGNATURE, TRACEPARENT, Message, longest_message, parse_within
+from planward.worker.messages import SIGNATURE, TRACEPARENT, Message, Parse, longest_message, parse_within
 
 log = logging.getLogger(__name__)
 
@@ -75,12 +80,7 @@ class Intake:
         try:
             message = Message.read(raw, self._limits)
             body = message.payload(self._limits)
-            data, task_id = message.plan(self._limits)
-            signer = self._authority.signer_of(data, message.header(SIGNATURE)) if isinstance(data, str) else None
-            data = parse_within(data.encode(errors="surrogatepass"), self._limits) if isinstance(data, str) else data
-            # A plan whose shape is right is stored whatever else is wrong, so that its sender gets a StateChange.
-            plan = parse_plan(data, limits=self._limits)
-            plan_id = plan.plan_id or (task_id or "")[:200] or str(uuid.UUID(hashlib.sha256(raw).hexdigest()[:32]))
+            plan_id, plan, signer = self._read(raw, message, parse_json, untyped)
             self._journal.submit(plan_id, plan, signer, trace=traceparent.valid(message.header(TRACEPARENT)))
         except ValueError as error:
             self._dead_letter(raw, body, Error(kind="invalid_plan", message=f"{error}."), None)
@@ -95,6 +95,32 @@ class Intake:
             self._dead_letter(raw, body, Error(kind="error", message=f"It raised {type(error).__name__}."), plan_id)
         return True
 
+    def _read(
+        self, raw: bytes, message: Message, parse: Parse, unwrap: Callable[[Json], Json]
+    ) -> tuple[str, ExecutionPlan, str | None]:
+        """The plan's id, the plan and its signer."""
+        data, task_id = message.plan(self._limits, parse)
+        if isinstance(data, str):
+            signer = self._authority.signer_of(data, message.header(SIGNATURE))
+            data = parse_within(data.encode(errors="surrogatepass"), self._limits, parse)
+        else:
+            signer, data = None, unwrap(data)
+        # A plan whose shape is right is stored whatever else is wrong, so that its sender gets a StateChange.
+        plan = parse_plan(data, limits=self._limits)
+        plan_id = plan.plan_id or (task_id or "")[:200] or str(uuid.UUID(hashlib.sha256(raw).hexdigest()[:32]))
+        return plan_id, plan, signer
+
+    def _was_stored_by_release_1(self, raw: bytes) -> bool:
+        """It kept kombu's wrappers and rounded numbers. To refuse such a repeat would invite a second run."""
+        try:
+            plan_id, plan, signer = self._read(raw, Message.read(raw, self._limits), json.loads, lambda data: data)
+        except Exception:
+            return False
+        reader = Reader(self._connection, plan_id)
+        reader.catch_up()
+        stored = reader.state if reader.position else Tombstone.of(self._connection, plan_id)
+        return stored is not None and (stored.content, stored.signer) == (digest(plan.content()), signer)
+
     def _store(self, raw: bytes) -> None:
         if raw != DOORBELL and not self.admit(raw):
             return
@@ -104,6 +130,8 @@ class Intake:
             self._connection.call("LREM", keys.INTAKE, 1, raw)
 
     def _dead_letter(self, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:
+        if error.kind in ("invalid_plan", "plan_conflict") and self._was_stored_by_release_1(raw):
+            return
         log.warning("A message that cannot become a plan (%s) is kept as an escalation.", error.kind)
         if len(body) > self._limits.plan_size:
             body, kept = body[:_SAMPLE], f"{error.message} Only the first {_SAMPLE:,} bytes are kept."

@@ -17,6 +17,8 @@ from planward.store.envelopes import DISPATCH, SENT_AT, STEP
 
 SIGNATURE, TRACEPARENT = "planward_signature", "traceparent"
 
+Parse = Callable[[bytes], Json]
+
 _WRAPPING = 100_000
 _HEADERS = ("task", "id", "eta", "expires", "compression", SIGNATURE, TRACEPARENT)
 # kombu's own would unpack a small message into any amount of memory.
@@ -36,11 +38,11 @@ def longest_message(limits: Limits) -> int:
     return 2 * longest_body(limits)  # with room for base64
 
 
-def parse_within(text: bytes, limits: Limits) -> Json:
+def parse_within(text: bytes, limits: Limits, parse: Parse = parse_json) -> Json:
     """Parsed JSON takes up to 40 times its size. Its punctuation tells beforehand if no plan in it can be in bounds."""
     if len(text) > longest_body(limits) or sum(map(text.count, b"[]{},:")) > limits.plan_size + _WRAPPING:
         raise _too_large(limits)
-    return parse_json(text)
+    return parse(text)
 
 
 def _too_large(limits: Limits) -> PlanwardError:
@@ -87,11 +89,11 @@ class Message(BaseModel):
             raise ValueError("Its compressed body cannot be unpacked. Use gzip, bzip2, lzma or none") from None
         return body
 
-    def plan(self, limits: Limits = DEFAULT_LIMITS) -> tuple[Json, str | None]:
+    def plan(self, limits: Limits = DEFAULT_LIMITS, parse: Parse = parse_json) -> tuple[Json, str | None]:
         """The one argument of `planward.dispatch`, and the task's id, in either of Celery's protocols."""
         if self.content_type != "application/json":
             raise ValueError("Its body is not JSON. Send it with serializer='json'")
-        match parse_within(self.payload(limits), limits):
+        match parse_within(self.payload(limits), limits, parse):
             case [list(args), dict(kwargs), _]:
                 task = self.headers or {}
             case dict(task):

@@ -74,7 +74,7 @@ def json_in(body: bytes) -> Json:
     try:
         return parse_json(body.decode("utf-8-sig"))
     except ValueError as error:
-        raise PlanwardError("invalid_json", f"The body is not JSON: {error}.") from None
+        raise PlanwardError("invalid_json", f"The body cannot be read as JSON: {error}.") from None
 
 
 def parsed(shape: type[T], body: bytes) -> T:
