@@ -7,6 +7,7 @@ import signal
 import struct
 import threading
 from contextlib import closing
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
@@ -98,8 +99,8 @@ def test_plans_come_in_and_reports_go_out(site, bank, rabbit, monkeypatch):
     signature = hmac.new(b"billing-token-0123456789", text.encode(), hashlib.sha256).hexdigest()
     headers = {"planward_signature": signature, "traceparent": TRACE}
     [signed] = send_tasks(rabbit, text, headers=headers, compression="gzip")
-    [unsigned] = send_tasks(rabbit, {"steps": [send("unsigned")]})
-    assert ended(site, unsigned).error.kind == "denied"
+    [unsigned] = send_tasks(rabbit, {"correlation_id": Decimal("1.10"), "steps": [send("unsigned")]})
+    assert ended(site, unsigned).error.kind == "denied" and client.changes(unsigned)[0].correlation_id == "1.10"
     assert client.wait(signed).status == "escalated" and bank.made("unsigned") == []
     assert TRACE in site.redis.client.lindex(keys.journal(signed), 0)
 
