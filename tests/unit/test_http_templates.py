@@ -12,8 +12,8 @@ server, connect, declare = scripted.server, scripted.connect, scripted.declare
 
 def test_a_form_has_nested_keys(declare, server):
     call = declare(encoding="form")
-    call(amount=5, metadata={"order": "a&b=é"}, lines=[{"price": "p"}, {"taxed": True}], note=None)
-    assert {call(metadata={"a][b": 1}).kind, call(lines=[]).kind} == {"invalid_args"}
+    call(amount=5, metadata={"order": "a&b=é"}, lines=[{"price": "p"}, {"taxed": True}])
+    assert {call(metadata={"a][b": 1}).kind, call(lines=[]).kind, call(n=1, note=None).kind} == {"invalid_args"}
     [seen] = server.seen
     assert seen.headers["Content-Type"] == "application/x-www-form-urlencoded"
     assert parse_qsl(seen.body.decode()) == [

@@ -229,7 +229,7 @@ DEFAULTED = {"input": {"properties": {"n": {"default": 5}}}}
     ("tool", "args", "context", "expected"),
     [
         (declared("GET /a"), {"after": None, "p": ""}, {}, "GET /a?p="),
-        (declared("POST /a/{id}/b", encoding="form"), {"id": 1, "n": False, "p": None}, {}, "POST /a/1/b n=false"),
+        (declared("POST /a/{id}/b", encoding="form"), {"id": 1, "n": False}, {}, "POST /a/1/b n=false"),
         (declared("DELETE /a", query={"v": 2.0, "off": None}, headers={"P": "t\n"}), {}, {}, "DELETE /a?v=2.0 t"),
         (declared("PUT /a", encoding="form", body={"n": 1, "m": {"p": "${args.p}"}}), {}, {}, "PUT /a n=1"),
         (declared("PUT /a"), {"p": None, "l": [], "n": 2.0}, {}, 'PUT /a {"p":null,"l":[],"n":2.0}'),
@@ -255,7 +255,7 @@ CORRECTED = [
     ),
     (
         declared("POST /a", encoding="form", headers={"P": "${args.p}"}),
-        {"p": 7.0, "lines": [{"n": 2.0}], "note": None},
+        {"p": 7.0, "lines": [{"n": 2.0}]},
         "POST /a 7 lines[0][n]=2",
         ("POST /a", "7.0", b"lines%5B0%5D%5Bn%5D=2.0"),
     ),

@@ -49,9 +49,9 @@ def is_strict(ctx: planward.ToolContext) -> bool:
 
 
 def is_strict_form(method: str, pattern: str, ctx: planward.ToolContext) -> bool:
-    """To a request that makes something, a null is a field not given. To one that changes something, it is a value."""
-    changes = method != "POST" or "{" in pattern.partition("?")[0].rstrip("/").rpartition("/")[2]
-    return is_evidence(ctx) or (changes and ctx.effect != "read")
+    """A null amount that is left out of a refund refunds everything. But release 1 left it out, so its repeat does."""
+    creates = method == "POST" and "{" not in pattern.partition("?")[0].rstrip("/").rpartition("/")[2]
+    return is_strict(ctx) and not (ctx.legacy and creates)
 
 
 def plain_numbers(value: Any, ctx: planward.ToolContext) -> Any:
