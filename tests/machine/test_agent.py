@@ -29,9 +29,7 @@ class Turn(Rig):
         self.submit({"id": "a", "agent": agent, **(step or {})}, inputs={"long": "x" * 2000})
 
     def go(self):
-        while call := self.next_call():
-            self.report(call, self.gate.perform(call, float("inf"), None))
-        return self.status().steps["a"]
+        return self.run().steps["a"]
 
     def heard(self, request=-1):
         return "\n".join(message["content"] for message in self.requests[request].messages)

@@ -79,15 +79,16 @@ class Rig:
             value=lambda name: name and self.values[plan][name],
             values=lambda names: {name: self.values[plan][name] for name in names},
             shared=self.records.get,
+            existing=lambda names: [name for name in names if name in self.records],
             has_room=lambda: self.has_room,
             catalog=lambda: self.catalog,
             lease_until=lambda token: self.leases.get(token, 0),
             renewed_until=lambda token: self.leases.get(token, 0),
         )
 
-    def submit(self, *steps, plan="p", accept=True, token=None, **fields):
+    def submit(self, *steps, plan="p", accept=True, token=None, stored_in=e.FORMAT, **fields):
         content = parse_plan({"steps": list(steps), **fields}, unsound).content()
-        submitted = e.Submitted(digest(content), f"nonce-{plan}", e.FORMAT, token and fingerprint(token))
+        submitted = e.Submitted(digest(content), f"nonce-{plan}", stored_in, token and fingerprint(token))
         self.values[plan][submitted.plan] = content
         self.states[plan] = fold.begin(plan, parse_plan(content), submitted, self.now)
         self.decide(plan, lambda draft: draft.emit(submitted))
@@ -151,6 +152,12 @@ class Rig:
             assert calls[-1], f"No call was made for {kind} to answer."
             self.report(calls[-1], kind)
         return calls
+
+    def run(self, plan="p"):
+        """Make the plan's calls through the gate until it needs no more, and give its status."""
+        while call := self.next_call(plan):
+            self.report(call, self.gate.perform(call, float("inf"), None))
+        return self.status(plan)
 
     def open_cases(self, plan="p"):
         return [self.cases[name] for name in self.states[plan].cases]

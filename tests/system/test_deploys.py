@@ -1,10 +1,13 @@
 import copy
 import json
+from dataclasses import asdict
 
 import pytest
 
 import planward
-from planward.store import fleet, keys, timers
+from planward.machine.facts import matches
+from planward.store import fleet, keys, switches, timers
+from planward.store.entries import read_entry
 from support import format_1
 from support.bank import LOST_REPLY
 from support.deployment import BANK, send
@@ -91,12 +94,35 @@ def test_steps_on_a_queue_that_is_no_longer_configured_are_routed_afresh(site, b
 
 def test_a_store_of_a_later_format_is_refused_and_left_alone(site):
     client = site.start(workers=0)
-    site.redis.client.set(keys.FORMAT, 2)
+    site.redis.client.set(keys.FORMAT, 3)
 
-    with pytest.raises(planward.PlanwardError, match="has format 2, and this Planward knows up to 1"):
+    with pytest.raises(planward.PlanwardError, match="has format 3, and this Planward knows up to 2"):
         client.submit({"steps": [send("a")]})
     assert site.add_worker().wait(60) == 2
     assert site.redis.client.keys() == [keys.FORMAT]
+
+
+def test_a_worker_waits_for_those_of_release_1_and_then_fences_them_out(site, bank):
+    client, redis = site.start(workers=0), site.redis.client
+    redis.set(keys.FORMAT, 1)
+    old = fleet.Member("old-worker", "0.1.0", 0, (None,), None, {})
+    redis.hset(keys.MEMBERS, old.name, json.dumps(asdict(old)))
+    redis.zadd(keys.WORKERS, {old.name: 2**45})
+    client.hold_tools("bank.balance", by="ida")
+    before = site.submit(send("before"))
+    worker = site.add_worker()
+
+    until(lambda: "waits until those of release 1 have stopped: old-worker" in worker.log.read_text())
+    assert (redis.get(keys.FORMAT), client.status(before).status) == ("1", "queued")
+    redis.zadd(keys.WORKERS, {old.name: 1})
+
+    assert client.wait(before, 60).status == "success"
+    after = site.submit(send("after"))
+    assert [read_entry(redis.lindex(keys.journal(plan), 0)).events[0].format for plan in (before, after)] == [1, 2]
+    assert switches.read(site.connection).keys() == {"bank.balance"}
+    client.resume_tools("bank.balance", by="ida")
+    with pytest.raises(TypeError):  # release 1 does this before each call
+        [matches("bank.send@1", pattern) for pattern in json.loads(redis.get(keys.shared("switches")))]
 
 
 def test_a_format_1_store_opens_whole_and_its_plans_finish(site, bank):

@@ -1,10 +1,12 @@
 import asyncio
 import time
+from dataclasses import replace
 
 import pytest
 
 from planward.machine.events import Intent
 from planward.machine.ports import Call
+from planward.tools.schemas.model import ModelSchema
 
 
 @pytest.fixture
@@ -15,6 +17,8 @@ def perform():
         entry = gate.registry[tool]
         intent = Intent("token", entry.pin, "digest", 2, purpose, entry.policy.effect, "key-1")
         call = Call("plan", "step", "step", intent, args or {}, timeout, timeout, about or entry.pin, scope or {})
+        if isinstance(entry.tool.input, ModelSchema):
+            call = replace(call, for_tool=gate.read(tool, call.args).for_tool)
         return gate.perform(call, time.monotonic() + timeout, asyncio.run)
 
     return perform

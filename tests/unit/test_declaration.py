@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 import planward
 from planward.machine.ports import Refusal
+from planward.settings import load_config
 from planward.tools.declaration import declared_in
 from planward.tools.gate import Gate
 from planward.tools.redaction import Redactor
@@ -84,7 +85,7 @@ def test_sync_and_async_calls(gate, perform):
 )
 def test_input_is_strict(gate, tool, args, message):
     with pytest.raises(Refusal) as caught:
-        gate.check_arguments(tool, args)
+        gate.read(tool, args)
     assert (caught.value.fault.kind, caught.value.fault.message) == ("invalid_args", message)
 
 
@@ -110,3 +111,18 @@ def takes_three(args: Order, ctx, more) -> None: ...
 def test_a_bad_declaration_is_refused_at_once(declare, why):
     with pytest.raises(planward.PlanwardError, match=why):
         declare()
+
+
+def test_tool_objects_at_the_top_of_a_module_are_declared(tmp_path):
+    (tmp_path / "planward.yaml").write_text("modules: [objects.py]")
+    (tmp_path / "objects.py").write_text(
+        """
+from planward import Tool
+def make(name): return Tool(name, print, input={})
+Tool("bare", print, input={})
+named, made, listed = Tool("named", print, input={}), make("made"), [make(name) for name in "ab"]
+make("dropped")
+"""
+    )
+    registry = load_config(tmp_path / "planward.yaml").gate.registry
+    assert {entry.tool.name for entry in registry} == {"bare", "named", "made", "a", "b"}

@@ -5,7 +5,8 @@ import pytest
 from pydantic import BaseModel
 
 from planward import InvalidArgs, NotFound, Rejected, Tool, Unauthorized, Unavailable
-from planward.machine.ports import Refusal
+from planward.machine.ports import Arguments, Refusal
+from planward.payloads import Redacted
 from planward.tools.gate import Gate
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
@@ -72,7 +73,7 @@ def test_a_reply_that_breaks_the_contract_is_kept_for_a_person(perform):
 
 @pytest.mark.parametrize(
     ("reply", "why"),
-    [({"a": {1}}, "not JSON data"), ([float("nan")], "not a JSON number"), (["é" * 500_000], "1,000,004 bytes")],
+    [({"a": object()}, "not JSON data"), ([float("nan")], "not a JSON number"), (["é" * 500_000], "1,000,004 bytes")],
 )
 def test_a_reply_that_cannot_be_stored_is_dropped(perform, reply, why):
     outcome = perform(gate(reply), "pay")
@@ -88,6 +89,12 @@ def test_a_reply_that_cannot_be_stored_is_dropped(perform, reply, why):
         (None, [], "ambiguous"),
         (None, [OURS], "ambiguous"),
         (None, None, "ambiguous"),
+        (None, {}, "ambiguous"),
+        (None, {"count": 0, "rows": []}, "ambiguous"),
+        (None, {"object": "list", "data": []}, "ambiguous"),
+        ("${found.data}.filter(p, p.id == 1)", {"data": [THEIRS], "has_more": True}, "ambiguous"),
+        ("${found.data}.filter(p, p.id == 1)", {"data": [THEIRS], "has_more": False}, "absent"),
+        (MATCH, [{"id": 1, "ref": Redacted("[redacted]")}], "ambiguous"),
         (None, {"ref": "a"}, "misfit"),
         (None, Unauthorized(), "unauthorized"),
         (MATCH, [THEIRS, OURS], "success"),
@@ -114,6 +121,9 @@ def test_a_lookup_says_absent_only_when_it_is_sure(perform, match, reply, kind):
     [
         (None, THEIRS, "success"),
         (None, NotFound(), "unmet"),
+        (None, [], "unmet"),
+        (None, {"count": 0, "rows": []}, "unmet"),
+        (None, {"id": 1, "items": []}, "success"),
         ("${found.id} == ${output.id}", OURS, "success"),
         ("${found.id} == ${output.id}", THEIRS, "unmet"),
         ("${found.id} == ${output.id}", {}, "unmet"),
@@ -128,15 +138,17 @@ def test_verification(perform, expect, reply, kind):
 
 def test_the_operators_templates_are_filled_in_and_checked():
     found = gate(idempotency_key="${args.ref}", lookup={"tool": "find", "args": {"ref": "${key}"}})
-    assert [found.operator_key(tool, {"ref": 7}) for tool in ("pay", "find")] == ["7", None]
-    assert found.follow_up("pay", "lookup", {"key": "k"}) == {"ref": "k"}
+    args = found.read("pay", {"ref": "7"})
+    assert [found.operator_key(tool, args) for tool in ("pay", "find")] == ["7", None]
+    assert found.follow_up("pay", "lookup", args, {"key": "k"}, legacy=False) == ({"ref": "k"}, {})
     with pytest.raises(Refusal, match=r"args\.ref"):
-        found.check_arguments("find", found.follow_up("pay", "lookup", {"key": 7}))
+        found.read("find", *found.follow_up("pay", "lookup", args, {"key": 7}, legacy=False))
 
 
 def test_the_operators_key_ignores_the_order_of_fields():
     found = gate(idempotency_key="pay ${args}")
-    assert {found.operator_key("pay", args) for args in ({"a": 1, "b": 2}, {"b": 2, "a": 1})} == {'pay {"a":1,"b":2}'}
+    spellings = (Arguments(args, args) for args in ({"a": 1, "b": 2}, {"b": 2, "a": 1}))
+    assert {found.operator_key("pay", args) for args in spellings} == {'pay {"a":1,"b":2}'}
 
 
 def test_secrets_leave_replies_in_every_spelling(perform):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from planward import PlanwardError
+from planward.machine.ports import Arguments
 from planward.settings import load_config
 
 SECRET = "s3cret/value-1"
@@ -106,7 +107,7 @@ def test_a_module_that_fails_is_named_by_line(load, statement):
 def test_checking_needs_no_variable(load):
     text = service(url="${env.UNSET}", headers="{A: '${env.UNSET}'}")
     found = load(text + "tools: {s.t: {idempotency_key: '${env.UNSET}-${args.a}'}}", secrets=False)
-    assert found.gate.operator_key("s.t", {"a": 1}) == "${env.UNSET}-1"
+    assert found.gate.operator_key("s.t", Arguments({"a": 1}, {"a": 1})) == "${env.UNSET}-1"
 
 
 @pytest.mark.parametrize(

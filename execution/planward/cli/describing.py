@@ -59,6 +59,7 @@ def show_case(session: Session, case: Escalation, *, err: bool = False) -> None:
         ("Step", f"{case.step_id}, to undo it" if case.undo else case.step_id),
         ("Tool", case.tool and f"{case.tool}@{case.version}"),
         ("Arguments", case.args is not None and brief(case.args, None)),
+        ("As the tool reads them", case.effective_args is not None and brief(case.effective_args, None)),
         ("Key", case.key),
         *(("Tried", f"{clock(c.timestamp)}  {c.purpose} {c.tool}: {c.outcome}") for c in calls[-_LATEST_CALLS:]),
         ("Reply", case.output is not None and brief(case.output, 1000)),

@@ -77,6 +77,7 @@ class Escalation(_Message):
     tool: str | None = None
     version: str | None = None
     args: Json = None
+    effective_args: Json = None
     output: Json = None
     error: Error | None = None
     attempts: int = 0

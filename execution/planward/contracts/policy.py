@@ -93,6 +93,7 @@ class ToolPolicy(Options):
     retry: RetryOption = Retry()
     timeout: PositiveDuration = timedelta(seconds=30)
     idempotency_key: Annotated[str, Field(min_length=1), reading("args")] | None = None
+    same_if: Annotated[list[str], Field(min_length=1)] | None = None
     key_ttl: PositiveDuration = timedelta(hours=24)
     lookup: Lookup | None = None
     verify: Verify | None = None

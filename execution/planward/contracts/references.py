@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from planward.contracts.equality import canonical
 from planward.contracts.errors import Location, did_you_mean, quoted, spell
 from planward.contracts.values import MAX_GATHERED_BYTES, Json, encode, is_unicode
 
@@ -119,9 +120,13 @@ def resolve(template: Json, scope: Scope) -> Json:
 
 
 def resolve_key(template: str, scope: Scope) -> str:
-    """An idempotency key, which is the same for 7 and 7.0, and in whatever order an object lists its fields."""
+    """An idempotency key, which is the same for equal values."""
     read = reader(scope)
     values = [read(piece) if isinstance(piece, Reference) else piece for piece in split(template)]
+    return join_key(template, canonical(values))
+
+
+def join_key(template: str, values: list[Json]) -> str:
     if None in values or values == [""]:
         raise BadReference(f"The idempotency key {quoted(template)} has a null or empty value, and so names no effect.")
     values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]

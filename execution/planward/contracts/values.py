@@ -101,7 +101,7 @@ def json_problems(value: object, location: Location = (), depth: int = DEEPEST) 
             for index, item in enumerate(value):
                 yield from json_problems(item, (*location, index), depth)
         case str() if not is_unicode(value):
-            yield Problem(location, "The text has half of a surrogate pair.")
+            yield Problem(location, "The text has half of a surrogate pair, or bytes that its charset lacks.")
         case float() if not math.isfinite(value):
             yield Problem(location, f"{value} is not a JSON number.")
         case int() if value.bit_length() > 4096:

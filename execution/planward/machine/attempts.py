@@ -3,9 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from planward.contracts.references import BadReference, resolve
-from planward.contracts.values import Json, digest
-from planward.machine import beginning, fanout, findings, flow, outcomes, records, routing, sharing, throttles
+from planward.contracts.equality import plain
+from planward.contracts.references import BadReference, Scope, resolve
+from planward.contracts.values import Digest, Json, digest
+from planward.machine import (
+    arguments,
+    beginning,
+    fanout,
+    findings,
+    flow,
+    outcomes,
+    records,
+    routing,
+    sharing,
+    throttles,
+)
 from planward.machine import events as e
 from planward.machine.agent import turn
 from planward.machine.agent.conversation import so_far
@@ -14,7 +26,7 @@ from planward.machine.conclusion import conclude
 from planward.machine.draft import NEVER, NOW, Draft
 from planward.machine.facts import Facts, name_of
 from planward.machine.failures import escalate_doubt, give_up, repeatable_until
-from planward.machine.ports import Admission, Call, Cost, Gate, Refusal, Request
+from planward.machine.ports import Admission, Arguments, Call, Cost, Gate, Refusal, Request
 from planward.machine.reports import usage_of
 from planward.machine.scope import effect_scope, plan_scope
 from planward.machine.slots import Slots
@@ -126,35 +138,40 @@ class _Attempt:
     def call(self) -> Call | None:
         """The step's own call, or its fallback's."""
         draft, job = self.draft, self.job
-        tool, args = draft.state.pins[job.wanted.tool or ""], job.wanted.args
+        tool, given = draft.state.pins[job.wanted.tool or ""], job.wanted.args
         try:
-            args = draft.value(data) if (data := job.amendment or job.given) else resolve(args, plan_scope(draft, job))
-        finally:
-            self._prepare(tool, args)  # even when a reference has no value, so that a person sees what to amend
-        facts = self._describe(tool)
+            given = (
+                draft.value(data) if (data := job.amendment or job.given) else resolve(given, plan_scope(draft, job))
+            )
+        except BadReference:
+            self._prepare(tool, given)  # so that a person sees what to amend
+            raise
+        args = self._read(tool, given)
         admission = self._admit(tool, args)
-        if job.given:
-            turn.recheck(draft, job)
+        if job.given and (ended := turn.recheck(draft, self.gate, job, args)):
+            flow.finish(draft, job, ended)
+            return None
         why = admission.needs_approval or (job.step.requires_approval and "The plan asks for approval.")
-        if why and not self._approved():
+        if why and not job.is_approved:
             ask(draft, job, "approval", why)
             return None
         self._await_writes_of(job)
         if not sharing.is_first(draft, self.gate, job, tool, args):
             return None
-        return self._send(tool, args, facts, costs=admission.costs)
+        return self._send(args, costs=admission.costs)
 
     def ask(self, step: Job) -> Call:
         """An agent's request to its model. The conversation is not stored, since the journal gives it."""
         draft, agent, model = self.draft, step.step.agent, self.job.step.tool
         assert agent and model
         self._prepare(model, {})
-        facts = self._describe(model)
+        self._describe(model)
         for action in agent.allowed_actions:
             self._describe(draft.state.pins[action])
         usage = usage_of(step).model_dump()
         self.gate.admit_request(Request(model, usage, draft.state.plan_id, step.id, draft.state.principal))
-        return self._send(model, so_far(draft, step, agent), facts)
+        request = so_far(draft, step, agent)
+        return self._send(Arguments(request, request))
 
     def undo(self, write: Job) -> Call | None:
         """The call that takes a write back. It is the operator's own, so it meets no rule and no budget."""
@@ -163,35 +180,34 @@ class _Attempt:
         if (tool := self._describe(write.tool).undo) is None:
             flow.finish(draft, job, e.Ended(job.id, "skipped"))
             return None
-        facts, args = self._describe(tool), draft.value(job.amendment)
+        self._describe(tool)
         try:
-            args = self.gate.follow_up(write.tool, "undo", effect_scope(draft, write)) if args is None else args
-        finally:
-            self._prepare(tool, {} if args is None else args)
-        self.gate.check_arguments(tool, args)
-        if (objection := records.objection_to_undoing(draft, write)) and not self._approved():
+            given, keeping = (draft.value(job.amendment), None) if job.amendment else self._follow_up(write, "undo")[:2]
+        except (BadReference, Refusal):
+            self._prepare(tool, {})
+            raise
+        args = self._read(tool, given, keeping)
+        if (objection := records.objection_to_undoing(draft, write)) and not job.is_approved:
             ask(draft, job, "approval", f"{objection} Undo it all the same?")
             return None
         self._await_writes_of(write)
         self._await_writes_of(job)
-        return self._send(tool, args, facts)
+        return self._send(args)
 
     def repeat(self) -> Call | None:
         """The call whose outcome is unknown, once more and unchanged, if that is safe."""
         draft, job = self.draft, self.job
         assert job.sent
-        tool, args = job.sent.tool, draft.value(job.sent.args)
-        facts = self._describe(tool)
+        self._describe(job.sent.tool)
         safe_for = repeatable_until(draft, job) - draft.now
-        if job.undoes:
-            self.gate.check_arguments(tool, args)
-        elif self._admit(tool, args).needs_approval and not self._approved():  # by a rule that is new
-            safe_for = 0
+        args = arguments.read_again(draft, self.gate, job.prepared)
+        if not job.undoes and self._admit(job.sent.tool, args).needs_approval and not job.is_approved:
+            safe_for = 0  # the rule is new
         # A repeat may be the one that takes effect, which whoever has stopped the plan does not want.
         if safe_for <= 0 or (draft.state.stopping and draft.state.stopping.by and not draft.state.undo_order):
             give_up(draft, job, job.cause_of_doubt)
             return None
-        return self._send(tool, args, facts, key=job.sent.key, within=safe_for)
+        return self._send(args, key=job.sent.key, within=safe_for)
 
     def check(self) -> Call | None:
         """The lookup or the verification of the job's call."""
@@ -209,25 +225,46 @@ class _Attempt:
                 draft.emit(e.Scheduled(job.id, "lookup", settled_at, "lookup"))
                 return None
         facts = self._describe(tool)
-        args = self.gate.follow_up(job.tool, job.purpose, effect_scope(draft, job))
-        self.gate.check_arguments(tool, args)
-        return self._intend(e.Intent(self.token, tool, digest(args), job.misses + 1, job.purpose), args, facts.timeout)
+        given, keeping, scope = self._follow_up(job, job.purpose)
+        if draft.state.redacted:
+            arguments.require_unredacted(given)
+        args = self.gate.read(tool, given, keeping, legacy=draft.state.is_legacy)
+        intent = e.Intent(self.token, tool, digest(given), job.misses + 1, job.purpose)
+        return self._intend(intent, args, facts.timeout, scope=scope)
 
-    def _prepare(self, tool: str, args: Json) -> None:
-        if (tool, name := digest(args)) != (self.job.tool, self.job.args):
-            self.draft.values[name] = args
-            self.draft.emit(e.Prepared(self.job.id, tool, name))
+    def _follow_up(self, job: Job, role: str) -> tuple[Json, Json, Scope]:
+        """What to give the follow-up of the job's call, the values that it must keep, and what its condition reads."""
+        sent, scope = arguments.recall(self.draft, self.gate, job.prepared), effect_scope(self.draft, job)
+        if role == "lookup" and not sent.is_read:
+            raise Refusal("error", f"{job.label} now refuses the arguments, so it is not known what to look for.")
+        given, keeping = self.gate.follow_up(job.prepared.tool, role, sent, scope, legacy=self.draft.state.is_legacy)
+        return given, keeping, {**scope, "args": sent.value}
+
+    def _read(self, tool: str, given: Json, keeping: Json = None) -> Arguments:
+        args, name = None, digest(given)
+        try:
+            self._describe(tool)
+            args = arguments.read(self.draft, self.gate, self.job, tool, given, name, keeping)
+        finally:
+            self._prepare(tool, given, name, args)  # even if they are refused, so that a person sees what to amend
+        return args
+
+    def _prepare(self, tool: str, given: Json, name: Digest | None = None, args: Arguments | None = None) -> None:
+        draft, job, name = self.draft, self.job, name or digest(given)
+        is_known = (tool, name) == (job.tool, job.args)
+        value = job.value if is_known else None
+        if args:
+            value = "" if (value := digest(args.value)) == name else value
+        if not is_known or value != job.value:
+            draft.values |= {name: given} | ({value: plain(args.value)} if args and value else {})
+            draft.emit(e.Prepared(job.id, tool, name, value))
 
     def _describe(self, tool: str) -> Facts:
         return describe(self.draft, self.gate, tool)
 
-    def _admit(self, tool: str, args: Json) -> Admission:
+    def _admit(self, tool: str, args: Arguments) -> Admission:
         state = self.draft.state
-        self.gate.check_arguments(tool, args)
-        return self.gate.admit(Request(tool, args, state.plan_id, self.job.id, state.principal))
-
-    def _approved(self) -> bool:
-        return self.job.approved == (self.job.tool, self.job.args)
+        return self.gate.admit(Request(tool, args.value, state.plan_id, self.job.id, state.principal))
 
     def _await_writes_of(self, job: Job) -> None:
         assert job.tool
@@ -235,23 +272,24 @@ class _Attempt:
             raise Blocked("an earlier call that still runs", job.tool)
 
     def _send(
-        self,
-        tool: str,
-        args: Json,
-        facts: Facts,
-        *,
-        key: str | None = None,
-        within: float = NEVER,
-        costs: tuple[Cost, ...] | None = None,
+        self, args: Arguments, *, key: str | None = None, within: float = NEVER, costs: tuple[Cost, ...] | None = None
     ) -> Call:
-        job, name = self.job, digest(args)
+        """The call that the job has prepared."""
+        job, facts = self.job, self.draft.facts(self.job)
+        tool, name = job.prepared.tool, digest(args.given) if job.is_ask else job.prepared.args
         key = key or digest([self.draft.state.nonce, job.id, tool, name, job.key_generation])
-        intent = e.Intent(self.token, tool, name, job.attempts + 1, "call", facts.effect, key, job.claims)
+        intent = e.Intent(self.token, tool, name, job.attempts + 1, "call", facts.effect, key, job.claims, job.value)
         timeout = job.step.timeout.total_seconds() if job.step.timeout else facts.timeout
         return self._intend(intent, args, timeout, within, costs)
 
     def _intend(
-        self, intent: e.Intent, args: Json, timeout: float, within: float = NEVER, costs: tuple[Cost, ...] | None = None
+        self,
+        intent: e.Intent,
+        args: Arguments,
+        timeout: float,
+        within: float = NEVER,
+        costs: tuple[Cost, ...] | None = None,
+        scope: Scope | None = None,
     ) -> Call:
         draft, job = self.draft, self.job
         assert job.tool
@@ -265,15 +303,18 @@ class _Attempt:
             job=job.id,
             step_id=job.step_id,
             intent=intent,
-            args=args,
+            args=args.given,
             timeout=timeout,
             send_within=min(self.lease, within),
             subject=job.tool,
-            scope={} if intent.purpose == "call" else effect_scope(draft, job),
+            scope=scope or {"args": args.value},
             nonce=draft.state.nonce,
             trace=draft.state.trace,
             correlation_id=draft.state.plan.correlation_id,
             principal=draft.state.principal,
-            approved=self._approved(),
+            approved=job.is_approved,
             answer=draft.value(job.answer),
+            for_tool=args.for_tool,
+            is_legacy=draft.state.is_legacy,
+            repeats_legacy=job.uncertain and job.value is None and intent.purpose == "call",
         )

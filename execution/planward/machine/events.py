@@ -9,7 +9,7 @@ from planward.contracts.policy import Effect
 from planward.contracts.values import Digest
 from planward.machine.facts import Facts
 
-FORMAT = 1
+FORMAT = 2
 
 UNKNOWN = ("timeout", "error")  # the outcomes that leave it open whether a call took effect
 
@@ -26,15 +26,16 @@ class Fault:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """A job's stake in an idempotency record that plans share."""
+    """A job's stake in an idempotency record that plans share. Two calls are one if any of their digests agree."""
 
     record: str
     args: Digest
+    also: tuple[Digest, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Intent:
-    """A call that may have been made. `token` names its lease."""
+    """A call that may have been made. `token` names its lease, and `value` is as in `Prepared`."""
 
     token: str
     tool: str
@@ -44,6 +45,7 @@ class Intent:
     effect: Effect = "read"
     key: str | None = None
     claims: tuple[Claim, ...] = ()
+    value: Digest | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,9 +173,15 @@ class Told:
 
 @dataclass(frozen=True, slots=True)
 class Prepared:
+    """`value` is what the tool's model makes of `args`, or empty if that is just `args`.
+
+    It is None if the model refused them, and in what release 1 wrote.
+    """
+
     job: str
     tool: str
     args: Digest
+    value: Digest | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -292,6 +300,13 @@ class Signalled:
 
 
 @dataclass(frozen=True, slots=True)
+class Redacted:
+    """A credential was taken out of an output of the job `source`."""
+
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
 class Held:
     by: str
     note: str | None = None
@@ -368,6 +383,7 @@ PlanEvent: TypeAlias = (
     | Accepted
     | Described
     | Signalled
+    | Redacted
     | Held
     | Resumed
     | Stopping

@@ -16,6 +16,7 @@ def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) 
     for step in plan.steps:
         state.jobs.add(Job(step.step_id, step, unmet=len(state.graph.needs[step.step_id])))
     state.tally, state.trace = Tally(open=len(state.graph.needs)), submitted.trace
+    state.is_legacy = submitted.format == 1
     return state
 
 
@@ -54,6 +55,8 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
             state.facts = state.facts | {event.tool: event.facts}
         case e.Signalled():
             state.signals = state.signals | {event.name: event.data}
+        case e.Redacted():
+            state.redacted = True
         case e.Held():
             state.held_by = event.by
         case e.Resumed():
@@ -125,7 +128,9 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             job.phase, job.ending, job.tries = "pending", None, 0
             state.jobs[job.step.step_id].active = (job.id,)
         case e.Prepared():
-            job.tool, job.args = event.tool, event.args
+            if (job.tool, job.args) == (event.tool, event.args) and job.value is not None:
+                job.approved = None  # a deploy has changed what the approved arguments mean
+            job.tool, job.args, job.value = event.tool, event.args, event.value
         case e.Claimed():
             job.claims = event.claims
         case e.Charged():
@@ -144,7 +149,7 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
                 job.sent, job.unanswered = event.inherited[-1], job.unanswered + event.inherited
                 job.quiet_since, job.key_since = at, 0
             if job.sent:
-                job.tool, job.args = job.sent.tool, job.sent.args
+                job.tool, job.args, job.value = job.sent.tool, job.sent.args, job.sent.value
             job.standing, job.was_doubted, job.error = "doubt", True, event.error or job.error
             job.doubts += 1
         case e.Cleared():
@@ -154,14 +159,13 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.Replied():
             job.sent = event.intent or job.sent
             assert job.sent
-            job.tool, job.args, job.output, job.error = job.sent.tool, job.sent.args, event.output, event.error
-            job.standing = "reported"
+            job.tool, job.args, job.value = job.sent.tool, job.sent.args, job.sent.value
+            job.standing, job.output, job.error = "reported", event.output, event.error
         case e.Confirmed():
             job.standing, job.output, job.found_absent_at, job.reported_since = "applied", event.output, 0, ()
             job.settled_at = state.writes_settled = state.writes_settled + 1
         case e.FellBack():
-            assert job.tool and job.args
-            job.primary, job.amendment, job.tries, job.misses = (job.tool, job.args), None, 0, 0
+            job.primary, job.amendment, job.tries, job.misses = job.prepared, None, 0, 0
             job.answer = None
         case e.Escalated():
             state.cases = state.cases | {event.escalation_id: event}
@@ -230,16 +234,17 @@ def _reopen(job: Job, event: e.Resolved, at: float) -> None:
     job.escalation_id, job.misses, job.checking_since = None, 0, at
     if action_named(event.action).calls_again:
         job.tries, job.turn = 0, Turn(job.turn.moves, resumed_at=len(job.turn.moves))
-    # A provider may replay its refusal for as long as it keeps the key.
+    # A provider may replay its refusal for as long as it keeps the key. So this is a new call, read afresh.
     if event.action == "retry" and job.error and job.error.kind in ("invalid_args", "rejected", "not_found"):
-        job.key_generation += 1
+        job.key_generation, job.value = job.key_generation + 1, None
     # A doubt that came back may predate a fallback or an amendment. What is resent is the call that the case showed.
     if event.action == "resend" and job.found_absent_at:
-        if shows_the_primary := job.primary == (job.tool, job.args):
+        if shows_the_primary := job.primary and job.primary[:2] == (job.tool, job.args):
             job.primary = None
         if shows_the_primary or job.amendment or job.undoes:
             job.amendment = job.args
     if event.args:
+        job.value = job.value if event.args == job.args else None
         job.args, job.amendment, job.answer = event.args, event.args, None
     if event.action == "approve":
         job.approved = (job.tool, job.args)

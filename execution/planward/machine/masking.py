@@ -25,7 +25,9 @@ class Mask:
     def of(cls, state: PlanState, jobs: Iterable[Job], value: Values) -> "Mask":
         """For the plan's tools, with the values that these jobs have sent or received."""
         names = {name for facts in state.facts.values() for name in facts.sensitive}
-        return cls(names, (value(data) for job in jobs for data in (job.args, job.output, job.verified)))
+        return cls(
+            names, (value(data or None) for job in jobs for data in (job.args, job.value, job.output, job.verified))
+        )
 
     @classmethod
     def around(cls, state: PlanState, job: Job, value: Values) -> "Mask":
@@ -70,6 +72,11 @@ def shown_args(state: PlanState, job: Job, value: Values) -> Json:
 
     own = state.facts[job.tool].sensitive if job.tool in state.facts else ()
     return Mask(own)(show(value(job.args), job.wanted.args))
+
+
+def shown_value(state: PlanState, job: Job, value: Values) -> Json:
+    """What the tool's model has made of the arguments, if that differs. A validator may have copied a secret."""
+    return Mask.around(state, job, value)(value(job.value)) if job.value else None
 
 
 def unmask(amended: Json, shown: Json, original: Json) -> Json:

@@ -20,6 +20,8 @@ def report(draft: Draft, job_id: str, intent: e.Intent, outcome: Outcome) -> Non
     job = draft.state.jobs[job_id]
     if not outcome.lingers:
         Slots(draft, intent.tool).release(intent.token)
+    if outcome.redacted and not draft.state.redacted:
+        draft.emit(e.Redacted(job.id))
     if job.running == intent:
         _on_time(draft, job, intent, outcome)
     elif intent.effect != "read":

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
+from planward.contracts.equality import canonical
 from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.references import Scope
-from planward.contracts.values import Digest, Json
+from planward.contracts.values import Digest, Json, digest
 from planward.machine.events import Accepted, Described, Fault, Identified, Intent
 from planward.machine.facts import Facts, Listing
 
@@ -24,6 +25,9 @@ class World(Protocol):
 
     def shared(self, name: str) -> Json:
         """A value that plans share, or None. The commit fails if it has changed by then."""
+
+    def existing(self, names: list[str]) -> list[str]:
+        """Those of these shared values that are there. The commit does not compare them."""
 
     def lease_until(self, token: str) -> float:
         """Until when a call counts as running, or 0 once it has reported its outcome."""
@@ -44,6 +48,21 @@ class Refusal(Exception):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.fault = Fault(kind, message)
+
+
+@dataclass(frozen=True, slots=True)
+class Arguments:
+    """A call's arguments. `value` is their one meaning: what the tool's model makes of those that were `given`."""
+
+    given: Json
+    value: Json
+    for_tool: Any = None
+    is_read: bool = True  # if not, the model has refused them, and `value` is only what was given
+
+    @property
+    def digests(self) -> tuple[Digest, Digest]:
+        """Equal arguments share the first. Identical ones share the second, whatever a deploy has done to the model."""
+        return digest(["meaning", canonical(self.value)]), digest(self.given)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,8 +114,8 @@ class Gate(Protocol):
     def facts(self, tool: str) -> Facts | None:
         """None if this worker lacks the tool."""
 
-    def check_arguments(self, tool: str, args: Json) -> None:
-        """Raise a Refusal unless they fit the tool."""
+    def read(self, tool: str, given: Json, earlier: Json = None, *, legacy: bool = False) -> Arguments:
+        """A Refusal unless they fit the tool, and can have the value of an `earlier` reading."""
 
     def admit(self, request: Request) -> Admission:
         """Raise a Refusal unless the principal, the rules and the hooks allow the call."""
@@ -104,11 +123,14 @@ class Gate(Protocol):
     def admit_request(self, request: Request) -> None:
         """Raise a Refusal if an agent that has used what `args` says may not ask its model again."""
 
-    def operator_key(self, tool: str, args: Json) -> str | None:
+    def operator_key(self, tool: str, args: Arguments) -> str | None:
         """The name that the operator gives this effect across plans."""
 
-    def follow_up(self, tool: str, role: str, scope: Scope) -> Json:
-        """The arguments of a tool's lookup, verification or undo."""
+    def legacy_keys(self, tool: str, given: Json) -> list[str] | None:
+        """The names that release 1 may have given it. None if they are too many to look for."""
+
+    def follow_up(self, tool: str, role: str, args: Arguments, scope: Scope, *, legacy: bool) -> tuple[Json, Json]:
+        """What to give a tool's lookup, verification or undo, and the values that its reading must keep."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,13 +145,16 @@ class Call:
     timeout: float
     send_within: float
     subject: str  # the tool whose effect this is about: for a lookup or verification, not the one called
-    scope: Scope  # what the subject's `match` and `expect` may read
+    scope: Scope  # the value of the subject's arguments, and what else its `match` and `expect` may read
     nonce: str = ""
     trace: str | None = None
     correlation_id: str | None = None
     principal: str | None = None
     approved: bool = False
     answer: Json = None
+    for_tool: Any = None  # `args` as the tool takes them, if that is not as they are
+    is_legacy: bool = False  # as its plan
+    repeats_legacy: bool = False  # it repeats a call that release 1 left in doubt
 
 
 OutcomeKind: TypeAlias = Literal[
@@ -166,4 +191,5 @@ class Outcome:
     latency_ms: float = 0
     lingers: bool = False  # the call may still be running
     lost: bool = False  # its worker fell silent, which says nothing about the service
+    redacted: bool = False  # a credential was taken out of the output
     cause: BaseException | None = field(default=None, compare=False)  # what the tool raised unexpectedly

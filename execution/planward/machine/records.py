@@ -6,17 +6,25 @@ person ended. There is none while the effect is known not to exist.
 
 from dataclasses import asdict
 
-from planward.contracts.values import Json, digest
+from planward.contracts.values import Json, digest, encode
 from planward.machine import events as e
 from planward.machine.draft import Draft
 from planward.machine.facts import name_of
-from planward.machine.ports import Refusal
+from planward.machine.ports import Arguments, Refusal
 from planward.machine.state import Job, undo_of
+from planward.payloads import REDACTED
 
 
-def claim_on(tool: str, key: str, args: Json, *principal: str | None) -> e.Claim:
-    """A step's key belongs to its plan's principal. The operator's belongs to none."""
-    return e.Claim(f"record:{digest([name_of(tool), key, *principal])}", digest(args))
+def claims_on(
+    draft: Draft, tool: str, key: str, legacy_keys: list[str], args: Arguments, *principal: str | None
+) -> tuple[e.Claim, ...]:
+    """The key's record, and any that release 1 stored under its own spelling of the key.
+
+    A step's key belongs to its plan's principal. The operator's belongs to none.
+    """
+    name, *legacy = (f"record:{digest([name_of(tool), one, *principal])}" for one in dict.fromkeys([key, *legacy_keys]))
+    meaning, given = args.digests
+    return tuple(e.Claim(record, meaning, (given,)) for record in (name, *draft.world.existing(legacy)))
 
 
 def rival(draft: Draft, job: Job) -> dict[str, Json] | None:
@@ -24,7 +32,8 @@ def rival(draft: Draft, job: Job) -> dict[str, Json] | None:
     for claim in job.claims:
         record: dict[str, Json] | None = draft.shared(claim.record)
         if record and not _owns(draft, job, record):
-            if record["args"] != claim.args and record["state"] != "held":
+            is_same = {record["args"], *record.get("also", ())} & {claim.args, *claim.also}
+            if not is_same and record["state"] != "held":
                 raise Refusal("key_conflict", "The idempotency key was used before with other arguments.")
             return record
     return None
@@ -47,6 +56,7 @@ def stake(draft: Draft, job: Job, claims: tuple[e.Claim, ...]) -> None:
 def inherit(draft: Draft, job: Job, record: dict[str, Json]) -> None:
     """Take over a doubt that another plan left behind."""
     draft.keep(record["sent_args"])
+    draft.keep(record.get("sent_value"))
     draft.emit(e.Doubted(job.id, tuple(e.Intent(**call | {"claims": job.claims}) for call in record["calls"])))
     if record["reported"]:
         draft.emit(e.Replied(job.id, draft.keep(record["output"])))
@@ -60,6 +70,8 @@ def rely_on(draft: Draft, job: Job, record: dict[str, Json]) -> e.Ended:
     for claim in job.claims:
         if draft.shared(claim.record) == record and record["plan_id"] != draft.state.plan_id:
             draft.share(claim.record, record | {"relied_on_by": draft.state.plan_id})
+    if REDACTED in encode([record["output"], record["verified"]]):
+        draft.emit(e.Redacted(job.id))
     verified = None if record["verified"] is None else draft.keep(record["verified"])
     return e.Ended(job.id, "success", draft.keep(record["output"]), deduplicated=True, verified=verified)
 
@@ -92,7 +104,8 @@ def update(draft: Draft, job: Job) -> None:
         if record and not _owns(draft, job, record) and (job.standing != "applied" or record["state"] == "done"):
             continue
         content = _content(draft, job, held=record is not None)
-        owner = {"owner": [draft.state.nonce, job.id], "plan_id": draft.state.plan_id, "args": claim.args}
+        owner = {"owner": [draft.state.nonce, job.id], "plan_id": draft.state.plan_id}
+        owner |= {"args": claim.args, "also": list(claim.also)}
         reliance = {"relied_on_by": record and record["relied_on_by"]}
         draft.share(claim.record, content and content | owner | reliance)
 
@@ -115,18 +128,24 @@ def _content(draft: Draft, job: Job, held: bool) -> dict[str, Json] | None:
     if job.standing == "applied" or has_read:
         return {"state": "done", "output": draft.value(job.output), "verified": draft.value(job.verified)}
     if job.uncertain and job.ending and job.tool and job.args:
-        sent = job.sent or e.Intent("", job.tool, job.args, 0, effect="write")  # a person made it, and no call
+        sent = job.sent or e.Intent("", job.tool, job.args, 0, effect="write", value=job.value)  # a person made it
         calls = [*(call for call in job.unanswered if call != sent), sent]
         return {
             "state": "doubt",
-            "calls": [asdict(call) | {"claims": []} for call in calls],
+            "calls": [_stored(call) for call in calls],
             "sent_args": draft.value(sent.args),
+            "sent_value": draft.value(sent.value or None),
             "reported": job.standing == "reported",
             "output": draft.value(job.output),
         }
     if job.uncertain or job.phase == "running" or (held and job.phase == "scheduled"):
         return {"state": "held"}
     return None
+
+
+def _stored(call: e.Intent) -> dict[str, Json]:
+    """With no empty field, since a release-1 worker may read what a newer client writes, and knows no `value`."""
+    return {name: field for name, field in asdict(call).items() if field is not None} | {"claims": []}
 
 
 def _owns(draft: Draft, job: Job, record: dict[str, Json]) -> bool:

@@ -17,7 +17,7 @@ from planward.machine import events as e
 from planward.machine.actions import OFFERED
 from planward.machine.facts import name_of, version_of
 from planward.machine.fold import changes_status
-from planward.machine.masking import Mask, Values, shown_args
+from planward.machine.masking import Mask, Values, shown_args, shown_value
 from planward.machine.state import PLAN, Job, PlanState, ask_of, is_listed, undo_of
 
 
@@ -68,6 +68,7 @@ def escalation(state: PlanState, case: e.Escalated, at: float, value: Values) ->
         tool=job.tool and name_of(job.tool),
         version=job.tool and version_of(job.tool),
         args=shown_args(state, job, value),
+        effective_args=shown_value(state, job, value),
         output=mask(value(job.output)),
         error=Error(kind=case.error.kind, message=mask(case.error.message)) if case.error else None,
         question=case.question if case.reason == "approval" else mask(case.question),

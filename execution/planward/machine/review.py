@@ -1,15 +1,15 @@
 """A person's answer to an escalation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json
+from planward.machine import arguments, flow, outcomes, records
 from planward.machine import events as e
-from planward.machine import flow, outcomes, records
 from planward.machine.actions import ACTIONS
 from planward.machine.draft import Draft
 from planward.machine.failures import give_up
-from planward.machine.masking import shown_args, unmask
+from planward.machine.masking import Mask, shown_args, unmask
 from planward.machine.reports import actions_for
 from planward.machine.state import Job
 
@@ -63,7 +63,11 @@ def resolve(draft: Draft, escalation_id: str, decision: Decision) -> None:
         raise PlanwardError("invalid_action", f"Give the step's output, with {', '.join(agent.keys)}.")
     args = None
     if decision.args is not None:
-        args = draft.keep(unmask(decision.args, shown_args(draft.state, job, draft.value), draft.value(job.args)))
+        amended = unmask(decision.args, shown_args(draft.state, job, draft.value), draft.value(job.args))
+        args = draft.keep(arguments.without_references(draft, job, amended))
+    if decision.output is not None and (reply := draft.value(job.output)) is not None:
+        shown = Mask.around(draft.state, job, draft.value)(reply)
+        decision = replace(decision, output=unmask(decision.output, shown, reply))
     answer = None if decision.answer is None else draft.keep(decision.answer)
     draft.emit(e.Resolved(case.job, escalation_id, decision.action, decision.by, decision.note, args, answer))
     _act(draft, job, case, decision)

@@ -51,6 +51,5 @@ def plan_output(draft: Draft) -> Json:
 
 
 def effect_scope(draft: Draft, job: Job) -> Scope:
-    """For the operator's templates about a call that the job has made."""
-    sent = {"key": job.sent.key} if job.sent else {}
-    return {"args": draft.value(job.args), "output": draft.value(job.output), **sent}
+    """For the operator's templates about a call that the job has made, which see its arguments too."""
+    return {"output": draft.value(job.output)} | ({"key": job.sent.key} if job.sent else {})

@@ -1,20 +1,36 @@
 """Which shared records cover a call, and what a job does when another plan has got there first."""
 
-from planward.contracts.references import resolve, resolve_key
-from planward.contracts.values import Json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from planward.contracts import legacy_keys
+from planward.contracts.references import BadReference, resolve, resolve_key
+from planward.machine import arguments, flow, records
 from planward.machine import events as e
-from planward.machine import flow, records
+from planward.machine.cases import ask
 from planward.machine.draft import Draft
 from planward.machine.failures import give_up
-from planward.machine.ports import Gate
+from planward.machine.ports import Arguments, Gate
 from planward.machine.scope import plan_scope
 from planward.machine.state import Job
 from planward.machine.waiting import Blocked, describe
 
+UPGRADE = "upgrade"  # a shared value in a store that was release 1's: until when it may hold that release's records
 
-def is_first(draft: Draft, gate: Gate, job: Job, tool: str, args: Json) -> bool:
+
+class _Unsearchable(Exception):
+    pass
+
+
+def is_first(draft: Draft, gate: Gate, job: Job, tool: str, args: Arguments) -> bool:
     """Whether the effect is the job's to make. If not, the job waits, takes the other's output, or takes its doubt."""
-    records.stake(draft, job, _claims(draft, gate, job, tool, args))
+    try:
+        records.stake(draft, job, _claims(draft, gate, job, tool, args))
+    except _Unsearchable:
+        question = "Release 1 may have made this call: its key has a set that is too large to look for in every order."
+        ask(draft, job, "approval", f"{question} Make it all the same?")
+        return False
     record = records.rival(draft, job)
     if record is None:
         return True
@@ -29,26 +45,46 @@ def is_first(draft: Draft, gate: Gate, job: Job, tool: str, args: Json) -> bool:
     return False
 
 
-def _claims(draft: Draft, gate: Gate, job: Job, tool: str, args: Json) -> tuple[e.Claim, ...]:
+def _claims(draft: Draft, gate: Gate, job: Job, tool: str, args: Arguments) -> tuple[e.Claim, ...]:
     """One record covers a step and its fallback. The fallback's tool may have a key of its own besides."""
+    claims_for = _claims_of_tool if job.primary else _claims_of_step
+    claims = {claim.record: claim for claim in claims_for(draft, gate, job, tool, args)}
+    if claims and (asked := arguments.as_asked(draft, gate, job)):  # a plan that asks the same again is a repeat
+        with suppress(BadReference):
+            for claim in claims_for(draft, gate, job, tool, asked):
+                if sent := claims.get(claim.record):
+                    claims[claim.record] = replace(sent, also=(*sent.also, claim.args, *claim.also))
+                elif not records.of_others(draft, job, (claim,)):
+                    claims[claim.record] = claim
     if not job.primary:
-        return _claim_of_step(draft, gate, job, tool, args)
-    first_tool, first_args = job.primary[0], draft.value(job.primary[1])
-    describe(draft, gate, first_tool)
-    claims = _claim_of_step(draft, gate, job, first_tool, first_args)
-    if claims and first_args == job.step.args:
-        resolve(first_args, plan_scope(draft, job))  # arguments that never had a value name no effect
-    covered = {claim.record for claim in claims}
-    return claims + tuple(own for own in _claim_of_tool(gate, tool, args) if own.record not in covered)
+        return tuple(claims.values())
+    describe(draft, gate, job.primary.tool)
+    first = arguments.recall(draft, gate, job.primary)
+    shared = _claims_of_step(draft, gate, job, job.primary.tool, first)
+    if shared and first.given == job.step.args:
+        resolve(first.given, plan_scope(draft, job))  # arguments that never had a value name no effect
+    covered = {claim.record for claim in shared}
+    return shared + tuple(own for name, own in claims.items() if name not in covered)
 
 
-def _claim_of_tool(gate: Gate, tool: str, args: Json) -> tuple[e.Claim, ...]:
-    key = gate.operator_key(tool, args)
-    return () if key is None else (records.claim_on(tool, key, args),)
+def _claims_of_tool(draft: Draft, gate: Gate, job: Job, tool: str, args: Arguments) -> tuple[e.Claim, ...]:
+    if (key := gate.operator_key(tool, args)) is None:
+        return ()
+    return records.claims_on(draft, tool, key, _legacy(draft, job, lambda: gate.legacy_keys(tool, args.given)), args)
 
 
-def _claim_of_step(draft: Draft, gate: Gate, job: Job, tool: str, args: Json) -> tuple[e.Claim, ...]:
-    if (claims := _claim_of_tool(gate, tool, args)) or not job.step.idempotency_key:
+def _claims_of_step(draft: Draft, gate: Gate, job: Job, tool: str, args: Arguments) -> tuple[e.Claim, ...]:
+    if (claims := _claims_of_tool(draft, gate, job, tool, args)) or not (template := job.step.idempotency_key):
         return claims
-    key = resolve_key(job.step.idempotency_key, plan_scope(draft, job))
-    return (records.claim_on(tool, key, args, draft.state.principal),)
+    key = resolve_key(template, scope := plan_scope(draft, job))
+    legacy = _legacy(draft, job, lambda: legacy_keys.spellings(template, scope))
+    return records.claims_on(draft, tool, key, legacy, args, draft.state.principal)
+
+
+def _legacy(draft: Draft, job: Job, spellings: Callable[[], list[str] | None]) -> list[str]:
+    """Release 1's spellings of a key, in a store that may have them."""
+    if not (upgrade := draft.shared(UPGRADE)):
+        return []
+    if (keys := spellings()) is None and draft.now < upgrade["until"] and not job.is_approved:
+        raise _Unsearchable
+    return keys or []

@@ -76,6 +76,14 @@ class Turn(NamedTuple):
         return self.moves[self.resumed_at :]
 
 
+class Prepared(NamedTuple):
+    """A tool and its arguments, as in the event of this name."""
+
+    tool: str
+    args: Digest
+    value: Digest | None
+
+
 @dataclass(slots=True)
 class Job:
     """One effect to bring about, over however many calls that takes."""
@@ -98,8 +106,9 @@ class Job:
 
     tool: str | None = None
     args: Digest | None = None
+    value: Digest | None = None
     amendment: Digest | None = None  # a person's arguments, in place of the plan's
-    primary: tuple[str, Digest] | None = None  # the tool and arguments that the job has fallen back from
+    primary: Prepared | None = None  # the call that the job has fallen back from
     claims: tuple[Claim, ...] = ()
     charges: tuple[Charge, ...] = ()
     approved: tuple[str | None, Digest | None] | None = None  # the tool and the arguments
@@ -167,6 +176,15 @@ class Job:
         return self.step.fallback if self.primary and self.step.fallback else self.step
 
     @property
+    def prepared(self) -> Prepared:
+        assert self.tool and self.args
+        return Prepared(self.tool, self.args, self.value)
+
+    @property
+    def is_approved(self) -> bool:
+        return self.approved == (self.tool, self.args)
+
+    @property
     def cause_of_doubt(self) -> Fault:
         return self.error or Fault("error", "The outcome of the call is unknown.")
 
@@ -231,6 +249,8 @@ class PlanState:
     tally: Tally = field(default_factory=Tally)
     sequence: int = 0
     trace: str | None = None
+    is_legacy: bool = False  # it was stored under release 1, so its bytes are text and not Base64
+    redacted: bool = False  # an output of it has lost a credential
 
     principal: str | None = None
     results: tuple[str, ...] = ()

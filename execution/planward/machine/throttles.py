@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from planward.contracts.values import Json
 from planward.machine import breaker, budgets, pace
 from planward.machine import events as e
 from planward.machine.draft import WHEN_SWITCHED_ON, Draft
@@ -16,10 +17,19 @@ SWITCHES = "switches"  # a shared value: the patterns of the tools that are stop
 _IN_CASE = 30  # a job in line is woken when its slot is free, and looks for itself only this rarely, or less
 
 
+def fenced(switches: dict[str, Json]) -> Json:
+    """The switches as an upgraded store keeps them. A release-1 worker fails on this before each call."""
+    return [e.FORMAT, switches]
+
+
+def switches_in(stored: Json) -> dict[str, Json]:
+    return dict(stored[1] if isinstance(stored, list) else stored or {})
+
+
 def pass_all(draft: Draft, job: Job, intent: e.Intent, costs: Iterable[Cost] | None) -> None:
     """Take what the call needs, or raise Blocked or a Refusal with nothing taken."""
     tool, now = intent.tool, draft.now
-    for pattern in draft.shared(SWITCHES) or ():
+    for pattern in switches_in(draft.shared(SWITCHES)):
         if matches(tool, pattern):
             raise Blocked(f"the stop switch on {pattern}", tool, WHEN_SWITCHED_ON, endless=True)
     if (until := breaker.closed_at(draft, tool)) > now:

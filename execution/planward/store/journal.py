@@ -35,7 +35,7 @@ class Journal:
         self, connection: Connection, grace: float = 0, observe: Callable[[Draft], None] | None = None
     ) -> None:
         self.connection, self._grace, self._observe = connection, grace, observe
-        self.gauge, self._knows_the_format = server.Gauge(connection), False
+        self.gauge, self._format = server.Gauge(connection), 0
         self._guesses: dict[str, str | None] = {}
         # The lock only spares threads a conflict. If two readers of one plan exist, the commit still compares.
         self._cached = lru_cache(CACHED_PLANS)(lambda plan_id: (Reader(connection, plan_id), threading.Lock()))
@@ -73,7 +73,7 @@ class Journal:
         self._check_format()
         known = known or fleet.principal_of(self.connection, signer)
         content, reader = plan.content(), Reader(self.connection, plan_id)
-        submitted = e.Submitted(digest(content), secrets.token_hex(16), e.FORMAT, signer, trace)
+        submitted = e.Submitted(digest(content), secrets.token_hex(16), self._format, signer, trace)
         estimate = self.connection.estimate() if self.gauge.read().takes_plans else None
         while True:
             if not estimate:  # at first it is taken to be new, which the commit checks
@@ -151,9 +151,9 @@ class Journal:
         return len(changes)
 
     def _check_format(self) -> None:
-        if not self._knows_the_format:
-            server.check_format(self.connection)
-            self._knows_the_format = True
+        """Until a worker has upgraded the store, a plan is written for the workers of release 1."""
+        if self._format != e.FORMAT:
+            self._format = server.check_format(self.connection)
 
     def _confirm(self, reader: Reader) -> None:
         if reader.position:

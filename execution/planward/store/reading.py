@@ -16,6 +16,7 @@ from planward.machine import breaker, fold, reports
 from planward.machine.draft import Draft
 from planward.machine.events import Event, Submitted
 from planward.machine.facts import Listing
+from planward.machine.sharing import UPGRADE
 from planward.machine.state import PlanState
 from planward.machine.throttles import SWITCHES
 from planward.store import fleet, keys
@@ -23,7 +24,7 @@ from planward.store.connection import Batch, Connection
 from planward.store.entries import read_entry
 from planward.store.server import Gauge
 
-_STEADY = (SWITCHES, fleet.WEBHOOKS, breaker.shared_name(""))  # every call reads these, and they seldom change
+_STEADY = (SWITCHES, UPGRADE, fleet.WEBHOOKS, breaker.shared_name(""))  # every call reads these, and they seldom change
 
 
 @dataclass(frozen=True)
@@ -208,6 +209,10 @@ class Lookups:
                     self._guesses[name] = text
             self._seen[name] = text
         return (text := self._seen[name]) and json.loads(text)
+
+    def existing(self, names: list[str]) -> list[str]:
+        texts = self._connection.call("MGET", *map(keys.shared, names)) if names else []
+        return [name for name, text in zip(names, texts, strict=True) if text]
 
     def has_room(self) -> bool:
         return not self._gauge or self._gauge.read().takes_calls

@@ -73,13 +73,14 @@ def check(connection: Connection, fsync: bool) -> None:
     check_format(connection)
 
 
-def check_format(connection: Connection, *, mark: bool = True) -> None:
-    """Refuse a store of a later format, and `mark` a new one with this version's."""
+def check_format(connection: Connection, *, mark: bool = True) -> int:
+    """The store's format. A later one is refused, and a new store is given this version's if it is to be `mark`ed."""
     if (found := connection.call("GET", keys.FORMAT)) is None and mark:
         connection.call("SET", keys.FORMAT, FORMAT, "NX")
     elif int(found or 0) > FORMAT:
         message = f"The store at {connection.address} has format {found}, and this Planward knows up to {FORMAT}."
         raise PlanwardError("newer_format", f"{message} Upgrade it.")
+    return int(found or FORMAT)
 
 
 def is_durable(connection: Connection, wanted: Durability, command: str, key: keys.Key, *arguments: object) -> bool:

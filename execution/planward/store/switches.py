@@ -4,7 +4,7 @@ import json
 
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json, encode
-from planward.machine.throttles import SWITCHES
+from planward.machine.throttles import SWITCHES, fenced, switches_in
 from planward.store import keys, notices
 from planward.store.connection import Batch, Connection
 
@@ -14,7 +14,7 @@ _LOGGED = 1000
 
 def read(connection: Connection) -> dict[str, Json]:
     """Each pattern that is stopped, with `by`, `at` and `note`."""
-    return dict(json.loads(connection.call("GET", _KEY) or "{}"))
+    return switches_in(json.loads(connection.call("GET", _KEY) or "{}"))
 
 
 def turn(connection: Connection, pattern: str, *, stop: bool, by: str, note: str | None) -> None:
@@ -24,13 +24,14 @@ def turn(connection: Connection, pattern: str, *, stop: bool, by: str, note: str
         raise PlanwardError("not_found", f"{quoted(pattern)} is not stopped.{hint}")
     while True:
         before = connection.call("GET", _KEY)
-        switches = json.loads(before or "{}")
+        switches = switches_in(stored := json.loads(before or "{}"))
         if (pattern in switches) == stop:
             return
         others = {name: switch for name, switch in switches.items() if name != pattern}
+        after = others | ({pattern: decision} if stop else {})
         batch = Batch()
         batch.expect(before, "GET", _KEY)
-        batch.write("SET", _KEY, encode(others | ({pattern: decision} if stop else {})))
+        batch.write("SET", _KEY, encode(fenced(after) if isinstance(stored, list) else after))
         batch.write("RPUSH", keys.SWITCH_LOG, encode({"action": action, "tool": pattern, **decision}))
         batch.write("LTRIM", keys.SWITCH_LOG, -_LOGGED, -1)
         notices.write(batch, "tools_held" if stop else "tools_resumed", tool=pattern, by=by, note=note)

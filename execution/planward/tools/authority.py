@@ -4,14 +4,14 @@ Whatever cannot be evaluated denies.
 """
 
 import hmac
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
+from contextlib import suppress
 from decimal import Decimal
 
 from planward.contracts.conditions import BadCondition, expression
 from planward.contracts.controls import Budget, Controls, fingerprint, signature
+from planward.contracts.equality import plain
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted, spell
 from planward.contracts.references import Scope
 from planward.machine.events import Identified
@@ -20,6 +20,8 @@ from planward.machine.ports import Admission, Cost, Refusal, Request
 from planward.tools.hooks import Deny, Hook, ToolCall
 from planward.tools.registry import Registered, Registry
 from planward.tools.schemas import has_field
+
+_LARGEST_AMOUNT = Decimal("1e400")  # past any float, and short enough to print
 
 
 class Authority:
@@ -142,7 +144,7 @@ def hook_view(request: Request) -> ToolCall:
     return ToolCall(
         tool=name_of(request.tool),
         version=version_of(request.tool),
-        args=deepcopy(request.args),
+        args=plain(request.args),
         plan_id=request.plan_id,
         step_id=request.step_id,
         principal=request.principal,
@@ -154,7 +156,8 @@ def _cost(budget: Budget, scope: Scope) -> Cost:
         amount = expression(budget.sum).evaluate(scope)
     except BadCondition as error:
         raise Refusal("denied", f"The budget {budget.name} denies what it cannot count: {error}") from None
-    if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < math.inf:
-        raise Refusal("denied", f"The budget {budget.name} counts only numbers that are not negative.")
     window = None if isinstance(budget.per, str) else budget.per.total_seconds()
-    return Cost(budget.name, Decimal(str(amount)), budget.max, window)
+    with suppress(ArithmeticError):  # a Decimal is text in JSON
+        if 0 <= (exact := Decimal(str(amount))) < _LARGEST_AMOUNT:
+            return Cost(budget.name, exact, budget.max, window)
+    raise Refusal("denied", f"The budget {budget.name} counts only numbers that are not negative.")

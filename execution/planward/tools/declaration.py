@@ -97,6 +97,8 @@ class Tool:
             raise PlanwardError.listing("invalid_config", problems_in(error), name) from None
         except ValueError as error:
             raise PlanwardError("invalid_config", f"{name}: {error}") from None
+        if (caller := sys._getframe(1)).f_code.co_name == "<module>":  # where it need not be given a name
+            _DECLARED.append((sys.modules.get(caller.f_globals.get("__name__", "")), self, self))
 
     @cached_property
     def secret_fields(self) -> set[str]:
@@ -119,7 +121,7 @@ class Adapter(Options):
         raise NotImplementedError
 
 
-_DECLARED: list[tuple[ModuleType | None, Callable[..., Any], object]] = []
+_DECLARED: list[tuple[ModuleType | None, object, object]] = []  # a module, a function or a Tool, and what it declares
 
 
 def remember(function: Callable[..., Any], declared: object) -> None:
@@ -170,13 +172,18 @@ def _passing(function: Callable[..., Any]) -> Callable[[Any, ToolContext], Any]:
 
 def declared_in(module: ModuleType) -> list[object]:
     """The tools and hooks that a module or its submodules define, and those that it imports by name."""
+    inside = [home for name, home in sys.modules.copy().items() if f"{name}.".startswith(f"{module.__name__}.")]
+    members = [member for home in filter(None, inside) for member in vars(home).values()]
+    members += [item for member in members if type(member) in (list, tuple, set) for item in member]
+    members += [item for member in members if type(member) is dict for item in member.values()]
     imported = {id(member) for member in vars(module).values()}
-    return [
+    remembered = (
         declared
-        for home, function, declared in _DECLARED
-        if home is sys.modules.get(function.__module__)  # not left from an earlier import of the same name
-        if id(function) in imported or f"{function.__module__}.".startswith(f"{module.__name__}.")
-    ]
+        for home, source, declared in _DECLARED
+        if home is sys.modules.get(getattr(home, "__name__", ""))  # not left from an earlier import of the same name
+        if id(source) in imported or home in inside
+    )
+    return list(dict.fromkeys([*remembered, *(member for member in members if issubclass(type(member), Tool))]))
 
 
 def _is_model(hint: object) -> bool:

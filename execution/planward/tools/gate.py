@@ -4,6 +4,7 @@ import inspect
 import logging
 import traceback
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from datetime import date
@@ -11,28 +12,32 @@ from functools import partial
 from itertools import islice, starmap
 from typing import Any
 
+from planward.contracts import legacy_keys
 from planward.contracts.conditions import BadCondition, bounded_expression
 from planward.contracts.controls import Controls
+from planward.contracts.equality import count_only, with_aliases
 from planward.contracts.errors import Problem
 from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.policy import Lookup, Verify
-from planward.contracts.references import Scope, resolve, resolve_key
+from planward.contracts.references import Scope, resolve_key
 from planward.contracts.soundness import in_plan_order, unsound
 from planward.contracts.values import Json, json_problems
 from planward.machine.events import Accepted, Described, Identified
 from planward.machine.facts import Facts, Listing, model_named, name_of
 from planward.machine.masking import Mask
-from planward.machine.ports import Admission, Call, Outcome, Refusal, Request
+from planward.machine.ports import Admission, Arguments, Call, Outcome, Refusal, Request
 from planward.machine.state import UNDO
+from planward.tools import follow_ups
 from planward.tools.authority import Authority, hook_view, may_not_call
 from planward.tools.confinement import Confinement
 from planward.tools.declaration import ToolContext
 from planward.tools.hooks import Hook
 from planward.tools.preflight import Preflight, calls_in, preflight
-from planward.tools.redaction import Redactor
+from planward.tools.redaction import Redactor, has_redacted
 from planward.tools.registry import Registered, Registry
 from planward.tools.replies import MAX_MESSAGE, judge_error, judge_lookup, judge_reply, judge_verification, summary
+from planward.tools.schemas import Invalid
 
 WaitFor = Callable[[Awaitable[Any]], Any]
 Tell = Callable[[str, str], None]
@@ -132,17 +137,24 @@ class Gate:
     def facts(self, tool: str) -> Facts | None:
         return self.registry.facts(tool)
 
-    def check_arguments(self, tool: str, args: Json) -> None:
-        problems = list(islice(json_problems(args, depth=self.limits().depth), 10))
-        problems = problems or list(self.registry[tool].tool.input.violations(args))
-        if problems:
-            message = summary([problem.under("args") for problem in problems])
-            raise Refusal("invalid_args", self._fit_to_store(message, tool, args))
+    def read(self, tool: str, given: Json, earlier: Json = None, *, legacy: bool = False) -> Arguments:
+        entry = self.registry[tool]
+        problems: Sequence[Problem] = list(islice(json_problems(given, depth=self.limits().depth), 10))
+        try:
+            if not problems:
+                for_tool, value = entry.tool.input.read(given, earlier=earlier, legacy=legacy)
+                if entry.policy.same_if:
+                    count_only(value, [path.split(".") for path in entry.policy.same_if])
+                return Arguments(given, value, for_tool)
+        except Invalid as invalid:
+            problems = invalid.violations
+        message = summary([problem.under("args") for problem in problems])
+        raise Refusal("invalid_args", self._fit_to_store(message, tool, given))
 
     def admit(self, request: Request) -> Admission:
         try:
             if self.authority.reads_arguments:
-                return self.authority.admit(replace(request, args=self._as_seen(request.tool, request.args)))
+                request = replace(request, args=with_aliases(request.args))
             return self.authority.admit(request)
         except Refusal as refusal:
             raise Refusal("denied", self._fit_to_store(str(refusal), request.tool, request.args)) from None
@@ -150,37 +162,51 @@ class Gate:
     def admit_request(self, request: Request) -> None:
         self.authority.run_hooks("request", request)
 
-    def operator_key(self, tool: str, args: Json) -> str | None:
+    def operator_key(self, tool: str, args: Arguments) -> str | None:
         template = self.registry[tool].policy.idempotency_key
-        return None if template is None else resolve_key(template, {"args": self._as_seen(tool, args)})
+        return None if template is None else resolve_key(template, {"args": args.value})
 
-    def follow_up(self, tool: str, role: str, scope: Scope) -> Json:
-        return resolve(self.registry[tool].companions()[role].args, scope)
+    def legacy_keys(self, tool: str, given: Json) -> list[str] | None:
+        instance = None
+        with suppress(Refusal):
+            instance = self.read(tool, given, legacy=True).for_tool
+        template = self.registry[tool].policy.idempotency_key or ""
+        return legacy_keys.spellings(template, {"args": legacy_keys.arguments(given, instance)})
+
+    def follow_up(self, tool: str, role: str, args: Arguments, scope: Scope, *, legacy: bool) -> tuple[Json, Json]:
+        call = self.registry[tool].companions()[role]
+        read_subject, read = (partial(self.read, name, legacy=legacy) for name in (tool, call.tool))
+        return follow_ups.fill(call.args, scope, args, read_subject, read)
 
     def perform(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell = lambda kind, text: None) -> Outcome:
         """Make the call. Whatever the tool does, this returns an outcome. `wait_for` runs an async tool to its end."""
         outcome = self._call(call, deadline, wait_for, tell)
-        subject, tool, args = self.registry[call.subject], call.intent.tool, call.args
+        subject, tool, args = self.registry[call.subject], call.intent.tool, call.scope.get("args", call.args)
+        judge = partial(judge_reply, limits=self.limits(), legacy=call.is_legacy)
+        had_credential = has_redacted(outcome.output)
         try:
             match subject.companions().get(call.intent.purpose):
                 case Lookup() as lookup:
-                    outcome = judge_lookup(lookup, subject.tool, outcome, call.scope, self.limits())
-                    tool, args = call.subject, call.scope["args"]  # what it finds stands for the subject's reply
+                    outcome = judge_lookup(lookup, outcome, with_aliases(call.scope), partial(judge, subject.tool))
+                    tool = call.subject  # what it finds stands for the subject's reply
                 case Verify() as verify:
-                    outcome = judge_verification(verify, outcome, call.scope)
+                    outcome = judge_verification(verify, outcome, with_aliases(call.scope))
         except BadCondition as error:
             outcome = Outcome("ambiguous" if call.intent.purpose == "lookup" else "unmet", message=str(error))
         if outcome.kind == "success" and self._after_call and tool not in self.registry.models:
-            outcome = self._run_hooks(Request(tool, args, call.plan_id, call.step_id, call.principal), outcome)
+            seen = with_aliases(args) if tool == call.subject else call.args
+            outcome = self._run_hooks(Request(tool, seen, call.plan_id, call.step_id, call.principal), outcome)
             if outcome.kind != "success" and call.intent.purpose == "lookup":
                 outcome = replace(outcome, kind="misfit")
         if outcome.message:
-            message = self._fit_to_store(outcome.message, call.subject, call.scope.get("args", call.args))
-            outcome = replace(outcome, message=message)
-        return outcome if (output := self.redact(outcome.output)) is outcome.output else replace(outcome, output=output)
+            outcome = replace(outcome, message=self._fit_to_store(outcome.message, call.subject, [args, call.args]))
+        if (output := self.redact(outcome.output)) != outcome.output or had_credential:
+            return replace(outcome, output=output, redacted=True)
+        return outcome
 
     def _call(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell) -> Outcome:
         tool = self.registry[call.intent.tool].tool
+        known = [call.args, call.scope.get("args")]
         context = ToolContext(
             plan_id=call.plan_id,
             step_id=call.step_id,
@@ -188,20 +214,22 @@ class Gate:
             idempotency_key=call.intent.key or call.scope.get("key", ""),
             effect=call.intent.effect,
             purpose="undo" if call.job.endswith(UNDO) and call.intent.purpose == "call" else call.intent.purpose,
+            legacy=call.repeats_legacy,
             principal=call.principal,
             approved=call.approved,
             answer=deepcopy(call.answer),
             max_output_bytes=self.limits().output_size,
             deadline=deadline,
-            tell=lambda kind, text: tell(kind, self._fit_to_store(str(text), call.intent.tool, call.args)),
+            tell=lambda kind, text: tell(kind, self._fit_to_store(str(text), call.intent.tool, known)),
         )
         try:
-            reply = tool.call(tool.input.load(call.args), context)
-            return judge_reply(tool, wait_for(reply) if inspect.isawaitable(reply) else reply, self.limits())
+            reply = tool.call(deepcopy(call.args) if call.for_tool is None else call.for_tool, context)
+            reply = wait_for(reply) if inspect.isawaitable(reply) else reply
+            return judge_reply(tool, reply, self.limits(), legacy=call.is_legacy)
         except BaseException as error:  # a tool's SystemExit must not end the worker
             outcome = judge_error(error)
             if outcome.kind == "error" and log.isEnabledFor(logging.DEBUG):
-                trace = self._fit_to_store(traceback.format_exc(limit=-8), call.intent.tool, call.args)
+                trace = self._fit_to_store(traceback.format_exc(limit=-8), call.intent.tool, known)
                 log.debug("%s raised:\n%s", call.intent.tool, trace)
             return outcome
 
@@ -215,13 +243,6 @@ class Gate:
                 return Outcome("invalid_output", message=f"The hook {hook.__name__} raised {type(error).__name__}.")
             output = output if changed is None else changed
         return judge_reply(None, output, self.limits())
-
-    def _as_seen(self, tool: str, args: Json) -> Json:
-        """Rules and keys judge what the tool will be given, or two spellings of one value would get past them."""
-        try:
-            return self.registry[tool].tool.input.as_seen(args)
-        except Exception:  # a fallback claims the key of a call whose arguments were refused
-            return args
 
     def _fit_to_store(self, message: str, tool: str, args: Json) -> str:
         """With no credential and no sensitive argument in it, and short."""

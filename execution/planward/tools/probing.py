@@ -13,7 +13,7 @@ from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.references import BadReference
 from planward.contracts.values import Json, digest
 from planward.machine.events import Intent, Purpose
-from planward.machine.ports import Call, Outcome, Refusal
+from planward.machine.ports import Arguments, Call, Outcome, Refusal
 from planward.tools.gate import Gate
 from planward.tools.registry import Registered
 
@@ -29,8 +29,9 @@ class Finding:
 
 class Probe:
     def __init__(self, gate: Gate, entry: Registered, args: Json, progress: Callable[[str], None]) -> None:
-        self._gate, self._entry, self._args, self._progress = gate, entry, args, progress
+        self._gate, self._entry, self._progress = gate, entry, progress
         self._companions, self._key = entry.companions(), secrets.token_hex(16)
+        self._undos: dict[str | None, Json] = {}
         effect = entry.policy.effect
         self.claims = [
             claim for claim in ("lookup", effect, "undo") if claim in ("keyed", "idempotent", *self._companions)
@@ -40,7 +41,7 @@ class Probe:
                 "invalid_input", f"{entry.tool.name} claims no key, idempotence, lookup or undo to probe."
             )
         try:
-            gate.check_arguments(entry.pin, args)
+            self._args = gate.read(entry.pin, args)
         except Refusal as refusal:
             raise PlanwardError("invalid_input", str(refusal)) from None
 
@@ -76,7 +77,8 @@ class Probe:
 
     def _judge_repeat(self, first: Json) -> tuple[Finding, Outcome]:
         claim = self._entry.policy.effect
-        again = self._call(self._entry, self._args, self._key)
+        same = self._gate.read(self._entry.pin, self._args.given, self._args.value)
+        again = self._call(self._entry, same, self._key)
         if again.kind != "success":
             return Finding(claim, "unclear", f"The repeat gave {_told(again)}, as a retry would."), again
         if difference := _other_identity(first, again.output):
@@ -108,7 +110,7 @@ class Probe:
         return Finding("undo", "holds", f"It succeeded, and a repeat gave {again.kind}.")
 
     def _undo(self, undo: Registered, output: Json, key: str) -> Outcome:
-        return self._companion_call("undo", undo, {"args": self._args, "output": output, "key": self._key}, key)
+        return self._companion_call("undo", undo, {"output": output, "key": self._key}, key)
 
     def _look(self, settle: bool = True) -> Outcome:
         lookup = self._entry.policy.lookup
@@ -116,25 +118,37 @@ class Probe:
         if settle:
             self._progress(f"Waiting {spell_duration(lookup.settle.total_seconds())} for it to settle.")
             time.sleep(lookup.settle.total_seconds())
-        return self._companion_call("lookup", self._gate.registry[lookup.tool], {"args": self._args, "key": self._key})
+        return self._companion_call("lookup", self._gate.registry[lookup.tool], {"key": self._key})
 
     def _companion_call(self, role: str, tool: Registered, scope: dict[str, Json], key: str | None = None) -> Outcome:
         try:
-            args = self._gate.follow_up(self._entry.pin, role, scope)
-            self._gate.check_arguments(tool.pin, args)
+            given, keeping = self._gate.follow_up(self._entry.pin, role, self._args, scope, legacy=False)
+            # The repeat of an undo has the generated defaults of its first call.
+            args = self._gate.read(tool.pin, given, self._undos.get(key) or keeping)
+            self._undos |= {key: args.value} if key else {}
         except (BadReference, Refusal) as error:
             return Outcome("invalid_args", message=str(error))
-        return self._call(tool, args, key, scope if role == "lookup" else None)
+        return self._call(tool, args, key, {**scope, "args": self._args.value} if role == "lookup" else None)
 
     def _call(
-        self, tool: Registered, args: Json, key: str | None, looking_for: dict[str, Json] | None = None
+        self, tool: Registered, args: Arguments, key: str | None, looking_for: dict[str, Json] | None = None
     ) -> Outcome:
         purpose: Purpose = "lookup" if looking_for else "call"
         timeout = tool.policy.timeout.total_seconds()
-        intent = Intent("probe", tool.pin, digest(args), 1, purpose, tool.policy.effect, key)
+        intent = Intent("probe", tool.pin, digest(args.given), 1, purpose, tool.policy.effect, key)
         subject = self._entry.pin if looking_for else tool.pin
         call = Call(
-            "probe", "probe", "probe", intent, args, timeout, timeout, subject, looking_for or {}, approved=True
+            "probe",
+            "probe",
+            "probe",
+            intent,
+            args.given,
+            timeout,
+            timeout,
+            subject,
+            looking_for or {"args": args.value},
+            approved=True,
+            for_tool=args.for_tool,
         )
         outcome = self._gate.perform(call, time.monotonic() + timeout, self._wait_for)
         self._progress(f"{tool.tool.name}: {outcome.kind}")

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from urllib.parse import quote
 
 from planward.contracts.values import Json
+from planward.payloads import REDACTED, Redacted
 
-REDACTED = "[redacted]"
 _SHORTEST = 8  # a shorter value would match ordinary text
 
 
@@ -14,6 +14,12 @@ def _forms(secret: str) -> tuple[str, ...]:
     """As it is, in a URL, and in JSON text, whose writer may escape a slash."""
     escaped = json.dumps(secret)[1:-1]
     return secret, quote(secret, safe="", errors="replace"), escaped, escaped.replace("/", "\\/")
+
+
+def has_redacted(value: Json) -> bool:
+    """Whether an adapter has taken a credential out of it."""
+    parts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return isinstance(value, Redacted) or any(map(has_redacted, parts))
 
 
 class Redactor:

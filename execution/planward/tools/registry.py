@@ -12,6 +12,7 @@ from planward.contracts.references import texts_in
 from planward.contracts.values import Json
 from planward.machine.facts import Backoff, Facts, Listing, matches, name_of, version_of
 from planward.tools.declaration import Tool
+from planward.tools.schemas import has_field
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,10 @@ class Registry:
     def _policy_problems(self, entry: Registered) -> Iterator[Problem]:
         if (effect := entry.policy.effect) not in entry.tool.effects:
             yield Problem(("effect",), f"{effect} cannot be true of it. Make it {' or '.join(entry.tool.effects)}.")
+        for position, path in enumerate(entry.policy.same_if or ()):
+            if not has_field(entry.tool.input, path.split(".")):
+                hint = did_you_mean(path, entry.tool.input.json_schema().get("properties", ()))
+                yield Problem(("same_if", position), f"{entry.tool.name} has no argument {quoted(path)}.{hint}")
         for role, call in entry.companions().items():
             companion = self.find(call.tool)
             if companion is None:

@@ -1,6 +1,8 @@
 """What a tool's reply or exception says about its call."""
 
 import math
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 from typing import cast
@@ -13,11 +15,18 @@ from planward.contracts.errors import NoEffect, Problem
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope
-from planward.contracts.values import json_problems, size_of
+from planward.contracts.values import Json, json_problems, size_of
 from planward.machine.ports import Outcome, OutcomeKind
+from planward.payloads import says_more
 from planward.tools.declaration import Tool
+from planward.tools.redaction import has_redacted
+from planward.tools.schemas import Invalid
+from planward.tools.schemas.pydantic_json import dump
 
 MAX_MESSAGE = 2000
+
+_RESULTS = ("data", "entries", "hits", "items", "records", "results", "rows", "value", "values")
+_AN_ID = re.compile(r"(?!(?i:request|trace|correlation))(_?id|uuid|number|\w+_id|\w+Id)")
 
 
 def judge_error(error: BaseException) -> Outcome:
@@ -34,28 +43,31 @@ def judge_error(error: BaseException) -> Outcome:
     return Outcome(kind, message=message, retry_after=wait, cause=error)
 
 
-def judge_reply(tool: Tool | None, reply: object, limits: Limits = DEFAULT_LIMITS) -> Outcome:
+def judge_reply(tool: Tool | None, reply: object, limits: Limits = DEFAULT_LIMITS, *, legacy: bool = False) -> Outcome:
     """With no tool, it need only be JSON of a fit size."""
-    try:
-        output = reply.model_dump(mode="json", by_alias=True, warnings=False) if isinstance(reply, BaseModel) else reply
-    except Exception as error:
-        return Outcome("invalid_output", message=f"The reply cannot be written as JSON: {type(error).__name__}.")
+    output = reply
+    if any(json_problems(reply)):  # it is a model, or holds such things as bytes and decimals
+        try:
+            output = dump(reply, legacy)
+        except Exception as error:
+            if isinstance(reply, BaseModel):
+                message = f"The reply cannot be written as JSON: {type(error).__name__}."
+                return Outcome("invalid_output", message=message)
     if problems := list(islice(json_problems(output, depth=limits.depth), 10)):
         return Outcome("invalid_output", message=summary([problem.under("output") for problem in problems]))
     if (size := size_of(output)) > limits.output_size:
         return Outcome("invalid_output", message=f"The reply has {size:,} bytes. {limits.stated('output_size')}")
     # An instance of the output model was validated when it was made, and need not read back its own dump.
-    if (
-        tool
-        and tool.output
-        and not tool.output.describes(reply)
-        and (violations := list(tool.output.violations(output)))
-    ):
-        return Outcome("invalid_output", output, summary([violation.under("output") for violation in violations]))
-    return Outcome("success", output)
+    if not (tool and tool.output) or tool.output.describes(reply):
+        return Outcome("success", output)
+    try:
+        completed = tool.output.as_output(output, legacy=legacy)
+    except Invalid as invalid:
+        return Outcome("invalid_output", output, summary([wrong.under("output") for wrong in invalid.violations]))
+    return Outcome("success", output if completed is output or any(json_problems(completed)) else completed)
 
 
-def judge_lookup(lookup: Lookup, subject: Tool, outcome: Outcome, scope: Scope, limits: Limits) -> Outcome:
+def judge_lookup(lookup: Lookup, outcome: Outcome, scope: Scope, judge_found: Callable[[Json], Outcome]) -> Outcome:
     if outcome.kind == "not_found" and not lookup.match:
         return Outcome("absent", message=outcome.message)
     if outcome.kind != "success":
@@ -65,22 +77,36 @@ def judge_lookup(lookup: Lookup, subject: Tool, outcome: Outcome, scope: Scope, 
         matches = expression(lookup.match).evaluate({**scope, "found": found})
         if not isinstance(matches, list):
             return Outcome("ambiguous", message="Its match did not give a list.")
+        if not matches and says_more(found):
+            return Outcome("ambiguous", message="It found no match in a page which says that there are more.")
+        if not matches and has_redacted(found):
+            return Outcome("ambiguous", message="It found no match in a reply that has had a credential taken out.")
         if len(matches) != 1:
             return Outcome("ambiguous" if matches else "absent", message=f"It found {len(matches)} matches.")
         [found] = matches
-    elif not isinstance(found, dict):
+    elif not isinstance(found, dict) or not any(found.values()) or _found_nothing(found):
         return Outcome("ambiguous", message="It gave no single object, and has no match to pick one with.")
-    judged = judge_reply(subject, found, limits)
+    judged = judge_found(found)
     return judged if judged.kind == "success" else replace(judged, kind="misfit")
 
 
 def judge_verification(verify: Verify, outcome: Outcome, scope: Scope) -> Outcome:
     if outcome.kind == "not_found":
         return Outcome("unmet", message=outcome.message)
-    expected = verify.expect
-    if outcome.kind == "success" and expected and not expression(expected).holds({**scope, "found": outcome.output}):
-        return Outcome("unmet", message=f"{expected} is false.")
+    if outcome.kind != "success":
+        return outcome
+    if verify.expect and not expression(verify.expect).holds({**scope, "found": outcome.output}):
+        return Outcome("unmet", message=f"{verify.expect} is false.")
+    if not verify.expect and _found_nothing(outcome.output):
+        return Outcome("unmet", message="The read gave an empty list.")
     return outcome
+
+
+def _found_nothing(reply: Json) -> bool:
+    """Whether it is an empty list, or only wraps one. A search succeeds even when it finds nothing."""
+    if not isinstance(reply, dict) or any(map(_AN_ID.fullmatch, reply)):
+        return bool(reply == [])
+    return any(_found_nothing(reply.get(name)) for name in _RESULTS)
 
 
 def summary(problems: list[Problem]) -> str:

@@ -22,6 +22,7 @@ from planward.store import keys, server
 from planward.store.connection import Connection
 from planward.store.embedded import Store
 from planward.store.journal import Journal
+from planward.store.upgrade import upgrade
 from planward.worker import announcing, flushing, forking, revoking, tasks, transport, users_app
 from planward.worker.broker import BrokerApp
 from planward.worker.executor import Executor
@@ -108,17 +109,19 @@ class _Process:
 
     def start(self, concurrency: int) -> None:
         self._bearable = max(concurrency, _FEWEST_HUNG)
-        connection = Connection(self._store.url, patience=2)
+        connection, reason = Connection(self._store.url, patience=2), ""
         while True:
             try:
                 server.check(connection, self._configuration.settings.durability.fsync)
+                upgrade(connection)
                 self.sweeper.membership.join(connection)
                 break
             except PlanwardError as error:
-                if error.code != "store_unavailable":
+                if error.code not in ("store_unavailable", "older_workers"):
                     log.critical("%s", error)
                     raise SystemExit(2) from None
-                log.warning("%s", error)
+                if reason != (reason := str(error)):
+                    log.warning("%s", reason)
                 time.sleep(0.5)
                 worker_state.maybe_shutdown()
         self.executor()  # so that the sweeper's first error finds its observers

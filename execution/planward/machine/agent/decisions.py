@@ -60,8 +60,8 @@ def _written(text: str) -> Decision:
     while start := _OBJECT.search(text, position):
         try:
             data, position = STRICT_JSON.raw_decode(text, start.start())
-        except (ValueError, RecursionError):
-            return Malformed(f"Your JSON is not valid. {_HOW}")
+        except (ValueError, RecursionError) as error:
+            return Malformed(f"Your JSON is not valid: {error}. {_HOW}")
         found += [data] if data.keys() & {"action", FINISH} else []
     match found:
         case [{"action": str(action)} as data] if action != FINISH and not data.get(FINISH):

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from planward.contracts.agent import Agent, OutputRule, path_in
 from planward.contracts.references import resolve
-from planward.contracts.values import Json, json_problems, parse_json
+from planward.contracts.values import Json, json_problems
 from planward.machine import events as e
 from planward.machine.draft import Draft
 from planward.machine.state import Job
+from planward.payloads import parse_reply
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,9 @@ class Evidence:
         for slot, capture in self._agent.capture.items():
             if self._is_of(result, capture.action):
                 self._slots.pop(slot, None)
-                with suppress(ValueError):
+                with suppress(ValueError, RecursionError):
                     text = path_in(capture.path).read({"output": result.output})
-                    if isinstance(text, str) and not any(json_problems(data := parse_json(text))):
+                    if isinstance(text, str) and not any(json_problems(data := parse_reply(text))):
                         self._slots[slot] = _Result(result.action, data)
 
     def _by_rule(self, key: str, rule: OutputRule) -> Json:

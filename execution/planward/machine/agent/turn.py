@@ -1,15 +1,18 @@
 """The turn: ask the model, run a call, or complete. Each ask and each call is a job, so a crash repeats neither."""
 
+from collections.abc import Iterator
+
 from planward.contracts.agent import Agent
 from planward.contracts.errors import did_you_mean, quoted
-from planward.contracts.values import Json
+from planward.contracts.values import Digest, Json, digest
+from planward.machine import arguments
 from planward.machine import events as e
 from planward.machine.agent.conversation import NOT_RUN, exchanges
 from planward.machine.agent.decisions import Act, Finish, Malformed, decisions_in
 from planward.machine.agent.evidence import Evidence
 from planward.machine.draft import Draft
 from planward.machine.masking import Mask
-from planward.machine.ports import Refusal
+from planward.machine.ports import Arguments, Gate, Refusal
 from planward.machine.state import Job, ask_of
 
 # Another choice may mend these, so the model is told. Any other error ends the turn.
@@ -98,24 +101,43 @@ def _act(draft: Draft, step: Job, agent: Agent, act: Act, number: int) -> None:
         draft.emit(e.Scheduled(step.active[-1]))
 
 
-def recheck(draft: Draft, call: Job) -> None:
-    """Just before a call: since it was chosen, a late reply may have come in, or its tool become a write."""
+def recheck(draft: Draft, gate: Gate, call: Job, args: Arguments) -> e.Ended | None:
+    """Just before a call: how it ends if it repeats an earlier one.
+
+    Only now is it known what its arguments mean. And since it was chosen, a late reply may have come in, or its tool
+    become a write.
+    """
     step = draft.state.jobs[call.step.step_id]
     assert step.step.agent and call.step.tool
     others = [other for other in draft.state.items_of(step) if other is not call]
-    if _answered_before(draft, others, call.step.tool, draft.value(call.given)):
-        raise Refusal("denied", "This call has been made already.")
+    own = _digests(args, arguments.as_asked(draft, gate, call))
+    for first in _settled(draft, others, call.step.tool):
+        if own & _digests(arguments.recall(draft, gate, first.prepared), arguments.as_asked(draft, gate, first)):
+            if first.ending == "success":
+                return e.Ended(call.id, "success", first.output, deduplicated=True, verified=first.verified)
+            is_denied = first.error and first.error.kind == "denied"
+            raise Refusal(
+                "denied", first.error.message if first.error and is_denied else "This call has been made already."
+            )
     if why := _past_its_writes(draft, others, step.step.agent, call.step.tool):
         raise Refusal("denied", why)
+    return None
+
+
+def _digests(*versions: Arguments | None) -> set[Digest]:
+    return {name for args in versions if args for name in args.digests}
 
 
 def _answered_before(draft: Draft, calls: list[Job], action: str, args: Json) -> Job | None:
-    """The same write, if it stands or may, or the same call if it was denied, so that nobody is asked twice."""
+    """An earlier call with these very arguments. One that spells them otherwise is for `recheck` to find."""
+    return next((call for call in _settled(draft, calls, action) if digest(args) in (call.given, call.args)), None)
+
+
+def _settled(draft: Draft, calls: list[Job], action: str) -> Iterator[Job]:
+    """The writes that stand or may, and the calls that were denied, so that nobody is asked twice."""
     for call in calls:
-        settled = _has_written(draft, call) or (call.error and call.error.kind == "denied")
-        if settled and call.step.tool == action and args in (draft.value(call.given), draft.value(call.args)):
-            return call
-    return None
+        if call.step.tool == action and (_has_written(draft, call) or (call.error and call.error.kind == "denied")):
+            yield call
 
 
 def _past_its_writes(draft: Draft, calls: list[Job], agent: Agent, action: str) -> str | None:
@@ -127,7 +149,8 @@ def _past_its_writes(draft: Draft, calls: list[Job], agent: Agent, action: str) 
 
 
 def _has_written(draft: Draft, call: Job) -> bool:
-    return call.standing != "none" or (call.deduplicated and _writes(draft, call.step.tool))
+    """One that took another plan's effect counts. One that repeated a call of this turn has no claim, and does not."""
+    return call.standing != "none" or (call.deduplicated and bool(call.claims) and _writes(draft, call.step.tool))
 
 
 def _writes(draft: Draft, action: str | None) -> bool:

@@ -246,6 +246,7 @@ def _data(story: Story, job: Job) -> Iterator[tuple[str, Json]]:
         return
     if sent := job.args or job.given:
         yield "Input", value(sent)
+        yield from [("Input, as the tool reads it", value(job.value))] if job.value else []
     elif step.agent:
         yield "Input, as written", {name: part for name, part in step.agent.prompt.items() if part}
     elif step.tool:

@@ -1,0 +1,130 @@
+"""When two values are equal, however they are spelled.
+
+JSON has no set, decimal, instant or default. So a tool's arguments are read into JSON whose parts are of the subclasses
+below. They are stored and sent as the plain types are, and remember what `canonical` needs.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+
+from planward.contracts.values import DecimalText, Json, encode
+
+_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_LONGEST_INTEGER = 400  # digits. `1E+999999999` is short as text, and would fill the memory as an integer.
+
+
+class Fields(dict[str, Json]):
+    """An object in a call's arguments."""
+
+    def __init__(self, fields: Mapping[str, Json] | None = None) -> None:
+        super().__init__(fields or {})
+        self.counted = dict(self)
+        """What is compared. A field at its default is left out, so that adding one to a tool changes no key."""
+        self.generated: set[str] = set()
+        """The fields that another reading could fill differently, as with `uuid4`."""
+        self.aliases: dict[str, Json] = {}
+        """Other names that a reference may use. They are not items, so the object can be passed on as it is."""
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.aliases
+
+    def __missing__(self, name: str) -> Json:
+        return self.aliases[name]
+
+
+class Unordered(list[Json]):
+    """A set."""
+
+
+class Spelling(str):
+    """Text for a value that has several spellings."""
+
+    canonical: str
+
+    @classmethod
+    def of(cls, text: str, canonical: str) -> "Spelling":
+        spelling = cls(text)
+        spelling.canonical = canonical
+        return spelling
+
+    @classmethod
+    def of_instant(cls, text: str, instant: datetime) -> "Spelling":
+        try:
+            return cls.of(text, instant.astimezone(UTC).isoformat().replace("+00:00", "Z"))
+        except OverflowError:  # in UTC it is before the year 1 or after 9999
+            return cls.of(text, text)
+
+
+def canonical(value: Json) -> Json:
+    """The one spelling of a value, as plain JSON. Keys are made from it, so it must never change."""
+    match value:
+        case dict():
+            fields = value.counted if isinstance(value, Fields) else value
+            return {name: canonical(item) for name, item in fields.items()}
+        case Unordered():
+            return in_order(map(canonical, value))
+        case list():
+            return list(map(canonical, value))
+        case Spelling():
+            return value.canonical
+        case DecimalText() | float():
+            return _canonical_number(Decimal(str(value)))
+    return value
+
+
+def plain(value: Json) -> Json:
+    """A copy with none of the subclasses."""
+    return json.loads(encode(value))
+
+
+def are_equal(one: Json, other: Json) -> bool:
+    """By their text, since to Python `true` is 1."""
+    return _order(one) == _order(other)
+
+
+def in_order(items: Iterable[Json]) -> list[Json]:
+    """The items of a set, in an order that is the same in every process."""
+    return sorted(items, key=lambda item: (0, item) if type(item) in (int, float) else (1, _order(item)))
+
+
+def count_only(value: Json, paths: list[list[str]]) -> None:
+    """Make equality depend on nothing but the fields at these paths."""
+    if [] in paths:
+        return
+    if isinstance(value, Fields):
+        below = {name: [path[1:] for path in paths if path[0] == name] for name in value.counted}
+        value.counted = {name: item for name, item in value.counted.items() if below[name]}
+        for name, item in value.counted.items():
+            count_only(item, below[name])
+    for item in value if isinstance(value, list) else ():
+        count_only(item, paths)
+
+
+def with_aliases(value: Json) -> Json:
+    """A copy in which every alias is an item, for rules and hooks, which look into whole objects."""
+    if isinstance(value, dict):
+        fields = value.aliases | value if isinstance(value, Fields) else value
+        return {name: with_aliases(item) for name, item in fields.items()}
+    return list(map(with_aliases, value)) if isinstance(value, list) else value
+
+
+def without_generated(value: Json) -> Json:
+    if isinstance(value, Fields):
+        rest = Fields({name: without_generated(item) for name, item in value.items() if name not in value.generated})
+        rest.counted, rest.aliases = value.counted, value.aliases if rest == value else {}
+        return rest
+    return type(value)(map(without_generated, value)) if isinstance(value, list) else value
+
+
+def _order(value: Json) -> str:
+    return encode(canonical(value), sort_keys=True)
+
+
+def _canonical_number(number: Decimal) -> Json:
+    if not number.is_finite() or abs((number := number.normalize(_EXACT)).adjusted()) > _LONGEST_INTEGER:
+        return str(number)
+    if number == int(number):
+        return int(number)
+    return float(number) if Decimal(repr(float(number))) == number else f"{number:f}"

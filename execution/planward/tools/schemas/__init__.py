@@ -1,0 +1,62 @@
+"""A tool's input or output contract, from a pydantic model or a JSON Schema, behind one interface."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from planward.contracts.values import Json
+from planward.tools.schemas.interface import Invalid, Reading, Schema
+from planward.tools.schemas.json_schema import COMPOSED, JsonSchema
+from planward.tools.schemas.model import ModelSchema
+
+__all__ = ["Invalid", "Reading", "Schema", "Shape", "has_field", "schema_for", "sensitive_fields"]
+
+Shape = type[BaseModel] | Mapping[str, Any]
+
+
+def schema_for(shape: Shape, tool: str, *, is_input: bool) -> Schema:
+    lacks = f"{tool} has no {'argument' if is_input else 'output field'}"
+    if isinstance(shape, Mapping):
+        return JsonSchema(shape, lacks, is_input)
+    if not (isinstance(shape, type) and issubclass(shape, BaseModel)):
+        raise ValueError(f"Its {'input' if is_input else 'output'} must be a pydantic model or a JSON Schema.")
+    return ModelSchema(shape, lacks, is_input)
+
+
+def has_field(schema: Schema, path: Sequence[str | int]) -> bool:
+    """False only where the schema shows that there can be no such field."""
+    root = node = schema.json_schema()
+    for part in path:
+        while isinstance(node, dict) and str(node.get("$ref")).startswith("#/$defs/"):
+            node = root["$defs"].get(node["$ref"].removeprefix("#/$defs/"))
+        if not isinstance(node, dict) or "properties" not in node or COMPOSED & node.keys():
+            return True
+        if part not in node["properties"]:
+            return bool(node.get("additionalProperties") or node.get("patternProperties"))
+        node = node["properties"][part]
+    return True
+
+
+def sensitive_fields(schema: Schema) -> Iterator[str]:
+    """The fields, at any depth, that have `sensitive: true` or, as pydantic's secrets do, `format: password`."""
+
+    def objects(node: Json) -> Iterator[dict[str, Json]]:
+        if isinstance(node, dict):
+            yield node
+        for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+            yield from objects(child)
+
+    def is_secret(field: Json) -> bool:
+        if not isinstance(field, dict):
+            return False
+        parts = [
+            *field.get("anyOf", ()),
+            *field.get("prefixItems", ()),
+            *map(field.get, ("items", "additionalProperties")),
+        ]
+        return field.get("sensitive") is True or field.get("format") == "password" or any(map(is_secret, parts))
+
+    for node in objects(schema.json_schema()):
+        if isinstance(node.get("properties"), dict):
+            yield from (name for name, field in node["properties"].items() if is_secret(field))

@@ -1,0 +1,180 @@
+"""A contract that is a JSON Schema.
+
+A `default` says what the service assumes. Rules, keys and lookups see it, but the tool is not given it: in a PATCH it
+would overwrite a field that the plan left alone.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from datetime import datetime
+from typing import Any
+from urllib.parse import unquote
+
+import jsonschema_rs
+
+from planward.contracts.equality import Fields, Spelling, Unordered, are_equal
+from planward.contracts.errors import Location, did_you_mean, quoted
+from planward.contracts.values import DecimalText, Json
+from planward.tools.schemas.interface import Invalid, Reading, Violation
+
+COMPOSED = {"allOf", "anyOf", "oneOf", "$ref", "then", "else", "dependentSchemas"}
+
+Node = dict[str, Json]
+
+_TYPES = {dict: {"object"}, list: {"array"}, str: {"string"}, int: {"integer", "number"}, float: {"integer", "number"}}
+_DECIMAL = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+_EXACT_FLOATS = 2**53  # past this a float may be an integer that was rounded
+
+
+class JsonSchema:
+    def __init__(self, schema: Mapping[str, Any], lacks: str, closed: bool) -> None:
+        self._schema, self._lacks = dict(schema), lacks
+        if closed and not {"additionalProperties", "unevaluatedProperties"} & schema.keys():
+            composed = COMPOSED & schema.keys()
+            if composed and "/draft-0" in str(schema.get("$schema")):  # these drafts ignore unevaluatedProperties
+                raise ValueError(
+                    "Its input cannot refuse unknown arguments. Drop $schema, or set additionalProperties."
+                )
+            self._schema["unevaluatedProperties" if composed else "additionalProperties"] = False
+            self._schema.setdefault("properties", {})
+        try:
+            self._validator = jsonschema_rs.validator_for(self._schema, offline=True, mask="The value")
+        except jsonschema_rs.ValidationError as error:
+            raise ValueError(f"It is not a valid JSON Schema: {error.message}") from None
+
+    def violations(self, data: Json, *, legacy: bool = False) -> list[Violation]:
+        return [violation for error in self._validator.iter_errors(data) for violation in self._explain(error, data)]
+
+    def read(self, given: Json, *, earlier: Json = None, legacy: bool = False) -> Reading:
+        if violations := self.violations(given):
+            raise Invalid(violations)
+        reading = self._read(given, [self._schema], earlier, ())
+        return reading._replace(for_tool=deepcopy(given)) if legacy else reading
+
+    def as_output(self, reply: Json, *, legacy: bool = False) -> Json:
+        if violations := self.violations(reply):
+            raise Invalid(violations)
+        return reply
+
+    def describes(self, value: object) -> bool:
+        return False
+
+    def json_schema(self) -> dict[str, Any]:
+        return self._schema
+
+    def _explain(self, error: jsonschema_rs.ValidationError, data: Json) -> Iterator[Violation]:
+        location, detail = _as_written(data, error.instance_path), error.kind.as_dict()
+        certain = not COMPOSED.difference({"$ref", "allOf"}).intersection(error.evaluation_path)
+        if error.kind.name == "required":
+            yield Violation((*location, detail["property"]), "This field is required.", certain)
+        elif error.kind.name in ("additionalProperties", "unevaluatedProperties"):
+            for name in detail["unexpected"]:
+                hint = "" if location else did_you_mean(name, self._schema.get("properties", ()))
+                yield Violation((*location, name), f"{self._lacks} {quoted(name)}.{hint}", certain)
+        else:
+            yield Violation(location, f"{error.message}.")
+
+    def _read(self, data: Json, schemas: list[Json], earlier: Json, at: Location) -> Reading:
+        nodes = [node for schema in schemas for node in self._applying(schema, data)]
+        if isinstance(data, dict):
+            return self._read_object(data, nodes, earlier if isinstance(earlier, dict) else {}, at)
+        if isinstance(data, list):
+            before = earlier if isinstance(earlier, list) and len(earlier) == len(data) else [None] * len(data)
+            items = [self._read(item, _of_item(nodes, n), before[n], (*at, n)) for n, item in enumerate(data)]
+            kind = Unordered if any(node.get("uniqueItems") is True for node in nodes) else list
+            return Reading([item.for_tool for item in items], kind(item.value for item in items))
+        if isinstance(data, float) and data.is_integer() and any(map(_wants_an_integer, nodes)):
+            if abs(data) > _EXACT_FLOATS:
+                raise Invalid([Violation(at, "A float this large may have been rounded. Give an integer.")])
+            data = int(data)
+        return Reading(data, _text(data, nodes) if isinstance(data, str) else data)
+
+    def _read_object(self, data: Node, nodes: list[Node], earlier: Node, at: Location) -> Reading:
+        def read(name: str, item: Json) -> Reading:
+            return self._read(item, _of_field(nodes, name), earlier.get(name), (*at, name))
+
+        items = {name: read(name, item) for name, item in data.items()}
+        fields = Fields({name: item.value for name, item in items.items()})
+        for node in nodes:
+            for name, schema in node.get("properties", {}).items():
+                for default in [part["default"] for part in self._applying(schema) if "default" in part][:1]:
+                    with suppress(Invalid, RecursionError):  # nothing has checked it, and it may hold itself
+                        fields.setdefault(name, read(name, earlier.get(name, default)).value)
+                        if are_equal(fields[name], read(name, default).value):
+                            fields.counted.pop(name, None)
+        return Reading({name: item.for_tool for name, item in items.items()}, fields)
+
+    def _applying(self, schema: Json, data: Json = None, seen: tuple[str, ...] = ()) -> Iterator[Node]:
+        """The schema and those that it includes. Of several choices, the only one that can fit the data."""
+        if not isinstance(schema, dict):
+            return
+        yield schema
+        parts = list(schema.get("allOf", ()))
+        if str(ref := schema.get("$ref")).startswith("#") and ref not in seen:
+            parts.append(self._target(str(ref)))
+            seen = (*seen, str(ref))
+        for part in parts:
+            yield from self._applying(part, data, seen)
+        for keyword in ("anyOf", "oneOf") if data is not None else ():
+            choices = [list(self._applying(choice, data, seen)) for choice in schema.get(keyword, ())]
+            fitting = [nodes for nodes in choices if all(_may_fit(node, data) for node in nodes)]
+            yield from fitting[0] if len(fitting) == 1 else ()
+
+    def _target(self, ref: str) -> Json:
+        node: Json = self._schema
+        with suppress(LookupError, ValueError, TypeError):
+            for part in unquote(ref).split("/")[1:]:
+                node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
+            return node if ref == "#" or ref.startswith("#/") else None
+        return None
+
+
+def _types(node: Node) -> set[str]:
+    return {node["type"]} if isinstance(node.get("type"), str) else set(node.get("type", ()))
+
+
+def _wants_an_integer(node: Node) -> bool:
+    return "integer" in _types(node) and "number" not in _types(node)
+
+
+def _may_fit(node: Node, data: Json) -> bool:
+    """By its type, and for an object by the fields that tell one kind from another."""
+    if _types(node) and not _types(node) & _TYPES.get(type(data), {"boolean"}):
+        return False
+    if not isinstance(data, dict):
+        return True
+    tags = {name: part for name, part in node.get("properties", {}).items() if name in data and isinstance(part, dict)}
+    return data.keys() >= set(node.get("required", ())) and all(
+        data[name] == part.get("const", data[name]) and data[name] in part.get("enum", [data[name]])
+        for name, part in tags.items()
+    )
+
+
+def _of_field(nodes: list[Node], name: str) -> list[Json]:
+    return [node.get("properties", {}).get(name, node.get("additionalProperties")) for node in nodes]
+
+
+def _of_item(nodes: list[Node], index: int) -> list[Json]:
+    return [first[index] if index < len(first := node.get("prefixItems", ())) else node.get("items") for node in nodes]
+
+
+def _text(text: str, nodes: list[Node]) -> str:
+    formats = {node.get("format") for node in nodes}
+    if "date-time" in formats:
+        with suppress(ValueError):
+            if (instant := datetime.fromisoformat(text.upper())).tzinfo:
+                return Spelling.of_instant(text, instant)
+    if "decimal" in formats and _DECIMAL.fullmatch(text):
+        return DecimalText(text)
+    return Spelling.of(text, text.lower()) if "uuid" in formats else text
+
+
+def _as_written(data: Json, path: list[Any]) -> Location:
+    """The validator gives a key such as "0" as a number."""
+    location: list[str | int] = []
+    for part in path:
+        location.append(str(part) if isinstance(data, dict) else part)
+        data = data.get(location[-1]) if isinstance(data, dict) else data[part] if isinstance(data, list) else None
+    return tuple(location)

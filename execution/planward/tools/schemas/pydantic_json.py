@@ -1,0 +1,190 @@
+"""Reading and writing a pydantic model as JSON, where pydantic's own way would refuse a valid value or lose one.
+
+Its strict mode refuses `3.0` for an int, and below a `before` validator it forgets that the input was JSON, and refuses
+text for a date. Its dump masks secrets and takes bytes for text. No setting of a call changes that, so these functions
+build a validator and a serializer from a changed copy of the model's core schema. With `legacy`, bytes are UTF-8 text,
+as in release 1.
+"""
+
+import base64
+import dataclasses
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from typing import Any, Literal
+
+from pydantic import BaseModel, EncodedBytes, Secret, SecretBytes, SecretStr, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import ErrorDetails, SchemaSerializer, SchemaValidator, core_schema, to_json, to_jsonable_python
+
+from planward.contracts.equality import in_order
+from planward.contracts.values import Json
+
+Node = Any  # a part of a core schema
+Change = Callable[[Node, Mapping[str, Any]], Node]  # gets the node and the configuration of its model
+
+SECRETS = (Secret, SecretStr, SecretBytes)
+
+_HOLD_NODES = ("fields", "choices", "steps", "definitions", "computed_fields", "serialization")
+_NATIVE = {"str", "bool", "float", "lax-or-strict"}
+_CONVERTED = {"int", "decimal", "fraction", "complex", "bytes", "uuid", "enum", "url", "multi-host-url"}
+_CONVERTED |= {"date", "time", "datetime", "timedelta"}
+_STRICTLY, _AS_JSON = "<strictly>", "<as JSON>"
+_EXACT_FLOATS = 2**53  # past this a float may be an integer that was rounded
+
+
+@cache
+def validator(model: type[BaseModel], legacy: bool) -> SchemaValidator:
+    """It is strict whatever the model's settings: no `"7"` for 7."""
+
+    def change(node: Node, config: Mapping[str, Any]) -> Node:
+        if "config" in node and not legacy:
+            node["config"] = {"val_json_bytes": "base64"} | node["config"]
+        if _decodes_by_itself(node):
+            node["schema"] = core_schema.no_info_plain_validator_function(_utf_8)
+        if keys := node.get("keys_schema"):  # JSON has only text for a key
+            node["keys_schema"] = _lax(keys)
+        node["strict"] = node["type"] in _NATIVE | _CONVERTED
+        return _or_from_json(node, config) if node["type"] in _CONVERTED else node
+
+    return SchemaValidator(_changed(_core_schema(model), change, {}), _use_prebuilt=False)
+
+
+def errors_in(error: ValidationError) -> Iterator[ErrorDetails]:
+    """One for each value, though `_or_from_json` tries two ways."""
+    for line in error.errors():
+        if _STRICTLY not in line["loc"]:
+            yield line | {"loc": tuple(part for part in line["loc"] if part != _AS_JSON)}
+
+
+@cache
+def runs_own_code(model: type[BaseModel]) -> bool:
+    """Whether validating it calls any function of its author's, other than a field's default factory."""
+    found = []
+
+    def note(node: Node, config: Mapping[str, Any]) -> Node:
+        function = node["function"].get("function") if isinstance(node.get("function"), dict) else None
+        is_own = function and not str(getattr(function, "__module__", "")).startswith("pydantic.")
+        found.append(is_own or node.get("post_init") or node.get("custom_init") or node["type"] == "typed-dict")
+        return node
+
+    _changed(_core_schema(model), note, {})
+    return any(found)
+
+
+def dump(value: object, legacy: bool = False) -> Json:
+    """Any value as JSON, whole. What it cannot hold is a ValueError."""
+    match value:
+        case BaseModel():
+            return _serializer(type(value), legacy).to_python(value, mode="json", by_alias=True, warnings=False)
+        case float() if not math.isfinite(value):
+            raise ValueError(f"{value} is not a JSON number.")  # pydantic would write null
+        case _ if value is None or type(value) in (str, int, float, bool):
+            return value
+        case _ if isinstance(value, SECRETS):
+            return dump(value.get_secret_value(), legacy)
+        case bytes() | bytearray() | memoryview():
+            return bytes(value).decode() if legacy else base64.b64encode(value).decode()
+        case Mapping():
+            if len(fields := {name_for(key): dump(item, legacy) for key, item in value.items()}) < len(value):
+                raise ValueError("Two keys are the same as text.")
+            return fields
+        case set() | frozenset():
+            return in_order(dump(item, legacy) for item in value)
+        case list() | tuple() | deque():
+            return [dump(item, legacy) for item in value]
+        case _ if dataclasses.is_dataclass(value):
+            return {field.name: dump(getattr(value, field.name), legacy) for field in dataclasses.fields(value)}
+    return to_jsonable_python(value)
+
+
+def name_for(key: object) -> str:
+    """A dict's key, as JSON has it."""
+    return key if type(key) is str else str(next(iter(to_jsonable_python({key: None}))))
+
+
+def json_schema(model: type[BaseModel], mode: Literal["validation", "serialization"]) -> dict[str, Any]:
+    return model.model_json_schema(mode=mode, schema_generator=_Generator)
+
+
+class _Generator(GenerateJsonSchema):
+    def bytes_schema(self, schema: core_schema.BytesSchema) -> dict[str, Any]:
+        published = super().bytes_schema(schema)
+        is_default = not {"val_json_bytes", "ser_json_bytes"} & self._config.config_dict.keys()
+        return {"type": "string", "contentEncoding": "base64"} if is_default else published
+
+    def json_or_python_schema(self, schema: core_schema.JsonOrPythonSchema) -> dict[str, Any]:
+        return super().json_or_python_schema(schema) | ({"format": "password"} if _is_masked(schema) else {})
+
+
+@cache
+def _serializer(model: type[BaseModel], legacy: bool) -> SchemaSerializer:
+    whole = core_schema.plain_serializer_function_ser_schema(partial(dump, legacy=legacy))
+    ordered = core_schema.wrap_serializer_function_ser_schema(lambda items, plainly: in_order(plainly(items)))
+
+    def change(node: Node, config: Mapping[str, Any]) -> Node:
+        kind = node.get("serialization", node)["type"]
+        if _is_masked(node) or kind == "any" or (kind == "bytes" and "ser_json_bytes" not in config):
+            node["serialization"] = whole
+        elif kind in ("set", "frozenset"):
+            node["serialization"] = ordered
+        elif kind == "model-fields" and config.get("extra_fields_behavior") == "allow":
+            node.setdefault("extras_schema", core_schema.any_schema(serialization=whole))
+        return node
+
+    return SchemaSerializer(_changed(_core_schema(model), change, {}), _use_prebuilt=False)
+
+
+def _core_schema(model: type[BaseModel]) -> Node:
+    model.model_rebuild()  # one that was deferred, or that named a later class, has none yet
+    return model.__pydantic_core_schema__
+
+
+def _changed(node: Node, change: Change, config: Mapping[str, Any]) -> Node:
+    """A copy of a core schema, with `change` applied from the leaves up."""
+    if isinstance(node, list | tuple):
+        return type(node)(_changed(item, change, config) for item in node)
+    if not isinstance(node, dict):
+        return node
+    if not isinstance(node.get("type"), str):  # fields or choices, by name
+        return {name: _changed(item, change, config) for name, item in node.items()}
+    config = node.get("config", config)
+    parts = (key for key in node if key.endswith("schema") or key in _HOLD_NODES)
+    return change(node | {key: _changed(node[key], change, config) for key in parts}, config)
+
+
+def _or_from_json(leaf: Node, config: Mapping[str, Any]) -> Node:
+    """Try it as pydantic does, which keeps the choice that a union makes. Then take what strict JSON would."""
+    ref = leaf.pop("ref", None)
+    strictly = SchemaValidator(leaf, {"val_json_bytes": config.get("val_json_bytes", "base64")})
+
+    def check(value: object) -> object:
+        is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= _EXACT_FLOATS
+        if leaf["type"] != "bytes" and type(value) in (str, int, float, bool, list, dict):
+            strictly.validate_json(to_json(int(value) if is_whole else value))  # type: ignore[call-overload]
+        return value
+
+    leniently = core_schema.no_info_before_validator_function(check, leaf | {"strict": False})
+    return core_schema.union_schema([(leaf, _STRICTLY), (leniently, _AS_JSON)], mode="left_to_right", ref=ref)
+
+
+def _lax(keys: Node) -> Node:
+    is_converted = keys["type"] == "union" and keys["choices"][0][1:] == (_STRICTLY,) if keys.get("mode") else False
+    return (keys["choices"][0][0] if is_converted else keys) | {"strict": keys["type"] == "str"}
+
+
+def _is_masked(node: Node) -> bool:
+    return str(getattr(node.get("serialization", {}).get("function"), "__name__", "")).startswith("_serialize_secret")
+
+
+def _decodes_by_itself(node: Node) -> bool:
+    """As `Base64Bytes` does, which must be given the text."""
+    function = node["function"].get("function") if isinstance(node.get("function"), dict) else None
+    return isinstance(getattr(function, "__self__", None), EncodedBytes)
+
+
+def _utf_8(value: object) -> bytes:
+    if not isinstance(value, str | bytes):
+        raise ValueError("Input should be text")
+    return value.encode() if isinstance(value, str) else value
