@@ -24,7 +24,7 @@ class Files:
     def __call__(self, name, as_key="k", timeout=20, limit=10**6, **args):
         tool, deadline = self.tools[f"f.{name}"], time.monotonic() + timeout
         ctx = planward.ToolContext(plan_id="p", step_id="s", attempt=1, idempotency_key=as_key, deadline=deadline)
-        return tool.call(tool.input.load(args), replace(ctx, max_output_bytes=limit))
+        return tool.call(tool.input.read(args).for_tool, replace(ctx, max_output_bytes=limit))
 
     def contents(self):
         paths = (path for path in self.root.rglob("*") if RECORDS not in path.parts)

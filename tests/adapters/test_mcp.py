@@ -142,8 +142,12 @@ def test_a_reply_over_http_that_is_not_utf_8_is_refused(tmp_path, remote, form):
 
 def test_standard_error_is_logged_by_the_line_however_much_there_is(tmp_path, caplog):
     call(load(tmp_path, command=COMMAND)["s.set"], stderr=f"one\r\n\n{'x' * 200_000}\n100%\n")
-    until(lambda: len(caplog.messages) >= 3)
-    assert caplog.messages == ["s: one", f"s: {'x' * 16_000}", "s: 100%"]
+
+    def lines():  # the SDK may still be logging about an earlier test's server
+        return [record.message for record in caplog.records if record.name.startswith("planward_adapters")]
+
+    until(lambda: len(lines()) >= 3)
+    assert lines() == ["s: one", f"s: {'x' * 16_000}", "s: 100%"]
 
 
 def test_a_server_that_fails_to_start_is_quoted_without_its_secrets(tmp_path, monkeypatch, capfd):

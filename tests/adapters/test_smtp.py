@@ -38,7 +38,7 @@ def send(load):
         tool = load(port=port, **settings)
         timing = {"effect": effect, "deadline": time.monotonic() + timeout}
         ctx = planward.ToolContext(plan_id="p", step_id="s", attempt=1, idempotency_key="key1", **timing)
-        return tool.call(tool.input.load(MAIL | (mail or {})), ctx).message_id
+        return tool.call(tool.input.read(MAIL | (mail or {})).for_tool, ctx).message_id
 
     return send
 
@@ -185,7 +185,7 @@ def test_certificates_that_have_gone_since_the_start_sent_nothing(load, tmp_path
         tool = load(tls="starttls", ca="gone.pem")
     ctx = planward.ToolContext(plan_id="p", step_id="s", attempt=1, idempotency_key="k")
     with pytest.raises(planward.Unavailable, match="can no longer be read"):
-        tool.call(tool.input.load(MAIL), ctx)
+        tool.call(tool.input.read(MAIL).for_tool, ctx)
 
 
 def test_nothing_is_said_in_the_clear_to_a_server_without_starttls(send):
