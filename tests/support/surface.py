@@ -21,6 +21,7 @@ from planward.web.api import create_api
 
 FILE = Path(__file__).parents[1] / "fixtures" / "public-surface.txt"
 
+_WIRE_NAMES = events.WIRE_NAMES | {events.Facts: "Facts"}
 _MESSAGES = ("StateChange", "Escalation", "ExecutionEvent", "StateSnapshot", "LiveEvent")
 
 
@@ -112,7 +113,7 @@ def _journal(hint=events.Event):
     if dataclasses.is_dataclass(hint):
         for position, field in enumerate(dataclasses.fields(hint)):
             default = "" if field.default is dataclasses.MISSING else f" = {field.default!r}"
-            yield f"journal {hint.__name__}[{position:02}] {field.name}{default}"
+            yield f"journal {_WIRE_NAMES.get(hint, hint.__name__)}[{position:02}] {field.name}{default}"
         for part in get_type_hints(hint).values():
             yield from _journal(part)
     for part in get_args(hint):

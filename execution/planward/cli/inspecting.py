@@ -97,6 +97,7 @@ def history(plan_id: str, as_json: bool) -> None:
     """
     from planward.cli.session import Session
     from planward.cli.terminal import clock, emit, table
+    from planward.machine.events import WIRE_NAMES
     from planward.machine.reports import moment
     from planward.store.entries import fields_of
     from planward.store.reading import Reader
@@ -109,7 +110,7 @@ def history(plan_id: str, as_json: bool) -> None:
             at = moment(reader.at)
             if as_json:
                 stamp = {"position": reader.position, "timestamp": at.isoformat().replace("+00:00", "Z")}
-                emit({**stamp, "event": type(event).__name__, **fields_of(event)})
+                emit({**stamp, "event": WIRE_NAMES[type(event)], **fields_of(event)})
             elif story := narrate(event, reader.at):
                 rows.append((reader.position, clock(at), getattr(event, "job", ""), mask(story)))
     if rows:

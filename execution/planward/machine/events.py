@@ -1,4 +1,4 @@
-"""What a journal holds. Class names, fields in their order, and defaults are the stored format: only append."""
+"""What a journal holds. `WIRE_NAMES`, the fields in their order and their defaults are the stored format."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
@@ -393,6 +393,46 @@ PlanEvent: TypeAlias = (
     | Finished
 )
 Event: TypeAlias = JobEvent | PlanEvent
+
+# An event's name in a journal and in `planward history`. A class may be renamed, and these may not.
+WIRE_NAMES: dict[type, str] = {
+    Scheduled: "Scheduled",
+    Parked: "Parked",
+    Expanded: "Expanded",
+    Launched: "Launched",
+    Asked: "Asked",
+    Heard: "Heard",
+    Acted: "Acted",
+    Reopened: "Reopened",
+    Told: "Told",
+    Prepared: "Prepared",
+    Claimed: "Claimed",
+    Charged: "Charged",
+    Intended: "Intended",
+    Returned: "Returned",
+    ReturnedLate: "ReturnedLate",
+    Doubted: "Doubted",
+    Cleared: "Cleared",
+    Replied: "Replied",
+    Confirmed: "Confirmed",
+    FellBack: "FellBack",
+    Escalated: "Escalated",
+    Resolved: "Resolved",
+    Ended: "Ended",
+    Submitted: "Submitted",
+    Identified: "Identified",
+    Accepted: "Accepted",
+    Described: "Described",
+    Signalled: "Signalled",
+    Redacted: "Redacted",
+    Held: "Held",
+    Resumed: "Resumed",
+    Stopping: "Stopping",
+    RollingBack: "RollingBack",
+    Undoing: "Undoing",
+    Announced: "Announced",
+    Finished: "Finished",
+}
 
 _ABOUT_A_JOB = frozenset(get_args(JobEvent))
 

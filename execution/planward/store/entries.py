@@ -13,9 +13,9 @@ from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from planward.contracts.errors import PlanwardError
-from planward.machine.events import FORMAT, Event, Submitted
+from planward.machine.events import FORMAT, WIRE_NAMES, Event, Submitted
 
-_CLASSES = {cls.__name__: cls for cls in get_args(Event)}
+_CLASSES = {name: cls for cls, name in WIRE_NAMES.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ def fields_of(event: Event) -> dict[str, Any]:
 
 
 def write_entry(entry: Entry) -> str:
-    return _encode([entry.commit_id, entry.at, *([type(event).__name__, *_listed(event)] for event in entry.events)])
+    return _encode([entry.commit_id, entry.at, *([WIRE_NAMES[type(event)], *_listed(event)] for event in entry.events)])
 
 
 def read_entry(text: str) -> Entry:
