@@ -17,7 +17,7 @@ from dbos import DBOSClient
 from temporalio.client import Client as TemporalClient
 
 import planward
-from planward.store import keys
+from planward.store.redis import keys
 from support.postgres import running_postgres
 from support.processes import BIN, PLANWARD, Process, RedisServer, clean_environment, free_port, until
 

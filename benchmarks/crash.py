@@ -18,8 +18,8 @@ from contextlib import suppress
 from scenarios import main
 
 from planward import PlanwardError
-from planward.store import keys, timers
-from planward.store.connection import Connection
+from planward.store.redis import keys, timers
+from planward.store.redis.connection import Connection
 from support.bank import HANG, LOST_REPLY, LOST_REQUEST, Mishap
 from support.deployment import POLICIES, send
 from support.processes import until

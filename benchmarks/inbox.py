@@ -14,7 +14,7 @@ from contextlib import closing
 
 import scenarios
 
-from planward.store import indexes
+from planward.store.redis import queries
 from support.console import sign_in
 from support.deployment import Deployment, send
 from support.processes import RedisServer, until
@@ -31,7 +31,7 @@ def filled(site, cases):
     with client_of(site, "billing") as client:
         for number in range(cases):
             client.submit({"plan_id": f"order-{number}", "steps": [steps[number % len(steps)]]})
-    until(lambda: sum(indexes.groups(site.connection).values()) == cases, timeout=60 + cases)
+    until(lambda: sum(queries.groups(site.connection).values()) == cases, timeout=60 + cases)
     site.workers[0].crash()
     reviewer = sign_in(Server(site).as_(), "rita")
     assert re.search(rf"\b{cases:,} open cases", reviewer.get("/").text)

@@ -15,7 +15,7 @@ import time
 from contenders import Planward
 from soak import resident_megabytes
 
-from planward.store import keys
+from planward.store.redis import keys
 from support.processes import PLANWARD
 
 ROUNDS = 5

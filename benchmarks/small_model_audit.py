@@ -4,9 +4,9 @@ from collections import Counter
 from contextlib import closing
 
 from planward.machine import events as e
-from planward.machine.agent.decisions import Act, Finish, decisions_in
-from planward.store.connection import Connection
+from planward.machine.steps.agent.decisions import Act, Finish, decisions_in
 from planward.store.reading import Reader
+from planward.store.redis.connection import Connection
 from support.bank import Bank
 
 
@@ -58,7 +58,7 @@ def _journal(url, plan_id):
     with closing(Connection(url, 10)) as connection:
         reader = Reader(connection, plan_id)
         events = list(reader.news())
-        replies = [reader.value(event.reply) for event in events if isinstance(event, e.Heard)]
+        replies = [reader.value(event.reply) for event in events if isinstance(event, e.ModelReplied)]
     tools = [event.intent.tool.partition("@")[0] for event in events if isinstance(event, e.Intended)]
     return replies, [tool for tool in tools if not tool.startswith("model:")]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from scenarios import main
 
-from planward.store import keys
+from planward.store.redis import keys
 from support.processes import until
 
 SAMPLES = 40

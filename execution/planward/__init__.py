@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from planward.contracts.options import Options
     from planward.contracts.plan import ExecutionPlan
     from planward.tools.declaration import Adapter, Tool, ToolContext, tool
-    from planward.tools.drivers import ModelDriver, ModelReply, ModelRequest
     from planward.tools.hooks import Deny, ToolCall, after_call, agent_context, before_call, before_request, listener
-    from planward.tools.prompting import AgentTurn
+    from planward.tools.models.drivers import ModelDriver, ModelReply, ModelRequest
+    from planward.tools.models.prompting import AgentTurn
     from planward.tools.templates import Condition, ConfigPath, Template
 
 __all__ = [
@@ -70,7 +70,7 @@ _HOMES = (
     "tools.declaration",
     "tools.hooks",
     "tools.templates",
-    "tools.drivers",
+    "tools.models.drivers",
     "client",
 )
 

@@ -16,13 +16,16 @@ from planward.contracts.messages import AT_REST, Escalation, ExecutionEvent, Liv
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import json_problems, size_of
-from planward.machine import beginning, reports, review, steering
+from planward.machine import projections
 from planward.machine.events import Returned
-from planward.store import consuming, escalations, keys, live, retention, switches
-from planward.store.connection import Connection
-from planward.store.embedded import Store
+from planward.machine.plan import commands, review
+from planward.machine.steps import start
+from planward.messaging import consumer
 from planward.store.journal import Journal
 from planward.store.reading import Reader
+from planward.store.redis import escalations, keys, live, retention, switches
+from planward.store.redis.connection import Connection
+from planward.store.redis.embedded import Store
 
 _PATIENCE = 10.0  # with the socket timeouts of a last try, under 30 s
 
@@ -100,14 +103,14 @@ class Client:
         """One for each call that the plan has made."""
         reader = Reader(self._connection, plan_id)
         returns: Iterator[Returned] = (event for event in reader.news() if isinstance(event, Returned))
-        return [reports.execution_event(reader.state, event, reader.at) for event in returns]
+        return [projections.execution_event(reader.state, event, reader.at) for event in returns]
 
     def escalations(self, plan_id: str | None = None) -> list[Escalation]:
         """The open escalations, oldest first."""
         if plan_id is None:
             return escalations.fetch(self._connection, escalations.open_ids(self._connection))
         with self._journal.reading(plan_id) as reader:
-            return escalations.fetch(self._connection, reader.state.cases)
+            return escalations.fetch(self._connection, reader.state.escalations)
 
     def resolve(
         self,
@@ -130,28 +133,28 @@ class Client:
         if case.reason == "dead_letter" or case.plan_id is None:
             escalations.dismiss(self._connection, case, decision)
         else:
-            self._journal.decide(case.plan_id, lambda draft: review.resolve(draft, escalation_id, decision))
+            self._journal.decide(case.plan_id, lambda tx: review.resolve(tx, escalation_id, decision))
 
     def hold(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         """Start no further call of the plan. One in flight finishes."""
-        self._steer(steering.hold, plan_id, by, note)
+        self._steer(commands.hold, plan_id, by, note)
 
     def resume(self, plan_id: str, *, by: str, note: str | None = None) -> None:
-        self._steer(steering.resume, plan_id, by, note)
+        self._steer(commands.resume, plan_id, by, note)
 
     def cancel(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         """End the plan once its writes in flight or in doubt are settled. What it has done stands."""
-        self._steer(steering.cancel, plan_id, by, note)
+        self._steer(commands.cancel, plan_id, by, note)
 
     def rollback(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         """Cancel the plan if it has not ended, and undo its writes, latest first."""
-        self._steer(steering.roll_back, plan_id, by, note)
+        self._steer(commands.roll_back, plan_id, by, note)
 
     def signal(self, plan_id: str, name: str, data: Any = None) -> None:
         """End the steps that `wait_for` this signal, now or when they begin. `data` is their output."""
         _require_json(name=name, data=data)
         self._require_fit("A signal's data", data)
-        self._journal.decide(plan_id, lambda draft: beginning.signal(draft, name, data))
+        self._journal.decide(plan_id, lambda tx: start.signal(tx, name, data))
 
     def erase(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
@@ -172,13 +175,13 @@ class Client:
 
         Like `consume_results`, it reads from the broker at PLANWARD_BROKER_URL if that is set.
         """
-        return consuming.open_cases(self._connection, follow)
+        return consumer.open_cases(self._connection, follow)
 
     def consume_results(
         self, queue: str = keys.RESULTS_QUEUE, *, name: str = "default", follow: bool = True
     ) -> Iterator[StateChange]:
         """A results queue, with no repeat and no gap. Each change counts as handled when the next is asked for."""
-        return consuming.results(self._connection, queue, name, follow)
+        return consumer.results(self._connection, queue, name, follow)
 
     def _require_fit(self, what: str, value: Any) -> None:
         limits = self._journal.gauge.limits()
@@ -189,7 +192,7 @@ class Client:
 
     def _steer(self, command: Callable[..., None], plan_id: str, by: str, note: str | None) -> None:
         _check(by, note)
-        self._journal.decide(plan_id, lambda draft: command(draft, by, note))
+        self._journal.decide(plan_id, lambda tx: command(tx, by, note))
 
 
 def _check(by: str, note: str | None, **data: Any) -> None:

@@ -9,21 +9,21 @@ from planward.contracts.controls import results_queue
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json
 from planward.machine import events as e
-from planward.machine import rollback
-from planward.machine.draft import Draft
-from planward.machine.facts import matches, name_of
 from planward.machine.masking import Mask
+from planward.machine.plan import rollback
 from planward.machine.state import PlanState
-from planward.store import fleet, keys
-from planward.store.connection import Connection
-from planward.store.entries import read_entry
+from planward.machine.tool_spec import matches, name_of
+from planward.machine.transaction import Transaction
+from planward.store.codec import read_entry
 from planward.store.journal import Journal
 from planward.store.reading import Lookups, Tombstone
+from planward.store.redis import keys, workers
+from planward.store.redis.connection import Connection
 
 
 def sensitive_in(state: PlanState, until_accepted: Collection[str]) -> set[str]:
     """A plan's tools, and so its sensitive fields, are known only once a worker has accepted it."""
-    own = (name for facts in state.facts.values() for name in facts.sensitive)
+    own = (name for facts in state.specs.values() for name in facts.sensitive)
     return set(own if state.accepted else until_accepted)
 
 
@@ -81,14 +81,14 @@ class Desk(Client):
 
     def require_a_tool(self, pattern: str) -> None:
         """A stop switch with a typo in it would stop nothing, and say that it had."""
-        known = fleet.catalog(self._connection).tools
+        known = workers.catalog(self._connection).tools
         if known and not any(matches(tool, pattern) for tool in known):
             hint = did_you_mean(pattern, map(name_of, known))
             raise PlanwardError("invalid_input", f"No worker has a tool that matches {quoted(pattern)}.{hint}")
 
     def rollback_preview(self, plan_id: str) -> list[rollback.Fate]:
         with self._journal.reading(plan_id) as reader:
-            return rollback.preview(Draft(reader.state, Lookups(self._connection, reader), reader.now))
+            return rollback.preview(Transaction(reader.state, Lookups(self._connection, reader), reader.now))
 
     def replay(self, plan_id: str, queue: str | None) -> int:
         try:

@@ -27,13 +27,13 @@ from planward.contracts.references import map_texts, texts_in
 from planward.contracts.storage import Storage
 from planward.contracts.values import Json, digest, json_problems
 from planward.contracts.webhooks import Webhook
-from planward.documents import read_documents
 from planward.extras import how_to_add
+from planward.loader import read_documents
 from planward.tools.declaration import Tool, declared_in
-from planward.tools.drivers import ModelDriver
 from planward.tools.gate import Gate
 from planward.tools.hooks import Hook
-from planward.tools.models import model_tool
+from planward.tools.models.drivers import ModelDriver
+from planward.tools.models.tool import model_tool
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 

@@ -280,7 +280,7 @@ def test_a_worker_that_dies_after_a_write_still_rolls_back_to_the_original(site,
 
 DIE_AFTER_THE_FIRST_CALL = """
 import os
-from planward.worker.fault_points import listeners
+from planward.fault_points import listeners
 
 def die(point, job):
     if point == "after_call" and not os.path.exists("died"):

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import pytest
 
 from planward import ModelReply, Unavailable
-from planward.tools.prompting import history
+from planward.tools.models.prompting import history
 from planward_adapters.models.anthropic import Anthropic
 from support.model_server import KEY, ModelServer, streamed, whole
 

@@ -3,7 +3,7 @@
 import re
 
 from planward.contracts.storage import Storage
-from planward.store import retention
+from planward.store.redis import retention
 from planward.web.console.rendering import plan_url
 from support.bank import refusal
 from support.console import CARD, listed, post, values, words

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from planward.store import indexes, keys
-from planward.store.connection import Connection
+from planward.store.redis import keys, queries
+from planward.store.redis.connection import Connection
 from planward.web.api import changes
 from support.deployment import balance
 from support.processes import RedisServer, until
@@ -17,8 +17,8 @@ def connection(tmp_path):
 
 
 def test_plans_of_one_millisecond_come_once_each_while_others_come_and_go(connection, monkeypatch):
-    monkeypatch.setattr(indexes, "_SCAN", 4)
-    monkeypatch.setattr(indexes, "_LONGEST_SCAN", 9)
+    monkeypatch.setattr(queries, "_SCAN", 4)
+    monkeypatch.setattr(queries, "_LONGEST_SCAN", 9)
 
     def add(name, at, status="running"):
         connection.call("ZADD", keys.PLANS, at, name)
@@ -28,20 +28,20 @@ def test_plans_of_one_millisecond_come_once_each_while_others_come_and_go(connec
     for number, name in enumerate(names):
         add(name, 1000 + number // 25, "running" if number < 30 or number > 50 else "failed")
 
-    seen, page = [], indexes.plans(connection, 7, None, "running")
+    seen, page = [], queries.plans(connection, 7, None, "running")
     while page.next:
         seen += page.items
         add(f"new-{len(seen)}", 2000)
         for gone in page.items[-1:]:  # the very plan that the cursor names
             connection.call("ZREM", keys.PLANS, gone.plan_id)
-        page = indexes.plans(connection, 7, page.next, "running")
+        page = queries.plans(connection, 7, page.next, "running")
     assert [plan.plan_id for plan in seen + page.items] == (names[:30] + names[51:])[::-1]
 
 
 def test_cases_come_once_each_while_they_are_being_resolved(api, empty_inbox):
     plan_id = api.submit("shop", {"tool": "py.ask", "for_each": list(range(7)), "args": {}}, until_it_is="escalated")
     opened = until(lambda: len(cases := api.desk.escalations(plan_id)) == 7 and cases)
-    ids = [case.escalation_id for case in sorted(opened, key=indexes.place_of)]
+    ids = [case.escalation_id for case in sorted(opened, key=queries.place_of)]
     assert api.all("shop", "/v1/escalations", "escalation_id", plan_id=plan_id, limit=2) == ids
 
     seen = []

@@ -3,7 +3,7 @@
 import celery
 from ruamel.yaml import YAML
 
-from planward.store import keys
+from planward.store.redis import keys
 from support.deployment import send
 from support.processes import until
 

@@ -3,7 +3,7 @@
 import pytest
 from ruamel.yaml import YAML
 
-from planward.documents import read_documents
+from planward.loader import read_documents
 from support.gitea import OWNER, running_gitea
 from support.lossy_proxy import lossy_proxy
 

@@ -1,7 +1,7 @@
 import sqlite3
 from contextlib import closing
 
-from planward.store.embedded import server_program
+from planward.store.redis.embedded import server_program
 from support.processes import RedisServer
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import planward
-from planward.machine.agent.decisions import Act, Finish, Malformed, decisions_in
+from planward.machine.steps.agent.decisions import Act, Finish, Malformed, decisions_in
 from planward.tools.hooks import Hook
 from support.rig import Rig, gate_with, undo_with
 from support.scripted_model import FINISH, Scripted, calling, saying

@@ -16,7 +16,7 @@ from planward.machine import events as e
 from planward.machine.sharing import UPGRADE
 from planward.tools.gate import Gate
 from planward.tools.hooks import Hook
-from planward.tools.models import model_tool
+from planward.tools.models.tool import model_tool
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 from support.rig import Rig
@@ -386,9 +386,9 @@ def test_a_person_is_asked_about_a_set_too_large_to_look_for_while_release_1s_ke
 
 def left_in_doubt_by_release_1(shop, args):
     shop.submit({"tool": "pay", "args": args}, stored_in=1)
-    intent = e.Intent("old", "pay@1", digest(args), 1, "call", shop.gate.facts("pay@1").effect, "old key")
+    intent = e.Intent("old", "pay@1", digest(args), 1, "call", shop.gate.spec("pay@1").effect, "old key")
     for event in (e.Prepared("1", "pay@1", digest(args)), e.Intended("1", intent)):
-        shop.decide("p", lambda draft, event=event: (draft.keep(args), draft.emit(event)))
+        shop.decide("p", lambda tx, event=event: (tx.keep(args), tx.emit(event)))
     return shop.run()
 
 

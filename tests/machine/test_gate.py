@@ -281,6 +281,6 @@ def test_rules_and_keys_judge_arguments_as_the_tool_will_see_them():
     controls = Controls(rules=[{"name": "r", "tool": "pay", "when": "${args.to} == 'eve'", "then": "deny"}])
     gate, order = Gate(Registry([tool], {}), Redactor(), controls), str(UUID(int=0xABC))
     args = gate.read("pay", {"order": order.upper(), "card": "4242", "to": " eve "})
-    assert (gate.operator_key("pay", args), gate.facts("pay@1").sensitive) == (f"{order} 4242", ("card",))
+    assert (gate.operator_key("pay", args), gate.spec("pay@1").sensitive) == (f"{order} 4242", ("card",))
     with pytest.raises(Refusal, match="denies"):
         gate.admit(Request("pay@1", args.value, "p", "a", None))

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from planward.machine import failures, findings, outcomes, records
+from planward.machine import findings
+from planward.machine.effects import idempotency, outcomes, retry
 from support.simulation import Simulation
 
 RUNS = int(os.environ.get("SIMULATION_RUNS", 300))
@@ -35,22 +36,22 @@ def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies():
 
 
 def trust_every_finding(patch):
-    patch.setattr(findings, "void_if_outlived", lambda draft, job: False)
+    patch.setattr(findings, "void_if_outlived", lambda tx, job: False)
 
 
 def ignore_running_calls(patch):
-    patch.setattr(outcomes, "quiet_at", lambda draft, job: 0)
+    patch.setattr(outcomes, "quiet_at", lambda tx, job: 0)
     trust_every_finding(patch)  # or that safeguard would step in
 
 
 @pytest.mark.parametrize(
     "sabotage",
     [
-        lambda patch: patch.setitem(failures.REPEATABLE, "write", True),
-        lambda patch: patch.setattr(failures, "_TRUSTED_KEY_LIFE", 100),
+        lambda patch: patch.setitem(retry.REPEATABLE, "write", True),
+        lambda patch: patch.setattr(retry, "_TRUSTED_KEY_LIFE", 100),
         ignore_running_calls,
         trust_every_finding,
-        lambda patch: patch.setattr(records, "rival", lambda draft, job: None),
+        lambda patch: patch.setattr(idempotency, "rival", lambda tx, job: None),
     ],
     ids=[
         "a blind retry",

@@ -3,7 +3,7 @@
 import pytest
 
 from planward import PlanwardError
-from planward.machine import rollback
+from planward.machine.plan import rollback
 from planward.tools.gate import Gate
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry

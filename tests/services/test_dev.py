@@ -9,7 +9,7 @@ import subprocess
 import httpx2
 import pytest
 
-from planward.store import fleet
+from planward.store.redis import workers
 from support.deployment import send
 from support.processes import free_port, required_program, until
 from support.web import Server, without
@@ -79,5 +79,5 @@ def test_dev_goes_on_without_flower_and_stops_its_worker_on_sigterm(site):
     dev.terminate()
     assert dev.wait(60) == 0
     assert "Flower is not installed" in dev.output()
-    assert not fleet.living(site.connection)
+    assert not workers.living(site.connection)
     assert not (site.folder / ".planward").exists()

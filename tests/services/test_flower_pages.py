@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
-from planward.store import envelopes, keys
+from planward.store.redis import envelopes, keys
 from support.bank import HANG, LOST_REPLY, refusal
 from support.browser import page as page
 from support.deployment import balance, send

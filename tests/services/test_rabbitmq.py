@@ -17,10 +17,11 @@ import pytest
 
 import planward
 import support
-from planward.store import broker, keys, outbox
-from planward.store.link import Refused
-from planward.worker.relay import Relay
-from planward.worker.turns import Turn
+from planward.messaging import broker
+from planward.messaging.amqp import Refused
+from planward.messaging.relay import Relay
+from planward.store.redis import keys, outbox
+from planward.store.redis.leader import Turn
 from support.bank import LOST_REPLY
 from support.deployment import balance, send
 from support.pages import blocks_of, follow_recipe

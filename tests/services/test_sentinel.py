@@ -7,8 +7,8 @@ import pytest
 
 from planward import PlanwardError
 from planward.contracts.messages import ENDED
-from planward.store import live
-from planward.store.connection import Connection
+from planward.store.redis import live
+from planward.store.redis.connection import Connection
 from support.certificates import Certificates
 from support.deployment import send
 from support.flower import Flower

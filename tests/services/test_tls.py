@@ -4,7 +4,7 @@ import ssl
 import pytest
 
 from planward import PlanwardError
-from planward.store.connection import Connection
+from planward.store.redis.connection import Connection
 from support.certificates import Certificates
 from support.deployment import send
 from support.flower import Flower

@@ -3,8 +3,8 @@
 import os
 import signal
 
-from planward.store import outbox
-from planward.store.link import Link
+from planward.messaging.amqp import Link
+from planward.store.redis import outbox
 
 
 def die(*_):

@@ -9,8 +9,9 @@ import kombu
 
 import planward
 from planward.contracts.messages import ENDED
-from planward.store import envelopes, fleet
-from planward.store.connection import Connection
+from planward.store.redis import envelopes
+from planward.store.redis.connection import Connection
+from planward.store.redis.workers import living
 from support.bank import TOKEN
 from support.processes import PLANWARD, Process, RedisServer, clean_environment, until
 
@@ -90,7 +91,7 @@ class Deployment:
         return self.workers[-1]
 
     def await_workers(self, count=1):
-        until(lambda: len(fleet.living(self.connection)) >= count)
+        until(lambda: len(living(self.connection)) >= count)
 
     def write(self, name, data):
         (self.folder / name).write_text(data if isinstance(data, str) else json.dumps(data))

@@ -8,7 +8,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from planward.store import keys
+from planward.store.redis import keys
 from support.bank import HANG, LOST_REPLY, Bank, Mishap, refusal
 from support.deployment import Deployment, balance, send
 from support.model_server import ModelServer, streamed

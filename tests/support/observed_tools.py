@@ -13,7 +13,7 @@ from opentelemetry import trace
 from pydantic import BaseModel
 
 import planward
-from planward.worker import fault_points
+from planward import fault_points
 
 
 class Text(BaseModel):

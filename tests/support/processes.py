@@ -15,7 +15,7 @@ from urllib.parse import quote
 import pytest
 import redis
 
-from planward.store.embedded import server_program
+from planward.store.redis.embedded import server_program
 
 BIN = Path(sys.executable).parent
 PLANWARD = str(BIN / "planward")

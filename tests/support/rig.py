@@ -9,17 +9,20 @@ from planward.contracts.controls import Controls, fingerprint
 from planward.contracts.policy import ToolPolicy
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import digest
-from planward.machine import attempts, beginning, flow, fold, outcomes, reports, review, steering
+from planward.machine import apply, projections
 from planward.machine import events as e
-from planward.machine.conclusion import conclude
-from planward.machine.draft import NEVER, NOW, Draft
+from planward.machine.effects import attempt, outcomes
+from planward.machine.plan import commands, review, scheduler
+from planward.machine.plan.conclusion import conclude
 from planward.machine.ports import Outcome
 from planward.machine.state import PLAN
-from planward.store.entries import Entry, read_entry, write_entry
+from planward.machine.steps import start
+from planward.machine.transaction import NEVER, NOW, Transaction
+from planward.store.codec import Entry, read_entry, write_entry
 from planward.tools.declaration import Tool
-from planward.tools.drivers import ModelDriver
 from planward.tools.gate import Gate
-from planward.tools.models import model_tool
+from planward.tools.models.drivers import ModelDriver
+from planward.tools.models.tool import model_tool
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 
@@ -90,35 +93,35 @@ class Rig:
         content = parse_plan({"steps": list(steps), **fields}, unsound).content()
         submitted = e.Submitted(digest(content), f"nonce-{plan}", stored_in, token and fingerprint(token))
         self.values[plan][submitted.plan] = content
-        self.states[plan] = fold.begin(plan, parse_plan(content), submitted, self.now)
-        self.decide(plan, lambda draft: draft.emit(submitted))
+        self.states[plan] = apply.begin(plan, parse_plan(content), submitted, self.now)
+        self.decide(plan, lambda tx: tx.emit(submitted))
         self.timers[plan, PLAN] = NOW
         if accept:
             self.wake(PLAN, plan)
 
     def decide(self, plan, decision):
-        draft = Draft(self.states[plan], self.world(plan), self.now)
-        result = decision(draft)
-        conclude(draft)
-        draft.state.jobs.flatten()
-        self.states[plan] = draft.state
-        self.journals[plan] += [write_entry(Entry("", self.now, draft.events))] if draft.events else []
-        self.changes[plan] += draft.changes
-        self.cases |= {case.escalation_id: case for case in draft.escalations}
-        self.values[plan] |= draft.values
-        _merge(self.records, draft.shared_writes)
-        _merge(self.leases, draft.leases)
-        _merge(self.timers, {(plan, job): None if due == NEVER else due for job, due in draft.timers.items()})
-        self.timers |= dict.fromkeys(draft.wake_ups, NOW)
+        tx = Transaction(self.states[plan], self.world(plan), self.now)
+        result = decision(tx)
+        conclude(tx)
+        tx.state.jobs.flatten()
+        self.states[plan] = tx.state
+        self.journals[plan] += [write_entry(Entry("", self.now, tx.events))] if tx.events else []
+        self.changes[plan] += tx.changes
+        self.cases |= {case.escalation_id: case for case in tx.escalations}
+        self.values[plan] |= tx.values
+        _merge(self.records, tx.shared_writes)
+        _merge(self.leases, tx.leases)
+        _merge(self.timers, {(plan, job): None if due == NEVER else due for job, due in tx.timers.items()})
+        self.timers |= dict.fromkeys(tx.wake_ups, NOW)
         return result
 
     def wake(self, job, plan="p"):
         """The call that the job makes now, if any."""
         if job == PLAN:
-            self.decide(plan, lambda draft: flow.look_at_plan(draft, self.gate))
+            self.decide(plan, lambda tx: scheduler.look_at_plan(tx, self.gate))
             return None
         token = next(self._tokens)
-        return self.decide(plan, lambda draft: attempts.claim(draft, job, self.gate, token, LEASE))
+        return self.decide(plan, lambda tx: attempt.claim(tx, job, self.gate, token, LEASE))
 
     def next_call(self, plan="p"):
         """Let time pass until the plan makes a call. None if it never will by itself."""
@@ -132,15 +135,15 @@ class Rig:
     def report(self, call, outcome, **fields):
         if isinstance(outcome, str):
             outcome = Outcome(outcome, **{"output": {"ok": True} if outcome == "success" else None, **fields})
-        self.decide(call.plan_id, lambda draft: outcomes.report(draft, call.job, call.intent, outcome))
+        self.decide(call.plan_id, lambda tx: outcomes.report(tx, call.job, call.intent, outcome))
 
     def report_and_go_on(self, call, outcome):
         """In one commit, as the inline executor does. Returns the next call, if there is one."""
         token = next(self._tokens)
 
-        def decide(draft):
-            outcomes.report(draft, call.job, call.intent, outcome)
-            return attempts.claim_next(draft, lambda job: attempts.claim(draft, job, self.gate, token, LEASE))
+        def decide(tx):
+            outcomes.report(tx, call.job, call.intent, outcome)
+            return attempt.claim_next(tx, lambda job: attempt.claim(tx, job, self.gate, token, LEASE))
 
         return self.decide(call.plan_id, decide)
 
@@ -160,32 +163,32 @@ class Rig:
         return self.status(plan)
 
     def open_cases(self, plan="p"):
-        return [self.cases[name] for name in self.states[plan].cases]
+        return [self.cases[name] for name in self.states[plan].escalations]
 
     def reasons(self, plan="p"):
         return [case.reason for case in self.open_cases(plan)]
 
     def resolve(self, action, plan="p", case=None, **fields):
         name = (case or self.open_cases(plan)[0]).escalation_id
-        self.decide(plan, lambda draft: review.resolve(draft, name, review.Decision(action, "ida", **fields)))
+        self.decide(plan, lambda tx: review.resolve(tx, name, review.Decision(action, "ida", **fields)))
 
     def steer(self, command, plan="p"):
-        self.decide(plan, lambda draft: getattr(steering, command)(draft, "ida", None))
+        self.decide(plan, lambda tx: getattr(commands, command)(tx, "ida", None))
 
     def signal(self, name, data=None, plan="p"):
-        self.decide(plan, lambda draft: beginning.signal(draft, name, data))
+        self.decide(plan, lambda tx: start.signal(tx, name, data))
 
     def status(self, plan="p"):
-        return reports.snapshot(self.states[plan], len(self.journals[plan]), self.now, self.world(plan).value)
+        return projections.snapshot(self.states[plan], len(self.journals[plan]), self.now, self.world(plan).value)
 
     def refold(self, plan="p"):
         """The state and the StateChanges, from the journal's text alone."""
         state, changes = None, []
         for entry in map(read_entry, self.journals[plan]):
             for event in entry.events:
-                state = state or fold.begin(plan, parse_plan(self.values[plan][event.plan]), event, entry.at)
-                fold.apply(state, event, entry.at)
-                changes.append(reports.state_change(state, event, entry.at, self.world(plan).value))
+                state = state or apply.begin(plan, parse_plan(self.values[plan][event.plan]), event, entry.at)
+                apply.apply(state, event, entry.at)
+                changes.append(projections.state_change(state, event, entry.at, self.world(plan).value))
         return state, [change for change in changes if change]
 
 

@@ -199,7 +199,7 @@ class Simulation:
                 self.advance()
             elif any(due <= self.rig.now for due in self.rig.timers.values()):
                 self.wake()
-            elif any(state.cases for state in self.rig.states.values()):
+            elif any(state.escalations for state in self.rig.states.values()):
                 self.review()
                 self.pass_time(1)
             elif self.rig.timers:
@@ -217,7 +217,7 @@ class Simulation:
         assert len([f for f in self.flights if f.call.intent.tool == "t.verified@1" and not f.was_frozen]) <= 1
         for plan, state in self.rig.states.items():
             moving = [job for job in state.jobs if job.phase in ("scheduled", "running")]
-            assert moving or state.status in {*ENDED, "held", "queued"} or state.cases, "Stuck."
+            assert moving or state.status in {*ENDED, "held", "queued"} or state.escalations, "Stuck."
             assert (state.status == "escalated") == (bool(state.tally.escalated) and not moving and not state.held)
             for job in moving:
                 assert (plan, job.id) in self.rig.timers or state.held or job.waiting_on == "the signal go"

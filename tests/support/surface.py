@@ -14,14 +14,14 @@ import planward
 import planward.testing
 from planward.cli import main
 from planward.machine import events
-from planward.machine.actions import OFFERED
+from planward.machine.escalations import OFFERED
 from planward.settings import Settings
-from planward.store import keys
+from planward.store.redis import keys
 from planward.web.api import create_api
 
 FILE = Path(__file__).parents[1] / "fixtures" / "public-surface.txt"
 
-_WIRE_NAMES = events.WIRE_NAMES | {events.Facts: "Facts"}
+_WIRE_NAMES = events.WIRE_NAMES | {events.ToolSpec: "Facts"}
 _MESSAGES = ("StateChange", "Escalation", "ExecutionEvent", "StateSnapshot", "LiveEvent")
 
 

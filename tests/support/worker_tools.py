@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 import planward
-from planward.worker import fault_points
+from planward import fault_points
 
 
 class Data(BaseModel):

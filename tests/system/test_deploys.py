@@ -5,9 +5,9 @@ from dataclasses import asdict
 import pytest
 
 import planward
-from planward.machine.facts import matches
-from planward.store import fleet, keys, switches, timers
-from planward.store.entries import read_entry
+from planward.machine.tool_spec import matches
+from planward.store.codec import read_entry
+from planward.store.redis import keys, switches, timers, workers
 from support import format_1
 from support.bank import LOST_REPLY
 from support.deployment import BANK, send
@@ -76,15 +76,16 @@ def test_steps_on_a_queue_that_is_no_longer_configured_are_routed_afresh(site, b
     assert site.redis.client.llen("planward.steps.payments") == 1
 
     old.crash()
-    [gone] = fleet.remembered(site.connection)
+    [gone] = workers.remembered(site.connection)
     site.redis.client.zadd(keys.WORKERS, {gone.name: 1})
     site.configure()
     site.add_worker()
     site.await_workers()
-    assert gone in fleet.remembered(site.connection)  # after an outage, it may be about to start too
+    assert gone in workers.remembered(site.connection)  # after an outage, it may be about to start too
     until(
         lambda: (
-            site.redis.client.set(keys.STEADY_SINCE, 1, keepttl=True) and gone not in fleet.remembered(site.connection)
+            site.redis.client.set(keys.STEADY_SINCE, 1, keepttl=True)
+            and gone not in workers.remembered(site.connection)
         )
     )
 
@@ -105,7 +106,7 @@ def test_a_store_of_a_later_format_is_refused_and_left_alone(site):
 def test_a_worker_waits_for_those_of_release_1_and_then_fences_them_out(site, bank):
     client, redis = site.start(workers=0), site.redis.client
     redis.set(keys.FORMAT, 1)
-    old = fleet.Member("old-worker", "0.1.0", 0, (None,), None, {})
+    old = workers.Member("old-worker", "0.1.0", 0, (None,), None, {})
     redis.hset(keys.MEMBERS, old.name, json.dumps(asdict(old)))
     redis.zadd(keys.WORKERS, {old.name: 2**45})
     client.hold_tools("bank.balance", by="ida")

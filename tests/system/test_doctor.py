@@ -3,8 +3,8 @@ import json
 import pytest
 
 from planward import PlanwardError
-from planward.observe.checkup import examine
-from planward.store import keys, server
+from planward.observe.doctor import examine
+from planward.store.redis import health, keys
 from support.processes import RedisServer, free_port, until
 
 
@@ -38,8 +38,8 @@ def test_a_server_that_hides_its_settings_is_a_warning(site):
 
 
 def hide(monkeypatch, is_hidden):
-    whole = server.info
-    monkeypatch.setattr(server, "info", lambda *asked: {k: v for k, v in whole(*asked).items() if not is_hidden(k)})
+    whole = health.info
+    monkeypatch.setattr(health, "info", lambda *asked: {k: v for k, v in whole(*asked).items() if not is_hidden(k)})
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_server_that_evicts_is_refused_though_info_hides_its_limit(site, monke
     hide(monkeypatch, hidden.__contains__)
     assert levels(site)["eviction"] == "broken"
     with pytest.raises(PlanwardError, match="evicts keys"):
-        server.check(site.connection, fsync=False)
+        health.check(site.connection, fsync=False)
 
 
 def test_a_server_that_shows_nothing_is_used_with_warnings(site, monkeypatch, caplog):
@@ -60,9 +60,9 @@ def test_a_server_that_shows_nothing_is_used_with_warnings(site, monkeypatch, ca
     hide(monkeypatch, lambda name: True)
     found = levels(site)
     assert {found[subject] for subject in ("redis", "persistence", "failover", "eviction", "memory")} == {"warning"}
-    server.check(site.connection, fsync=False)
+    health.check(site.connection, fsync=False)
     assert "does not show its maxmemory-policy" in caplog.text
-    assert server.memory(site.connection) == (0, 0, 0)
+    assert health.memory(site.connection) == (0, 0, 0)
     assert site.client.status(site.submit({"sleep": 0})).status == "queued"
 
 

@@ -5,7 +5,7 @@ import signal
 import celery
 import pytest
 
-from planward.store import keys
+from planward.store.redis import keys
 from support.deployment import balance, send
 from support.processes import until
 

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 import planward
-from planward.store import keys
+from planward.store.redis import keys
 from support.bank import HANG, LOST_REPLY, refusal
 from support.deployment import send
 from support.processes import RedisServer, required_program, until

@@ -9,17 +9,17 @@ from contextlib import closing
 import celery
 import pytest
 
+from planward import fault_points
 from planward.machine import events as e
-from planward.machine import steering
+from planward.machine.plan import commands
+from planward.messaging.celery_protocol import is_wake_up
 from planward.observe.observer import Observer
 from planward.settings import load_config
-from planward.store import keys
-from planward.store.connection import CLOCK_SLACK
-from planward.store.entries import read_entry
-from planward.worker import fault_points
-from planward.worker.broker import BrokerApp
+from planward.store.codec import read_entry
+from planward.store.redis import keys
+from planward.store.redis.connection import CLOCK_SLACK
+from planward.worker.celery.broker import BrokerApp
 from planward.worker.executor import Executor
-from planward.worker.messages import is_wake_up
 from support.bank import HANG
 from support.deployment import balance, send
 from support.processes import until
@@ -120,7 +120,7 @@ def test_a_wrong_estimate_of_redis_time_is_never_committed(site, executor, error
     executor.connection._ahead += error  # as after a suspend, or a failover to a server with another clock
 
     before = site.connection.now()
-    executor.journal.decide("p", lambda draft: steering.hold(draft, "ida", None), is_current=lambda state: True)
+    executor.journal.decide("p", lambda tx: commands.hold(tx, "ida", None), is_current=lambda state: True)
     assert before <= entries(site, "p")[-1].at <= site.connection.now()
 
 

@@ -9,11 +9,12 @@ import pytest
 
 import planward
 from planward.contracts.limits import DEFAULT_LIMITS
+from planward.messaging import broker
+from planward.messaging.celery_protocol import Message, enveloped, longest_body
+from planward.messaging.intake import Intake
 from planward.settings import load_config
-from planward.store import broker, keys, server, timers
-from planward.worker import couriers
-from planward.worker.intake import Intake
-from planward.worker.messages import Message, enveloped, longest_body
+from planward.store.redis import health, keys, timers
+from planward.worker.maintenance import relays
 from support.deployment import balance
 from support.processes import RedisServer
 
@@ -21,10 +22,10 @@ TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
 
 def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkeypatch):
-    monkeypatch.setattr(server, "_MEASURE_EVERY", 0)
+    monkeypatch.setattr(health, "_MEASURE_EVERY", 0)
     site.start(workers=0, redis=RedisServer(site.folder / "redis", "--maxmemory", "20000000"))
     redis = site.redis.client
-    intake = Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authority)
+    intake = Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authorization)
     site.submit(balance("a"), plan_id="rung")
     intake.take()
     assert intake.arrived.is_set()
@@ -34,8 +35,8 @@ def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkey
             app.send_task("planward.dispatch", [plan], queue="planward", headers={"traceparent": trace})
 
     redis.setrange("ballast", 15_000_000, "x")
-    redis.config_set("maxmemory", server.memory(site.connection).used * 100 // 84)  # just past the watermark
-    assert intake.take() > 0 and not timers.start_backlog(site.connection, server.Gauge(site.connection))
+    redis.config_set("maxmemory", health.memory(site.connection).used * 100 // 84)  # just past the watermark
+    assert intake.take() > 0 and not timers.start_backlog(site.connection, health.Gauge(site.connection))
     assert redis.llen(keys.PLANS_QUEUE) == 2 and redis.llen(keys.STEPS_QUEUE) == 1
     with monkeypatch.context() as filling:  # between the look and the submission
         filling.setattr(intake, "has_room", lambda: True)
@@ -74,7 +75,7 @@ def test_a_compressed_body_is_unpacked_only_so_far():
 def test_the_brokers_address_has_no_credentials(monkeypatch, url, address):
     monkeypatch.setenv("PLANWARD_REDIS_URL", "redis://store:6379/0")
     monkeypatch.setenv(broker.VARIABLE, url)
-    assert couriers.broker_address() == address
+    assert relays.broker_address() == address
 
 
 @pytest.mark.parametrize(
@@ -94,16 +95,16 @@ def test_a_bad_broker_url_is_explained_without_being_quoted(monkeypatch, url, sa
     monkeypatch.setenv("PLANWARD_REDIS_URL", "redis://store:6379/0")
     monkeypatch.setenv(broker.VARIABLE, url)
     with pytest.raises(planward.PlanwardError, match=said) as caught:
-        couriers.broker_address()
+        relays.broker_address()
     assert caught.value.code == "invalid_config" and "hidden" not in str(caught.value)
 
 
 def test_a_message_that_meets_an_unexpected_error_is_kept_as_a_dead_letter(site, monkeypatch):
     site.start(workers=0)
-    intake = Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authority)
+    intake = Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authorization)
     with celery.Celery(broker=site.redis.url, set_as_current=False) as app:
         app.send_task("planward.dispatch", [{"steps": [balance("odd")]}], queue="planward")
-    monkeypatch.setattr("planward.worker.intake.parse_plan", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("planward.messaging.intake.parse_plan", lambda *_, **__: 1 / 0)
     intake.take()
 
     [case] = site.client.escalations()

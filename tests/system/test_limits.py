@@ -10,7 +10,7 @@ import pytest
 
 from planward import PlanwardError
 from planward.cli import terminal
-from planward.store import keys
+from planward.store.redis import keys
 from support.bank import Mishap
 from support.deployment import balance, send
 from support.processes import PLANWARD, until

@@ -12,10 +12,10 @@ import pytest
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error
 from planward.contracts.storage import Storage
-from planward.observe import exposition, metrics
+from planward.observe import metrics, prometheus
 from planward.settings import load_config
-from planward.store import counts, envelopes, escalations, fleet, keys, outbox
-from planward.store.connection import Connection, millis
+from planward.store.redis import counters, envelopes, escalations, keys, outbox, workers
+from planward.store.redis.connection import Connection, millis
 from support.bank import LOST_REPLY, refusal
 from support.deployment import balance, send
 from support.processes import free_port, until
@@ -28,12 +28,12 @@ ONE = ("outcomes", "success", "a tool@1")
 
 def test_counts_are_added_once_whatever_happens_to_redis(site):
     site.start(workers=0)
-    counts.Ledger(site.connection).add({ONE: 1})  # Redis has the script from here on
+    counters.Ledger(site.connection).add({ONE: 1})  # Redis has the script from here on
     with severing(site.redis.port, b"HINCRBY", delivered=True) as port:
-        counts.Ledger(Connection(f"redis://127.0.0.1:{port}", patience=5)).add({ONE: 10})
-    assert counts.ever(site.connection) == {ONE: 11}
+        counters.Ledger(Connection(f"redis://127.0.0.1:{port}", patience=5)).add({ONE: 10})
+    assert counters.ever(site.connection) == {ONE: 11}
 
-    ledger = counts.Ledger(Connection(site.redis.url, patience=0))
+    ledger = counters.Ledger(Connection(site.redis.url, patience=0))
     site.redis.client.config_set("maxmemory", 1)
     with pytest.raises(PlanwardError):
         ledger.add({ONE: 100})
@@ -42,23 +42,23 @@ def test_counts_are_added_once_whatever_happens_to_redis(site):
         ledger.add({ONE: 1000})
     site.redis.start()
     ledger.add({})
-    assert counts.ever(site.connection) == {ONE: 1111}
+    assert counters.ever(site.connection) == {ONE: 1111}
 
 
 def test_a_window_has_only_its_own_counts_and_every_period_expires(site):
     site.start(workers=0)
     connection = Connection(f"{site.redis.url}?prefix=acme:", patience=5)
-    ledger = counts.Ledger(connection)
+    ledger = counters.Ledger(connection)
     for ago, amount in ((40 * 86400, 10_000), (10 * 86400, 1000), (5 * 3600, 100), (1800, 10), (0, 1)):
         connection.skew = -ago
         ledger.add({ONE: amount})
-    assert [counts.recent(connection, window)[0][ONE] for window in (300, 3600, 86400, 30 * 86400)] == [
+    assert [counters.recent(connection, window)[0][ONE] for window in (300, 3600, 86400, 30 * 86400)] == [
         1,
         11,
         111,
         1111,
     ]
-    assert (counts.ever(connection)[ONE], counts.ever(site.connection)) == (11_111, {})
+    assert (counters.ever(connection)[ONE], counters.ever(site.connection)) == (11_111, {})
     assert [key for key in site.redis.client.scan_iter() if site.redis.client.ttl(key) < 0] == [
         "acme:planward:counts:ever"
     ]
@@ -70,14 +70,14 @@ def test_what_is_counted_just_before_an_exit_is_not_lost(site, monkeypatch):
     counting = metrics.Counting(load_config(site.folder / site.write("empty.yaml", {})), site.redis.url)
     counting.noticed("dead_letter", {})
     counting.close()
-    assert Scrape(exposition.render(site.connection))("escalations_total", reason="dead_letter") == 1
+    assert Scrape(prometheus.render(site.connection))("escalations_total", reason="dead_letter") == 1
 
 
 def test_each_queue_shows_its_depth_and_lag_at_a_cost_that_does_not_grow(site):
     site.start(workers=0)
-    connection, hooks = site.connection, fleet.Catalog(webhooks={"crm": ["escalations"]})
-    member = fleet.Member("gone", "0", 0, (None,), None, {})
-    fleet.Membership(member, hooks, {}, Storage(memory_watermark="1GB")).join(connection)
+    connection, hooks = site.connection, workers.Catalog(webhooks={"crm": ["escalations"]})
+    member = workers.Member("gone", "0", 0, (None,), None, {})
+    workers.Membership(member, hooks, {}, Storage(memory_watermark="1GB")).join(connection)
 
     def fill(names):
         for name in names:
@@ -86,7 +86,7 @@ def test_each_queue_shows_its_depth_and_lag_at_a_cost_that_does_not_grow(site):
 
     def scrape():
         site.redis.client.config_resetstat()
-        series = Scrape(exposition.render(connection))
+        series = Scrape(prometheus.render(connection))
         return series, {name: stats["calls"] for name, stats in site.redis.client.info("commandstats").items()}
 
     fill("ab")
@@ -198,7 +198,7 @@ def test_workers_of_both_pools_export_what_all_have_counted(site, bank):
         assert (refused.returncode, complaint in refused.stderr) == (2, True)
 
     site.connection.skew = 3600
-    assert Scrape(exposition.render(site.connection))("breaker_state", tool="bank.send") == 2
+    assert Scrape(prometheus.render(site.connection))("breaker_state", tool="bank.send") == 2
 
     site.workers[1].kill()  # its children outlive it, and must not keep its port
     site.workers[1].wait()

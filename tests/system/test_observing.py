@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
-from planward.store import keys
+from planward.store.redis import keys
 from support.bank import TOKEN, Mishap
 from support.collector import Collector
 from support.deployment import balance, send

@@ -10,8 +10,8 @@ import pytest
 
 from planward import Client, PlanwardError
 from planward.contracts.messages import LiveEvent
-from planward.store import live
-from planward.store.connection import Connection
+from planward.store.redis import live
+from planward.store.redis.connection import Connection
 from support.deployment import Deployment, send
 from support.pages import blocks_of
 from support.processes import RedisServer, until

@@ -11,12 +11,12 @@ from kombu.utils.json import dumps
 
 import planward
 from planward.contracts.soundness import parse_plan
+from planward.messaging.celery_protocol import enveloped
+from planward.messaging.intake import Intake
 from planward.settings import load_config
-from planward.store import keys
 from planward.store.journal import Journal
 from planward.store.reading import Reader
-from planward.worker.intake import Intake
-from planward.worker.messages import enveloped
+from planward.store.redis import keys
 from support.deployment import balance
 
 TYPED = [
@@ -35,7 +35,7 @@ LONG = "0.1234567890123456789"
 @pytest.fixture
 def intake(site):
     site.start(workers=0)
-    return Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authority)
+    return Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authorization)
 
 
 def plan_with(value, plan_id):

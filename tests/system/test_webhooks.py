@@ -10,10 +10,10 @@ import standardwebhooks
 
 import planward
 from planward.contracts.webhooks import Webhook
+from planward.messaging import webhooks
 from planward.settings import load_config
-from planward.store import keys
-from planward.worker import posting
-from planward.worker.turns import Turn
+from planward.store.redis import keys
+from planward.store.redis.leader import Turn
 from support.bank import LOST_REPLY
 from support.deployment import balance, send
 from support.pages import blocks_of
@@ -35,7 +35,7 @@ class Hook:
     def __init__(self, site, url, most_failed=1000, **options):
         self.site, self.redis, self.pushed = site, site.redis.client, 0
         turn = Turn(site.connection, "hook", "me", 10)
-        self.poster = posting.Poster(
+        self.poster = webhooks.Poster(
             site.connection, "hook", Webhook(url=url, secret=NEW, **options), turn, most_failed
         )
 
@@ -63,8 +63,8 @@ class Hook:
 @pytest.fixture
 def hook(site, receiver, monkeypatch):
     site.start(workers=0)
-    clock = SimpleNamespace(monotonic=lambda: site.connection.skew, time=posting.time.time)
-    monkeypatch.setattr(posting, "time", clock)
+    clock = SimpleNamespace(monotonic=lambda: site.connection.skew, time=webhooks.time.time)
+    monkeypatch.setattr(webhooks, "time", clock)
     return lambda url=receiver.url, **options: Hook(site, url, **options)
 
 

@@ -7,7 +7,7 @@ import celery
 import pytest
 
 import planward
-from planward.store import keys
+from planward.store.redis import keys
 from support.bank import LOST_REPLY, LOST_REQUEST, TOKEN, Mishap, refusal
 from support.deployment import balance, send
 from support.processes import BIN, free_port, until

@@ -1,7 +1,7 @@
 import pytest
 
 from planward import PlanwardError
-from planward.store.address import Address
+from planward.store.redis.url import Address
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from itertools import combinations
 import pytest
 
 from planward.contracts.plan import ExecutionPlan
-from planward.machine.graph import Graph
+from planward.machine.plan.graph import Graph
 from planward.web.console.diagram import HEIGHT, MOST_BOXES, WIDTH, draw
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from planward import PlanwardError
-from planward.documents import read_documents
+from planward.loader import read_documents
 
 DATA = {"a": ["é // /* ,]", 1]}
 JSON = '{"a": ["é // /* ,]", 1]}'

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from planward.contracts.objectives import Objectives
 from planward.machine.ports import Outcome
-from planward.observe import standing, tallies
+from planward.observe import slo, tallies
 from support.rig import LEASE, Rig, step
 
 
@@ -18,7 +18,7 @@ class Counted(Rig):
 
     def decide(self, plan, decision):
         drafts = []
-        result = super().decide(plan, lambda draft: drafts.append(draft) or decision(draft))
+        result = super().decide(plan, lambda tx: drafts.append(tx) or decision(tx))
         for count, amount in tallies.counts_of(drafts[0], self.thresholds):
             self.counts[count] += amount
         return result
@@ -38,8 +38,8 @@ class Counted(Rig):
     [{}, {"latency": "250ms"}, {"latency": 2, "percentile": 99.9, "error_rate": "0.07%"}, {"error_rate": 0.5}],
 )
 def test_objectives_reach_a_client_unchanged_beside_fields_that_it_does_not_know(written):
-    slo = Objectives.model_validate(written)
-    assert Objectives.published(slo.model_dump(mode="json") | {"apdex": 1}) == slo
+    read = Objectives.model_validate(written)
+    assert Objectives.published(read.model_dump(mode="json") | {"apdex": 1}) == read
 
 
 def test_objectives_that_only_a_newer_version_can_read_are_none():
@@ -94,17 +94,17 @@ def test_a_lookup_counts_under_its_own_tool_and_a_fallback_is_no_retry():
 
 def test_latency_is_judged_exactly_and_by_the_threshold_in_force():
     tally = Counted(read=0.3).take(299, 300, 300.1, 400)
-    [latency] = standing.standings(tally, Objectives(latency=0.3, percentile=50))
+    [latency] = slo.standings(tally, Objectives(latency=0.3, percentile=50))
     assert (latency.calls, latency.bad, latency.budget_used, latency.met) == (4, 2, 1, True)
-    [changed] = standing.standings(tally, Objectives(latency=0.35))
+    [changed] = slo.standings(tally, Objectives(latency=0.35))
     assert (changed.calls, changed.met) == (0, None)
-    assert standing.standings(tally, Objectives(latency=0.35), as_judged=True)[0].calls == 4
+    assert slo.standings(tally, Objectives(latency=0.35), as_judged=True)[0].calls == 4
 
 
 @pytest.mark.parametrize(("bad", "met"), [(1, True), (2, False)])
 def test_an_objective_is_met_up_to_its_very_edge(bad, met):
     budget = Objectives(latency=1, percentile=99.9).slow_rate
-    assert standing.Standing(objective="latency", budget=budget, calls=1000, bad=bad).met is met
+    assert slo.Standing(objective="latency", budget=budget, calls=1000, bad=bad).met is met
 
 
 def test_quantiles_are_interpolated_within_a_bucket():

@@ -18,10 +18,11 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import planward
 from planward import traceparent
-from planward.machine import outcomes, steering
+from planward.machine.effects import outcomes
+from planward.machine.plan import commands
 from planward.machine.ports import Outcome
 from planward.observe import logs, sentry, tracing
-from planward.observe.decisions import Logging
+from planward.observe.event_log import Logging
 from planward.observe.listeners import Listening
 from planward.observe.spans import Tracing
 from planward.tools.redaction import Redactor
@@ -38,8 +39,8 @@ class Observed(Rig):
         self.observer = observer
 
     def decide(self, plan, decision):
-        draft, result = super().decide(plan, lambda draft: (draft, decision(draft)))
-        self.observer.committed(draft)
+        tx, result = super().decide(plan, lambda tx: (tx, decision(tx)))
+        self.observer.committed(tx)
         return result
 
     def make(self, *kinds, plan="p"):
@@ -49,7 +50,7 @@ class Observed(Rig):
             when_returned = self.observer.calling(call)
             if when_returned:
                 when_returned(outcome)
-            self.decide(plan, lambda draft, c=call, o=outcome: outcomes.report(draft, c.job, c.intent, o))
+            self.decide(plan, lambda tx, c=call, o=outcome: outcomes.report(tx, c.job, c.intent, o))
 
 
 @pytest.fixture
@@ -94,8 +95,8 @@ def test_the_log_has_a_line_for_each_call_and_decision(logged, only_step, kinds,
 def test_the_log_says_who_steered_and_what_was_refused(logged):
     rig, lines = logged
     rig.submit(step("a"))
-    for order in (steering.hold, steering.resume, steering.cancel):
-        rig.decide("p", lambda draft, order=order: order(draft, by="anna", note="saw private-token"))
+    for order in (commands.hold, commands.resume, commands.cancel):
+        rig.decide("p", lambda tx, order=order: order(tx, by="anna", note="saw private-token"))
     rig.submit(step("a", "t.nothing"), plan="q")
     steered = [(line["action"], line["note"]) for line in lines if line.get("by") == "anna"]
     assert steered == [(action, "saw [redacted]") for action in ("plan_held", "plan_resumed", "cancel_requested")]
@@ -238,7 +239,7 @@ def test_an_error_that_the_sweeper_keeps_meeting_reaches_sentry_once():
             try:
                 {}["private"]
             except KeyError:
-                logging.getLogger("planward.worker.sweeper").exception("The sweeper met an error.")
+                logging.getLogger("planward.worker.maintenance").exception("The sweeper met an error.")
         reporting.close()
         [event] = until(lambda: collector.events)
     assert (event["tags"]["action"], event["tags"]["kind"]) == ("internal_error", "KeyError")

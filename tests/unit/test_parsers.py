@@ -12,8 +12,8 @@ from planward import PlanwardError
 from planward.contracts.durations import LONGEST, parse_duration
 from planward.contracts.references import BadReference, Reference, split
 from planward.contracts.values import encode
-from planward.documents import read_documents
-from planward.machine.agent.decisions import Act, Finish, decisions_in
+from planward.loader import read_documents
+from planward.machine.steps.agent.decisions import Act, Finish, decisions_in
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 

@@ -35,20 +35,20 @@ def test_settings_merge_from_the_tool_through_globs_and_name_to_version():
         "s.*": {"timeout": 2},
     }
     found = registry(tool("s.a", effect="keyed", timeout=9), tool("s.a@2"), tool("s.b"), tool("t"), settings=settings)
-    assert [found.facts(entry.pin).timeout for entry in found] == [3, 4, 2, 1]
-    assert (found.facts("s.a@1").effect, found.facts("s.a@1").max_wait) == ("keyed", 7)
+    assert [found.spec(entry.pin).timeout for entry in found] == [3, 4, 2, 1]
+    assert (found.spec("s.a@1").effect, found.specs("s.a@1").max_wait) == ("keyed", 7)
 
 
 def test_defaults():
-    facts = registry(tool("a")).facts("a@1")
+    facts = registry(tool("a")).spec("a@1")
     assert (facts.effect, facts.timeout, facts.key_ttl, facts.max_wait) == ("write", 30, 86400, 3600)
     assert (facts.backoff.retries, facts.breaker_failures, facts.breaker_cooldown) == (2, 5, 30)
 
 
 def test_a_glob_gives_a_lookup_to_writes_only():
     found = registry(tool("pay"), tool("find@3", effect="read"), settings={"*": {"lookup": {"tool": "find"}}})
-    assert (found.facts("pay@1").lookup, found.facts("pay@1").settle) == ("find@3", 30)
-    assert found.facts("find@3").lookup is None
+    assert (found.spec("pay@1").lookup, found.specs("pay@1").settle) == ("find@3", 30)
+    assert found.spec("find@3").lookup is None
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@
 import pytest
 
 from planward.contracts.soundness import parse_plan
-from planward.machine import fold
+from planward.machine import apply
 from planward.machine.state import PLAN
-from planward.web.console.chronicle import Chronicle, Span
+from planward.web.console.timeline import Chronicle, Span
 from planward.web.console.waterfall import Axis
 from support.rig import SETTLE, Rig, gate_with, step, undo_with
 
@@ -19,10 +19,10 @@ class Watched(Rig):
 
     def decide(self, plan, decision):
         drafts = []
-        result = super().decide(plan, lambda draft: drafts.append(draft) or decision(draft))
+        result = super().decide(plan, lambda tx: drafts.append(tx) or decision(tx))
         for event in drafts[0].events:
-            self._state = self._state or fold.begin(plan, parse_plan(self.values[plan][event.plan]), event, self.now)
-            fold.apply(self._state, event, self.now)
+            self._state = self._state or apply.begin(plan, parse_plan(self.values[plan][event.plan]), event, self.now)
+            apply.apply(self._state, event, self.now)
             self.chronicle.record(self._state, event, self.now)
         return result
 

@@ -23,8 +23,8 @@ def tools(context: click.Context, config_path: str | None, as_json: bool) -> Non
 
     from planward.cli.terminal import emit, note, table
     from planward.settings import load_config
+    from planward.text import undone_by
     from planward.tools.preflight import deprecation_notice
-    from planward.wording import undone_by
 
     if context.invoked_subcommand:
         return
@@ -37,7 +37,7 @@ def tools(context: click.Context, config_path: str | None, as_json: bool) -> Non
             (
                 entry.pin,
                 entry.policy.effect,
-                undone_by(registry.facts_of(entry)),
+                undone_by(registry.spec_of(entry)),
                 notice or tool.description.partition("\n")[0],
             )
         )
@@ -89,7 +89,7 @@ def probe(tool: str, args: Any, sandbox: str, yes: bool, as_json: bool) -> None:
     from planward.contracts.errors import PlanwardError
     from planward.machine.masking import Mask
     from planward.settings import load_config
-    from planward.tools.probing import Probe
+    from planward.tools.probe import Probe
 
     gate = load_config(sandbox).gate
     if not (entry := gate.registry.find(tool)):

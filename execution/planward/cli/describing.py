@@ -4,7 +4,7 @@ from planward.cli.session import Session
 from planward.cli.terminal import COLOURS, brief, clock, command, say, table
 from planward.contracts.messages import Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.machine.masking import Mask
-from planward.wording import choices_for, counted, known
+from planward.text import choices_for, counted, known
 
 _LATEST_CALLS = 6
 

@@ -19,10 +19,10 @@ def doctor(config_path: str | None, as_json: bool) -> None:
     from dataclasses import asdict
 
     from planward.cli.terminal import emit, table
-    from planward.observe.checkup import examine
+    from planward.observe.doctor import examine
     from planward.settings import find_config, load_config
-    from planward.store.connection import Connection
-    from planward.store.embedded import Store
+    from planward.store.redis.connection import Connection
+    from planward.store.redis.embedded import Store
 
     tools = load_config(config_path, secrets=False).gate.listings() if find_config(config_path) else None
     store = Store()

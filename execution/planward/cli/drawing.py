@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from planward.cli.terminal import brief
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.contracts.references import as_text
-from planward.machine.graph import Graph
-from planward.wording import what_it_does
+from planward.machine.plan.graph import Graph
+from planward.text import what_it_does
 
 _ARROWS = {"next": "-->", "jump": "-->", "otherwise": "-. otherwise .->", "fails": "-. fails .->"}
 

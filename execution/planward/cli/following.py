@@ -15,10 +15,10 @@ from planward.cli.session import Session
 from planward.cli.terminal import command, emit, note, plain, table
 from planward.contracts.messages import AT_REST, LiveEvent, StateChange, StateSnapshot
 from planward.machine.masking import Mask
-from planward.machine.reports import step_status
+from planward.machine.projections import step_status
 from planward.machine.state import PlanState
-from planward.store.live import Listener
 from planward.store.reading import Reader
+from planward.store.redis.live import Listener
 
 _POLL = 0.03
 _WORKER_CHECK_AFTER = 3.0
@@ -39,7 +39,7 @@ def follow(session: Session, plan_id: str, as_json: bool, check: Callable[[], No
             for change in changes:
                 if as_json:
                     emit(change)
-                elif change.step_id and change.escalation_id in (None, *reader.state.cases):
+                elif change.step_id and change.escalation_id in (None, *reader.state.escalations):
                     progress.close()
                     _show_step(reader, change)
             if reader.state.status in AT_REST:

@@ -66,14 +66,14 @@ def plans(wanted: str | None, limit: int, as_json: bool) -> None:
     """
     from planward.cli.session import Session
     from planward.cli.terminal import clock, emit, note, table
-    from planward.machine.reports import moment
-    from planward.store import indexes
+    from planward.machine.projections import moment
+    from planward.store.redis import queries
 
     with Session() as session:
-        page = indexes.plans(session.connection, limit, None, wanted)
+        page = queries.plans(session.connection, limit, None, wanted)
         found = list(page.items)
         while page.next and len(found) < limit:
-            page = indexes.plans(session.connection, limit - len(found), page.next, wanted)
+            page = queries.plans(session.connection, limit - len(found), page.next, wanted)
             found += page.items
     if as_json:
         for plan_id, state, at in found:
@@ -98,10 +98,10 @@ def history(plan_id: str, as_json: bool) -> None:
     from planward.cli.session import Session
     from planward.cli.terminal import clock, emit, table
     from planward.machine.events import WIRE_NAMES
-    from planward.machine.reports import moment
-    from planward.store.entries import fields_of
+    from planward.machine.projections import moment
+    from planward.store.codec import fields_of
     from planward.store.reading import Reader
-    from planward.wording import narrate
+    from planward.text import narrate
 
     rows = []
     with Session() as session:

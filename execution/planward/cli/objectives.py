@@ -7,7 +7,7 @@ import click
 from planward.cli import options
 
 if TYPE_CHECKING:
-    from planward.observe.standing import Standing, ToolHealth
+    from planward.observe.slo import Standing, ToolHealth
 
 
 @click.command()
@@ -27,8 +27,8 @@ def slo(pattern: str, window: str, as_json: bool) -> None:
     from planward.cli.terminal import clock, emit, note, table
     from planward.contracts.durations import parse_duration
     from planward.contracts.errors import PlanwardError, did_you_mean, quoted
-    from planward.machine.facts import matches
-    from planward.observe.standing import health
+    from planward.machine.tool_spec import matches
+    from planward.observe.slo import health
 
     try:
         length = parse_duration(window)

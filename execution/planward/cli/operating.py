@@ -61,9 +61,9 @@ def worker(
     import socket
 
     from planward.settings import load_config
-    from planward.store.embedded import Store
-    from planward.worker.announcing import prints_logged
-    from planward.worker.celery_app import create_app
+    from planward.store.redis.embedded import Store
+    from planward.worker.celery.app import create_app
+    from planward.worker.celery.logging import prints_logged
 
     if attached:
         _when_input_closes(lambda: os.kill(os.getpid(), signal.SIGTERM))
@@ -110,8 +110,8 @@ def flower(port: int, address: str, attached: bool, flower_options: tuple[str, .
 
     from planward.contracts.errors import PlanwardError
     from planward.extras import how_to_add
-    from planward.store.embedded import Store
-    from planward.worker.broker import BrokerApp
+    from planward.store.redis.embedded import Store
+    from planward.worker.celery.broker import BrokerApp
 
     if not find_spec("flower"):
         raise PlanwardError("missing_extra", f"Flower is not installed. {how_to_add('flower')}")

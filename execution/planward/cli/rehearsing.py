@@ -11,11 +11,11 @@ from planward.contracts.errors import NoEffect, PlanwardError
 from planward.contracts.messages import StateSnapshot
 from planward.contracts.options import Label, Options, problems_in
 from planward.contracts.plan import ExecutionPlan
-from planward.documents import read_documents
+from planward.loader import read_documents
 from planward.machine.masking import Mask
 from planward.testing.rehearsal import Rehearsal
 from planward.testing.stubs import Fault
-from planward.wording import counted
+from planward.text import counted
 
 _ERRORS: dict[str, type[Exception]] = {error.kind: error for error in NoEffect.__subclasses__()}
 

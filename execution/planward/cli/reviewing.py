@@ -100,7 +100,7 @@ def show(escalation_id: str, as_json: bool) -> None:
     from planward.cli import describing
     from planward.cli.session import Session
     from planward.cli.terminal import emit, note
-    from planward.store import escalations as index
+    from planward.store.redis import escalations as index
 
     with Session() as session:
         case = index.fetch_one(session.connection, escalation_id)
@@ -134,8 +134,8 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
     from planward.cli.session import Session
     from planward.cli.terminal import note, plain
     from planward.contracts.messages import AT_REST
-    from planward.store import escalations as index
-    from planward.wording import standing
+    from planward.store.redis import escalations as index
+    from planward.text import standing
 
     filters = {name: details.pop(name) for name, _, _ in _FILTERS.values()}
     bulk = everything or any(filters.values())

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from planward.contracts.limits import Limits
     from planward.contracts.messages import StateSnapshot
     from planward.contracts.plan import ExecutionPlan
-    from planward.documents import Document
+    from planward.loader import Document
     from planward.settings import Configuration
     from planward.tools.gate import Gate
 
@@ -78,7 +78,7 @@ def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) ->
     from planward.contracts.errors import PlanwardError
     from planward.contracts.messages import AT_REST, ENDED
     from planward.settings import load_config, load_limits
-    from planward.store import fleet
+    from planward.store.redis import workers
 
     if stubs is None and os.environ.get("PLANWARD_REDIS_URL"):
         with Session() as session:
@@ -100,7 +100,7 @@ def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) ->
         if config and not before:
             _checked(documents, limits, _gate_of(config), warn=False)  # so that a mistake does not use the id up
         if session.embedded:
-            fleet.publish_limits(session.connection, limits)
+            workers.publish_limits(session.connection, limits)
         session.submit(plan.model_copy(update={"plan_id": plan_id}))
         if before:
             again = f"Plan {plain(plan_id)} has run before, so nothing is done again. This is how it went:"
@@ -190,7 +190,7 @@ def _gate_of(config: "Configuration") -> "Gate":
 def _read(file: str, limits: "Limits") -> "list[Document]":
     from planward.cli.terminal import note, plain
     from planward.contracts.errors import PlanwardError
-    from planward.documents import Document, read_documents
+    from planward.loader import Document, read_documents
 
     with suppress(OSError):  # the reader names it
         if _SLOW_TO_READ < (size := Path(file).stat().st_size) <= limits.file_size:

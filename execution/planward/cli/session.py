@@ -6,12 +6,12 @@ from planward.cli.terminal import note
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import digest
 from planward.desk import Desk
-from planward.store import fleet, keys
+from planward.store.redis import keys, workers
 
 
 class Session(Desk):
     def warn_if_no_worker(self) -> None:
-        if not fleet.living(self.connection):
+        if not workers.living(self.connection):
             ways = "planward worker, or planward run with the plan's file" if self.embedded else "planward worker"
             note(f"No worker is listening. Plans wait until one starts: {ways}", "yellow")
 

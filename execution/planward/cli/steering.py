@@ -30,8 +30,8 @@ def hold(plan_id: str | None, tool: str | None, everything: bool, **decision: An
     """
     from planward.cli.session import Session
     from planward.cli.terminal import clock, command, note, table
-    from planward.machine.reports import moment
-    from planward.store import switches
+    from planward.machine.projections import moment
+    from planward.store.redis import switches
 
     pattern = _pattern(plan_id, tool, everything)
     with Session() as session:
@@ -62,7 +62,7 @@ def resume(plan_id: str | None, tool: str | None, everything: bool, **decision: 
     """
     from planward.cli.session import Session
     from planward.cli.terminal import note, plain
-    from planward.store import switches
+    from planward.store.redis import switches
 
     pattern = _pattern(plan_id, tool, everything)
     if not plan_id and not pattern:
@@ -184,7 +184,7 @@ def _pattern(plan_id: str | None, tool: str | None, everything: bool) -> str | N
 def _report(session: "Session", plan_id: str) -> None:
     from planward.cli.terminal import note, plain
     from planward.contracts.messages import AT_REST
-    from planward.wording import standing
+    from planward.text import standing
 
     status = session.last_status(plan_id)
     note(standing(plain(plan_id), status))

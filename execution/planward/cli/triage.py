@@ -15,10 +15,10 @@ from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import Escalation
 from planward.contracts.values import parse_json
-from planward.machine.actions import ACTIONS, action_named, require_reason
-from planward.machine.review import Decision
-from planward.store import escalations
-from planward.wording import choices_for, counted, meaning_in_bulk
+from planward.machine.escalations import ACTIONS, action_named, require_reason
+from planward.machine.plan.review import Decision
+from planward.store.redis import escalations
+from planward.text import choices_for, counted, meaning_in_bulk
 
 _SURE = "Have you seen in the service that it did not happen?"
 _ASK_FOR = {"output": "What the call would have returned, as JSON", "args": "Amended arguments, all of them, as JSON"}

@@ -7,7 +7,7 @@ from typing_extensions import TypeIs
 
 from planward.contracts.policy import Effect
 from planward.contracts.values import Digest
-from planward.machine.facts import Facts
+from planward.machine.tool_spec import ToolSpec
 
 FORMAT = 2
 
@@ -83,9 +83,9 @@ class Accepted:
 
 
 @dataclass(frozen=True, slots=True)
-class Described:
+class ToolDescribed:
     tool: str
-    facts: Facts
+    facts: ToolSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +130,7 @@ class Launched:
 
 
 @dataclass(frozen=True, slots=True)
-class Asked:
+class ModelAsked:
     """An agent's model is to be asked. In the `last` request it may only point to evidence."""
 
     job: str
@@ -138,7 +138,7 @@ class Asked:
 
 
 @dataclass(frozen=True, slots=True)
-class Heard:
+class ModelReplied:
     job: str
     reply: Digest
     tokens: int
@@ -146,7 +146,7 @@ class Heard:
 
 
 @dataclass(frozen=True, slots=True)
-class Acted:
+class CallChosen:
     """The reply's decision with this number is answered by the job `call`."""
 
     job: str
@@ -163,7 +163,7 @@ class Reopened:
 
 
 @dataclass(frozen=True, slots=True)
-class Told:
+class ModelCorrected:
     """The reply's decision with this number leads to no call, and the model is told why."""
 
     job: str
@@ -340,7 +340,7 @@ class Undoing:
 
 
 @dataclass(frozen=True, slots=True)
-class Announced:
+class StatusChanged:
     """The unfinished plan has a new status."""
 
     status: str
@@ -357,11 +357,11 @@ JobEvent: TypeAlias = (
     | Parked
     | Expanded
     | Launched
-    | Asked
-    | Heard
-    | Acted
+    | ModelAsked
+    | ModelReplied
+    | CallChosen
     | Reopened
-    | Told
+    | ModelCorrected
     | Prepared
     | Claimed
     | Charged
@@ -381,7 +381,7 @@ PlanEvent: TypeAlias = (
     Submitted
     | Identified
     | Accepted
-    | Described
+    | ToolDescribed
     | Signalled
     | Redacted
     | Held
@@ -389,7 +389,7 @@ PlanEvent: TypeAlias = (
     | Stopping
     | RollingBack
     | Undoing
-    | Announced
+    | StatusChanged
     | Finished
 )
 Event: TypeAlias = JobEvent | PlanEvent
@@ -400,11 +400,11 @@ WIRE_NAMES: dict[type, str] = {
     Parked: "Parked",
     Expanded: "Expanded",
     Launched: "Launched",
-    Asked: "Asked",
-    Heard: "Heard",
-    Acted: "Acted",
+    ModelAsked: "Asked",
+    ModelReplied: "Heard",
+    CallChosen: "Acted",
     Reopened: "Reopened",
-    Told: "Told",
+    ModelCorrected: "Told",
     Prepared: "Prepared",
     Claimed: "Claimed",
     Charged: "Charged",
@@ -422,7 +422,7 @@ WIRE_NAMES: dict[type, str] = {
     Submitted: "Submitted",
     Identified: "Identified",
     Accepted: "Accepted",
-    Described: "Described",
+    ToolDescribed: "Described",
     Signalled: "Signalled",
     Redacted: "Redacted",
     Held: "Held",
@@ -430,7 +430,7 @@ WIRE_NAMES: dict[type, str] = {
     Stopping: "Stopping",
     RollingBack: "RollingBack",
     Undoing: "Undoing",
-    Announced: "Announced",
+    StatusChanged: "Announced",
     Finished: "Finished",
 }
 

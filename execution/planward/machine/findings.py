@@ -5,47 +5,48 @@ from Redis. A call that shows life after the finding may have taken effect after
 """
 
 from planward.machine import events as e
-from planward.machine import records, rollback
 from planward.machine.cases import escalate, withdraw
-from planward.machine.draft import Draft
-from planward.machine.facts import name_of
-from planward.machine.failures import escalate_doubt
+from planward.machine.effects import idempotency
+from planward.machine.effects.retry import escalate_doubt
+from planward.machine.plan import rollback
 from planward.machine.state import Job
+from planward.machine.tool_spec import name_of
+from planward.machine.transaction import Transaction
 
 
-def void_if_outlived(draft: Draft, job: Job) -> bool:
+def void_if_outlived(tx: Transaction, job: Job) -> bool:
     """Bring the job's doubt back if it still goes by such a finding, and say whether it did."""
-    if job.standing != "none" or job.running or job.ending == "success" or not (calls := _outliving(draft, job)):
+    if job.standing != "none" or job.running or job.ending == "success" or not (calls := _outliving(tx, job)):
         return False
-    if not job.ending and records.made_by_another(draft, job):  # it will take that effect, and make none
+    if not job.ending and idempotency.made_by_another(tx, job):  # it will take that effect, and make none
         return False
     assert job.sent
-    withdraw(draft, job, "The call may have taken effect after it was looked for.")
-    records.stake(draft, job, job.sent.claims)
+    withdraw(tx, job, "The call may have taken effect after it was looked for.")
+    idempotency.stake(tx, job, job.sent.claims)
     error = e.Fault("error", " ".join(_ran_on(call, job.sent) for call in calls))
-    draft.emit(e.Doubted(job.id, error=None if job.ending else error))
+    tx.emit(e.Doubted(job.id, error=None if job.ending else error))
     if job.ending:
         message = f"{error.message} The step has ended as {job.ending}."
-        escalate(draft, job, "late_effect", e.Fault("late_effect", message))
+        escalate(tx, job, "late_effect", e.Fault("late_effect", message))
         if job.undoes:
-            rollback.settle(draft, job)
-    elif draft.facts(job).lookup:
-        draft.emit(e.Scheduled(job.id, "lookup", draft.now + draft.facts(job).settle, "lookup"))
+            rollback.settle(tx, job)
+    elif tx.spec(job).lookup:
+        tx.emit(e.Scheduled(job.id, "lookup", tx.now + tx.spec(job).settle, "lookup"))
     else:
-        escalate_doubt(draft, job, error)
+        escalate_doubt(tx, job, error)
     return True
 
 
-def beyond_the_lookup(draft: Draft, job: Job) -> str:
+def beyond_the_lookup(tx: Transaction, job: Job) -> str:
     """Why an empty lookup, which is for the job's last call, does not clear the job. Empty if it does."""
     assert job.sent
-    return " ".join(_ran_on(call, job.sent) for call in _outliving(draft, job) if not _is_same(call, job.sent))
+    return " ".join(_ran_on(call, job.sent) for call in _outliving(tx, job) if not _is_same(call, job.sent))
 
 
-def _outliving(draft: Draft, job: Job) -> list[e.Intent]:
+def _outliving(tx: Transaction, job: Job) -> list[e.Intent]:
     if not job.found_absent_at:
         return []
-    renewed = (call for call in job.unanswered if draft.world.renewed_until(call.token) > job.found_absent_at)
+    renewed = (call for call in job.unanswered if tx.world.renewed_until(call.token) > job.found_absent_at)
     return [*job.reported_since, *renewed]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import Digest, Json, encode
-from planward.machine.graph import steps_read_by
+from planward.machine.plan.graph import steps_read_by
 from planward.machine.state import Job, PlanState, item_of
 
 Values = Callable[[Digest | None], Json]
@@ -24,7 +24,7 @@ class Mask:
     @classmethod
     def of(cls, state: PlanState, jobs: Iterable[Job], value: Values) -> "Mask":
         """For the plan's tools, with the values that these jobs have sent or received."""
-        names = {name for facts in state.facts.values() for name in facts.sensitive}
+        names = {name for facts in state.specs.values() for name in facts.sensitive}
         return cls(
             names, (value(data or None) for job in jobs for data in (job.args, job.value, job.output, job.verified))
         )
@@ -70,7 +70,7 @@ def shown_args(state: PlanState, job: Job, value: Values) -> Json:
         written = encode(template)
         return borrowed(args) if job.undoes or job.given or "${steps" in written or "${item" in written else args
 
-    own = state.facts[job.tool].sensitive if job.tool in state.facts else ()
+    own = state.specs[job.tool].sensitive if job.tool in state.specs else ()
     return Mask(own)(show(value(job.args), job.wanted.args))
 
 

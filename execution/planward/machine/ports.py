@@ -11,8 +11,8 @@ from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.references import Scope
 from planward.contracts.values import Digest, Json, digest
-from planward.machine.events import Accepted, Described, Fault, Identified, Intent
-from planward.machine.facts import Facts, Listing
+from planward.machine.events import Accepted, Fault, Identified, Intent, ToolDescribed
+from planward.machine.tool_spec import Listing, ToolSpec
 
 
 class World(Protocol):
@@ -100,7 +100,7 @@ class Gate(Protocol):
 
     def examine(
         self, plan: ExecutionPlan, principal: str | None, today: date, catalog: Callable[[], dict[str, Listing]]
-    ) -> list[Accepted | Described]:
+    ) -> list[Accepted | ToolDescribed]:
         """Check a whole plan and pin its tools, or raise a Refusal that lists every problem."""
 
     def serves(self, queue: str | None) -> bool:
@@ -111,7 +111,7 @@ class Gate(Protocol):
 
     def limits(self) -> Limits: ...
 
-    def facts(self, tool: str) -> Facts | None:
+    def spec(self, tool: str) -> ToolSpec | None:
         """None if this worker lacks the tool."""
 
     def read(self, tool: str, given: Json, earlier: Json = None, *, legacy: bool = False) -> Arguments:

@@ -9,21 +9,21 @@ from typing import Literal, NamedTuple, TypeAlias
 from planward.contracts.plan import ExecutionPlan, Fallback, Step
 from planward.contracts.values import Digest
 from planward.machine.events import (
-    Acted,
+    CallChosen,
     Charge,
     Claim,
     Escalated,
     Fault,
-    Heard,
     Intent,
     JobEnding,
+    ModelCorrected,
+    ModelReplied,
     PlanEnding,
     Purpose,
     Stopping,
-    Told,
 )
-from planward.machine.facts import Facts, name_of
-from planward.machine.graph import Graph
+from planward.machine.plan.graph import Graph
+from planward.machine.tool_spec import ToolSpec, name_of
 
 PLAN = ""  # in place of a job's id: the plan as a whole
 
@@ -67,12 +67,12 @@ class Tally(NamedTuple):
 class Turn(NamedTuple):
     """An agent step's moves. Its bounds count from `resumed_at`, which a person's retry moves up."""
 
-    moves: tuple[Heard | Acted | Told, ...] = ()
+    moves: tuple[ModelReplied | CallChosen | ModelCorrected, ...] = ()
     resumed_at: int = 0
     asking: Literal["next", "last"] | None = None
 
     @property
-    def current(self) -> tuple[Heard | Acted | Told, ...]:
+    def current(self) -> tuple[ModelReplied | CallChosen | ModelCorrected, ...]:
         return self.moves[self.resumed_at :]
 
 
@@ -256,11 +256,11 @@ class PlanState:
     results: tuple[str, ...] = ()
     accepted: bool = False
     pins: dict[str, str] = field(default_factory=dict)
-    facts: dict[str, Facts] = field(default_factory=dict)
+    specs: dict[str, ToolSpec] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
-    cases: dict[str, Escalated] = field(default_factory=dict)  # the open escalations
-    cases_opened: int = 0
+    escalations: dict[str, Escalated] = field(default_factory=dict)  # the open escalations
+    escalations_opened: int = 0
     undecided: tuple[str, ...] = ()  # failed jobs whose consequence waits for writes in flight
     writes_settled: int = 0
     signals: dict[str, Digest] = field(default_factory=dict)

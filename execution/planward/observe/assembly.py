@@ -3,12 +3,12 @@
 import os
 
 from planward.observe import logs, tracing
-from planward.observe.decisions import Logging
+from planward.observe.event_log import Logging
 from planward.observe.listeners import Listening
 from planward.observe.metrics import Counting
 from planward.observe.observer import Observers
 from planward.settings import Configuration
-from planward.store.connection import Connection
+from planward.store.redis.connection import Connection
 
 
 def prepare(configuration: Configuration) -> None:

@@ -12,11 +12,11 @@ from typing import Any
 from planward.contracts.messages import Escalation, ExecutionEvent, StateChange
 from planward.contracts.values import Json
 from planward.machine import events as e
-from planward.machine import reports
-from planward.machine.draft import Draft
+from planward.machine import projections
+from planward.machine.transaction import Transaction
 from planward.observe.observer import PARTING, Observer
-from planward.store import escalations
-from planward.store.connection import Connection
+from planward.store.redis import escalations
+from planward.store.redis.connection import Connection
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +30,10 @@ class Listening(Observer):
     def __init__(self, functions: Iterable[Callable[..., Any]], connection: Connection, buffer: int = BUFFER) -> None:
         self._listeners, self._connection = [_Listener(function, buffer) for function in functions], connection
 
-    def committed(self, draft: Draft) -> None:
-        returns = (event for event in draft.events if isinstance(event, e.Returned))
-        calls = [reports.execution_event(draft.state, event, draft.now) for event in returns]
-        self._offer([*calls, *draft.changes, *draft.escalations])
+    def committed(self, tx: Transaction) -> None:
+        returns = (event for event in tx.events if isinstance(event, e.Returned))
+        calls = [projections.execution_event(tx.state, event, tx.now) for event in returns]
+        self._offer([*calls, *tx.changes, *tx.escalations])
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
         if action == "dead_letter":

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.values import Json
-from planward.machine.draft import Draft
+from planward.machine.transaction import Transaction
 from planward.observe import tallies
 from planward.observe.observer import Observer
 from planward.settings import Configuration
-from planward.store.connection import Connection
-from planward.store.counts import Count, Ledger
+from planward.store.redis.connection import Connection
+from planward.store.redis.counters import Count, Ledger
 
 _ADD_EVERY = 1.0
 _LAST_CHANCE = 2.0  # how long an exiting process waits for a Redis that is away
@@ -32,8 +32,8 @@ class Counting(Observer):
         self._thread = threading.Thread(target=self._keep_adding, name="planward-counts", daemon=True)
         self._thread.start()
 
-    def committed(self, draft: Draft) -> None:
-        self._count(tallies.counts_of(draft, self._thresholds))
+    def committed(self, tx: Transaction) -> None:
+        self._count(tallies.counts_of(tx, self._thresholds))
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
         if action == "dead_letter":  # the one escalation that is in no journal
@@ -63,7 +63,7 @@ def serve(url: str, address: str, port: int) -> None:
     """Answer scrapes from a thread, for as long as the process lives."""
     from prometheus_client import CollectorRegistry, start_http_server
 
-    from planward.observe.exposition import Collector
+    from planward.observe.prometheus import Collector
 
     registry = CollectorRegistry(support_collectors_without_names=True)
     registry.register(Collector(Connection(url, patience=0)))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from planward.contracts.values import Json
-from planward.machine.draft import Draft
 from planward.machine.ports import Call, Outcome
+from planward.machine.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class Observer:
     def calling(self, call: Call) -> WhenReturned | None:
         """A call is about to be made on this thread. What this returns is given its outcome, on the same thread."""
 
-    def committed(self, draft: Draft) -> None:
+    def committed(self, tx: Transaction) -> None:
         """A decision is in its journal. The plan is locked meanwhile, so be quick, and keep no part of its state."""
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
@@ -48,9 +48,9 @@ class Observers(Observer):
 
         return returned
 
-    def committed(self, draft: Draft) -> None:
+    def committed(self, tx: Transaction) -> None:
         for observer in self._observers:
-            _contained(observer, observer.committed, draft)
+            _contained(observer, observer.committed, tx)
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
         for observer in self._observers:

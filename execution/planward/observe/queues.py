@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from planward.store import envelopes, fleet, keys, outbox
-from planward.store.connection import Connection
+from planward.store.redis import envelopes, keys, outbox, workers
+from planward.store.redis.connection import Connection
 
 
 class Queue(NamedTuple):
@@ -19,7 +19,7 @@ class Queue(NamedTuple):
 
 
 def survey(connection: Connection) -> Iterator[Queue]:
-    now, catalog = connection.now(), fleet.catalog(connection)
+    now, catalog = connection.now(), workers.catalog(connection)
 
     def lag(depth: int, *times: float) -> float | None:
         """A time of 0 is unknown."""
@@ -31,7 +31,7 @@ def survey(connection: Connection) -> Iterator[Queue]:
     depth, since = sorted_set(connection, keys.BACKLOG)
     yield Queue("backlog", "backlog", depth, lag(depth, since))
 
-    routes = {tool.facts.queue for tool in catalog.tools.values()} | connection.call("SMEMBERS", keys.ROUTES)
+    routes = {tool.spec.queue for tool in catalog.tools.values()} | connection.call("SMEMBERS", keys.ROUTES)
     for route in (None, *sorted(filter(None, routes))):
         depth, oldest = _list(connection, keys.steps_queue(route))
         # A wake-up that was sent again bears no time, but its timer does.

@@ -11,9 +11,9 @@ from sentry_sdk.utils import BadDsn, Dsn
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import Json
-from planward.machine.draft import Draft
-from planward.machine.facts import name_of
 from planward.machine.ports import Call, Outcome
+from planward.machine.tool_spec import name_of
+from planward.machine.transaction import Transaction
 from planward.observe import logs, tracebacks
 from planward.observe.observer import PARTING, Observer, WhenReturned
 
@@ -54,8 +54,8 @@ class Reporting(Observer):
 
         return returned
 
-    def committed(self, draft: Draft) -> None:
-        for case in draft.escalations:
+    def committed(self, tx: Transaction) -> None:
+        for case in tx.escalations:
             if case.reason not in _NO_FAILURES:
                 tags = case.model_dump(include={*logs.IDS, "escalation_id", "reason"})
                 tags["kind"] = case.error.kind if case.error else case.reason

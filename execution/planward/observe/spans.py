@@ -15,13 +15,13 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from planward import traceparent
 from planward.machine import events as e
-from planward.machine.draft import Draft
-from planward.machine.facts import name_of, version_of
 from planward.machine.ports import Call, Outcome
 from planward.machine.state import UNDO
+from planward.machine.tool_spec import name_of, version_of
+from planward.machine.transaction import Transaction
 from planward.observe.observer import ANSWERS, PARTING, Observer, WhenReturned
-from planward.store.connection import Connection
 from planward.store.reading import Reader
+from planward.store.redis.connection import Connection
 from planward.tools.declaration import traceparent_of_call
 
 PLAN_SPAN = "execute_plan"
@@ -61,10 +61,10 @@ class Tracing(Observer):
 
         return returned
 
-    def committed(self, draft: Draft) -> None:
-        for event in draft.events:
+    def committed(self, tx: Transaction) -> None:
+        for event in tx.events:
             if isinstance(event, e.Finished):
-                self._record_plan(draft, event.status)
+                self._record_plan(tx, event.status)
 
     def close(self) -> None:
         if flush := getattr(self._provider, "force_flush", None):  # it overruns its timeout while a collector is away
@@ -72,11 +72,11 @@ class Tracing(Observer):
             flushing.start()
             flushing.join(PARTING)
 
-    def _record_plan(self, draft: Draft, status: str) -> None:
-        state = draft.state
+    def _record_plan(self, tx: Transaction, status: str) -> None:
+        state = tx.state
         own = self._plan_span(state.nonce, state.trace)
         attributes = _ids(state.plan_id, state.plan.correlation_id) | {"planward.status": status}
-        if reopened_at := self._reopened_at(draft):  # the plan's span has gone out with its first ending
+        if reopened_at := self._reopened_at(tx):  # the plan's span has gone out with its first ending
             span = self._tracer.start_span("roll_back_plan", _inside(own), start_time=_nanos(reopened_at))
         else:
             token = _wanted.set(own)
@@ -89,7 +89,7 @@ class Tracing(Observer):
         span.set_attributes(attributes)
         if state.stopping and state.stopping.error:
             _fail(span, state.stopping.error.kind)
-        span.end(_nanos(draft.now))
+        span.end(_nanos(tx.now))
 
     def _plan_span(self, nonce: str, submitted_in: str | None) -> trace.SpanContext:
         derived, outer = hashlib.sha256(f"trace {nonce}".encode()).digest(), _submitter(submitted_in)
@@ -100,14 +100,14 @@ class Tracing(Observer):
         sampled = sampler is None or sampler.should_sample(outer, trace_id, PLAN_SPAN).decision.is_sampled()
         return trace.SpanContext(trace_id, int.from_bytes(derived[16:24]), True, trace.TraceFlags(sampled))
 
-    def _reopened_at(self, draft: Draft) -> float | None:
+    def _reopened_at(self, tx: Transaction) -> float | None:
         """When a person asked to roll the plan back, if it had ended by then. Only its journal knows."""
-        stopping = draft.state.stopping
+        stopping = tx.state.stopping
         if not (stopping and stopping.by and stopping.then == "rollback"):
             return None
-        reader, has_ended, asked_at = Reader(self._connection, draft.state.plan_id), False, None
+        reader, has_ended, asked_at = Reader(self._connection, tx.state.plan_id), False, None
         for event in reader.news():
-            if isinstance(event, e.Stopping) and has_ended and reader.at <= draft.now:
+            if isinstance(event, e.Stopping) and has_ended and reader.at <= tx.now:
                 asked_at = reader.at
             has_ended |= isinstance(event, e.Finished)
         return asked_at

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from math import inf
 
-from planward.machine import breaker
 from planward.machine import events as e
-from planward.machine.draft import Draft
-from planward.store.counts import Count
+from planward.machine.limits import breaker
+from planward.machine.transaction import Transaction
+from planward.store.redis.counters import Count
 
 ERRORS = breaker.FAILURES
 BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, inf)
@@ -21,15 +21,15 @@ _UNHEARD = ("unsent", "lost")  # these say nothing about the service
 _BUCKETS = tuple(map(str, BOUNDS))
 
 
-def counts_of(draft: Draft, thresholds: Mapping[str, float]) -> Iterator[tuple[Count, int]]:
+def counts_of(tx: Transaction, thresholds: Mapping[str, float]) -> Iterator[tuple[Count, int]]:
     """`thresholds` has the seconds of each tool's latency objective."""
-    for event in draft.events:
+    for event in tx.events:
         match event:
             case e.Returned():
                 yield from _counts_of_call(event, thresholds.get(event.intent.tool))
-            case e.Intended() if event.intent.purpose == "call" and draft.state.jobs[event.job].tries > 1:
+            case e.Intended() if event.intent.purpose == "call" and tx.state.jobs[event.job].tries > 1:
                 yield ("retries", "", event.intent.tool), 1
-            case e.Doubted() if not event.inherited and (sent := draft.state.jobs[event.job].sent):
+            case e.Doubted() if not event.inherited and (sent := tx.state.jobs[event.job].sent):
                 yield ("doubts", "", sent.tool), 1
             case e.Escalated():
                 yield (ESCALATIONS, event.reason, ""), 1

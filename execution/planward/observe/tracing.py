@@ -9,7 +9,7 @@ from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.extras import how_to_add
 from planward.machine.ports import Call
 from planward.observe.observer import Observer, WhenReturned
-from planward.store.connection import Connection
+from planward.store.redis.connection import Connection
 from planward.tools.declaration import traceparent_of_call
 
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}

@@ -11,17 +11,17 @@ from typing import TypeVar
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import digest
+from planward.machine import apply
 from planward.machine import events as e
-from planward.machine import fold
-from planward.machine.conclusion import conclude
-from planward.machine.draft import Draft
+from planward.machine.plan.conclusion import conclude
 from planward.machine.state import PLAN, PlanState
-from planward.store import envelopes, fleet, keys, notices, outbox, server, writes
-from planward.store.connection import CLOCK_SLACK, Batch, Connection, millis
-from planward.store.entries import Entry, write_entry
+from planward.machine.transaction import Transaction
+from planward.store.codec import Entry, write_entry
 from planward.store.ids import unique
 from planward.store.reading import Lookups, Reader, Tombstone
-from planward.store.writes import WakeUp, wake
+from planward.store.redis import commit, envelopes, health, keys, notices, outbox, workers
+from planward.store.redis.commit import WakeUp, wake
+from planward.store.redis.connection import CLOCK_SLACK, Batch, Connection, millis
 
 T = TypeVar("T")
 
@@ -32,10 +32,10 @@ class Journal:
     """`observe` is given each committed decision. With none, a worker is asked to observe it."""
 
     def __init__(
-        self, connection: Connection, grace: float = 0, observe: Callable[[Draft], None] | None = None
+        self, connection: Connection, grace: float = 0, observe: Callable[[Transaction], None] | None = None
     ) -> None:
         self.connection, self._grace, self._observe = connection, grace, observe
-        self.gauge, self._format = server.Gauge(connection), 0
+        self.gauge, self._format = health.Gauge(connection), 0
         self._guesses: dict[str, str | None] = {}
         # The lock only spares threads a conflict. If two readers of one plan exist, the commit still compares.
         self._cached = lru_cache(CACHED_PLANS)(lambda plan_id: (Reader(connection, plan_id), threading.Lock()))
@@ -71,7 +71,7 @@ class Journal:
         self, plan_id: str, plan: ExecutionPlan, signer: str | None, trace: str | None, known: e.Identified | None
     ) -> bool:
         self._check_format()
-        known = known or fleet.principal_of(self.connection, signer)
+        known = known or workers.principal_of(self.connection, signer)
         content, reader = plan.content(), Reader(self.connection, plan_id)
         submitted = e.Submitted(digest(content), secrets.token_hex(16), self._format, signer, trace)
         estimate = self.connection.estimate() if self.gauge.read().takes_plans else None
@@ -84,18 +84,21 @@ class Journal:
                     return False
                 self._require_room()
             now, lookups = estimate or reader.now, Lookups(self.connection, reader)
-            draft, batch = Draft(fold.begin(plan_id, plan, submitted, now), lookups, now), Batch(estimated_now=estimate)
-            draft.values[submitted.plan] = content
-            draft.emit(submitted)
+            tx, batch = (
+                Transaction(apply.begin(plan_id, plan, submitted, now), lookups, now),
+                Batch(estimated_now=estimate),
+            )
+            tx.values[submitted.plan] = content
+            tx.emit(submitted)
             if known:  # a hold or a cancel may come before a worker
-                draft.emit(known)
+                tx.emit(known)
             batch.expect(0, "EXISTS", keys.tombstone(plan_id))
             batch.write("ZADD", keys.PLANS, millis(now), plan_id)
             batch.write("ZADD", keys.BACKLOG, millis(now), keys.timer(plan_id, PLAN))
             batch.write("DEL", keys.cursors(plan_id))  # an earlier plan may have had this id
             batch.write("LREM", keys.PLANS_QUEUE, 1, envelopes.DOORBELL)  # one will do for any number of plans
             batch.write("LPUSH", keys.PLANS_QUEUE, envelopes.DOORBELL)
-            if self._commit(reader, draft, lookups, batch, wake):
+            if self._commit(reader, tx, lookups, batch, wake):
                 self._confirm(reader)
                 return True
             estimate = None
@@ -103,7 +106,7 @@ class Journal:
     def decide(
         self,
         plan_id: str,
-        decision: Callable[[Draft], T],
+        decision: Callable[[Transaction], T],
         wake_up: WakeUp = wake,
         is_current: Callable[[PlanState], bool] = lambda state: False,
     ) -> T:
@@ -121,11 +124,11 @@ class Journal:
                 reader.catch_up()
             while True:
                 lookups = Lookups(self.connection, reader, self._grace, self.gauge, self._guesses)
-                draft, batch = Draft(reader.state, lookups, reader.now), Batch(estimated_now=estimate)
-                estimate, draft.read_at = None, reader.read_at
+                tx, batch = Transaction(reader.state, lookups, reader.now), Batch(estimated_now=estimate)
+                estimate, tx.read_at = None, reader.read_at
                 try:
-                    result = decision(draft)
-                    conclude(draft)
+                    result = decision(tx)
+                    conclude(tx)
                 except Exception:
                     # Shared values are read one by one, so together they may have made no sense. That is a conflict.
                     if self.connection.commit(lookups.guard(batch)):
@@ -135,9 +138,9 @@ class Journal:
                     self._guesses.clear()
                     reader.catch_up()
                     continue
-                if draft.events and not self._observe:
+                if tx.events and not self._observe:
                     notices.write(batch, notices.COMMITTED, plan_id=plan_id, position=reader.position + 1)
-                if self._commit(reader, draft, lookups, batch, wake_up):
+                if self._commit(reader, tx, lookups, batch, wake_up):
                     if not self._observe:
                         self._confirm(reader)
                     return result
@@ -153,12 +156,12 @@ class Journal:
     def _check_format(self) -> None:
         """Until a worker has upgraded the store, a plan is written for the workers of release 1."""
         if self._format != e.FORMAT:
-            self._format = server.check_format(self.connection)
+            self._format = health.check_format(self.connection)
 
     def _confirm(self, reader: Reader) -> None:
         if reader.position:
             latest = ("LPOS", keys.journal(reader.plan_id), reader.last_entry, "RANK", -1)
-            server.confirm(self.connection, self.gauge.durability(), *latest)
+            health.confirm(self.connection, self.gauge.durability(), *latest)
 
     def _require_room(self) -> None:
         if not (memory := self.gauge.read()).takes_plans:
@@ -168,23 +171,23 @@ class Journal:
                 "plan. Submit again later. planward doctor says how to make room.",
             )
 
-    def _commit(self, reader: Reader, draft: Draft, lookups: Lookups, batch: Batch, wake_up: WakeUp) -> bool:
-        entry = write_entry(Entry(unique(6), draft.now, draft.events)) if draft.events else None
+    def _commit(self, reader: Reader, tx: Transaction, lookups: Lookups, batch: Batch, wake_up: WakeUp) -> bool:
+        entry = write_entry(Entry(unique(6), tx.now, tx.events)) if tx.events else None
         if entry:
-            writes.write_entry(batch, draft, entry, reader.state.status if reader.position else None)
-        writes.write_data(batch, draft)
-        writes.write_timers(batch, draft, wake_up)
-        writes.write_messages(batch, draft, self.connection)
+            commit.write_entry(batch, tx, entry, reader.state.status if reader.position else None)
+        commit.write_data(batch, tx)
+        commit.write_timers(batch, tx, wake_up)
+        commit.write_messages(batch, tx, self.connection)
         missed = None if self.connection.commit(lookups.guard(batch)) else reader.fetch()
         # The commit may have gone through and lost its reply, and then conflicted with itself when repeated.
         committed = missed is None or entry in missed
         if committed and entry and self._observe:
-            self._observe(draft)
+            self._observe(tx)
         if missed is not None:
             self._guesses.clear()
             reader.catch_up(missed)
         elif entry:
-            reader.adopt(draft, entry)
+            reader.adopt(tx, entry)
         return committed
 
 

@@ -12,19 +12,25 @@ from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import Digest, Json
-from planward.machine import breaker, fold, reports
-from planward.machine.draft import Draft
+from planward.machine import apply, projections
 from planward.machine.events import Event, Submitted
-from planward.machine.facts import Listing
+from planward.machine.limits import breaker
+from planward.machine.limits.admission import SWITCHES
 from planward.machine.sharing import UPGRADE
 from planward.machine.state import PlanState
-from planward.machine.throttles import SWITCHES
-from planward.store import fleet, keys
-from planward.store.connection import Batch, Connection
-from planward.store.entries import read_entry
-from planward.store.server import Gauge
+from planward.machine.tool_spec import Listing
+from planward.machine.transaction import Transaction
+from planward.store.codec import read_entry
+from planward.store.redis import keys, workers
+from planward.store.redis.connection import Batch, Connection
+from planward.store.redis.health import Gauge
 
-_STEADY = (SWITCHES, UPGRADE, fleet.WEBHOOKS, breaker.shared_name(""))  # every call reads these, and they seldom change
+_STEADY = (
+    SWITCHES,
+    UPGRADE,
+    workers.WEBHOOKS,
+    breaker.shared_name(""),
+)  # every call reads these, and they seldom change
 
 
 @dataclass(frozen=True)
@@ -88,8 +94,8 @@ class Reader:
                 for event in entry.events:
                     if isinstance(event, Submitted):
                         plan = ExecutionPlan.model_validate(self._fetch_value(event.plan))
-                        self._state = fold.begin(self.plan_id, plan, event, entry.at)
-                    fold.apply(self.state, event, entry.at)
+                        self._state = apply.begin(self.plan_id, plan, event, entry.at)
+                    apply.apply(self.state, event, entry.at)
                     yield event
         except BaseException:
             self._forget()  # half an entry may have been folded
@@ -113,22 +119,22 @@ class Reader:
         self.catch_up(entries[:position])
         return self
 
-    def redo(self, position: int) -> Draft:
+    def redo(self, position: int) -> Transaction:
         """The decision that made an entry other than the first, as it stood when it was committed."""
         entries = self.fetch()
         if len(entries) < position:
             raise self._not_found()
         self.catch_up(entries[: position - 1])
         entry = read_entry(entries[position - 1])
-        draft = Draft(self.state, Lookups(self._connection, self), entry.at)
+        tx = Transaction(self.state, Lookups(self._connection, self), entry.at)
         for event in entry.events:
-            draft.emit(event)
-        return draft
+            tx.emit(event)
+        return tx
 
     def changes(self) -> Iterator[StateChange]:
         """The StateChanges that are new since the last look."""
         for event in self.news():
-            if change := reports.state_change(self.state, event, self.at, self.value):
+            if change := projections.state_change(self.state, event, self.at, self.value):
                 yield change
 
     def snapshot(self) -> StateSnapshot:
@@ -136,23 +142,23 @@ class Reader:
         state = self.state
         data = (name for job in state.jobs for name in (job.output, job.verified))
         found = self.values([name for name in (state.output, *data) if name])
-        return reports.snapshot(state, self.position, self.at, lambda name: found[name] if name else None)
+        return projections.snapshot(state, self.position, self.at, lambda name: found[name] if name else None)
 
     def values(self, names: list[Digest]) -> dict[Digest, Json]:
         names = list(set(names))
         texts = self._connection.call("HMGET", keys.values(self.plan_id), *names) if names else []
         return {name: json.loads(text or "null") for name, text in zip(names, texts, strict=True)}
 
-    def adopt(self, draft: Draft, entry: str) -> None:
+    def adopt(self, tx: Transaction, entry: str) -> None:
         """Take a committed draft's state, in place of folding its entry again."""
-        draft.state.jobs.flatten()
-        self._state, self.position, self.last_entry, self.at = draft.state, self.position + 1, entry, draft.now
+        tx.state.jobs.flatten()
+        self._state, self.position, self.last_entry, self.at = tx.state, self.position + 1, entry, tx.now
 
     def _not_found(self) -> PlanwardError:
         name = quoted(self.plan_id, 210)
         if not (gone := Tombstone.of(self._connection, self.plan_id)):
             return PlanwardError("not_found", f"There is no plan {name}.")
-        ended = f"Plan {name} ended as {gone.status} on {reports.moment(gone.ended_at):%Y-%m-%d}"
+        ended = f"Plan {name} ended as {gone.status} on {projections.moment(gone.ended_at):%Y-%m-%d}"
         return PlanwardError("not_found", f"{ended}, and {'was erased' if gone.erased_by else 'has expired'} since.")
 
     def _forget(self) -> None:
@@ -218,7 +224,7 @@ class Lookups:
         return not self._gauge or self._gauge.read().takes_calls
 
     def catalog(self) -> dict[str, Listing]:
-        return fleet.catalog(self._connection).tools
+        return workers.catalog(self._connection).tools
 
     def renewed_until(self, token: str) -> float:
         return float(self._connection.call("ZSCORE", keys.LEASES, token) or 0) / 1000

@@ -16,14 +16,14 @@ from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import AT_REST, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.storage import Durability
-from planward.documents import read_documents
-from planward.machine.actions import OFFERED, require_reason
-from planward.machine.review import Decision
+from planward.loader import read_documents
+from planward.machine.escalations import OFFERED, require_reason
+from planward.machine.plan.review import Decision
 from planward.observe.observer import Observer
 from planward.settings import load_config
-from planward.store import fleet, keys
-from planward.store.embedded import Store
-from planward.testing.stubs import Crash, Fault, FaultyCaller, Stubs, as_model_reply, require_fit
+from planward.store.redis import keys, workers
+from planward.store.redis.embedded import Store
+from planward.testing.stubs import Crash, Fault, FaultyRunner, Stubs, as_model_reply, require_fit
 from planward.tools.declaration import Tool
 from planward.worker.executor import Executor
 
@@ -57,11 +57,11 @@ class Rehearsal:
         self._gate = loaded.gate
         url = f"{_server()[0].url}?db={next(_databases)}"
         settings = loaded.settings.model_copy(update={"durability": Durability()})
-        self._caller = FaultyCaller(self._gate)
+        self._caller = FaultyRunner(self._gate)
         self._executor = Executor(replace(loaded, settings=settings), url, Observer(), self._caller, alone=True)
         self._connection = self._executor.connection
         self._connection.call("FLUSHDB")
-        fleet.publish_limits(self._connection, settings.limits)
+        workers.publish_limits(self._connection, settings.limits)
         self._reviews: list[tuple[str, str | None, Decision]] = []
         self._plan_id: str | None = None
         self._client = _Client(url)
@@ -135,7 +135,7 @@ class Rehearsal:
         duration: timedelta | float | str | None = None,
     ) -> StateSnapshot:
         """Submit a plan, or the one in a file, send it `signals`, and `proceed`."""
-        known = {identified.principal: signer for signer, identified in self._gate.authority.signers.items()}
+        known = {identified.principal: signer for signer, identified in self._gate.authorization.signers.items()}
         if principal is not None and principal not in known:
             raise PlanwardError(
                 "invalid_input", f"There is no principal {quoted(principal)}.{did_you_mean(principal, known)}"

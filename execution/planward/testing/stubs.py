@@ -9,13 +9,13 @@ from typing import Any, Literal
 from planward.contracts.errors import PlanwardError
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.references import as_text
-from planward.machine.facts import name_of
 from planward.machine.ports import Call, Outcome
+from planward.machine.tool_spec import name_of
 from planward.testing.samples import sample
 from planward.tools.declaration import Tool, ToolContext
 from planward.tools.gate import Gate
 from planward.tools.replies import judge_reply
-from planward.worker.calling import Caller
+from planward.worker.runner import Runner
 
 Fault = Literal["lost_request", "lost_reply", "crash"]
 
@@ -68,7 +68,7 @@ def require_fit(tool: Tool, reply: Any, what: str, limits: Limits = DEFAULT_LIMI
     return reply
 
 
-class FaultyCaller(Caller):
+class FaultyRunner(Runner):
     def __init__(self, gate: Gate) -> None:
         super().__init__(gate)
         self.faults: dict[str, list[Fault | None]] = defaultdict(list)

@@ -23,14 +23,14 @@ from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope, resolve_key
 from planward.contracts.soundness import in_plan_order, unsound
 from planward.contracts.values import Json, json_problems
-from planward.machine.events import Accepted, Described, Identified
-from planward.machine.facts import Facts, Listing, model_named, name_of
+from planward.machine.events import Accepted, Identified, ToolDescribed
 from planward.machine.masking import Mask
 from planward.machine.ports import Admission, Arguments, Call, Outcome, Refusal, Request
 from planward.machine.state import UNDO
+from planward.machine.tool_spec import Listing, ToolSpec, model_named, name_of
 from planward.tools import follow_ups
-from planward.tools.authority import Authority, hook_view, may_not_call
-from planward.tools.confinement import Confinement
+from planward.tools.authorization import Authorization, hook_view, may_not_call
+from planward.tools.cel_sandbox import Sandbox
 from planward.tools.declaration import ToolContext
 from planward.tools.hooks import Hook
 from planward.tools.preflight import Preflight, calls_in, preflight
@@ -43,7 +43,7 @@ WaitFor = Callable[[Awaitable[Any]], Any]
 Tell = Callable[[str, str], None]
 
 log = logging.getLogger(__name__)
-_confinement = Confinement()
+_confinement = Sandbox()
 
 
 class Gate:
@@ -59,21 +59,21 @@ class Gate:
     ) -> None:
         self.registry, self.redact, self.hooks = registry, redact, hooks
         self.queues = list(dict.fromkeys(queues or [None, *(entry.policy.queue for entry in registry)]))
-        self.authority = Authority(controls or Controls(), registry, hooks)
+        self.authorization = Authorization(controls or Controls(), registry, hooks)
         self._after_call = [hook.function for hook in hooks if hook.moment == "after"]
 
     def identify(self, signer: str | None) -> Identified | None:
-        return self.authority.identify(signer)
+        return self.authorization.identify(signer)
 
     def examine(
         self, plan: ExecutionPlan, principal: str | None, today: date, catalog: Callable[[], dict[str, Listing]]
-    ) -> list[Accepted | Described]:
+    ) -> list[Accepted | ToolDescribed]:
         found = self.inspect(plan, principal, today, catalog)
         if problems := in_plan_order([*found.denials, *unsound(plan), *found.problems]):
             raise Refusal("denied" if found.denials else "invalid_plan", "\n".join(map(str, problems)))
         for warning in found.warnings:
             log.warning("%s", warning)
-        return [Accepted(found.pins, tuple(found.warnings)), *starmap(Described, found.facts.items())]
+        return [Accepted(found.pins, tuple(found.warnings)), *starmap(ToolDescribed, found.specs.items())]
 
     def inspect(
         self, plan: ExecutionPlan, principal: str | None, today: date, catalog: Callable[[], dict[str, Listing]]
@@ -83,7 +83,7 @@ class Gate:
         if found.problems or found.denials:
             names = {name_of(call.tool) for _, call in calls_in(plan)}
             names |= {name_of(model_named(step.agent.model)) for step in plan.steps if step.agent}
-            others = {pin: tool for pin, tool in catalog().items() if name_of(pin) in names and not self.facts(pin)}
+            others = {pin: tool for pin, tool in catalog().items() if name_of(pin) in names and not self.spec(pin)}
             return self._inspect(plan, principal, today, others) if others else found
         return found
 
@@ -95,7 +95,7 @@ class Gate:
 
         def forbids(entry: Registered) -> str | None:
             if entry.pin not in others:
-                return self.authority.forbids(principal, entry)
+                return self.authorization.forbids(principal, entry)
             allowed = others[entry.pin].principals  # this worker's allow-lists cannot name a tool that it lacks
             return None if allowed is None or principal in allowed else may_not_call(principal, entry)
 
@@ -110,15 +110,15 @@ class Gate:
         """This worker's part of the catalog."""
         return {
             entry.pin: Listing(
-                facts=facts,
+                spec=spec,
                 description=entry.tool.description,
                 input=self.redact(entry.tool.input.json_schema()),
                 output=self.redact(entry.tool.output.json_schema()) if entry.tool.output else None,
-                principals=self.authority.allowed(entry),
+                principals=self.authorization.allowed(entry),
                 **entry.policy.model_dump(mode="json", include={"deprecated", "slo"}),
             )
             for entry in (*self.registry, *self.registry.models.values())
-            if (facts := self.registry.facts(entry.pin))
+            if (spec := self.registry.spec(entry.pin))
         }
 
     def serves(self, queue: str | None) -> bool:
@@ -132,10 +132,10 @@ class Gate:
             raise Refusal("invalid_args", str(error)) from None
 
     def limits(self) -> Limits:
-        return self.authority.controls.limits
+        return self.authorization.controls.limits
 
-    def facts(self, tool: str) -> Facts | None:
-        return self.registry.facts(tool)
+    def spec(self, tool: str) -> ToolSpec | None:
+        return self.registry.spec(tool)
 
     def read(self, tool: str, given: Json, earlier: Json = None, *, legacy: bool = False) -> Arguments:
         entry = self.registry[tool]
@@ -153,14 +153,14 @@ class Gate:
 
     def admit(self, request: Request) -> Admission:
         try:
-            if self.authority.reads_arguments:
+            if self.authorization.reads_arguments:
                 request = replace(request, args=with_aliases(request.args))
-            return self.authority.admit(request)
+            return self.authorization.admit(request)
         except Refusal as refusal:
             raise Refusal("denied", self._fit_to_store(str(refusal), request.tool, request.args)) from None
 
     def admit_request(self, request: Request) -> None:
-        self.authority.run_hooks("request", request)
+        self.authorization.run_hooks("request", request)
 
     def operator_key(self, tool: str, args: Arguments) -> str | None:
         template = self.registry[tool].policy.idempotency_key

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from planward.contracts.errors import PlanwardError
 from planward.tools.declaration import remember
-from planward.tools.prompting import AgentTurn
+from planward.tools.models.prompting import AgentTurn
 
 
 @dataclass(frozen=True, kw_only=True)

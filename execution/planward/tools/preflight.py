@@ -11,9 +11,9 @@ from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import too_many_steps
 from planward.contracts.values import Json
-from planward.machine.facts import Facts, model_named
+from planward.machine.tool_spec import ToolSpec, model_named
+from planward.text import after_a_lost_reply, undone_by
 from planward.tools.registry import Registered, Registry
-from planward.wording import after_a_lost_reply, undone_by
 
 
 class Wanted(NamedTuple):
@@ -39,7 +39,7 @@ class Preflight:
     denials: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     pins: dict[str, str] = field(default_factory=dict)
-    facts: dict[str, Facts] = field(default_factory=dict)
+    specs: dict[str, ToolSpec] = field(default_factory=dict)
 
 
 def preflight(plan: ExecutionPlan, registry: Registry, today: date, limits: Limits = DEFAULT_LIMITS) -> Preflight:
@@ -58,8 +58,8 @@ def preflight(plan: ExecutionPlan, registry: Registry, today: date, limits: Limi
         elif old and call.tool not in found.pins:
             found.warnings.append(deprecation_notice(entry, today))
         found.pins[call.tool] = entry.pin
-        if facts := registry.facts(entry.pin):
-            found.facts[entry.pin] = facts
+        if spec := registry.spec(entry.pin):
+            found.specs[entry.pin] = spec
     for position, step in enumerate(plan.steps):
         if step.agent and model_named(step.agent.model) not in registry.models:
             known = [entry.tool.name.partition(":")[2] for entry in registry.models.values()]
@@ -74,7 +74,7 @@ def risks_in(plan: ExecutionPlan, found: Preflight) -> Iterator[Risk]:
     for (_, position, part, *_), call in calls_in(plan):
         if pin := found.pins.get(call.tool):
             step = plan.steps[int(position)].step_id + (f" ({part})" if part in ("fallback", "agent") else "")
-            yield Risk(step, pin, (tool := found.facts[pin]).effect, undone_by(tool), after_a_lost_reply(tool))
+            yield Risk(step, pin, (tool := found.specs[pin]).effect, undone_by(tool), after_a_lost_reply(tool))
 
 
 def deprecation_notice(entry: Registered, today: date) -> str:

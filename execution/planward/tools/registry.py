@@ -10,7 +10,7 @@ from planward.contracts.errors import Location, PlanwardError, Problem, did_you_
 from planward.contracts.policy import Lookup, ToolPolicy, Undo, Verify
 from planward.contracts.references import texts_in
 from planward.contracts.values import Json
-from planward.machine.facts import Backoff, Facts, Listing, matches, name_of, version_of
+from planward.machine.tool_spec import Backoff, Listing, ToolSpec, matches, name_of, version_of
 from planward.tools.declaration import Tool
 from planward.tools.schemas import has_field
 
@@ -65,7 +65,7 @@ class Registry:
             problems += (problem.under("tools", entry.tool.name) for problem in self._policy_problems(entry))
         if problems:
             raise PlanwardError.listing("invalid_config", problems)
-        self._facts = {entry.pin: self.facts_of(entry) for entry in (*self, *self.models.values())}
+        self._specs = {entry.pin: self.spec_of(entry) for entry in (*self, *self.models.values())}
 
     def __iter__(self) -> Iterator[Registered]:
         return (entry for versions in self._versions.values() for entry in versions.values())
@@ -84,16 +84,16 @@ class Registry:
         current = [entry for entry in versions.values() if not entry.policy.deprecated]
         return (current or list(versions.values()))[-1] if versions else None
 
-    def facts(self, pin: str) -> Facts | None:
-        return self._facts.get(pin)
+    def spec(self, pin: str) -> ToolSpec | None:
+        return self._specs.get(pin)
 
     def with_others(self, listings: Mapping[str, Listing]) -> "Registry":
         """These tools and other workers', which a plan can be checked against though they cannot be called here."""
         joined = copy(self)
-        joined.models, joined._facts, joined._versions = dict(self.models), dict(self._facts), defaultdict(dict)
+        joined.models, joined._specs, joined._versions = dict(self.models), dict(self._specs), defaultdict(dict)
         others = []
-        for pin in listings.keys() - self._facts.keys():
-            joined._facts[pin], entry = listings[pin].facts, _stand_in(pin, listings[pin])
+        for pin in listings.keys() - self._specs.keys():
+            joined._specs[pin], entry = listings[pin].spec, _stand_in(pin, listings[pin])
             if pin.startswith("model:"):
                 joined.models[pin] = entry
             else:
@@ -132,10 +132,10 @@ class Registry:
         if (old := entry.policy.deprecated) and old.replacement and not self.find(old.replacement):
             yield Problem(("deprecated", "replacement"), self.not_found(old.replacement))
 
-    def facts_of(self, entry: Registered) -> Facts:
+    def spec_of(self, entry: Registered) -> ToolSpec:
         policy = entry.policy
         pins = {role: self[call.tool].pin for role, call in entry.companions().items()}
-        return Facts(
+        return ToolSpec(
             effect=policy.effect,
             backoff=Backoff().but(policy.retry),
             timeout=policy.timeout.total_seconds(),

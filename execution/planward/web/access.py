@@ -64,7 +64,7 @@ class Doorkeeper:
             raise PlanwardError.listing("invalid_config", unset, str(configuration.path))
         self._viewers = [
             Viewer(identity.principal, principals[identity.principal].roles, signer, identity)
-            for signer, identity in configuration.gate.authority.signers.items()
+            for signer, identity in configuration.gate.authorization.signers.items()
         ]
         self.made_token = None if principals else secrets.token_urlsafe(24)
         if self.made_token:

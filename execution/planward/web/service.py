@@ -12,16 +12,16 @@ from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, json_problems
 from planward.desk import Desk
-from planward.machine import steering
-from planward.machine.actions import require_reason
-from planward.machine.draft import Draft
-from planward.machine.facts import Listing, matches
+from planward.machine.escalations import require_reason
 from planward.machine.masking import Mask, shown_args, unmask
+from planward.machine.plan import commands
 from planward.machine.state import PlanState
-from planward.observe import exposition
+from planward.machine.tool_spec import Listing, matches
+from planward.machine.transaction import Transaction
+from planward.observe import prometheus
 from planward.settings import Configuration
-from planward.store import escalations, fleet, indexes, switches
-from planward.store.indexes import Group, ListedPlan, Page
+from planward.store.redis import escalations, queries, switches, workers
+from planward.store.redis.queries import Group, ListedPlan, Page
 from planward.tools.preflight import Preflight
 from planward.web.access import Viewer
 
@@ -41,11 +41,11 @@ Status = Literal[
 
 NO_TOOL = "(none)"  # as a filter, it finds the cases that are about no call
 
-_COMMANDS: dict[Command, Callable[[Draft, str, str | None], None]] = {
-    "hold": steering.hold,
-    "resume": steering.resume,
-    "cancel": steering.cancel,
-    "rollback": steering.roll_back,
+_COMMANDS: dict[Command, Callable[[Transaction, str, str | None], None]] = {
+    "hold": commands.hold,
+    "resume": commands.resume,
+    "cancel": commands.cancel,
+    "rollback": commands.roll_back,
 }
 
 
@@ -106,7 +106,7 @@ class Service:
 
     def plans(self, viewer: Viewer, limit: int, after: str | None, status: str | None = None) -> Page[ListedPlan]:
         owner = None if viewer.may("see") else viewer.principal
-        return indexes.plans(self.desk.connection, limit, after, status, owner)
+        return queries.plans(self.desk.connection, limit, after, status, owner)
 
     def admit(self, viewer: Viewer, plan_id: str) -> bool:
         """Whether the plan is the viewer's own. One that they may not see does not exist for them."""
@@ -127,7 +127,7 @@ class Service:
 
     def sensitive(self) -> set[str]:
         """The fields that any tool marks."""
-        return {name for tool in self._catalog().values() for name in tool.facts.sensitive}
+        return {name for tool in self._catalog().values() for name in tool.spec.sensitive}
 
     def steer(
         self,
@@ -142,11 +142,11 @@ class Service:
         if problems := list(json_problems({"note": note})):
             raise PlanwardError.listing("invalid_input", problems)
 
-        def decide(draft: Draft) -> None:
+        def decide(tx: Transaction) -> None:
             if command != "hold":
-                require_unbarred(draft.state, viewer)
-            check(draft.state)
-            _COMMANDS[command](draft, viewer.name, note)
+                require_unbarred(tx.state, viewer)
+            check(tx.state)
+            _COMMANDS[command](tx, viewer.name, note)
 
         self.desk.journal.decide(plan_id, decide)
 
@@ -165,19 +165,19 @@ class Service:
             require_reason(reason)
         return {
             group: count
-            for group, count in indexes.groups(self.desk.connection).items()
+            for group, count in queries.groups(self.desk.connection).items()
             if viewer.may("see") or group.principal == viewer.principal
             if (not tool or fnmatchcase(group.tool or NO_TOOL, tool)) and (not reason or group.reason == reason)
         }
 
     def cases(self, among: list[Group], limit: int, after: str | None) -> Page[Escalation]:
         """The open cases of some of the viewer's `groups`, oldest first."""
-        ids = indexes.case_ids(self.desk.connection, among, limit, after)
+        ids = queries.case_ids(self.desk.connection, among, limit, after)
         return Page(escalations.fetch(self.desk.connection, ids.items), ids.next)
 
     def cases_of(self, viewer: Viewer, plan_id: str) -> list[Escalation]:
         self.admit(viewer, plan_id)
-        return sorted(self.desk.escalations(plan_id), key=indexes.place_of)
+        return sorted(self.desk.escalations(plan_id), key=queries.place_of)
 
     def case(self, viewer: Viewer, escalation_id: str) -> tuple[Escalation, bool]:
         """A case, and whether it is open."""
@@ -194,7 +194,7 @@ class Service:
         if not (case.plan_id and (listing := self._catalog().get(pin))):
             return []
         with self.desk.journal.reading(case.plan_id) as reader:
-            if not (opened := reader.state.cases.get(case.escalation_id)):
+            if not (opened := reader.state.escalations.get(case.escalation_id)):
                 return []
             job = reader.state.jobs[opened.job]
             whole = unmask(args, shown_args(reader.state, job, reader.value), reader.value(job.args))
@@ -232,10 +232,10 @@ class Service:
 
     def metrics(self, viewer: Viewer) -> bytes:
         viewer.require("see")
-        return exposition.render(self.desk.connection)
+        return prometheus.render(self.desk.connection)
 
     def _catalog(self) -> dict[str, Listing]:
-        return self._own_tools | fleet.catalog(self.desk.connection).tools
+        return self._own_tools | workers.catalog(self.desk.connection).tools
 
     def _owns(self, viewer: Viewer, plan_id: str) -> bool:
         return viewer.may("submit") and self.desk.is_from(plan_id, viewer.principal)

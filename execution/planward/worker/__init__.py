@@ -9,8 +9,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from planward.contracts.errors import PlanwardError
     from planward.settings import load_config
-    from planward.store.embedded import Store
-    from planward.worker.celery_app import create_app
+    from planward.store.redis.embedded import Store
+    from planward.worker.celery.app import create_app
 
     queues = os.environ.get("PLANWARD_QUEUES", "").replace(",", " ").split()
     try:

@@ -16,21 +16,22 @@ import tenacity
 
 from planward.contracts.errors import Interrupted, PlanwardError
 from planward.contracts.messages import LiveEvent
-from planward.machine import attempts, flow, outcomes
-from planward.machine.draft import Draft
+from planward.fault_points import reach
+from planward.machine.effects import attempt, outcomes
+from planward.machine.plan import scheduler
 from planward.machine.ports import Call, Outcome
-from planward.machine.reports import step_status
+from planward.machine.projections import step_status
 from planward.machine.state import PLAN, PlanState
+from planward.machine.transaction import Transaction
 from planward.observe.observer import Observer
 from planward.settings import Configuration
-from planward.store import keys, live, server
-from planward.store.connection import Connection
 from planward.store.ids import unique
 from planward.store.journal import Journal
-from planward.store.writes import WakeUp, chain, wake
-from planward.worker.calling import Caller
-from planward.worker.fault_points import reach
+from planward.store.redis import health, keys, live
+from planward.store.redis.commit import WakeUp, chain, wake
+from planward.store.redis.connection import Connection
 from planward.worker.leases import Leases
+from planward.worker.runner import Runner
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ class Executor:
         configuration: Configuration,
         url: str,
         observer: Observer,
-        caller: Caller | None = None,
+        caller: Runner | None = None,
         *,
         alone: bool = False,
     ) -> None:
@@ -61,7 +62,7 @@ class Executor:
         self.connection = Connection(url, patience=float("inf"))
         self.leases = Leases(self.connection, configuration.settings.lease.total_seconds())
         self.journal = Journal(self.connection, 0 if alone else self.leases.length, observer.committed)
-        self.observer, self.caller = observer, caller or Caller(self._gate, self._tell, observer)
+        self.observer, self.caller = observer, caller or Runner(self._gate, self._tell, observer)
 
     def close(self) -> None:
         self.leases.close()
@@ -70,7 +71,7 @@ class Executor:
 
     def dispatch(self, plan_id: str, job: str) -> None:
         """Look at a job, or at the plan as a whole. The commit publishes a chain for each run that is ready."""
-        look = partial(flow.look_at_plan, gate=self._gate) if job == PLAN else partial(attempts.is_due, job_id=job)
+        look = partial(scheduler.look_at_plan, gate=self._gate) if job == PLAN else partial(attempt.is_due, job_id=job)
         reach("before_publish", job)
         self.journal.decide(plan_id, _in_a_new_context(look), chain)
         reach("after_publish", job)
@@ -84,10 +85,10 @@ class Executor:
     def run_inline(self, plan_id: str, job: str, go_on: Callable[[], bool] = lambda: True) -> str:
         """Follow one line of the plan from a job while `go_on` says so. Returns the status of the last job it ran."""
 
-        def begin(draft: Draft, token: str) -> Call | None:
+        def begin(tx: Transaction, token: str) -> Call | None:
             if job == PLAN:
-                flow.look_at_plan(draft, self._gate)
-            return (job != PLAN and self._claim_job(job, draft, token)) or self._claim_next(draft, token)
+                scheduler.look_at_plan(tx, self._gate)
+            return (job != PLAN and self._claim_job(job, tx, token)) or self._claim_next(tx, token)
 
         claim, last = self._claim(plan_id, begin, wake, partial(_is_scheduled, job)), job
         while claim:
@@ -98,16 +99,16 @@ class Executor:
     def _claim(
         self,
         plan_id: str,
-        decision: Callable[[Draft, str], Call | None],
+        decision: Callable[[Transaction, str], Call | None],
         wake_up: WakeUp,
         is_current: Callable[[PlanState], bool],
     ) -> _Claim | None:
         """Commit a decision that is given the token of a lease, and keep the lease if it has made an intent."""
         token, claim = unique(8), None
 
-        def decide(draft: Draft) -> _Claim | None:
-            call = decision(draft, token)
-            return _Claim(call, draft.read_at + call.send_within) if call else None
+        def decide(tx: Transaction) -> _Claim | None:
+            call = decision(tx, token)
+            return _Claim(call, tx.read_at + call.send_within) if call else None
 
         self.leases.hold(token)
         try:
@@ -120,12 +121,12 @@ class Executor:
                 self.leases.release(token)
         return claim
 
-    def _claim_job(self, job: str, draft: Draft, token: str) -> Call | None:
+    def _claim_job(self, job: str, tx: Transaction, token: str) -> Call | None:
         reach("before_intent", job)
-        return attempts.claim(draft, job, self._gate, token, self.leases.length)
+        return attempt.claim(tx, job, self._gate, token, self.leases.length)
 
-    def _claim_next(self, draft: Draft, token: str) -> Call | None:
-        return attempts.claim_next(draft, lambda job: self._claim_job(job, draft, token))
+    def _claim_next(self, tx: Transaction, token: str) -> Call | None:
+        return attempt.claim_next(tx, lambda job: self._claim_job(job, tx, token))
 
     def _perform(self, claim: _Claim, wake_up: WakeUp, go_on: Callable[[], bool]) -> _Claim | None:
         call, lingering = claim.call, None
@@ -146,14 +147,14 @@ class Executor:
 
     def _call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
         leased = ("ZSCORE", keys.LEASES, call.intent.token)
-        if call.intent.effect != "read" and not server.is_durable(self.connection, self._durability, *leased):
+        if call.intent.effect != "read" and not health.is_durable(self.connection, self._durability, *leased):
             return Outcome("unsent", message="Redis did not confirm the intent as durable.", retry_after=1), None
         return self.caller.call(call, send_by)
 
     def _record(self, call: Call, outcome: Outcome, wake_up: WakeUp, *, go_on: bool) -> _Claim | None:
-        def report(draft: Draft, token: str) -> Call | None:
-            outcomes.report(draft, call.job, call.intent, outcome)
-            return self._claim_next(draft, token) if go_on else None
+        def report(tx: Transaction, token: str) -> Call | None:
+            outcomes.report(tx, call.job, call.intent, outcome)
+            return self._claim_next(tx, token) if go_on else None
 
         try:
             # The time of any other outcome starts a lookup's `settle`, so it is read and not estimated.
@@ -189,9 +190,9 @@ class Executor:
             raise Interrupted(f"The plan is {status}.")
 
 
-def _in_a_new_context(decision: Callable[[Draft], T]) -> Callable[[Draft], T]:
+def _in_a_new_context(decision: Callable[[Transaction], T]) -> Callable[[Transaction], T]:
     """A decision runs the user's validators and hooks, and what they set must not reach the next."""
-    return lambda draft: Context().run(decision, draft)
+    return lambda tx: Context().run(decision, tx)
 
 
 def _is_an_outage(error: BaseException) -> bool:

@@ -67,7 +67,7 @@ def close_connections() -> None:
 
 def _use_the_users_app() -> None:
     if "celery" in sys.modules:  # a rehearsal is spared the import
-        from planward.worker import users_app
+        from planward.worker.celery import users_app
 
         users_app.make_current()
 

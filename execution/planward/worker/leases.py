@@ -4,8 +4,8 @@ import logging
 import threading
 
 from planward.contracts.errors import PlanwardError
-from planward.store import keys
-from planward.store.connection import Connection, millis
+from planward.store.redis import keys
+from planward.store.redis.connection import Connection, millis
 
 log = logging.getLogger(__name__)
 

@@ -14,12 +14,12 @@ from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import StateChange
-from planward.machine import reports
+from planward.machine import projections
 from planward.store.reading import Reader
 from planward.web.access import Viewer
 from planward.web.api.document import fails_with
 from planward.web.api.masked import masked
-from planward.web.api.reading import PAGE, Caller, Limit, Served
+from planward.web.api.reading import PAGE, Limit, Runner, Served
 from planward.web.api.shapes import ChangePage, EventPage
 from planward.web.paths import Segment
 from planward.web.service import Service
@@ -69,14 +69,14 @@ class _Feed:
         for event in reader.news():
             # The data of those that are passed over is never fetched.
             if reader.state.sequence > self._after and (
-                change := reports.state_change(reader.state, event, reader.at, reader.value)
+                change := projections.state_change(reader.state, event, reader.at, reader.value)
             ):
                 yield change
 
 
 @router.get("/changes", responses=fails_with("not_found"))
 def list_changes(
-    service: Served, viewer: Caller, plan_id: Segment, limit: Limit = PAGE, after: Sequence = 0
+    service: Served, viewer: Runner, plan_id: Segment, limit: Limit = PAGE, after: Sequence = 0
 ) -> ChangePage:
     """The plan's StateChanges so far, in order."""
     changes = _Feed(service, viewer, plan_id, after).take(limit + 1)
@@ -95,7 +95,7 @@ def list_changes(
 def stream_changes(
     request: Request,
     service: Served,
-    viewer: Caller,
+    viewer: Runner,
     plan_id: Segment,
     after: Sequence = 0,
     last_seen: Annotated[int | None, Header(alias="Last-Event-ID", ge=0, description="It outranks `after`.")] = None,
@@ -126,7 +126,7 @@ async def _events(feed: _Feed, changes: list[StateChange], is_stopping: Callable
 @router.get("/events", responses=fails_with("not_found"))
 def list_events(
     service: Served,
-    viewer: Caller,
+    viewer: Runner,
     plan_id: Segment,
     limit: Limit = PAGE,
     after: Annotated[int, Query(ge=0, description="The `next` of the page before.")] = 0,

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from planward.machine.actions import OFFERED
-from planward.store import indexes
+from planward.machine.escalations import OFFERED
+from planward.store.redis import queries
 from planward.web.api.document import OF_A_BODY, fails_with, takes
-from planward.web.api.reading import PAGE, After, Body, Caller, Limit, Served, parsed
+from planward.web.api.reading import PAGE, After, Body, Limit, Runner, Served, parsed
 from planward.web.api.shapes import Case, CasePage, Resolution
 from planward.web.paths import Segment
 
@@ -17,7 +17,7 @@ router = APIRouter(prefix="/v1/escalations", tags=["escalations"])
 @router.get("", responses=fails_with("not_found"))
 def list_escalations(
     service: Served,
-    viewer: Caller,
+    viewer: Runner,
     plan_id: str | None = None,
     tool: Annotated[str | None, Query(description="A name, a glob, or (none).")] = None,
     reason: Annotated[str | None, Query(examples=list(OFFERED))] = None,
@@ -29,13 +29,13 @@ def list_escalations(
     if plan_id is None:
         page = service.cases(list(groups), limit, after)
     else:
-        wanted = (case for case in service.cases_of(viewer, plan_id) if indexes.group_of(case) in groups)
-        page = indexes.paged({indexes.place_of(case): case for case in wanted}, limit, after)
+        wanted = (case for case in service.cases_of(viewer, plan_id) if queries.group_of(case) in groups)
+        page = queries.paged({queries.place_of(case): case for case in wanted}, limit, after)
     return CasePage(items=[Case(**dict(case), open=True) for case in page.items], next=page.next)
 
 
 @router.get("/{escalation_id}", responses=fails_with("not_found"))
-def get_escalation(service: Served, viewer: Caller, escalation_id: Segment) -> Case:
+def get_escalation(service: Served, viewer: Runner, escalation_id: Segment) -> Case:
     """A case, open or resolved."""
     case, is_open = service.case(viewer, escalation_id)
     return Case(**dict(case), open=is_open)
@@ -47,6 +47,6 @@ def get_escalation(service: Served, viewer: Caller, escalation_id: Segment) -> C
     openapi_extra=takes(Resolution),
     responses=fails_with(*OF_A_BODY, "forbidden", "not_found", "invalid_action", "already_resolved"),
 )
-def resolve_escalation(service: Served, viewer: Caller, escalation_id: Segment, body: Body) -> None:
+def resolve_escalation(service: Served, viewer: Runner, escalation_id: Segment, body: Body) -> None:
     """Answer a case, once. Nobody approves a plan that they submitted."""
     service.resolve(viewer, escalation_id, **dict(parsed(Resolution, body)))

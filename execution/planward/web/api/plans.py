@@ -7,12 +7,12 @@ from fastapi import APIRouter, Header, Response
 from planward import traceparent
 from planward.contracts.messages import StateSnapshot
 from planward.contracts.plan import ExecutionPlan
-from planward.machine.facts import name_of, version_of
-from planward.machine.reports import moment
+from planward.machine.projections import moment
+from planward.machine.tool_spec import name_of, version_of
 from planward.tools.preflight import risks_in
 from planward.web.api.document import OF_A_BODY, fails_with, header, takes
 from planward.web.api.masked import masked
-from planward.web.api.reading import PAGE, After, Body, Caller, Limit, PlanBody, Served, json_in, parsed
+from planward.web.api.reading import PAGE, After, Body, Limit, PlanBody, Runner, Served, json_in, parsed
 from planward.web.api.shapes import Note, PlanCheck, PlannedCall, PlanPage, PlanStatus, PlanSummary, Signal
 from planward.web.paths import Segment, segment
 from planward.web.service import Command, Status
@@ -41,7 +41,7 @@ router = APIRouter(prefix="/v1/plans", tags=["plans"])
 )
 def submit_plan(
     service: Served,
-    viewer: Caller,
+    viewer: Runner,
     body: PlanBody,
     response: Response,
     trace: Annotated[str | None, Header(alias="traceparent", description="The W3C trace to join.")] = None,
@@ -54,7 +54,7 @@ def submit_plan(
 
 
 @router.post("/check", openapi_extra=takes(ExecutionPlan), responses=fails_with(*_OF_A_PLAN))
-def check_plan(service: Served, viewer: Caller, body: PlanBody) -> PlanCheck:
+def check_plan(service: Served, viewer: Runner, body: PlanBody) -> PlanCheck:
     """Check a plan as submitting it would, and explain each call's risk. Nothing is stored."""
     plan, found = service.check(viewer, json_in(body))
     calls = [
@@ -66,7 +66,7 @@ def check_plan(service: Served, viewer: Caller, body: PlanBody) -> PlanCheck:
 
 @router.get("", responses=fails_with())
 def list_plans(
-    service: Served, viewer: Caller, status: Status | None = None, limit: Limit = PAGE, after: After = None
+    service: Served, viewer: Runner, status: Status | None = None, limit: Limit = PAGE, after: After = None
 ) -> PlanPage:
     """The plans that the caller may see, newest first."""
     page = service.plans(viewer, limit, after, status)
@@ -75,7 +75,7 @@ def list_plans(
 
 
 @router.get("/{plan_id}", responses=fails_with("not_found"))
-def get_plan(service: Served, viewer: Caller, plan_id: Segment) -> StateSnapshot:
+def get_plan(service: Served, viewer: Runner, plan_id: Segment) -> StateSnapshot:
     """The plan as it stands, with each of its steps."""
     service.admit(viewer, plan_id)
     plan = service.desk.status(plan_id)
@@ -83,13 +83,13 @@ def get_plan(service: Served, viewer: Caller, plan_id: Segment) -> StateSnapshot
 
 
 @router.delete("/{plan_id}", status_code=204, responses=fails_with("forbidden", "not_found", "invalid_action"))
-def erase_plan(service: Served, viewer: Caller, plan_id: Segment, note: str | None = None) -> None:
+def erase_plan(service: Served, viewer: Runner, plan_id: Segment, note: str | None = None) -> None:
     """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
     service.erase(viewer, plan_id, note)
 
 
 @router.post("/{plan_id}/signals/{name}", openapi_extra=takes(Signal), responses=_OF_A_COMMAND)
-def signal_plan(service: Served, viewer: Caller, plan_id: Segment, name: Segment, body: Body) -> PlanStatus:
+def signal_plan(service: Served, viewer: Runner, plan_id: Segment, name: Segment, body: Body) -> PlanStatus:
     """End the steps that `wait_for` this signal, now or when they begin."""
     service.signal(viewer, plan_id, name, parsed(Signal, body).data)
     return PlanStatus(plan_id=plan_id, status=service.desk.last_status(plan_id))
@@ -103,7 +103,7 @@ def _add_command(command: Command) -> None:
         openapi_extra=takes(Note),
         responses=_OF_A_COMMAND,
     )
-    def steer(service: Served, viewer: Caller, plan_id: Segment, body: Body) -> PlanStatus:
+    def steer(service: Served, viewer: Runner, plan_id: Segment, body: Body) -> PlanStatus:
         service.steer(viewer, plan_id, command, parsed(Note, body).note)
         return PlanStatus(plan_id=plan_id, status=service.desk.last_status(plan_id))
 

@@ -5,9 +5,9 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 
 from planward.contracts.errors import PlanwardError
-from planward.observe import exposition
+from planward.observe import prometheus
 from planward.web.api.document import fails_with
-from planward.web.api.reading import Caller, Served
+from planward.web.api.reading import Runner, Served
 from planward.web.api.shapes import Health
 
 router = APIRouter(tags=["probes"])
@@ -30,6 +30,6 @@ def get_readiness(service: Served) -> Health:
 
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=fails_with(always=("unauthenticated", "forbidden")))
-def get_metrics(service: Served, viewer: Caller) -> PlainTextResponse:
+def get_metrics(service: Served, viewer: Runner) -> PlainTextResponse:
     """The whole installation's series, in Prometheus's text format."""
-    return PlainTextResponse(service.metrics(viewer), media_type=exposition.CONTENT_TYPE)
+    return PlainTextResponse(service.metrics(viewer), media_type=prometheus.CONTENT_TYPE)

@@ -36,18 +36,18 @@ async def _viewer(request: Request, given: Annotated[HTTPAuthorizationCredential
 
 
 Served = Annotated[Service, Depends(_service)]
-Caller = Annotated[Viewer, Depends(_viewer)]
+Runner = Annotated[Viewer, Depends(_viewer)]
 Limit = Annotated[int, Query(ge=1, le=500, description="The most items to give.")]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 PAGE = 50
 
 
-async def _plan_body(request: Request, service: Served, viewer: Caller) -> bytes:
+async def _plan_body(request: Request, service: Served, viewer: Runner) -> bytes:
     viewer.require("submit")
     return await _read(request, service.limits.plan_size, "limits.plan_size")
 
 
-async def _body(request: Request, service: Served, viewer: Caller) -> bytes:
+async def _body(request: Request, service: Served, viewer: Runner) -> bytes:
     return await _read(request, 2 * service.limits.output_size, "twice limits.output_size")
 
 

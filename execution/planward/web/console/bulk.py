@@ -4,9 +4,9 @@ from fastapi import APIRouter, Response
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Escalation
+from planward.text import LABELS, counted, meaning_in_bulk
 from planward.web.console.inbox import IN_BULK, PAGE, Filtered, may_choose
 from planward.web.console.visit import Visit, Visiting
-from planward.wording import LABELS, counted, meaning_in_bulk
 
 router = APIRouter()
 

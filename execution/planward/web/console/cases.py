@@ -8,13 +8,13 @@ from fastapi import APIRouter, Response
 from planward.contracts.errors import Location, PlanwardError, spell
 from planward.contracts.messages import Escalation
 from planward.contracts.values import Json, encode, json_problems, parse_json
-from planward.machine.actions import action_named
-from planward.web.console.dossier import dossier
+from planward.machine.escalations import action_named
+from planward.text import LABELS, choices_for
 from planward.web.console.errors import status_of
+from planward.web.console.escalation_history import dossier
 from planward.web.console.inbox import Filtered, Filters, may_choose
 from planward.web.console.visit import Visit, Visiting
 from planward.web.paths import Segment
-from planward.wording import LABELS, choices_for
 
 router = APIRouter()
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from planward.contracts.messages import AT_REST
 from planward.contracts.values import digest
-from planward.machine.rollback import standing_writes
+from planward.machine.plan.commands import would_hold
+from planward.machine.plan.rollback import standing_writes
 from planward.machine.state import PlanState
-from planward.machine.steering import would_hold
+from planward.text import counted
 from planward.web.access import Viewer
 from planward.web.service import Command, is_barred
-from planward.wording import counted
 
 TITLES: dict[Command, str] = {"hold": "Hold", "resume": "Resume", "cancel": "Cancel", "rollback": "Roll back"}
 
@@ -19,7 +19,7 @@ def obstacle(state: PlanState, viewer: Viewer, command: Command) -> str | None:
     if command == "rollback":
         if state.undo_order is not None or (not state.ending and state.stopping and state.stopping.then == "rollback"):
             return "It has been rolled back already." if state.ending else "It is being rolled back already."
-        undoable = any(job.tool and state.facts[job.tool].undo for job in standing_writes(state))
+        undoable = any(job.tool and state.specs[job.tool].undo for job in standing_writes(state))
         return None if undoable or state.tally.unsettled else "It has no write that can be undone."
     if state.ending:
         return "It has ended."
@@ -52,14 +52,14 @@ def consequences(state: PlanState, command: Command) -> Iterator[str]:
             yield f"Your hold replaces the one by {state.held_by}, and only an operator can lift it."
     elif command == "resume":
         yield f"The hold by {state.held_by} is lifted, and the plan goes on from where it stands."
-        if state.cases:
-            yield f"It still needs a person for {counted(len(state.cases), 'open case')}."
+        if state.escalations:
+            yield f"It still needs a person for {counted(len(state.escalations), 'open case')}."
     elif not state.ending:
         if state.undo_order is not None:
             yield "The rollback stops, and what is not undone yet stands."
         yield "The plan stops for good" + (f", with {counted(unstarted, 'step')} never run." if unstarted else ".")
         if closing := sum(
-            case.reason != "late_effect" and not state.jobs[case.job].uncertain for case in state.cases.values()
+            case.reason != "late_effect" and not state.jobs[case.job].uncertain for case in state.escalations.values()
         ):
             yield f"That closes {counted(closing, 'open case')}."
         if doubtful := sum(job.uncertain and not job.ending for job in jobs):

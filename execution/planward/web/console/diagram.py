@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from planward.machine.graph import Edge
+from planward.machine.plan.graph import Edge
 
 WIDTH, HEIGHT = 196, 62
 MOST_BOXES = 30

@@ -8,8 +8,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Response
 
 from planward.contracts.messages import Escalation
-from planward.machine.actions import ACTIONS, OFFERED
-from planward.store.indexes import Group, Page, place_of
+from planward.machine.escalations import ACTIONS, OFFERED
+from planward.store.redis.queries import Group, Page, place_of
 from planward.web.access import Viewer
 from planward.web.console.rendering import case_url, link
 from planward.web.console.visit import Visit, Visiting

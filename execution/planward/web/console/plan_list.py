@@ -4,12 +4,12 @@ from contextlib import suppress
 from typing import NamedTuple, get_args
 
 from planward.contracts.errors import PlanwardError
-from planward.store import keys
-from planward.store.indexes import ListedPlan, Page
 from planward.store.reading import Tombstone
+from planward.store.redis import keys
+from planward.store.redis.queries import ListedPlan, Page
 from planward.web.console.paging import SIZE
+from planward.web.console.plan_view import story_of
 from planward.web.console.steps import does
-from planward.web.console.story import story_of
 from planward.web.console.visit import Visit
 from planward.web.service import Status
 

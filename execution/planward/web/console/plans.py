@@ -8,15 +8,15 @@ from fastapi import APIRouter, Response
 
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.machine import events as e
-from planward.machine import reports
+from planward.machine import projections
 from planward.machine.state import PLAN, Job, PlanState, is_listed
-from planward.store import escalations
-from planward.store.envelopes import flower_path
 from planward.store.reading import Tombstone
+from planward.store.redis import escalations
+from planward.store.redis.envelopes import flower_path
 from planward.web.console import commands, plan_list, steps
 from planward.web.console.paging import SIZE, sheet
+from planward.web.console.plan_view import Story, story_of
 from planward.web.console.rendering import plan_url
-from planward.web.console.story import Story, story_of
 from planward.web.console.visit import Visit, Visiting
 from planward.web.console.waterfall import Axis
 from planward.web.paths import Segment
@@ -73,8 +73,8 @@ def plan_page(visit: Visiting, plan_id: Segment, status: str = "", page: int = 0
             diagram=diagram,
             nodes=nodes,
             pages={name: position // SIZE + 1 for position, name in enumerate(statuses)},
-            receipt=reports.receipt(state),
-            cases=escalations.fetch(visit.service.desk.connection, list(state.cases)[:_CASES]),
+            receipt=projections.receipt(state),
+            cases=escalations.fetch(visit.service.desk.connection, list(state.escalations)[:_CASES]),
             decisions=steps.decisions(story),
             hold=next((one for one in reversed(story.chronicle.decisions) if isinstance(one.event, e.Held)), None),
             data=steps.data_of_the_plan(story, _LINES_ON_A_PAGE // 10),

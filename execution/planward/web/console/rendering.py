@@ -11,12 +11,12 @@ import jinja2
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
-from planward import wording
+from planward import text
 from planward.contracts.durations import spell_duration
 from planward.contracts.values import Json
-from planward.machine.actions import action_named
+from planward.machine.escalations import action_named
+from planward.text import counted
 from planward.web.paths import segment
-from planward.wording import counted
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -121,4 +121,4 @@ templates.filters |= {
     show.__name__: show for show in (ago, badge, brief, case_url, clock, counted, inline, plan_url, pretty)
 }
 templates.filters["duration"] = spell_duration
-templates.globals |= {"link": link, "wording": wording, "action_named": action_named}
+templates.globals |= {"link": link, "wording": text, "action_named": action_named}

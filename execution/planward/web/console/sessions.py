@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from fastapi import Request, Response
 
 from planward.contracts.errors import PlanwardError
-from planward.store import keys
-from planward.store.connection import Batch, Connection
+from planward.store.redis import keys
+from planward.store.redis.connection import Batch, Connection
 
 LIFETIME = 12 * 3600
 

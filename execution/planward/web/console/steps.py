@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from planward.contracts.values import Json
 from planward.machine import events as e
-from planward.machine.reports import step_status, usage_of
+from planward.machine.projections import step_status, usage_of
 from planward.machine.state import PLAN, Job, PlanState, undo_of
+from planward.text import counted, narrate, what_it_does
 from planward.web.console import diagram
-from planward.web.console.chronicle import Span
-from planward.web.console.story import Story
-from planward.wording import counted, narrate, what_it_does
+from planward.web.console.plan_view import Story
+from planward.web.console.timeline import Span
 
 # Most pressing first.
 STATUSES = (
@@ -156,7 +156,7 @@ def decisions(story: Story) -> list[Decision]:
 def history(story: Story, job: Job) -> list[tuple[float, str]]:
     told = []
     for at, _, event, undo in story.chronicle.moments.get(job.id, [])[-_LATEST_MOMENTS:]:
-        if isinstance(event, e.Acted):
+        if isinstance(event, e.CallChosen):
             told.append((at, f"the model chooses {story.state.jobs[event.call].label} ({event.call})"))
         elif words := narrate(event, at):
             told.append((at, story.mask(f"its undo: {words}" if undo else words)))

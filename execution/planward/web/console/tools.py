@@ -8,8 +8,8 @@ from fastapi import APIRouter, Response
 
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
-from planward.machine.facts import Listing, matches, name_of, version_of
-from planward.observe.standing import ToolHealth, health
+from planward.machine.tool_spec import Listing, matches, name_of, version_of
+from planward.observe.slo import ToolHealth, health
 from planward.web.console.paging import sheet
 from planward.web.console.visit import Visiting
 

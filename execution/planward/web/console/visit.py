@@ -19,7 +19,7 @@ from markupsafe import Markup
 from starlette.datastructures import FormData
 
 from planward.contracts.errors import PlanwardError
-from planward.store import fleet
+from planward.store.redis import workers
 from planward.web.access import Doorkeeper, Viewer
 from planward.web.console import rendering
 from planward.web.console.sessions import Session, read_cookie, write_cookie
@@ -99,7 +99,7 @@ class Visit(Call):
             "viewer": self.viewer,
             "flower_url": self.console.flower_url,
             "open_cases": sum(self.service.groups(self.viewer).values()),
-            "no_worker": not fleet.living(connection),
+            "no_worker": not workers.living(connection),
             "switches": self.service.stopped_for(self.viewer),
             "live": self.request.method == "GET" and status == 200,
         }

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from planward.web.console.chronicle import Span
+from planward.web.console.timeline import Span
 
 _SHORTEST_CUT = 0.1  # seconds
 _IDLE_PER_WORK = 4

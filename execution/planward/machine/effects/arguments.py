@@ -1,0 +1,99 @@
+"""A job's arguments, as the plan gave them and as their tool's model reads them.
+
+The first reading is journaled. Each later one, on any worker, is held to it, so a generated default is made once.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from planward.contracts.equality import without_generated
+from planward.contracts.errors import Location, PlanwardError, Problem
+from planward.contracts.references import BadReference, resolve, texts_in
+from planward.contracts.values import Digest, Json, encode
+from planward.machine.plan.scope import plan_scope
+from planward.machine.ports import Arguments, Gate, Refusal
+from planward.machine.state import Job, Prepared
+from planward.machine.transaction import Transaction
+from planward.payloads import REDACTED
+
+_REFERENCE = re.compile(r"(\$?)\$\{(?=(?:steps|inputs|item|plan_id|args|output|key)[.\[}])")
+
+
+def read(
+    tx: Transaction, gate: Gate, job: Job, tool: str, given: Json, name: Digest, keeping: Json = None
+) -> Arguments:
+    """For a call that has had no effect so far. `name` is the digest of what is `given`."""
+    if tx.state.redacted and not job.amendment:
+        require_unredacted(given)
+    if (tool, name) == (job.tool, job.args) and job.value is not None:
+        with suppress(Refusal):  # a deploy has changed the model too much, so this becomes another call
+            return gate.read(tool, given, tx.value(job.value or name), legacy=tx.state.is_legacy)
+    return gate.read(tool, given, keeping, legacy=tx.state.is_legacy)
+
+
+def read_again(tx: Transaction, gate: Gate, call: Prepared) -> Arguments:
+    """For the repeat of a call in doubt. It is a Refusal if the tool could not be given just what it was then."""
+    given = tx.value(call.args)
+    if call.value is not None:
+        return gate.read(call.tool, given, tx.value(call.value or call.args), legacy=tx.state.is_legacy)
+    arguments = gate.read(call.tool, given, legacy=True)
+    if without_generated(arguments.value) != arguments.value:
+        raise Refusal("error", "Release 1 made this call with a generated default, and did not record its value.")
+    return arguments
+
+
+def recall(tx: Transaction, gate: Gate, call: Prepared) -> Arguments:
+    """What is known of an earlier call's arguments, even if its tool would refuse them now."""
+    given = tx.value(call.args)
+    try:
+        if call.value is not None:
+            return read_again(tx, gate, call)
+        arguments = gate.read(call.tool, given, legacy=tx.state.is_legacy)
+        return replace(arguments, value=without_generated(arguments.value))
+    except Refusal:
+        return Arguments(given, tx.value(call.value or call.args), is_read=call.value is not None)
+
+
+def as_asked(tx: Transaction, gate: Gate, job: Job) -> Arguments | None:
+    """The valid arguments that a reviewer has replaced, if there are any."""
+    if job.amendment and job.tool:
+        with suppress(BadReference, Refusal):
+            asked = tx.value(job.given) if job.given else resolve(job.wanted.args, plan_scope(tx, job))
+            return gate.read(job.tool, asked, legacy=tx.state.is_legacy)
+    return None
+
+
+def require_unredacted(args: Json) -> None:
+    if REDACTED in encode(args):
+        message = f"The arguments have {REDACTED}, where a credential was taken out of an earlier output."
+        raise Refusal("invalid_args", f"{message} Give the credential to the tool in the configuration.")
+
+
+def without_references(tx: Transaction, job: Job, amended: Json) -> Json:
+    """An amendment is data, so a reference in it must not reach the tool as text.
+
+    Those that the plan itself wrote are filled in: a reviewer is shown them when one had no value. Any other is
+    refused, since it could fetch a value that the reviewer may not see.
+    """
+    current = tx.value(job.args)
+    written = set(texts_in(current)) if current == job.wanted.args and not (job.amendment or job.given) else set()
+    data = {text for place, text in texts_in(current) if (place, text) not in written}
+
+    def fill(value: Json, at: Location) -> Json:
+        if isinstance(value, dict):
+            return {key: fill(item, (*at, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [fill(item, (*at, index)) for index, item in enumerate(value)]
+        if not isinstance(value, str) or value in data:
+            return value
+        try:
+            if (at, value) in written:
+                return resolve(value, plan_scope(tx, job))
+            if not all(_REFERENCE.findall(value)):
+                raise BadReference("An amendment takes no reference. Write the value out, or $${ for a literal ${.")
+        except BadReference as error:
+            raise PlanwardError.listing("invalid_action", [Problem(("args", *at), str(error))]) from None
+        return _REFERENCE.sub("${", value)
+
+    return fill(amended, ())

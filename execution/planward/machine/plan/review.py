@@ -1,0 +1,94 @@
+"""A person's answer to an escalation."""
+
+from dataclasses import dataclass, replace
+
+from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.contracts.values import Json
+from planward.machine import events as e
+from planward.machine.effects import arguments, idempotency, outcomes
+from planward.machine.effects.retry import give_up
+from planward.machine.escalations import ACTIONS
+from planward.machine.masking import Mask, shown_args, unmask
+from planward.machine.plan import scheduler
+from planward.machine.projections import actions_for
+from planward.machine.state import Job
+from planward.machine.transaction import Transaction
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    action: str
+    by: str
+    note: str | None = None
+    args: Json = None
+    output: Json = None
+    answer: Json = None
+
+    def check(self, reason: str, actions: tuple[str, ...]) -> None:
+        if self.action not in actions:
+            offer = f"Choose from {', '.join(actions)}.{did_you_mean(self.action, actions)}"
+            raise PlanwardError("invalid_action", f"{quoted(self.action)} does not resolve {reason}. {offer}")
+        takes = ACTIONS[self.action].takes
+        for name in ("args", "output", "answer"):
+            if getattr(self, name) is not None and name != takes:
+                takers = (other for other, action in ACTIONS.items() if action.takes == name)
+                message = f"{self.action} takes no {name}. That goes with the action {' or '.join(takers)}."
+                raise PlanwardError("invalid_action", message)
+        if takes == "answer" and self.answer is None:
+            raise PlanwardError("invalid_action", "Give the answer.")
+        if not isinstance(self.args, dict | None):
+            raise PlanwardError("invalid_action", "args must be an object, with all of the call's arguments.")
+
+
+def resolve(tx: Transaction, escalation_id: str, decision: Decision) -> None:
+    case = tx.state.escalations.get(escalation_id)
+    if case is None:
+        raise PlanwardError("already_resolved", f"Escalation {escalation_id} is already resolved.")
+    if case.expires and case.expires <= tx.now:
+        raise PlanwardError("already_resolved", f"Escalation {escalation_id} has expired, which rejects it.")
+    decision.check(case.reason, actions_for(tx.state, case))
+    if decision.action == "approve" and decision.by == tx.state.principal:
+        raise PlanwardError("forbidden", f"{decision.by} submitted this plan, so somebody else must approve it.")
+    job = tx.state.jobs[case.job]
+    if decision.args is not None and job.tool is None:
+        raise PlanwardError("invalid_action", "This step did not get as far as a call, so it has no args to amend.")
+    if ACTIONS[decision.action].may_repeat_an_effect and outcomes.quiet_at(tx, job) > tx.now:
+        raise PlanwardError(
+            "invalid_action", "A worker is still running this call, so it may yet take effect. Wait until it stops."
+        )
+    if decision.action == "done" and (holder := idempotency.held_by_another(tx, job)):
+        message = f"Plan {holder} is making this effect, or is in doubt about it. Settle that first, and retry this."
+        raise PlanwardError("invalid_action", message)
+    given = set(decision.output) if isinstance(decision.output, dict) else set()
+    if decision.action == "done" and (agent := job.step.agent) and not given.issuperset(agent.keys):
+        raise PlanwardError("invalid_action", f"Give the step's output, with {', '.join(agent.keys)}.")
+    args = None
+    if decision.args is not None:
+        amended = unmask(decision.args, shown_args(tx.state, job, tx.value), tx.value(job.args))
+        args = tx.keep(arguments.without_references(tx, job, amended))
+    if decision.output is not None and (reply := tx.value(job.output)) is not None:
+        shown = Mask.around(tx.state, job, tx.value)(reply)
+        decision = replace(decision, output=unmask(decision.output, shown, reply))
+    answer = None if decision.answer is None else tx.keep(decision.answer)
+    tx.emit(e.Resolved(case.job, escalation_id, decision.action, decision.by, decision.note, args, answer))
+    _act(tx, job, case, decision)
+
+
+def _act(tx: Transaction, job: Job, case: e.Escalated, decision: Decision) -> None:
+    match decision.action:
+        case name if ACTIONS[name].calls_again:
+            if job.uncertain:
+                tx.emit(e.Cleared(job.id, "person"))
+            tx.emit(e.Scheduled(job.id))
+        case "recheck":
+            purpose: e.Purpose = "verify" if case.reason == "unverified" else "lookup"
+            tx.emit(e.Scheduled(job.id, purpose if job.uncertain else "call"))
+        case "done":
+            outcomes.succeed(tx, job, job.output if decision.output is None else tx.keep(decision.output))
+        case "reject":
+            why = f": {decision.note}" if decision.note else "."
+            give_up(tx, job, e.Fault("denied", f"{decision.by} rejected the call{why}"), by_a_person=True)
+        case "skip":
+            scheduler.finish(tx, job, e.Ended(job.id, "skipped", error=case.error))
+        case "fail":
+            scheduler.fail(tx, job, case.error or e.Fault("rejected", f"{decision.by} failed the step."))

@@ -1,0 +1,88 @@
+"""Which jobs start when others end, and how a plan starts and stops."""
+
+from planward.machine import events as e
+from planward.machine.cases import withdraw
+from planward.machine.plan import rollback
+from planward.machine.ports import Gate, Refusal
+from planward.machine.projections import moment
+from planward.machine.state import PLAN, Job
+from planward.machine.transaction import NEVER, Transaction
+
+
+def look_at_plan(tx: Transaction, gate: Gate) -> None:
+    """Accept a new plan and ready its first steps, or refuse it. Later on, see to its deadline."""
+    state = tx.state
+    if not state.accepted and not state.ending:
+        _accept(tx, gate)
+    heed_deadline(tx)
+    tx.timers[PLAN] = NEVER if state.stopping or state.ending else state.deadline
+
+
+def heed_deadline(tx: Transaction) -> None:
+    state = tx.state
+    if state.accepted and tx.now >= state.deadline and not (state.stopping or state.ending):
+        passed = e.Fault("deadline", f"The plan's deadline passed at {moment(state.deadline):%Y-%m-%dT%H:%M:%SZ}.")
+        stop(tx, e.Stopping("failed", passed, state.plan.on_failure))
+
+
+def _accept(tx: Transaction, gate: Gate) -> None:
+    state = tx.state
+    try:
+        if (identified := gate.identify(state.signer)) and identified != e.Identified(
+            state.principal or "", state.results
+        ):
+            tx.emit(identified)
+        accepted = gate.examine(state.plan, state.principal, moment(state.submitted_at).date(), tx.world.catalog)
+    except Refusal as refusal:
+        stop(tx, e.Stopping("failed", refusal.fault))
+        return
+    for event in accepted:
+        tx.emit(event)
+    for step_id, needs in tx.state.graph.needs.items():
+        if not needs:
+            tx.emit(e.Scheduled(step_id))
+
+
+def finish(tx: Transaction, job: Job, ended: e.Ended) -> None:
+    """End a job in a way that lets the plan go on."""
+    tx.emit(ended)
+    if job.undoes:
+        rollback.settle(tx, job)
+    elif job.is_step and not tx.state.stopping:
+        skipped = tx.state.graph.jumped_over(job.step, ended.status)
+        for step_id in skipped:
+            tx.emit(e.Ended(step_id, "skipped"))
+        for step_id in tx.state.graph.followers[skipped[-1] if skipped else job.id]:
+            follower = tx.state.jobs[step_id]
+            if follower.phase == "pending" and not follower.unmet:
+                tx.emit(e.Scheduled(step_id))
+
+
+def fail(tx: Transaction, job: Job, error: e.Fault) -> None:
+    """End a job, and its plan with it. To fail an undo is to give up the rollback."""
+    state = tx.state
+    tx.emit(e.Ended(job.id, "failed", error=error))
+    if job.undoes:
+        rollback.settle(tx, job)
+        stop(tx, e.Stopping("failed", error))
+    elif not state.stopping:
+        stop(tx, e.Stopping("failed", error, "rollback" if state.plan.on_failure == "rollback" else "stop"))
+
+
+def stop(tx: Transaction, stopping: e.Stopping) -> None:
+    """Start nothing more. A job whose call runs, or whose effect may stand, is left to settle."""
+    tx.emit(stopping)
+    for job in tx.state.jobs:
+        cancel_if_idle(tx, job)
+
+
+def cancel_if_idle(tx: Transaction, job: Job) -> None:
+    if job.phase in ("ended", "running") or job.uncertain or (job.undoes and tx.state.undo_order):
+        return
+    if tx.state.is_leading(job):  # it ends when the jobs that it has started have
+        return
+    had_failed = job.error and job.phase in ("parked", "escalated")
+    withdraw(tx, job, "The plan has stopped.")
+    tx.emit(e.Ended(job.id, "failed", error=job.error) if had_failed else e.Ended(job.id, "cancelled"))
+    if job.undoes:
+        rollback.settle(tx, job)

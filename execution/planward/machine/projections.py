@@ -1,0 +1,190 @@
+"""The state, as messages and snapshots. The live commit and a replay of the journal both report through here."""
+
+from datetime import UTC, datetime
+
+from planward.contracts.messages import (
+    Error,
+    Escalation,
+    ExecutionEvent,
+    Receipt,
+    StateChange,
+    StateSnapshot,
+    StepSnapshot,
+    Usage,
+)
+from planward.contracts.values import Json
+from planward.machine import events as e
+from planward.machine.apply import changes_status
+from planward.machine.escalations import OFFERED
+from planward.machine.masking import Mask, Values, shown_args, shown_value
+from planward.machine.state import PLAN, Job, PlanState, ask_of, is_listed, undo_of
+from planward.machine.tool_spec import name_of, version_of
+
+
+def actions_for(state: PlanState, case: e.Escalated) -> tuple[str, ...]:
+    job = state.jobs[case.job]
+    if job.id == PLAN:  # it has failed as a whole, so there is no step to retry or skip
+        return ("fail",)
+    # No call was prepared, so none can be recorded as made.
+    if job.is_step and job.step.tool and not (job.tool or job.items):
+        return ("skip", "fail")
+    return OFFERED[case.reason]
+
+
+def moment(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
+def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> StateChange | None:
+    """The message for an event that has just been folded into `state`, if it has one."""
+    if not changes_status(event):
+        return None
+    fields: dict[str, Json]
+    if e.is_about_a_job(event):
+        fields = _outcome(job := state.jobs[event.job], value) | {"step_id": job.step_id}
+    elif isinstance(event, e.Finished):
+        fields = {"status": event.status, "error": _plan_error(state), "receipt": receipt(state)}
+        fields["output"] = value(event.output)
+    else:
+        fields = {"status": state.announced}
+    return StateChange(
+        timestamp=moment(at),
+        plan_id=state.plan_id,
+        sequence=state.sequence,
+        correlation_id=state.plan.correlation_id,
+        **fields,
+    )
+
+
+def escalation(state: PlanState, case: e.Escalated, at: float, value: Values) -> Escalation:
+    job = state.jobs[case.job]
+    mask = Mask.around(state, job, value)
+    return Escalation(
+        timestamp=moment(at),
+        escalation_id=case.escalation_id,
+        plan_id=state.plan_id,
+        step_id=job.step_id or None,
+        reason=case.reason,
+        tool=job.tool and name_of(job.tool),
+        version=job.tool and version_of(job.tool),
+        args=shown_args(state, job, value),
+        effective_args=shown_value(state, job, value),
+        output=mask(value(job.output)),
+        error=Error(kind=case.error.kind, message=mask(case.error.message)) if case.error else None,
+        question=case.question if case.reason == "approval" else mask(case.question),
+        expires_at=moment(case.expires) if case.expires else None,
+        undo=bool(job.undoes),
+        principal=state.principal,
+        attempts=job.attempts,
+        correlation_id=state.plan.correlation_id,
+        key=job.sent.key if job.sent else None,
+        actions=list(actions_for(state, case)),
+    )
+
+
+def execution_event(state: PlanState, event: e.Returned, at: float) -> ExecutionEvent:
+    job = state.jobs[event.job]
+    return ExecutionEvent(
+        timestamp=moment(at),
+        plan_id=state.plan_id,
+        step_id=job.step_id,
+        tool=name_of(event.intent.tool),
+        version=version_of(event.intent.tool),
+        purpose="undo" if job.undoes and event.intent.purpose == "call" else event.intent.purpose,
+        attempt=event.intent.attempt,
+        args_hash=event.intent.args,
+        latency_ms=event.latency_ms,
+        outcome=event.outcome,
+    )
+
+
+def receipt(state: PlanState) -> Receipt:
+    unknown = {job.step_id for job in state.jobs if job.uncertain or job.writing}
+    listed = _in_plan_order(state)
+    jobs = [job for job in listed if job.id not in unknown]
+    undone = [job for job in jobs if job.ending == "rolled_back" and job.standing == "none" and not job.launched]
+    return Receipt(
+        applied=[job.id for job in jobs if job.standing == "applied"],
+        failed=[job.id for job in jobs if job.ending == "failed" and job.standing == "none" and not job.given],
+        undone=[job.id for job in sorted(undone, key=lambda job: job.settled_at)],
+        unknown=[job.id for job in listed if job.id in unknown],
+    )
+
+
+def snapshot(state: PlanState, position: int, at: float, value: Values) -> StateSnapshot:
+    return StateSnapshot(
+        timestamp=moment(at),
+        plan_id=state.plan_id,
+        status=state.status,
+        position=position,
+        sequence=state.sequence,
+        output=value(state.output),
+        error=_plan_error(state),
+        receipt=receipt(state),
+        steps={job.id: _shown(state, job, value) for job in _in_plan_order(state)},
+        principal=state.principal,
+        correlation_id=state.plan.correlation_id,
+        goal=state.plan.goal,
+        metadata=state.plan.metadata,
+        warnings=list(state.warnings),
+    )
+
+
+def usage_of(step: Job) -> Usage:
+    replies = [move for move in step.turn.moves if isinstance(move, e.ModelReplied)]
+    return Usage(iterations=len(replies), tool_calls=step.launched, tokens=sum(reply.tokens for reply in replies))
+
+
+def step_status(job: Job) -> str:
+    match job.phase:
+        case "scheduled" | "parked":
+            return "waiting" if job.waiting_on else "queued"
+        case phase:
+            return job.ending or phase
+
+
+def _in_plan_order(state: PlanState) -> list[Job]:
+    """The steps, each followed by its items."""
+    listed = (job for job in state.jobs if is_listed(job.id))
+    return sorted(listed, key=lambda job: state.graph.position(job.step.step_id))
+
+
+def _shown(state: PlanState, job: Job, value: Values) -> StepSnapshot:
+    if job.active == (ask_of(job.id),):
+        return _step(job, value).model_copy(update={"waiting_on": state.jobs[job.active[0]].waiting_on or "its model"})
+    if undo_of(job.id) not in state.jobs or (undo := state.jobs[undo_of(job.id)]).ending:
+        return _step(job, value)
+    if undo.escalation_id:
+        return _step(undo, value)
+    return _step(job, value).model_copy(update={"waiting_on": undo.waiting_on or "its undo"})
+
+
+def _step(job: Job, value: Values) -> StepSnapshot:
+    return StepSnapshot(
+        tool=job.label,
+        verified=value(job.verified),
+        waiting_on=job.waiting_on,
+        due=moment(job.due) if job.phase == "scheduled" and 0 < job.due < float("inf") else None,
+        **_outcome(job, value),
+    )
+
+
+def _outcome(job: Job, value: Values) -> dict[str, Json]:
+    """What a step's StateChange and its snapshot both say."""
+    return {
+        "status": step_status(job),
+        "output": value(job.output) if job.ending == "success" else None,
+        "error": _error(job.error),
+        "attempts": job.attempts,
+        "deduplicated": job.deduplicated,
+        "usage": usage_of(job) if job.step.agent else None,
+        "escalation_id": job.escalation_id,
+    }
+
+
+def _plan_error(state: PlanState) -> Error | None:
+    return _error(state.stopping.error) if state.stopping else None
+
+
+def _error(fault: e.Fault | None) -> Error | None:
+    return Error(kind=fault.kind, message=fault.message) if fault else None

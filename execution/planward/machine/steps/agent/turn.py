@@ -1,0 +1,187 @@
+"""The turn: ask the model, run a call, or complete. Each ask and each call is a job, so a crash repeats neither."""
+
+from collections.abc import Iterator
+
+from planward.contracts.agent import Agent
+from planward.contracts.errors import did_you_mean, quoted
+from planward.contracts.values import Digest, Json, digest
+from planward.machine import events as e
+from planward.machine.effects import arguments
+from planward.machine.masking import Mask
+from planward.machine.ports import Arguments, Gate, Refusal
+from planward.machine.state import Job, ask_of
+from planward.machine.steps.agent.conversation import NOT_RUN, exchanges
+from planward.machine.steps.agent.decisions import Act, Finish, Malformed, decisions_in
+from planward.machine.steps.agent.evidence import Evidence
+from planward.machine.transaction import Transaction
+
+# Another choice may mend these, so the model is told. Any other error ends the turn.
+OBSERVED = {"invalid_args", "rejected", "not_found", "denied", "key_conflict"}
+
+_OBSERVATIONS_SHOWN = 4
+
+
+def advance(tx: Transaction, step: Job) -> e.Ended | e.Fault | None:
+    """Make the turn's next moves. Returns its end or its failure, or None while it waits for a job."""
+    agent = step.step.agent
+    assert agent
+    while not step.active:
+        if tx.state.stopping:
+            calls = tx.state.items_of(step)
+            error = next((call.error for call in calls if call.error and call.error == tx.state.stopping.error), None)
+            return e.Ended(step.id, "failed" if error else "cancelled", error=error)
+        if end := (_hear(tx, step, agent) if step.turn.asking else _move(tx, step, agent)):
+            return end
+    return None
+
+
+def _hear(tx: Transaction, step: Job, agent: Agent) -> e.Ended | e.Fault | None:
+    ask, last = tx.state.jobs[ask_of(step.id)], step.turn.asking == "last"
+    if ask.error:  # `denied` is the operator's budget
+        return _wrap_up(tx, step, agent, ask.error.message) if ask.error.kind == "denied" else ask.error
+    assert ask.output
+    reply = tx.value(ask.output)
+    tx.emit(e.ModelReplied(step.id, ask.output, reply["tokens"], last))
+    if not last:
+        return None
+    pointers = next((decision.sources for decision in decisions_in(reply) if isinstance(decision, Finish)), None)
+    return _wrap_up(tx, step, agent, "The turn has no iteration left.", pointers)
+
+
+def _move(tx: Transaction, step: Job, agent: Agent) -> e.Ended | e.Fault | None:
+    turn, jobs = step.turn, tx.state.jobs
+    latest = turn.moves[-1] if turn.moves else None
+    call = jobs[latest.call] if isinstance(latest, e.CallChosen) else None
+    if isinstance(latest, e.CallChosen) and call and call.ending == "failed" and call.error:
+        if call.error.kind not in OBSERVED and turn.current:
+            return e.Fault(call.error.kind, f"{call.id}, a call of {call.label}: {call.error.message}")
+        if call.error.kind not in OBSERVED and call.standing == "none":  # a person has said to retry it
+            for event in (e.Reopened(call.id), latest, e.Scheduled(call.id)):
+                tx.emit(event)
+            return None
+    evidence = Evidence(tx, step, agent)
+    has_called = any(isinstance(move, e.CallChosen) and jobs[move.call].ending == "success" for move in turn.current)
+    if agent.mode == "leaf" and has_called:
+        return _run_out(tx, step, agent, evidence, "Its one call is made.")
+    heard = next((move for move in reversed(turn.moves) if isinstance(move, e.ModelReplied)), None)
+    # The rest of a reply may count on a decision that has gone wrong, so the model is asked again first.
+    on_track = isinstance(latest, e.ModelReplied) or (call is not None and call.ending == "success")
+    decisions = decisions_in(tx.value(heard.reply)) if heard and on_track and not heard.last else []
+    number = 0 if latest is None or isinstance(latest, e.ModelReplied) else latest.decision + 1
+    match decisions[number : number + 1]:
+        case [Act() as act]:
+            _act(tx, step, agent, act, number)
+        case [Malformed(why)]:
+            tx.emit(e.ModelCorrected(step.id, number, why))
+        case [Finish()]:
+            outputs, missing = evidence.outputs()
+            if not missing:
+                return e.Ended(step.id, "success", tx.keep(outputs))
+            tx.emit(e.ModelCorrected(step.id, number, f"It is too early to finish. Still missing: {' '.join(missing)}"))
+        case _ if (
+            _spent(step, agent) or sum(isinstance(m, e.ModelReplied) for m in turn.current) >= agent.max_iterations
+        ):
+            return _run_out(tx, step, agent, evidence, "The turn has no iteration left.")
+        case _:
+            _ask(tx, step, last=False)
+    return None
+
+
+def _act(tx: Transaction, step: Job, agent: Agent, act: Act, number: int) -> None:
+    if (action := agent.action_named(act.action)) is None:
+        hint = did_you_mean(act.action.replace("__", "."), agent.allowed_actions)
+        tx.emit(e.ModelCorrected(step.id, number, f"{quoted(act.action)} is not an allowed action.{hint}"))
+    elif first := _answered_before(tx, tx.state.items_of(step), action, act.args):
+        tx.emit(e.CallChosen(step.id, number, first.id, act.save_as))
+    elif why := _past_its_writes(tx, tx.state.items_of(step), agent, action):
+        tx.emit(e.ModelCorrected(step.id, number, why))
+    else:
+        tx.emit(e.Launched(step.id, action, tx.keep(act.args)))
+        tx.emit(e.CallChosen(step.id, number, step.active[-1], act.save_as))
+        tx.emit(e.Scheduled(step.active[-1]))
+
+
+def recheck(tx: Transaction, gate: Gate, call: Job, args: Arguments) -> e.Ended | None:
+    """Just before a call: how it ends if it repeats an earlier one.
+
+    Only now is it known what its arguments mean. And since it was chosen, a late reply may have come in, or its tool
+    become a write.
+    """
+    step = tx.state.jobs[call.step.step_id]
+    assert step.step.agent and call.step.tool
+    others = [other for other in tx.state.items_of(step) if other is not call]
+    own = _digests(args, arguments.as_asked(tx, gate, call))
+    for first in _settled(tx, others, call.step.tool):
+        if own & _digests(arguments.recall(tx, gate, first.prepared), arguments.as_asked(tx, gate, first)):
+            if first.ending == "success":
+                return e.Ended(call.id, "success", first.output, deduplicated=True, verified=first.verified)
+            is_denied = first.error and first.error.kind == "denied"
+            raise Refusal(
+                "denied", first.error.message if first.error and is_denied else "This call has been made already."
+            )
+    if why := _past_its_writes(tx, others, step.step.agent, call.step.tool):
+        raise Refusal("denied", why)
+    return None
+
+
+def _digests(*versions: Arguments | None) -> set[Digest]:
+    return {name for args in versions if args for name in args.digests}
+
+
+def _answered_before(tx: Transaction, calls: list[Job], action: str, args: Json) -> Job | None:
+    """An earlier call with these very arguments. One that spells them otherwise is for `recheck` to find."""
+    return next((call for call in _settled(tx, calls, action) if digest(args) in (call.given, call.args)), None)
+
+
+def _settled(tx: Transaction, calls: list[Job], action: str) -> Iterator[Job]:
+    """The writes that stand or may, and the calls that were denied, so that nobody is asked twice."""
+    for call in calls:
+        if call.step.tool == action and (_has_written(tx, call) or (call.error and call.error.kind == "denied")):
+            yield call
+
+
+def _past_its_writes(tx: Transaction, calls: list[Job], agent: Agent, action: str) -> str | None:
+    if any(call.uncertain and call.step.tool == action for call in calls):
+        return f"A person has taken over an earlier call of {action}. Make no other."
+    if _writes(tx, action) and sum(_has_written(tx, call) for call in calls) >= agent.max_writes:
+        return f"This turn may make {agent.max_writes} writes, and has none left."
+    return None
+
+
+def _has_written(tx: Transaction, call: Job) -> bool:
+    """One that took another plan's effect counts. One that repeated a call of this turn has no claim, and does not."""
+    return call.standing != "none" or (call.deduplicated and bool(call.claims) and _writes(tx, call.step.tool))
+
+
+def _writes(tx: Transaction, action: str | None) -> bool:
+    return tx.state.specs[tx.state.pins[action or ""]].effect != "read"
+
+
+def _ask(tx: Transaction, step: Job, last: bool) -> None:
+    tx.emit(e.ModelAsked(step.id, last))
+    tx.emit(e.Scheduled(ask_of(step.id)))
+
+
+def _spent(step: Job, agent: Agent) -> bool:
+    tokens = sum(move.tokens for move in step.turn.current if isinstance(move, e.ModelReplied))
+    return agent.max_tokens is not None and tokens >= agent.max_tokens
+
+
+def _run_out(tx: Transaction, step: Job, agent: Agent, evidence: Evidence, why: str) -> e.Ended | e.Fault | None:
+    if _spent(step, agent):
+        return _wrap_up(tx, step, agent, f"The turn has used its {agent.max_tokens:,} tokens.")
+    if evidence.calls and evidence.outputs()[1]:
+        _ask(tx, step, last=True)
+        return None
+    return _wrap_up(tx, step, agent, why)
+
+
+def _wrap_up(tx: Transaction, step: Job, agent: Agent, why: str, pointers: Json = None) -> e.Ended | e.Fault:
+    outputs, missing = Evidence(tx, step, agent).outputs(pointers)
+    if not missing:
+        return e.Ended(step.id, "success", tx.keep(outputs))
+    mask = Mask.of(tx.state, tx.state.items_of(step), tx.value)
+    seen = [observation for exchange in exchanges(tx, step) for observation in exchange["observations"]]
+    seen = [observation for observation in seen if observation != NOT_RUN][-_OBSERVATIONS_SHOWN:]
+    lately = "".join(f" ({n}) {quoted(mask(observation), 300)}" for n, observation in enumerate(seen, 1))
+    return e.Fault("exhausted", f"{why} Missing: {' '.join(missing)}{' Last observations:' * bool(seen)}{lately}")

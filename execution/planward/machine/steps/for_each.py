@@ -1,0 +1,80 @@
+"""A `for_each` step. Each item is a job, made only when there is room for it, so a long list costs no more per item."""
+
+from planward.contracts.values import MAX_GATHERED_BYTES, Json, encode
+from planward.machine import events as e
+from planward.machine.cases import escalate
+from planward.machine.state import Job
+from planward.machine.transaction import Transaction
+
+_FETCHED_AT_ONCE = 50
+
+
+def advance(tx: Transaction, step: Job) -> e.Ended | None:
+    """Start the items that there is room for. Returns the step's end, once that has come."""
+    state = tx.state
+    if step.error:
+        for item in (state.jobs[name] for name in step.active):
+            if _is_unstarted(item) and item.phase != "escalated":
+                tx.emit(e.Ended(item.id, "cancelled"))
+    elif not state.stopping and not _awaits_a_verdict(tx, step):
+        for name in step.held_back:
+            tx.emit(e.Scheduled(name))
+        while len(step.active) < step.parallel and step.launched < step.count:
+            tx.emit(e.Launched(step.id))
+            tx.emit(e.Scheduled(step.active[-1]))
+    if step.active:
+        return None
+    if step.error:
+        return e.Ended(step.id, "failed", error=step.error)
+    items = state.items_of(step)
+    if state.stopping and (error := state.stopping.error) and any(item.error == error for item in items):
+        return e.Ended(step.id, "failed", error=error)
+    if step.launched < step.count or any(item.ending == "cancelled" for item in items):
+        return e.Ended(step.id, "cancelled")
+    if (gathered := _gather(tx, items)) is None:
+        message = f"Every item has ended, but their outputs come to more than {MAX_GATHERED_BYTES:,} bytes."
+        escalate(tx, step, "failed", e.Fault("invalid_output", message))
+        return None
+    return e.Ended(step.id, "success", tx.keep(gathered))
+
+
+def _gather(tx: Transaction, items: list[Job]) -> list[Json] | None:
+    """The items' outputs, or None as soon as they are too large, since all of them may not fit the memory."""
+    gathered: list[Json] = []
+    room = MAX_GATHERED_BYTES
+    for start in range(0, len(items), _FETCHED_AT_ONCE):
+        names = [item.output if item.ending == "success" else None for item in items[start : start + _FETCHED_AT_ONCE]]
+        outputs = tx.world.values([name for name in names if name and name not in tx.values]) | tx.values
+        gathered += [outputs[name] if name else None for name in names]
+        if (room := room - len(encode(gathered[start:]))) < 0:
+            return None
+    return gathered
+
+
+def holds_back(tx: Transaction, job: Job) -> bool:
+    """Park an item that is yet to make its first call, while another's failure waits for a verdict."""
+    if (
+        job.index is None
+        or job.given
+        or not _is_unstarted(job)
+        or not _awaits_a_verdict(tx, tx.state.jobs[job.step.step_id])
+    ):
+        return False
+    tx.emit(e.Parked(job.id, "a verdict on another item"))
+    return True
+
+
+def _is_unstarted(item: Job) -> bool:
+    return not (item.attempts or item.uncertain)
+
+
+def _awaits_a_verdict(tx: Transaction, step: Job) -> bool:
+    """Whether an item has failed in a way that fails the step, unless a person mends it."""
+    state = tx.state
+    if not state.undecided and not state.tally.escalated:
+        return False
+    items = [state.jobs[name] for name in step.active]
+    return any(
+        item.id in state.undecided or (item.escalation_id and state.escalations[item.escalation_id].reason == "failed")
+        for item in items
+    )

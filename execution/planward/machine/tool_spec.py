@@ -1,0 +1,83 @@
+"""What the machine needs to know about a tool. It is journaled, because clients decide with no configuration."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from pydantic import Field
+
+from planward.contracts.plan import Retry
+from planward.contracts.policy import Effect
+from planward.contracts.values import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    retries: int = 2
+    first: float = 0.5
+    longest: float = 60
+
+    def but(self, retry: Retry | None) -> "Backoff":
+        """These settings, with those that `retry` gives in their place."""
+        if retry is None:
+            return self
+        return Backoff(
+            self.retries if retry.max is None else retry.max,
+            self.first if retry.backoff is None else retry.backoff.total_seconds(),
+            self.longest if retry.max_backoff is None else retry.max_backoff.total_seconds(),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """Tools are named `name@version`, and times are in seconds."""
+
+    effect: Effect
+    backoff: Backoff
+    timeout: float
+    key_ttl: float
+    max_wait: float
+    breaker_failures: int
+    breaker_cooldown: float
+    lookup: str | None = None
+    settle: float = 0
+    verify: str | None = None
+    verify_within: float = 0
+    undo: str | None = None
+    approval_timeout: float | None = None
+    rate: int | None = None
+    rate_period: float = 0
+    concurrency: int | None = None
+    sensitive: tuple[str, ...] = ()
+    queue: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """A tool as a worker describes it to those that lack it. `principals` may call it; None is anybody."""
+
+    spec: Annotated[ToolSpec, Field(alias="facts")]  # its stored name
+    description: str
+    input: dict[str, Json]
+    output: dict[str, Json] | None
+    principals: tuple[str, ...] | None
+    deprecated: dict[str, Json] | None
+    slo: dict[str, Json] | None
+
+
+def model_named(name: str) -> str:
+    """The tool that stands for a model."""
+    return f"model:{name}@1"
+
+
+def name_of(tool: str) -> str:
+    return tool.partition("@")[0]
+
+
+def matches(tool: str, pattern: str) -> bool:
+    """A glob covers every version, unless it names one."""
+    return fnmatchcase(tool if "@" in pattern else name_of(tool), pattern)
+
+
+def version_of(tool: str) -> str:
+    return tool.partition("@")[2]

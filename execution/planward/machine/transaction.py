@@ -1,0 +1,79 @@
+"""One decision in the making: an overlay on a plan's state, and all that its commit has to write."""
+
+from planward.contracts.messages import Escalation, StateChange
+from planward.contracts.values import Digest, Json, digest
+from planward.machine import apply, projections
+from planward.machine import events as e
+from planward.machine.ports import World
+from planward.machine.state import Job, PlanState
+from planward.machine.tool_spec import ToolSpec
+
+NOW = 0.0  # as a timer: send the wake-up with this commit
+NEVER = float("inf")
+WHEN_SWITCHED_ON = -1.0  # as a timer: send the wake-up when a stop switch is lifted
+
+
+class Transaction:
+    def __init__(self, state: PlanState, world: World, now: float) -> None:
+        self.state, self.world, self.now = state.overlay(), world, now
+        self.read_at = 0.0  # `now` on the worker's own clock, or earlier. It is the worker's to set and to read.
+        self.events: list[e.Event] = []
+        self.values: dict[Digest, Json] = {}
+        self.shared_writes: dict[str, Json] = {}  # None deletes
+        self.timers: dict[str, float] = {}
+        self.routes: dict[str, str | None] = {}  # the queue for a job's wake-up, when this worker may not call its tool
+        self.wake_ups: list[tuple[str, str]] = []  # for waiting jobs of any plan, by plan id and job
+        self.leases: dict[str, float | None] = {}  # None ends a lease
+        self.changes: list[StateChange] = []
+        self.escalations: list[Escalation] = []
+        self.concluded = 0  # how many of the events belong to earlier decisions
+        self._touched: dict[str, None] = {}
+
+    def emit(self, event: e.Event) -> None:
+        sequence = self.state.sequence
+        apply.apply(self.state, event, self.now)
+        self.events.append(event)
+        if self.state.sequence != sequence:
+            self.changes += filter(None, [projections.state_change(self.state, event, self.now, self.value)])
+        if not e.is_about_a_job(event):
+            return
+        self._touched[event.job] = None
+        if type(event) is e.Scheduled:
+            self.timers[event.job] = self.state.jobs[event.job].due
+            self.routes.pop(event.job, None)
+        elif type(event) is e.Escalated:
+            self.escalations.append(projections.escalation(self.state, event, self.now, self.value))
+            if event.reason != "late_effect":
+                self.timers[event.job] = event.expires or NEVER
+        elif type(event) in (e.Parked, e.Ended):
+            self.timers[event.job] = NEVER
+
+    def touched(self) -> list[Job]:
+        """The jobs that this decision has changed so far."""
+        return [self.state.jobs[name] for name in self._touched]
+
+    def begin_afresh(self) -> None:
+        """What follows is a new decision, which shares this one's commit."""
+        self.concluded, self._touched = len(self.events), {}
+
+    def keep(self, value: Json) -> Digest:
+        name = digest(value)
+        self.values[name] = value
+        return name
+
+    def value(self, name: Digest | None) -> Json:
+        if name is None:
+            return None
+        return self.values[name] if name in self.values else self.world.value(name)
+
+    def shared(self, name: str) -> Json:
+        return self.shared_writes[name] if name in self.shared_writes else self.world.shared(name)
+
+    def share(self, name: str, value: Json) -> None:
+        if self.shared(name) != value:
+            self.shared_writes[name] = value
+
+    def spec(self, job: Job) -> ToolSpec:
+        """The facts of the tool that the job last prepared a call for."""
+        assert job.tool
+        return self.state.specs[job.tool]

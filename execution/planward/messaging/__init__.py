@@ -1,0 +1,1 @@
+"""Messages to and from other programs: plans in, and reports out, over Redis, RabbitMQ and webhooks."""

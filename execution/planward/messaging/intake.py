@@ -1,0 +1,139 @@
+"""Taking plans off their queue with no moment at which a crash would lose one.
+
+kombu pops a message and only then notes that it has it. So the plans queue is not given to Celery: each message is
+moved atomically to a second list, and leaves that only once it is stored, as a plan or as a dead letter.
+"""
+
+import hashlib
+import json
+import logging
+import threading
+import uuid
+from collections.abc import Callable
+from importlib.resources import files
+
+from planward import traceparent
+from planward.contracts.errors import PlanwardError
+from planward.contracts.messages import Error
+from planward.contracts.plan import ExecutionPlan
+from planward.contracts.soundness import parse_plan
+from planward.contracts.values import Json, digest, parse_json
+from planward.fault_points import reach
+from planward.messaging.celery_protocol import SIGNATURE, TRACEPARENT, Message, Parse, longest_message, parse_within
+from planward.store.journal import Journal
+from planward.store.reading import Reader, Tombstone
+from planward.store.redis import escalations, keys
+from planward.store.redis.connection import Connection
+from planward.store.redis.envelopes import DOORBELL, untyped
+from planward.tools.authorization import Authorization
+
+log = logging.getLogger(__name__)
+
+WHILE_FULL = 0.25  # seconds between looks at a store that takes no plans
+_PATIENCE = 0.25
+_SAMPLE = 10_000  # bytes of a body that is too large to keep
+_DISCARD = (files("planward.store.redis") / "lua" / "discard.lua").read_bytes()
+
+# Where kombu puts what a producer sends with a priority.
+_PRIORITY_QUEUES = [keys.Key(f"{keys.PLANS_QUEUE}\x06\x16{priority}") for priority in (3, 6, 9)]
+
+
+class Intake:
+    def __init__(self, connection: Connection, authorization: Authorization) -> None:
+        self._authority, self._limits = authorization, authorization.controls.limits
+        self._connection, self._journal = connection, Journal(connection)
+        self._seen_before: set[bytes] = set()
+        self.arrived = threading.Event()  # the backlog may have grown
+
+    def has_room(self) -> bool:
+        return self._journal.gauge.read().takes_plans
+
+    def take(self) -> float:
+        """Wait briefly for one message. Returns the seconds to rest."""
+        if not self.has_room():
+            return WHILE_FULL
+        raw = self._connection.call_raw("BLMOVE", keys.PLANS_QUEUE, keys.INTAKE, "RIGHT", "LEFT", _PATIENCE)
+        if raw == DOORBELL:
+            self.arrived.set()
+            self._store(raw)
+        elif raw is not None:
+            reach("taken")
+            self._store(raw)
+            self.arrived.set()
+        return 0
+
+    def recover(self) -> None:
+        """Store what has lain in the second list since the last look, because its worker died or had no room."""
+        for queue in _PRIORITY_QUEUES:
+            while self._connection.call_raw("LMOVE", queue, keys.PLANS_QUEUE, "RIGHT", "LEFT") is not None:
+                pass
+        lying = {hashlib.sha256(raw).digest(): raw for raw in self._connection.call_raw("LRANGE", keys.INTAKE, 0, -1)}
+        for name in lying.keys() & self._seen_before:
+            self._store(lying[name])
+        self._seen_before = set(lying)
+
+    def admit(self, raw: bytes) -> bool:
+        """Store a message as a plan or a dead letter, once however often it comes. False if there is no room."""
+        if not self.has_room():
+            return False
+        body, plan_id = raw, None
+        try:
+            message = Message.read(raw, self._limits)
+            body = message.payload(self._limits)
+            plan_id, plan, signer = self._read(raw, message, parse_json, untyped)
+            self._journal.submit(plan_id, plan, signer, trace=traceparent.valid(message.header(TRACEPARENT)))
+        except ValueError as error:
+            self._dead_letter(raw, body, Error(kind="invalid_plan", message=f"{error}."), None)
+        except PlanwardError as error:
+            if error.code == "store_full":
+                return False
+            if error.code not in ("invalid_plan", "too_large", "plan_conflict"):
+                raise
+            self._dead_letter(raw, body, Error(kind=error.code, message=error.message), plan_id)
+        except Exception as error:  # or this one message would hold up those behind it
+            log.exception("A message met an unexpected error.", extra={"action": "internal_error"})
+            self._dead_letter(raw, body, Error(kind="error", message=f"It raised {type(error).__name__}."), plan_id)
+        return True
+
+    def _read(
+        self, raw: bytes, message: Message, parse: Parse, unwrap: Callable[[Json], Json]
+    ) -> tuple[str, ExecutionPlan, str | None]:
+        """The plan's id, the plan and its signer."""
+        data, task_id = message.plan(self._limits, parse)
+        if isinstance(data, str):
+            signer = self._authority.signer_of(data, message.header(SIGNATURE))
+            data = parse_within(data.encode(errors="surrogatepass"), self._limits, parse)
+        else:
+            signer, data = None, unwrap(data)
+        # A plan whose shape is right is stored whatever else is wrong, so that its sender gets a StateChange.
+        plan = parse_plan(data, limits=self._limits)
+        plan_id = plan.plan_id or (task_id or "")[:200] or str(uuid.UUID(hashlib.sha256(raw).hexdigest()[:32]))
+        return plan_id, plan, signer
+
+    def _was_stored_by_release_1(self, raw: bytes) -> bool:
+        """It kept kombu's wrappers and rounded numbers. To refuse such a repeat would invite a second run."""
+        try:
+            plan_id, plan, signer = self._read(raw, Message.read(raw, self._limits), json.loads, lambda data: data)
+        except Exception:
+            return False
+        reader = Reader(self._connection, plan_id)
+        reader.catch_up()
+        stored = reader.state if reader.position else Tombstone.of(self._connection, plan_id)
+        return stored is not None and (stored.content, stored.signer) == (digest(plan.content()), signer)
+
+    def _store(self, raw: bytes) -> None:
+        if raw != DOORBELL and not self.admit(raw):
+            return
+        if len(raw) > longest_message(self._limits):  # sending it back would take three times its size in memory
+            self._connection.call("EVAL", _DISCARD, 1, keys.INTAKE, len(raw), raw[:_SAMPLE], raw[-_SAMPLE:])
+        else:
+            self._connection.call("LREM", keys.INTAKE, 1, raw)
+
+    def _dead_letter(self, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:
+        if error.kind in ("invalid_plan", "plan_conflict") and self._was_stored_by_release_1(raw):
+            return
+        log.warning("A message that cannot become a plan (%s) is kept as an escalation.", error.kind)
+        if len(body) > self._limits.plan_size:
+            body, kept = body[:_SAMPLE], f"{error.message} Only the first {_SAMPLE:,} bytes are kept."
+            error = error.model_copy(update={"message": kept})
+        escalations.dead_letter(self._connection, raw, body, error, plan_id)

@@ -1,0 +1,160 @@
+"""Posting one webhook's messages. Each webhook has a thread of its own, so a slow one delays no other."""
+
+import asyncio
+import logging
+import random
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from functools import cached_property
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import NamedTuple
+
+import httpx2
+
+from planward.contracts.durations import spell_duration
+from planward.contracts.errors import quoted
+from planward.contracts.webhooks import Webhook
+from planward.store.redis.connection import Connection
+from planward.store.redis.leader import Turn
+from planward.store.redis.posts import Post, Posts
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.1
+_AT_ONCE = 16
+_DOWN_AFTER = 3  # failures in a row
+_LONGEST_PAUSE = 60
+_LONGEST_RETRY_AFTER = 3600
+_LONGEST_REPLY = 65_536
+_ABOUT_THE_MESSAGE = (400, 409, 413, 422)  # an endpoint that says so is up
+
+
+class _Failure(NamedTuple):
+    reason: str
+    status: int | None = None
+    retry_after: float = 0
+
+
+@dataclass
+class _Lane:
+    """The pace of first tries, or of retries. They are apart so that messages that always fail slow no new one."""
+
+    failures: int = 0
+    probes: int = 0
+    opens_at: float = 0
+
+    @property
+    def is_down(self) -> bool:
+        return self.failures >= _DOWN_AFTER
+
+    def note(self, failures: int) -> None:
+        self.failures += failures
+        if failures and self.is_down:
+            self.opens_at = time.monotonic() + min(2**self.probes, _LONGEST_PAUSE)
+            self.probes += 1
+
+
+class Poster:
+    def __init__(self, connection: Connection, name: str, webhook: Webhook, turn: Turn, most_failed: int) -> None:
+        self._name, self._webhook, self._turn, self._most_failed = quoted(name), webhook, turn, most_failed
+        self._posts = Posts(connection, name)
+        self._firsts, self._retries, self._quiet_until = _Lane(), _Lane(), 0.0
+        self._runner = asyncio.Runner()  # only a task can be cut off at a deadline, however slowly its reply drips
+
+    def post(self) -> float:
+        """Make one round of posts."""
+        if not self._turn.keep() or not (posts := self._choose()):
+            return _TICK
+        outcomes = list(zip(posts, self._runner.run(self._send_all(posts)), strict=True))
+        for post, failure in outcomes:
+            self._record(post, failure)
+        self._pace(outcomes)
+        return 0
+
+    def _choose(self) -> list[Post]:
+        """An endpoint that is down is probed with one message. The newest is the least like those that have failed."""
+        now, chosen = time.monotonic(), []
+        if now >= max(self._quiet_until, self._firsts.opens_at):
+            chosen += self._posts.newest() if self._firsts.is_down else self._posts.oldest(_AT_ONCE)
+        if now >= max(self._quiet_until, self._retries.opens_at):
+            chosen += self._posts.due(1 if self._retries.is_down else _AT_ONCE)
+        return chosen
+
+    def _record(self, post: Post, failure: _Failure | None) -> None:
+        if not failure:
+            self._posts.remove(post)
+            return
+        about = (self._name, post.id, quoted(post.data["plan_id"], 210), failure.reason)
+        if post.failures >= len(self._webhook.retries):
+            log.error("Webhook %s gives up on %s of plan %s: %s. That was try %d.", *about, post.failures + 1)
+            self._posts.give_up(post)
+            return
+        wait = max(self._webhook.retries[post.failures].total_seconds() * random.uniform(1, 1.1), failure.retry_after)
+        log.warning("Webhook %s did not take %s of plan %s: %s. Next try in %s.", *about, spell_duration(wait))
+        self._posts.remove(post, retry_in=wait)
+        if dropped := self._posts.cap_failed(self._most_failed):
+            log.error("Webhook %s has too many messages to retry, so %d are dropped (max_unread).", self._name, dropped)
+
+    def _pace(self, outcomes: list[tuple[Post, _Failure | None]]) -> None:
+        failed = [(post, failure) for post, failure in outcomes if failure]
+        self._quiet_until = time.monotonic() + max((failure.retry_after for _, failure in failed), default=0)
+        if len(failed) < len(outcomes):
+            self._firsts, self._retries = _Lane(), _Lane()
+            return
+        unanswered = [post for post, failure in failed if failure.status not in _ABOUT_THE_MESSAGE]
+        self._firsts.note(sum(not post.failures for post in unanswered))
+        self._retries.note(sum(bool(post.failures) for post in unanswered))
+
+    async def _send_all(self, posts: list[Post]) -> list[_Failure | None]:
+        sending = asyncio.gather(*map(self._send, posts))
+        while not sending.done():
+            self._turn.keep()
+            await asyncio.wait([sending], timeout=_TICK)
+        return sending.result()
+
+    async def _send(self, post: Post) -> _Failure | None:
+        body, seconds = post.body(), self._webhook.timeout.total_seconds()
+        headers, response = self._webhook.headers(post.id, time.time(), body), None
+        try:
+            request = self._client.stream("POST", self._webhook.url, content=body, headers=headers)
+            async with asyncio.timeout(seconds), request as response:
+                async for _ in response.aiter_raw():  # a connection is used again only if its reply was read
+                    if response.num_bytes_downloaded > _LONGEST_REPLY:
+                        break
+        except (OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
+            if response is None:
+                return _Failure(_explain(error, seconds))
+        assert response is not None
+        if response.is_success:
+            return None
+        redirect = ", and redirects are not followed" if 300 <= response.status_code < 400 else ""
+        return _Failure(f"it answered {response.status_code}{redirect}", response.status_code, _retry_after(response))
+
+    @cached_property
+    def _client(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            timeout=None,
+            follow_redirects=False,
+            headers={"user-agent": "Planward"},
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=1.5),
+        )
+
+
+def _explain(error: Exception, timeout: float) -> str:
+    """Other errors' messages may quote the URL, or a reply that echoes it."""
+    if isinstance(error, TimeoutError):
+        return f"no answer came in {spell_duration(timeout)}"
+    if isinstance(error, httpx2.ConnectError):
+        return f"it cannot be reached ({error})"
+    return f"the exchange failed ({type(error).__name__})"
+
+
+def _retry_after(response: httpx2.Response) -> float:
+    text, seconds = response.headers.get("retry-after", ""), 0.0
+    if response.status_code in (429, 503):
+        with suppress(ValueError, OverflowError):
+            seconds = float(text) if text.isdecimal() else parsedate_to_datetime(text).timestamp() - time.time()
+    return min(max(seconds, 0), _LONGEST_RETRY_AFTER)

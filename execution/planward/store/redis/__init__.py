@@ -1,0 +1,1 @@
+"""The store on Redis. No other package sends a Redis command."""

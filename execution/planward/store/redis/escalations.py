@@ -1,0 +1,85 @@
+"""The index of escalations, and dead letters, which belong to no plan's journal."""
+
+import hashlib
+from collections.abc import Iterable
+
+from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.messages import Error, Escalation
+from planward.contracts.values import encode
+from planward.machine.escalations import OFFERED
+from planward.machine.plan.review import Decision
+from planward.machine.projections import moment
+from planward.store.redis import envelopes, health, keys, notices, outbox, queries, workers
+from planward.store.redis.connection import Batch, Connection, millis
+
+
+def write_opening(batch: Batch, escalation: Escalation) -> None:
+    name = escalation.escalation_id
+    batch.write("HSET", keys.escalation(name), "message", escalation.model_dump_json())
+    batch.write("ZADD", keys.OPEN_ESCALATIONS, millis(escalation.timestamp.timestamp()), name)
+    queries.write_case(batch, escalation, is_open=True)
+    batch.write("LPUSH", keys.ESCALATIONS_QUEUE, envelopes.report(escalation, keys.ESCALATIONS_QUEUE))
+
+
+def write_closing(batch: Batch, escalation: Escalation) -> None:
+    batch.write("ZREM", keys.OPEN_ESCALATIONS, escalation.escalation_id)
+    queries.write_case(batch, escalation, is_open=False)
+
+
+def open_ids(connection: Connection) -> list[str]:
+    """Oldest first."""
+    return list(connection.call("ZRANGE", keys.OPEN_ESCALATIONS, 0, -1))
+
+
+def is_open(connection: Connection, escalation_id: str) -> bool:
+    return connection.call("ZSCORE", keys.OPEN_ESCALATIONS, escalation_id) is not None
+
+
+def fetch(connection: Connection, ids: Iterable[str]) -> list[Escalation]:
+    texts = connection.read(*(("HGET", keys.escalation(name), "message") for name in ids))
+    return [Escalation.model_validate_json(text) for text in texts if text]
+
+
+def fetch_one(connection: Connection, escalation_id: str) -> Escalation:
+    for escalation in fetch(connection, [escalation_id]):
+        return escalation
+    raise PlanwardError("not_found", f"There is no escalation {quoted(escalation_id)}.")
+
+
+def dead_letter(connection: Connection, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:
+    """Keep a message that cannot become a plan. The same raw message makes one case, however often it is handled."""
+    letter = Escalation(
+        timestamp=moment(connection.now()),
+        escalation_id=hashlib.sha256(raw).hexdigest()[:16],
+        plan_id=plan_id,
+        reason="dead_letter",
+        error=error,
+        actions=list(OFFERED["dead_letter"]),
+        body=body.decode(errors="backslashreplace"),
+    )
+    batch = Batch()
+    batch.expect(None, "ZSCORE", keys.OPEN_ESCALATIONS, letter.escalation_id)
+    batch.write("DEL", keys.escalation(letter.escalation_id))  # it may have been dismissed before, and be expiring
+    write_opening(batch, letter)
+    outbox.write_for_webhooks(batch, [letter], workers.webhooks(connection))
+    notices.write(batch, "dead_letter", escalation_id=letter.escalation_id, plan_id=plan_id, kind=error.kind)
+    connection.commit(batch)
+    kept = ("HGET", keys.escalation(letter.escalation_id), "message")
+    health.confirm(connection, workers.storage(connection).durability, *kept)
+
+
+def dismiss(connection: Connection, letter: Escalation, decision: Decision) -> None:
+    name = letter.escalation_id
+    opened = connection.call("ZSCORE", keys.OPEN_ESCALATIONS, name)
+    if opened is not None:
+        decision.check(letter.reason, OFFERED[letter.reason])
+        resolution = encode({"by": decision.by, "note": decision.note, "at": connection.now()})
+        batch = Batch()
+        batch.expect(int(opened), "ZSCORE", keys.OPEN_ESCALATIONS, name)
+        write_closing(batch, letter)
+        batch.write("HSET", keys.escalation(name), "resolution", resolution)
+        batch.write("PEXPIRE", keys.escalation(name), millis(workers.storage(connection).retention.total_seconds()))
+        notices.write(batch, "dead_letter_dismissed", escalation_id=name, by=decision.by, note=decision.note)
+        if connection.commit(batch) or connection.call("HGET", keys.escalation(name), "resolution") == resolution:
+            return
+    raise PlanwardError("already_resolved", f"Escalation {name} is already resolved.")

@@ -1,0 +1,156 @@
+"""What the guarantees require of the Redis server: that it keeps what it is given, and has room for it."""
+
+import logging
+import time
+from typing import Any, NamedTuple
+
+import redis
+
+from planward.contracts.errors import PlanwardError
+from planward.contracts.limits import Limits
+from planward.contracts.storage import Durability, Storage
+from planward.machine.events import FORMAT
+from planward.store.redis import keys, workers
+from planward.store.redis.connection import Connection, millis
+
+log = logging.getLogger(__name__)
+
+_MEASURE_EVERY = 0.1
+
+
+def info(connection: Connection, *sections: str) -> dict[str, Any]:
+    return {name: fact for part in sections for name, fact in connection.call("INFO", part).items()}
+
+
+def settings(connection: Connection, pattern: str) -> dict[str, str]:
+    """Those that match, of the ones that this server shows. A hosted one may show none."""
+    try:
+        return dict(connection.call("CONFIG GET", pattern))
+    except PlanwardError:
+        return {}
+
+
+class Eviction(NamedTuple):
+    """Redis's `maxmemory-policy` and `maxmemory`. Each is None if the server does not show it."""
+
+    policy: str | None
+    limit: int | None
+
+    @property
+    def forgets(self) -> bool:
+        """A server that hides its limit is taken to have one."""
+        return self.policy not in ("noeviction", None) and self.limit != 0
+
+
+def eviction(connection: Connection) -> Eviction:
+    facts = info(connection, "memory")
+    shown = {} if {"maxmemory", "maxmemory_policy"} <= facts.keys() else settings(connection, "maxmemory*")
+    limit = facts.get("maxmemory", shown.get("maxmemory"))
+    return Eviction(facts.get("maxmemory_policy", shown.get("maxmemory-policy")), None if limit is None else int(limit))
+
+
+def check(connection: Connection, fsync: bool) -> None:
+    """Refuse a Redis on which the guarantees cannot hold."""
+    found = eviction(connection)
+    if found.forgets:
+        raise PlanwardError(
+            "invalid_config",
+            f"Redis at {connection.address} evicts keys (maxmemory-policy {found.policy}), so it could forget a write. "
+            "Set maxmemory-policy to noeviction.",
+        )
+    if found.policy is None:
+        log.warning(
+            "Redis at %s does not show its maxmemory-policy. If it evicts keys, it can forget a write. "
+            "Make sure with your provider that the policy is noeviction.",
+            connection.address,
+        )
+    if fsync:
+        try:
+            connection.call("WAITAOF", 1, 0, 1)
+        except PlanwardError as error:
+            message = f"durability.fsync needs Redis 7.2 or later with appendonly yes: {error.__cause__}"
+            raise PlanwardError("invalid_config", message) from None
+    check_format(connection)
+
+
+def check_format(connection: Connection, *, mark: bool = True) -> int:
+    """The store's format. A later one is refused, and a new store is given this version's if it is to be `mark`ed."""
+    if (found := connection.call("GET", keys.FORMAT)) is None and mark:
+        connection.call("SET", keys.FORMAT, FORMAT, "NX")
+    elif int(found or 0) > FORMAT:
+        message = f"The store at {connection.address} has format {found}, and this Planward knows up to {FORMAT}."
+        raise PlanwardError("newer_format", f"{message} Upgrade it.")
+    return int(found or FORMAT)
+
+
+def is_durable(connection: Connection, wanted: Durability, command: str, key: keys.Key, *arguments: object) -> bool:
+    """Wait until an earlier commit is on disk, on replicas, or both. The command finds something that it wrote."""
+    if not (wanted.fsync or wanted.replicas):
+        return True
+    # WAIT covers the writes of its own connection. So this one writes, after the commit, on a server that has it.
+    wait = ("WAITAOF", 1, wanted.replicas) if wanted.fsync else ("WAIT", wanted.replicas)
+    try:
+        with connection.redis.pipeline(transaction=False) as pipeline:
+            pipeline.execute_command(command, connection.name(key), *arguments)
+            pipeline.incr(connection.name(keys.CONFIRMATIONS))
+            pipeline.execute_command(*wait, max(1, millis(wanted.timeout.total_seconds())))
+            found, _, confirmed = pipeline.execute()
+    except redis.RedisError:
+        return False
+    local, copies = confirmed if wanted.fsync else (1, confirmed)
+    return bool(found is not None and local >= 1 and copies >= wanted.replicas)
+
+
+def confirm(connection: Connection, wanted: Durability, command: str, key: keys.Key, *arguments: object) -> None:
+    """What a sender or a person is told has been stored must outlive a failover."""
+    if not is_durable(connection, wanted, command, key, *arguments):
+        raise PlanwardError("store_unavailable", "Redis has taken this, but has not confirmed it as durable.")
+
+
+class Memory(NamedTuple):
+    """Bytes. A `limit` or a `watermark` of 0 is none."""
+
+    used: int
+    watermark: int
+    limit: int
+
+    @property
+    def takes_plans(self) -> bool:
+        return not self.watermark or self.used < self.watermark
+
+    @property
+    def takes_calls(self) -> bool:
+        """Started plans get half of the room above the watermark. The rest is for the outcomes of their calls."""
+        ceiling = self.limit if self.limit > self.watermark else self.watermark * 5 // 4
+        return not self.watermark or self.used < (self.watermark + ceiling) // 2
+
+
+def memory(connection: Connection, storage: Storage | None = None) -> Memory:
+    facts = info(connection, "memory")
+    used = max(0, facts.get("used_memory", 0) - facts.get("mem_not_counted_for_evict", 0))
+    limit = facts.get("maxmemory", 0)
+    return Memory(used, (storage or workers.storage(connection)).watermark(limit), limit)
+
+
+class Gauge:
+    """The store's memory and its settings, as of a moment ago."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._stale_at = connection, 0.0
+        self._memory, self._storage = Memory(0, 0, 0), Storage()
+
+    def read(self) -> Memory:
+        if time.monotonic() >= self._stale_at:
+            if self._stale_at:  # other threads can do with the last reading meanwhile
+                self._stale_at = time.monotonic() + _MEASURE_EVERY
+            self._storage = workers.storage(self._connection)
+            self._memory, self._stale_at = memory(self._connection, self._storage), time.monotonic() + _MEASURE_EVERY
+        return self._memory
+
+    def durability(self) -> Durability:
+        self.read()
+        return self._storage.durability
+
+    def limits(self) -> Limits:
+        self.read()
+        return self._storage.limits

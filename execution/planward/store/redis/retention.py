@@ -1,0 +1,124 @@
+"""Removing plans that have ended, when their time is up or a person says so. A tombstone keeps the id taken."""
+
+import json
+from dataclasses import asdict, replace
+
+from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.storage import Storage
+from planward.contracts.values import encode
+from planward.machine import events as e
+from planward.machine.effects import idempotency
+from planward.machine.limits import budgets
+from planward.machine.state import PlanState
+from planward.store.reading import Lookups, Reader, Tombstone
+from planward.store.redis import keys, notices, workers
+from planward.store.redis.connection import Batch, Connection, millis
+
+_BATCH = 100
+
+
+def expire(connection: Connection, storage: Storage) -> int:
+    """Remove some of the plans whose `retention` is over. Returns how many were looked at."""
+    horizon = millis(connection.now() - storage.retention.total_seconds())
+    due = connection.call("ZRANGE", keys.ENDED, "-inf", horizon, "BYSCORE", "LIMIT", 0, _BATCH)
+    for plan_id in due:
+        try:
+            removal = _Removal(connection, plan_id)
+        except PlanwardError as error:
+            if error.code not in ("not_found", "newer_format"):
+                raise
+            _look_again_later(connection, plan_id, error.code == "not_found")
+            continue
+        state = removal.state
+        if not state.ending or state.escalations or _is_in_doubt(state):
+            removal.batch.write("ZREM", keys.ENDED, plan_id)  # the commit that changes that puts it back
+        elif removal.a_call_still_runs():
+            removal.batch.write("ZADD", keys.ENDED, millis(removal.reader.now), plan_id)
+        elif millis(removal.reader.at) <= horizon:
+            removal.remove(keys_until=removal.reader.at + storage.key_retention.total_seconds())
+        removal.commit()
+    return len(due)
+
+
+def erase(connection: Connection, plan_id: str, by: str, note: str | None) -> None:
+    """Remove a plan that has ended, and its outputs from the idempotency records that it has made."""
+    storage = workers.storage(connection)
+    while not (gone := Tombstone.of(connection, plan_id)):
+        removal = _Removal(connection, plan_id)
+        state, name = removal.state, quoted(plan_id, 210)
+        if not state.ending:
+            raise PlanwardError("invalid_action", f"Plan {name} is {state.status}. Let it end, or cancel it, first.")
+        if state.escalations:
+            raise PlanwardError("invalid_action", f"Plan {name} has an open escalation. Resolve it first.")
+        if removal.a_call_still_runs():
+            raise PlanwardError("invalid_action", f"A worker is still running a call of plan {name}. Wait for it.")
+        lasts = max(storage.key_retention, storage.retention).total_seconds()
+        removal.remove(keys_until=removal.reader.now + lasts, erased_by=by)
+        notices.write(removal.batch, "plan_erased", plan_id=plan_id, by=by, note=note)
+        removal.commit()
+    while not gone.erased_by and not _erase_expired(connection, plan_id, gone, by, note):
+        pass
+
+
+def _erase_expired(connection: Connection, plan_id: str, gone: Tombstone, by: str, note: str | None) -> bool:
+    """Its records have outlived it."""
+    batch = Batch(urgent=True)
+    for name in gone.records:
+        batch.expect(text := connection.call("GET", keys.shared(name)), "GET", keys.shared(name))
+        if idempotency.is_made_by(gone.nonce, record := json.loads(text or "null")):
+            batch.write("SET", keys.shared(name), encode(idempotency.without_data(record)), "KEEPTTL")
+    batch.write("SET", keys.tombstone(plan_id), encode(asdict(replace(gone, erased_by=by))), "XX", "KEEPTTL")
+    notices.write(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
+    return connection.commit(batch)
+
+
+def _look_again_later(connection: Connection, plan_id: str, is_gone: bool) -> None:
+    batch = Batch()
+    batch.expect(0, "EXISTS", keys.journal(plan_id))
+    batch.write("ZREM", keys.ENDED, plan_id)
+    if not (is_gone and connection.commit(batch)):
+        connection.commit(Batch(writes=[("ZADD", keys.ENDED, "XX", millis(connection.now()), plan_id)], urgent=True))
+
+
+def _is_in_doubt(state: PlanState) -> bool:
+    return any(job.uncertain for job in state.jobs)
+
+
+class _Removal:
+    """One commit, which holds only if the plan and its records are still as they were read."""
+
+    def __init__(self, connection: Connection, plan_id: str) -> None:
+        self._connection, self.reader, self.batch = connection, Reader(connection, plan_id), Batch(urgent=True)
+        self._events = list(self.reader.news())
+        self.state, self._lookups = self.reader.state, Lookups(connection, self.reader)
+
+    def a_call_still_runs(self) -> bool:
+        calls = (call for job in self.state.jobs for call in job.unanswered)
+        return any(self._lookups.lease_until(call.token) > self.reader.now for call in calls)
+
+    def remove(self, keys_until: float, erased_by: str | None = None) -> None:
+        state, batch, plan_id = self.state, self.batch, self.state.plan_id
+        batch.write("UNLINK", keys.journal(plan_id), keys.values(plan_id), keys.cursors(plan_id))
+        batch.write("ZREM", keys.PLANS, plan_id)
+        batch.write("ZREM", keys.ENDED, plan_id)
+        batch.write("HDEL", keys.STATUSES, plan_id)
+        for name in (event.escalation_id for event in self._events if isinstance(event, e.Escalated)):
+            batch.write("DEL", keys.escalation(name))
+        for principal in {event.principal for event in self._events if isinstance(event, e.Identified)}:
+            batch.write("ZREM", keys.plans_of(principal), plan_id)
+        for book in budgets.books_of_one_plan(self._events):
+            batch.write("DEL", keys.shared(book))
+        claimed = sorted({claim.record for job in state.jobs for claim in job.claims})
+        made = tuple(name for name in claimed if idempotency.is_made_by(state.nonce, self._lookups.shared(name)))
+        for name in made:
+            if erased_by:
+                batch.write("SET", keys.shared(name), encode(idempotency.without_data(self._lookups.shared(name))))
+            batch.write("PEXPIREAT", keys.shared(name), millis(keys_until))
+        sender = state.content, state.signer, state.principal
+        tombstone = Tombstone(*sender, state.status, self.reader.at, erased_by, state.nonce, made)
+        batch.write("SET", keys.tombstone(plan_id), encode(asdict(tombstone)))
+        if not _is_in_doubt(state):
+            batch.write("PEXPIREAT", keys.tombstone(plan_id), millis(keys_until))
+
+    def commit(self) -> None:
+        self._connection.commit(self._lookups.guard(self.batch))

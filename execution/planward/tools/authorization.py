@@ -1,0 +1,163 @@
+"""Who may call what: principals and their allow-lists, business rules, budgets and `before_call` hooks.
+
+Whatever cannot be evaluated denies.
+"""
+
+import hmac
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+
+from planward.contracts.conditions import BadCondition, expression
+from planward.contracts.controls import Budget, Controls, fingerprint, signature
+from planward.contracts.equality import plain
+from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted, spell
+from planward.contracts.references import Scope
+from planward.machine.events import Identified
+from planward.machine.ports import Admission, Cost, Refusal, Request
+from planward.machine.tool_spec import name_of, version_of
+from planward.tools.hooks import Deny, Hook, ToolCall
+from planward.tools.registry import Registered, Registry
+from planward.tools.schemas import has_field
+
+_LARGEST_AMOUNT = Decimal("1e400")  # past any float, and short enough to print
+
+
+class Authorization:
+    def __init__(self, controls: Controls, registry: Registry, hooks: Sequence[Hook]) -> None:
+        self.controls, self._registry = controls, registry
+        self._hooks = hooks
+        self.reads_arguments = bool(controls.rules or controls.budgets or any(h.moment == "before" for h in hooks))
+        self._tokens = [
+            (token.get_secret_value(), name) for name, p in controls.principals.items() for token in p.token
+        ]
+        self.signers = {
+            fingerprint(token): Identified(name, tuple(dict.fromkeys(controls.principals[name].results)))
+            for token, name in self._tokens
+        }
+        if problems := list(self._problems()):
+            raise PlanwardError.listing("invalid_config", problems)
+
+    def signer_of(self, text: str, claimed: object) -> str | None:
+        """The fingerprint of the token that has signed the text."""
+        proof = str(claimed).lower().encode(errors="replace")
+        signed_by = [t for t, _ in self._tokens if hmac.compare_digest(signature(t, text).encode(), proof)]
+        return fingerprint(signed_by[0]) if signed_by else None
+
+    def identify(self, signer: str | None) -> Identified | None:
+        if not self.controls.principals:
+            return None
+        for known, identified in self.signers.items():
+            if hmac.compare_digest(known, signer or ""):
+                if not self.controls.principals[identified.principal].submits:
+                    raise Refusal("denied", f"{identified.principal} has no role that submits plans.")
+                return identified
+        raise Refusal("denied", "The plan does not prove a principal: its token or signature is missing or wrong.")
+
+    def forbids(self, principal: str | None, entry: Registered) -> str | None:
+        """Why the principal may not call the tool, if it may not."""
+        if not self.controls.principals:
+            return None
+        allowed = self.controls.principals[principal].allow if principal in self.controls.principals else []
+        if any(entry.matches(pattern) for pattern in allowed):
+            return None
+        return may_not_call(principal, entry)
+
+    def allowed(self, entry: Registered) -> tuple[str, ...] | None:
+        """The principals that may call the tool. None if there are no principals, so that anybody may."""
+        names = self.controls.principals
+        return tuple(name for name in names if not self.forbids(name, entry)) if names else None
+
+    def admit(self, request: Request) -> Admission:
+        entry = self._registry[request.tool]
+        if why := self.forbids(request.principal, entry):
+            raise Refusal("denied", why)
+        scope = {
+            "args": request.args,
+            "principal": request.principal,
+            "tool": entry.tool.name,
+            "plan_id": request.plan_id,
+        }
+        approvals = []
+        for rule in self.controls.rules:
+            try:
+                applies = entry.matches(rule.tool) and expression(rule.when).holds(scope)
+            except BadCondition as error:
+                raise Refusal("denied", f"The rule {rule.name} denies what it cannot judge: {error}") from None
+            if applies and rule.then == "deny":
+                raise Refusal("denied", f"The rule {rule.name} denies the call.")
+            if applies:
+                approvals.append(f"The rule {rule.name} asks for approval.")
+        self.run_hooks("before", request)
+        costs = tuple(_cost(budget, scope) for budget in self.controls.budgets if entry.matches(budget.tool))
+        return Admission(" ".join(approvals) or None, costs)
+
+    def run_hooks(self, moment: str, request: Request) -> None:
+        for hook in (hook.function for hook in self._hooks if hook.moment == moment):
+            try:
+                verdict = hook(hook_view(request))
+            except BaseException as error:
+                raise Refusal("denied", f"The hook {hook.__name__} raised {type(error).__name__}.") from None
+            if isinstance(verdict, Deny):
+                raise Refusal("denied", f"The hook {hook.__name__} denies the call: {verdict.reason}")
+            if verdict is not None:
+                raise Refusal("denied", f"The hook {hook.__name__} returned neither a Deny nor None.")
+
+    def _problems(self) -> Iterator[Problem]:
+        controls = self.controls
+        for name, principal in controls.principals.items():
+            for position, pattern in enumerate(principal.allow):
+                yield from (
+                    Problem(("principals", name, "allow", position), m) for m in self._registry.unmatched(pattern)
+                )
+        for token, name in self._tokens:
+            if (other := self.signers[fingerprint(token)].principal) != name:
+                yield Problem(("principals", name, "token"), f"{other} has the same token.")
+        for position, rule in enumerate(controls.rules):
+            yield from self._naming_problems(("rules", position), rule.tool, "when", rule.when)
+        for position, budget in enumerate(controls.budgets):
+            yield from self._naming_problems(("budgets", position), budget.tool, "sum", budget.sum)
+        for name, count in Counter(budget.name for budget in controls.budgets).items():
+            if count > 1:
+                yield Problem(("budgets",), f"{count} budgets are named {quoted(name)}.")
+
+    def _naming_problems(self, location: Location, pattern: str, field: str, condition: str) -> Iterator[Problem]:
+        """A tool or an argument that does not exist."""
+        tools = [entry.tool for entry in self._registry if entry.matches(pattern)]
+        yield from (Problem((*location, "tool"), message) for message in self._registry.unmatched(pattern))
+        for reference in expression(condition).references.values() if tools else ():
+            root, *path = reference.path
+            if root == "args" and not any(has_field(tool.input, path) for tool in tools):
+                known = {name for tool in tools for name in tool.input.json_schema().get("properties", ())}
+                message = (
+                    f"{pattern} has no argument {quoted(spell(tuple(path)))}.{did_you_mean(path[0], known - {path[0]})}"
+                )
+                yield Problem((*location, field), message)
+
+
+def may_not_call(principal: str | None, entry: Registered) -> str:
+    return f"{principal or 'A plan with no principal'} may not call {entry.tool.name}."
+
+
+def hook_view(request: Request) -> ToolCall:
+    return ToolCall(
+        tool=name_of(request.tool),
+        version=version_of(request.tool),
+        args=plain(request.args),
+        plan_id=request.plan_id,
+        step_id=request.step_id,
+        principal=request.principal,
+    )
+
+
+def _cost(budget: Budget, scope: Scope) -> Cost:
+    try:
+        amount = expression(budget.sum).evaluate(scope)
+    except BadCondition as error:
+        raise Refusal("denied", f"The budget {budget.name} denies what it cannot count: {error}") from None
+    window = None if isinstance(budget.per, str) else budget.per.total_seconds()
+    with suppress(ArithmeticError):  # a Decimal is text in JSON
+        if 0 <= (exact := Decimal(str(amount))) < _LARGEST_AMOUNT:
+            return Cost(budget.name, exact, budget.max, window)
+    raise Refusal("denied", f"The budget {budget.name} counts only numbers that are not negative.")

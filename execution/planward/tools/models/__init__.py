@@ -1,0 +1,1 @@
+"""Language models, as the tools that an agent step asks."""

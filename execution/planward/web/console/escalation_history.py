@@ -1,0 +1,81 @@
+"""What a plan's journal says about one case: the calls that led to it, and how it was closed. All of it is masked."""
+
+import json
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from planward.contracts.messages import Escalation, ExecutionEvent, Receipt
+from planward.contracts.values import Json
+from planward.desk import Desk
+from planward.machine import events as e
+from planward.machine import projections
+from planward.machine.masking import shown_args
+from planward.machine.tool_spec import ToolSpec
+from planward.store.reading import Reader
+from planward.store.redis import keys
+
+
+@dataclass(frozen=True)
+class Verdict:
+    action: str
+    by: str
+    at: float
+    note: str | None
+    args: Json = None
+    answer: Json = None
+
+
+@dataclass
+class Past:
+    """`calls` has each call with what it said. `earlier` has the decisions on the step's earlier cases."""
+
+    goal: str | None = None
+    tool: ToolSpec | None = None
+    calls: list[tuple[ExecutionEvent, str]] = field(default_factory=list)
+    earlier: list[Verdict] = field(default_factory=list)
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class Dossier:
+    past: Past
+    plan_status: str | None = None
+    receipt: Receipt | None = None
+
+
+def dossier(desk: Desk, case: Escalation, is_open: bool) -> Dossier:
+    if case.reason == "dead_letter" or case.plan_id is None:
+        text = desk.connection.call("HGET", keys.escalation(case.escalation_id), "resolution")
+        return Dossier(Past(verdict=Verdict("dismiss", **json.loads(text)) if text else None))
+    with desk.journal.reading(case.plan_id) as reader:
+        state = reader.state
+        status, receipt, nonce = state.status, projections.receipt(state), state.nonce
+    return Dossier(_past(desk, case.plan_id, nonce, case.escalation_id, is_open), status, receipt)
+
+
+@lru_cache(64)
+def _past(desk: Desk, plan_id: str, nonce: str, escalation_id: str, is_open: bool) -> Past:
+    """The journal up to the case's opening or closing never changes, so a refresh need not replay it."""
+    reader, past, mask = Reader(desk.connection, plan_id), Past(), desk.mask(plan_id)
+    before: list[tuple[e.Returned | e.Resolved, float]] = []
+    for event in reader.news():
+        match event:
+            case e.Escalated() if event.escalation_id == escalation_id:
+                state, job = reader.state, reader.state.jobs[event.job]
+                past.goal, past.tool = mask(state.plan.goal), state.specs.get(job.tool or "")
+                for old, at in before:
+                    if old.job == job.id and isinstance(old, e.Returned):
+                        past.calls.append((projections.execution_event(state, old, at), mask(old.message)))
+                    elif old.job == job.id and isinstance(old, e.Resolved):
+                        past.earlier.append(Verdict(old.action, old.by, at, mask(old.note)))
+                if is_open:
+                    break
+            case e.Resolved() if event.escalation_id == escalation_id:
+                job = reader.state.jobs[event.job]
+                args = shown_args(reader.state, job, reader.value) if event.args else None
+                answer = mask(reader.value(event.answer))
+                past.verdict = Verdict(event.action, event.by, reader.at, mask(event.note), args, answer)
+                break
+            case e.Returned() | e.Resolved():
+                before.append((event, reader.at))
+    return past

@@ -1,0 +1,76 @@
+"""A plan's state, chronicle and masked data. A second look reads only what is new in the journal."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+from planward.contracts.values import Json
+from planward.desk import sensitive_in
+from planward.machine.events import Submitted
+from planward.machine.masking import Mask
+from planward.machine.state import PlanState
+from planward.store.reading import Reader
+from planward.store.redis import keys
+from planward.web.console.timeline import Chronicle
+from planward.web.service import Service
+
+_KEPT = 128
+
+
+class Story:
+    def __init__(self, service: Service, plan_id: str) -> None:
+        self.reader, self.chronicle, self.mask = Reader(service.desk.connection, plan_id), Chronicle(), Mask()
+        self._service = service
+        self._masked: tuple[int, set[str]] | None = None
+
+    @property
+    def state(self) -> PlanState:
+        return self.reader.state
+
+    def catch_up(self) -> None:
+        for event in self.reader.news():
+            if isinstance(event, Submitted):  # the reader has started again
+                self.chronicle, self._masked = Chronicle(), None
+            self.chronicle.record(self.state, event, self.reader.at)
+        # A secret can reach any step under any name, so the mask is made from the data of them all.
+        desk, state = self._service.desk, self.state
+        names = sensitive_in(state, () if state.accepted else self._service.sensitive())
+        if self._masked != (known := (desk.connection.call("HLEN", keys.values(state.plan_id)), names)):
+            self.mask, self._masked = Mask(names, desk.data(state.plan_id)), known
+
+    def text(self, data: Json, most: int) -> tuple[str, bool]:
+        """Masked JSON of about `most` lines, and whether that is all of it."""
+        room = [most]
+        text = json.dumps(self.mask(_pruned(data, room)), indent=2, ensure_ascii=False)
+        longest = most * 100  # cut after masking, or half a secret would show
+        return (text[:longest] + "…", False) if len(text) > longest else (text, room[0] >= 0)
+
+
+@contextmanager
+def story_of(service: Service, plan_id: str) -> Iterator[Story]:
+    story, lock = _kept(service, plan_id)
+    with lock:
+        story.catch_up()
+        yield story
+
+
+@lru_cache(_KEPT)
+def _kept(service: Service, plan_id: str) -> tuple[Story, threading.Lock]:
+    return Story(service, plan_id), threading.Lock()
+
+
+def _pruned(data: Json, room: list[int]) -> Json:
+    """The first values of the data. `room` is how many more may come, and ends below zero if some were left out."""
+    if not isinstance(data, dict | list):
+        return data
+    kept = {}
+    for key in data if isinstance(data, dict) else range(len(data)):
+        if room[0] <= 0:
+            break
+        room[0] -= 1
+        kept[key] = _pruned(data[key], room)
+    if left := len(data) - len(kept):
+        kept["…"], room[0] = f"… {left:,} more", -1
+    return kept if isinstance(data, dict) else list(kept.values())

@@ -1,0 +1,149 @@
+"""What a journal says beyond a plan's state: how each step spent its time, and who decided what."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+from planward.machine import events as e
+from planward.machine.state import PLAN, Job, PlanState
+from planward.machine.tool_spec import name_of
+
+Kind: TypeAlias = Literal[
+    "call", "lookup", "verify", "undo", "queued", "backoff", "person", "limit", "timer", "leading"
+]
+WORKING = ("call", "lookup", "verify", "undo")
+
+_PAUSES = {
+    "retry": "back-off before a retry",
+    "lookup": "pause before a lookup",
+    "verification": "pause before a verification",
+}
+_QUEUED = "queued for a worker"
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A stretch of time spent on one thing. Until it is over, `end` is only when it was last looked at."""
+
+    kind: Kind
+    what: str
+    start: float
+    end: float = 0
+    due: float = 0  # from then on the wait is for a worker
+    outcome: str | None = None
+    message: str = ""
+    ongoing: bool = False
+
+    @property
+    def working(self) -> bool:
+        return self.kind in WORKING
+
+    @property
+    def went_wrong(self) -> bool:
+        return self.outcome not in (None, "success", "unmet", "question")
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+class Moment(NamedTuple):
+    """`step_id` is a step's or an item's, or PLAN. With `undo` the event is about taking its write back."""
+
+    at: float
+    step_id: str
+    event: e.Event
+    undo: bool = False
+
+
+class Chronicle:
+    """It is kept by step and item: an undo belongs to its write, and a model's replies to their agent."""
+
+    def __init__(self) -> None:
+        self.decisions: list[Moment] = []
+        self.moments: defaultdict[str, list[Moment]] = defaultdict(list)
+        self._closed: defaultdict[str, list[Span]] = defaultdict(list)
+        self._open: defaultdict[str, dict[str, Span]] = defaultdict(dict)  # by step, then by job
+
+    def record(self, state: PlanState, event: e.Event, at: float) -> None:
+        """`state` is as the event has left it."""
+        moment = Moment(at, PLAN, event)
+        if isinstance(event, e.JobEvent):
+            job = state.jobs[event.job]
+            moment = Moment(at, job.step_id, event, bool(job.undoes))
+            # The end of a request to the model would read as the end of its step.
+            if not (isinstance(event, e.Launched) or (job.is_ask and isinstance(event, e.Ended))):
+                self.moments[job.step_id].append(moment)
+            if isinstance(event, e.Returned):
+                self._close(job.step_id, job.id, at, event.outcome, event.message)
+            self._turn_to(job.step_id, job.id, _activity(state, job, at), at)
+        elif isinstance(event, e.Held | e.Resumed):
+            for job in state.jobs:
+                if job.phase == "scheduled":
+                    self._turn_to(job.step_id, job.id, _activity(state, job, at), at)
+        if not state.accepted or isinstance(event, e.Accepted):
+            waits = Span("person", "on hold", at) if state.held else Span("queued", _QUEUED, at)
+            self._turn_to(PLAN, PLAN, None if state.accepted or state.ending else waits, at)
+        if isinstance(event, e.Resolved | e.Held | e.Resumed | e.Signalled) or (
+            isinstance(event, e.Stopping) and event.by
+        ):
+            self.decisions.append(moment)
+
+    def spans(self, step_id: str, now: float) -> list[Span]:
+        """In order of their start, with those that go on drawn up to `now`."""
+        spans = list(self._closed.get(step_id, ()))
+        for span in self._open.get(step_id, {}).values():
+            *over, last = _until(span, now)
+            spans += [*over, replace(last, ongoing=True)]
+        return sorted(spans, key=lambda span: span.start)
+
+    def _turn_to(self, step_id: str, job_id: str, span: Span | None, at: float) -> None:
+        present = self._open[step_id].get(job_id)
+        if present and span and (present.kind, present.what, present.due) == (span.kind, span.what, span.due):
+            return
+        self._close(step_id, job_id, at)
+        if span:
+            self._open[step_id][job_id] = span
+
+    def _close(self, step_id: str, job_id: str, at: float, outcome: str | None = None, message: str = "") -> None:
+        span = self._open[step_id].pop(job_id, None)
+        if span and span.working:
+            self._closed[step_id].append(
+                Span(span.kind, span.what, span.start, max(at, span.start), 0, outcome, message)
+            )
+        elif span and at > span.start:  # a decision passes through states that take no time
+            self._closed[step_id] += _until(span, at)
+
+
+def _until(span: Span, end: float) -> list[Span]:
+    if span.start < span.due < end:
+        return [Span(span.kind, span.what, span.start, span.due), Span("queued", _QUEUED, span.due, end)]
+    return [Span(span.kind, span.what, span.start, max(end, span.start))]
+
+
+def _activity(state: PlanState, job: Job, at: float) -> Span | None:
+    if intent := job.running:
+        tool = name_of(intent.tool)
+        if intent.purpose == "lookup":
+            return Span("lookup", f"lookup with {tool}", at)
+        if intent.purpose == "verify":
+            return Span("verify", f"verification with {tool}", at)
+        if job.undoes:
+            return Span("undo", f"undo with {tool}, attempt {intent.attempt}", at)
+        return Span("call", "request to the model" if job.is_ask else f"call of {tool}, attempt {intent.attempt}", at)
+    if job.phase == "escalated":
+        case = state.escalations.get(job.escalation_id or "")
+        return Span("person", f"wait for a person ({case.reason.replace('_', ' ')})", at) if case else None
+    if job.phase == "parked":
+        return Span("leading" if state.is_leading(job) else "limit", f"wait for {job.waiting_on}", at)
+    if job.phase != "scheduled":
+        return None
+    if state.held:
+        return Span("person", "on hold", at)
+    if job.due > at and job.purpose == "wait":
+        return Span("timer", f"wait for {job.waiting_on}", at, due=job.due)
+    if job.due > at:
+        return Span("backoff", _PAUSES.get(job.waiting_on or "", "pause that the service asked for"), at, due=job.due)
+    if job.waiting_on and not job.due:
+        return Span("limit", f"wait for {job.waiting_on}", at)
+    return Span("queued", _QUEUED, at)

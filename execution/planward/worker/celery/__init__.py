@@ -1,0 +1,1 @@
+"""Planward's Celery app, and all that extends Celery, kombu and Flower."""

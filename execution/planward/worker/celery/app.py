@@ -1,0 +1,171 @@
+"""The worker's Celery app: its settings, and what starts and stops with it."""
+
+import gc
+import logging
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import celery
+from celery import bootsteps, signals
+from celery.worker import state as worker_state
+from kombu import Queue
+
+from planward.contracts.errors import PlanwardError
+from planward.observe import assembly
+from planward.settings import Configuration
+from planward.store.journal import Journal
+from planward.store.redis import health, keys
+from planward.store.redis.connection import Connection
+from planward.store.redis.embedded import Store
+from planward.store.redis.upgrade import upgrade
+from planward.worker.celery import flushing, forking, revoking, tasks, transport, users_app
+from planward.worker.celery import logging as celery_logging
+from planward.worker.celery.broker import BrokerApp
+from planward.worker.executor import Executor
+from planward.worker.isolation import close_connections, isolated_listener
+from planward.worker.maintenance import Sweeper
+
+log = logging.getLogger(__name__)
+
+DEFAULT_CONCURRENCY = 16
+EXIT_HUNG = 70
+_FEWEST_HUNG = 4  # a worker with fewer threads, or a prefork child, bears this many hung calls
+
+
+def create_app(configuration: Configuration, store: Store) -> celery.Celery:
+    app = BrokerApp(store.url, transport.NAME)
+    app.conf.update(
+        task_acks_late=True,
+        task_ignore_result=True,
+        # Celery's command cannot tell `--pool prefork` from its own default, and lets this setting win over both.
+        worker_pool="prefork" if {"prefork", "--pool=prefork", "-Pprefork"} & set(sys.argv) else "threads",
+        worker_concurrency=DEFAULT_CONCURRENCY,
+        worker_prefetch_multiplier=1,
+        worker_enable_prefetch_count_reduction=False,
+        worker_send_task_events=True,
+        worker_disable_rate_limits=True,
+        task_queues=[Queue(str(keys.steps_queue(queue))) for queue in configuration.gate.queues],
+    )
+    assembly.prepare(configuration)
+    celery_logging.register(configuration)
+    _prepare_for_users_code(configuration)
+    process = _Process(configuration, store)
+    tasks.register(app, process.executor, inline=configuration.settings.executor == "inline")
+    revoking.register(Journal(Connection(store.url, patience=5)))
+
+    class Chores(bootsteps.StartStopStep):
+        requires = ("celery.worker.components:Pool",)  # so that prefork children are forked before any thread starts
+
+        def start(self, worker: Any) -> None:
+            process.start(worker.concurrency)
+
+        def close(self, worker: Any) -> None:
+            process.sweeper.signal_stop()
+
+        def stop(self, worker: Any) -> None:
+            process.sweeper.stop()
+
+    app.steps["worker"].add(Chores)
+    app.steps["consumer"].add(flushing.FlushEvents)
+    signals.worker_shutdown.connect(process.finish, weak=False)
+    signals.worker_process_shutdown.connect(process.finish, weak=False)
+    signals.worker_process_init.connect(lambda **_: signals.task_postrun.connect(process.retire_if_hung), weak=False)
+    return app
+
+
+def _prepare_for_users_code(configuration: Configuration) -> None:
+    close_connections()  # prefork children would share those that were opened at import
+    forking.register()
+    users_app.remember()
+    users_app.make_default()
+    signals.worker_process_init.connect(lambda **_: users_app.make_default(), weak=False)  # the pool has changed it
+    configuration.gate.hooks = [
+        replace(hook, function=isolated_listener(hook.function)) if hook.moment == "event" else hook
+        for hook in configuration.gate.hooks
+    ]
+
+
+class _Process:
+    """What a worker process keeps. A prefork child makes its own executor, since threads do not survive a fork."""
+
+    def __init__(self, configuration: Configuration, store: Store) -> None:
+        self._configuration, self._store = configuration, store
+        self._lease = configuration.settings.lease.total_seconds()
+        self._executors: dict[int, Executor] = {}
+        self._lock = threading.Lock()
+        self._bearable = _FEWEST_HUNG
+        self.sweeper = Sweeper(store.url, configuration, self._stop_if_hung, lambda: self.executor().observer)
+
+    def executor(self) -> Executor:
+        with self._lock:
+            if os.getpid() not in self._executors:
+                observers = assembly.observers_for(self._configuration, self._store.url)
+                self._executors[os.getpid()] = Executor(self._configuration, self._store.url, observers)
+            return self._executors[os.getpid()]
+
+    def start(self, concurrency: int) -> None:
+        self._bearable = max(concurrency, _FEWEST_HUNG)
+        connection, reason = Connection(self._store.url, patience=2), ""
+        while True:
+            try:
+                health.check(connection, self._configuration.settings.durability.fsync)
+                upgrade(connection)
+                self.sweeper.membership.join(connection)
+                break
+            except PlanwardError as error:
+                if error.code not in ("store_unavailable", "older_workers"):
+                    log.critical("%s", error)
+                    raise SystemExit(2) from None
+                if reason != (reason := str(error)):
+                    log.warning("%s", reason)
+                time.sleep(0.5)
+                worker_state.maybe_shutdown()
+        self.executor()  # so that the sweeper's first error finds its observers
+        self.sweeper.start()
+        gc.freeze()  # or each full collection would walk through all that the libraries have loaded
+
+    def finish(self, sender: Any = None, **_: Any) -> None:
+        """Give calls that have outlived their timeouts one lease to report, then leave without their threads."""
+        if executor := self._executors.get(os.getpid()):
+            deadline = time.monotonic() + self._lease
+            while executor.leases and time.monotonic() < deadline:
+                time.sleep(0.05)
+            executor.observer.close()
+            if executor.leases:
+                log.warning("Leaving with %d calls still running. Their outcomes are unknown.", len(executor.leases))
+                _exit_now(getattr(sender, "exitcode", None) or 0)
+
+    def retire_if_hung(self, **_: Any) -> None:
+        """A prefork child leaves between tasks, and the pool replaces it."""
+        if self._report_hung():
+            _exit_now(EXIT_HUNG)
+
+    def _stop_if_hung(self) -> None:
+        if worker_state.should_stop is None and self._report_hung():
+            worker_state.should_stop = EXIT_HUNG
+
+    def _report_hung(self) -> bool:
+        executor = self._executors.get(os.getpid())
+        hung = executor.caller.hung(longer_than=self._lease) if executor else []
+        if len(hung) < self._bearable:
+            return False
+        log.critical(
+            "Exiting: %d threads are lost to calls that hang long past their timeouts (%s). "
+            "Pass ctx.remaining to whatever these tools wait on.",
+            len(hung),
+            ", ".join(f"{count} of {tool}" for tool, count in Counter(hung).most_common()),
+        )
+        return True
+
+
+def _exit_now(status: int) -> None:
+    """Python would wait for the hung threads."""
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if stream:
+            stream.flush()
+    os._exit(status)

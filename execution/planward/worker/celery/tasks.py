@@ -1,0 +1,87 @@
+"""The two Celery tasks: a dispatcher that publishes a chain, and the step that each link of the chain runs."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import celery
+from celery.exceptions import Retry
+from celery.worker import state as worker_state
+
+from planward.contracts.errors import PlanwardError
+from planward.machine.transaction import Transaction
+from planward.store.redis import envelopes, timers
+from planward.store.redis.commit import wake
+from planward.worker.executor import Executor
+from planward.worker.isolation import clean_thread
+
+log = logging.getLogger(__name__)
+
+SLICE = 0.5  # seconds after which an inline run sends its plan to the back of the queue
+
+
+class StepDidNotSucceed(Exception):
+    """Marks the task as failed in Flower. The plan's journal has the rest."""
+
+
+class UnexpectedError(Exception):
+    """Stands in for an error of Planward's own, whose message may quote data that Celery would log and Flower show."""
+
+
+def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bool) -> None:
+    def run_a_slice(plan_id: str, job: str) -> str:
+        ends = time.monotonic() + SLICE
+        return executor().run_inline(plan_id, job, lambda: time.monotonic() < ends and worker_state.should_stop is None)
+
+    @app.task(name=envelopes.STEP, bind=True, shared=False, throws=(StepDidNotSucceed, UnexpectedError))
+    def step(task: Any, plan_id: str, job: str) -> str | None:
+        # The commit sends the next link, if this step leads to it, so Celery must not.
+        tail, task.request.chain = task.request.chain or [], None
+
+        def wake_up(tx: Transaction, ready: str) -> str:
+            if tail and list(tail[-1]["args"]) == [plan_id, ready]:
+                return envelopes.step(plan_id, ready, tx.state.jobs[ready].label, tx.now, tail[:-1])
+            return wake(tx, ready)
+
+        status = None
+        with _reported(plan_id, job), _if_readable(executor(), plan_id, job), clean_thread():
+            status = run_a_slice(plan_id, job) if inline else executor().step(plan_id, job, wake_up)
+        if status in ("pending", "queued", "waiting", "running"):
+            raise Retry(f"The step is {status}.")  # only for Flower: it sends nothing, since the store has the timer
+        if status not in ("success", "skipped"):
+            raise StepDidNotSucceed(status or "unreadable")
+        return status
+
+    @app.task(name=envelopes.DISPATCH, shared=False, throws=(StepDidNotSucceed, UnexpectedError))
+    def dispatch(plan_id: str, job: str) -> None:
+        status = None
+        with _reported(plan_id, job), _if_readable(executor(), plan_id, job), clean_thread():
+            if inline:
+                status = run_a_slice(plan_id, job)
+            else:
+                executor().dispatch(plan_id, job)
+        if status in ("failed", "escalated"):
+            raise StepDidNotSucceed(status)
+
+
+@contextmanager
+def _reported(plan_id: str, job: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        about = {"action": "internal_error", "plan_id": plan_id} | ({"step_id": job} if job else {})
+        log.exception("A task met an unexpected error. The sweeper will pick its plan up.", extra=about)
+        raise UnexpectedError(type(error).__name__) from None
+
+
+@contextmanager
+def _if_readable(executor: Executor, plan_id: str, job: str) -> Iterator[None]:
+    """Drop a wake-up for a plan that is gone, and leave one that this version cannot read to be sent again."""
+    try:
+        yield
+    except PlanwardError as error:
+        log.warning("%s", error, extra={"plan_id": plan_id})
+        if error.code == "not_found":
+            timers.forget(executor.connection, plan_id, job)

@@ -1,0 +1,80 @@
+"""kombu's Redis transport on the store's own sockets, mended where it would take the worker down."""
+
+import json
+import logging
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import kombu.transport
+import redis
+from kombu.transport import redis as kombu_redis
+
+from planward.messaging.celery_protocol import is_wake_up
+from planward.store.redis import keys, pools, refusals
+
+log = logging.getLogger(__name__)
+
+NAME = "planward"
+
+
+class Channel(kombu_redis.Channel):
+    from_transport_options = (*kombu_redis.Channel.from_transport_options, "address")
+
+    def _get_pool(self, asynchronous: bool = False) -> redis.ConnectionPool:
+        self.keyprefix_fanout: str = self.keyprefix_fanout.format(db=self.address.db)
+        on_disconnect = self._stop_polling if asynchronous else None
+        return pools.pool(self.address, on_disconnect, health_check_interval=self.health_check_interval)
+
+    def _stop_polling(self, connection: Any) -> None:
+        if self._registered:
+            self._on_connection_disconnect(connection)
+
+    @cached_property
+    def client(self) -> Any:
+        client = self._create_client(asynchronous=True)
+        client.set_response_callback("BRPOP", self._screen)
+        return client
+
+    def _screen(self, popped: tuple[bytes, bytes] | None, **options: Any) -> tuple[bytes, bytes] | None:
+        """Give Celery only wake-ups. The intake makes a plan or a dead letter of anything else."""
+        ours = f"{self.global_keyprefix}{keys.PLANS_QUEUE}".encode()  # kombu has yet to take the prefix off
+        if not popped or not popped[0].startswith(ours) or is_wake_up(popped[1]):
+            return popped
+        with self.conn_or_acquire() as client:
+            client.lpush(keys.INTAKE, popped[1])
+        return None
+
+    def _restore(self, message: Any, leftmost: bool = False) -> None:
+        """Put a wake-up back as it came. kombu would write its body anew, in a form that it cannot read."""
+        with suppress(*self.connection_errors), self.conn_or_acquire() as client:  # or else the sweeper sends another
+            client.rpush(message.delivery_info["routing_key"], json.dumps(message._raw))
+
+    def _receive_one(self, subscription: Any) -> Any:
+        try:
+            return super()._receive_one(subscription)
+        except redis.exceptions.NoPermissionError as error:  # Celery would reconnect for ever
+            log.critical("Redis at %s cannot be used. %s", self.address, refusals.explain(error))
+            raise SystemExit(2) from None
+
+    def close(self) -> None:
+        # With Redis gone, reading the pending BRPOP raises halfway through, and the next close then crashes.
+        try:
+            super().close()
+        except self.connection_errors:
+            self._in_poll = None
+            with suppress(*self.connection_errors):
+                super().close()
+
+
+class Transport(kombu_redis.Transport):
+    Channel = Channel
+    brpop_timeout = 0.25  # a stopping worker waits this long for its last BRPOP
+    can_parse_url = True
+
+    def as_uri(self, *_: Any) -> str:
+        """What logs and Flower call the broker."""
+        return repr(self.client.transport_options["address"])
+
+
+kombu.transport.TRANSPORT_ALIASES[NAME] = f"{__name__}:Transport"

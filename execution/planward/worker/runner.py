@@ -1,0 +1,112 @@
+"""Running a call beside the task that waits for it, since a thread that outlives its timeout cannot be killed."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from planward.contracts.durations import spell_duration
+from planward.fault_points import reach
+from planward.machine.ports import Call, Outcome
+from planward.observe.observer import Observer
+from planward.tools.gate import Gate
+from planward.worker.isolation import awaited, isolated
+
+_GRACE = 0.05  # lets a tool that watches `ctx.remaining` report its own timeout
+
+_Inbox = SimpleQueue[tuple[Call, float, Future[Outcome]] | None]
+
+
+class Runner:
+    def __init__(
+        self, gate: Gate, tell: Callable[[Call, str, str], None] = lambda *_: None, observer: Observer | None = None
+    ) -> None:
+        self._gate, self._tell, self._observer = gate, tell, observer or Observer()
+        self._idle: list[_Inbox] = []  # of threads that wait for a call. The last is taken first, while it is warm.
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop_lock = threading.Lock()
+        self._overdue: dict[Future[Outcome], tuple[str, float]] = {}
+
+    def call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
+        """The outcome as of the timeout, and if the call still runs by then, its own outcome to come."""
+        running: Future[Outcome] = Future()
+        self._idle_thread().put((call, send_by, running))
+        try:
+            return running.result(call.timeout + _GRACE), None
+        except TimeoutError:
+            self._overdue[running] = (call.intent.tool, time.monotonic())
+            running.add_done_callback(self._overdue.pop)
+            message = f"There was no reply within {spell_duration(call.timeout)}."
+            return Outcome("timeout", message=message, latency_ms=call.timeout * 1000, lingers=True), running
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().put(None)
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def hung(self, longer_than: float) -> list[str]:
+        """The tool of each call that has outlived its timeout by that many seconds."""
+        return [tool for tool, since in self._overdue.copy().values() if time.monotonic() - since > longer_than]
+
+    def _idle_thread(self) -> _Inbox:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            inbox = _Inbox()
+            threading.Thread(target=self._serve, args=(inbox,), name="planward-call", daemon=True).start()
+            return inbox
+
+    def _serve(self, inbox: _Inbox) -> None:
+        while order := inbox.get():
+            isolated(self._perform, *order)
+            del order  # its arguments and its output may be large
+            self._idle.append(inbox)
+
+    def _perform(self, call: Call, send_by: float, running: Future[Outcome]) -> None:
+        when_returned = self._observer.calling(call)
+        try:
+            outcome = self._send(call, send_by)
+        except BaseException as error:
+            running.set_exception(error)
+            outcome = Outcome("error", cause=error)
+        else:
+            running.set_result(outcome)  # first, or a slow observer would make it a timeout
+        if when_returned:
+            when_returned(outcome)
+
+    def _send(self, call: Call, send_by: float) -> Outcome:
+        if (started := time.monotonic()) >= send_by:
+            return Outcome("unsent", message="The worker was held up until its lease might have ended.")
+        reach("before_call", call.job)
+        outcome = self._gate.perform(
+            call, started + call.timeout, partial(self._wait_for, call), partial(self._tell, call)
+        )
+        reach("after_call", call.job)
+        return replace(outcome, latency_ms=round((time.monotonic() - started) * 1000, 1))
+
+    def _wait_for(self, call: Call, reply: Awaitable[Any]) -> Any:
+        async def settle() -> tuple[Any, BaseException | None]:
+            try:
+                # A write is not cancelled: that would not stop what it has set off, and its late reply settles a doubt.
+                async with asyncio.timeout(call.timeout if call.intent.effect == "read" else None):
+                    return await awaited(reply), None
+            except BaseException as error:  # SystemExit would stop the loop that all async tools share
+                return None, error
+
+        result, error = asyncio.run_coroutine_threadsafe(settle(), self._event_loop()).result()
+        if error:
+            raise error
+        return result
+
+    def _event_loop(self) -> asyncio.AbstractEventLoop:
+        with self._loop_lock:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=self._loop.run_forever, name="planward-async", daemon=True).start()
+            return self._loop
