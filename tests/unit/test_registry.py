@@ -36,7 +36,7 @@ def test_settings_merge_from_the_tool_through_globs_and_name_to_version():
     }
     found = registry(tool("s.a", effect="keyed", timeout=9), tool("s.a@2"), tool("s.b"), tool("t"), settings=settings)
     assert [found.spec(entry.pin).timeout for entry in found] == [3, 4, 2, 1]
-    assert (found.spec("s.a@1").effect, found.specs("s.a@1").max_wait) == ("keyed", 7)
+    assert (found.spec("s.a@1").effect, found.spec("s.a@1").max_wait) == ("keyed", 7)
 
 
 def test_defaults():
@@ -47,7 +47,7 @@ def test_defaults():
 
 def test_a_glob_gives_a_lookup_to_writes_only():
     found = registry(tool("pay"), tool("find@3", effect="read"), settings={"*": {"lookup": {"tool": "find"}}})
-    assert (found.spec("pay@1").lookup, found.specs("pay@1").settle) == ("find@3", 30)
+    assert (found.spec("pay@1").lookup, found.spec("pay@1").settle) == ("find@3", 30)
     assert found.spec("find@3").lookup is None
 
 
