@@ -13,16 +13,20 @@ REDACTED = "[redacted]"
 Sign = Literal["flag", "cursor", "hint"]
 
 # These match a field's name in lower case, with only its letters.
-_MORE = re.compile(r"(has)?more(results|items|pages|records|data)?(available)?|hasnext(page)?")
+_MORE = re.compile(
+    r"(has)?more(results|items|pages|records|data|rows|elements|entries)?(available|incollection)?|hasnext(page)?"
+)
 _LAST = re.compile(r"(is)?last(page)?")
 _CUT = re.compile(r"(is)?truncated|incompleteresults")
 _NEXT = re.compile(
     r"(odata)?next(page|records)?(cursor|token|link|url|uri|href|marker|offset)|nextpage"
     r"|(next)?continuation(token)?|lastevaluatedkey"
 )
-_MAYBE_NEXT = re.compile(r"next|cursor|after|offset")
-_TOTAL = re.compile(r"(odata)?count|total(count|size|items|results|records|entries|elements|hits)?")
-_PAGES = re.compile(r"totalpages|pagecount|pages|lastpage")
+_MAYBE_NEXT = re.compile(r"next(page)?(key|id|maxid|start|startingafter)?|cursor|after|offset")
+_TOTAL = re.compile(
+    r"(odata)?count|total(count|size|items|results|records|rows|entries|elements|hits)?|recordstotal|numfound"
+)
+_PAGES = re.compile(r"(total|num)?pages|pagecount|lastpage")
 _PAGING = re.compile(r"links?|pag(e|es|ing|ination|einfo)|cursors?|(response)?meta(data)?|info")
 _URL = re.compile(r"https?://|[/?]")
 
@@ -126,6 +130,8 @@ def _truth(value: Any) -> bool | None:
 
 
 def _whole(value: Any) -> int:
+    if isinstance(value, dict):  # Elasticsearch's total is {"value": 50, "relation": "eq"}
+        return _whole(value.get("value")) if "relation" in value else 0
     return int(found[1]) if (found := re.fullmatch(r"([0-9]{1,18})(\.0)?", str(value))) else 0
 
 
