@@ -435,3 +435,9 @@ def test_the_recipe_works_as_written(site):
     printed = follow_recipe(site, *blocks_of("sql.md", "yaml"), *blocks_of("sql.md", "sh"))
     assert "Plan order-1042: success" in printed
     assert '"left": 3' in printed
+
+
+@only_postgres
+def test_a_whole_float_is_stored_in_a_text_column_without_a_fraction(shop):
+    statement = "INSERT INTO stock VALUES (:sku, 7 / :parts * 2) RETURNING sku, units"
+    assert shop.column(statement, {"sku": 12345.0, "parts": 2.0}) == ["12345", 7]

@@ -41,7 +41,7 @@ class Binding:
         if not self._on_postgres or self._transaction.read_only or self._legacy:
             return self._values
         # With a float, PostgreSQL would compute `balance - :amount` in floats, and store 15 digits of the result.
-        return {name: Decimal(repr(item)) if isinstance(item, float) else item for name, item in self._values.items()}
+        return {name: _as_decimal(item) if isinstance(item, float) else item for name, item in self._values.items()}
 
     def _place(self, use: Use, value: Any, is_also_after_in: bool) -> None:
         token = self._tokens[use.position]
@@ -136,6 +136,11 @@ class Binding:
                 f"Release 1 sent {use.name} as one text, which was wrong, and that write was not committed. "
                 "Send it as a new call."
             )
+
+
+def _as_decimal(value: float) -> Decimal:
+    """With no `.0`, which a text column would keep."""
+    return Decimal(repr(value).removesuffix(".0"))
 
 
 def to_json(value: Any) -> str:
