@@ -307,3 +307,10 @@ def test_plain_text_names_its_charset(send, server):
     for legacy in (False, True):
         send(imported("POST /a", requestBody={"content": {"text/plain": {}}}), {"body": "é"}, legacy=legacy)
     assert [seen.headers["Content-Type"] for seen in server.seen] == ["text/plain; charset=utf-8", "text/plain"]
+
+
+@pytest.mark.parametrize(("legacy", "text"), [(False, "Task/12345"), (True, "Task/12345.0")])
+def test_a_whole_float_inside_the_text_of_a_json_body_has_no_fraction(send, server, legacy, text):
+    tool = declared("POST /a", body={"ids": ["Task/${args.n}"], "n": "${args.n}"})
+    send(tool, {"n": 12345.0}, reply(200), legacy=legacy)
+    assert written(server) == f'POST /a {{"ids":["{text}"],"n":12345.0}}'

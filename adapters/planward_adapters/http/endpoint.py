@@ -129,13 +129,22 @@ class Endpoint(Handling):
         # A default could overwrite a field that a write meant to leave alone, or hide from a lookup what it seeks.
         given = args if wire.is_strict(ctx) else values
         data = _pruned(data, {f"${{args.{name}}}" for name in self._in_templates if name not in given})
-        if not as_json:
-            data, values = _without_blanks(data, nested), wire.plain_numbers(values, ctx)
-        return _template(data).fill({"args": values, "key": ctx.idempotency_key})
+        template = _template(data if as_json else _without_blanks(data, nested))
+        plain = template.fill({"args": wire.plain_numbers(values, ctx), "key": ctx.idempotency_key})
+        return _with_text_of(plain, template.fill({"args": values, "key": ctx.idempotency_key})) if as_json else plain
 
 
 def _template(data: Any) -> planward.Template:
     return planward.Template(data, "args", "key")
+
+
+def _with_text_of(plain: Any, data: Any) -> Any:
+    """A JSON number is sent as it was given, but one inside text, as in `Task/12345`, is written plainly."""
+    if isinstance(data, dict):
+        return {name: _with_text_of(plain[name], item) for name, item in data.items()}
+    if isinstance(data, list):
+        return list(map(_with_text_of, plain, data))
+    return plain if isinstance(data, str) else data
 
 
 def _pruned(data: Any, absent: set[str]) -> Any:
