@@ -14,7 +14,7 @@ from support.web import PRINCIPALS, bearer
 
 class Api:
     def __init__(self, site, console):
-        self.site, self.console, self.app, self.desk = site, console, console.app, console.desk
+        self.site, self.console, self.app, self.service = site, console, console.app, console.service
         self.http, self._numbers = TestClient(self.app, raise_server_exceptions=False), itertools.count()
         self.is_stopping = lambda: False
 
@@ -30,7 +30,7 @@ class Api:
         reply = self.ask(name, "POST /v1/plans", {"steps": steps, **fields})
         assert reply.status_code == 202, reply.text
         plan_id = reply.json()["plan_id"]
-        until(lambda: until_it_is in (None, self.desk.known_status(plan_id)))
+        until(lambda: until_it_is in (None, self.service.known_status(plan_id)))
         return plan_id
 
     def pages(self, name, path, **params):
@@ -73,10 +73,10 @@ def api(_deployment):
 
 @pytest.fixture
 def empty_inbox(api):
-    while cases := api.desk.escalations():
+    while cases := api.service.escalations():
         case = cases[0]  # closing it may close others of its plan
         ending = next(action for action in case.actions if action in ("fail", "reject", "dismiss"))
-        api.desk.resolve(case.escalation_id, ending, by="a test")
+        api.service.resolve(case.escalation_id, ending, by="a test")
 
 
 @pytest.fixture

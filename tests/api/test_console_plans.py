@@ -95,7 +95,7 @@ def test_each_role_on_each_route_and_the_commands_that_apply(api, console):
         assert people["shop"].get(path).status_code == 404
     assert "erased" in words(owner.get("/plans", params={"id": plan_id}))
     site.ended(billing.submit({"plan_id": "old", "steps": [balance("x")]}))
-    until(lambda: retention.expire(site.connection, Storage(retention="1ms")) and not api.desk.known_status("old"))
+    until(lambda: retention.expire(site.connection, Storage(retention="1ms")) and not api.service.known_status("old"))
     assert "This plan has expired" in words(owner.get("/plans/old"), 410)
 
 

@@ -40,7 +40,7 @@ def test_plans_of_one_millisecond_come_once_each_while_others_come_and_go(connec
 
 def test_cases_come_once_each_while_they_are_being_resolved(api, empty_inbox):
     plan_id = api.submit("shop", {"tool": "py.ask", "for_each": list(range(7)), "args": {}}, until_it_is="escalated")
-    opened = until(lambda: len(cases := api.desk.escalations(plan_id)) == 7 and cases)
+    opened = until(lambda: len(cases := api.service.escalations(plan_id)) == 7 and cases)
     ids = [case.escalation_id for case in sorted(opened, key=queries.place_of)]
     assert api.all("shop", "/v1/escalations", "escalation_id", plan_id=plan_id, limit=2) == ids
 
@@ -54,7 +54,7 @@ def test_cases_come_once_each_while_they_are_being_resolved(api, empty_inbox):
 
 def test_a_list_is_the_same_in_pages_of_any_size(api, monkeypatch):
     plan_id = api.submit("shop", *(balance(f"b{number}") for number in range(4)), until_it_is="success")
-    sequences = [change.sequence for change in api.desk.changes(plan_id)]
+    sequences = [change.sequence for change in api.service.changes(plan_id)]
     tools = api.all("otto", "/v1/tools", "name", limit=500)
     for limit in (1, 2, 3, 4):
         assert api.all("shop", f"/v1/plans/{plan_id}/changes", "sequence", limit=limit) == sequences

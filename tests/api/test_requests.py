@@ -7,7 +7,6 @@ import pytest
 
 from planward.contracts.errors import PlanwardError
 from planward.machine.events import Submitted
-from planward.store.reading import Reader
 from support.bank import LOST_REPLY
 from support.deployment import balance, send
 from support.processes import until
@@ -114,7 +113,7 @@ def test_every_kind_of_error_is_a_problem(api, monkeypatch):
         def submit(*_, **__):
             raise error
 
-        monkeypatch.setattr(api.desk.journal, "submit", submit)
+        monkeypatch.setattr(api.service._journal, "submit", submit)
         return api.ask("otto", "POST /v1/plans", {"steps": [balance("b")]})
 
     full = fails_with(PlanwardError("store_full", "Redis is full."))
@@ -128,7 +127,7 @@ def test_a_plan_joins_the_trace_of_its_request(api):
         plan_id = api.ask("shop", "POST /v1/plans", {"steps": [balance("b")]}, {"traceparent": header}).json()[
             "plan_id"
         ]
-        [submitted] = (e for e in Reader(api.desk.connection, plan_id).news() if isinstance(e, Submitted))
+        [submitted] = (e for e in api.service.reader(plan_id).news() if isinstance(e, Submitted))
         return submitted.trace
 
     parent = f"00-{'ab' * 16}-{'cd' * 8}-01"
@@ -154,7 +153,7 @@ def test_a_doubt_is_amended_and_resent_and_its_plan_signalled_and_rolled_back(ap
     api.ask("billing", f"POST /v1/plans/{plan_id}/signals/a%2Fb", {"data": {"ok": 1}})
     assert api.site.ended(plan_id).steps["wait"].output == {"ok": 1}
     api.ask("billing", f"POST /v1/plans/{plan_id}/rollback", {"note": "A mistake"})
-    until(lambda: api.desk.known_status(plan_id) == "rolled_back")
+    until(lambda: api.service.known_status(plan_id) == "rolled_back")
     resent = api.site.bank.made("doubt")[-1]
     assert (resent["cents"], resent["card"], resent["state"]) == (6, "4000-0002", "reversed")
 
@@ -163,7 +162,7 @@ def test_a_stop_switch_holds_calls_until_it_is_lifted(api):
     assert 'Did you mean "py.echo"' in api.ask("otto", "PUT /v1/stop-switches/py.ecko").json()["detail"]
     api.ask("otto", "PUT /v1/stop-switches/py.e*", {"note": "It stutters"})
     plan_id = api.submit("billing", {"step_id": "s", "tool": "py.echo"})
-    until(lambda: api.desk.status(plan_id).steps["s"].waiting_on)
+    until(lambda: api.service.status(plan_id).steps["s"].waiting_on)
     [switch] = api.ask("audrey", "GET /v1/stop-switches").json()["items"]
     assert (switch["pattern"], switch["by"], switch["note"]) == ("py.e*", "otto", "It stutters")
     api.ask("otto", "DELETE /v1/stop-switches/py.e*")
@@ -200,7 +199,7 @@ def test_numbers_come_out_as_they_went_in(api):
     outputs = [
         api.ask("billing", f"GET /v1/plans/{plan_id}").json()["steps"]["1"]["output"],
         json.loads(api.site.cli("status", plan_id, "--json").stdout)["steps"]["1"]["output"],
-        api.desk.changes(plan_id)[0].model_dump(mode="json")["output"],  # what a webhook is sent
+        api.service.changes(plan_id)[0].model_dump(mode="json")["output"],  # what a webhook is sent
         next(change["output"] for change in queued if (change["plan_id"], change["step_id"]) == (plan_id, "1")),
     ]
     assert list(map(repr, outputs)) == [repr(numbers)] * 4

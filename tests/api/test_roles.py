@@ -56,7 +56,7 @@ def a_path_for(api, route):
     elif "{plan_id}" in route.path:
         ids["plan_id"] = api.submit("billing", balance("b"), until_it_is="success")
     elif route.name == "resume_tools":
-        api.desk.hold_tools(ids["pattern"], by="otto")
+        api.service.hold_tools(ids["pattern"], by="otto")
     return route.path.format(**ids)
 
 
@@ -99,7 +99,7 @@ def test_to_a_submitter_the_plans_and_cases_of_others_do_not_exist(api):
     theirs = api.submit("billing", balance("b", requires_approval=True), until_it_is="escalated")
     own = api.submit("shop", balance("b", requires_approval=True), until_it_is="escalated")
     erased = api.submit("billing", balance("b"), until_it_is="success")
-    api.desk.erase(erased, by="otto")
+    api.service.erase(erased, by="otto")
 
     def answer(line, name, body=None):
         return api.ask("shop", line.format(name), body and body | {"plan_id": name}).text.replace(name, "ID")

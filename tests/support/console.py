@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 from starlette.testclient import TestClient
 
-from planward.desk import Desk
+from planward.service import Service
 from planward.settings import load_config
 from planward.web.access import Doorkeeper
 from planward.web.app import create_app
-from planward.web.service import Service
+from planward.web.permissions import GuardedService
 from support.web import TOKENS
 
 CARD = "4242424242424242"
@@ -57,13 +57,13 @@ def enter(page, server, name, path="/"):
 def console_of(site, **options):
     """Gives a maker of clients, for a console in this process that has the site's present configuration."""
     configuration = load_config(site.folder / "planward.yaml", secrets=False)
-    with Desk(site.redis.url) as desk:
+    with Service(site.redis.url) as service:
         doorkeeper = Doorkeeper(configuration)
-        app = create_app(Service(desk, configuration), doorkeeper, **options)
+        app = create_app(GuardedService(service, configuration), doorkeeper, **options)
 
         def client(name=None, **options):
             made = TestClient(app, follow_redirects=False, **options)
             return sign_in(made, name) if name else made
 
-        client.app, client.desk, client.made_token = app, desk, doorkeeper.made_token
+        client.app, client.service, client.made_token = app, service, doorkeeper.made_token
         yield client

@@ -1,9 +1,9 @@
 """Plans, steps and cases in plain words."""
 
-from planward.cli.session import Session
-from planward.cli.terminal import COLOURS, brief, clock, command, say, table
+from planward.cli.terminal import COLOURS, brief, clock, command, note, say, table
 from planward.contracts.messages import Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.machine.masking import Mask
+from planward.service import Service
 from planward.text import choices_for, counted, known
 
 _LATEST_CALLS = 6
@@ -47,9 +47,9 @@ def show_ending(plan: StateSnapshot, mask: Mask, *, err: bool = False) -> None:
             say(f"  {name}: {brief(', '.join(steps), 500)}", err=err)
 
 
-def show_case(session: Session, case: Escalation, *, err: bool = False) -> None:
-    plan = session.status(case.plan_id) if case.plan_id and case.reason != "dead_letter" else None
-    calls = [call for call in session.events(plan.plan_id) if call.step_id == case.step_id] if plan else []
+def show_case(service: Service, case: Escalation, *, err: bool = False) -> None:
+    plan = service.status(case.plan_id) if case.plan_id and case.reason != "dead_letter" else None
+    calls = [call for call in service.events(plan.plan_id) if call.step_id == case.step_id] if plan else []
     facts = [
         ("Escalation", f"{case.escalation_id} ({case.reason}), opened {clock(case.timestamp)}"),
         ("Plan", case.plan_id),
@@ -73,6 +73,12 @@ def show_case(session: Session, case: Escalation, *, err: bool = False) -> None:
     say(err=err)
     choices = choices_for(case)
     table((), [(f"  {action}", choices.get(action, "")) for action in case.actions], err=err)
+
+
+def warn_if_no_worker(service: Service) -> None:
+    if not service.has_workers():
+        ways = "planward worker, or planward run with the plan's file" if service.embedded else "planward worker"
+        note(f"No worker is listening. Plans wait until one starts: {ways}", "yellow")
 
 
 def resolve_command(case: Escalation) -> str:

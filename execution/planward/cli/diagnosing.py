@@ -19,15 +19,12 @@ def doctor(config_path: str | None, as_json: bool) -> None:
     from dataclasses import asdict
 
     from planward.cli.terminal import emit, table
-    from planward.observe.doctor import examine
+    from planward.service import Service
     from planward.settings import find_config, load_config
-    from planward.store.redis.connection import Connection
-    from planward.store.redis.embedded import Store
 
     tools = load_config(config_path, secrets=False).gate.listings() if find_config(config_path) else None
-    store = Store()
-    findings = list(examine(Connection(store.url, patience=1), tools))
-    store.close()
+    with Service(timeout=1) as service:
+        findings = service.examine(tools)
     rows: list[tuple[str, str, str]] = []
     for finding in findings:
         if as_json:

@@ -11,14 +11,13 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from planward.cli import describing
-from planward.cli.session import Session
 from planward.cli.terminal import command, emit, note, plain, table
 from planward.contracts.messages import AT_REST, LiveEvent, StateChange, StateSnapshot
 from planward.machine.masking import Mask
 from planward.machine.projections import step_status
 from planward.machine.state import PlanState
+from planward.service import Service
 from planward.store.reading import Reader
-from planward.store.redis.live import Listener
 
 _POLL = 0.03
 _WORKER_CHECK_AFTER = 3.0
@@ -26,12 +25,12 @@ _SHOWN_AT_ONCE = 8
 _SAID = 200
 
 
-def follow(session: Session, plan_id: str, as_json: bool, check: Callable[[], None] | None) -> StateSnapshot:
+def follow(service: Service, plan_id: str, as_json: bool, check: Callable[[], None] | None) -> StateSnapshot:
     """Print each change until the plan is at rest. `check` raises if the command's own worker has died."""
-    reader = Reader(session.connection, plan_id)
+    reader = service.reader(plan_id)
     announced: set[str] = set()
     warn_at = float("inf") if check else time.monotonic() + _WORKER_CHECK_AFTER
-    with closing(_Progress(wanted=not as_json)) as progress, closing(Listener(session.connection, plan_id)) as listener:
+    with closing(_Progress(wanted=not as_json)) as progress, closing(service.listener(plan_id)) as listener:
         while True:
             changes = list(reader.changes())
             for event in listener.heard(0):
@@ -54,7 +53,7 @@ def follow(session: Session, plan_id: str, as_json: bool, check: Callable[[], No
             elif time.monotonic() > warn_at:
                 warn_at = float("inf")
                 progress.close()
-                session.warn_if_no_worker()
+                describing.warn_if_no_worker(service)
             progress.show(reader.state)
             time.sleep(_POLL)
 

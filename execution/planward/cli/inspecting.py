@@ -15,20 +15,20 @@ def status(plan_id: str, as_json: bool) -> None:
     planward status refund-1042
     """
     from planward.cli import describing
-    from planward.cli.session import Session
     from planward.cli.terminal import emit, note
     from planward.contracts.messages import AT_REST
+    from planward.service import Service
 
-    with Session() as session:
-        plan = session.status(plan_id)
+    with Service() as service:
+        plan = service.status(plan_id)
         if as_json:
             emit(plan)
             return
-        describing.show_steps(plan, session.mask(plan_id))
-        for case in session.escalations(plan_id)[:10]:
+        describing.show_steps(plan, service.mask(plan_id))
+        for case in service.escalations(plan_id)[:10]:
             note(f"Next: {describing.resolve_command(case)}")
         if plan.status not in AT_REST:
-            session.warn_if_no_worker()
+            describing.warn_if_no_worker(service)
 
 
 @click.command()
@@ -42,16 +42,16 @@ def snapshot(plan_id: str, position: int | None, as_json: bool) -> None:
     planward snapshot refund-1042 --at 4 --json
     """
     from planward.cli import describing
-    from planward.cli.session import Session
     from planward.cli.terminal import clock, emit, say
+    from planward.service import Service
 
-    with Session() as session:
-        plan = session.status(plan_id, at=position)
+    with Service() as service:
+        plan = service.status(plan_id, at=position)
         if as_json:
             emit(plan)
         else:
             say(f"After entry {plan.position}, at {clock(plan.timestamp)}:")
-            describing.show_steps(plan, session.mask(plan_id))
+            describing.show_steps(plan, service.mask(plan_id))
 
 
 @click.command()
@@ -64,16 +64,15 @@ def plans(wanted: str | None, limit: int, as_json: bool) -> None:
     \b
     planward plans --status escalated
     """
-    from planward.cli.session import Session
     from planward.cli.terminal import clock, emit, note, table
     from planward.machine.projections import moment
-    from planward.store.redis import queries
+    from planward.service import Service
 
-    with Session() as session:
-        page = queries.plans(session.connection, limit, None, wanted)
+    with Service() as service:
+        page = service.plans(limit, None, wanted)
         found = list(page.items)
         while page.next and len(found) < limit:
-            page = queries.plans(session.connection, limit - len(found), page.next, wanted)
+            page = service.plans(limit - len(found), page.next, wanted)
             found += page.items
     if as_json:
         for plan_id, state, at in found:
@@ -95,17 +94,16 @@ def history(plan_id: str, as_json: bool) -> None:
     \b
     planward history refund-1042
     """
-    from planward.cli.session import Session
     from planward.cli.terminal import clock, emit, table
     from planward.machine.events import WIRE_NAMES
     from planward.machine.projections import moment
+    from planward.service import Service
     from planward.store.codec import fields_of
-    from planward.store.reading import Reader
     from planward.text import narrate
 
     rows = []
-    with Session() as session:
-        reader, mask = Reader(session.connection, plan_id), session.mask(plan_id)
+    with Service() as service:
+        reader, mask = service.reader(plan_id), service.mask(plan_id)
         for event in reader.news():
             at = moment(reader.at)
             if as_json:
@@ -129,11 +127,11 @@ def results(plan_id: str, as_json: bool) -> None:
     planward results refund-1042 --json
     """
     from planward.cli.describing import detail
-    from planward.cli.session import Session
     from planward.cli.terminal import clock, emit, table
+    from planward.service import Service
 
-    with Session() as session:
-        changes, mask = session.changes(plan_id), session.mask(plan_id)
+    with Service() as service:
+        changes, mask = service.changes(plan_id), service.mask(plan_id)
     if as_json:
         for change in changes:
             emit(change)

@@ -23,19 +23,18 @@ def slo(pattern: str, window: str, as_json: bool) -> None:
     planward slo --window 1h
     planward slo 'bank.*' --json
     """
-    from planward.cli.session import Session
     from planward.cli.terminal import clock, emit, note, table
     from planward.contracts.durations import parse_duration
     from planward.contracts.errors import PlanwardError, did_you_mean, quoted
     from planward.machine.tool_spec import matches
-    from planward.observe.slo import health
+    from planward.service import Service
 
     try:
         length = parse_duration(window)
     except ValueError as error:
         raise PlanwardError("invalid_input", f"--window: {error}") from None
-    with Session() as session:
-        known = health(session.connection, length)
+    with Service() as service:
+        known = service.tool_health(length)
     tools = [tool for tool in known if matches(f"{tool.tool}@{tool.version}", pattern)]
     if not tools and pattern != "*":  # a typo would pass for objectives that are met
         hint = did_you_mean(pattern, {tool.tool for tool in known})

@@ -60,8 +60,8 @@ def worker(
     """
     import socket
 
+    from planward.service import locate_store
     from planward.settings import load_config
-    from planward.store.redis.embedded import Store
     from planward.worker.celery.app import create_app
     from planward.worker.celery.logging import prints_logged
 
@@ -70,7 +70,7 @@ def worker(
     of_others = set_up_logs(log_level)
     with prints_logged():
         configuration = load_config(config_path, queues=queues.replace(",", " ").split())
-    store = Store()
+    store = locate_store()
     if metrics_port:
         from planward.observe import metrics
 
@@ -110,14 +110,14 @@ def flower(port: int, address: str, attached: bool, flower_options: tuple[str, .
 
     from planward.contracts.errors import PlanwardError
     from planward.extras import how_to_add
-    from planward.store.redis.embedded import Store
+    from planward.service import locate_store
     from planward.worker.celery.broker import BrokerApp
 
     if not find_spec("flower"):
         raise PlanwardError("missing_extra", f"Flower is not installed. {how_to_add('flower')}")
     if attached:  # it has nothing to finish, and on SIGTERM its threads can wait for a Redis that has gone
         _when_input_closes(lambda: os._exit(0))
-    store = Store()
+    store = locate_store()
     columns = os.environ.get("FLOWER_TASKS_COLUMNS", "name,args,state,received,runtime,worker,uuid")
     own = [f"--address={address}", f"--port={port}", f"--tasks-columns={columns}"]
     try:

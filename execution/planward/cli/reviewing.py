@@ -42,11 +42,11 @@ def list_cases(group: bool, as_json: bool, **filters: Any) -> None:
     planward escalations list --group --newer-than 12h
     """
     from planward.cli import triage
-    from planward.cli.session import Session
     from planward.cli.terminal import emit, note
+    from planward.service import Service
 
-    with Session() as session:
-        cases = triage.select(session, filters)
+    with Service() as service:
+        cases = triage.select(service, filters)
     if as_json and group:
         for alike in triage.groups(cases):
             emit({"tool": alike[0].tool, "reason": alike[0].reason, "escalation_ids": [c.escalation_id for c in alike]})
@@ -75,17 +75,17 @@ def drain(as_json: bool, follow: bool, by: str, **filters: Any) -> None:
     planward escalations drain --json --follow | ./open-tickets
     """
     from planward.cli import triage
-    from planward.cli.session import Session
     from planward.cli.terminal import emit
+    from planward.service import Service
 
     if any(filters.values()) if as_json else follow:
         raise click.UsageError("--json hands over the whole queue, so it takes no filter, and only it can --follow.")
-    with Session() as session:
+    with Service() as service:
         if as_json:
-            for case in session.consume_escalations(follow=follow):
+            for case in service.consume_escalations(follow=follow):
                 emit(case)
         else:
-            triage.walk(session, filters, by)
+            triage.walk(service, filters, by)
 
 
 @escalations.command()
@@ -98,17 +98,16 @@ def show(escalation_id: str, as_json: bool) -> None:
     planward escalations show 5f1c9a0b7d2e4c68
     """
     from planward.cli import describing
-    from planward.cli.session import Session
     from planward.cli.terminal import emit, note
-    from planward.store.redis import escalations as index
+    from planward.service import Service
 
-    with Session() as session:
-        case = index.fetch_one(session.connection, escalation_id)
-        is_open = index.is_open(session.connection, escalation_id)
+    with Service() as service:
+        case = service.escalation(escalation_id)
+        is_open = service.is_open(escalation_id)
         if as_json:
             emit(case)
         else:
-            describing.show_case(session, case)
+            describing.show_case(service, case)
     note(f"\nNext: {describing.resolve_command(case)}" if is_open else "\nIt is already resolved.")
 
 
@@ -130,11 +129,10 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
     planward escalations resolve 5f1c9a0b7d2e4c68 done --output '{"id": "pay_1"}'
     planward escalations resolve retry --tool 'bank.*' --reason exhausted --dry-run
     """
-    from planward.cli import triage
-    from planward.cli.session import Session
+    from planward.cli import describing, triage
     from planward.cli.terminal import note, plain
     from planward.contracts.messages import AT_REST
-    from planward.store.redis import escalations as index
+    from planward.service import Service
     from planward.text import standing
 
     filters = {name: details.pop(name) for name, _, _ in _FILTERS.values()}
@@ -143,17 +141,17 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
         raise click.UsageError("--dry-run lists what a filter or --all would resolve, so give one of those.")
     if len(words) != (1 if bulk else 2):
         raise click.UsageError("Give an escalation's id and an action. In bulk, give an action and a filter or --all.")
-    with Session() as session:
+    with Service() as service:
         if bulk:
-            triage.resolve_all(session, triage.select(session, filters), words[0], dry_run, yes, **details)
+            triage.resolve_all(service, triage.select(service, filters), words[0], dry_run, yes, **details)
             return
         escalation_id, action = words
-        session.resolve(escalation_id, action, **details)
-        case = index.fetch_one(session.connection, escalation_id)
-        status = case.plan_id and session.known_status(case.plan_id)
+        service.resolve(escalation_id, action, **details)
+        case = service.escalation(escalation_id)
+        status = case.plan_id and service.known_status(case.plan_id)
         note(f"Resolved. {standing(plain(case.plan_id), status)}" if status else "Resolved.")
         if status and status not in AT_REST:
-            session.warn_if_no_worker()
+            describing.warn_if_no_worker(service)
 
 
 COMMANDS = (escalations,)

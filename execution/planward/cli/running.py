@@ -10,11 +10,11 @@ import click
 from planward.cli import options
 
 if TYPE_CHECKING:
-    from planward.cli.session import Session
     from planward.contracts.limits import Limits
     from planward.contracts.messages import StateSnapshot
     from planward.contracts.plan import ExecutionPlan
     from planward.loader import Document
+    from planward.service import Service
     from planward.settings import Configuration
     from planward.tools.gate import Gate
 
@@ -73,16 +73,15 @@ def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) ->
     from planward.cli import describing
     from planward.cli.following import follow
     from planward.cli.local_worker import local_worker
-    from planward.cli.session import Session
     from planward.cli.terminal import command, note, plain
     from planward.contracts.errors import PlanwardError
     from planward.contracts.messages import AT_REST, ENDED
+    from planward.service import Service
     from planward.settings import load_config, load_limits
-    from planward.store.redis import workers
 
     if stubs is None and os.environ.get("PLANWARD_REDIS_URL"):
-        with Session() as session:
-            limits = session.journal.gauge.limits()
+        with Service() as service:
+            limits = service.limits()
     else:
         limits = load_limits(config_path)
     documents = _read(file, limits)
@@ -93,28 +92,28 @@ def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) ->
         from planward.cli.rehearsing import rehearse
 
         raise SystemExit(exit_status(rehearse(plan, stubs, config_path, as_json)))
-    with Session() as session, ExitStack() as stack:
-        plan_id = session.id_for_run(plan)
-        before = session.known_status(plan_id)
-        config = load_config(config_path) if session.embedded and before not in AT_REST else None
+    with Service() as service, ExitStack() as stack:
+        plan_id = service.id_for_run(plan)
+        before = service.known_status(plan_id)
+        config = load_config(config_path) if service.embedded and before not in AT_REST else None
         if config and not before:
             _checked(documents, limits, _gate_of(config), warn=False)  # so that a mistake does not use the id up
-        if session.embedded:
-            workers.publish_limits(session.connection, limits)
-        session.submit(plan.model_copy(update={"plan_id": plan_id}))
+        if service.embedded:
+            service.publish_limits(limits)
+        service.submit(plan.model_copy(update={"plan_id": plan_id}))
         if before:
             again = f"Plan {plain(plan_id)} has run before, so nothing is done again. This is how it went:"
             note(again if before in ENDED else f"Picking up plan {plain(plan_id)}.")
         worker = stack.enter_context(local_worker(config.path)) if config else None
-        ending = follow(session, plan_id, as_json, worker)
-        describing.show_ending(ending, session.mask(plan_id), err=as_json)
+        ending = follow(service, plan_id, as_json, worker)
+        describing.show_ending(ending, service.mask(plan_id), err=as_json)
         if ending.status == "held":
             note(f"\nNext: {command('resume', plan_id)}")
         if ending.status in ENDED and not plan.plan_id:
-            session.end_run(plan)
-        for case in session.escalations(plan_id)[:3]:
+            service.end_run(plan)
+        for case in service.escalations(plan_id)[:3]:
             note()
-            describing.show_case(session, case, err=True)
+            describing.show_case(service, case, err=True)
             note(f"\nNext: {describing.resolve_command(case)}")
     raise SystemExit(exit_status(ending))
 
@@ -130,24 +129,25 @@ def submit(files: tuple[str, ...], as_json: bool) -> None:
     \b
     planward submit plans.jsonl
     """
-    from planward.cli.session import Session
+    from planward.cli import describing
     from planward.contracts.errors import PlanwardError
+    from planward.service import Service
 
-    with Session() as session:
-        limits = session.journal.gauge.limits()
+    with Service() as service:
+        limits = service.limits()
         try:
             plans = _checked([document for file in files for document in _read(file, limits)], limits)
         except PlanwardError as error:
             raise PlanwardError(error.code, f"{error}\nNo plan was stored.") from None
-        stored = _store(session, plans, as_json)
-        session.warn_if_no_worker()
+        stored = _store(service, plans, as_json)
+        describing.warn_if_no_worker(service)
     if stored < len(plans):
         raise PlanwardError(
             "plan_conflict", f"{stored:,} of {len(plans):,} plans are stored: all but those named above."
         )
 
 
-def _store(session: "Session", plans: "list[tuple[Document, ExecutionPlan]]", as_json: bool) -> int:
+def _store(service: "Service", plans: "list[tuple[Document, ExecutionPlan]]", as_json: bool) -> int:
     """Print the id of each plan once it is stored. Returns how many are."""
     from planward.cli.terminal import counted, emit, note, plain, say
     from planward.contracts.errors import PlanwardError
@@ -155,7 +155,7 @@ def _store(session: "Session", plans: "list[tuple[Document, ExecutionPlan]]", as
     stored = 0
     for document, plan in counted(plans, "Submitted"):
         try:
-            plan_id = session.submit(plan)
+            plan_id = service.submit(plan)
         except (PlanwardError, KeyboardInterrupt) as error:
             if isinstance(error, PlanwardError) and error.code == "plan_conflict":
                 note(plain(f"{document.source}: {error}"), "red")

@@ -16,7 +16,7 @@ from planward.cli.operating import log_level, set_up_logs
 if TYPE_CHECKING:
     from socket import socket
 
-    from planward.desk import Desk
+    from planward.service import Service
     from planward.settings import Configuration
     from planward.web.access import Doorkeeper
 
@@ -48,16 +48,16 @@ def serve(config_path: str | None, port: int, address: str, flower_url: str | No
     if flower_url and not flower_url.startswith(("http://", "https://")):
         raise click.BadParameter("It must start with http:// or https://.", param_hint="--flower-url")
     _prepare(log_level)
-    from planward.desk import Desk
+    from planward.service import Service
     from planward.settings import load_config
     from planward.web.access import Doorkeeper
     from planward.web.server import listen
 
     configuration = load_config(config_path, secrets=False)
     doorkeeper = Doorkeeper(configuration)
-    with listen(address, port, "--port") as listener, Desk() as desk:
+    with listen(address, port, "--port") as listener, Service() as service:
         _announce(listener, doorkeeper)
-        _run(listener, desk, configuration, doorkeeper, flower_url)
+        _run(listener, service, configuration, doorkeeper, flower_url)
 
 
 @click.command()
@@ -78,8 +78,8 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
 
     from planward.cli.local_worker import attached
     from planward.cli.terminal import note, say
-    from planward.desk import Desk
     from planward.extras import how_to_add
+    from planward.service import Service
     from planward.settings import load_config
     from planward.web.access import Doorkeeper
     from planward.web.server import listen, url_of
@@ -92,7 +92,7 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
         if find_spec("flower"):
             with listen(_LOOPBACK, flower_port, "--flower-port") as trial:
                 flower_url, flower_port = url_of(trial), trial.getsockname()[1]
-        desk = stack.enter_context(Desk())
+        service = stack.enter_context(Service())
         config = ["--config", str(configuration.path)] if configuration.path else []
         worker = stack.enter_context(attached("worker", "--log-level", log_level, *config))
         _announce(listener, doorkeeper)
@@ -113,7 +113,7 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
             return worker.poll() is None
 
         try:
-            _run(listener, desk, configuration, doorkeeper, flower_url, goes_on)
+            _run(listener, service, configuration, doorkeeper, flower_url, goes_on)
         except KeyboardInterrupt:
             note("Letting calls in flight finish. Press Ctrl-C to stop at once.")
             raise
@@ -146,18 +146,18 @@ def _announce(listener: "socket", doorkeeper: "Doorkeeper") -> None:
 
 def _run(
     listener: "socket",
-    desk: "Desk",
+    service: "Service",
     configuration: "Configuration",
     doorkeeper: "Doorkeeper",
     flower_url: str | None,
     goes_on: Callable[[], bool] = lambda: True,
 ) -> None:
     from planward.observe import logs
+    from planward.web.permissions import GuardedService
     from planward.web.server import Server
-    from planward.web.service import Service
 
     logs.output.redact = configuration.gate.redact
-    Server(Service(desk, configuration), doorkeeper, flower_url, goes_on).run([listener])
+    Server(GuardedService(service, configuration), doorkeeper, flower_url, goes_on).run([listener])
 
 
 COMMANDS = (serve, dev)

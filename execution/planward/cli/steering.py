@@ -7,7 +7,7 @@ import click
 from planward.cli import options
 
 if TYPE_CHECKING:
-    from planward.cli.session import Session
+    from planward.service import Service
 
 
 def _one_plan_or_tools(command: Any) -> Any:
@@ -28,21 +28,20 @@ def hold(plan_id: str | None, tool: str | None, everything: bool, **decision: An
     planward hold refund-1042
     planward hold --tool 'bank.*' --note "The bank is double-booking"
     """
-    from planward.cli.session import Session
     from planward.cli.terminal import clock, command, note, table
     from planward.machine.projections import moment
-    from planward.store.redis import switches
+    from planward.service import Service
 
     pattern = _pattern(plan_id, tool, everything)
-    with Session() as session:
+    with Service() as service:
         if plan_id:
-            session.hold(plan_id, **decision)
-            _report(session, plan_id)
+            service.steer(plan_id, "hold", **decision)
+            _report(service, plan_id)
             return
         if pattern:
-            session.require_a_tool(pattern)
-            session.hold_tools(pattern, **decision)
-        if stopped := switches.read(session.connection):
+            service.require_a_tool(pattern)
+            service.hold_tools(pattern, **decision)
+        if stopped := service.stop_switches():
             rows = [(name, s["by"], clock(moment(s["at"])), s["note"]) for name, s in stopped.items()]
             table(("STOPPED", "BY", "SINCE", "WHY"), rows)
         if pattern:
@@ -60,20 +59,19 @@ def resume(plan_id: str | None, tool: str | None, everything: bool, **decision: 
     planward resume refund-1042
     planward resume --tool 'bank.*'
     """
-    from planward.cli.session import Session
     from planward.cli.terminal import note, plain
-    from planward.store.redis import switches
+    from planward.service import Service
 
     pattern = _pattern(plan_id, tool, everything)
     if not plan_id and not pattern:
         raise click.UsageError("Name a plan, --tool or --all.")
-    with Session() as session:
+    with Service() as service:
         if plan_id:
-            session.resume(plan_id, **decision)
-            _report(session, plan_id)
+            service.steer(plan_id, "resume", **decision)
+            _report(service, plan_id)
         elif pattern:
-            session.resume_tools(pattern, **decision)
-            others = plain(", ".join(switches.read(session.connection)))
+            service.resume_tools(pattern, **decision)
+            others = plain(", ".join(service.stop_switches()))
             note(f"Resumed. Still stopped: {others}" if others else "Resumed.")
 
 
@@ -87,11 +85,11 @@ def cancel(plan_id: str, **decision: Any) -> None:
     \b
     planward cancel refund-1042 --note "The customer kept the lamp"
     """
-    from planward.cli.session import Session
+    from planward.service import Service
 
-    with Session() as session:
-        session.cancel(plan_id, **decision)
-        _report(session, plan_id)
+    with Service() as service:
+        service.steer(plan_id, "cancel", **decision)
+        _report(service, plan_id)
 
 
 @click.command()
@@ -105,19 +103,19 @@ def rollback(plan_id: str, dry_run: bool, **decision: Any) -> None:
     \b
     planward rollback refund-1042 --dry-run
     """
-    from planward.cli.session import Session
     from planward.cli.terminal import note, table
+    from planward.service import Service
 
-    with Session() as session:
-        rows = [(fate.step_id, fate.tool, fate.words) for fate in session.rollback_preview(plan_id)]
+    with Service() as service:
+        rows = [(fate.step_id, fate.tool, fate.words) for fate in service.rollback_preview(plan_id)]
         if not dry_run:
-            session.rollback(plan_id, **decision)
+            service.steer(plan_id, "rollback", **decision)
         if rows:
             table(("STEP", "TOOL", "ROLLBACK"), rows)
         if dry_run:
             note("Nothing was changed." if rows else "The plan has no write to undo.")
         else:
-            _report(session, plan_id)
+            _report(service, plan_id)
 
 
 @click.command()
@@ -129,11 +127,11 @@ def replay(plan_id: str, queue: str | None) -> None:
     \b
     planward replay refund-1042
     """
-    from planward.cli.session import Session
     from planward.cli.terminal import note
+    from planward.service import Service
 
-    with Session() as session:
-        note(f"Published {session.replay(plan_id, queue)} StateChanges.")
+    with Service() as service:
+        note(f"Published {service.replay(plan_id, queue)} StateChanges.")
 
 
 @click.command()
@@ -146,11 +144,11 @@ def signal(plan_id: str, name: str, data: Any) -> None:
     \b
     planward signal return-77 parcel-arrived --data '{"condition": "good"}'
     """
-    from planward.cli.session import Session
+    from planward.service import Service
 
-    with Session() as session:
-        session.signal(plan_id, name, data)
-        _report(session, plan_id)
+    with Service() as service:
+        service.signal(plan_id, name, data)
+        _report(service, plan_id)
 
 
 @click.command()
@@ -164,14 +162,14 @@ def erase(plan_id: str, yes: bool, **decision: Any) -> None:
     \b
     planward erase refund-1042 --note "The customer asked"
     """
-    from planward.cli.session import Session
     from planward.cli.terminal import note, plain
+    from planward.service import Service
 
-    with Session() as session:
-        if not yes and (status := session.known_status(plan_id)):
+    with Service() as service:
+        if not yes and (status := service.known_status(plan_id)):
             question = f"Erase plan {plain(plan_id)} ({status})? It can then be neither shown nor rolled back."
             click.confirm(question, abort=True, err=True)
-        session.erase(plan_id, **decision)
+        service.erase(plan_id, **decision)
     note(f"Plan {plain(plan_id)} is erased.")
 
 
@@ -181,15 +179,16 @@ def _pattern(plan_id: str | None, tool: str | None, everything: bool) -> str | N
     return "*" if everything else tool
 
 
-def _report(session: "Session", plan_id: str) -> None:
+def _report(service: "Service", plan_id: str) -> None:
+    from planward.cli import describing
     from planward.cli.terminal import note, plain
     from planward.contracts.messages import AT_REST
     from planward.text import standing
 
-    status = session.last_status(plan_id)
+    status = service.last_status(plan_id)
     note(standing(plain(plan_id), status))
     if status not in AT_REST:
-        session.warn_if_no_worker()
+        describing.warn_if_no_worker(service)
 
 
 COMMANDS = (hold, resume, cancel, rollback, signal, replay, erase)

@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 from planward.cli import describing
-from planward.cli.session import Session
 from planward.cli.terminal import brief, clock, note, plain, say, table
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
@@ -17,14 +16,14 @@ from planward.contracts.messages import Escalation
 from planward.contracts.values import parse_json
 from planward.machine.escalations import ACTIONS, action_named, require_reason
 from planward.machine.plan.review import Decision
-from planward.store.redis import escalations
+from planward.service import Service
 from planward.text import choices_for, counted, meaning_in_bulk
 
 _SURE = "Have you seen in the service that it did not happen?"
 _ASK_FOR = {"output": "What the call would have returned, as JSON", "args": "Amended arguments, all of them, as JSON"}
 
 
-def select(session: Session, filters: dict[str, Any]) -> list[Escalation]:
+def select(service: Service, filters: dict[str, Any]) -> list[Escalation]:
     tool, reason = filters["tool"], filters["reason"]
     if reason:
         require_reason(reason)
@@ -32,10 +31,10 @@ def select(session: Session, filters: dict[str, Any]) -> list[Escalation]:
         older, newer = (parse_duration(filters[age]) if filters[age] else None for age in ("older_than", "newer_than"))
     except ValueError as error:
         raise PlanwardError("invalid_input", str(error)) from None
-    now = datetime.fromtimestamp(session.connection.now(), UTC)
+    now = datetime.fromtimestamp(service.now(), UTC)
     return [
         case
-        for case in session.escalations(filters["plan_id"])
+        for case in service.escalations(filters["plan_id"])
         if (not tool or (case.tool and fnmatchcase(case.tool, tool)))
         and reason in (None, case.reason)
         and (older is None or now - case.timestamp >= older)
@@ -69,7 +68,7 @@ def show_groups(cases: list[Escalation]) -> None:
 
 
 def resolve_all(
-    session: Session, cases: list[Escalation], action: str, dry_run: bool, yes: bool, **details: Any
+    service: Service, cases: list[Escalation], action: str, dry_run: bool, yes: bool, **details: Any
 ) -> None:
     if action not in ACTIONS:
         raise PlanwardError("invalid_input", f"There is no action {quoted(action)}.{did_you_mean(action, ACTIONS)}")
@@ -90,8 +89,8 @@ def resolve_all(
         meanings = (choices_for(case)[action] if tailored else meaning_in_bulk(case, action) for case in fitting)
         note("\n".join(dict.fromkeys(meanings)))
         click.confirm(f"Choose {choice}?", abort=True, err=True)
-    _resolve_each(session, fitting, action, details)
-    session.warn_if_no_worker()
+    _resolve_each(service, fitting, action, details)
+    describing.warn_if_no_worker(service)
 
 
 def _taking(action: str, cases: list[Escalation]) -> list[Escalation]:
@@ -106,13 +105,13 @@ def _taking(action: str, cases: list[Escalation]) -> list[Escalation]:
     return fitting
 
 
-def _resolve_each(session: Session, cases: list[Escalation], action: str, details: dict[str, Any]) -> None:
+def _resolve_each(service: Service, cases: list[Escalation], action: str, details: dict[str, Any]) -> None:
     """One case's refusal does not stop the rest. However it ends, the person is told how many were resolved."""
     resolved = refused = 0
     try:
         for case in cases:
             try:
-                session.resolve(case.escalation_id, action, **details)
+                service.resolve(case.escalation_id, action, **details)
                 resolved += 1
             except PlanwardError as error:
                 if error.code not in ("already_resolved", "invalid_action", "forbidden"):
@@ -127,24 +126,24 @@ def _resolve_each(session: Session, cases: list[Escalation], action: str, detail
         raise PlanwardError("invalid_action", f"Refused, as said above, and still open: {counted(refused, 'case')}.")
 
 
-def walk(session: Session, filters: dict[str, Any], by: str) -> None:
+def walk(service: Service, filters: dict[str, Any], by: str) -> None:
     """Ask about each open case, including those that open meanwhile."""
     seen: set[str] = set()
-    while waiting := [case for case in select(session, filters) if case.escalation_id not in seen]:
+    while waiting := [case for case in select(service, filters) if case.escalation_id not in seen]:
         for number, case in enumerate(waiting, len(seen) + 1):
             seen.add(case.escalation_id)
-            if escalations.is_open(session.connection, case.escalation_id):
+            if service.is_open(case.escalation_id):
                 say(f"── Case {number} " + "─" * 50)
-                describing.show_case(session, case)
-                if not _ask(session, case, by):
+                describing.show_case(service, case)
+                if not _ask(service, case, by):
                     return
-    left = len(select(session, filters))
+    left = len(select(service, filters))
     note(f"Left for later: {left}" if left else "Nothing waits for a person.")
     if left < len(seen):
-        session.warn_if_no_worker()
+        describing.warn_if_no_worker(service)
 
 
-def _ask(session: Session, case: Escalation, by: str) -> bool:
+def _ask(service: Service, case: Escalation, by: str) -> bool:
     """False if the reviewer has had enough."""
     while True:
         say()
@@ -155,7 +154,7 @@ def _ask(session: Session, case: Escalation, by: str) -> bool:
             continue
         try:
             details = _details(action)
-            session.resolve(case.escalation_id, action, by=by, note=_optional("Why") or None, **details)
+            service.resolve(case.escalation_id, action, by=by, note=_optional("Why") or None, **details)
         except (PlanwardError, ValueError) as error:
             note(str(error), "red")
             if getattr(error, "code", None) != "already_resolved":

@@ -37,14 +37,6 @@ def _server() -> tuple[Store, tempfile.TemporaryDirectory[str]]:
     return Store(folder=Path(folder.name)), folder
 
 
-class _Client(Client):
-    def sign_as(self, signer: str | None) -> None:
-        self._signer = signer
-
-    def skew(self, seconds: float) -> None:
-        self._connection.skew = seconds
-
-
 class Rehearsal:
     """Runs plans in this thread. No real tool is called unless `real` names it, and no secret is needed.
 
@@ -64,9 +56,9 @@ class Rehearsal:
         workers.publish_limits(self._connection, settings.limits)
         self._reviews: list[tuple[str, str | None, Decision]] = []
         self._plan_id: str | None = None
-        self._client = _Client(url)
-        self.client: Client = self._client
+        self.client = Client(url)
         """For signals, holds, rollbacks and looking. Call `proceed` afterwards."""
+        self._service = self.client._service
 
     def __enter__(self) -> Self:
         return self
@@ -140,7 +132,7 @@ class Rehearsal:
             raise PlanwardError(
                 "invalid_input", f"There is no principal {quoted(principal)}.{did_you_mean(principal, known)}"
             )
-        self._client.sign_as(principal and known[principal])
+        self._service.signer = principal and known[principal]
         self._plan_id = self.client.submit(_only_plan(plan) if isinstance(plan, str | Path) else plan)
         for name, data in (signals or {}).items():
             self.client.signal(self._plan_id, name, data)
@@ -160,7 +152,7 @@ class Rehearsal:
             if duration is None and (at_rest or not due):
                 break
             self._connection.skew += max(0, until - self._connection.now()) + 0.001
-            self._client.skew(self._connection.skew)
+            self._service.skew_clock(self._connection.skew)
             if until == end:
                 break
         return self.client.status(self._plan_id)

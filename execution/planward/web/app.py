@@ -14,7 +14,7 @@ from planward.observe import logs
 from planward.web import console
 from planward.web.access import Doorkeeper
 from planward.web.api import NO_TELEMETRY, create_api
-from planward.web.service import Service
+from planward.web.permissions import GuardedService
 
 _PROBES = {"healthz", "readyz", "metrics"}
 _OF_THE_API = {"v1", "openapi.json", *_PROBES}
@@ -56,7 +56,7 @@ def _log_request(method: str, path: str, status: int, caller: str | None, began:
 
 
 def create_app(
-    service: Service,
+    service: GuardedService,
     doorkeeper: Doorkeeper,
     *,
     flower_url: str | None = None,

@@ -9,7 +9,7 @@ import uvicorn
 from planward.contracts.errors import PlanwardError
 from planward.web.access import Doorkeeper
 from planward.web.app import create_app
-from planward.web.service import Service
+from planward.web.permissions import GuardedService
 
 _GRACE = 15  # seconds for the requests under way, which is longer than one waits for Redis
 
@@ -37,7 +37,7 @@ class Server(uvicorn.Server):
     """It runs until a signal comes, or until `goes_on`, which is asked ten times a second, says no."""
 
     def __init__(
-        self, service: Service, doorkeeper: Doorkeeper, flower_url: str | None, goes_on: Callable[[], bool]
+        self, service: GuardedService, doorkeeper: Doorkeeper, flower_url: str | None, goes_on: Callable[[], bool]
     ) -> None:
         app = create_app(service, doorkeeper, flower_url=flower_url, is_stopping=lambda: self.should_exit)
         super().__init__(

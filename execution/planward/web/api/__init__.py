@@ -1,4 +1,4 @@
-"""The HTTP API. Its routes only translate: `Service` does the work and checks every permission."""
+"""The HTTP API. Its routes only translate: `GuardedService` checks every permission and calls the service."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -9,13 +9,13 @@ from fastapi.telemetry import TelemetryConfig
 
 from planward.web.access import Doorkeeper
 from planward.web.api import changes, document, escalations, plans, probes, problems, tools
-from planward.web.service import Service
+from planward.web.permissions import GuardedService
 
 # FastAPI would report to any provider that a tool's module sets up, and a sign-in link has a token in its URL.
 NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
 
 
-def create_api(service: Service, doorkeeper: Doorkeeper, is_stopping: Callable[[], bool]) -> FastAPI:
+def create_api(service: GuardedService, doorkeeper: Doorkeeper, is_stopping: Callable[[], bool]) -> FastAPI:
     api = FastAPI(
         title="Planward",
         summary="Runs plans with side effects: no write happens twice and no plan is lost.",

@@ -15,14 +15,13 @@ from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import StateChange
 from planward.machine import projections
-from planward.store.reading import Reader
 from planward.web.access import Viewer
 from planward.web.api.document import fails_with
 from planward.web.api.masked import masked
 from planward.web.api.reading import PAGE, Limit, Runner, Served
 from planward.web.api.shapes import ChangePage, EventPage
 from planward.web.paths import Segment
-from planward.web.service import Service
+from planward.web.permissions import GuardedService
 
 KEEP_ALIVE = 15.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
@@ -48,10 +47,10 @@ router = APIRouter(prefix="/v1/plans/{plan_id}", tags=["plans"])
 class _Feed:
     """A plan's changes past a sequence number, as a viewer may see them."""
 
-    def __init__(self, service: Service, viewer: Viewer, plan_id: str, after: int) -> None:
+    def __init__(self, service: GuardedService, viewer: Viewer, plan_id: str, after: int) -> None:
         service.admit(viewer, plan_id)
         self._mask = partial(service.mask_for, viewer, plan_id)
-        self._reader, self._after = Reader(service.desk.connection, plan_id), after
+        self._reader, self._after = service.unguarded.reader(plan_id), after
         self._unread = self._news()
         self.ended = False  # and every change has been taken
 
@@ -133,5 +132,5 @@ def list_events(
 ) -> EventPage:
     """An ExecutionEvent for each call that the plan has made, in the order in which they returned."""
     service.admit(viewer, plan_id)
-    events = service.desk.events(plan_id)[after:]
+    events = service.unguarded.events(plan_id)[after:]
     return EventPage(items=events[:limit], next=str(after + limit) if events[limit:] else None)

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from planward.machine.escalations import OFFERED
-from planward.store.redis import queries
+from planward.service import group_of, paged, place_of
 from planward.web.api.document import OF_A_BODY, fails_with, takes
 from planward.web.api.reading import PAGE, After, Body, Limit, Runner, Served, parsed
 from planward.web.api.shapes import Case, CasePage, Resolution
@@ -27,10 +27,10 @@ def list_escalations(
     """The open cases that the caller may see, oldest first."""
     groups = service.groups(viewer, tool, reason)
     if plan_id is None:
-        page = service.cases(list(groups), limit, after)
+        page = service.unguarded.escalations_in(list(groups), limit, after)
     else:
-        wanted = (case for case in service.cases_of(viewer, plan_id) if queries.group_of(case) in groups)
-        page = queries.paged({queries.place_of(case): case for case in wanted}, limit, after)
+        wanted = (case for case in service.cases_of(viewer, plan_id) if group_of(case) in groups)
+        page = paged({place_of(case): case for case in wanted}, limit, after)
     return CasePage(items=[Case(**dict(case), open=True) for case in page.items], next=page.next)
 
 

@@ -9,13 +9,14 @@ from planward.contracts.messages import StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.machine.projections import moment
 from planward.machine.tool_spec import name_of, version_of
+from planward.service import Command
 from planward.tools.preflight import risks_in
 from planward.web.api.document import OF_A_BODY, fails_with, header, takes
 from planward.web.api.masked import masked
 from planward.web.api.reading import PAGE, After, Body, Limit, PlanBody, Runner, Served, json_in, parsed
 from planward.web.api.shapes import Note, PlanCheck, PlannedCall, PlanPage, PlanStatus, PlanSummary, Signal
 from planward.web.paths import Segment, segment
-from planward.web.service import Command, Status
+from planward.web.permissions import Status
 
 _OF_A_PLAN = (*OF_A_BODY, "forbidden", "denied", "invalid_plan")
 _OF_A_COMMAND = fails_with(*OF_A_BODY, "forbidden", "not_found", "invalid_action")
@@ -50,7 +51,7 @@ def submit_plan(
     plan_id, is_new = service.submit(viewer, json_in(body), traceparent.valid(trace))
     response.status_code = 202 if is_new else 200
     response.headers["Location"] = f"{router.prefix}/{segment(plan_id)}"
-    return PlanStatus(plan_id=plan_id, status="queued" if is_new else service.desk.last_status(plan_id))
+    return PlanStatus(plan_id=plan_id, status="queued" if is_new else service.unguarded.last_status(plan_id))
 
 
 @router.post("/check", openapi_extra=takes(ExecutionPlan), responses=fails_with(*_OF_A_PLAN))
@@ -78,7 +79,7 @@ def list_plans(
 def get_plan(service: Served, viewer: Runner, plan_id: Segment) -> StateSnapshot:
     """The plan as it stands, with each of its steps."""
     service.admit(viewer, plan_id)
-    plan = service.desk.status(plan_id)
+    plan = service.unguarded.status(plan_id)
     return masked(plan, service.mask_for(viewer, plan_id))  # made last, so that it knows all that the plan has
 
 
@@ -92,7 +93,7 @@ def erase_plan(service: Served, viewer: Runner, plan_id: Segment, note: str | No
 def signal_plan(service: Served, viewer: Runner, plan_id: Segment, name: Segment, body: Body) -> PlanStatus:
     """End the steps that `wait_for` this signal, now or when they begin."""
     service.signal(viewer, plan_id, name, parsed(Signal, body).data)
-    return PlanStatus(plan_id=plan_id, status=service.desk.last_status(plan_id))
+    return PlanStatus(plan_id=plan_id, status=service.unguarded.last_status(plan_id))
 
 
 def _add_command(command: Command) -> None:
@@ -105,7 +106,7 @@ def _add_command(command: Command) -> None:
     )
     def steer(service: Served, viewer: Runner, plan_id: Segment, body: Body) -> PlanStatus:
         service.steer(viewer, plan_id, command, parsed(Note, body).note)
-        return PlanStatus(plan_id=plan_id, status=service.desk.last_status(plan_id))
+        return PlanStatus(plan_id=plan_id, status=service.unguarded.last_status(plan_id))
 
 
 for _command in _COMMANDS:

@@ -1,10 +1,8 @@
 """For supervisors, load balancers and Prometheus."""
 
-import redis
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 
-from planward.contracts.errors import PlanwardError
 from planward.observe import prometheus
 from planward.web.api.document import fails_with
 from planward.web.api.reading import Runner, Served
@@ -22,10 +20,7 @@ async def get_health() -> Health:
 @router.get("/readyz", responses=fails_with(always=("store_unavailable",)))
 def get_readiness(service: Served) -> Health:
     """The store answers. A plan that is stored waits for a worker, so none need be running."""
-    try:
-        service.desk.connection.redis.ping()  # with no second try, so that the answer comes within a probe's time
-    except redis.RedisError as error:
-        raise PlanwardError("store_unavailable", f"Redis does not answer: {error}") from None
+    service.unguarded.ping()
     return Health(status="ok")
 
 

@@ -13,15 +13,15 @@ from planward.contracts.options import Options, problems_in
 from planward.contracts.soundness import MAX_PROBLEMS
 from planward.contracts.values import Json, json_problems, parse_json
 from planward.web.access import Doorkeeper, Viewer
-from planward.web.service import Service
+from planward.web.permissions import GuardedService
 
 T = TypeVar("T", bound=Options)
 
 _bearer = HTTPBearer(scheme_name="bearer", description="A principal's token.", auto_error=False)
 
 
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
+async def _service(request: Request) -> GuardedService:
+    service: GuardedService = request.app.state.service
     return service
 
 
@@ -35,7 +35,7 @@ async def _viewer(request: Request, given: Annotated[HTTPAuthorizationCredential
     return viewer
 
 
-Served = Annotated[Service, Depends(_service)]
+Served = Annotated[GuardedService, Depends(_service)]
 Runner = Annotated[Viewer, Depends(_viewer)]
 Limit = Annotated[int, Query(ge=1, le=500, description="The most items to give.")]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from planward.machine.tool_spec import name_of, version_of
-from planward.store.redis.queries import paged
+from planward.service import paged
 from planward.web.api.document import OF_A_BODY, fails_with, takes
 from planward.web.api.reading import PAGE, After, Body, Limit, Runner, Served, parsed
 from planward.web.api.shapes import Note, StopSwitch, StopSwitchPage, Tool, ToolPage

@@ -11,10 +11,10 @@ from planward.web.access import Doorkeeper
 from planward.web.console import bulk, cases, errors, inbox, plans, signing_in, tools
 from planward.web.console.rendering import HEADERS
 from planward.web.console.visit import Console
-from planward.web.service import Service
+from planward.web.permissions import GuardedService
 
 
-def mount(app: FastAPI, service: Service, doorkeeper: Doorkeeper, flower_url: str | None) -> None:
+def mount(app: FastAPI, service: GuardedService, doorkeeper: Doorkeeper, flower_url: str | None) -> None:
     """It also makes the app's errors into pages."""
     app.state.console = Console(service, doorkeeper, flower_url)
     for module in (signing_in, inbox, bulk, cases, plans, tools):

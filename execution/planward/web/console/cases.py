@@ -86,7 +86,7 @@ def _details(visit: Visit, case: Escalation) -> dict[str, Json]:
 
 def _show(visit: Visit, escalation_id: str, filters: Filters, error: PlanwardError | None = None) -> Response:
     case, is_open = visit.service.case(visit.viewer, escalation_id)
-    known = dossier(visit.service.desk, case, is_open)
+    known = dossier(visit.service.unguarded, case, is_open)
     verdict = known.past.verdict
     return visit.render(
         "case.html",

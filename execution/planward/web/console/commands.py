@@ -7,9 +7,10 @@ from planward.contracts.values import digest
 from planward.machine.plan.commands import would_hold
 from planward.machine.plan.rollback import standing_writes
 from planward.machine.state import PlanState
+from planward.service import Command
 from planward.text import counted
 from planward.web.access import Viewer
-from planward.web.service import Command, is_barred
+from planward.web.permissions import is_barred
 
 TITLES: dict[Command, str] = {"hold": "Hold", "resume": "Resume", "cancel": "Cancel", "rollback": "Roll back"}
 

@@ -1,18 +1,15 @@
 """What a plan's journal says about one case: the calls that led to it, and how it was closed. All of it is masked."""
 
-import json
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from planward.contracts.messages import Escalation, ExecutionEvent, Receipt
 from planward.contracts.values import Json
-from planward.desk import Desk
 from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.masking import shown_args
 from planward.machine.tool_spec import ToolSpec
-from planward.store.reading import Reader
-from planward.store.redis import keys
+from planward.service import Service
 
 
 @dataclass(frozen=True)
@@ -43,20 +40,20 @@ class Dossier:
     receipt: Receipt | None = None
 
 
-def dossier(desk: Desk, case: Escalation, is_open: bool) -> Dossier:
+def dossier(service: Service, case: Escalation, is_open: bool) -> Dossier:
     if case.reason == "dead_letter" or case.plan_id is None:
-        text = desk.connection.call("HGET", keys.escalation(case.escalation_id), "resolution")
-        return Dossier(Past(verdict=Verdict("dismiss", **json.loads(text)) if text else None))
-    with desk.journal.reading(case.plan_id) as reader:
+        dismissal = service.dismissal(case.escalation_id)
+        return Dossier(Past(verdict=Verdict("dismiss", **dismissal) if dismissal else None))
+    with service.reading(case.plan_id) as reader:
         state = reader.state
         status, receipt, nonce = state.status, projections.receipt(state), state.nonce
-    return Dossier(_past(desk, case.plan_id, nonce, case.escalation_id, is_open), status, receipt)
+    return Dossier(_past(service, case.plan_id, nonce, case.escalation_id, is_open), status, receipt)
 
 
 @lru_cache(64)
-def _past(desk: Desk, plan_id: str, nonce: str, escalation_id: str, is_open: bool) -> Past:
+def _past(service: Service, plan_id: str, nonce: str, escalation_id: str, is_open: bool) -> Past:
     """The journal up to the case's opening or closing never changes, so a refresh need not replay it."""
-    reader, past, mask = Reader(desk.connection, plan_id), Past(), desk.mask(plan_id)
+    reader, past, mask = service.reader(plan_id), Past(), service.mask(plan_id)
     before: list[tuple[e.Returned | e.Resolved, float]] = []
     for event in reader.news():
         match event:

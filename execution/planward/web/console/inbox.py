@@ -9,11 +9,11 @@ from fastapi import APIRouter, Depends, Response
 
 from planward.contracts.messages import Escalation
 from planward.machine.escalations import ACTIONS, OFFERED
-from planward.store.redis.queries import Group, Page, place_of
+from planward.service import Group, Page, place_of
 from planward.web.access import Viewer
 from planward.web.console.rendering import case_url, link
 from planward.web.console.visit import Visit, Visiting
-from planward.web.service import NO_TOOL
+from planward.web.permissions import NO_TOOL
 
 router = APIRouter()
 
@@ -40,7 +40,11 @@ class Filters:
     def case_after(self, visit: Visit, case: Escalation) -> Escalation | None:
         """After the newest comes the oldest."""
         among = list(self.groups(visit))
-        following = (found for after in (place_of(case), None) for found in visit.service.cases(among, 1, after).items)
+        following = (
+            found
+            for after in (place_of(case), None)
+            for found in visit.service.unguarded.escalations_in(among, 1, after).items
+        )
         return next((found for found in following if found.escalation_id != case.escalation_id), None)
 
 
@@ -59,7 +63,7 @@ class Pile:
 @router.get("/")
 def inbox(visit: Visiting, filters: Filtered, after: str = "") -> Response:
     groups = filters.groups(visit)
-    page = visit.service.cases(list(groups), PAGE, after)
+    page = visit.service.unguarded.escalations_in(list(groups), PAGE, after)
     return visit.render(
         "inbox.html",
         filters=filters,
@@ -90,6 +94,6 @@ def _piles(visit: Visit) -> list[Pile]:
     piles = [
         Pile(filters, sum(counts[group] for group in groups), oldest.timestamp)
         for filters, groups in alike.items()
-        for oldest in visit.service.cases(groups, 1, None).items
+        for oldest in visit.service.unguarded.escalations_in(groups, 1, None).items
     ]
     return sorted(piles, key=lambda pile: (-pile.count, pile.oldest))

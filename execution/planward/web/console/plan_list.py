@@ -4,14 +4,12 @@ from contextlib import suppress
 from typing import NamedTuple, get_args
 
 from planward.contracts.errors import PlanwardError
-from planward.store.reading import Tombstone
-from planward.store.redis import keys
-from planward.store.redis.queries import ListedPlan, Page
+from planward.service import ListedPlan, Page
 from planward.web.console.paging import SIZE
 from planward.web.console.plan_view import story_of
 from planward.web.console.steps import does
 from planward.web.console.visit import Visit
-from planward.web.service import Status
+from planward.web.permissions import Status
 
 STATUSES = get_args(Status)
 
@@ -55,13 +53,13 @@ def status_by_id(visit: Visit, plan_id: str) -> str | None:
         if error.code != "not_found":
             raise
         return None
-    gone = Tombstone.of(visit.service.desk.connection, plan_id)
-    return ("erased" if gone.erased_by else "expired") if gone else visit.service.desk.known_status(plan_id)
+    gone = visit.service.unguarded.tombstone(plan_id)
+    return ("erased" if gone.erased_by else "expired") if gone else visit.service.unguarded.known_status(plan_id)
 
 
 def gists(visit: Visit, plans: list[ListedPlan]) -> dict[str, Gist]:
-    connection, found = visit.service.desk.connection, {}
-    lengths = connection.read(*(("LLEN", keys.journal(plan.plan_id)) for plan in plans))
+    found = {}
+    lengths = visit.service.unguarded.journal_lengths([plan.plan_id for plan in plans])
     for plan in (plan for plan, length in zip(plans, lengths, strict=True) if length <= _LONGEST_READ):
         # One that has just been erased, or is of a newer format, is listed by its id alone.
         with suppress(PlanwardError), story_of(visit.service, plan.plan_id) as story:

@@ -7,21 +7,19 @@ from contextlib import contextmanager
 from functools import lru_cache
 
 from planward.contracts.values import Json
-from planward.desk import sensitive_in
 from planward.machine.events import Submitted
 from planward.machine.masking import Mask
 from planward.machine.state import PlanState
-from planward.store.reading import Reader
-from planward.store.redis import keys
+from planward.service import sensitive_in
 from planward.web.console.timeline import Chronicle
-from planward.web.service import Service
+from planward.web.permissions import GuardedService
 
 _KEPT = 128
 
 
 class Story:
-    def __init__(self, service: Service, plan_id: str) -> None:
-        self.reader, self.chronicle, self.mask = Reader(service.desk.connection, plan_id), Chronicle(), Mask()
+    def __init__(self, service: GuardedService, plan_id: str) -> None:
+        self.reader, self.chronicle, self.mask = service.unguarded.reader(plan_id), Chronicle(), Mask()
         self._service = service
         self._masked: tuple[int, set[str]] | None = None
 
@@ -35,10 +33,10 @@ class Story:
                 self.chronicle, self._masked = Chronicle(), None
             self.chronicle.record(self.state, event, self.reader.at)
         # A secret can reach any step under any name, so the mask is made from the data of them all.
-        desk, state = self._service.desk, self.state
+        service, state = self._service.unguarded, self.state
         names = sensitive_in(state, () if state.accepted else self._service.sensitive())
-        if self._masked != (known := (desk.connection.call("HLEN", keys.values(state.plan_id)), names)):
-            self.mask, self._masked = Mask(names, desk.data(state.plan_id)), known
+        if self._masked != (known := (service.data_count(state.plan_id), names)):
+            self.mask, self._masked = Mask(names, service.data(state.plan_id)), known
 
     def text(self, data: Json, most: int) -> tuple[str, bool]:
         """Masked JSON of about `most` lines, and whether that is all of it."""
@@ -49,7 +47,7 @@ class Story:
 
 
 @contextmanager
-def story_of(service: Service, plan_id: str) -> Iterator[Story]:
+def story_of(service: GuardedService, plan_id: str) -> Iterator[Story]:
     story, lock = _kept(service, plan_id)
     with lock:
         story.catch_up()
@@ -57,7 +55,7 @@ def story_of(service: Service, plan_id: str) -> Iterator[Story]:
 
 
 @lru_cache(_KEPT)
-def _kept(service: Service, plan_id: str) -> tuple[Story, threading.Lock]:
+def _kept(service: GuardedService, plan_id: str) -> tuple[Story, threading.Lock]:
     return Story(service, plan_id), threading.Lock()
 
 

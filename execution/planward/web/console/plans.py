@@ -10,9 +10,7 @@ from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.state import PLAN, Job, PlanState, is_listed
-from planward.store.reading import Tombstone
-from planward.store.redis import escalations
-from planward.store.redis.envelopes import flower_path
+from planward.service import Command, flower_path
 from planward.web.console import commands, plan_list, steps
 from planward.web.console.paging import SIZE, sheet
 from planward.web.console.plan_view import Story, story_of
@@ -20,7 +18,7 @@ from planward.web.console.rendering import plan_url
 from planward.web.console.visit import Visit, Visiting
 from planward.web.console.waterfall import Axis
 from planward.web.paths import Segment
-from planward.web.service import Command, require_unbarred
+from planward.web.permissions import require_unbarred
 
 router = APIRouter()
 
@@ -74,7 +72,7 @@ def plan_page(visit: Visiting, plan_id: Segment, status: str = "", page: int = 0
             nodes=nodes,
             pages={name: position // SIZE + 1 for position, name in enumerate(statuses)},
             receipt=projections.receipt(state),
-            cases=escalations.fetch(visit.service.desk.connection, list(state.escalations)[:_CASES]),
+            cases=visit.service.unguarded.escalations_by_id(list(state.escalations)[:_CASES]),
             decisions=steps.decisions(story),
             hold=next((one for one in reversed(story.chronicle.decisions) if isinstance(one.event, e.Held)), None),
             data=steps.data_of_the_plan(story, _LINES_ON_A_PAGE // 10),
@@ -144,7 +142,7 @@ def _preview(visit: Visit, plan_id: str, command: Command, refusal: str | None =
             note=visit.field("note"),
             premise=commands.premise(state),
             consequences=[] if obstacle else list(commands.consequences(state, command)),
-            fates=visit.service.desk.rollback_preview(plan_id) if command == "rollback" and not obstacle else [],
+            fates=visit.service.unguarded.rollback_preview(plan_id) if command == "rollback" and not obstacle else [],
             may_roll_back=not commands.obstacle(state, visit.viewer, "rollback"),
         )
 
@@ -157,7 +155,7 @@ def _command(name: str) -> Command:
 
 
 def _if_gone(visit: Visit, plan_id: str) -> Response | None:
-    gone = Tombstone.of(visit.service.desk.connection, plan_id)
+    gone = visit.service.unguarded.tombstone(plan_id)
     return visit.render("plan_gone.html", 410, plan_id=plan_id, gone=gone) if gone else None
 
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from fastapi import Request, Response
 
 from planward.contracts.errors import PlanwardError
-from planward.store.redis import keys
-from planward.store.redis.connection import Batch, Connection
 
 LIFETIME = 12 * 3600
 
@@ -29,17 +27,10 @@ class Session:
     def csrf(self) -> str:
         return self._derived("csrf")
 
-    def signer(self, connection: Connection) -> str | None:
-        signer: str | None = connection.call("GET", self._key)
-        return signer
-
-    def begin(self, connection: Connection, signer: str) -> None:
-        batch = Batch(urgent=True)  # a full store is when people most need to look
-        batch.write("SET", self._key, signer, "EX", LIFETIME)
-        connection.commit(batch)
-
-    def end(self, connection: Connection) -> None:
-        connection.call("DEL", self._key)
+    @property
+    def name(self) -> str:
+        """What the store keeps it under."""
+        return self._derived("name")
 
     def vouch_for(self, request: Request, csrf: str) -> None:
         """Refuse a form that does not come from one of this session's pages."""
@@ -50,10 +41,6 @@ class Session:
             raise PlanwardError("forbidden", "This form was sent from another site, so nothing was done.")
         if not hmac.compare_digest(csrf.encode(errors="replace"), self.csrf.encode()):
             raise PlanwardError("forbidden", "This form is out of date, so nothing was done. Reload it and try again.")
-
-    @property
-    def _key(self) -> keys.Key:
-        return keys.session(self._derived("name"))
 
     def _derived(self, purpose: str) -> str:
         return hmac.new(self.secret.encode(), purpose.encode(), hashlib.sha256).hexdigest()

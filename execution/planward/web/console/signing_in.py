@@ -5,7 +5,7 @@ import re
 from fastapi import APIRouter, Response
 
 from planward.web.access import Viewer
-from planward.web.console.sessions import Session, write_cookie
+from planward.web.console.sessions import LIFETIME, Session, write_cookie
 from planward.web.console.visit import Call, Calling, Visiting
 
 router = APIRouter()
@@ -37,7 +37,7 @@ def sign_in(call: Calling) -> Response:
 
 @router.post("/sign-out")
 def sign_out(visit: Visiting) -> Response:
-    visit.session.end(visit.service.desk.connection)
+    visit.service.unguarded.end_session(visit.session.name)
     response = visit.redirect("/sign-in", "You are signed out.")
     write_cookie(visit.request, response, "session", None)
     return response
@@ -52,9 +52,9 @@ def _form(call: Call, then: str, error: str | None = None) -> Response:
 
 def _let_in(call: Call, viewer: Viewer, then: str) -> Response:
     """With a new cookie, since somebody else may have chosen the old one."""
-    connection, session = call.service.desk.connection, Session()
-    call.session.end(connection)
-    session.begin(connection, viewer.signer)
+    service, session = call.service.unguarded, Session()
+    service.end_session(call.session.name)
+    service.begin_session(session.name, viewer.signer, LIFETIME)
     call.request.state.caller = viewer.name
     response = call.redirect(_local(then))
     write_cookie(call.request, response, "session", session.secret)

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.machine.tool_spec import Listing, matches, name_of, version_of
-from planward.observe.slo import ToolHealth, health
+from planward.observe.slo import ToolHealth
 from planward.web.console.paging import sheet
 from planward.web.console.visit import Visiting
 
@@ -63,9 +63,9 @@ def tools_page(visit: Visiting, window: str = "24h", find: str = "", sort: str =
         length = parse_duration(window)
     except ValueError as error:
         raise PlanwardError("invalid_input", f"The window: {error}") from None
-    connection, figures = visit.service.desk.connection, visit.viewer.may("see")
+    service, figures = visit.service.unguarded, visit.viewer.may("see")
     listings, stopped = visit.service.tools(visit.viewer), visit.service.stopped_for(visit.viewer)
-    healths = {f"{tool.tool}@{tool.version}": tool for tool in health(connection, length)} if figures else {}
+    healths = {f"{tool.tool}@{tool.version}": tool for tool in service.tool_health(length)} if figures else {}
     pins = listings.keys() | {pin for pin, tool in healths.items() if tool.outcomes}
     rows = [
         Row(pin, listings.get(pin), healths.get(pin), [pattern for pattern in stopped if matches(pin, pattern)])

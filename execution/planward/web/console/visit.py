@@ -19,18 +19,17 @@ from markupsafe import Markup
 from starlette.datastructures import FormData
 
 from planward.contracts.errors import PlanwardError
-from planward.store.redis import workers
 from planward.web.access import Doorkeeper, Viewer
 from planward.web.console import rendering
 from planward.web.console.sessions import Session, read_cookie, write_cookie
-from planward.web.service import Service
+from planward.web.permissions import GuardedService
 
 REFRESH = "planward-refresh"  # a header on the requests that a page makes to keep itself fresh
 
 
 @dataclass(frozen=True)
 class Console:
-    service: Service
+    service: GuardedService
     doorkeeper: Doorkeeper
     flower_url: str | None
 
@@ -49,7 +48,7 @@ class Call:
         return console
 
     @property
-    def service(self) -> Service:
+    def service(self) -> GuardedService:
         return self.console.service
 
     def field(self, name: str) -> str:
@@ -61,7 +60,7 @@ class Call:
         return list(dict.fromkeys(value for value in self.form.getlist(name) if isinstance(value, str)))
 
     def who(self) -> Viewer | None:
-        signer = self.session.signer(self.service.desk.connection)
+        signer = self.service.unguarded.session_signer(self.session.name)
         if viewer := self.console.doorkeeper.by_signer(signer) if signer else None:
             self.request.state.caller = viewer.name  # for the request's log line
         return viewer
@@ -94,12 +93,11 @@ class Visit(Call):
 
     def render(self, template: str, status: int = 200, /, **context: Any) -> Response:
         """The answer to a GET keeps itself fresh, unless it is given `live=False`."""
-        connection = self.service.desk.connection
         frame = {
             "viewer": self.viewer,
             "flower_url": self.console.flower_url,
             "open_cases": sum(self.service.groups(self.viewer).values()),
-            "no_worker": not workers.living(connection),
+            "no_worker": not self.service.unguarded.has_workers(),
             "switches": self.service.stopped_for(self.viewer),
             "live": self.request.method == "GET" and status == 200,
         }

@@ -1,6 +1,5 @@
-"""All that the API and the console can do, on behalf of a viewer. Every permission is checked here."""
+"""Who may see and do what. The API and the console reach the service through here, on behalf of a viewer."""
 
-import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
@@ -11,21 +10,15 @@ from planward.contracts.messages import Escalation
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, json_problems
-from planward.desk import Desk
 from planward.machine.escalations import require_reason
-from planward.machine.masking import Mask, shown_args, unmask
-from planward.machine.plan import commands
+from planward.machine.masking import Mask
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing, matches
-from planward.machine.transaction import Transaction
-from planward.observe import prometheus
+from planward.service import Command, Group, ListedPlan, Page, Service, place_of
 from planward.settings import Configuration
-from planward.store.redis import escalations, queries, switches, workers
-from planward.store.redis.queries import Group, ListedPlan, Page
 from planward.tools.preflight import Preflight
 from planward.web.access import Viewer
 
-Command = Literal["hold", "resume", "cancel", "rollback"]
 Status = Literal[
     "escalated",
     "held",
@@ -41,13 +34,6 @@ Status = Literal[
 
 NO_TOOL = "(none)"  # as a filter, it finds the cases that are about no call
 
-_COMMANDS: dict[Command, Callable[[Transaction, str, str | None], None]] = {
-    "hold": commands.hold,
-    "resume": commands.resume,
-    "cancel": commands.cancel,
-    "rollback": commands.roll_back,
-}
-
 
 def is_barred(state: PlanState, viewer: Viewer) -> bool:
     """Whether somebody else's hold keeps the viewer from letting the plan go on."""
@@ -59,11 +45,11 @@ def require_unbarred(state: PlanState, viewer: Viewer) -> None:
         raise PlanwardError("forbidden", f"{state.held_by} has held this plan. An operator can let it go on.")
 
 
-class Service:
-    """To read a plan, call `admit` and then the `desk`."""
+class GuardedService:
+    """Checks the viewer's rights, then calls the service. To read a plan, `admit` it and use `unguarded`."""
 
-    def __init__(self, desk: Desk, configuration: Configuration) -> None:
-        self.desk, self._gate = desk, configuration.gate
+    def __init__(self, service: Service, configuration: Configuration) -> None:
+        self.unguarded, self._gate = service, configuration.gate
         self.limits = configuration.gate.limits()
         self._own_tools = configuration.gate.listings()
 
@@ -101,12 +87,11 @@ class Service:
             if error.code not in ("invalid_plan", "denied") or not self._has_own(viewer, data):
                 raise
             plan = parse_plan(data, unsound, limits=self.limits)
-        plan_id, signer = plan.plan_id or str(uuid.uuid4()), viewer.signer if viewer.identity else None
-        return plan_id, self.desk.journal.submit(plan_id, plan, signer, trace=trace, known=viewer.identity)
+        return self.unguarded.submit_checked(plan, viewer.signer if viewer.identity else None, trace, viewer.identity)
 
     def plans(self, viewer: Viewer, limit: int, after: str | None, status: str | None = None) -> Page[ListedPlan]:
         owner = None if viewer.may("see") else viewer.principal
-        return queries.plans(self.desk.connection, limit, after, status, owner)
+        return self.unguarded.plans(limit, after, status, owner)
 
     def admit(self, viewer: Viewer, plan_id: str) -> bool:
         """Whether the plan is the viewer's own. One that they may not see does not exist for them."""
@@ -123,7 +108,7 @@ class Service:
         """A plan's sender gets its data whole, as on a results queue. Others do not see what is sensitive."""
         if self.admit(viewer, plan_id):
             return Mask()
-        return self.desk.mask(plan_id, self.sensitive())
+        return self.unguarded.mask(plan_id, self.sensitive())
 
     def sensitive(self) -> set[str]:
         """The fields that any tool marks."""
@@ -142,22 +127,21 @@ class Service:
         if problems := list(json_problems({"note": note})):
             raise PlanwardError.listing("invalid_input", problems)
 
-        def decide(tx: Transaction) -> None:
+        def permit(state: PlanState) -> None:
             if command != "hold":
-                require_unbarred(tx.state, viewer)
-            check(tx.state)
-            _COMMANDS[command](tx, viewer.name, note)
+                require_unbarred(state, viewer)
+            check(state)
 
-        self.desk.journal.decide(plan_id, decide)
+        self.unguarded.steer(plan_id, command, by=viewer.name, note=note, check=permit)
 
     def signal(self, viewer: Viewer, plan_id: str, name: str, data: Json) -> None:
         self.require_control(viewer, plan_id)
-        self.desk.signal(plan_id, name, data)
+        self.unguarded.signal(plan_id, name, data)
 
     def erase(self, viewer: Viewer, plan_id: str, note: str | None = None) -> None:
         self.admit(viewer, plan_id)
         viewer.require("operate")
-        self.desk.erase(plan_id, by=viewer.name, note=note)
+        self.unguarded.erase(plan_id, by=viewer.name, note=note)
 
     def groups(self, viewer: Viewer, tool: str | None = None, reason: str | None = None) -> dict[Group, int]:
         """The open cases that the viewer may see, counted. `tool` is a name or a glob."""
@@ -165,41 +149,24 @@ class Service:
             require_reason(reason)
         return {
             group: count
-            for group, count in queries.groups(self.desk.connection).items()
+            for group, count in self.unguarded.escalation_groups().items()
             if viewer.may("see") or group.principal == viewer.principal
             if (not tool or fnmatchcase(group.tool or NO_TOOL, tool)) and (not reason or group.reason == reason)
         }
 
-    def cases(self, among: list[Group], limit: int, after: str | None) -> Page[Escalation]:
-        """The open cases of some of the viewer's `groups`, oldest first."""
-        ids = queries.case_ids(self.desk.connection, among, limit, after)
-        return Page(escalations.fetch(self.desk.connection, ids.items), ids.next)
-
     def cases_of(self, viewer: Viewer, plan_id: str) -> list[Escalation]:
         self.admit(viewer, plan_id)
-        return sorted(self.desk.escalations(plan_id), key=queries.place_of)
+        return sorted(self.unguarded.escalations(plan_id), key=place_of)
 
     def case(self, viewer: Viewer, escalation_id: str) -> tuple[Escalation, bool]:
         """A case, and whether it is open."""
-        found = escalations.fetch(self.desk.connection, [escalation_id])
+        found = self.unguarded.escalations_by_id([escalation_id])
         if not found or not (viewer.may("see") or found[0].principal == viewer.principal):
             raise PlanwardError("not_found", f"There is no escalation {quoted(escalation_id)}.")
-        return found[0], escalations.is_open(self.desk.connection, escalation_id)
+        return found[0], self.unguarded.is_open(escalation_id)
 
     def amendment_problems(self, case: Escalation, args: Json) -> list[Problem]:
-        """What the case's tool would refuse in these arguments. What is left masked keeps its value."""
-        if problems := list(json_problems(args, ("args",))):
-            return problems
-        pin = f"{case.tool}@{case.version}"
-        if not (case.plan_id and (listing := self._catalog().get(pin))):
-            return []
-        with self.desk.journal.reading(case.plan_id) as reader:
-            if not (opened := reader.state.escalations.get(case.escalation_id)):
-                return []
-            job = reader.state.jobs[opened.job]
-            whole = unmask(args, shown_args(reader.state, job, reader.value), reader.value(job.args))
-        tool = self._gate.registry.with_others({pin: listing})[pin].tool
-        return [Problem(("args", *wrong.location), wrong.message) for wrong in tool.input.violations(whole)]
+        return self.unguarded.amendment_problems(case, args, self._gate.registry, self._catalog())
 
     def resolve(self, viewer: Viewer, escalation_id: str, action: str, **details: Json) -> None:
         """`details` are `args`, `output`, `answer` and `note`."""
@@ -207,15 +174,15 @@ class Service:
         case, _ = self.case(viewer, escalation_id)
         if details.get("args") is not None and (problems := self.amendment_problems(case, details["args"])):
             raise PlanwardError.listing("invalid_input", problems)
-        self.desk.resolve(escalation_id, action, by=viewer.name, **details)
+        self.unguarded.resolve(escalation_id, action, by=viewer.name, **details)
 
     def stop_switches(self, viewer: Viewer) -> dict[str, Json]:
         viewer.require("see")
-        return switches.read(self.desk.connection)
+        return self.unguarded.stop_switches()
 
     def stopped_for(self, viewer: Viewer) -> dict[str, Json]:
         """The stop switches. One who cannot see everything gets only the patterns that stop their own tools."""
-        stopped = switches.read(self.desk.connection)
+        stopped = self.unguarded.stop_switches()
         if viewer.may("see") or not stopped:
             return stopped
         pins = self.tools(viewer)
@@ -223,22 +190,22 @@ class Service:
 
     def hold_tools(self, viewer: Viewer, pattern: str, note: str | None = None) -> None:
         viewer.require("operate")
-        self.desk.require_a_tool(pattern)
-        self.desk.hold_tools(pattern, by=viewer.name, note=note)
+        self.unguarded.require_a_tool(pattern)
+        self.unguarded.hold_tools(pattern, by=viewer.name, note=note)
 
     def resume_tools(self, viewer: Viewer, pattern: str, note: str | None = None) -> None:
         viewer.require("operate")
-        self.desk.resume_tools(pattern, by=viewer.name, note=note)
+        self.unguarded.resume_tools(pattern, by=viewer.name, note=note)
 
     def metrics(self, viewer: Viewer) -> bytes:
         viewer.require("see")
-        return prometheus.render(self.desk.connection)
+        return self.unguarded.metrics()
 
     def _catalog(self) -> dict[str, Listing]:
-        return self._own_tools | workers.catalog(self.desk.connection).tools
+        return self._own_tools | self.unguarded.catalog()
 
     def _owns(self, viewer: Viewer, plan_id: str) -> bool:
-        return viewer.may("submit") and self.desk.is_from(plan_id, viewer.principal)
+        return viewer.may("submit") and self.unguarded.is_from(plan_id, viewer.principal)
 
     def _has_own(self, viewer: Viewer, data: Json) -> bool:
         """Whether the viewer has a plan with this one's id."""

@@ -1,0 +1,422 @@
+"""The service layer: everything that the client, the commands and the web can ask of the store.
+
+It checks no permissions, since whoever reaches the store is trusted as an operator. `web/permissions.py` adds them for
+callers over HTTP. `planward.Client` publishes some of these methods, so their signatures are public: see `client.py`.
+"""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
+from datetime import timedelta
+from itertools import count
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import redis
+
+from planward import traceparent
+from planward.contracts.controls import fingerprint, results_queue
+from planward.contracts.errors import PlanwardError, Problem, did_you_mean, quoted
+from planward.contracts.limits import Limits
+from planward.contracts.messages import Escalation, ExecutionEvent, StateChange, StateSnapshot
+from planward.contracts.plan import ExecutionPlan
+from planward.contracts.soundness import parse_plan, unsound
+from planward.contracts.values import Json, digest, json_problems, size_of
+from planward.machine import events as e
+from planward.machine import projections
+from planward.machine.masking import Mask, shown_args, unmask
+from planward.machine.plan import commands, review, rollback
+from planward.machine.state import PlanState
+from planward.machine.steps import start
+from planward.machine.tool_spec import Listing, matches, name_of
+from planward.machine.transaction import Transaction
+from planward.messaging import consumer
+from planward.store.codec import read_entry
+from planward.store.journal import Journal
+from planward.store.reading import Lookups, Reader, Tombstone
+from planward.store.redis import escalations, keys, live, queries, retention, sessions, switches, workers
+from planward.store.redis.connection import Connection
+from planward.store.redis.embedded import Store
+from planward.store.redis.envelopes import flower_path
+from planward.store.redis.queries import Group, ListedPlan, Page, group_of, paged, place_of
+
+if TYPE_CHECKING:
+    from planward.observe import doctor, slo
+    from planward.tools.registry import Registry
+
+# With the store's types and pure helpers that callers need, so that none of them imports its backend.
+__all__ = ["Group", "ListedPlan", "Page", "Service", "flower_path", "group_of", "paged", "place_of"]
+
+Command = Literal["hold", "resume", "cancel", "rollback"]
+
+_COMMANDS: dict[Command, Callable[[Transaction, str, str | None], None]] = {
+    "hold": commands.hold,
+    "resume": commands.resume,
+    "cancel": commands.cancel,
+    "rollback": commands.roll_back,
+}
+_TIMEOUT = 10.0  # for retrying while Redis is away. With the socket timeouts of the last try, a call fails within 30 s.
+
+
+def locate_store(redis_url: str | None = None) -> Store:
+    """The URL given, else PLANWARD_REDIS_URL, else an embedded server that runs until the result is closed."""
+    return Store(redis_url)
+
+
+def sensitive_in(state: PlanState, until_accepted: Collection[str]) -> set[str]:
+    """The names of a plan's sensitive fields. Until a worker has accepted it they are unknown, so give a fallback."""
+    own = (name for spec in state.specs.values() for name in spec.sensitive)
+    return set(own if state.accepted else until_accepted)
+
+
+class Service:
+    """Threads may share one. `signer` is the fingerprint of the token that `submit` signs plans with."""
+
+    def __init__(self, redis_url: str | None = None, token: str | None = None, timeout: float = _TIMEOUT) -> None:
+        token = token or os.environ.get("PLANWARD_TOKEN")
+        self.signer = fingerprint(token) if token else None
+        self._store = locate_store(redis_url)
+        self.embedded = self._store.embedded
+        self._connection = Connection(self._store.url, timeout)
+        self._journal = Journal(self._connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+        self._store.close()
+
+    # Submitting
+
+    def submit(self, plan: ExecutionPlan | Mapping[str, Any]) -> str:
+        """Store a plan and return its id. Submitting the same plan again changes nothing."""
+        checked = parse_plan(dict(plan) if isinstance(plan, Mapping) else plan, unsound, limits=self.limits())
+        return self.submit_checked(checked, self.signer, traceparent.current())[0]
+
+    def submit_checked(
+        self, plan: ExecutionPlan, signer: str | None, trace: str | None, identity: e.Identified | None = None
+    ) -> tuple[str, bool]:
+        """Store a plan that `parse_plan` has passed. Returns its id, and whether it is new."""
+        plan_id = plan.plan_id or str(uuid.uuid4())
+        return plan_id, self._journal.submit(plan_id, plan, signer, trace=trace, known=identity)
+
+    def id_for_run(self, plan: ExecutionPlan) -> str:
+        """The id under which `planward run` submits a plan. One with no id keeps the same one until `end_run`."""
+        if plan.plan_id:
+            return plan.plan_id
+        key = keys.run(digest(plan.content()))
+        _, plan_id = self._connection.read(("SET", key, str(uuid.uuid4()), "NX"), ("GET", key))
+        return str(plan_id)
+
+    def end_run(self, plan: ExecutionPlan) -> None:
+        self._connection.call("DEL", keys.run(digest(plan.content())))
+
+    # Steering
+
+    def steer(
+        self,
+        plan_id: str,
+        command: Command,
+        *,
+        by: str,
+        note: str | None = None,
+        check: Callable[[PlanState], None] = lambda state: None,
+    ) -> None:
+        """`check` runs in the same transaction as the command, and refuses it by raising."""
+        _check(by, note)
+
+        def decide(tx: Transaction) -> None:
+            check(tx.state)
+            _COMMANDS[command](tx, by, note)
+
+        self._journal.decide(plan_id, decide)
+
+    def signal(self, plan_id: str, name: str, data: Any = None) -> None:
+        """End the steps that `wait_for` this signal, now or when they begin. `data` is their output."""
+        _require_json(name=name, data=data)
+        self._require_fit("A signal's data", data)
+        self._journal.decide(plan_id, lambda tx: start.signal(tx, name, data))
+
+    def erase(self, plan_id: str, *, by: str, note: str | None = None) -> None:
+        """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
+        _check(by, note)
+        retention.erase(self._connection, plan_id, by, note)
+
+    def rollback_preview(self, plan_id: str) -> list[rollback.Fate]:
+        with self._journal.reading(plan_id) as reader:
+            return rollback.preview(Transaction(reader.state, Lookups(self._connection, reader), reader.now))
+
+    def replay(self, plan_id: str, queue: str | None) -> int:
+        try:
+            return self._journal.publish_again(plan_id, queue and results_queue(queue))
+        except ValueError as error:
+            raise PlanwardError("invalid_input", str(error)) from None
+
+    # Reading plans
+
+    def reader(self, plan_id: str) -> Reader:
+        """A new reader, at the start of the plan's journal."""
+        return Reader(self._connection, plan_id)
+
+    def reading(self, plan_id: str) -> AbstractContextManager[Reader]:
+        """This process's shared reader, up to date and locked."""
+        return self._journal.reading(plan_id)
+
+    def listener(self, plan_id: str) -> live.Listener:
+        return live.Listener(self._connection, plan_id)
+
+    def status(self, plan_id: str, *, at: int | None = None) -> StateSnapshot:
+        """The plan as it stands, or as it stood after entry number `at` of its journal."""
+        if at is not None:
+            return self.reader(plan_id).up_to(at).snapshot()
+        with self._journal.reading(plan_id) as reader:
+            return reader.snapshot()
+
+    def changes(self, plan_id: str) -> list[StateChange]:
+        """The plan's StateChanges so far, from its journal."""
+        return list(self.reader(plan_id).changes())
+
+    def events(self, plan_id: str) -> list[ExecutionEvent]:
+        """One for each call that the plan has made."""
+        reader = self.reader(plan_id)
+        returns: Iterator[e.Returned] = (event for event in reader.news() if isinstance(event, e.Returned))
+        return [projections.execution_event(reader.state, event, reader.at) for event in returns]
+
+    def known_status(self, plan_id: str) -> str | None:
+        """From the index, without reading the journal. None if the plan is not stored."""
+        status: str | None = self._connection.call("HGET", keys.STATUSES, plan_id)
+        return status
+
+    def last_status(self, plan_id: str) -> str:
+        """Also of a plan that was erased or has expired."""
+        if status := self.known_status(plan_id):
+            return status
+        gone = self.tombstone(plan_id)
+        return gone.status if gone else self.status(plan_id).status
+
+    def is_from(self, plan_id: str, principal: str | None) -> bool:
+        """Whether the plan is, or was, that principal's. Its acceptance settles that, so no later entry is read."""
+        sender = None
+        for position in count():
+            if not (text := self._connection.call("LINDEX", keys.journal(plan_id), position)):
+                break
+            for event in read_entry(text).events:
+                if isinstance(event, e.Identified):
+                    sender = event.principal
+                elif isinstance(event, e.Accepted):
+                    return sender == principal
+        if position:
+            return sender == principal
+        gone = self.tombstone(plan_id)
+        return gone is not None and gone.principal == principal
+
+    def mask(self, plan_id: str, until_accepted: Collection[str] = ()) -> Mask:
+        with self._journal.reading(plan_id) as reader:
+            names = sensitive_in(reader.state, until_accepted)
+        return Mask(names, self.data(plan_id))
+
+    def data(self, plan_id: str) -> Iterator[Json]:
+        """Every value that the plan has had, since an old error may quote arguments that were amended since."""
+        cursor = None
+        while cursor != 0:
+            cursor, found = self._connection.call("HSCAN", keys.values(plan_id), cursor or 0, "COUNT", 500)
+            yield from map(json.loads, found.values())
+
+    def data_count(self, plan_id: str) -> int:
+        return int(self._connection.call("HLEN", keys.values(plan_id)))
+
+    def journal_lengths(self, plan_ids: list[str]) -> list[int]:
+        return self._connection.read(*(("LLEN", keys.journal(plan_id)) for plan_id in plan_ids))
+
+    def tombstone(self, plan_id: str) -> Tombstone | None:
+        return Tombstone.of(self._connection, plan_id)
+
+    def plans(self, limit: int, after: str | None, status: str | None, owner: str | None = None) -> Page[ListedPlan]:
+        return queries.plans(self._connection, limit, after, status, owner)
+
+    def consume_results(
+        self, queue: str = keys.RESULTS_QUEUE, *, name: str = "default", follow: bool = True
+    ) -> Iterator[StateChange]:
+        """A results queue, with no repeat and no gap. Each change counts as handled when the next is asked for."""
+        return consumer.results(self._connection, queue, name, follow)
+
+    # Escalations
+
+    def escalations(self, plan_id: str | None = None) -> list[Escalation]:
+        """The open escalations, oldest first."""
+        if plan_id is None:
+            return escalations.fetch(self._connection, escalations.open_ids(self._connection))
+        with self._journal.reading(plan_id) as reader:
+            return escalations.fetch(self._connection, reader.state.escalations)
+
+    def escalation(self, escalation_id: str) -> Escalation:
+        """Open or resolved. Raises `not_found`."""
+        return escalations.fetch_one(self._connection, escalation_id)
+
+    def escalations_by_id(self, ids: list[str]) -> list[Escalation]:
+        return escalations.fetch(self._connection, ids)
+
+    def is_open(self, escalation_id: str) -> bool:
+        return escalations.is_open(self._connection, escalation_id)
+
+    def escalation_groups(self) -> dict[Group, int]:
+        return queries.groups(self._connection)
+
+    def escalations_in(self, groups: list[Group], limit: int, after: str | None) -> Page[Escalation]:
+        """The open escalations of these groups, oldest first."""
+        ids = queries.case_ids(self._connection, groups, limit, after)
+        return Page(self.escalations_by_id(ids.items), ids.next)
+
+    def dismissal(self, escalation_id: str) -> dict[str, Json] | None:
+        """Who dismissed a dead letter (`by`), when (`at`) and why (`note`)."""
+        text = self._connection.call("HGET", keys.escalation(escalation_id), "resolution")
+        return json.loads(text) if text else None
+
+    def resolve(
+        self,
+        escalation_id: str,
+        action: str,
+        *,
+        by: str,
+        args: Mapping[str, Any] | None = None,
+        output: Any = None,
+        answer: Any = None,
+        note: str | None = None,
+    ) -> None:
+        """Answer an escalation with one of its `actions`. `args` replaces all of the call's arguments."""
+        amended = dict(args) if isinstance(args, Mapping) else args
+        _check(by, note, args=amended, output=output, answer=answer)
+        self._require_fit("The output", output)
+        self._require_fit("The answer", answer)
+        decision = review.Decision(action, by, note, amended, output, answer)
+        escalation = self.escalation(escalation_id)
+        if escalation.reason == "dead_letter" or escalation.plan_id is None:
+            escalations.dismiss(self._connection, escalation, decision)
+        else:
+            self._journal.decide(escalation.plan_id, lambda tx: review.resolve(tx, escalation_id, decision))
+
+    def amendment_problems(
+        self, escalation: Escalation, args: Json, registry: "Registry", tools: dict[str, Listing]
+    ) -> list[Problem]:
+        """What the tool's schema refuses in these arguments. A field that is left masked keeps its value."""
+        if problems := list(json_problems(args, ("args",))):
+            return problems
+        pin = f"{escalation.tool}@{escalation.version}"
+        if not (escalation.plan_id and (listing := tools.get(pin))):
+            return []
+        with self._journal.reading(escalation.plan_id) as reader:
+            if not (opened := reader.state.escalations.get(escalation.escalation_id)):
+                return []
+            job = reader.state.jobs[opened.job]
+            whole = unmask(args, shown_args(reader.state, job, reader.value), reader.value(job.args))
+        tool = registry.with_others({pin: listing})[pin].tool
+        return [Problem(("args", *wrong.location), wrong.message) for wrong in tool.input.violations(whole)]
+
+    def consume_escalations(self, *, follow: bool = True) -> Iterator[Escalation]:
+        """The open escalations on the escalation queue. Each leaves the queue when the next is asked for.
+
+        Like `consume_results`, it reads from the broker at PLANWARD_BROKER_URL if that is set.
+        """
+        return consumer.open_cases(self._connection, follow)
+
+    # Tools and workers
+
+    def catalog(self) -> dict[str, Listing]:
+        """The tools that workers have published, by `name@version`."""
+        return workers.catalog(self._connection).tools
+
+    def require_a_tool(self, pattern: str) -> None:
+        """A stop switch with a typo in it would stop nothing, and say that it had."""
+        known = self.catalog()
+        if known and not any(matches(tool, pattern) for tool in known):
+            hint = did_you_mean(pattern, map(name_of, known))
+            raise PlanwardError("invalid_input", f"No worker has a tool that matches {quoted(pattern)}.{hint}")
+
+    def hold_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
+        """Stop the calls of every plan to the tools that match a name or a glob. `*` stops everything."""
+        _check(by, note, pattern=pattern)
+        switches.turn(self._connection, pattern, stop=True, by=by, note=note)
+
+    def resume_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
+        _check(by, note, pattern=pattern)
+        switches.turn(self._connection, pattern, stop=False, by=by, note=note)
+
+    def stop_switches(self) -> dict[str, Json]:
+        return switches.read(self._connection)
+
+    def has_workers(self) -> bool:
+        return bool(workers.living(self._connection))
+
+    def limits(self) -> Limits:
+        return self._journal.gauge.limits()
+
+    def publish_limits(self, limits: Limits) -> None:
+        workers.publish_limits(self._connection, limits)
+
+    # Monitoring. Its modules are imported on use, since a client needs none of them.
+
+    def ping(self) -> None:
+        """Tries only once, so that a readiness probe gets its answer in time."""
+        try:
+            self._connection.redis.ping()
+        except redis.RedisError as error:
+            raise PlanwardError("store_unavailable", f"Redis does not answer: {error}") from None
+
+    def tool_health(self, window: timedelta) -> "list[slo.ToolHealth]":
+        from planward.observe import slo
+
+        return slo.health(self._connection, window)
+
+    def metrics(self) -> bytes:
+        from planward.observe import prometheus
+
+        return prometheus.render(self._connection)
+
+    def examine(self, tools: dict[str, Listing] | None) -> "list[doctor.Finding]":
+        from planward.observe import doctor
+
+        return list(doctor.examine(self._connection, tools))
+
+    # The console's sessions
+
+    def begin_session(self, name: str, signer: str, seconds: int) -> None:
+        sessions.begin(self._connection, name, signer, seconds)
+
+    def session_signer(self, name: str) -> str | None:
+        return sessions.signer_of(self._connection, name)
+
+    def end_session(self, name: str) -> None:
+        sessions.end(self._connection, name)
+
+    # The store's clock
+
+    def now(self) -> float:
+        return self._connection.now()
+
+    def skew_clock(self, seconds: float) -> None:
+        """For a rehearsal, whose clock runs ahead of the store's."""
+        self._connection.skew = seconds
+
+    def _require_fit(self, what: str, value: Any) -> None:
+        limits = self.limits()
+        if (size := size_of(value)) > limits.output_size:
+            raise PlanwardError("too_large", f"{what} has {size:,} bytes. {limits.stated('output_size')}")
+        if problems := list(json_problems(value, depth=limits.depth)):
+            raise PlanwardError.listing("invalid_action", problems)
+
+
+def _check(by: str, note: str | None, **data: Any) -> None:
+    if not (isinstance(by, str) and by and isinstance(note, str | None)):
+        raise PlanwardError("invalid_action", "Say who decides: `by` is a name, and `note` is text.")
+    _require_json(by=by, note=note, **data)
+
+
+def _require_json(**fields: Any) -> None:
+    """Refuse values that the journal could not store as JSON and read back."""
+    if problems := list(json_problems(fields)):
+        raise PlanwardError.listing("invalid_action", problems)
