@@ -1,6 +1,5 @@
 """A call's arguments have one meaning, to every reader and on every attempt."""
 
-from copy import deepcopy
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated
@@ -10,20 +9,12 @@ import pytest
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field, PrivateAttr, SecretStr, model_validator
 
 import planward
-from planward.contracts.controls import Controls
 from planward.contracts.values import digest
 from planward.machine import events as e
 from planward.machine.sharing import UPGRADE
-from planward.tools.gate import Gate
 from planward.tools.hooks import Hook
-from planward.tools.models.tool import model_tool
-from planward.tools.redaction import Redactor
-from planward.tools.registry import Registry
-from support.rig import Rig
-from support.scripted_model import FINISH, Scripted, calling
-
-ANYTHING = {"additionalProperties": True}
-SECRET = "a-credential"
+from support.scripted_model import FINISH, calling
+from support.shop import ANYTHING, SECRET, Shop
 
 
 class Refund(BaseModel):
@@ -38,39 +29,6 @@ class Refund(BaseModel):
 class Record(BaseModel):
     id: UUID = Field(default_factory=uuid4)
     data: bytes = b""
-
-
-class Shop(Rig):
-    """`pay` takes the model, and raises `errors` in turn. `find` and `void` take anything, and `find` gives `found`."""
-
-    def __init__(self, model=Refund, *errors, **options):
-        self.errors, self.seen, self.found, self.said = list(errors), [], {"id": 1}, []
-        super().__init__()
-        self.deploy(model, **options)
-
-    def deploy(self, model, controls=None, hooks=(), **policy):
-        tools = [
-            planward.Tool("pay", self._serve, input=model, **policy),
-            planward.Tool("find", self._serve, input=ANYTHING, effect="read"),
-            planward.Tool("void", self._serve, input=ANYTHING),
-        ]
-        driver = Scripted(answer=lambda request: self.said.pop(0))
-        registry = Registry(tools, {}, [model_tool("default", driver, (), lambda pin: registry[pin].tool)])
-        self.gate = Gate(registry, Redactor([SECRET]), Controls.model_validate(controls or {}), hooks)
-
-    def pay(self, step=None, **args):
-        """Run a plan of one call, and give that step."""
-        self.submit({"tool": "pay", "args": args, **(step or {})}, plan=(plan := "pqrstu"[len(self.states)]))
-        return self.run(plan).steps["1"]
-
-    def args_of(self, purpose="call"):
-        return [args for args, ctx in self.seen if ctx.purpose == purpose and (ctx.effect, purpose) != ("read", "call")]
-
-    def _serve(self, args, ctx):
-        self.seen.append((deepcopy(args), ctx))
-        if ctx.effect != "read" and self.errors:
-            raise self.errors.pop(0)
-        return self.found if ctx.effect == "read" else {"id": len(self.seen)}
 
 
 def follow_up(tool="find", **args):
@@ -103,7 +61,7 @@ def test_rules_budgets_and_hooks_see_validated_values_and_defaults():
     rule = {"name": "r", "tool": "pay", "when": "${args.currency} != 'EUR' || has(${args}.mail)", "then": "deny"}
     budget = {"name": "b", "tool": "pay", "sum": "${args.amount}", "max": "0.3", "per": "1h"}
     hooks = [Hook("before", calls.append), Hook("after", lambda call, output: calls.append(call))]
-    shop = Shop(controls={"rules": [rule], "budgets": [budget]}, hooks=hooks)
+    shop = Shop(Refund, controls={"rules": [rule], "budgets": [budget]}, hooks=hooks)
     assert [shop.pay(email="IDA", amount=amount).status for amount in ("0.10", 0.2)] == ["success"] * 2
     expected = {"email": "ida", "amount": "0.10", "currency": "EUR", "reason": "", "seats": [], "at": None}
     assert [call.args for call in calls[:2]] == [expected] * 2
@@ -183,7 +141,7 @@ def test_an_approval_does_not_cover_an_argument_that_a_deploy_adds():
     class Later(Refund):
         fee: int = 500
 
-    shop = Shop()
+    shop = Shop(Refund)
     shop.pay({"requires_approval": True})
     shop.deploy(Later)
     for _ in range(2):
@@ -219,7 +177,7 @@ def test_a_lookup_goes_by_the_journal_when_the_tool_would_refuse_its_arguments_n
     ],
 )
 def test_one_key_for_two_spellings(key, one, same):
-    shop = Shop(idempotency_key=key)
+    shop = Shop(Refund, idempotency_key=key)
     assert [shop.pay(**args).deduplicated for args in (one, same)] == [False, True]
 
 
@@ -240,14 +198,14 @@ def test_a_deploy_that_adds_an_optional_field_changes_no_key():
     class Later(Refund, Record):
         note: str | None = None
 
-    shop = Shop(idempotency_key="${args}")
+    shop = Shop(Refund, idempotency_key="${args}")
     shop.pay(amount="5.0")
     shop.deploy(Later, idempotency_key="${args}")
     assert shop.pay(amount=5, note=None).deduplicated
 
 
 def test_same_if_names_what_counts():
-    shop = Shop(idempotency_key="${args.email}", same_if=["email", "amount"])
+    shop = Shop(Refund, idempotency_key="${args.email}", same_if=["email", "amount"])
     assert [shop.pay(email="ida", reason=reason).deduplicated for reason in ("broken", "damaged")] == [False, True]
     assert shop.pay(email="ida", amount=2).error.kind == "key_conflict"
     shop = Shop(ANYTHING, idempotency_key="${args}", same_if=["body.lines.sku"])
@@ -256,12 +214,12 @@ def test_same_if_names_what_counts():
     with pytest.raises(
         planward.PlanwardError, match=r'same_if\[0\]: pay has no argument "emial". Did you mean "email"'
     ):
-        Shop(same_if=["emial"])
+        Shop(Refund, same_if=["emial"])
 
 
 @pytest.mark.parametrize("key", ["one", "${args.amount}"])
 def test_an_amended_call_matches_what_was_asked_and_what_was_sent(key):
-    shop = Shop(idempotency_key=key)
+    shop = Shop(Refund, idempotency_key=key)
     shop.pay({"requires_approval": True}, amount=500)
     shop.resolve("approve", args={"amount": 300})
     shop.run()
@@ -277,14 +235,14 @@ def agent(shop, *calls, **fields):
 
 
 def test_an_agent_that_spells_a_call_otherwise_gets_the_first_result_and_keeps_its_writes():
-    shop = Shop(same_if=["amount", "currency"])
+    shop = Shop(Refund, same_if=["amount", "currency"])
     status = agent(shop, {"amount": 5}, {"amount": "5.00", "currency": "EUR", "reason": "again"}, {"amount": 6})
     assert [args.amount for args in shop.args_of()] == [5, 6]
     assert (status.status, status.steps["1[1]"].output) == ("success", status.steps["1[0]"].output)
 
 
 def test_nobody_is_asked_twice_about_two_spellings_of_an_agents_call():
-    shop = Shop()
+    shop = Shop(Refund)
     agent(shop, {"amount": 5}, {"amount": 5.0, "currency": "EUR"}, requires_approval=True)
     shop.resolve("reject")
     shop.said += [FINISH] * 20
@@ -296,7 +254,7 @@ def test_nobody_is_asked_twice_about_two_spellings_of_an_agents_call():
 
 
 def test_a_reference_in_an_amendment_is_refused_unless_the_plan_wrote_it():
-    shop = Shop()
+    shop = Shop(Refund)
     args = {"email": "${steps.1.output.gone}", "reason": "for ${steps.1.output.id}"}
     shop.submit({"tool": "find"}, {"tool": "pay", "args": args, "on_failure": "escalate"})
     shop.run()
@@ -311,7 +269,7 @@ def test_a_reference_in_an_amendment_is_refused_unless_the_plan_wrote_it():
 
 
 def test_data_that_looks_like_a_reference_stays_data_through_an_amendment():
-    shop = Shop()
+    shop = Shop(Refund)
     shop.found = {"text": "${inputs.secret}"}
     step = {"tool": "pay", "args": {"reason": "${steps.1.output.text}"}, "requires_approval": True}
     shop.submit({"tool": "find"}, step, inputs={"secret": "s"})
@@ -322,7 +280,7 @@ def test_data_that_looks_like_a_reference_stays_data_through_an_amendment():
 
 
 def test_what_a_reviewer_leaves_masked_in_an_output_keeps_its_value():
-    shop = Shop(sensitive=["card"])
+    shop = Shop(Refund, sensitive=["card"])
     shop.submit({"tool": "pay"})
     shop.report(shop.next_call(), "invalid_output", output={"card": "4242"})
     shop.resolve("done", output=shop.open_cases()[0].output | {"id": 1})
@@ -331,7 +289,7 @@ def test_what_a_reviewer_leaves_masked_in_an_output_keeps_its_value():
 
 @pytest.mark.parametrize(("text", "sent"), [(f"?t={SECRET}", []), ("A [redacted] name", ["A [redacted] name"])])
 def test_an_output_that_has_lost_a_credential_is_not_passed_on(text, sent):
-    shop = Shop()
+    shop = Shop(Refund)
     shop.found = {"text": text}
     shop.submit({"tool": "find"}, {"tool": "pay", "args": {"reason": "${steps.1.output.text}"}})
     assert (shop.run().status, [args.reason for args in shop.args_of()]) == ("success" if sent else "failed", sent)
@@ -362,20 +320,20 @@ def stored_by_release_1(shop, key, args, *principal):
     ],
 )
 def test_a_key_in_release_1s_spelling_is_found(template, key, args):
-    shop = Shop(idempotency_key=template)
+    shop = Shop(Refund, idempotency_key=template)
     stored_by_release_1(shop, key, args)
     assert (shop.pay(**args).output, shop.args_of()) == ("old", [])
 
 
 def test_a_key_that_release_1_made_of_a_celery_senders_uuid_is_found():
-    shop, order = Shop(), UUID(int=7)
+    shop, order = Shop(Refund), UUID(int=7)
     stored_by_release_1(shop, f'x-{{"__type__":"uuid","__value__":{{"hex":"{order.hex}"}}}}', {}, None)
     shop.submit({"tool": "pay", "idempotency_key": "x-${inputs.order}"}, inputs={"order": str(order)})
     assert shop.run().steps["1"].output == "old"
 
 
 def test_a_person_is_asked_about_a_set_too_large_to_look_for_while_release_1s_keys_last():
-    shop = Shop(idempotency_key="${args.seats}")
+    shop = Shop(Refund, idempotency_key="${args.seats}")
     stored_by_release_1(shop, "", {})
     assert (shop.pay(seats=list("abcdefgh")).status, shop.reasons()) == ("escalated", ["approval"])
     shop.resolve("approve")
@@ -409,6 +367,6 @@ def test_a_default_that_release_1_generated_is_not_generated_again(policy):
 
 
 def test_a_call_that_release_1_left_in_doubt_is_looked_up_by_its_value():
-    shop = Shop(lookup=follow_up(email="email", at="at"))
+    shop = Shop(Refund, lookup=follow_up(email="email", at="at"))
     left_in_doubt_by_release_1(shop, {"email": "IDA", "at": datetime(2031, 3, 30, tzinfo=UTC).isoformat()})
     assert shop.args_of("lookup") == [{"email": "ida", "at": "2031-03-30T00:00:00Z"}]

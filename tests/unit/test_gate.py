@@ -140,7 +140,7 @@ def test_the_operators_templates_are_filled_in_and_checked():
     found = gate(idempotency_key="${args.ref}", lookup={"tool": "find", "args": {"ref": "${key}"}})
     args = found.read("pay", {"ref": "7"})
     assert [found.operator_key(tool, args) for tool in ("pay", "find")] == ["7", None]
-    assert found.follow_up("pay", "lookup", args, {"key": "k"}, legacy=False) == ({"ref": "k"}, {})
+    assert found.follow_up("pay", "lookup", args, {"key": "k"}, legacy=False) == ({"ref": "k"}, None)
     with pytest.raises(Refusal, match=r"args\.ref"):
         found.read("find", *found.follow_up("pay", "lookup", args, {"key": 7}, legacy=False))
 

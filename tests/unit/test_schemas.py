@@ -145,7 +145,7 @@ def test_the_value_is_what_the_tool_sees_and_not_what_a_serializer_shows():
 
 
 class Inner(BaseModel):
-    picture: bytes = PNG
+    picture: bytes = Field(default_factory=lambda: PNG)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +158,7 @@ class Inner(BaseModel):
         (bytes, b"text", "dGV4dA=="),
         (bytes | str, "text", "text"),
         (Base64Bytes, "dGV4dA==", "dGV4dA=="),
+        (bytes | Dog, create_model("Stray", __base__=Dog, home=(str, ""))(kind="dog"), {"kind": "dog"}),
         (Inner, Inner(), {"picture": "iVBOR//+"}),
         (Any, {"a": [SecretStr("s"), PNG, Inner()]}, {"a": ["s", "iVBOR//+", {"picture": "iVBOR//+"}]}),
         (set[str], set("fedcba"), list("abcdef")),

@@ -11,6 +11,8 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 
 from planward.contracts.values import DecimalText, Json, encode
 
+PRIVATE = "__private__"  # in a journaled value: the private attributes that its model has made up
+
 _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _LONGEST_INTEGER = 400  # digits. `1E+999999999` is short as text, and would fill the memory as an integer.
 
@@ -24,6 +26,8 @@ class Fields(dict[str, Json]):
         """What is compared. A field at its default is left out, so that adding one to a tool changes no key."""
         self.generated: set[str] = set()
         """The fields that another reading could fill differently, as with `uuid4`."""
+        self.private: dict[str, Json] = {}
+        """Its model's private attributes that are generated too."""
         self.aliases: dict[str, Json] = {}
         """Other names that a reference may use. They are not items, so the object can be passed on as it is."""
 
@@ -108,6 +112,16 @@ def with_aliases(value: Json) -> Json:
         fields = value.aliases | value if isinstance(value, Fields) else value
         return {name: with_aliases(item) for name, item in fields.items()}
     return list(map(with_aliases, value)) if isinstance(value, list) else value
+
+
+def with_private(value: Json) -> Json:
+    """A plain copy that has all that a later reading must be held to."""
+    if isinstance(value, dict):
+        private = {PRIVATE: value.private} if isinstance(value, Fields) and value.private else {}
+        return {name: with_private(item) for name, item in (value | private).items()}
+    if isinstance(value, list):
+        return list(map(with_private, value))
+    return str(value) if isinstance(value, str) else value
 
 
 def without_generated(value: Json) -> Json:

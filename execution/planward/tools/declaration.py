@@ -17,7 +17,7 @@ from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.limits import DEFAULT_LIMITS
 from planward.contracts.options import Options, problems_in
 from planward.contracts.policy import Effect, ToolPolicy
-from planward.tools.schemas import Schema, Shape, schema_for, sensitive_fields
+from planward.tools.schemas import Schema, Shape, schema_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -103,7 +103,7 @@ class Tool:
     @cached_property
     def secret_fields(self) -> set[str]:
         """Those that its schemas mark as sensitive."""
-        return {name for schema in (self.input, self.output) if schema for name in sensitive_fields(schema)}
+        return {name for schema in (self.input, self.output) if schema for name in schema.secret_fields()}
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}@{self.version}>"

@@ -148,6 +148,8 @@ class Gate:
                 return Arguments(given, value, for_tool)
         except Invalid as invalid:
             problems = invalid.violations
+        except Exception as error:  # it would be raised again on every wake-up, and the plan never end
+            problems = [Problem((), f"They could not be read: {type(error).__name__}.")]
         message = summary([problem.under("args") for problem in problems])
         raise Refusal("invalid_args", self._fit_to_store(message, tool, given))
 

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from planward.contracts.equality import without_generated
+from planward.contracts.equality import with_private, without_generated
 from planward.contracts.errors import Location, PlanwardError, Problem
 from planward.contracts.references import BadReference, resolve, texts_in
 from planward.contracts.values import Digest, Json, encode
@@ -38,7 +38,7 @@ def read_again(tx: Transaction, gate: Gate, call: Prepared) -> Arguments:
     if call.value is not None:
         return gate.read(call.tool, given, tx.value(call.value or call.args), legacy=tx.state.is_legacy)
     arguments = gate.read(call.tool, given, legacy=True)
-    if without_generated(arguments.value) != arguments.value:
+    if without_generated(arguments.value) != with_private(arguments.value):
         raise Refusal("error", "Release 1 made this call with a generated default, and did not record its value.")
     return arguments
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from planward.contracts.equality import plain
+from planward.contracts.equality import with_private
 from planward.contracts.references import BadReference, Scope, resolve
 from planward.contracts.values import Digest, Json, digest
 from planward.machine import events as e
@@ -245,9 +245,9 @@ class _Attempt:
         is_known = (tool, name) == (job.tool, job.args)
         value = job.value if is_known else None
         if args:
-            value = "" if (value := digest(args.value)) == name else value
+            value = "" if (value := digest(stored := with_private(args.value))) == name else value
         if not is_known or value != job.value:
-            tx.values |= {name: given} | ({value: plain(args.value)} if args and value else {})
+            tx.values |= {name: given} | ({value: stored} if args and value else {})
             tx.emit(e.Prepared(job.id, tool, name, value))
 
     def _describe(self, tool: str) -> ToolSpec:

@@ -10,7 +10,7 @@ from planward.tools.schemas.interface import Invalid, Reading, Schema
 from planward.tools.schemas.json_schema import COMPOSED, JsonSchema
 from planward.tools.schemas.model import ModelSchema
 
-__all__ = ["Invalid", "Reading", "Schema", "Shape", "has_field", "schema_for", "sensitive_fields"]
+__all__ = ["Invalid", "Reading", "Schema", "Shape", "has_field", "schema_for"]
 
 Shape = type[BaseModel] | Mapping[str, Any]
 
@@ -36,27 +36,3 @@ def has_field(schema: Schema, path: Sequence[str | int]) -> bool:
             return bool(node.get("additionalProperties") or node.get("patternProperties"))
         node = node["properties"][part]
     return True
-
-
-def sensitive_fields(schema: Schema) -> Iterator[str]:
-    """The fields, at any depth, that have `sensitive: true` or, as pydantic's secrets do, `format: password`."""
-
-    def objects(node: Json) -> Iterator[dict[str, Json]]:
-        if isinstance(node, dict):
-            yield node
-        for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-            yield from objects(child)
-
-    def is_secret(field: Json) -> bool:
-        if not isinstance(field, dict):
-            return False
-        parts = [
-            *field.get("anyOf", ()),
-            *field.get("prefixItems", ()),
-            *map(field.get, ("items", "additionalProperties")),
-        ]
-        return field.get("sensitive") is True or field.get("format") == "password" or any(map(is_secret, parts))
-
-    for node in objects(schema.json_schema()):
-        if isinstance(node.get("properties"), dict):
-            yield from (name for name, field in node["properties"].items() if is_secret(field))

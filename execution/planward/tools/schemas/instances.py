@@ -1,4 +1,4 @@
-"""A validated model's values as JSON, and putting those of an earlier reading back into it.
+"""A validated model's values as JSON.
 
 This reads attributes and not the model's dump, whose serializers may mask, round or leave out what the tool sees.
 """
@@ -8,62 +8,89 @@ import dataclasses
 import math
 import operator
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from enum import Enum
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from pydantic import AliasChoices, AliasPath, BaseModel, RootModel, TypeAdapter
+from pydantic import AliasChoices, AliasPath, BaseModel, RootModel
 from pydantic.fields import FieldInfo
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from planward.contracts.equality import Fields, Spelling, Unordered, are_equal, canonical, in_order
-from planward.contracts.errors import Location
 from planward.contracts.references import as_text
-from planward.contracts.values import DecimalText, Json, encode
-from planward.tools.schemas.interface import Invalid, Violation
+from planward.contracts.values import DecimalText, Json
 from planward.tools.schemas.pydantic_json import SECRETS, name_for
 
 
-class _Opaque(Exception):
+class Opaque(Exception):
     """A value has no form in JSON, as when a validator has turned an id into a row of a database."""
 
 
-class _Field(NamedTuple):
+class Field(NamedTuple):
     attribute: str
     names: list[str]  # that it may be given under. Its value has the first.
     info: FieldInfo
+    models: frozenset[type]  # those that its annotation names
+
+
+class Place(NamedTuple):
+    """Where in the arguments a value stands."""
+
+    bytes_as: str  # as pydantic's `val_json_bytes`
+    models: frozenset[type] = frozenset()  # those that are expected here
+    above: tuple[int, ...] = ()  # the ids of the models around it, to notice a cycle
+
+    def within(self, model: object, field: Field) -> "Place":
+        bytes_as = getattr(model, "model_config", {}).get("val_json_bytes", self.bytes_as)
+        return Place(bytes_as, field.models, (*self.above, id(model)))
 
 
 class _Object(Fields):
     def __init__(self, given: Json) -> None:
         super().__init__()
         self.given: dict[str, Json] | None = dict(given) if isinstance(given, dict) else None
-        self.private: dict[str, Json] = {}
 
 
-def value_of(thing: object, given: Json, legacy: bool) -> Json:
+def value_of(thing: object, given: Json, place: Place) -> Json:
     """`given` is the part of the arguments that it was made from, where that is known."""
     match thing:
         case RootModel():
-            return value_of(thing.root, given, legacy)
-        case _ if _is_a_model(thing):
-            return _of_model(thing, given, legacy)
+            return field_value(thing, fields_of(thing)[0], given, place)
+        case _ if is_a_model(thing):
+            return _of_model(thing, given, place)
         case Mapping():
-            return _of_mapping(thing, given, legacy)
+            return _of_mapping(thing, given, place)
         case set() | frozenset():
-            return Unordered(in_order(value_of(item, None, legacy) for item in thing))
+            return Unordered(in_order(value_of(item, None, place) for item in thing))
         case list() | tuple() | deque():
             parts = given if isinstance(given, list) and len(given) == len(thing) else [None] * len(thing)
-            return [value_of(item, part, legacy) for item, part in zip(thing, parts, strict=True)]
+            return [value_of(item, part, place) for item, part in zip(thing, parts, strict=True)]
         case _ if isinstance(thing, SECRETS):
-            return value_of(thing.get_secret_value(), given, legacy)
+            return value_of(thing.get_secret_value(), given, place)
         case Enum():
-            return value_of(thing.value, given, legacy)
-    return _of_scalar(thing, legacy)
+            return value_of(thing.value, given, place)
+    return _of_scalar(thing, place.bytes_as)
+
+
+def field_value(model: Any, field: Field, given: Json, place: Place) -> Json:
+    try:
+        return value_of(getattr(model, field.attribute, None), given, place.within(model, field))
+    except Opaque:
+        return _stand_in(model, field, given)
+
+
+def private_values(model: object, place: Place) -> dict[str, Json]:
+    """Its private attributes that are single values. The others are apt to be clients, caches and parents."""
+    found = {}
+    for name, item in (getattr(model, "__pydantic_private__", None) or {}).items():
+        with suppress(Opaque):
+            if not (is_a_model(item) or isinstance(item, Mapping | list | tuple | set | frozenset | deque)):
+                found[name] = value_of(item, None, place)
+    return found
 
 
 def discount(value: Json, again: Json, given: Json = None) -> Json:
@@ -72,8 +99,9 @@ def discount(value: Json, again: Json, given: Json = None) -> Json:
     Where the two differ a validator has made something up, such as an id or a salt. What was given counts instead.
     """
     if isinstance(value, _Object) and isinstance(again, _Object):
-        value |= {name: item for name, item in value.private.items() if again.private.get(name) != item}
-        value.generated |= value.private.keys() & value.keys()
+        value.private = {name: item for name, item in value.private.items() if again.private.get(name) != item}
+        for name in value.keys() - value.counted.keys():
+            discount(value[name], again.get(name))
         sent, made_up = value.given or {}, False
         for name, item in list(value.counted.items()):
             if (counts := discount(item, again.counted.get(name), sent.get(name))) is not item:
@@ -90,131 +118,101 @@ def discount(value: Json, again: Json, given: Json = None) -> Json:
     return value if are_equal(value, again) else given
 
 
-def restore(thing: Any, earlier: Json, legacy: bool, at: Location = ()) -> Any:
-    """Give a fresh reading the values of an earlier one, in place where it can. Raises Invalid if they do not fit."""
-    if isinstance(thing, RootModel):
-        thing.__dict__["root"] = restore(thing.root, earlier, legacy, at)
-        return thing
-    if _is_a_model(thing) and isinstance(earlier, dict):
-        for field in (field for field in _fields(thing.__class__) if field.names[0] in earlier):
-            item = restore(getattr(thing, field.attribute), earlier[field.names[0]], legacy, (*at, field.names[0]))
-            object.__setattr__(thing, field.attribute, item)  # past a frozen model's guard, and `validate_assignment`
-        for name in _private(thing).keys() & earlier.keys():
-            _private(thing)[name] = restore(_private(thing)[name], earlier[name], legacy, at)
-        return thing
-    if isinstance(thing, dict) and isinstance(earlier, dict) and set(map(name_for, thing)) == earlier.keys():
-        for key, item in thing.items():
-            thing[key] = restore(item, earlier[name_for(key)], legacy, (*at, name_for(key)))
-        return thing
-    try:
-        if _is_spelled(thing, earlier, legacy):
-            return thing
-    except _Opaque:
-        if not isinstance(thing, list | tuple | deque):
-            return thing
-    with suppress(ValueError, TypeError, StopIteration):
-        restored = _like(thing, earlier, lambda item, part: restore(item, part, legacy, at))
-        if isinstance(thing, list | tuple | deque) or _is_spelled(restored, earlier, legacy):
-            return restored
-    raise Invalid([Violation(at, "The tool now reads this differently than when the call was first prepared.")])
+def is_a_model(thing: object) -> bool:
+    return isinstance(thing, BaseModel) or (dataclasses.is_dataclass(thing) and not isinstance(thing, type))
 
 
-def _like(thing: Any, earlier: Json, restored: Callable[[Any, Json], Any]) -> Any:
-    """The earlier value, with the type of the fresh one."""
-    if earlier is None:
-        return None
-    if isinstance(thing, list | tuple | deque):
-        items = [restored(item, part) for item, part in zip(thing, earlier, strict=True)]
-        return getattr(thing, "_make", type(thing))(items)
-    if isinstance(thing, set | frozenset):
-        return type(thing)(restored(next(iter(thing)), part) for part in earlier)
-    if isinstance(thing, SECRETS):
-        return type(thing)(restored(thing.get_secret_value(), earlier))
-    if isinstance(thing, bytes):
-        return base64.b64decode(earlier)
-    if isinstance(thing, datetime) and thing.tzinfo:  # JSON has the offset, and not the zone
-        return datetime.fromisoformat(earlier).astimezone(thing.tzinfo)
-    if isinstance(thing, Mapping) or _is_a_model(thing):
-        raise ValueError("It has other fields.")
-    return TypeAdapter(type(thing)).validate_json(encode(earlier), strict=True)
+def fields_of(model: Any) -> list[Field]:
+    return _fields(model.__class__)
 
 
-def _is_spelled(thing: object, text: Json, legacy: bool) -> bool:
-    return encode(value_of(thing, None, legacy), sort_keys=True) == encode(text, sort_keys=True)
-
-
-def _of_model(model: Any, given: Json, legacy: bool) -> _Object:
-    found, fields = _Object(given), _fields(model.__class__)
+def _of_model(model: Any, given: Json, place: Place) -> _Object:
+    if id(model) in place.above:
+        raise Opaque
+    found, fields = _Object(given), fields_of(model)
     sent = found.given or {}
-    unknown = sent.keys() - {name for field in fields for name in field.names}
-    found.aliases = {name: sent[name] for name in unknown}
+    found.aliases = {name: sent[name] for name in sent.keys() - {name for field in fields for name in field.names}}
+    unknown, found.private = dict(found.aliases), private_values(model, place)
+    if not isinstance(model, BaseModel) or model.__pydantic_custom_init__ or model.__pydantic_private__:
+        found.counted |= unknown  # they may have gone somewhere other than a field
     for field in fields:
         name, used = field.names[0], [name for name in field.names if name in sent]
         if used:
             sent[name] = sent.pop(used[0])
+        within = place.within(model, field)
         try:
-            found[name] = item = value_of(getattr(model, field.attribute), sent.get(name), legacy)
-        except _Opaque:
-            found[name] = item = _dumped(model, field, sent.get(name))
-            found.counted |= {name: sent[name] for name in unknown}
-        found.aliases |= dict.fromkeys([*used, field.info.serialization_alias or field.attribute], item)
-        was_set = field.attribute in model.model_fields_set if isinstance(model, BaseModel) else used or unknown
-        if field.info.default_factory and not was_set and (isinstance(model, BaseModel) or found.given is not None):
-            found.generated |= set() if _is_empty(item) else {name}
-        elif not _is_its_default(item, field.info, legacy):
-            found.counted[name] = item
+            found[name] = counts = value_of(getattr(model, field.attribute, None), sent.get(name), within)
+        except Opaque:
+            found[name] = _stand_in(model, field, sent.get(name))
+            counts = sent.get(name, found[name])  # since its serializer may round it
+            found.counted |= unknown
+        found.aliases |= dict.fromkeys([*used, field.info.serialization_alias or field.attribute], found[name])
+        if isinstance(model, BaseModel):
+            was_set = field.attribute in model.model_fields_set
+        else:
+            was_set = bool(used or unknown or found.given is None)
+        if field.info.default_factory and not was_set:
+            found.generated |= set() if _is_empty(counts) else {name}
+        elif not _is_its_default(counts, field.info, within):
+            found.counted[name] = counts
+    if place.models - {type(model)}:  # of a union, whose members may differ in nothing but their defaults
+        tags = {field.names[0]: found[field.names[0]] for field in fields if _is_a_tag(field.info.annotation)}
+        found.counted |= tags or {"__class__": type(model).__name__}
     for name, computed in type(model).model_computed_fields.items() if isinstance(model, BaseModel) else ():
         with suppress(Exception):  # only a reference to it is the worse for that
-            found.aliases[computed.alias or name] = value_of(getattr(model, name), None, legacy)
-    for name, item in _private(model).items():
-        with suppress(_Opaque):
-            found.private[name] = value_of(item, None, legacy)
+            within = place._replace(above=(*place.above, id(model)))
+            found.aliases[computed.alias or name] = value_of(getattr(model, name), None, within)
     return found
 
 
-def _of_mapping(mapping: Mapping[Any, Any], given: Json, legacy: bool) -> _Object:
+def _of_mapping(mapping: Mapping[Any, Any], given: Json, place: Place) -> _Object:
     found = _Object(given)
     for key, item in mapping.items():
-        name = name_for(key)
-        found[name] = value_of(item, (found.given or {}).get(name), legacy)
-        found.counted[as_text(canonical(value_of(key, None, legacy)))] = found[name]
+        counts_as, name = as_text(canonical(value_of(key, None, place))), name_for(key)
+        found[name] = found.counted[counts_as] = value_of(item, (found.given or {}).get(name), place)
     return found
 
 
-def _of_scalar(thing: object, legacy: bool) -> Json:
+def _of_scalar(thing: object, bytes_as: str) -> Json:
     if isinstance(thing, Decimal) or (isinstance(thing, float) and not math.isfinite(thing)):
         return DecimalText(Decimal(thing))
     if isinstance(thing, bytes | bytearray):
         text = base64.b64encode(thing).decode()
         with suppress(UnicodeDecodeError):
-            return Spelling.of(thing.decode(), text) if legacy else text
+            return (
+                text
+                if bytes_as == "base64"
+                else Spelling.of(thing.hex() if bytes_as == "hex" else thing.decode(), text)
+            )
         return text
     if isinstance(thing, Iterator):  # reading it would use it up
-        raise _Opaque
+        raise Opaque
     try:
         plain = to_jsonable_python(thing)
-    except ValueError:
-        raise _Opaque from None
+    except (ValueError, PydanticSerializationError):
+        raise Opaque from None
     return Spelling.of_instant(plain, thing) if isinstance(thing, datetime) and thing.tzinfo else plain
 
 
-def _dumped(model: object, field: _Field, given: Json) -> Json:
-    """What its author's serializer makes of an opaque value, or else what it was made from."""
-    if isinstance(model, BaseModel) and not isinstance(getattr(model, field.attribute), Iterator):
-        with suppress(ValueError, KeyError):
+def _stand_in(model: object, field: Field, given: Json) -> Json:
+    """For an opaque value: what its author's serializer makes of it, what it was made from, or its own text."""
+    thing = getattr(model, field.attribute)
+    if isinstance(model, BaseModel) and not isinstance(thing, Iterator):
+        with suppress(ValueError, KeyError, PydanticSerializationError):
             return model.model_dump(mode="json", include={field.attribute}, by_alias=False)[field.attribute]
-    return given
+    return (
+        str(thing) if given is None and type(thing).__str__ is not object.__str__ and not is_a_model(thing) else given
+    )
 
 
-def _is_its_default(item: Json, info: FieldInfo, legacy: bool) -> bool:
+def _is_its_default(item: Json, info: FieldInfo, place: Place) -> bool:
     """Of what factories make, only an empty collection is taken for a constant."""
-    if info.is_required() or (
-        info.default_factory and (info.default_factory_takes_validated_data or not _is_empty(item))
-    ):
+    is_generated = info.default_factory and (info.default_factory_takes_validated_data or not _is_empty(item))
+    if info.is_required() or is_generated:
         return False
     try:
-        return are_equal(item, value_of(info.get_default(call_default_factory=True), None, legacy))
-    except _Opaque:
+        return are_equal(item, value_of(info.get_default(call_default_factory=True), None, place))
+    except Opaque:
         return item is None
 
 
@@ -222,25 +220,28 @@ def _is_empty(item: Json) -> bool:
     return canonical(item) in ([], {})
 
 
-def _is_a_model(thing: object) -> bool:
-    return isinstance(thing, BaseModel) or (dataclasses.is_dataclass(thing) and not isinstance(thing, type))
-
-
-def _private(model: object) -> dict[str, Any]:
-    return getattr(model, "__pydantic_private__", None) or {}
+def _is_a_tag(annotation: object) -> bool:
+    return get_origin(annotation) is Literal and len(get_args(annotation)) == 1
 
 
 @cache
-def _fields(cls: Any) -> list[_Field]:
-    infos: dict[str, FieldInfo] = getattr(cls, "__pydantic_fields__", None) or {
-        field.name: FieldInfo.from_annotated_attribute(Any, field) for field in dataclasses.fields(cls)
-    }
+def _fields(cls: Any) -> list[Field]:
+    infos: dict[str, FieldInfo] | None = getattr(cls, "__pydantic_fields__", None)
+    if infos is None:
+        infos = {one.name: FieldInfo.from_annotated_attribute(one.type, one) for one in dataclasses.fields(cls)}  # type: ignore[arg-type]
     found = []
     for attribute, info in infos.items():
         alias = info.validation_alias
         choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
         paths = [choice.path if isinstance(choice, AliasPath) else [choice] for choice in choices if choice]
-        found += (
-            [] if info.init_var else [_Field(attribute, [*(str(p[0]) for p in paths if len(p) == 1), attribute], info)]
-        )
+        names = [*(str(path[0]) for path in paths if len(path) == 1), attribute]
+        found += [] if info.init_var else [Field(attribute, names, info, _models_in(info.annotation))]
     return found
+
+
+def _models_in(hint: Any, aliases: tuple[object, ...] = ()) -> frozenset[type]:
+    if isinstance(hint, type) and (issubclass(hint, BaseModel) or dataclasses.is_dataclass(hint)):
+        return frozenset([hint])
+    is_alias = type(hint).__name__ == "TypeAliasType" and hint not in aliases
+    parts = [hint.__value__] if is_alias else get_args(hint)
+    return frozenset().union(*(_models_in(part, (*aliases, hint) if is_alias else aliases) for part in parts))

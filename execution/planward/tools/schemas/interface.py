@@ -42,4 +42,7 @@ class Schema(Protocol):
     def describes(self, value: object) -> bool:
         """Whether the value is an instance of the model."""
 
+    def secret_fields(self) -> set[str]:
+        """The names of the fields, at any depth, that people are not shown."""
+
     def json_schema(self) -> dict[str, Any]: ...

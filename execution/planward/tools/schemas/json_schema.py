@@ -61,6 +61,9 @@ class JsonSchema:
     def describes(self, value: object) -> bool:
         return False
 
+    def secret_fields(self) -> set[str]:
+        return sensitive_fields(self._schema)
+
     def json_schema(self) -> dict[str, Any]:
         return self._schema
 
@@ -76,13 +79,15 @@ class JsonSchema:
         else:
             yield Violation(location, f"{error.message}.")
 
-    def _read(self, data: Json, schemas: list[Json], earlier: Json, at: Location) -> Reading:
+    def _read(self, data: Json, schemas: list[Json], earlier: Json, at: Location, in_default: bool = False) -> Reading:
         nodes = [node for schema in schemas for node in self._applying(schema, data)]
         if isinstance(data, dict):
-            return self._read_object(data, nodes, earlier if isinstance(earlier, dict) else {}, at)
+            return self._read_object(data, nodes, earlier if isinstance(earlier, dict) else {}, at, in_default)
         if isinstance(data, list):
             before = earlier if isinstance(earlier, list) and len(earlier) == len(data) else [None] * len(data)
-            items = [self._read(item, _of_item(nodes, n), before[n], (*at, n)) for n, item in enumerate(data)]
+            items = [
+                self._read(item, _of_item(nodes, n), before[n], (*at, n), in_default) for n, item in enumerate(data)
+            ]
             kind = Unordered if any(node.get("uniqueItems") is True for node in nodes) else list
             return Reading([item.for_tool for item in items], kind(item.value for item in items))
         if isinstance(data, float) and data.is_integer() and any(map(_wants_an_integer, nodes)):
@@ -91,19 +96,22 @@ class JsonSchema:
             data = int(data)
         return Reading(data, _text(data, nodes) if isinstance(data, str) else data)
 
-    def _read_object(self, data: Node, nodes: list[Node], earlier: Node, at: Location) -> Reading:
-        def read(name: str, item: Json) -> Reading:
-            return self._read(item, _of_field(nodes, name), earlier.get(name), (*at, name))
+    def _read_object(self, data: Node, nodes: list[Node], earlier: Node, at: Location, in_default: bool) -> Reading:
+        def read(name: str, item: Json, in_default: bool) -> Reading:
+            return self._read(item, _of_field(nodes, name), earlier.get(name), (*at, name), in_default)
 
-        items = {name: read(name, item) for name, item in data.items()}
+        items = {name: read(name, item, in_default) for name, item in data.items()}
         fields = Fields({name: item.value for name, item in items.items()})
-        for node in nodes:
-            for name, schema in node.get("properties", {}).items():
-                for default in [part["default"] for part in self._applying(schema) if "default" in part][:1]:
-                    with suppress(Invalid, RecursionError):  # nothing has checked it, and it may hold itself
-                        fields.setdefault(name, read(name, earlier.get(name, default)).value)
-                        if are_equal(fields[name], read(name, default).value):
-                            fields.counted.pop(name, None)
+        # A default is taken as it stands, since one that holds its own schema would be filled in for ever.
+        for name, schema in () if in_default else (one for node in nodes for one in node.get("properties", {}).items()):
+            parts = list(self._applying(schema))
+            for default in [part["default"] for part in parts if "default" in part][:1]:
+                with suppress(Invalid):  # nothing has checked it
+                    fields.setdefault(name, read(name, earlier.get(name, default), True).value)
+                    if any("const" in part or len(part.get("enum", ())) == 1 for part in parts):
+                        fields.counted[name] = fields[name]  # it tells the members of a union apart
+                    elif are_equal(fields[name], read(name, default, True).value):
+                        fields.counted.pop(name, None)
         return Reading({name: item.for_tool for name, item in items.items()}, fields)
 
     def _applying(self, schema: Json, data: Json = None, seen: tuple[str, ...] = ()) -> Iterator[Node]:
@@ -129,6 +137,21 @@ class JsonSchema:
                 node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
             return node if ref == "#" or ref.startswith("#/") else None
         return None
+
+
+def sensitive_fields(node: Json) -> set[str]:
+    """The fields, at any depth of a schema, that have `sensitive: true` or `format: password`."""
+
+    def is_secret(field: Json) -> bool:
+        if not isinstance(field, dict):
+            return False
+        parts = [*field.get("anyOf", ()), field.get("items")]
+        return field.get("sensitive") is True or field.get("format") == "password" or any(map(is_secret, parts))
+
+    if not isinstance(node, dict):
+        return set().union(*map(sensitive_fields, node)) if isinstance(node, list) else set()
+    fields = node["properties"] if isinstance(node.get("properties"), dict) else {}
+    return {name for name, field in fields.items() if is_secret(field)}.union(*map(sensitive_fields, node.values()))
 
 
 def _types(node: Node) -> set[str]:

@@ -11,7 +11,8 @@ from planward.contracts.options import sentence
 from planward.contracts.values import Json, encode
 from planward.tools.schemas import instances, pydantic_json
 from planward.tools.schemas.interface import Invalid, Reading, Violation
-from planward.tools.schemas.json_schema import JsonSchema
+from planward.tools.schemas.json_schema import JsonSchema, sensitive_fields
+from planward.tools.schemas.restoring import restore
 
 
 class ModelSchema:
@@ -28,11 +29,12 @@ class ModelSchema:
     def read(self, given: Json, *, earlier: Json = None, legacy: bool = False) -> Reading:
         # Always from what was given, so that no validator meets its own result.
         instance = self._validate(given, legacy)
+        place = instances.Place("utf8" if legacy else "base64")
         if earlier is not None:
-            instances.restore(instance, earlier, legacy)
-        value = instances.value_of(instance, given, legacy)
+            instance = restore(instance, earlier, given, place)
+        value = instances.value_of(instance, given, place)
         if pydantic_json.runs_own_code(self._model):  # only a second reading shows what a validator makes up
-            instances.discount(value, instances.value_of(self._validate(given, legacy), given, legacy))
+            instances.discount(value, instances.value_of(self._validate(given, legacy), given, place))
         return Reading(instance, value)
 
     def as_output(self, reply: Json, *, legacy: bool = False) -> Json:
@@ -50,6 +52,9 @@ class ModelSchema:
 
     def describes(self, value: object) -> bool:
         return isinstance(value, self._model)
+
+    def secret_fields(self) -> set[str]:
+        return sensitive_fields(self.json_schema()) | pydantic_json.secret_fields(self._model)
 
     def json_schema(self) -> dict[str, Any]:
         schema = pydantic_json.json_schema(self._model, "validation" if self._is_input else "serialization")

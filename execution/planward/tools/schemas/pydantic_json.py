@@ -11,12 +11,20 @@ import dataclasses
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
+from functools import cache
 from typing import Any, Literal
 
 from pydantic import BaseModel, EncodedBytes, Secret, SecretBytes, SecretStr, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import ErrorDetails, SchemaSerializer, SchemaValidator, core_schema, to_json, to_jsonable_python
+from pydantic_core import (
+    ErrorDetails,
+    PydanticSerializationUnexpectedValue,
+    SchemaSerializer,
+    SchemaValidator,
+    core_schema,
+    to_json,
+    to_jsonable_python,
+)
 
 from planward.contracts.equality import in_order
 from planward.contracts.values import Json
@@ -61,16 +69,35 @@ def errors_in(error: ValidationError) -> Iterator[ErrorDetails]:
 @cache
 def runs_own_code(model: type[BaseModel]) -> bool:
     """Whether validating it calls any function of its author's, other than a field's default factory."""
-    found = []
+    return any(
+        not str(getattr(_function_of(node) or BaseModel, "__module__", "")).startswith("pydantic.")
+        or node.get("post_init")
+        or node.get("custom_init")
+        or node["type"] == "typed-dict"
+        for node in _nodes(_core_schema(model))
+    )
 
-    def note(node: Node, config: Mapping[str, Any]) -> Node:
-        function = node["function"].get("function") if isinstance(node.get("function"), dict) else None
-        is_own = function and not str(getattr(function, "__module__", "")).startswith("pydantic.")
-        found.append(is_own or node.get("post_init") or node.get("custom_init") or node["type"] == "typed-dict")
-        return node
 
-    _changed(_core_schema(model), note, {})
-    return any(found)
+def secret_fields(model: type[BaseModel]) -> set[str]:
+    """Each name of each field that holds a secret. The published schema may lack the field, or some of its names."""
+    nodes = _nodes(_core_schema(model))
+    by_ref = {node["ref"]: node for node in nodes if "ref" in node}
+
+    def holds_one(schema: Node, followed: frozenset[str]) -> bool:
+        parts = _nodes(schema, into_models=False)
+        refs = {part["schema_ref"] for part in parts if "schema_ref" in part} - followed
+        return any(map(_is_masked, parts)) or any(holds_one(by_ref[ref], followed | refs) for ref in refs)
+
+    found = set()
+    for fields in (
+        node["fields"] for node in nodes if node["type"] in ("model-fields", "typed-dict", "dataclass-args")
+    ):
+        for name, field in fields.items() if isinstance(fields, dict) else ((one["name"], one) for one in fields):
+            if holds_one(field["schema"], frozenset()):
+                alias = field.get("validation_alias") or name
+                paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+                found |= {name, field.get("serialization_alias") or name, *(str(path[-1]) for path in paths)}
+    return found
 
 
 def dump(value: object, legacy: bool = False) -> Json:
@@ -114,23 +141,30 @@ class _Generator(GenerateJsonSchema):
         is_default = not {"val_json_bytes", "ser_json_bytes"} & self._config.config_dict.keys()
         return {"type": "string", "contentEncoding": "base64"} if is_default else published
 
-    def json_or_python_schema(self, schema: core_schema.JsonOrPythonSchema) -> dict[str, Any]:
-        return super().json_or_python_schema(schema) | ({"format": "password"} if _is_masked(schema) else {})
-
 
 @cache
 def _serializer(model: type[BaseModel], legacy: bool) -> SchemaSerializer:
-    whole = core_schema.plain_serializer_function_ser_schema(partial(dump, legacy=legacy))
+
+    def dumping(kind: Any) -> Node:
+        def serialize(value: object) -> Json:
+            if not isinstance(value, kind):  # so that a union tries its other members
+                raise PydanticSerializationUnexpectedValue
+            return dump(value, legacy)
+
+        return core_schema.plain_serializer_function_ser_schema(serialize)
+
     ordered = core_schema.wrap_serializer_function_ser_schema(lambda items, plainly: in_order(plainly(items)))
 
     def change(node: Node, config: Mapping[str, Any]) -> Node:
         kind = node.get("serialization", node)["type"]
-        if _is_masked(node) or kind == "any" or (kind == "bytes" and "ser_json_bytes" not in config):
-            node["serialization"] = whole
+        if _is_masked(node):
+            node["serialization"] = dumping(SECRETS)
+        elif kind == "any" or (kind == "bytes" and "ser_json_bytes" not in config):
+            node["serialization"] = dumping(object if kind == "any" else bytes)
         elif kind in ("set", "frozenset"):
             node["serialization"] = ordered
         elif kind == "model-fields" and config.get("extra_fields_behavior") == "allow":
-            node.setdefault("extras_schema", core_schema.any_schema(serialization=whole))
+            node.setdefault("extras_schema", core_schema.any_schema(serialization=dumping(object)))
         return node
 
     return SchemaSerializer(_changed(_core_schema(model), change, {}), _use_prebuilt=False)
@@ -139,6 +173,21 @@ def _serializer(model: type[BaseModel], legacy: bool) -> SchemaSerializer:
 def _core_schema(model: type[BaseModel]) -> Node:
     model.model_rebuild()  # one that was deferred, or that named a later class, has none yet
     return model.__pydantic_core_schema__
+
+
+def _nodes(node: Node, *, into_models: bool = True) -> list[Node]:
+    """Every node of a core schema."""
+    if not isinstance(node, dict | list | tuple):
+        return []
+    if not (isinstance(node, dict) and isinstance(node.get("type"), str)):
+        parts = node.values() if isinstance(node, dict) else node
+        return [found for part in parts for found in _nodes(part, into_models=into_models)]
+    is_closed = not into_models and node["type"] in ("model", "dataclass", "typed-dict")
+    return [node, *_nodes([] if is_closed else [node[key] for key in _parts(node)], into_models=into_models)]
+
+
+def _parts(node: Node) -> Iterator[str]:
+    return (key for key in node if key.endswith("schema") or key in _HOLD_NODES)
 
 
 def _changed(node: Node, change: Change, config: Mapping[str, Any]) -> Node:
@@ -150,8 +199,7 @@ def _changed(node: Node, change: Change, config: Mapping[str, Any]) -> Node:
     if not isinstance(node.get("type"), str):  # fields or choices, by name
         return {name: _changed(item, change, config) for name, item in node.items()}
     config = node.get("config", config)
-    parts = (key for key in node if key.endswith("schema") or key in _HOLD_NODES)
-    return change(node | {key: _changed(node[key], change, config) for key in parts}, config)
+    return change(node | {key: _changed(node[key], change, config) for key in _parts(node)}, config)
 
 
 def _or_from_json(leaf: Node, config: Mapping[str, Any]) -> Node:
@@ -180,8 +228,11 @@ def _is_masked(node: Node) -> bool:
 
 def _decodes_by_itself(node: Node) -> bool:
     """As `Base64Bytes` does, which must be given the text."""
-    function = node["function"].get("function") if isinstance(node.get("function"), dict) else None
-    return isinstance(getattr(function, "__self__", None), EncodedBytes)
+    return isinstance(getattr(_function_of(node), "__self__", None), EncodedBytes)
+
+
+def _function_of(validator: Node) -> object:
+    return validator["function"].get("function") if isinstance(validator.get("function"), dict) else None
 
 
 def _utf_8(value: object) -> bytes:
