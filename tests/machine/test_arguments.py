@@ -325,6 +325,24 @@ def test_a_key_in_release_1s_spelling_is_found(template, key, args):
     assert (shop.pay(**args).output, shop.args_of()) == ("old", [])
 
 
+@pytest.mark.parametrize(
+    ("template", "key", "stored", "args"),
+    [
+        ("${args.amount}", "19.90", {"amount": "19.90"}, {"amount": 19.9}),
+        (
+            "${args.at}",
+            "2031-03-30T14:30:00+05:30",
+            {"at": "2031-03-30T14:30:00+05:30"},
+            {"at": "2031-03-30T09:00:00Z"},
+        ),
+    ],
+)
+def test_a_call_that_release_1_made_in_another_spelling_is_not_made_again(template, key, stored, args):
+    shop = Shop(Refund, idempotency_key=template)
+    stored_by_release_1(shop, key, stored)
+    assert (shop.pay(**args).error.kind, shop.args_of()) == ("key_conflict", [])
+
+
 def test_a_key_that_release_1_made_of_a_celery_senders_uuid_is_found():
     shop, order = Shop(Refund), UUID(int=7)
     stored_by_release_1(shop, f'x-{{"__type__":"uuid","__value__":{{"hex":"{order.hex}"}}}}', {}, None)

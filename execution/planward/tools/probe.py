@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from planward.contracts.durations import spell_duration
+from planward.contracts.equality import with_private
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.references import BadReference
 from planward.contracts.values import Json, digest
@@ -77,7 +78,7 @@ class Probe:
 
     def _judge_repeat(self, first: Json) -> tuple[Finding, Outcome]:
         claim = self._entry.policy.effect
-        same = self._gate.read(self._entry.pin, self._args.given, self._args.value)
+        same = self._gate.read(self._entry.pin, self._args.given, with_private(self._args.value))
         again = self._call(self._entry, same, self._key)
         if again.kind != "success":
             return Finding(claim, "unclear", f"The repeat gave {_told(again)}, as a retry would."), again
@@ -125,7 +126,7 @@ class Probe:
             given, keeping = self._gate.follow_up(self._entry.pin, role, self._args, scope, legacy=False)
             # The repeat of an undo has the generated defaults of its first call.
             args = self._gate.read(tool.pin, given, self._undos.get(key) or keeping)
-            self._undos |= {key: args.value} if key else {}
+            self._undos |= {key: with_private(args.value)} if key else {}
         except (BadReference, Refusal) as error:
             return Outcome("invalid_args", message=str(error))
         return self._call(tool, args, key, {**scope, "args": self._args.value} if role == "lookup" else None)

@@ -1,11 +1,10 @@
 """A tool's input or output contract, from a pydantic model or a JSON Schema, behind one interface."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
-from planward.contracts.values import Json
 from planward.tools.schemas.interface import Invalid, Reading, Schema
 from planward.tools.schemas.json_schema import COMPOSED, JsonSchema
 from planward.tools.schemas.model import ModelSchema

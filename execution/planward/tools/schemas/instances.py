@@ -200,9 +200,8 @@ def _stand_in(model: object, field: Field, given: Json) -> Json:
     if isinstance(model, BaseModel) and not isinstance(thing, Iterator):
         with suppress(ValueError, KeyError, PydanticSerializationError):
             return model.model_dump(mode="json", include={field.attribute}, by_alias=False)[field.attribute]
-    return (
-        str(thing) if given is None and type(thing).__str__ is not object.__str__ and not is_a_model(thing) else given
-    )
+    has_text = any("__str__" in vars(cls) for cls in type(thing).__mro__[:-1]) and not is_a_model(thing)
+    return str(thing) if given is None and has_text else given
 
 
 def _is_its_default(item: Json, info: FieldInfo, place: Place) -> bool:

@@ -148,7 +148,7 @@ def _serializer(model: type[BaseModel], legacy: bool) -> SchemaSerializer:
     def dumping(kind: Any) -> Node:
         def serialize(value: object) -> Json:
             if not isinstance(value, kind):  # so that a union tries its other members
-                raise PydanticSerializationUnexpectedValue
+                raise PydanticSerializationUnexpectedValue("It is of another type.")
             return dump(value, legacy)
 
         return core_schema.plain_serializer_function_ser_schema(serialize)

@@ -50,7 +50,7 @@ def _restore_field(model: Any, field: Field, earlier: Json, given: Json, place: 
 
 def _ways(fresh: Any, field: Field, earlier: Json, given: Json, place: Place) -> Iterator[Callable[[], Any]]:
     yield lambda: _like(fresh, earlier, given, place)
-    yield lambda: TypeAdapter(field.info.annotation).validate_json(encode(earlier), strict=True)
+    yield lambda: TypeAdapter(field.info.annotation or Any).validate_json(encode(earlier), strict=True)
     yield lambda: type(fresh)(earlier)  # an id class of the user's own
 
 
