@@ -18,7 +18,7 @@ from planward.settings import load_config
 from planward.store.codec import read_entry
 from planward.store.redis import keys
 from planward.store.redis.connection import CLOCK_SLACK
-from planward.worker.celery.broker import BrokerApp
+from planward.worker.celery.compat import BrokerApp
 from planward.worker.executor import Executor
 from support.bank import HANG
 from support.deployment import balance, send

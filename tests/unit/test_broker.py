@@ -1,4 +1,4 @@
-from planward.worker.celery.broker import BrokerApp
+from planward.worker.celery.compat import BrokerApp
 
 
 def test_the_settings_of_another_celery_app_are_not_read(tmp_path, monkeypatch):

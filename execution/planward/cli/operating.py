@@ -111,7 +111,7 @@ def flower(port: int, address: str, attached: bool, flower_options: tuple[str, .
     from planward.contracts.errors import PlanwardError
     from planward.extras import how_to_add
     from planward.service import locate_store
-    from planward.worker.celery.broker import BrokerApp
+    from planward.worker.celery.compat import BrokerApp
 
     if not find_spec("flower"):
         raise PlanwardError("missing_extra", f"Flower is not installed. {how_to_add('flower')}")

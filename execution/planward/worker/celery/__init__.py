@@ -1,1 +1,1 @@
-"""Planward's Celery app, and all that extends Celery, kombu and Flower."""
+"""Planward's Celery app. Only `compat`, `users_app` and `transport` use the internals of Celery, kombu and Flower."""

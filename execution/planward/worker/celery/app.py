@@ -12,7 +12,6 @@ from typing import Any
 
 import celery
 from celery import bootsteps, signals
-from celery.worker import state as worker_state
 from kombu import Queue
 
 from planward.contracts.errors import PlanwardError
@@ -23,9 +22,8 @@ from planward.store.redis import health, keys
 from planward.store.redis.connection import Connection
 from planward.store.redis.embedded import Store
 from planward.store.redis.upgrade import upgrade
-from planward.worker.celery import flushing, forking, revoking, tasks, transport, users_app
+from planward.worker.celery import compat, forking, tasks, transport, users_app
 from planward.worker.celery import logging as celery_logging
-from planward.worker.celery.broker import BrokerApp
 from planward.worker.executor import Executor
 from planward.worker.isolation import close_connections, isolated_listener
 from planward.worker.maintenance import Sweeper
@@ -34,11 +32,11 @@ log = logging.getLogger(__name__)
 
 DEFAULT_CONCURRENCY = 16
 EXIT_HUNG = 70
-_FEWEST_HUNG = 4  # a worker with fewer threads, or a prefork child, bears this many hung calls
+_MIN_HUNG_LIMIT = 4  # a process exits once it has as many hung calls as threads, and at least this many
 
 
 def create_app(configuration: Configuration, store: Store) -> celery.Celery:
-    app = BrokerApp(store.url, transport.NAME)
+    app = compat.BrokerApp(store.url, transport.NAME)
     app.conf.update(
         task_acks_late=True,
         task_ignore_result=True,
@@ -56,9 +54,9 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
     _prepare_for_users_code(configuration)
     process = _Process(configuration, store)
     tasks.register(app, process.executor, inline=configuration.settings.executor == "inline")
-    revoking.register(Journal(Connection(store.url, patience=5)))
+    tasks.hold_on_revoke(Journal(Connection(store.url, patience=5)))
 
-    class Chores(bootsteps.StartStopStep):
+    class MaintenanceStep(bootsteps.StartStopStep):
         requires = ("celery.worker.components:Pool",)  # so that prefork children are forked before any thread starts
 
         def start(self, worker: Any) -> None:
@@ -70,8 +68,8 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
         def stop(self, worker: Any) -> None:
             process.sweeper.stop()
 
-    app.steps["worker"].add(Chores)
-    app.steps["consumer"].add(flushing.FlushEvents)
+    app.steps["worker"].add(MaintenanceStep)
+    app.steps["consumer"].add(compat.FlushEvents)
     signals.worker_shutdown.connect(process.finish, weak=False)
     signals.worker_process_shutdown.connect(process.finish, weak=False)
     signals.worker_process_init.connect(lambda **_: signals.task_postrun.connect(process.retire_if_hung), weak=False)
@@ -81,9 +79,9 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
 def _prepare_for_users_code(configuration: Configuration) -> None:
     close_connections()  # prefork children would share those that were opened at import
     forking.register()
-    users_app.remember()
+    users_app.record_imported()
     users_app.make_default()
-    signals.worker_process_init.connect(lambda **_: users_app.make_default(), weak=False)  # the pool has changed it
+    signals.worker_process_init.connect(lambda **_: users_app.make_default(), weak=False)  # the pool resets it
     configuration.gate.hooks = [
         replace(hook, function=isolated_listener(hook.function)) if hook.moment == "event" else hook
         for hook in configuration.gate.hooks
@@ -91,14 +89,14 @@ def _prepare_for_users_code(configuration: Configuration) -> None:
 
 
 class _Process:
-    """What a worker process keeps. A prefork child makes its own executor, since threads do not survive a fork."""
+    """A worker process's state. A prefork child makes its own executor, since threads do not survive a fork."""
 
     def __init__(self, configuration: Configuration, store: Store) -> None:
         self._configuration, self._store = configuration, store
         self._lease = configuration.settings.lease.total_seconds()
         self._executors: dict[int, Executor] = {}
         self._lock = threading.Lock()
-        self._bearable = _FEWEST_HUNG
+        self._hung_limit = _MIN_HUNG_LIMIT
         self.sweeper = Sweeper(store.url, configuration, self._stop_if_hung, lambda: self.executor().observer)
 
     def executor(self) -> Executor:
@@ -109,7 +107,7 @@ class _Process:
             return self._executors[os.getpid()]
 
     def start(self, concurrency: int) -> None:
-        self._bearable = max(concurrency, _FEWEST_HUNG)
+        self._hung_limit = max(concurrency, _MIN_HUNG_LIMIT)
         connection, reason = Connection(self._store.url, patience=2), ""
         while True:
             try:
@@ -124,13 +122,13 @@ class _Process:
                 if reason != (reason := str(error)):
                     log.warning("%s", reason)
                 time.sleep(0.5)
-                worker_state.maybe_shutdown()
+                compat.exit_if_stopping()
         self.executor()  # so that the sweeper's first error finds its observers
         self.sweeper.start()
         gc.freeze()  # or each full collection would walk through all that the libraries have loaded
 
     def finish(self, sender: Any = None, **_: Any) -> None:
-        """Give calls that have outlived their timeouts one lease to report, then leave without their threads."""
+        """Give calls that have outlived their timeouts one lease to report, then exit without their threads."""
         if executor := self._executors.get(os.getpid()):
             deadline = time.monotonic() + self._lease
             while executor.leases and time.monotonic() < deadline:
@@ -141,18 +139,18 @@ class _Process:
                 _exit_now(getattr(sender, "exitcode", None) or 0)
 
     def retire_if_hung(self, **_: Any) -> None:
-        """A prefork child leaves between tasks, and the pool replaces it."""
+        """A prefork child exits between tasks, and the pool replaces it."""
         if self._report_hung():
             _exit_now(EXIT_HUNG)
 
     def _stop_if_hung(self) -> None:
-        if worker_state.should_stop is None and self._report_hung():
-            worker_state.should_stop = EXIT_HUNG
+        if not compat.is_stopping() and self._report_hung():
+            compat.request_stop(EXIT_HUNG)
 
     def _report_hung(self) -> bool:
         executor = self._executors.get(os.getpid())
         hung = executor.caller.hung(longer_than=self._lease) if executor else []
-        if len(hung) < self._bearable:
+        if len(hung) < self._hung_limit:
             return False
         log.critical(
             "Exiting: %d threads are lost to calls that hang long past their timeouts (%s). "
@@ -164,7 +162,7 @@ class _Process:
 
 
 def _exit_now(status: int) -> None:
-    """Python would wait for the hung threads."""
+    """Skip the normal exit, at which Python would wait for the hung threads."""
     for stream in (sys.__stdout__, sys.__stderr__):
         if stream:
             stream.flush()

@@ -1,7 +1,10 @@
-"""What a child that is forked from a worker, as by a tool's `multiprocessing`, does not inherit from it."""
+"""Making it safe for a tool to fork, as with `multiprocessing`.
+
+The child drops Celery's signal handlers, and is killed when the worker dies.
+"""
 
 import _thread
-import multiprocessing.process
+import multiprocessing
 import os
 import signal
 import threading
@@ -9,6 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 from celery import signals
+
+from planward.worker.celery import compat
 
 _STOPPING = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP}
 
@@ -23,8 +28,7 @@ def _prepare(**_: Any) -> None:
 
     def in_a_prefork_child(**_: Any) -> None:
         forks.become_parent()
-        # Celery's pool has put a daemon of its own here, which multiprocessing forbids to have children.
-        multiprocessing.process._current_process = main_process  # type: ignore[attr-defined]
+        compat.allow_child_processes(main_process)
 
     os.register_at_fork(before=forks.block_signals, after_in_parent=forks.unblock_signals, after_in_child=forks.detach)
     signals.worker_process_init.connect(in_a_prefork_child, weak=False)
@@ -49,7 +53,7 @@ class _Forks:
 
     def detach(self) -> None:
         for number in signal.valid_signals():
-            if getattr(signal.getsignal(number), "__module__", "").startswith(("celery.", "billiard.")):
+            if compat.is_celery_signal_handler(signal.getsignal(number)):
                 signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
         signal.set_wakeup_fd(-1)
         if self._writer is not None:

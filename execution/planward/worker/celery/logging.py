@@ -8,16 +8,16 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 from celery import signals
-from celery.apps import worker as program
 from celery.utils.log import LoggingProxy
 from celery.utils.nodenames import node_format
 
 from planward.contracts.errors import PlanwardError
 from planward.observe import logs
 from planward.settings import Configuration
+from planward.worker.celery import compat
 
 _PRINTED = logging.getLogger("printed")
-_QUOTE_ARGUMENTS = ("httpx2", "httpcore2", "openai", "anthropic", "mcp")  # below warning they log URLs and bodies
+_VERBOSE_LOGGERS = ("httpx2", "httpcore2", "openai", "anthropic", "mcp")  # below warning they log URLs and bodies
 
 
 def register(configuration: Configuration) -> None:
@@ -27,8 +27,7 @@ def register(configuration: Configuration) -> None:
             logs.set_up(logging.WARNING, options.get("logfile") and node_format(options["logfile"], sender))
         except PlanwardError as error:
             raise SystemExit(str(error)) from None
-        # Celery writes its words on shutting down straight to a file descriptor, and has no setting for that.
-        program.safe_say = lambda message, *_: _announce("worker_stopping", message)
+        compat.redirect_shutdown_messages(lambda message: _announce("worker_stopping", message))
         signals.setup_logging.connect(set_level, weak=False)
 
     def set_level(loglevel: int, **_: Any) -> None:
@@ -39,7 +38,7 @@ def register(configuration: Configuration) -> None:
         tools, source = len([*configuration.gate.registry]), configuration.path or "no configuration file"
         _announce("worker_ready", f"{sender.hostname} is ready. Tools: {tools}, from {source}.")
 
-    for name in _QUOTE_ARGUMENTS:
+    for name in _VERBOSE_LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)
     signals.celeryd_init.connect(take_over, weak=False)
     signals.worker_ready.connect(say_ready, weak=False)
@@ -53,5 +52,5 @@ def prints_logged() -> Iterator[None]:
 
 
 def _announce(action: str, message: str) -> None:
-    """At any log level, since whoever has started the worker may be waiting for it."""
+    """Write a line whatever the log level, since whoever has started the worker may be waiting for it."""
     logs.output.write([logs.line(time.time(), "info", action, message=message)])

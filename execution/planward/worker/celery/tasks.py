@@ -4,16 +4,19 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import celery
 from celery.exceptions import Retry
-from celery.worker import state as worker_state
 
 from planward.contracts.errors import PlanwardError
+from planward.machine.plan import commands
 from planward.machine.transaction import Transaction
+from planward.store.journal import Journal
 from planward.store.redis import envelopes, timers
 from planward.store.redis.commit import wake
+from planward.worker.celery import compat
 from planward.worker.executor import Executor
 from planward.worker.isolation import clean_thread
 
@@ -33,12 +36,11 @@ class UnexpectedError(Exception):
 def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bool) -> None:
     def run_a_slice(plan_id: str, job: str) -> str:
         ends = time.monotonic() + SLICE
-        return executor().run_inline(plan_id, job, lambda: time.monotonic() < ends and worker_state.should_stop is None)
+        return executor().run_inline(plan_id, job, lambda: time.monotonic() < ends and not compat.is_stopping())
 
     @app.task(name=envelopes.STEP, bind=True, shared=False, throws=(StepDidNotSucceed, UnexpectedError))
     def step(task: Any, plan_id: str, job: str) -> str | None:
-        # The commit sends the next link, if this step leads to it, so Celery must not.
-        tail, task.request.chain = task.request.chain or [], None
+        tail = compat.take_chain(task)  # the commit sends the next link, if this step leads to it, so Celery must not
 
         def wake_up(tx: Transaction, ready: str) -> str:
             if tail and list(tail[-1]["args"]) == [plan_id, ready]:
@@ -64,6 +66,25 @@ def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bo
                 executor().dispatch(plan_id, job)
         if status in ("failed", "escalated"):
             raise StepDidNotSucceed(status)
+
+
+def hold_on_revoke(journal: Journal) -> None:
+    """Make a revoke, as from Flower, hold the task's plan.
+
+    Celery's own would skip one wake-up, which maintenance would resend, or kill a write in flight.
+    """
+
+    def hold(task_ids: list[str]) -> str:
+        held = []
+        for plan_id in filter(None, map(envelopes.plan_of_task, task_ids)):
+            try:
+                journal.decide(plan_id, partial(commands.hold, by="flower", note="A task was revoked."))
+                held.append(plan_id)
+            except PlanwardError as error:
+                log.warning("A revoke held nothing: %s", error)
+        return f"plans {held} are held"
+
+    compat.replace_revoke(hold)
 
 
 @contextmanager

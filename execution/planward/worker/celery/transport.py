@@ -1,4 +1,4 @@
-"""kombu's Redis transport on the store's own sockets, mended where it would take the worker down."""
+"""kombu's Redis transport on the store's connection pools, with fixes for what would crash the worker."""
 
 import json
 import logging
@@ -47,7 +47,7 @@ class Channel(kombu_redis.Channel):
 
     def _restore(self, message: Any, leftmost: bool = False) -> None:
         """Put a wake-up back as it came. kombu would write its body anew, in a form that it cannot read."""
-        with suppress(*self.connection_errors), self.conn_or_acquire() as client:  # or else the sweeper sends another
+        with suppress(*self.connection_errors), self.conn_or_acquire() as client:  # or else maintenance resends it
             client.rpush(message.delivery_info["routing_key"], json.dumps(message._raw))
 
     def _receive_one(self, subscription: Any) -> Any:

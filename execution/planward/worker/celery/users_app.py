@@ -22,8 +22,8 @@ class _NoApp(celery.Celery):
         return super().send_task(name, *arguments, **options)
 
 
-def remember() -> None:
-    """Call this on the thread that has imported the user's modules."""
+def record_imported() -> None:
+    """Note the app that the user's modules have made. Call this on the thread that imported them."""
     global _imported
     app = _state._tls.current_app or _state.default_app
     is_unused_fallback = app is not None and app.main == "default" and not (app.set_as_current or app.conf.broker_url)
@@ -31,13 +31,13 @@ def remember() -> None:
 
 
 def make_default() -> None:
-    """For every thread of this process, those that a tool starts included."""
+    """Make it the default for every thread of this process, those that a tool starts included."""
     fallback = _NoApp("default", fixups=[], set_as_current=False, loader="default")
     _state.set_default_app(_imported or Proxy(lambda: _find() or fallback))  # a tool may yet import an app
 
 
 def make_current() -> None:
-    """For this thread, on which an earlier call may have made an app for its own use."""
+    """Make it current on this thread, where an earlier call may have left an app of its own."""
     _state._set_current_app(_find())
 
 
