@@ -6,7 +6,7 @@ from contextlib import closing
 from planward.machine import events as e
 from planward.machine.steps.agent.decisions import Act, Finish, decisions_in
 from planward.store.reading import Reader
-from planward.store.redis.connection import Connection
+from planward.store.redis.journals import Journals
 from support.bank import Bank
 
 
@@ -55,7 +55,7 @@ def audit(site, plan, agent):
 
 def _journal(url, plan_id):
     """The model's replies, and the tool of each call that may have been made."""
-    with closing(Connection(url, 10)) as connection:
+    with closing(Journals(url, 10)) as connection:
         reader = Reader(connection, plan_id)
         events = list(reader.news())
         replies = [reader.value(event.reply) for event in events if isinstance(event, e.ModelReplied)]

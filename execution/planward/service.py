@@ -33,12 +33,13 @@ from planward.machine.tool_spec import Listing, matches, name_of
 from planward.machine.transaction import Transaction
 from planward.messaging import consumer
 from planward.store.codec import read_entry
+from planward.store.envelopes import flower_path
+from planward.store.interface import Tombstone
 from planward.store.journal import Journal
-from planward.store.reading import Lookups, Reader, Tombstone
+from planward.store.reading import Lookups, Reader
 from planward.store.redis import escalations, keys, live, queries, retention, sessions, switches, workers
-from planward.store.redis.connection import Connection
 from planward.store.redis.embedded import Store
-from planward.store.redis.envelopes import flower_path
+from planward.store.redis.journals import Journals
 from planward.store.redis.queries import Group, ListedPlan, Page, group_of, paged, place_of
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class Service:
         self.signer = fingerprint(token) if token else None
         self._store = locate_store(redis_url)
         self.embedded = self._store.embedded
-        self._connection = Connection(self._store.url, timeout)
+        self._connection = Journals(self._store.url, timeout)
         self._journal = Journal(self._connection)
 
     def __enter__(self) -> Self:
@@ -149,11 +150,11 @@ class Service:
 
     def rollback_preview(self, plan_id: str) -> list[rollback.Fate]:
         with self._journal.reading(plan_id) as reader:
-            return rollback.preview(Transaction(reader.state, Lookups(self._connection, reader), reader.now))
+            return rollback.preview(Transaction(reader.state, Lookups(reader), reader.now))
 
     def replay(self, plan_id: str, queue: str | None) -> int:
         try:
-            return self._journal.publish_again(plan_id, queue and results_queue(queue))
+            return self._connection.publish_again(plan_id, queue and results_queue(queue))
         except ValueError as error:
             raise PlanwardError("invalid_input", str(error)) from None
 
@@ -234,7 +235,7 @@ class Service:
         return self._connection.read(*(("LLEN", keys.journal(plan_id)) for plan_id in plan_ids))
 
     def tombstone(self, plan_id: str) -> Tombstone | None:
-        return Tombstone.of(self._connection, plan_id)
+        return self._connection.tombstone(plan_id)
 
     def plans(self, limit: int, after: str | None, status: str | None, owner: str | None = None) -> Page[ListedPlan]:
         return queries.plans(self._connection, limit, after, status, owner)
@@ -353,7 +354,7 @@ class Service:
         return bool(workers.living(self._connection))
 
     def limits(self) -> Limits:
-        return self._journal.gauge.limits()
+        return self._connection.gauge.limits()
 
     def publish_limits(self, limits: Limits) -> None:
         workers.publish_limits(self._connection, limits)

@@ -4,7 +4,8 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
-from planward.store.redis import envelopes, keys
+from planward.store import envelopes
+from planward.store.redis import keys
 from support.bank import HANG, LOST_REPLY, refusal
 from support.browser import page as page
 from support.deployment import balance, send

@@ -1,30 +1,28 @@
-"""The machine and the real gate with no server: time moves when a test says so, and each call waits for its outcome."""
+"""The real machine, journal and gate with no server. Time moves when a test says so, and a call awaits its outcome."""
 
 import itertools
-from collections import defaultdict
+from contextlib import contextmanager
 from functools import partial
-from types import SimpleNamespace
 
 from planward.contracts.controls import Controls, fingerprint
 from planward.contracts.policy import ToolPolicy
 from planward.contracts.soundness import parse_plan, unsound
-from planward.contracts.values import digest
-from planward.machine import apply, projections
 from planward.machine import events as e
+from planward.machine import projections
 from planward.machine.effects import attempt, outcomes
 from planward.machine.plan import commands, review, scheduler
-from planward.machine.plan.conclusion import conclude
 from planward.machine.ports import Outcome
 from planward.machine.state import PLAN
 from planward.machine.steps import start
-from planward.machine.transaction import NEVER, NOW, Transaction
-from planward.store.codec import Entry, read_entry, write_entry
+from planward.store.journal import Journal
+from planward.store.reading import Reader
 from planward.tools.declaration import Tool
 from planward.tools.gate import Gate
 from planward.tools.models.drivers import ModelDriver
 from planward.tools.models.tool import model_tool
 from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
+from support.memory_store import MemoryStore
 
 LEASE = 10
 SETTLE = 30
@@ -66,54 +64,57 @@ def gate_with(tools=None, serve=None, hooks=(), driver=None, **controls):
     return Gate(registry, Redactor(), Controls.model_validate(controls), hooks)
 
 
+def _in_store(name):
+    return property(lambda rig: getattr(rig.store, name), lambda rig, value: setattr(rig.store, name, value))
+
+
 class Rig:
     """Where a method takes `plan`, it defaults to the first one submitted, whose id is p."""
 
+    now, has_room, catalog = map(_in_store, ("now", "has_room", "catalog"))
+    journals, values, records, leases, timers = map(_in_store, ("journals", "data", "records", "leases", "timers"))
+    changes, cases = map(_in_store, ("changes", "escalations"))
+
     def __init__(self, gate=None):
-        self.gate, self.now = gate or gate_with(), 1000.0
-        self.states, self.journals, self.changes, self.cases = {}, defaultdict(list), defaultdict(list), {}
-        self.values, self.records, self.leases, self.timers = defaultdict(dict), {}, {}, {}
-        self.has_room, self.catalog = True, {}
+        self.gate, self.store, self.states = gate or gate_with(), MemoryStore(), {}
+        self._idle_journals = []
         self._tokens = (f"token{n}" for n in itertools.count())
 
-    def world(self, plan):
-        """As in the store, a plan can read only its own values."""
-        return SimpleNamespace(
-            value=lambda name: name and self.values[plan][name],
-            values=lambda names: {name: self.values[plan][name] for name in names},
-            shared=self.records.get,
-            existing=lambda names: [name for name in names if name in self.records],
-            has_room=lambda: self.has_room,
-            catalog=lambda: self.catalog,
-            lease_until=lambda token: self.leases.get(token, 0),
-            renewed_until=lambda token: self.leases.get(token, 0),
-        )
-
     def submit(self, *steps, plan="p", accept=True, token=None, stored_in=e.FORMAT, **fields):
-        content = parse_plan({"steps": list(steps), **fields}, unsound).content()
-        submitted = e.Submitted(digest(content), f"nonce-{plan}", stored_in, token and fingerprint(token))
-        self.values[plan][submitted.plan] = content
-        self.states[plan] = apply.begin(plan, parse_plan(content), submitted, self.now)
-        self.decide(plan, lambda tx: tx.emit(submitted))
-        self.timers[plan, PLAN] = NOW
+        checked, signer = parse_plan({"steps": list(steps), **fields}, unsound), token and fingerprint(token)
+        self.store.version = stored_in
+        assert Journal(self.store, observe=self.committed).submit(plan, checked, signer, nonce=f"nonce-{plan}")
+        with self._journal(plan):
+            pass
         if accept:
             self.wake(PLAN, plan)
 
     def decide(self, plan, decision):
-        tx = Transaction(self.states[plan], self.world(plan), self.now)
-        result = decision(tx)
-        conclude(tx)
-        tx.state.jobs.flatten()
-        self.states[plan] = tx.state
-        self.journals[plan] += [write_entry(Entry("", self.now, tx.events))] if tx.events else []
-        self.changes[plan] += tx.changes
-        self.cases |= {case.escalation_id: case for case in tx.escalations}
-        self.values[plan] |= tx.values
-        _merge(self.records, tx.shared_writes)
-        _merge(self.leases, tx.leases)
-        _merge(self.timers, {(plan, job): None if due == NEVER else due for job, due in tx.timers.items()})
-        self.timers |= dict.fromkeys(tx.wake_ups, NOW)
-        return result
+        """The decision runs again after a conflict."""
+        with self._journal(plan) as journal:
+            return journal.decide(plan, decision)
+
+    def committed(self, tx):
+        """For a subclass: called once for each decision that has made a journal entry."""
+
+    def before_next_commit(self, action):
+        """Run `action()` between the next decision's reads and its commit. What it decides, another worker does."""
+        self.store.before_commit = action
+
+    def lose_next_reply(self, meanwhile=lambda: None):
+        """The next commit is made, its reply is lost, `meanwhile()` runs, and the same commit is sent again."""
+        self.store.after_lost_reply = meanwhile
+
+    @contextmanager
+    def _journal(self, plan):
+        """Each stands for a worker process with its own cache, so a decision inside another gets a different one."""
+        journal = self._idle_journals.pop() if self._idle_journals else Journal(self.store, observe=self.committed)
+        try:
+            yield journal
+            with journal.reading(plan) as reader:
+                self.states[plan] = reader.state
+        finally:
+            self._idle_journals.append(journal)
 
     def wake(self, job, plan="p"):
         """The call that the job makes now, if any."""
@@ -179,22 +180,11 @@ class Rig:
         self.decide(plan, lambda tx: start.signal(tx, name, data))
 
     def status(self, plan="p"):
-        return projections.snapshot(self.states[plan], len(self.journals[plan]), self.now, self.world(plan).value)
+        values = self.values[plan]
+        return projections.snapshot(self.states[plan], len(self.journals[plan]), self.now, lambda n: n and values[n])
 
     def refold(self, plan="p"):
         """The state and the StateChanges, from the journal's text alone."""
-        state, changes = None, []
-        for entry in map(read_entry, self.journals[plan]):
-            for event in entry.events:
-                state = state or apply.begin(plan, parse_plan(self.values[plan][event.plan]), event, entry.at)
-                apply.apply(state, event, entry.at)
-                changes.append(projections.state_change(state, event, entry.at, self.world(plan).value))
-        return state, [change for change in changes if change]
-
-
-def _merge(table, changes):
-    for name, value in changes.items():
-        if value is None:
-            table.pop(name, None)
-        else:
-            table[name] = value
+        reader = Reader(self.store, plan)
+        changes = list(reader.changes())
+        return reader.state, changes

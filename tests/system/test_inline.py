@@ -16,8 +16,8 @@ from planward.messaging.celery_protocol import is_wake_up
 from planward.observe.observer import Observer
 from planward.settings import load_config
 from planward.store.codec import read_entry
+from planward.store.interface import CLOCK_SLACK
 from planward.store.redis import keys
-from planward.store.redis.connection import CLOCK_SLACK
 from planward.worker.celery.compat import BrokerApp
 from planward.worker.executor import Executor
 from support.bank import HANG
@@ -94,8 +94,8 @@ def test_the_outcome_of_a_write_is_committed_before_the_next_steps_hooks_run(sit
 
 
 def test_a_shared_commit_whose_reply_is_lost_leads_to_one_call(site, bank, executor, monkeypatch):
-    commit = executor.connection.commit
-    monkeypatch.setattr(executor.connection, "commit", lambda batch: commit(batch) and commit(batch))
+    commit = executor.connection.apply
+    monkeypatch.setattr(executor.connection, "apply", lambda batch: commit(batch) and commit(batch))
     site.submit(send("a"), send("b"), plan_id="p")
     assert (executor.run_inline("p", ""), bank.refs()) == ("success", ["a", "b"])
 

@@ -14,7 +14,8 @@ from planward.contracts.messages import Error
 from planward.contracts.storage import Storage
 from planward.observe import metrics, prometheus
 from planward.settings import load_config
-from planward.store.redis import counters, envelopes, escalations, keys, outbox, workers
+from planward.store import envelopes
+from planward.store.redis import counters, escalations, keys, outbox, workers
 from planward.store.redis.connection import Connection, millis
 from support.bank import LOST_REPLY, refusal
 from support.deployment import balance, send

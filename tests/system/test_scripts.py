@@ -29,7 +29,7 @@ def test_nothing_and_round_numbers_cross_a_script_unchanged(server):
         batch = Batch(writes=WRITE)
         batch.expect(None, "GET", Key("k"))
         batch.expect(18 * 10**11, "ZSCORE", Key("due"), "timer")
-        assert [connection.commit(batch), connection.commit(batch)] == [True, False]
+        assert [connection.apply(batch), connection.apply(batch)] == [True, False]
 
 
 def test_a_full_redis_notes_since_when_workers_have_reached_it(server):
@@ -46,12 +46,12 @@ def test_what_an_acl_forbids_inside_a_script_is_a_mistake_and_no_outage(server):
     with closing(Connection(server.url.replace("//", "//acme:secret@"), patience=5)) as connection:
         for write in ("SET", "other:k", 1), ("LPUSH", "acme:k", 1):
             with pytest.raises(PlanwardError, match="Its ACL forbids") as raised:
-                connection.commit(Batch(writes=[write]))
+                connection.apply(Batch(writes=[write]))
             assert raised.value.code == "invalid_config"
 
 
 def test_a_commit_to_a_demoted_primary_is_a_lost_connection(server):
     server.client.replicaof("127.0.0.1", free_port())
     with closing(Connection(server.url, patience=0)) as connection, pytest.raises(PlanwardError) as raised:
-        connection.commit(Batch(writes=WRITE))
+        connection.apply(Batch(writes=WRITE))
     assert isinstance(raised.value.__cause__, redis.ConnectionError)

@@ -16,12 +16,9 @@ class Counted(Rig):
         super().__init__()
         self.counts, self.thresholds = Counter(), {f"t.{name}@1": limit for name, limit in thresholds.items()}
 
-    def decide(self, plan, decision):
-        drafts = []
-        result = super().decide(plan, lambda tx: drafts.append(tx) or decision(tx))
-        for count, amount in tallies.counts_of(drafts[0], self.thresholds):
+    def committed(self, tx):
+        for count, amount in tallies.counts_of(tx, self.thresholds):
             self.counts[count] += amount
-        return result
 
     def tally(self, name):
         return tallies.by_tool(self.counts)[f"t.{name}@1"]

@@ -38,10 +38,8 @@ class Observed(Rig):
         super().__init__()
         self.observer = observer
 
-    def decide(self, plan, decision):
-        tx, result = super().decide(plan, lambda tx: (tx, decision(tx)))
+    def committed(self, tx):
         self.observer.committed(tx)
-        return result
 
     def make(self, *kinds, plan="p"):
         """The plan's next calls, with these outcomes."""

@@ -17,14 +17,12 @@ class Watched(Rig):
         super().__init__(gate_with({f"t.{name}": policy for name, policy in tools.items()}))
         self.chronicle, self._state = Chronicle(), None
 
-    def decide(self, plan, decision):
-        drafts = []
-        result = super().decide(plan, lambda tx: drafts.append(tx) or decision(tx))
-        for event in drafts[0].events:
+    def committed(self, tx):
+        plan = tx.state.plan_id
+        for event in tx.events:
             self._state = self._state or apply.begin(plan, parse_plan(self.values[plan][event.plan]), event, self.now)
             apply.apply(self._state, event, self.now)
             self.chronicle.record(self._state, event, self.now)
-        return result
 
     def answer(self, outcome, after=1, **fields):
         call = self.next_call()

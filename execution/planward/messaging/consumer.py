@@ -10,22 +10,24 @@ from pydantic import BaseModel
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error, Escalation, StateChange
 from planward.messaging import subscribing
+from planward.store import envelopes
 from planward.store.reading import Reader
-from planward.store.redis import envelopes, escalations, keys
-from planward.store.redis.connection import Batch, Connection
+from planward.store.redis import escalations, keys
+from planward.store.redis.connection import Batch
+from planward.store.redis.journals import Journals
 
 Message = TypeVar("Message", bound=BaseModel)
 
 _CURSOR_OF_A_GONE_PLAN = 3600
 
 
-def open_cases(connection: Connection, follow: bool) -> Iterator[Escalation]:
+def open_cases(connection: Journals, follow: bool) -> Iterator[Escalation]:
     for message in _messages(connection, keys.ESCALATIONS_QUEUE, Escalation, follow):
         if escalations.is_open(connection, message.escalation_id):
             yield message
 
 
-def results(connection: Connection, queue: str, consumer: str, follow: bool) -> Iterator[StateChange]:
+def results(connection: Journals, queue: str, consumer: str, follow: bool) -> Iterator[StateChange]:
     """Each plan's changes in order, once each. How far a consumer has got is kept in Redis under its name."""
     for message in _messages(connection, keys.Key(queue), StateChange, follow):
         cursor = (keys.cursors(message.plan_id), f"{queue} {consumer}")
@@ -37,10 +39,10 @@ def results(connection: Connection, queue: str, consumer: str, follow: bool) -> 
                 batch.write("HSET", *cursor, change.sequence)
                 if not connection.call("EXISTS", keys.journal(message.plan_id)):
                     batch.write("EXPIRE", cursor[0], _CURSOR_OF_A_GONE_PLAN)
-                connection.commit(batch)
+                connection.apply(batch)
 
 
-def _missed(connection: Connection, message: StateChange, handled: int) -> list[StateChange]:
+def _missed(connection: Journals, message: StateChange, handled: int) -> list[StateChange]:
     if message.sequence <= handled + 1:
         return []
     try:
@@ -51,7 +53,7 @@ def _missed(connection: Connection, message: StateChange, handled: int) -> list[
         return []
 
 
-def _messages(connection: Connection, queue: keys.Key, model: type[Message], follow: bool) -> Iterator[Message]:
+def _messages(connection: Journals, queue: keys.Key, model: type[Message], follow: bool) -> Iterator[Message]:
     with closing(subscribing.bodies(connection, queue, follow)) as bodies:
         for body in bodies:
             try:

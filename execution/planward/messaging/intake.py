@@ -20,11 +20,11 @@ from planward.contracts.soundness import parse_plan
 from planward.contracts.values import Json, digest, parse_json
 from planward.fault_points import reach
 from planward.messaging.celery_protocol import SIGNATURE, TRACEPARENT, Message, Parse, longest_message, parse_within
+from planward.store.envelopes import DOORBELL, untyped
 from planward.store.journal import Journal
-from planward.store.reading import Reader, Tombstone
+from planward.store.reading import Reader
 from planward.store.redis import escalations, keys
-from planward.store.redis.connection import Connection
-from planward.store.redis.envelopes import DOORBELL, untyped
+from planward.store.redis.journals import Journals
 from planward.tools.authorization import Authorization
 
 log = logging.getLogger(__name__)
@@ -39,14 +39,14 @@ _PRIORITY_QUEUES = [keys.Key(f"{keys.PLANS_QUEUE}\x06\x16{priority}") for priori
 
 
 class Intake:
-    def __init__(self, connection: Connection, authorization: Authorization) -> None:
+    def __init__(self, connection: Journals, authorization: Authorization) -> None:
         self._authority, self._limits = authorization, authorization.controls.limits
         self._connection, self._journal = connection, Journal(connection)
         self._seen_before: set[bytes] = set()
         self.arrived = threading.Event()  # the backlog may have grown
 
     def has_room(self) -> bool:
-        return self._journal.gauge.read().takes_plans
+        return self._connection.gauge.read().takes_plans
 
     def take(self) -> float:
         """Wait briefly for one message. Returns the seconds to rest."""
@@ -118,7 +118,7 @@ class Intake:
             return False
         reader = Reader(self._connection, plan_id)
         reader.catch_up()
-        stored = reader.state if reader.position else Tombstone.of(self._connection, plan_id)
+        stored = reader.state if reader.position else self._connection.tombstone(plan_id)
         return stored is not None and (stored.content, stored.signer) == (digest(plan.content()), signer)
 
     def _store(self, raw: bytes) -> None:

@@ -8,7 +8,7 @@ from planward.observe.listeners import Listening
 from planward.observe.metrics import Counting
 from planward.observe.observer import Observers
 from planward.settings import Configuration
-from planward.store.redis.connection import Connection
+from planward.store.redis.journals import Journals
 
 
 def prepare(configuration: Configuration) -> None:
@@ -22,7 +22,7 @@ def prepare(configuration: Configuration) -> None:
 
 
 def observers_for(configuration: Configuration, url: str) -> Observers:
-    gate, connection = configuration.gate, Connection(url, patience=2)
+    gate, connection = configuration.gate, Journals(url, patience=2)
     observers = [Logging(logs.output.write, gate.redact), Counting(configuration, url), tracing.observer(connection)]
     if listeners := [hook.function for hook in gate.hooks if hook.moment == "event"]:
         observers.append(Listening(listeners, connection))

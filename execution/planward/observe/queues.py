@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from planward.store.redis import envelopes, keys, outbox, workers
+from planward.store import envelopes
+from planward.store.redis import keys, outbox, workers
 from planward.store.redis.connection import Connection
 
 

@@ -21,7 +21,7 @@ from planward.machine.tool_spec import name_of, version_of
 from planward.machine.transaction import Transaction
 from planward.observe.observer import ANSWERS, PARTING, Observer, WhenReturned
 from planward.store.reading import Reader
-from planward.store.redis.connection import Connection
+from planward.store.redis.journals import Journals
 from planward.tools.declaration import traceparent_of_call
 
 PLAN_SPAN = "execute_plan"
@@ -30,7 +30,7 @@ _wanted: ContextVar[trace.SpanContext | None] = ContextVar("wanted", default=Non
 
 
 class Tracing(Observer):
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Journals) -> None:
         self._connection, self._provider = connection, trace.get_tracer_provider()
         self._tracer: Any = self._provider.get_tracer("planward", version("planward"))
         if hasattr(self._tracer, "id_generator"):  # the API has no way to choose a span's id, and the SDK has this one

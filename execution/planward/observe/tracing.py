@@ -9,7 +9,7 @@ from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.extras import how_to_add
 from planward.machine.ports import Call
 from planward.observe.observer import Observer, WhenReturned
-from planward.store.redis.connection import Connection
+from planward.store.redis.journals import Journals
 from planward.tools.declaration import traceparent_of_call
 
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
@@ -51,7 +51,7 @@ def set_up() -> None:
     trace.set_tracer_provider(provider)
 
 
-def observer(connection: Connection) -> Observer:
+def observer(connection: Journals) -> Observer:
     if _is_disabled() or not _has_provider():
         return Relaying()
     from planward.observe.spans import Tracing

@@ -10,18 +10,17 @@ from typing import TypeVar
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.plan import ExecutionPlan
-from planward.contracts.values import digest
+from planward.contracts.values import Json, digest
 from planward.machine import apply
 from planward.machine import events as e
 from planward.machine.plan.conclusion import conclude
-from planward.machine.state import PLAN, PlanState
+from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
 from planward.store.codec import Entry, write_entry
+from planward.store.envelopes import WakeUp, wake
 from planward.store.ids import unique
-from planward.store.reading import Lookups, Reader, Tombstone
-from planward.store.redis import commit, envelopes, health, keys, notices, outbox, workers
-from planward.store.redis.commit import WakeUp, wake
-from planward.store.redis.connection import CLOCK_SLACK, Batch, Connection, millis
+from planward.store.interface import CLOCK_SLACK, WEBHOOKS, ChangeSet, JournalStore, ReadSet, Tombstone
+from planward.store.reading import Lookups, Reader
 
 T = TypeVar("T")
 
@@ -29,16 +28,15 @@ CACHED_PLANS = 512
 
 
 class Journal:
-    """`observe` is given each committed decision. With none, a worker is asked to observe it."""
+    """`observe` is given each committed decision. With none, as in a client, a worker is asked to observe it."""
 
     def __init__(
-        self, connection: Connection, grace: float = 0, observe: Callable[[Transaction], None] | None = None
+        self, store: JournalStore, grace: float = 0, observe: Callable[[Transaction], None] | None = None
     ) -> None:
-        self.connection, self._grace, self._observe = connection, grace, observe
-        self.gauge, self._format = health.Gauge(connection), 0
-        self._guesses: dict[str, str | None] = {}
+        self._store, self._grace, self._observe, self._format = store, grace, observe, 0
+        self._shared_cache: dict[str, str | None] = {}
         # The lock only spares threads a conflict. If two readers of one plan exist, the commit still compares.
-        self._cached = lru_cache(CACHED_PLANS)(lambda plan_id: (Reader(connection, plan_id), threading.Lock()))
+        self._cached = lru_cache(CACHED_PLANS)(lambda plan_id: (Reader(store, plan_id), threading.Lock()))
 
     @contextmanager
     def reading(self, plan_id: str, *, fresh: bool = True) -> Iterator[Reader]:
@@ -57,10 +55,14 @@ class Journal:
         *,
         trace: str | None = None,
         known: e.Identified | None = None,
+        nonce: str | None = None,
     ) -> bool:
         """Store a plan. False if it is, or was, there already. `known` is its principal."""
         try:
-            return self._submit(plan_id, plan, signer, trace, known)
+            self._check_format()
+            content = plan.content()
+            submitted = e.Submitted(digest(content), nonce or secrets.token_hex(16), self._format, signer, trace)
+            return self._submit(plan_id, plan, content, submitted, known or self._store.principal_of(signer))
         except PlanwardError as error:
             if error.code != "store_unavailable":
                 raise
@@ -68,40 +70,29 @@ class Journal:
             raise PlanwardError(error.code, f"{error.message.rstrip('.')}. {advice}", plan_id=plan_id) from error
 
     def _submit(
-        self, plan_id: str, plan: ExecutionPlan, signer: str | None, trace: str | None, known: e.Identified | None
+        self, plan_id: str, plan: ExecutionPlan, content: Json, submitted: e.Submitted, known: e.Identified | None
     ) -> bool:
-        self._check_format()
-        known = known or workers.principal_of(self.connection, signer)
-        content, reader = plan.content(), Reader(self.connection, plan_id)
-        submitted = e.Submitted(digest(content), secrets.token_hex(16), self._format, signer, trace)
-        estimate = self.connection.estimate() if self.gauge.read().takes_plans else None
+        reader = Reader(self._store, plan_id)
+        estimate = None if self._store.refusal_of_plans() else self._store.estimate_time()
         while True:
-            if not estimate:  # at first it is taken to be new, which the commit checks
-                reader.catch_up()
-                if stored := reader.state if reader.position else Tombstone.of(self.connection, plan_id):
+            if not estimate:  # the first try reads nothing: it assumes that the plan is new, which the commit checks
+                if stored := reader.state_or_tombstone():
                     _require_same(plan_id, stored, submitted, known)
                     self._confirm(reader)
                     return False
-                self._require_room()
-            now, lookups = estimate or reader.now, Lookups(self.connection, reader)
-            tx, batch = (
-                Transaction(apply.begin(plan_id, plan, submitted, now), lookups, now),
-                Batch(estimated_now=estimate),
-            )
+                if full := self._store.refusal_of_plans():
+                    advice = "Submit again later. planward doctor says how to make room."
+                    raise PlanwardError("store_full", f"{full}, so it takes no new plan. {advice}")
+            now, lookups = estimate or reader.now, Lookups(reader)
+            lookups.reads.estimated_now, estimate = estimate, None
+            tx = Transaction(apply.begin(plan_id, plan, submitted, now), lookups, now)
             tx.values[submitted.plan] = content
             tx.emit(submitted)
             if known:  # a hold or a cancel may come before a worker
                 tx.emit(known)
-            batch.expect(0, "EXISTS", keys.tombstone(plan_id))
-            batch.write("ZADD", keys.PLANS, millis(now), plan_id)
-            batch.write("ZADD", keys.BACKLOG, millis(now), keys.timer(plan_id, PLAN))
-            batch.write("DEL", keys.cursors(plan_id))  # an earlier plan may have had this id
-            batch.write("LREM", keys.PLANS_QUEUE, 1, envelopes.DOORBELL)  # one will do for any number of plans
-            batch.write("LPUSH", keys.PLANS_QUEUE, envelopes.DOORBELL)
-            if self._commit(reader, tx, lookups, batch, wake):
+            if self._commit(reader, tx, lookups.reads, wake):
                 self._confirm(reader)
                 return True
-            estimate = None
 
     def decide(
         self,
@@ -112,79 +103,60 @@ class Journal:
     ) -> T:
         """Run a decision on the plan's latest state and commit it. After a conflict the decision runs again.
 
-        If what this process last saw of the plan `is_current`, as far as the caller can tell, it is not read first.
+        If `is_current` accepts the cached state, the first try reads nothing. A stale cache only costs a conflict.
         """
         self._check_format()
         reader, lock = self._cached(plan_id)
         with lock:
             reader.read_at = time.monotonic() - CLOCK_SLACK
-            if estimate := self.connection.estimate() if reader.position and is_current(reader.state) else None:
+            if estimate := self._store.estimate_time() if reader.position and is_current(reader.state) else None:
                 reader.now = estimate = max(estimate, reader.at)
             else:
                 reader.catch_up()
             while True:
-                lookups = Lookups(self.connection, reader, self._grace, self.gauge, self._guesses)
-                tx, batch = Transaction(reader.state, lookups, reader.now), Batch(estimated_now=estimate)
-                estimate, tx.read_at = None, reader.read_at
+                lookups = Lookups(reader, self._grace, self._shared_cache)
+                lookups.reads.estimated_now, estimate = estimate, None
+                tx = Transaction(reader.state, lookups, reader.now)
+                tx.read_at = reader.read_at
                 try:
                     result = decision(tx)
                     conclude(tx)
                 except Exception:
-                    # Shared values are read one by one, so together they may have made no sense. That is a conflict.
-                    if self.connection.commit(lookups.guard(batch)):
-                        if not self._observe:  # it may be refused as a repeat of one that is not durable yet
+                    # Shared values are read one by one, so the error may come of a torn read. If so, try again.
+                    if self._store.commit(lookups.reads, None):
+                        if not self._observe:  # a refusal such as `already_resolved` vouches for an earlier commit
                             self._confirm(reader)
                         raise
-                    self._guesses.clear()
+                    self._shared_cache.clear()
                     reader.catch_up()
                     continue
-                if tx.events and not self._observe:
-                    notices.write(batch, notices.COMMITTED, plan_id=plan_id, position=reader.position + 1)
-                if self._commit(reader, tx, lookups, batch, wake_up):
+                if self._commit(reader, tx, lookups.reads, wake_up):
                     if not self._observe:
                         self._confirm(reader)
                     return result
 
-    def publish_again(self, plan_id: str, queue: str | None) -> int:
-        """Put a plan's StateChanges on its results queues, or on another, once more. Returns how many."""
-        reader, batch = Reader(self.connection, plan_id), Batch()
-        changes = list(reader.changes())
-        outbox.write_changes(batch, changes, (queue,) if queue else reader.state.results)
-        self.connection.commit(batch)
-        return len(changes)
-
     def _check_format(self) -> None:
         """Until a worker has upgraded the store, a plan is written for the workers of release 1."""
         if self._format != e.FORMAT:
-            self._format = health.check_format(self.connection)
+            self._format = self._store.format()
 
     def _confirm(self, reader: Reader) -> None:
-        if reader.position:
-            latest = ("LPOS", keys.journal(reader.plan_id), reader.last_entry, "RANK", -1)
-            health.confirm(self.connection, self.gauge.durability(), *latest)
+        if reader.last_entry:
+            self._store.confirm(reader.plan_id, reader.last_entry)
 
-    def _require_room(self) -> None:
-        if not (memory := self.gauge.read()).takes_plans:
-            raise PlanwardError(
-                "store_full",
-                f"Redis uses {memory.used:,} bytes, past its watermark of {memory.watermark:,}, so it takes no new "
-                "plan. Submit again later. planward doctor says how to make room.",
-            )
-
-    def _commit(self, reader: Reader, tx: Transaction, lookups: Lookups, batch: Batch, wake_up: WakeUp) -> bool:
+    def _commit(self, reader: Reader, tx: Transaction, reads: ReadSet, wake_up: WakeUp) -> bool:
         entry = write_entry(Entry(unique(6), tx.now, tx.events)) if tx.events else None
-        if entry:
-            commit.write_entry(batch, tx, entry, reader.state.status if reader.position else None)
-        commit.write_data(batch, tx)
-        commit.write_timers(batch, tx, wake_up)
-        commit.write_messages(batch, tx, self.connection)
-        missed = None if self.connection.commit(lookups.guard(batch)) else reader.fetch()
+        changes = ChangeSet(tx, entry, reader.state.status if reader.position else None, wake_up)
+        changes.needs_observer = bool(entry and reader.position and not self._observe)
+        if tx.changes or tx.escalations:
+            changes.webhooks = tx.shared(WEBHOOKS)
+        missed = None if self._store.commit(reads, changes) else reader.fetch()
         # The commit may have gone through and lost its reply, and then conflicted with itself when repeated.
         committed = missed is None or entry in missed
         if committed and entry and self._observe:
             self._observe(tx)
         if missed is not None:
-            self._guesses.clear()
+            self._shared_cache.clear()
             reader.catch_up(missed)
         elif entry:
             reader.adopt(tx, entry)

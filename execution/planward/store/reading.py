@@ -2,11 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from time import monotonic
-
-from pydantic import TypeAdapter
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import StateChange, StateSnapshot
@@ -21,50 +18,24 @@ from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import Transaction
 from planward.store.codec import read_entry
-from planward.store.redis import keys, workers
-from planward.store.redis.connection import Batch, Connection
-from planward.store.redis.health import Gauge
+from planward.store.interface import WEBHOOKS, JournalStore, ReadSet, Tombstone
 
-_STEADY = (
-    SWITCHES,
-    UPGRADE,
-    workers.WEBHOOKS,
-    breaker.shared_name(""),
-)  # every call reads these, and they seldom change
-
-
-@dataclass(frozen=True)
-class Tombstone:
-    """What is left of a plan that was erased, or with no `erased_by` has expired."""
-
-    content: Digest
-    signer: str | None
-    principal: str | None
-    status: str
-    ended_at: float
-    erased_by: str | None
-    nonce: str
-    records: tuple[str, ...]  # the shared ones that it has made
-
-    @classmethod
-    def of(cls, connection: Connection, plan_id: str) -> "Tombstone | None":
-        text = connection.call("GET", keys.tombstone(plan_id))
-        return TypeAdapter(cls).validate_json(text) if text else None
+_SELDOM_CHANGED = (SWITCHES, UPGRADE, WEBHOOKS, breaker.shared_name(""))  # prefixes of what every call reads
 
 
 class Reader:
     """Follows one plan's journal. `state` is the fold of its first `position` entries."""
 
-    def __init__(self, connection: Connection, plan_id: str) -> None:
-        self._connection, self.plan_id = connection, plan_id
+    def __init__(self, store: JournalStore, plan_id: str) -> None:
+        self.store, self.plan_id = store, plan_id
         self._state: PlanState | None = None
         self.position = 0
         self.last_entry: str | None = None
         self.at = 0.0  # of the last entry
-        self.now = 0.0  # Redis's time at the last fetch
+        self.now = 0.0  # the store's time at the last fetch
         self.read_at = 0.0  # on the monotonic clock, a moment no later than that
         # Not a method, which would make a cycle that keeps a whole plan in memory until a full collection.
-        self._fetch_value = partial(_fetch_value, connection, plan_id)
+        self._fetch_value = partial(_fetch_value, store, plan_id)
         self.value = lru_cache(maxsize=8)(self._fetch_value)
 
     @property
@@ -76,12 +47,11 @@ class Reader:
     def fetch(self) -> list[str]:
         """The entries past `position`. If the journal is not the one that was read so far, start again from nothing."""
         start, self.read_at = max(0, self.position - 1), monotonic()
-        entries, time = self._connection.read(("LRANGE", keys.journal(self.plan_id), start, -1), ("TIME",))
-        self.now = self._connection.seconds_of(time)
+        entries, self.now = self.store.tail(self.plan_id, start)
         if not self.position:
-            return list(entries)
+            return entries
         if entries[:1] == [self.last_entry]:
-            return list(entries[1:])
+            return entries[1:]
         self._forget()
         return self.fetch()
 
@@ -105,6 +75,10 @@ class Reader:
         for _ in self.replay(self.fetch() if entries is None else entries):
             pass
 
+    def state_or_tombstone(self) -> PlanState | Tombstone | None:
+        self.catch_up()
+        return self.state if self.position else self.store.tombstone(self.plan_id)
+
     def news(self) -> Iterator[Event]:
         """The events that are new since the last look, at a plan that must exist."""
         yield from self.replay(self.fetch())
@@ -126,7 +100,7 @@ class Reader:
             raise self._not_found()
         self.catch_up(entries[: position - 1])
         entry = read_entry(entries[position - 1])
-        tx = Transaction(self.state, Lookups(self._connection, self), entry.at)
+        tx = Transaction(self.state, Lookups(self), entry.at)
         for event in entry.events:
             tx.emit(event)
         return tx
@@ -146,17 +120,17 @@ class Reader:
 
     def values(self, names: list[Digest]) -> dict[Digest, Json]:
         names = list(set(names))
-        texts = self._connection.call("HMGET", keys.values(self.plan_id), *names) if names else []
+        texts = self.store.values(self.plan_id, names) if names else []
         return {name: json.loads(text or "null") for name, text in zip(names, texts, strict=True)}
 
     def adopt(self, tx: Transaction, entry: str) -> None:
-        """Take a committed draft's state, in place of folding its entry again."""
+        """Take a committed transaction's state, in place of folding its entry again."""
         tx.state.jobs.flatten()
         self._state, self.position, self.last_entry, self.at = tx.state, self.position + 1, entry, tx.now
 
     def _not_found(self) -> PlanwardError:
         name = quoted(self.plan_id, 210)
-        if not (gone := Tombstone.of(self._connection, self.plan_id)):
+        if not (gone := self.store.tombstone(self.plan_id)):
             return PlanwardError("not_found", f"There is no plan {name}.")
         ended = f"Plan {name} ended as {gone.status} on {projections.moment(gone.ended_at):%Y-%m-%d}"
         return PlanwardError("not_found", f"{ended}, and {'was erased' if gone.erased_by else 'has expired'} since.")
@@ -165,10 +139,10 @@ class Reader:
         self._state, self.position, self.last_entry = None, 0, None
 
 
-def _fetch_value(connection: Connection, plan_id: str, name: Digest | None) -> Json:
+def _fetch_value(store: JournalStore, plan_id: str, name: Digest | None) -> Json:
     if name is None:
         return None
-    if (text := connection.call("HGET", keys.values(plan_id), name)) is None:
+    if (text := store.value(plan_id, name)) is None:
         raise PlanwardError("not_found", f"The data of plan {quoted(plan_id, 210)} is gone from Redis.")
     return json.loads(text)
 
@@ -176,30 +150,14 @@ def _fetch_value(connection: Connection, plan_id: str, name: Digest | None) -> J
 class Lookups:
     """The machine's `World` for one decision. It remembers each shared value that it gave, for the commit to compare.
 
-    `grace` is how long workers get to renew their leases after an outage before any counts as ended. `guesses` are
-    shared values as earlier decisions saw them, which spare a round trip until a commit finds one wrong.
+    `grace` is how long workers get to renew their leases after an outage, before any counts as ended. `cache` has
+    shared values as earlier decisions saw them. That spares a round trip, and the commit catches a stale one.
     """
 
-    def __init__(
-        self,
-        connection: Connection,
-        reader: Reader,
-        grace: float = 0,
-        gauge: Gauge | None = None,
-        guesses: dict[str, str | None] | None = None,
-    ) -> None:
-        self._connection, self._reader, self._grace, self._gauge = connection, reader, grace, gauge
-        self._seen: dict[str, str | None] = {}
-        self._guesses = {} if guesses is None else guesses
-
-    def guard(self, batch: Batch) -> Batch:
-        """Make the batch depend on all that its decision has read."""
-        journal = keys.journal(self._reader.plan_id)
-        batch.expect(self._reader.position, "LLEN", journal)
-        batch.expect(self._reader.last_entry, "LINDEX", journal, -1)
-        for name, text in self._seen.items():
-            batch.expect(text, "GET", keys.shared(name))
-        return batch
+    def __init__(self, reader: Reader, grace: float = 0, cache: dict[str, str | None] | None = None) -> None:
+        self._store, self._reader, self._grace = reader.store, reader, grace
+        self._cache = {} if cache is None else cache
+        self.reads = ReadSet(reader.plan_id, reader.position, reader.last_entry)
 
     def value(self, name: Digest) -> Json:
         return self._reader.value(name)
@@ -208,30 +166,27 @@ class Lookups:
         return self._reader.values(names)
 
     def shared(self, name: str) -> Json:
-        if name not in self._seen:
-            if (text := self._guesses.get(name, "")) == "":
-                text = self._connection.call("GET", keys.shared(name))
-                if name.startswith(_STEADY):
-                    self._guesses[name] = text
-            self._seen[name] = text
-        return (text := self._seen[name]) and json.loads(text)
+        if name not in (seen := self.reads.shared):
+            if (text := self._cache.get(name, "")) == "":
+                text = self._store.shared(name)
+                if name.startswith(_SELDOM_CHANGED):
+                    self._cache[name] = text
+            seen[name] = text
+        return (text := seen[name]) and json.loads(text)
 
     def existing(self, names: list[str]) -> list[str]:
-        texts = self._connection.call("MGET", *map(keys.shared, names)) if names else []
+        texts = self._store.shared_values(names) if names else []
         return [name for name, text in zip(names, texts, strict=True) if text]
 
     def has_room(self) -> bool:
-        return not self._gauge or self._gauge.read().takes_calls
+        return self._store.has_room_for_calls()
 
     def catalog(self) -> dict[str, Listing]:
-        return workers.catalog(self._connection).tools
+        return self._store.tools()
 
     def renewed_until(self, token: str) -> float:
-        return float(self._connection.call("ZSCORE", keys.LEASES, token) or 0) / 1000
+        return self._store.lease_end(token)
 
     def lease_until(self, token: str) -> float:
-        until, steady_since = self._connection.read(("ZSCORE", keys.LEASES, token), ("GET", keys.STEADY_SINCE))
-        if until is None:
-            return 0
-        steady = int(steady_since) / 1000 if steady_since else self._reader.now
-        return max(float(until) / 1000, steady + self._grace if self._grace else 0)
+        until, recovered_at = self._store.lease_end_and_recovery(token)
+        return max(until, (recovered_at or self._reader.now) + self._grace) if until and self._grace else until

@@ -25,11 +25,11 @@ from planward.machine.state import PLAN, PlanState
 from planward.machine.transaction import Transaction
 from planward.observe.observer import Observer
 from planward.settings import Configuration
+from planward.store.envelopes import WakeUp, chain, wake
 from planward.store.ids import unique
 from planward.store.journal import Journal
 from planward.store.redis import health, keys, live
-from planward.store.redis.commit import WakeUp, chain, wake
-from planward.store.redis.connection import Connection
+from planward.store.redis.journals import Journals
 from planward.worker.leases import Leases
 from planward.worker.runner import Runner
 
@@ -59,7 +59,7 @@ class Executor:
         """An executor that is `alone` has no other worker to wait for after an outage."""
         self._gate, self._durability = configuration.gate, configuration.settings.durability
         self._has_hooks = any(hook.moment in ("before", "request") for hook in self._gate.hooks)
-        self.connection = Connection(url, patience=float("inf"))
+        self.connection = Journals(url, patience=float("inf"))
         self.leases = Leases(self.connection, configuration.settings.lease.total_seconds())
         self.journal = Journal(self.connection, 0 if alone else self.leases.length, observer.committed)
         self.observer, self.caller = observer, caller or Runner(self._gate, self._tell, observer)

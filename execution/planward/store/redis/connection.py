@@ -14,13 +14,12 @@ import redis
 import tenacity
 
 from planward.contracts.errors import PlanwardError
+from planward.store.interface import CLOCK_SLACK
 from planward.store.redis import pools, refusals
 from planward.store.redis.keys import NOTHING, Key
 from planward.store.redis.url import Address
 
 T = TypeVar("T")
-
-CLOCK_SLACK = 0.1  # a decision that estimates Redis's time is refused if it is further behind than this
 
 _SCRIPTS = {
     name: (files("planward.store.redis") / "lua" / f"{name}.lua").read_bytes()
@@ -97,6 +96,10 @@ class Connection:
     def call(self, *command: Any) -> Any:
         return self.persist(lambda: self.redis.execute_command(*self._spelled(command)))
 
+    def text(self, *command: Any) -> str | None:
+        reply: str | None = self.call(*command)
+        return reply
+
     def call_raw(self, *command: Any) -> Any:
         """For a queue, whose entries need not be text."""
         return self.persist(lambda: self.redis.execute_command(*self._spelled(command), NEVER_DECODE=True))
@@ -114,7 +117,7 @@ class Connection:
         words = ("EVALSHA", _SHAS[name], len(keys), *map(self.name, keys), *args)
         return self.persist(lambda: self._evaluate(name, words))
 
-    def commit(self, batch: Batch) -> bool:
+    def apply(self, batch: Batch) -> bool:
         """False on a conflict. If a reply was lost, the conflict may be with this very batch."""
         estimate = batch.estimated_now and millis(batch.estimated_now - self.skew)
         words: list[Any] = [estimate or 0, estimate + millis(CLOCK_SLACK) if estimate else 0, len(batch.guards)]

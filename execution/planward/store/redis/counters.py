@@ -47,7 +47,7 @@ class Ledger:
 
     def _confirm(self) -> None:
         if self._unconfirmed:
-            self._connection.commit(self._unconfirmed)  # it conflicts only with itself, after a lost reply
+            self._connection.apply(self._unconfirmed)  # it conflicts only with itself, after a lost reply
             self._unconfirmed = None
 
     def _batch(self, now: float) -> Batch:

@@ -9,7 +9,8 @@ from planward.contracts.values import encode
 from planward.machine.escalations import OFFERED
 from planward.machine.plan.review import Decision
 from planward.machine.projections import moment
-from planward.store.redis import envelopes, health, keys, notices, outbox, queries, workers
+from planward.store import envelopes
+from planward.store.redis import health, keys, notices, outbox, queries, workers
 from planward.store.redis.connection import Batch, Connection, millis
 
 
@@ -63,7 +64,7 @@ def dead_letter(connection: Connection, raw: bytes, body: bytes, error: Error, p
     write_opening(batch, letter)
     outbox.write_for_webhooks(batch, [letter], workers.webhooks(connection))
     notices.write(batch, "dead_letter", escalation_id=letter.escalation_id, plan_id=plan_id, kind=error.kind)
-    connection.commit(batch)
+    connection.apply(batch)
     kept = ("HGET", keys.escalation(letter.escalation_id), "message")
     health.confirm(connection, workers.storage(connection).durability, *kept)
 
@@ -80,6 +81,6 @@ def dismiss(connection: Connection, letter: Escalation, decision: Decision) -> N
         batch.write("HSET", keys.escalation(name), "resolution", resolution)
         batch.write("PEXPIRE", keys.escalation(name), millis(workers.storage(connection).retention.total_seconds()))
         notices.write(batch, "dead_letter_dismissed", escalation_id=name, by=decision.by, note=decision.note)
-        if connection.commit(batch) or connection.call("HGET", keys.escalation(name), "resolution") == resolution:
+        if connection.apply(batch) or connection.call("HGET", keys.escalation(name), "resolution") == resolution:
             return
     raise PlanwardError("already_resolved", f"Escalation {name} is already resolved.")

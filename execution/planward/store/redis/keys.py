@@ -4,6 +4,8 @@ A timer's member is `<job id> <plan id>`. Every unfinished job that needs no per
 queue's `sent`.
 """
 
+from planward.store import envelopes
+
 
 class Key(str):
     """A connection puts its installation's prefix before each Key that it sends."""
@@ -11,11 +13,11 @@ class Key(str):
     __slots__ = ()
 
 
-PLANS_QUEUE = Key("planward")  # list: plans from Celery producers, and a doorbell if a client has stored any
-STEPS_QUEUE = Key("planward.steps")  # list: wake-ups for Celery workers
+PLANS_QUEUE = Key(envelopes.PLANS_QUEUE)  # list: plans from Celery producers, and a doorbell if a client has stored any
+STEPS_QUEUE = Key(envelopes.STEPS_QUEUE)  # list: wake-ups for Celery workers
 # With another broker these two, and the principals' results queues, are its outbox.
-RESULTS_QUEUE = Key("planward.results")  # list: StateChanges
-ESCALATIONS_QUEUE = Key("planward.escalations")  # list: Escalations
+RESULTS_QUEUE = Key(envelopes.RESULTS_QUEUE)  # list: StateChanges
+ESCALATIONS_QUEUE = Key(envelopes.ESCALATIONS_QUEUE)  # list: Escalations
 RESULTS_QUEUES = Key("planward:queues")  # set: the other queues that StateChanges have been put on
 DROPPED = Key("planward:dropped")  # hash: a queue to how many unread messages its cap has cost it
 
@@ -49,7 +51,7 @@ SWITCH_LOG = Key("planward:switchings")  # list: who turned which stop switch, w
 
 def steps_queue(route: str | None) -> Key:
     """List: wake-ups for the workers of a named queue, or for the default one's."""
-    return Key(f"{STEPS_QUEUE}.{route}") if route else STEPS_QUEUE
+    return Key(envelopes.steps_queue(route))
 
 
 def sent(route: str | None) -> Key:

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from planward.contracts.messages import Escalation, StateChange
 from planward.contracts.values import encode
-from planward.store.redis import envelopes, keys
+from planward.store import envelopes
+from planward.store.redis import keys
 from planward.store.redis.connection import Batch, Connection
 from planward.store.redis.keys import Key
 
@@ -47,7 +48,7 @@ def cap(connection: Connection, queue: Key, longest: int) -> int:
 
 def count_dropped(connection: Connection, queue: Key, count: int) -> None:
     if count:
-        connection.commit(Batch(writes=[("HINCRBY", keys.DROPPED, f"{queue}", count)], urgent=True))
+        connection.apply(Batch(writes=[("HINCRBY", keys.DROPPED, f"{queue}", count)], urgent=True))
 
 
 def oldest(connection: Connection, queue: Key, count: int) -> list[bytes]:

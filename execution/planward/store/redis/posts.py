@@ -55,7 +55,7 @@ class Posts:
         if retry_in is not None:
             again = encode(json.loads(post.entry) | {"failures": post.failures + 1})
             batch.write("ZADD", self._failed, millis(self._connection.now() + retry_in), again)
-        self._connection.commit(batch)
+        self._connection.apply(batch)
 
     def give_up(self, post: Post) -> None:
         outbox.count_dropped(self._connection, self._untried, 1)

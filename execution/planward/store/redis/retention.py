@@ -10,14 +10,16 @@ from planward.machine import events as e
 from planward.machine.effects import idempotency
 from planward.machine.limits import budgets
 from planward.machine.state import PlanState
-from planward.store.reading import Lookups, Reader, Tombstone
+from planward.store.interface import Tombstone
+from planward.store.reading import Lookups, Reader
 from planward.store.redis import keys, notices, workers
-from planward.store.redis.connection import Batch, Connection, millis
+from planward.store.redis.connection import Batch, millis
+from planward.store.redis.journals import Journals, guarded
 
 _BATCH = 100
 
 
-def expire(connection: Connection, storage: Storage) -> int:
+def expire(connection: Journals, storage: Storage) -> int:
     """Remove some of the plans whose `retention` is over. Returns how many were looked at."""
     horizon = millis(connection.now() - storage.retention.total_seconds())
     due = connection.call("ZRANGE", keys.ENDED, "-inf", horizon, "BYSCORE", "LIMIT", 0, _BATCH)
@@ -40,10 +42,10 @@ def expire(connection: Connection, storage: Storage) -> int:
     return len(due)
 
 
-def erase(connection: Connection, plan_id: str, by: str, note: str | None) -> None:
+def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None:
     """Remove a plan that has ended, and its outputs from the idempotency records that it has made."""
     storage = workers.storage(connection)
-    while not (gone := Tombstone.of(connection, plan_id)):
+    while not (gone := connection.tombstone(plan_id)):
         removal = _Removal(connection, plan_id)
         state, name = removal.state, quoted(plan_id, 210)
         if not state.ending:
@@ -60,7 +62,7 @@ def erase(connection: Connection, plan_id: str, by: str, note: str | None) -> No
         pass
 
 
-def _erase_expired(connection: Connection, plan_id: str, gone: Tombstone, by: str, note: str | None) -> bool:
+def _erase_expired(connection: Journals, plan_id: str, gone: Tombstone, by: str, note: str | None) -> bool:
     """Its records have outlived it."""
     batch = Batch(urgent=True)
     for name in gone.records:
@@ -69,15 +71,15 @@ def _erase_expired(connection: Connection, plan_id: str, gone: Tombstone, by: st
             batch.write("SET", keys.shared(name), encode(idempotency.without_data(record)), "KEEPTTL")
     batch.write("SET", keys.tombstone(plan_id), encode(asdict(replace(gone, erased_by=by))), "XX", "KEEPTTL")
     notices.write(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
-    return connection.commit(batch)
+    return connection.apply(batch)
 
 
-def _look_again_later(connection: Connection, plan_id: str, is_gone: bool) -> None:
+def _look_again_later(connection: Journals, plan_id: str, is_gone: bool) -> None:
     batch = Batch()
     batch.expect(0, "EXISTS", keys.journal(plan_id))
     batch.write("ZREM", keys.ENDED, plan_id)
-    if not (is_gone and connection.commit(batch)):
-        connection.commit(Batch(writes=[("ZADD", keys.ENDED, "XX", millis(connection.now()), plan_id)], urgent=True))
+    if not (is_gone and connection.apply(batch)):
+        connection.apply(Batch(writes=[("ZADD", keys.ENDED, "XX", millis(connection.now()), plan_id)], urgent=True))
 
 
 def _is_in_doubt(state: PlanState) -> bool:
@@ -87,10 +89,10 @@ def _is_in_doubt(state: PlanState) -> bool:
 class _Removal:
     """One commit, which holds only if the plan and its records are still as they were read."""
 
-    def __init__(self, connection: Connection, plan_id: str) -> None:
+    def __init__(self, connection: Journals, plan_id: str) -> None:
         self._connection, self.reader, self.batch = connection, Reader(connection, plan_id), Batch(urgent=True)
         self._events = list(self.reader.news())
-        self.state, self._lookups = self.reader.state, Lookups(connection, self.reader)
+        self.state, self._lookups = self.reader.state, Lookups(self.reader)
 
     def a_call_still_runs(self) -> bool:
         calls = (call for job in self.state.jobs for call in job.unanswered)
@@ -121,4 +123,4 @@ class _Removal:
             batch.write("PEXPIREAT", keys.tombstone(plan_id), millis(keys_until))
 
     def commit(self) -> None:
-        self._connection.commit(self._lookups.guard(self.batch))
+        self._connection.apply(guarded(self.batch, self._lookups.reads))

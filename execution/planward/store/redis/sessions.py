@@ -7,7 +7,7 @@ from planward.store.redis.connection import Batch, Connection
 def begin(connection: Connection, name: str, signer: str, seconds: int) -> None:
     batch = Batch(urgent=True)  # allowed even when the store is full, which is when people most need to look
     batch.write("SET", keys.session(name), signer, "EX", seconds)
-    connection.commit(batch)
+    connection.apply(batch)
 
 
 def signer_of(connection: Connection, name: str) -> str | None:

@@ -38,4 +38,4 @@ def turn(connection: Connection, pattern: str, *, stop: bool, by: str, note: str
         if not stop:  # those that another switch stops will come back
             batch.write("ZUNIONSTORE", keys.DUE, 2, keys.DUE, keys.STOPPED, "AGGREGATE", "MIN")
             batch.write("DEL", keys.STOPPED)
-        connection.commit(batch)
+        connection.apply(batch)

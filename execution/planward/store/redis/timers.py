@@ -1,6 +1,7 @@
 """Turning timers into wake-ups. A timer moves and its wake-up is pushed in one commit, so a crash loses neither."""
 
-from planward.store.redis import envelopes, keys, workers
+from planward.store import envelopes
+from planward.store.redis import keys, workers
 from planward.store.redis.connection import Batch, Connection, millis
 from planward.store.redis.health import Gauge
 
@@ -53,7 +54,7 @@ def recall_abandoned(connection: Connection) -> None:
             batch.write("ZUNIONSTORE", keys.DUE, 2, keys.DUE, keys.sent(route), "AGGREGATE", "MIN")
             batch.write("DEL", keys.sent(route), keys.steps_queue(route))
             batch.write("SREM", keys.ROUTES, route)
-            connection.commit(batch)
+            connection.apply(batch)
 
 
 def forget(connection: Connection, plan_id: str, job: str) -> None:
@@ -62,7 +63,7 @@ def forget(connection: Connection, plan_id: str, job: str) -> None:
     batch.expect(0, "EXISTS", keys.journal(plan_id))
     for route in (None, *connection.call("SMEMBERS", keys.ROUTES)):
         batch.write("ZREM", keys.sent(route), keys.timer(plan_id, job))
-    connection.commit(batch)
+    connection.apply(batch)
 
 
 def _until(connection: Connection, timers: keys.Key, latest: float) -> list[str]:
@@ -81,4 +82,4 @@ def _wake(connection: Connection, timers: keys.Key, found: list[str], now: float
             batch.write("RPUSH", keys.STEPS_QUEUE, envelopes.dispatch(*keys.split_timer(member), 0))
         else:
             batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(*keys.split_timer(member), now))
-    return len(batch.guards) if found and connection.commit(batch) else 0
+    return len(batch.guards) if found and connection.apply(batch) else 0

@@ -30,4 +30,4 @@ def upgrade(connection: Connection) -> None:
         until = connection.now() + storage.key_retention.total_seconds()
         batch.write("SET", keys.shared(UPGRADE), encode({"until": until}))
         batch.write("SET", keys.FORMAT, FORMAT)
-        connection.commit(batch)
+        connection.apply(batch)

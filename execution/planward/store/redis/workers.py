@@ -14,10 +14,9 @@ from planward.contracts.storage import Storage
 from planward.contracts.values import Json, digest, encode
 from planward.machine.events import Identified
 from planward.machine.tool_spec import Listing
+from planward.store.interface import WEBHOOKS
 from planward.store.redis import keys
 from planward.store.redis.connection import Batch, Connection, millis
-
-WEBHOOKS = "webhooks"  # a shared value: each webhook's topics, by its name
 
 _REMEMBERED_FOR = 600  # a gone worker's tools and webhooks, so that its restart fails no plan and misses no message
 _FORGET_AFTER = 30 * 86400  # a dead worker's leases, which date the end of its calls for a lookup's `settle`
@@ -61,7 +60,7 @@ class Membership:
             batch.write("DEL", keys.SIGNERS)
             for signer, known in self._signers.items():
                 batch.write("HSET", keys.SIGNERS, signer, encode([known.principal, known.results]))
-        connection.commit(batch)
+        connection.apply(batch)
         tidy(connection)
 
     def beat(self, connection: Connection, lease: float) -> None:
@@ -72,7 +71,7 @@ class Membership:
         batch.expect(1, "HEXISTS", keys.MEMBERS, self.name)
         batch.expect(1, "HEXISTS", keys.CATALOGS, self._member["catalog"])
         batch.write("ZADD", keys.WORKERS, millis(now + lease), self.name)
-        if not connection.commit(batch):  # the store was restored, or the worker was frozen until it was forgotten
+        if not connection.apply(batch):  # the store was restored, or the worker was frozen until it was forgotten
             self.join(connection, again=True)
 
     def leave(self, connection: Connection) -> None:
@@ -120,7 +119,7 @@ def tidy(connection: Connection) -> None:
                 batch.write("HINCRBY", keys.DROPPED, f"{keys.webhook(name)}", unsent)
             batch.write("DEL", keys.webhook(name), keys.webhook_retries(name))
         batch.write("ZREMRANGEBYSCORE", keys.LEASES, 0, millis(now - _FORGET_AFTER))
-        if connection.commit(batch):
+        if connection.apply(batch):
             return
 
 
@@ -165,7 +164,7 @@ def publish_limits(connection: Connection, limits: Limits) -> None:
         batch.write(
             "SET", keys.STORAGE, encode(json.loads(before or "{}") | {"limits": limits.model_dump(mode="json")})
         )
-        if connection.commit(batch):
+        if connection.apply(batch):
             return
 
 
@@ -181,7 +180,7 @@ def has_the_turn(connection: Connection, chore: str, worker: str, seconds: float
     batch = Batch(urgent=True)
     batch.expect(holder := connection.call("GET", keys.turn(chore)), "GET", keys.turn(chore))
     batch.write("SET", keys.turn(chore), worker, "PX", millis(seconds))
-    return holder in (None, worker) and connection.commit(batch)
+    return holder in (None, worker) and connection.apply(batch)
 
 
 _MEMBER, _CATALOG = TypeAdapter(Member), TypeAdapter(Catalog)

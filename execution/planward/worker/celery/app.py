@@ -19,8 +19,8 @@ from planward.observe import assembly
 from planward.settings import Configuration
 from planward.store.journal import Journal
 from planward.store.redis import health, keys
-from planward.store.redis.connection import Connection
 from planward.store.redis.embedded import Store
+from planward.store.redis.journals import Journals
 from planward.store.redis.upgrade import upgrade
 from planward.worker.celery import compat, forking, tasks, transport, users_app
 from planward.worker.celery import logging as celery_logging
@@ -54,7 +54,7 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
     _prepare_for_users_code(configuration)
     process = _Process(configuration, store)
     tasks.register(app, process.executor, inline=configuration.settings.executor == "inline")
-    tasks.hold_on_revoke(Journal(Connection(store.url, patience=5)))
+    tasks.hold_on_revoke(Journal(Journals(store.url, patience=5)))
 
     class MaintenanceStep(bootsteps.StartStopStep):
         requires = ("celery.worker.components:Pool",)  # so that prefork children are forked before any thread starts
@@ -108,7 +108,7 @@ class _Process:
 
     def start(self, concurrency: int) -> None:
         self._hung_limit = max(concurrency, _MIN_HUNG_LIMIT)
-        connection, reason = Connection(self._store.url, patience=2), ""
+        connection, reason = Journals(self._store.url, patience=2), ""
         while True:
             try:
                 health.check(connection, self._configuration.settings.durability.fsync)

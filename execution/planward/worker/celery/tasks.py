@@ -13,9 +13,10 @@ from celery.exceptions import Retry
 from planward.contracts.errors import PlanwardError
 from planward.machine.plan import commands
 from planward.machine.transaction import Transaction
+from planward.store import envelopes
+from planward.store.envelopes import wake
 from planward.store.journal import Journal
-from planward.store.redis import envelopes, timers
-from planward.store.redis.commit import wake
+from planward.store.redis import timers
 from planward.worker.celery import compat
 from planward.worker.executor import Executor
 from planward.worker.isolation import clean_thread

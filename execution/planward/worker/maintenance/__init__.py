@@ -15,7 +15,7 @@ from planward.observe.observer import Observer
 from planward.settings import Configuration
 from planward.store.reading import Reader
 from planward.store.redis import health, keys, notices, outbox, retention, timers, workers
-from planward.store.redis.connection import Connection
+from planward.store.redis.journals import Journals
 from planward.worker.maintenance import relays
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Sweeper:
     def __init__(
         self, url: str, configuration: Configuration, watch: Callable[[], None], observer: Callable[[], Observer]
     ) -> None:
-        self._connection, self._settings = Connection(url, patience=float("inf")), configuration.settings
+        self._connection, self._settings = Journals(url, patience=float("inf")), configuration.settings
         self._lease, self._watch, self._observer = self._settings.lease.total_seconds(), watch, observer
         self._queues, self.membership = configuration.gate.queues, _membership(configuration)
         self._intake = Intake(self._connection, configuration.gate.authorization)

@@ -17,7 +17,7 @@ from planward.messaging.relay import Relay
 from planward.messaging.webhooks import Poster
 from planward.settings import Configuration
 from planward.store.redis import keys
-from planward.store.redis.connection import Connection
+from planward.store.redis.journals import Journals
 from planward.store.redis.leader import Turn
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def broker_address() -> str | None:
     return str(other) if (other := broker.configured()) else None
 
 
-def chores(connection: Connection, configuration: Configuration, worker: str) -> dict[str, Callable[[], float | None]]:
+def chores(connection: Journals, configuration: Configuration, worker: str) -> dict[str, Callable[[], float | None]]:
     settings = configuration.settings
     turn_at = partial(Turn, connection, worker=worker, lease=settings.lease.total_seconds())
     found: dict[str, Callable[[], float | None]] = {

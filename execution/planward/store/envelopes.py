@@ -13,10 +13,15 @@ from pydantic import BaseModel
 
 from planward.contracts.errors import Location, PlanwardError, Problem, quoted
 from planward.contracts.values import DEEPEST, Json, encode
+from planward.machine.state import PLAN
+from planward.machine.transaction import Transaction
 from planward.store.ids import unique
-from planward.store.redis import keys
-from planward.store.redis.connection import millis
 
+WakeUp = Callable[[Transaction, str], str]  # gives the message for a job that a decision has made ready
+
+PLANS_QUEUE, STEPS_QUEUE = "planward", "planward.steps"
+RESULTS_QUEUE, ESCALATIONS_QUEUE = "planward.results", "planward.escalations"
+CHAIN_LENGTH = 16  # a chain's message carries its whole tail
 DISPATCH = "planward.dispatch"
 STEP = "planward.step"
 SENT_AT = "planward_sent"  # the header that marks a wake-up, with the time at which it joined the queue
@@ -35,6 +40,28 @@ _AS_TEXT: dict[str, Callable[[Json], str]] = {
 }
 
 
+def steps_queue(route: str | None) -> str:
+    """The Celery queue of the workers that serve a named queue, or the default one."""
+    return f"{STEPS_QUEUE}.{route}" if route else STEPS_QUEUE
+
+
+def wake(tx: Transaction, job: str) -> str:
+    """The dispatcher makes a chain of a run of steps. A job that leads to no other needs none."""
+    state = tx.state
+    if job == PLAN or len(state.graph.run_from(job, 2)) > 1:
+        return dispatch(state.plan_id, job, tx.now)
+    return step(state.plan_id, job, state.jobs[job].label, tx.now)
+
+
+def chain(tx: Transaction, job: str) -> str:
+    """The dispatcher's way to wake a job: as the first of a chain of the steps that follow it in a straight line."""
+    state = tx.state
+    if job == PLAN:
+        return wake(tx, job)
+    tail = tail_of(state.plan_id, state.graph.run_from(job, CHAIN_LENGTH)[1:])
+    return step(state.plan_id, job, state.jobs[job].label, tx.now, tail)
+
+
 def report(message: BaseModel, queue: str) -> str:
     """A StateChange or an Escalation."""
     body = message.model_dump_json()
@@ -43,12 +70,10 @@ def report(message: BaseModel, queue: str) -> str:
 
 def dispatch(plan_id: str, job: str, sent_at: float) -> str:
     """A wake-up for the dispatcher."""
-    return _task(DISPATCH, plan_id, job, None, [], sent_at, keys.STEPS_QUEUE)
+    return _task(DISPATCH, plan_id, job, None, [], sent_at, STEPS_QUEUE)
 
 
-def step(
-    plan_id: str, job: str, tool: str, sent_at: float, tail: Sequence[Json] = (), queue: str = keys.STEPS_QUEUE
-) -> str:
+def step(plan_id: str, job: str, tool: str, sent_at: float, tail: Sequence[Json] = (), queue: str = STEPS_QUEUE) -> str:
     """A wake-up for one job, and the first link of a Celery chain if it has a `tail`."""
     return _task(STEP, plan_id, job, tool, tail, sent_at, queue)
 
@@ -69,7 +94,7 @@ def _task(name: str, plan_id: str, job: str, tool: str | None, tail: Sequence[Js
         "argsrepr": _shown(f"{plan_id} / {job}" if tool else plan_id),
         "kwargsrepr": repr({"plan": _shown(plan_id).strip()}),  # the one field that Flower can match whole
         "ignore_result": True,
-        SENT_AT: millis(sent_at),
+        SENT_AT: round(sent_at * 1000),
     }
     return _envelope(queue, encode([[plan_id, job], {}, {"chain": tail or None}]), headers)
 

@@ -1,0 +1,97 @@
+"""What a journal needs from a store: to read, and to commit a change set unless what it read has changed.
+
+That comparison is the only concurrency control. `store/redis/journals.py` implements it with one Lua script.
+Times are seconds on the store's clock, and data is JSON text.
+"""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from planward.contracts.values import Digest
+from planward.machine.events import Identified
+from planward.machine.tool_spec import Listing
+from planward.machine.transaction import Transaction
+from planward.store.envelopes import WakeUp
+
+CLOCK_SLACK = 0.1  # how far an estimate of the store's time may lag behind it
+WEBHOOKS = "webhooks"  # a shared value: each webhook's topics, by its name
+
+
+@dataclass(slots=True)
+class ReadSet:
+    """What a decision has read. Its commit is a conflict if any of this is no longer true."""
+
+    plan_id: str
+    length: int  # of the journal. With 0 the plan is new, and must have no tombstone either.
+    last_entry: str | None  # tells this journal from a later one under the same id
+    shared: dict[str, str | None] = field(default_factory=dict)
+    estimated_now: float | None = None  # if the decision did not read the clock
+
+
+@dataclass(slots=True)
+class ChangeSet:
+    """What a commit writes: a journal entry, and the data, shared values, leases, timers and messages in `tx`."""
+
+    tx: Transaction
+    entry: str | None  # None if the decision emitted no event
+    status_before: str | None
+    wake_up: WakeUp
+    webhooks: dict[str, list[str]] | None = None
+    needs_observer: bool = False  # it is made outside a worker, so a worker is asked to log it
+
+
+@dataclass(frozen=True)
+class Tombstone:
+    """What is left of a plan that was erased or, with no `erased_by`, has expired. It keeps the id taken."""
+
+    content: Digest
+    signer: str | None
+    principal: str | None
+    status: str
+    ended_at: float
+    erased_by: str | None
+    nonce: str
+    records: tuple[str, ...]  # the idempotency records that the plan made
+
+
+class JournalStore(Protocol):
+    def tail(self, plan_id: str, start: int) -> tuple[list[str], float]:
+        """The journal's entries from that index on, and the time at which they were read."""
+
+    def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:
+        """Write all or nothing. False is a conflict, which after a lost reply may be with this very commit."""
+
+    def confirm(self, plan_id: str, entry: str) -> None:
+        """Wait until the entry is as durable as the settings ask, or raise `store_unavailable`."""
+
+    def value(self, plan_id: str, name: Digest) -> str | None: ...
+
+    def values(self, plan_id: str, names: list[Digest]) -> list[str | None]: ...
+
+    def shared(self, name: str) -> str | None: ...
+
+    def shared_values(self, names: list[str]) -> list[str | None]: ...
+
+    def tombstone(self, plan_id: str) -> Tombstone | None: ...
+
+    def lease_end(self, token: str) -> float:
+        """When the lease ends, or 0 if there is none."""
+
+    def lease_end_and_recovery(self, token: str) -> tuple[float, float | None]:
+        """The same, and when the last outage ended. That is None until a worker has reached the store again."""
+
+    def estimate_time(self) -> float | None:
+        """The time with no round trip, for `commit` to check. None if it has to be read first."""
+
+    def format(self) -> int:
+        """The version of the store's format. It raises if that is newer than this release."""
+
+    def refusal_of_plans(self) -> str | None:
+        """Why the store is too full for a new plan, if it is."""
+
+    def has_room_for_calls(self) -> bool: ...
+
+    def tools(self) -> dict[str, Listing]:
+        """Those that any worker has."""
+
+    def principal_of(self, signer: str | None) -> Identified | None: ...

@@ -1,0 +1,187 @@
+"""`JournalStore` on Redis. A commit is one script: its read set becomes guards, and its change set becomes writes."""
+
+from pydantic import TypeAdapter
+
+from planward.contracts.values import Digest, encode
+from planward.machine import events as e
+from planward.machine.state import PLAN
+from planward.machine.tool_spec import Listing
+from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, Transaction
+from planward.store import envelopes
+from planward.store.interface import ChangeSet, ReadSet, Tombstone
+from planward.store.reading import Reader
+from planward.store.redis import escalations, health, keys, notices, outbox, workers
+from planward.store.redis.connection import Batch, Connection, millis
+
+_AT_ONCE = 1000  # Lua can pass a command only so many words
+
+
+class Journals(Connection):
+    def __init__(self, url: str, patience: float) -> None:
+        super().__init__(url, patience)
+        self.gauge = health.Gauge(self)
+
+    def tail(self, plan_id: str, start: int) -> tuple[list[str], float]:
+        entries, time = self.read(("LRANGE", keys.journal(plan_id), start, -1), ("TIME",))
+        return entries, self.seconds_of(time)
+
+    def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:
+        batch = Batch(estimated_now=reads.estimated_now)
+        if changes:
+            if not reads.length:
+                _write_new_plan(batch, changes.tx)
+            if changes.needs_observer:
+                notices.write(batch, notices.COMMITTED, plan_id=reads.plan_id, position=reads.length + 1)
+            if changes.entry:
+                _write_entry(batch, changes.tx, changes.entry, changes.status_before)
+            _write_data(batch, changes.tx)
+            _write_timers(batch, changes.tx, changes.wake_up)
+            self._write_messages(batch, changes.tx, changes.webhooks)
+        return self.apply(guarded(batch, reads))
+
+    def confirm(self, plan_id: str, entry: str) -> None:
+        health.confirm(self, self.gauge.durability(), "LPOS", keys.journal(plan_id), entry, "RANK", -1)
+
+    def value(self, plan_id: str, name: Digest) -> str | None:
+        return self.text("HGET", keys.values(plan_id), name)
+
+    def values(self, plan_id: str, names: list[Digest]) -> list[str | None]:
+        return list(self.call("HMGET", keys.values(plan_id), *names))
+
+    def shared(self, name: str) -> str | None:
+        return self.text("GET", keys.shared(name))
+
+    def shared_values(self, names: list[str]) -> list[str | None]:
+        return list(self.call("MGET", *map(keys.shared, names)))
+
+    def tombstone(self, plan_id: str) -> Tombstone | None:
+        text = self.call("GET", keys.tombstone(plan_id))
+        return TypeAdapter(Tombstone).validate_json(text) if text else None
+
+    def lease_end(self, token: str) -> float:
+        return float(self.call("ZSCORE", keys.LEASES, token) or 0) / 1000
+
+    def lease_end_and_recovery(self, token: str) -> tuple[float, float | None]:
+        until, steady_since = self.read(("ZSCORE", keys.LEASES, token), ("GET", keys.STEADY_SINCE))
+        return float(until or 0) / 1000, int(steady_since) / 1000 if steady_since else None
+
+    def estimate_time(self) -> float | None:
+        return self.estimate()
+
+    def format(self) -> int:
+        return health.check_format(self)
+
+    def refusal_of_plans(self) -> str | None:
+        if (memory := self.gauge.read()).takes_plans:
+            return None
+        return f"Redis uses {memory.used:,} bytes, past its watermark of {memory.watermark:,}"
+
+    def has_room_for_calls(self) -> bool:
+        return self.gauge.read().takes_calls
+
+    def tools(self) -> dict[str, Listing]:
+        return workers.catalog(self).tools
+
+    def principal_of(self, signer: str | None) -> e.Identified | None:
+        return workers.principal_of(self, signer)
+
+    def publish_again(self, plan_id: str, queue: str | None) -> int:
+        """Put a plan's StateChanges on its results queues, or on another, once more. Returns how many."""
+        reader, batch = Reader(self, plan_id), Batch()
+        changes = list(reader.changes())
+        outbox.write_changes(batch, changes, (queue,) if queue else reader.state.results)
+        self.apply(batch)
+        return len(changes)
+
+    def _write_messages(self, batch: Batch, tx: Transaction, webhooks: dict[str, list[str]] | None) -> None:
+        """Last, since a script that fails is not rolled back, and other programs can spoil a queue's key."""
+        state, plan_id = tx.state, tx.state.plan_id
+        for escalation in tx.escalations:
+            escalations.write_opening(batch, escalation)
+        for event in tx.events:
+            if type(event) is e.Resolved:
+                opened = [case for case in tx.escalations if case.escalation_id == event.escalation_id]
+                for case in opened or escalations.fetch(self, [event.escalation_id]):
+                    escalations.write_closing(batch, case)
+            elif type(event) is e.Identified:
+                batch.write("ZADD", keys.plans_of(event.principal), millis(state.submitted_at), plan_id)
+            elif type(event) in (e.Returned, e.ReturnedLate):
+                batch.urgent = True  # an outcome is the only knowledge of its effect
+        outbox.write_changes(batch, tx.changes, state.results)
+        if webhooks:
+            outbox.write_for_webhooks(batch, [*tx.changes, *tx.escalations], webhooks)
+
+
+def guarded(batch: Batch, reads: ReadSet) -> Batch:
+    batch.expect(reads.length, "LLEN", journal := keys.journal(reads.plan_id))
+    batch.expect(reads.last_entry, "LINDEX", journal, -1)
+    for name, text in reads.shared.items():
+        batch.expect(text, "GET", keys.shared(name))
+    return batch
+
+
+def _write_new_plan(batch: Batch, tx: Transaction) -> None:
+    plan_id, now = tx.state.plan_id, millis(tx.now)
+    batch.expect(0, "EXISTS", keys.tombstone(plan_id))
+    batch.write("ZADD", keys.PLANS, now, plan_id)
+    batch.write("ZADD", keys.BACKLOG, now, keys.timer(plan_id, PLAN))
+    batch.write("DEL", keys.cursors(plan_id))  # an earlier plan may have had this id
+    batch.write("LREM", keys.PLANS_QUEUE, 1, envelopes.DOORBELL)  # one will do for any number of plans
+    batch.write("LPUSH", keys.PLANS_QUEUE, envelopes.DOORBELL)
+
+
+def _write_entry(batch: Batch, tx: Transaction, entry: str, status_before: str | None) -> None:
+    state, plan_id = tx.state, tx.state.plan_id
+    batch.write("RPUSH", keys.journal(plan_id), entry)
+    if state.status != status_before:
+        batch.write("HSET", keys.STATUSES, plan_id, state.status)
+    if state.ending:
+        batch.write("ZADD", keys.ENDED, millis(tx.now), plan_id)
+
+
+def _write_data(batch: Batch, tx: Transaction) -> None:
+    for name, value in tx.values.items():
+        batch.write("HSETNX", keys.values(tx.state.plan_id), name, encode(value))
+    for name, value in tx.shared_writes.items():
+        if value is None:
+            batch.write("DEL", keys.shared(name))
+        else:
+            batch.write("SET", keys.shared(name), encode(value), "KEEPTTL")
+    for token, until in tx.leases.items():
+        if until is None:
+            batch.write("ZREM", keys.LEASES, token)
+        else:
+            batch.write("ZADD", keys.LEASES, millis(until), token)
+
+
+def _write_timers(batch: Batch, tx: Transaction, wake_up: envelopes.WakeUp) -> None:
+    plan_id, now = tx.state.plan_id, millis(tx.now)
+    members = [keys.timer(plan_id, job) for job in tx.timers]
+    routes = {spec.queue for spec in tx.state.specs.values() if spec.queue}
+    for start in range(0, len(members), _AT_ONCE):
+        for timers in (keys.DUE, keys.SENT, keys.STOPPED, *map(keys.sent, routes)):
+            batch.write("ZREM", timers, *members[start : start + _AT_ONCE])
+    if PLAN in tx.timers:
+        batch.write("ZREM", keys.BACKLOG, keys.timer(plan_id, PLAN))
+    for member, (job, due) in zip(members, tx.timers.items(), strict=True):
+        if due == WHEN_SWITCHED_ON:
+            batch.write("ZADD", keys.STOPPED, now, member)
+        elif due <= tx.now and job in tx.routes:
+            _write_forwarded(batch, tx, job, tx.routes[job])
+        elif due <= tx.now:
+            batch.write("ZADD", keys.SENT, now, member)
+            batch.write("LPUSH", keys.STEPS_QUEUE, wake_up(tx, job))
+        elif due != NEVER:
+            batch.write("ZADD", keys.DUE, millis(due) + 1, member)
+    for other, job in tx.wake_ups:
+        batch.write("ZREM", keys.DUE, keys.timer(other, job))
+        batch.write("ZADD", keys.SENT, now, keys.timer(other, job))
+        batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(other, job, tx.now))
+
+
+def _write_forwarded(batch: Batch, tx: Transaction, job: str, route: str | None) -> None:
+    plan_id, queue = tx.state.plan_id, keys.steps_queue(route)
+    batch.write("ZADD", keys.sent(route), millis(tx.now), keys.timer(plan_id, job))
+    batch.write("LPUSH", queue, envelopes.step(plan_id, job, tx.state.jobs[job].label, tx.now, queue=queue))
+    if route:
+        batch.write("SADD", keys.ROUTES, route)

@@ -1,0 +1,126 @@
+"""What every `JournalStore` must do. The machine's tests run on the one in memory, so it must behave as Redis does."""
+
+import json
+from contextlib import closing
+from dataclasses import asdict, replace
+
+import pytest
+
+from planward import PlanwardError
+from planward.contracts.soundness import parse_plan
+from planward.machine.plan import commands
+from planward.store.interface import ReadSet, Tombstone
+from planward.store.journal import Journal
+from planward.store.reading import Reader
+from planward.store.redis import keys
+from planward.store.redis.journals import Journals
+from support.memory_store import MemoryStore
+from support.processes import RedisServer
+from support.rig import Rig, step
+
+PLAN = parse_plan({"steps": [step("a")]})
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    server = RedisServer(tmp_path_factory.mktemp("redis"))
+    yield server
+    server.crash()
+
+
+@pytest.fixture(params=["redis", "memory"])
+def store(request, server):
+    server.client.flushall()
+    with closing(Journals(server.url, 5)) as on_redis:
+        store = on_redis if request.param == "redis" else MemoryStore()
+        assert Journal(store).submit("p", PLAN, None)
+        yield store
+
+
+def hold(tx):
+    commands.hold(tx, "ida", None)
+
+
+def test_a_tail_is_the_entries_from_an_index_on(store):
+    Journal(store).decide("p", hold)
+    entries, now = store.tail("p", 0)
+    assert [store.tail("p", start)[0] for start in (1, 2)] == [entries[1:], []]
+    assert (len(entries), store.tail("other", 0)[0]) == (2, []) and now >= json.loads(entries[-1])[1]
+
+
+def test_a_plan_is_stored_once_and_its_id_takes_no_other(store):
+    assert not Journal(store).submit("p", PLAN, None)
+    with pytest.raises(PlanwardError, match="other content"):
+        Journal(store).submit("p", parse_plan({"steps": [step("b")]}), None)
+    assert len(store.tail("p", 0)[0]) == 1
+
+
+def test_a_tombstone_keeps_an_id_taken(store, server):
+    gone = Tombstone(Reader(store, "p").state_or_tombstone().content, None, None, "success", 1, None, "n", ())
+    if isinstance(store, MemoryStore):
+        store.tombstones["old"] = gone
+    else:
+        server.client.set(keys.tombstone("old"), json.dumps(asdict(gone)))
+    assert not Journal(store).submit("old", PLAN, None)
+    assert (store.tombstone("old"), store.tombstone("p"), store.tail("old", 0)[0]) == (gone, None, [])
+
+
+def test_data_shared_values_and_leases_come_back_until_they_are_removed(store):
+    def write(tx, shared, until):
+        tx.share("s", shared)
+        tx.leases["token"] = until
+        return tx.keep({"é": [1.5, None]})
+
+    name = Journal(store).decide("p", lambda tx: write(tx, {"n": 1}, 2000.5))
+    assert store.values("p", [name, "none"]) == [store.value("p", name), store.value("other", name)]
+    assert (json.loads(store.value("p", name)), store.value("other", name)) == ({"é": [1.5, None]}, None)
+    assert store.shared_values(["s", "none"]) == [store.shared("s"), None] == ['{"n":1}', None]
+    assert (store.lease_end("token"), store.lease_end_and_recovery("token")) == (2000.5, (2000.5, None))
+    Journal(store).decide("p", lambda tx: write(tx, None, None))
+    assert (store.shared("s"), store.lease_end("token")) == (None, 0)
+
+
+def test_a_commit_compares_all_that_was_read(store):
+    [entry], now = store.tail("p", 0)
+    reads = ReadSet("p", 1, entry, {"s": None})
+    stale = [
+        {"length": 2},
+        {"last_entry": "x"},
+        {"shared": {"s": "1"}},
+        *({"estimated_now": now + n} for n in (-9, 99)),
+    ]
+    assert store.commit(reads, None)
+    assert not any(store.commit(replace(reads, **change), None) for change in stale)
+
+
+def test_a_decision_that_loses_writes_nothing_and_runs_again(store):
+    def count(tx):
+        if (seen := tx.shared("count")) is None:
+            tx.share("from the loser", True)
+            Journal(store).decide("p", lambda other: other.share("count", 10))
+        tx.share("count", (seen or 0) + 1)
+
+    Journal(store).decide("p", count)
+    assert store.shared_values(["count", "from the loser"]) == ["11", None]
+
+
+def test_a_commit_that_is_sent_twice_counts_once(store, monkeypatch):
+    commit, observed = store.commit, []
+    monkeypatch.setattr(store, "commit", lambda *asked: commit(*asked) and commit(*asked))
+    assert Journal(store, observe=observed.append).decide("p", lambda tx: hold(tx) or len(tx.events))
+    assert (len(observed), len(store.tail("p", 0)[0])) == (1, 2)
+
+
+def test_of_two_workers_that_race_for_a_step_one_gets_the_call():
+    rig, calls = Rig(), []
+    rig.submit(step("a"))
+    rig.before_next_commit(lambda: calls.append(rig.wake("a")))
+    assert rig.wake("a") is None and calls[0]
+
+
+def test_a_worker_that_loses_the_reply_to_its_intent_still_gets_the_call():
+    rig, calls = Rig(), []
+    rig.submit(step("a"))
+    rig.lose_next_reply(meanwhile=lambda: calls.append(rig.wake("a")))
+    assert rig.wake("a") and calls == [None]
+    assert rig.refold()[0] == rig.states["p"]
