@@ -30,7 +30,7 @@ _YAML_START = re.compile(r"^(?=---\s)", re.MULTILINE)
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = r"//[^\n]*+|/\*(?s:.*?)\*/"
 _STARTS_AS_JSON = re.compile(rf"(?:\s|{_COMMENT})*+(?:[\[{{](?:\s|{_COMMENT})*+)++[\"']")
-# Each finds what JSON forbids in its group. The other branches step over what must stay.
+# Each pattern's group captures something that JSON forbids. Its other branches skip text that must stay.
 _EXTRAS = (
     re.compile(rf"{_STRING}|({_COMMENT})|/\*(?s:.*)"),
     re.compile(rf"{_STRING}|[\[{{]\s*+,|(,)(?=\s*+[\]}}])"),
@@ -64,7 +64,7 @@ def read_documents(path: str | Path, code: str, limits: Limits = DEFAULT_LIMITS)
     except RecursionError:
         raise PlanwardError(code, f"{name}: It is nested too deeply.") from None
     except MemoryError:
-        pass  # the traceback holds all that was read, and is let go first
+        pass  # raise outside this block, to free the data that the traceback holds
     raise PlanwardError(code, f"{name}: There is not enough memory to read it. Split it.")
 
 
@@ -86,7 +86,7 @@ def _decode(raw: bytes) -> str:
         if error.reason in ("unexpected end of data", "truncated data") and error.start:
             raise _Unreadable(line, "It is not UTF-8 text, or it is cut off in the middle of a character.") from None
         raise _Unreadable(line, "It is not UTF-8 text. Save it as UTF-8.") from None
-    # Files that were joined have a mark at the start of each.
+    # Files that were joined have a byte order mark at the start of each.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
 
 
@@ -108,7 +108,7 @@ def _line_at(text: str, position: int) -> int:
 
 
 def _unfenced(text: str) -> str:
-    """What is inside a Markdown code fence, on the same lines. Words around it may qualify it, so they are refused."""
+    """What is inside a Markdown code fence, on the same lines. Text around it is refused: it may be a caveat."""
     fences = list(_FENCE.finditer(text))
     if not fences:
         return text

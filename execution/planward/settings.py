@@ -40,7 +40,7 @@ from planward.tools.registry import Registry
 DEFAULT_FILE = "planward.yaml"
 
 _ENV = re.compile(r"(?<!\$)\$\{env\.(\w+)\}")
-# What a shell or another program reads as a variable. Left alone, it would be sent as a credential.
+# A variable in another program's syntax, such as a shell's. Unnoticed, that text would be sent as the credential.
 _NOT_ENV = re.compile(r"(?<!\$)\$\{(?!env\.\w+\})(?:\s*(?i:env)\b[^}]*|[A-Z][A-Z0-9_]*(?::?-[^}]*)?)\}")
 _SECRET_NAME = re.compile(
     r"token|secret|passw|credential|bearer|auth(?!or(?!i[sz]))|cookie|api.?key|(?<![a-z])(?<!idempotency_)key$",

@@ -83,7 +83,6 @@ def probe(tool: str, args: Any, sandbox: str, yes: bool, as_json: bool) -> None:
     \b
     planward tools probe bank.pay --args '{"ref": "probe-1", "amount": 1}' --sandbox sandbox.yaml
     """
-    from dataclasses import asdict
 
     from planward.cli.terminal import brief, emit, note, plain, table
     from planward.contracts.errors import PlanwardError
@@ -97,15 +96,15 @@ def probe(tool: str, args: Any, sandbox: str, yes: bool, as_json: bool) -> None:
     prober = Probe(gate, entry, args, note)
     if not yes:
         note(f"This calls {entry.pin} up to twice, for real, with {plain(brief(Mask(entry.sensitive())(args), 500))},")
-        note(f"to test: {', '.join(prober.claims)}. No rule or budget applies, and what is not undone stays.")
+        note(f"to test: {', '.join(prober.checks)}. No rule or budget applies, and what is not undone stays.")
         click.confirm(f"Is {plain(sandbox)} a sandbox?", abort=True, err=True)
-    findings = list(prober.run())
+    results = list(prober.run())
     if as_json:
-        for finding in findings:
-            emit(asdict(finding))
+        for result in results:
+            emit({"claim": result.check, "verdict": result.verdict, "seen": result.seen})
     else:
-        table(("CLAIM", "VERDICT", "SEEN"), [(finding.claim, finding.verdict, finding.seen) for finding in findings])
-    raise SystemExit(int(any(finding.verdict == "broken" for finding in findings)))
+        table(("CLAIM", "VERDICT", "SEEN"), [(result.check, result.verdict, result.seen) for result in results])
+    raise SystemExit(int(any(result.verdict == "broken" for result in results)))
 
 
 COMMANDS = (tools, schema)

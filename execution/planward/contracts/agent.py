@@ -25,7 +25,7 @@ def path_in(path: str) -> Reference:
 
 
 def offered_as(action: str) -> str:
-    """A tool's name in the few characters that providers allow."""
+    """A tool's name as a model sees it, since providers allow only some characters."""
     return action.partition("@")[0].replace(".", "__")
 
 

@@ -61,7 +61,7 @@ class Expression:
                 raise BadCondition(f"{quoted(name)} has no value. Put text in quotes, and a reference in ${{…}}.")
 
     def evaluate(self, scope: Scope, elsewhere: Execute | None = None) -> Json:
-        """`elsewhere` runs it unless it is sure to be quick."""
+        """`elsewhere`, if given, evaluates it in a sandbox, unless it is sure to be quick."""
         # A missing value is left unbound, so that `&&` and `||` can guard it.
         variables, missing, read = {}, {}, reader(scope)
         for name, reference in self.references.items():
@@ -86,7 +86,7 @@ class Expression:
 
 @lru_cache(maxsize=1024)
 def bounded_expression(text: str) -> Expression:
-    """For a plan's condition, which nobody vouches for."""
+    """Parse a plan's condition, which is untrusted, and refuse one that is too large."""
     if len(text) > LONGEST_CONDITION:
         raise BadCondition(f"A condition has at most {LONGEST_CONDITION:,} characters. Compute more in a tool.")
     code = STRING.sub(" ", text)

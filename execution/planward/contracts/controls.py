@@ -24,7 +24,7 @@ def signature(token: str, text: str) -> str:
 
 
 def fingerprint(token: str) -> str:
-    """What is stored in a token's place. It is no plan's signature, since the text that it signs is not JSON."""
+    """A hash to store in place of a token. It signs text that is not JSON, so it can't pass as a plan's signature."""
     return signature(token.strip(), "planward principal")[:32]
 
 
@@ -53,7 +53,7 @@ class Principal(Options):
     token: Annotated[
         list[Annotated[SecretStr, AfterValidator(_long_enough)]],
         BeforeValidator(_listed),
-        Field(min_length=1, max_length=2),  # two, while one takes the other's place
+        Field(min_length=1, max_length=2),  # two while a token is being rotated
     ]
     roles: Annotated[list[Role], BeforeValidator(_listed), Field(min_length=1)] = ["submitter"]
     allow: Annotated[list[str], BeforeValidator(_listed)] = []

@@ -84,7 +84,7 @@ def plain(value: Json) -> Json:
 
 
 def are_equal(one: Json, other: Json) -> bool:
-    """By their text, since to Python `true` is 1."""
+    """Compares JSON text, since in Python `True == 1`."""
     return _order(one) == _order(other)
 
 

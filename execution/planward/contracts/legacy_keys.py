@@ -42,7 +42,7 @@ class _TooMany(Exception):
 
 
 def spellings(template: str, scope: Scope) -> list[str] | None:
-    """Every key that it may have made of these values, or failing that, of the values as they are spelled here.
+    """Every key that release 1 may have made of these values, or failing that, of the values as they are spelled here.
 
     None if even those are too many to look for.
     """
@@ -58,7 +58,7 @@ def spellings(template: str, scope: Scope) -> list[str] | None:
 
 def arguments(given: Json, instance: object) -> Json:
     """What an operator's key read, given the arguments and the instance of the tool's model."""
-    with suppress(Exception):  # it went by what was given then
+    with suppress(Exception):  # release 1 then used the arguments as given
         if isinstance(instance, BaseModel):
             return given | _dumped(instance.model_dump(by_alias=True, exclude_unset=True, warnings=False))
     return given

@@ -53,7 +53,7 @@ class Limits(Options):
     condition_time: Annotated[PositiveDuration, Field(le=timedelta(seconds=5))] = timedelta(seconds=2)
 
     def stated(self, name: str) -> str:
-        """The sentence that ends a refusal."""
+        """A sentence that states the limit, for the end of an error message."""
         return f"The limit is {getattr(self, name):,} (limits.{name})."
 
 

@@ -19,8 +19,8 @@ from planward.contracts.values import Json
 Effect = Literal["read", "idempotent", "keyed", "write"]
 
 
-def reading(*roots: str, find: Callable[[Json], Iterable[Reference]] = references_in) -> AfterValidator:
-    """Allow a template only the references that will have a value where it is used."""
+def only_references(*roots: str, find: Callable[[Json], Iterable[Reference]] = references_in) -> AfterValidator:
+    """A validator that allows a template only the references that will have a value where it is used."""
 
     def check(template: Json) -> Json:
         require_roots(find(template), roots)
@@ -30,14 +30,14 @@ def reading(*roots: str, find: Callable[[Json], Iterable[Reference]] = reference
 
 
 def condition_on(*roots: str) -> AfterValidator:
-    return reading(*roots, find=lambda text: expression(text).references.values())
+    return only_references(*roots, find=lambda text: expression(text).references.values())
 
 
 class Lookup(Options):
     """A read that finds out whether a call with an unknown outcome took effect."""
 
     tool: str
-    args: Annotated[dict[str, Json], reading("args", "key")] = {}
+    args: Annotated[dict[str, Json], only_references("args", "key")] = {}
     match: Annotated[str, condition_on("found", "args", "key")] | None = None
     settle: Duration = timedelta(seconds=30)
 
@@ -46,7 +46,7 @@ class Verify(Options):
     """A read that confirms a change which the tool has reported."""
 
     tool: str
-    args: Annotated[dict[str, Json], reading("args", "output", "key")] = {}
+    args: Annotated[dict[str, Json], only_references("args", "output", "key")] = {}
     expect: Annotated[str, condition_on("found", "args", "output", "key")] | None = None
     within: Duration = timedelta(seconds=30)
 
@@ -55,7 +55,7 @@ class Undo(Options):
     """The call that takes a change back."""
 
     tool: str
-    args: Annotated[dict[str, Json], reading("args", "output", "key")] = {}
+    args: Annotated[dict[str, Json], only_references("args", "output", "key")] = {}
 
 
 class Breaker(Options):
@@ -92,7 +92,7 @@ class ToolPolicy(Options):
     effect: Effect = "write"
     retry: RetryOption = Retry()
     timeout: PositiveDuration = timedelta(seconds=30)
-    idempotency_key: Annotated[str, Field(min_length=1), reading("args")] | None = None
+    idempotency_key: Annotated[str, Field(min_length=1), only_references("args")] | None = None
     same_if: Annotated[list[str], Field(min_length=1)] | None = None
     key_ttl: PositiveDuration = timedelta(hours=24)
     lookup: Lookup | None = None

@@ -95,7 +95,7 @@ def map_texts(template: Json, change: Callable[[str], Json]) -> Json:
 
 
 def reader(scope: Scope) -> Callable[[Reference], Json]:
-    """Reads references up to a total size, or a few to one large value would fill the memory."""
+    """Reads references up to a total size, since many references to one large value could fill the memory."""
     room = MAX_GATHERED_BYTES
 
     def read(reference: Reference) -> Json:

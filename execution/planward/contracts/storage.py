@@ -1,4 +1,4 @@
-"""The operator's demands on the store: how safely it keeps things, for how long and how many."""
+"""The store's settings: durability, retention and capacity."""
 
 import re
 from datetime import timedelta

@@ -17,11 +17,11 @@ Json: TypeAlias = Any
 Digest: TypeAlias = str
 
 DEEPEST = 150  # pydantic reads no JSON past 200 levels, and a message wraps a value in a few more
-MAX_GATHERED_BYTES = 16_000_000  # in one value that a decision puts together. Clients decide too, so it is no setting.
+MAX_GATHERED_BYTES = 16_000_000  # of one value that a decision builds. Not a setting: clients also decide.
 
 
 class DecimalText(str):
-    """A Decimal as JSON has it. A condition takes it for a number, where other text only might be one."""
+    """A Decimal as JSON has it. A condition always treats it as a number, unlike other text."""
 
 
 _AS_WRITTEN, _SORTED = (
@@ -77,7 +77,7 @@ def size_of(value: Json) -> int:
 
 
 def digest(value: Json) -> Digest:
-    """A name for a value that ignores the order of its keys."""
+    """A hash of a value that ignores the order of its keys."""
     return hashlib.sha256(encode(value, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -61,7 +61,7 @@ class Webhook(Options):
     secret: Annotated[list[Annotated[SecretStr, AfterValidator(_usable_secret)]], BeforeValidator(_one_or_two)]
     topics: Annotated[list[Topic], Field(min_length=1)] = ["plans", "steps", "escalations"]
     timeout: Annotated[PositiveDuration, Field(le=timedelta(minutes=1))] = timedelta(seconds=15)
-    retries: list[PositiveDuration] = _RETRIES  # the wait before each further try
+    retries: list[PositiveDuration] = _RETRIES  # the wait before each retry
 
     def headers(self, message_id: str, now: float, body: bytes) -> dict[str, str]:
         signed = f"{message_id}.{int(now)}.".encode() + body

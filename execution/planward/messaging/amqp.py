@@ -1,4 +1,4 @@
-"""One thread's connection to the other broker. No call on it waits for ever, and no body is decoded."""
+"""One thread's connection to RabbitMQ, and the only user of py-amqp's internals. Bodies are left undecoded."""
 
 import logging
 import socket
@@ -23,11 +23,11 @@ _NOT_FOUND, _PRECONDITION_FAILED = 404, 406
 
 
 class Refused(PlanwardError):
-    """The broker is there, and says no about one queue."""
+    """The broker is reachable, but refuses an operation on one queue."""
 
 
 class Unfit(Refused):
-    """It says no to the message itself, which is too large."""
+    """The broker refuses the message itself, as too large."""
 
 
 class Delivery(NamedTuple):
@@ -38,14 +38,14 @@ class Delivery(NamedTuple):
 
 
 class Link:
-    """After a PlanwardError other than `Refused`, close it and make another."""
+    """A connection to the broker. After a PlanwardError other than `Refused`, close it and make another."""
 
     def __init__(self, broker: Broker, heartbeats: bool) -> None:
-        self._broker, self._sound, self._blocked = broker, True, False
-        self._outlets: dict[str, _Outlet] = {}
+        self._broker, self._healthy, self._blocked = broker, True, False
+        self._publishers: dict[str, _Publisher] = {}
         self._inbox: deque[Any] = deque()
         # py-amqp's own setting drops a connection that a blocked broker has not read for a second.
-        patient = {socket.TCP_USER_TIMEOUT: 0} if hasattr(socket, "TCP_USER_TIMEOUT") else {}
+        no_tcp_timeout = {socket.TCP_USER_TIMEOUT: 0} if hasattr(socket, "TCP_USER_TIMEOUT") else {}
         self._connection = kombu.Connection(
             transport="pyamqp",
             hostname=f"[{broker.host}]" if ":" in broker.host else broker.host,
@@ -60,7 +60,7 @@ class Link:
                 "on_blocked": self._on_blocked,
                 "on_unblocked": self._on_unblocked,
                 "frame_handler": _lenient_frames,
-                "socket_settings": patient,
+                "socket_settings": no_tcp_timeout,
             },
         )
         with self._explained():
@@ -72,16 +72,16 @@ class Link:
 
     def close(self) -> None:
         """What has not been acknowledged goes back to its queue."""
-        if self._sound and not self._blocked:  # or else no answer would come
+        if self._healthy and not self._blocked:  # or else no answer would come
             with suppress(PlanwardError), self._explained():
                 self._amqp.close()
-        self._sound = False
+        self._healthy = False
         self._connection.collect()
 
     def listen(self, seconds: float) -> None:
-        """Wait that long at most for the broker to say something, and keep up the heartbeats."""
+        """Handle what the broker sends, waiting at most `seconds`, and send heartbeats."""
         with self._explained():
-            self._hear(seconds)
+            self._drain_events(seconds)
 
     def look_at(self, queue: str) -> QueueFacts | None:
         with self._explained(queue):
@@ -120,38 +120,38 @@ class Link:
             self._channel.basic_ack(delivery.tag)
 
     def publish(self, queue: str, bodies: Sequence[str], meanwhile: Callable[[], object]) -> None:
-        """Return once the queue has taken responsibility for every one. `meanwhile` is called while it waits."""
-        outlet = self._outlets.pop(queue, None)
-        if not outlet:
+        """Return once the queue has confirmed every message. `meanwhile` is called while it waits."""
+        publisher = self._publishers.pop(queue, None)
+        if not publisher:
             self.declare(queue)
         with self._explained(queue):
-            outlet = outlet or _Outlet(self._amqp.channel(), queue)
+            publisher = publisher or _Publisher(self._amqp.channel(), queue)
             try:
                 for body in bodies:
                     self._wait_for(lambda: not self._blocked, meanwhile)
-                    outlet.send(body)
-                self._wait_for(lambda: not outlet.unconfirmed, meanwhile)
-                if outlet.objection:
-                    raise exceptions.ChannelError(outlet.objection)
+                    publisher.send(body)
+                self._wait_for(lambda: not publisher.unconfirmed, meanwhile)
+                if publisher.rejection:
+                    raise exceptions.ChannelError(publisher.rejection)
             except exceptions.ChannelError as error:
-                outlet.channel.close()
+                publisher.channel.close()
                 if error.reply_code == _PRECONDITION_FAILED:
                     raise Unfit(UNAVAILABLE, self._refusal(queue, error)) from None
                 raise
-        self._outlets[queue] = outlet
+        self._publishers[queue] = publisher
 
     def _wait_for(self, done: Callable[[], bool], meanwhile: Callable[[], object]) -> None:
         # A blocked broker is waited for: each new connection would leave it another copy to read when it resumes.
         deadline = time.monotonic() + _CONFIRM_TIMEOUT
         while not done():
             meanwhile()
-            self._hear(0.1)
+            self._drain_events(0.1)
             if self._blocked:
                 deadline = time.monotonic() + _CONFIRM_TIMEOUT
             elif time.monotonic() > deadline:
                 raise exceptions.ChannelError(f"it has confirmed nothing for {_CONFIRM_TIMEOUT} s")
 
-    def _hear(self, seconds: float) -> None:
+    def _drain_events(self, seconds: float) -> None:
         with suppress(TimeoutError):
             self._amqp.drain_events(timeout=seconds)
         self._amqp.heartbeat_tick()
@@ -173,7 +173,7 @@ class Link:
         except (OSError, exceptions.AMQPError) as error:
             if queue and isinstance(error, exceptions.ChannelError):
                 raise Refused(UNAVAILABLE, self._refusal(queue, error)) from None
-            self._sound = False
+            self._healthy = False
             cause = "the queue was deleted or has moved" if isinstance(error, exceptions.ConsumerCancelled) else error
             raise PlanwardError(UNAVAILABLE, f"The broker at {self._broker} is unavailable: {cause}") from None
 
@@ -181,13 +181,13 @@ class Link:
         return f"The broker at {self._broker} refuses the queue {quoted(queue)}: {reason}"
 
 
-class _Outlet:
-    """A channel that publishes to one queue, and what the broker has said about its messages."""
+class _Publisher:
+    """A channel that publishes to one queue, and its publisher confirms."""
 
     def __init__(self, channel: Any, queue: str) -> None:
         self.channel, self._sent = channel, 0
         self.unconfirmed: set[int] = set()
-        self.objection: str | None = None
+        self.rejection: str | None = None
         self._producer = kombu.Producer(channel, routing_key=str(queue), on_return=self._on_return)
         channel.events["basic_ack"].add(self._on_ack)
         channel.events["basic_nack"].add(self._on_nack)
@@ -205,11 +205,11 @@ class _Outlet:
         self.unconfirmed -= {sent for sent in self.unconfirmed if sent == number or (and_earlier and sent < number)}
 
     def _on_nack(self, number: int, and_earlier: bool) -> None:
-        self.objection = "it has rejected a message, as a full queue does"
+        self.rejection = "it has rejected a message, as a full queue does"
         self._on_ack(number, and_earlier)
 
     def _on_return(self, *_: object) -> None:
-        self.objection = "it has been deleted, and will be declared again"
+        self.rejection = "it has been deleted, and will be declared again"
 
 
 def _delivery(message: Any) -> Delivery:
@@ -219,7 +219,7 @@ def _delivery(message: Any) -> Delivery:
 
 
 def _lenient_frames(connection: Any, callback: Any) -> Callable[[tuple[int, int, bytes]], Any]:
-    """Read a message with no properties if py-amqp cannot parse them. Or it would end every connection that got it."""
+    """Drop a message's properties if py-amqp cannot parse them, or it would break every connection that got it."""
     handle = method_framing.frame_handler(connection, callback)
 
     def handle_leniently(frame: tuple[int, int, bytes]) -> Any:

@@ -1,6 +1,6 @@
 """Who may call what: principals and their allow-lists, business rules, budgets and `before_call` hooks.
 
-Whatever cannot be evaluated denies.
+It fails closed: a rule, budget or hook that cannot be evaluated denies the call.
 """
 
 import hmac
@@ -21,7 +21,7 @@ from planward.tools.hooks import Deny, Hook, ToolCall
 from planward.tools.registry import Registered, Registry
 from planward.tools.schemas import has_field
 
-_LARGEST_AMOUNT = Decimal("1e400")  # past any float, and short enough to print
+_LARGEST_AMOUNT = Decimal("1e400")  # larger than any float, and short enough to print
 
 
 class Authorization:
@@ -39,9 +39,9 @@ class Authorization:
         if problems := list(self._problems()):
             raise PlanwardError.listing("invalid_config", problems)
 
-    def signer_of(self, text: str, claimed: object) -> str | None:
+    def signer_of(self, text: str, presented: object) -> str | None:
         """The fingerprint of the token that has signed the text."""
-        proof = str(claimed).lower().encode(errors="replace")
+        proof = str(presented).lower().encode(errors="replace")
         signed_by = [t for t, _ in self._tokens if hmac.compare_digest(signature(t, text).encode(), proof)]
         return fingerprint(signed_by[0]) if signed_by else None
 
@@ -123,7 +123,7 @@ class Authorization:
                 yield Problem(("budgets",), f"{count} budgets are named {quoted(name)}.")
 
     def _naming_problems(self, location: Location, pattern: str, field: str, condition: str) -> Iterator[Problem]:
-        """A tool or an argument that does not exist."""
+        """Where a rule or a budget names a tool or an argument that does not exist."""
         tools = [entry.tool for entry in self._registry if entry.matches(pattern)]
         yield from (Problem((*location, "tool"), message) for message in self._registry.unmatched(pattern))
         for reference in expression(condition).references.values() if tools else ():

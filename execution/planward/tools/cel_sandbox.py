@@ -1,8 +1,8 @@
-"""Evaluating a plan's condition in a process that can be lost.
+"""Evaluating a plan's condition in a child process, with limits on its time and memory.
 
-CEL has no budget, so in the worker a slow condition would starve its leases, and a greedy one abort it. This file is
-also that process, run by path: it reads `(source, variables, seconds)` and answers `(value, error)`. Both are pickled,
-because JSON would turn a `DecimalText` into plain text.
+CEL has no limits of its own. In the worker, a slow condition would block the renewal of leases, and one that ran out of
+memory would abort the process. This file is also the child's script: it reads `(source, variables, seconds)` and
+answers `(value, error)`. Both are pickled, because JSON would turn a `DecimalText` into plain text.
 """
 
 import os
@@ -44,7 +44,7 @@ class Sandbox:
         return value
 
     def _child(self) -> "subprocess.Popen[bytes]":
-        """It ends when its input closes, which happens however its parent ends."""
+        """Start one if there is none. It exits when its input closes, so it never outlives its parent."""
         child = self._children.get(os.getpid())
         if child is None or child.poll() is not None:
             child = self._children[os.getpid()] = subprocess.Popen(
@@ -65,7 +65,7 @@ def _serve() -> None:
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     while sys.stdin.buffer.peek():  # type: ignore[union-attr]
         source, variables, seconds = pickle.load(sys.stdin.buffer)
-        signal.setitimer(signal.ITIMER_PROF, seconds)  # whose signal ends the process; a busy machine does not count
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # SIGPROF kills the process. It counts CPU time, not waiting.
         try:
             reply = pickle.dumps((program(source)(variables), None))
             if len(reply) > MAX_GATHERED_BYTES:  # the worker has no limit on its memory

@@ -97,7 +97,8 @@ class Tool:
             raise PlanwardError.listing("invalid_config", problems_in(error), name) from None
         except ValueError as error:
             raise PlanwardError("invalid_config", f"{name}: {error}") from None
-        if (caller := sys._getframe(1)).f_code.co_name == "<module>":  # where it need not be given a name
+        # At module level, a Tool need not be assigned to a variable.
+        if (caller := sys._getframe(1)).f_code.co_name == "<module>":
             _DECLARED.append((sys.modules.get(caller.f_globals.get("__name__", "")), self, self))
 
     @cached_property
@@ -124,7 +125,7 @@ class Adapter(Options):
 _DECLARED: list[tuple[ModuleType | None, object, object]] = []  # a module, a function or a Tool, and what it declares
 
 
-def remember(function: Callable[..., Any], declared: object) -> None:
+def record_declaration(function: Callable[..., Any], declared: object) -> None:
     _DECLARED.append((sys.modules.get(function.__module__), function, declared))
 
 
@@ -134,7 +135,7 @@ def tool(name: str, *, version: str = "1", description: str = "", **policy: Any)
     Its first parameter and its result are annotated with pydantic models. A second parameter receives a `ToolContext`.
     """
 
-    if callable(name):  # the bare decorator would declare nothing, without a word
+    if callable(name):  # the bare decorator would silently declare nothing
         raise PlanwardError("invalid_config", 'A tool needs a name: write @planward.tool("service.action").')
 
     def declare(function: Function) -> Function:
@@ -156,14 +157,14 @@ def tool(name: str, *, version: str = "1", description: str = "", **policy: Any)
             description=description or inspect.getdoc(function) or "",
             **policy,
         )
-        remember(function, declared)
+        record_declaration(function, declared)
         return function
 
     return declare
 
 
 def _passing(function: Callable[..., Any]) -> Callable[[Any, ToolContext], Any]:
-    """Call the function with as much as it takes, by keyword where it insists."""
+    """Pass the function only the parameters that it has, by keyword if they are keyword-only."""
     parameters = list(inspect.signature(function).parameters.values())
     named = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
     unnamed = len(parameters) - len(named)

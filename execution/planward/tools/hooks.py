@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from planward.contracts.errors import PlanwardError
-from planward.tools.declaration import remember
+from planward.tools.declaration import record_declaration
 from planward.tools.models.prompting import AgentTurn
 
 
@@ -81,11 +81,11 @@ def listener(function: Listener) -> Listener:
     except TypeError:
         message = "A listener takes one event: write @planward.listener above `def name(event)`."
         raise PlanwardError("invalid_config", message) from None
-    remember(function, Hook("event", function))
+    record_declaration(function, Hook("event", function))
     return function
 
 
 def _declare(hook: Hook) -> None:
     if inspect.iscoroutinefunction(hook.function):
         raise PlanwardError("invalid_config", f"The hook {hook.function.__name__} must not be async.")
-    remember(hook.function, hook)
+    record_declaration(hook.function, hook)

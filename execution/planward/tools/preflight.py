@@ -90,7 +90,7 @@ def deprecation_notice(entry: Registered, today: date) -> str:
 
 
 def _excesses(plan: ExecutionPlan, limits: Limits) -> Iterator[Problem]:
-    yield from too_many_steps(len(plan.steps), limits)  # its sender may have gone by other limits
+    yield from too_many_steps(len(plan.steps), limits)  # its sender may have had other limits
     for position, step in enumerate(plan.steps):
         if step.when and len(step.when) > limits.condition_length:
             message = f"It has {len(step.when):,} characters. {limits.stated('condition_length')}"

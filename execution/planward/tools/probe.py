@@ -1,4 +1,4 @@
-"""Testing what a tool's policy claims, by calling it. It has real effects, so it is for a sandbox."""
+"""Checking a tool's declared key, idempotence, lookup and undo by calling it. The calls are real, so use a sandbox."""
 
 import asyncio
 import re
@@ -18,12 +18,14 @@ from planward.machine.ports import Arguments, Call, Outcome, Refusal
 from planward.tools.gate import Gate
 from planward.tools.registry import Registered
 
-_NAMES_A_THING = re.compile(r"(?!(?i:request|trace|correlation))(id|uuid|number|path|sha|\w+_id|\w+Id)")
+_ID_FIELD = re.compile(r"(?!(?i:request|trace|correlation))(id|uuid|number|path|sha|\w+_id|\w+Id)")
 
 
 @dataclass(frozen=True)
-class Finding:
-    claim: str
+class ProbeResult:
+    """The result of one check: `lookup`, `keyed`, `idempotent` or `undo`."""
+
+    check: str
     verdict: Literal["holds", "broken", "unclear"]
     seen: str
 
@@ -34,10 +36,10 @@ class Probe:
         self._companions, self._key = entry.companions(), secrets.token_hex(16)
         self._undos: dict[str | None, Json] = {}
         effect = entry.policy.effect
-        self.claims = [
-            claim for claim in ("lookup", effect, "undo") if claim in ("keyed", "idempotent", *self._companions)
+        self.checks = [
+            check for check in ("lookup", effect, "undo") if check in ("keyed", "idempotent", *self._companions)
         ]
-        if not self.claims:
+        if not self.checks:
             raise PlanwardError(
                 "invalid_input", f"{entry.tool.name} claims no key, idempotence, lookup or undo to probe."
             )
@@ -46,69 +48,79 @@ class Probe:
         except Refusal as refusal:
             raise PlanwardError("invalid_input", str(refusal)) from None
 
-    def run(self) -> Iterator[Finding]:
+    def run(self) -> Iterator[ProbeResult]:
         with asyncio.Runner() as self._runner:
-            if "lookup" in self.claims and (before := self._look(settle=False)).kind != "absent":
-                why = "finds these arguments' effect" if before.kind == "success" else f"says {_told(before)}"
+            if "lookup" in self.checks and (before := self._look(settle=False)).kind != "absent":
+                why = "finds these arguments' effect" if before.kind == "success" else f"says {_describe(before)}"
                 raise PlanwardError("probe_failed", f"Before any call, the lookup {why}. Nothing was changed.")
             first = self._call(self._entry, self._args, self._key)
             if first.kind != "success":
-                raise PlanwardError("probe_failed", f"The call itself gave {_told(first)}.")
+                raise PlanwardError("probe_failed", f"The call itself gave {_describe(first)}.")
             made = [first.output]
-            if "lookup" in self.claims:
+            if "lookup" in self.checks:
                 yield self._judge_lookup(first.output)
-            if self._entry.policy.effect in self.claims:
-                finding, again = self._judge_repeat(first.output)
-                made += [again.output] if finding.verdict == "broken" else []
-                yield finding
-            if "undo" in self.claims:
+            if self._entry.policy.effect in self.checks:
+                result, again = self._judge_repeat(first.output)
+                made += [again.output] if result.verdict == "broken" else []
+                yield result
+            if "undo" in self.checks:
                 yield self._judge_undo(made)
 
-    def _judge_lookup(self, discarded: Json) -> Finding:
+    def _judge_lookup(self, discarded: Json) -> ProbeResult:
         found = self._look()
         if found.kind == "absent":
-            return Finding(
+            return ProbeResult(
                 "lookup", "broken", "It found nothing after `settle`, so a lost reply would repeat the call."
             )
         if found.kind != "success":
-            return Finding("lookup", "broken", f"It gave {_told(found)}, so a lost reply would need a person.")
+            return ProbeResult("lookup", "broken", f"It gave {_describe(found)}, so a lost reply would need a person.")
         if difference := _other_identity(discarded, found.output):
-            return Finding("lookup", "broken", f"It found something other than what the call made: {difference}.")
-        return Finding("lookup", "holds", "It found nothing before the call, and the effect without the call's reply.")
+            return ProbeResult("lookup", "broken", f"It found something other than what the call made: {difference}.")
+        return ProbeResult(
+            "lookup", "holds", "It found nothing before the call, and the effect without the call's reply."
+        )
 
-    def _judge_repeat(self, first: Json) -> tuple[Finding, Outcome]:
-        claim = self._entry.policy.effect
+    def _judge_repeat(self, first: Json) -> tuple[ProbeResult, Outcome]:
+        check = self._entry.policy.effect
         same = self._gate.read(self._entry.pin, self._args.given, with_private(self._args.value))
         again = self._call(self._entry, same, self._key)
         if again.kind != "success":
-            return Finding(claim, "unclear", f"The repeat gave {_told(again)}, as a retry would."), again
+            return ProbeResult(check, "unclear", f"The repeat gave {_describe(again)}, as a retry would."), again
         if difference := _other_identity(first, again.output):
-            return Finding(claim, "broken", f"A repeat with the same key made a second effect: {difference}."), again
-        if "lookup" in self.claims and (found := self._look()).kind == "ambiguous":
-            return Finding(claim, "broken", f"After a repeat with the same key the lookup gave {_told(found)}."), again
-        # An empty reply, or one that names nothing, would be the same for a second effect.
+            return ProbeResult(
+                check, "broken", f"A repeat with the same key made a second effect: {difference}."
+            ), again
+        if "lookup" in self.checks and (found := self._look()).kind == "ambiguous":
+            return ProbeResult(
+                check, "broken", f"After a repeat with the same key the lookup gave {_describe(found)}."
+            ), again
+        # An empty reply, or one with no id, would be the same for a second effect.
         if first == again.output and _identity(first):
-            return Finding(claim, "holds", "A repeat with the same key gave the same reply."), again
+            return ProbeResult(check, "holds", "A repeat with the same key gave the same reply."), again
         seen = (
             "The replies differ, but in no id." if first != again.output else "The replies are equal, but have no id."
         )
-        return Finding(claim, "unclear", f"{seen} Count the effects in the sandbox."), again
+        return ProbeResult(check, "unclear", f"{seen} Count the effects in the sandbox."), again
 
-    def _judge_undo(self, made: list[Json]) -> Finding:
+    def _judge_undo(self, made: list[Json]) -> ProbeResult:
         undo = self._gate.registry[self._companions["undo"].tool]
         keys = [secrets.token_hex(16) for _ in made]
         for output, key in reversed(list(zip(made, keys, strict=True))):
             if (undone := self._undo(undo, output, key)).kind != "success":
-                return Finding("undo", "broken", f"It gave {_told(undone)}. The effect is still in the sandbox.")
+                return ProbeResult(
+                    "undo", "broken", f"It gave {_describe(undone)}. The effect is still in the sandbox."
+                )
         again = self._undo(undo, made[0], keys[0])
         if again.kind not in ("success", "not_found") and undo.policy.effect != "write":
-            return Finding("undo", "broken", f"It is declared {undo.policy.effect}, but a repeat gave {_told(again)}.")
+            return ProbeResult(
+                "undo", "broken", f"It is declared {undo.policy.effect}, but a repeat gave {_describe(again)}."
+            )
         if again.kind == "success" and (difference := _other_identity(undone.output, again.output)):
             verdict: Literal["broken", "unclear"] = "unclear" if undo.policy.effect == "write" else "broken"
-            return Finding("undo", verdict, f"A repeat made a second effect: {difference}.")
-        if "lookup" in self.claims and self._look().kind != "absent":
-            return Finding("undo", "unclear", "It succeeded, but the lookup still finds the effect.")
-        return Finding("undo", "holds", f"It succeeded, and a repeat gave {again.kind}.")
+            return ProbeResult("undo", verdict, f"A repeat made a second effect: {difference}.")
+        if "lookup" in self.checks and self._look().kind != "absent":
+            return ProbeResult("undo", "unclear", "It succeeded, but the lookup still finds the effect.")
+        return ProbeResult("undo", "holds", f"It succeeded, and a repeat gave {again.kind}.")
 
     def _undo(self, undo: Registered, output: Json, key: str) -> Outcome:
         return self._companion_call("undo", undo, {"output": output, "key": self._key}, key)
@@ -162,14 +174,14 @@ class Probe:
         return self._runner.run(settle())
 
 
-def _told(outcome: Outcome) -> str:
+def _describe(outcome: Outcome) -> str:
     return f"{outcome.kind} ({outcome.message.removesuffix('.')})" if outcome.message else outcome.kind
 
 
 def _identity(reply: Json) -> dict[str, Json]:
-    """The fields of a reply that name what it is about, going by their names."""
+    """The fields of a reply that look like ids, going by their names."""
     fields = reply.items() if isinstance(reply, dict) else ()
-    return {name: value for name, value in fields if _NAMES_A_THING.fullmatch(name) and isinstance(value, str | int)}
+    return {name: value for name, value in fields if _ID_FIELD.fullmatch(name) and isinstance(value, str | int)}
 
 
 def _other_identity(one: Json, other: Json) -> str | None:

@@ -28,7 +28,7 @@ class Registered:
         return matches(self.pin, pattern)
 
     def companions(self) -> dict[str, Lookup | Verify | Undo]:
-        """The calls that go with this tool's. A read has nothing to look up, verify or undo."""
+        """This tool's lookup, verify and undo, where it has them. A read has none."""
         policy = self.policy
         named = {"lookup": policy.lookup, "verify": policy.verify, "undo": policy.undo}
         return {role: call for role, call in named.items() if call and policy.effect != "read"}
@@ -111,7 +111,7 @@ class Registry:
         return f"There is no tool {quoted(name)}.{did_you_mean(name, self._versions)}"
 
     def unmatched(self, pattern: str) -> list[str]:
-        """A complaint if the pattern names no tool, since a typo would switch a safeguard off without a word."""
+        """An error message if the pattern matches no tool, since a typo would silently switch a safeguard off."""
         return [] if any(entry.matches(pattern) for entry in self) else [self.not_found(pattern)]
 
     def _policy_problems(self, entry: Registered) -> Iterator[Problem]:
@@ -162,7 +162,7 @@ def _stand_in(pin: str, listing: Listing) -> Registered:
         raise AssertionError(f"{pin} is another worker's.")
 
     tool = Tool("other", call, input=listing.input, version=version_of(pin), deprecated=listing.deprecated)
-    tool.name = name_of(pin)  # a model's is no name that a tool may take
+    tool.name = name_of(pin)  # set afterwards, since Tool would refuse a model's name
     return Registered(tool, tool.policy)
 
 

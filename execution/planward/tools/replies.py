@@ -44,7 +44,7 @@ def judge_error(error: BaseException) -> Outcome:
 
 
 def judge_reply(tool: Tool | None, reply: object, limits: Limits = DEFAULT_LIMITS, *, legacy: bool = False) -> Outcome:
-    """With no tool, it need only be JSON of a fit size."""
+    """The outcome that a reply gives. With no tool, the reply need only be JSON within the size limit."""
     output = reply
     if any(json_problems(reply)):  # it is a model, or holds such things as bytes and decimals
         try:

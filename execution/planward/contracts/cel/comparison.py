@@ -1,4 +1,4 @@
-"""When two values are equal, and which is the greater. What could be read in two ways is a ValueError."""
+"""When two values are equal, and which is the greater. An ambiguous comparison is a ValueError."""
 
 import operator
 import re
@@ -62,7 +62,7 @@ def truth(value: Any) -> bool:
     return value
 
 
-def decide(decisive: bool, test: Callable[[T], object], items: Iterable[T]) -> bool:
+def any_or_all(decisive: bool, test: Callable[[T], object], items: Iterable[T]) -> bool:
     """`any` if `decisive` is true, and `all` if false. An error counts only if no other item decides the answer."""
     failure = None
     for item in items:
@@ -107,7 +107,7 @@ def _as_numbers(left: Any, right: Any) -> tuple[Number | float, Number | float] 
     if isinstance(left, float) != isinstance(right, float) and first != second:
         rounded, exact = (left, second) if isinstance(left, float) else (right, first)
         if isinstance(exact, Fraction) and not decimal_text(exact) and float(exact) == rounded:
-            return rounded, rounded  # no float is nearer to a third
+            return rounded, rounded  # a fraction such as 1/3 equals the float nearest to it
         if _is_coarse(rounded) and float(exact) == rounded:
             if Fraction(rounded) == exact:
                 return rounded, rounded
@@ -137,7 +137,7 @@ def _compare_texts(symbol: str, left: str, right: str) -> bool:
 
 def _equal_collections(left: Any, right: Any) -> bool:
     if isinstance(left, (list, tuple)) and isinstance(right, (list, tuple)):
-        return len(left) == len(right) and decide(False, lambda n: compare("==", left[n], right[n]), range(len(left)))
+        return len(left) == len(right) and any_or_all(False, lambda n: compare("==", left[n], right[n]), range(len(left)))
     if isinstance(left, Mapping) and isinstance(right, Mapping):
         return len(left) == len(right) and _equal_maps(left, right)
     return left is None and right is None
@@ -152,7 +152,7 @@ def _equal_maps(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> bool:
             raise ValueError("a map has several keys that may spell one value. Compare its entries one by one.")
         pairs.update((other, key) for other in others)
     entries = (([key, left[key]], [other, right[other]]) for other, key in pairs.items())
-    return len(pairs) == len(right) and decide(False, lambda pair: compare("==", *pair), entries)
+    return len(pairs) == len(right) and any_or_all(False, lambda pair: compare("==", *pair), entries)
 
 
 class Index:
@@ -170,7 +170,7 @@ class Index:
         return self._items if bucket is None else [*self._buckets.get(bucket, ()), *self._buckets.get(None, ())]
 
     def has(self, value: Any) -> bool:
-        return decide(True, lambda item: compare("==", value, item), self.near(value))
+        return any_or_all(True, lambda item: compare("==", value, item), self.near(value))
 
 
 def _bucket(value: Any) -> Hashable:

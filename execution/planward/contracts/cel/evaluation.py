@@ -5,7 +5,7 @@ from fractions import Fraction
 from functools import lru_cache, partial
 from typing import Any
 
-from planward.contracts.cel.comparison import COMPARISONS, TIMES, Index, as_time, compare, decide, truth
+from planward.contracts.cel.comparison import COMPARISONS, TIMES, Index, as_time, compare, any_or_all, truth
 from planward.contracts.cel.functions import Opaque, Unsigned, call, call_method, in_library, type_name
 from planward.contracts.cel.numbers import JoinedNumerals, Text, compute, is_number, is_numeral, json_number, number
 from planward.contracts.cel.syntax import TYPE_NAMES, Node, parse
@@ -17,7 +17,7 @@ _INDEXES_KEPT = 16
 
 
 class _Run:
-    """What one evaluation remembers."""
+    """The caches of one evaluation."""
 
     def __init__(self, variables: Mapping[str, Json]) -> None:
         self.variables = {name: Opaque(name) for name in TYPE_NAMES} | dict(variables)
@@ -74,7 +74,7 @@ def _value(node: Node) -> _Value:
         case "map":
             return lambda run: _map([part(run) for part in parts])
         case "logic":
-            return lambda run: decide(text == "||", lambda part: part(run), parts)
+            return lambda run: any_or_all(text == "||", lambda part: part(run), parts)
         case "choice":
             return lambda run: parts[1 if truth(parts[0](run)) else 2](run)
         case _:
@@ -179,7 +179,7 @@ def _loop(name: str, variable: str, bodies: list[_Value], run: _Run, target: Any
 
     try:
         if name in ("all", "exists"):
-            return decide(name == "exists", of, items)
+            return any_or_all(name == "exists", of, items)
         if name == "map":
             return [of(item, bodies[-1]) for item in items if len(bodies) == 1 or truth(of(item))]
         kept = [item for item in items if truth(of(item))]

@@ -1,4 +1,4 @@
-"""Sockets to an address. The store and Celery's transport both get theirs here, so they cannot disagree."""
+"""Connection pools, for the store and Celery's transport alike. Only this file extends redis-py's internals."""
 
 import re
 from collections.abc import Callable
@@ -16,7 +16,8 @@ from planward.store.redis.url import Address, spell_server
 _SOCKET_TIMEOUT = 5.0
 _SENTINEL_TIMEOUT = 2.0
 
-# redis-py knows an error by its first word. Inside a script, Redis 6.2 buries that, and no version says NOPERM.
+# redis-py classifies an error by its first word. For an error in a script, Redis 6.2 puts that word mid-message, and
+# no version says NOPERM.
 _REPLACED = re.compile(r"^(UNBLOCKED|NOREPLICAS)|^Error running script .* -(READONLY|MASTERDOWN) ")
 _FORBIDDEN = re.compile(r"^ACL failure in script|The user executing the script can't")
 
@@ -26,27 +27,29 @@ def client(address: Address) -> redis.Redis:
 
 
 def pool(address: Address, on_disconnect: Callable[[Any], None] | None = None, **options: Any) -> redis.ConnectionPool:
-    options |= _patience(_SOCKET_TIMEOUT) | address.login | address.tls | {"db": address.db, "max_connections": 10_000}
+    options |= (
+        _socket_options(_SOCKET_TIMEOUT) | address.login | address.tls | {"db": address.db, "max_connections": 10_000}
+    )
     if address.service:
         managed = sentinel.SentinelManagedSSLConnection if address.tls else sentinel.SentinelManagedConnection
-        options["connection_class"] = _following(managed, on_disconnect)
+        options["connection_class"] = _failover_aware(managed, on_disconnect)
         return sentinel.SentinelConnectionPool(address.service, _Sentinels(address), **options)
     if address.socket:
-        local = _following(redis.UnixDomainSocketConnection, on_disconnect)
+        local = _failover_aware(redis.UnixDomainSocketConnection, on_disconnect)
         return redis.ConnectionPool(local, path=address.socket, **options)
     [(host, port)] = address.servers
-    remote = _following(redis.SSLConnection if address.tls else redis.Connection, on_disconnect)
+    remote = _failover_aware(redis.SSLConnection if address.tls else redis.Connection, on_disconnect)
     return redis.ConnectionPool(remote, host=host, port=port, **options)
 
 
-def _patience(timeout: float) -> dict[str, Any]:
+def _socket_options(timeout: float) -> dict[str, Any]:
     retry = Retry(NoBackoff(), 0)  # only `persist` repeats a command, and only one that is safe to repeat
     return {"protocol": 2, "socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": retry}
 
 
-def _following(kind: Any, on_disconnect: Callable[[Any], None] | None) -> Any:
-    class Following(kind):  # type: ignore[misc]
-        """Hangs up on a server that may have been replaced, so that Sentinel or DNS is asked again."""
+def _failover_aware(kind: Any, on_disconnect: Callable[[Any], None] | None) -> Any:
+    class FailoverAware(kind):  # type: ignore[misc]
+        """Disconnects from a server that may have been replaced, so that Sentinel or DNS is asked again."""
 
         def read_response(self, *arguments: Any, **options: Any) -> Any:
             try:
@@ -64,7 +67,7 @@ def _following(kind: Any, on_disconnect: Callable[[Any], None] | None) -> Any:
             if on_disconnect:
                 on_disconnect(self)
 
-    return Following
+    return FailoverAware
 
 
 class _Sentinels:
@@ -73,10 +76,10 @@ class _Sentinels:
     def __init__(self, address: Address) -> None:
         self._servers = list(address.servers)
         self._options: dict[str, Any] = {"ssl": bool(address.tls), **address.tls, **address.sentinel_login}
-        self._options |= _patience(_SENTINEL_TIMEOUT)
+        self._options |= _socket_options(_SENTINEL_TIMEOUT)
 
     def discover_master(self, service: str) -> tuple[str, int]:
-        refused, away = [], []
+        refused, unavailable = [], []
         for server in self._servers:
             name = f"Sentinel {spell_server(server)}"
             try:
@@ -86,16 +89,16 @@ class _Sentinels:
                 if reason := refusals.explain(error, "sentinel_username and sentinel_password"):
                     refused.append(f"{name}: {reason}")
                 else:
-                    away.append(f"{name}: {error}")
+                    unavailable.append(f"{name}: {error}")
                 continue
             if not (primary := primaries.get(service)):
                 known = did_you_mean(service, primaries) or f" It knows {quoted(list(primaries))}."
                 refused.append(f"{name} knows no service {quoted(service)}.{known}")
             elif primary["is_sdown"] or primary["is_odown"]:
-                away.append(f"{name} says that the primary is down.")
+                unavailable.append(f"{name} says that the primary is down.")
             else:
                 self._servers = [server, *(other for other in self._servers if other != server)]
                 return primary["ip"], primary["port"]
-        if len(refused) > len(away):  # one that is set up wrongly must not turn an election into a mistake
+        if len(refused) > len(unavailable):  # so that one misconfigured Sentinel does not make a failover fatal
             raise refusals.SentinelsRefuse(refused[0])
-        raise sentinel.MasterNotFoundError(" ".join(away + refused))
+        raise sentinel.MasterNotFoundError(" ".join(unavailable + refused))

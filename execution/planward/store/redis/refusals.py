@@ -1,4 +1,4 @@
-"""Telling a mistake in the URL, which no waiting will mend, from an outage."""
+"""Telling a configuration error, which is raised at once, from an outage, which is retried."""
 
 import socket
 import ssl
@@ -28,7 +28,7 @@ class SentinelsRefuse(redis.ConnectionError):
 
 
 def explain(error: BaseException, login: str = "the user name and password in the URL") -> str | None:
-    """What is wrong and what to do, or None if the error is no refusal."""
+    """What is wrong and what to do, or None if the error may be an outage."""
     if isinstance(error, SentinelsRefuse):
         return str(error)
     if isinstance(error, redis.AuthenticationError):
@@ -50,7 +50,7 @@ def explain(error: BaseException, login: str = "the user name and password in th
 
 
 def wrong_scheme(address: Address) -> str | None:
-    """TLS on just one side looks like an outage, so greet the servers the other way. No secret is sent."""
+    """TLS on just one side looks like an outage, so try the servers with the other scheme. No secret is sent."""
     for server in address.servers:
         with suppress(OSError), socket.create_connection(server, _PROBE_TIMEOUT) as link:
             if address.tls and _answers_in_clear(link):
@@ -61,11 +61,14 @@ def wrong_scheme(address: Address) -> str | None:
 
 
 def refused_certificate(address: Address) -> str | None:
-    """TLS 1.3 refuses one after the handshake, and a command that comes too late never reads why. So just listen."""
+    """Why the servers refuse the client's certificate, if they do.
+
+    TLS 1.3 sends that alert after the handshake, and a client that writes first may miss it. So this only reads.
+    """
     reason = None
     for server in address.servers if address.tls else ():
         if not (reason := _alert_from(server, address.tls)):
-            break  # one Sentinel that is set up wrongly must not turn an outage into a mistake
+            break  # so that one misconfigured Sentinel does not make an outage fatal
     return reason
 
 

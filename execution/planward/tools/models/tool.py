@@ -1,4 +1,4 @@
-"""A model as a tool that reads, which gives its requests the retries, limits and records of any other call."""
+"""A model wrapped as a read tool, so that its requests get the retries, limits and records of any other call."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
