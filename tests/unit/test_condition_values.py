@@ -7,7 +7,7 @@ import pytest
 
 from planward.contracts.conditions import BadCondition, expression
 from planward.contracts.values import DecimalText
-from planward.tools.cel_sandbox import Sandbox
+from planward.tools.cel_sandbox import CelSandbox
 
 UUID = "6f1c2a9e-0b7d-4e55-9c3a-d2f8a1b4c7e0"
 SCOPE = {
@@ -23,7 +23,7 @@ SCOPE = {
     "stock": {"1042": 3, UUID: 4, "2031-03-30T10:00:00Z": 5, "1.10": 6},
     "found": [{"id": "1042", "z": 1.0, "a": [DecimalText("1.50"), "1.50", 2**70, None, True, -0.0]}, {"id": "n/a"}],
 }
-_confinement = Sandbox()
+_confinement = CelSandbox()
 
 
 @pytest.fixture(params=["in process", "confined"])

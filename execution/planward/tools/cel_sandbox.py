@@ -20,7 +20,7 @@ from planward.contracts.values import MAX_GATHERED_BYTES
 MEMORY_BYTES = 1_500_000_000
 
 
-class Sandbox:
+class CelSandbox:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._children: dict[int, subprocess.Popen[bytes]] = {}  # by parent, since a prefork child needs its own

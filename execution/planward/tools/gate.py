@@ -30,7 +30,7 @@ from planward.machine.state import UNDO
 from planward.machine.tool_spec import Listing, ToolSpec, model_named, name_of
 from planward.tools import follow_ups
 from planward.tools.authorization import Authorization, hook_view, may_not_call
-from planward.tools.cel_sandbox import Sandbox
+from planward.tools.cel_sandbox import CelSandbox
 from planward.tools.declaration import ToolContext
 from planward.tools.hooks import Hook
 from planward.tools.preflight import Preflight, calls_in, preflight
@@ -43,7 +43,7 @@ WaitFor = Callable[[Awaitable[Any]], Any]
 Tell = Callable[[str, str], None]
 
 log = logging.getLogger(__name__)
-_confinement = Sandbox()
+_confinement = CelSandbox()
 
 
 class Gate:

@@ -137,7 +137,9 @@ def _compare_texts(symbol: str, left: str, right: str) -> bool:
 
 def _equal_collections(left: Any, right: Any) -> bool:
     if isinstance(left, (list, tuple)) and isinstance(right, (list, tuple)):
-        return len(left) == len(right) and any_or_all(False, lambda n: compare("==", left[n], right[n]), range(len(left)))
+        return len(left) == len(right) and any_or_all(
+            False, lambda n: compare("==", left[n], right[n]), range(len(left))
+        )
     if isinstance(left, Mapping) and isinstance(right, Mapping):
         return len(left) == len(right) and _equal_maps(left, right)
     return left is None and right is None

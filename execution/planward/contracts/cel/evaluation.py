@@ -5,7 +5,7 @@ from fractions import Fraction
 from functools import lru_cache, partial
 from typing import Any
 
-from planward.contracts.cel.comparison import COMPARISONS, TIMES, Index, as_time, compare, any_or_all, truth
+from planward.contracts.cel.comparison import COMPARISONS, TIMES, Index, any_or_all, as_time, compare, truth
 from planward.contracts.cel.functions import Opaque, Unsigned, call, call_method, in_library, type_name
 from planward.contracts.cel.numbers import JoinedNumerals, Text, compute, is_number, is_numeral, json_number, number
 from planward.contracts.cel.syntax import TYPE_NAMES, Node, parse
