@@ -293,11 +293,36 @@ def test_sqlite_compares_a_number_held_as_text_as_a_number(shop):
         ":n < 6",
         "coalesce(units, 0) >= :n",
         "(SELECT sum(units) FROM stock WHERE sku = 'desk') = :n",
+        "coalesce(units, 0) = :n",
+        ":n BETWEEN coalesce(units, 0) AND ifnull(units, 9) ORDER BY 1",
+        "CASE WHEN sku <> '' THEN units ELSE 0 END IN (:n)",
         "abs(units) IN (:n)",
         "(units + 0) BETWEEN :n AND :n",
         "'5.00' = :n AND '5' <> :n AND substr('5', 1) <> :n AND (SELECT '5' LIMIT 1) <> :n",
     ]:
         assert shop.column(f"SELECT count(*) FROM stock WHERE {condition}", {"n": "5.00"}) == [2], condition
+
+
+@pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
+def test_sqlite_never_matches_text_with_other_text_as_a_number(shop):
+    shop.sql("INSERT INTO stock VALUES ('1.10', 1), ('1.1', 1)")
+    for condition in [
+        "coalesce(sku, 0) = :a",
+        ":a = ifnull(sku, 0)",
+        "coalesce(sku, 0) IN :all",
+        "coalesce(sku, 0) BETWEEN :a AND :a",
+        "(coalesce(max(sku, 0), 0)) = :a",
+        "CASE WHEN units > 0 THEN sku ELSE 0 END = :a",
+        ":a = CASE WHEN sku NOT IN :none THEN sku ELSE 0 END",
+        "(SELECT coalesce(sku, 0)) = :a",
+        "sku = :a IS 1",
+        "sku BETWEEN :a AND :a || 0",
+        "sku BETWEEN :a AND 1.2 AND units = 1",
+        "coalesce(sku, 0) LIKE :a",
+    ]:
+        args = {"a": "1.10", "all": ["1.10"], "none": []}
+        assert shop.column(f"SELECT sku FROM stock WHERE {condition}", args) == ["1.10"], condition
+    assert shop.column("DELETE FROM stock WHERE coalesce(sku, 0) = :a RETURNING sku", {"a": "1.10"}) == ["1.10"]
 
 
 @only_postgres

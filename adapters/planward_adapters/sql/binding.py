@@ -27,14 +27,14 @@ class Binding:
         self._unsettled: dict[str, list[Use]] = {}  # the parameters whose form depends on their type
         uses = uses_in(self._tokens)
         after_in = {use.name for use in uses if use.function == "IN"}
-        for use in uses:
+        for use in sorted(uses, key=lambda use: -len(use.levels)):  # innermost first, as `_as_number` copies brackets
             self._place(use, values[use.name], use.name in after_in)
         if self._unsettled:
             self._settle_on_postgres() if self._on_postgres else self._settle_on_sqlite()
 
     @property
     def sql(self) -> str:
-        return "".join(token.before + token.text for token in self._tokens)
+        return self._text(slice(None))
 
     @property
     def values(self) -> dict[str, Any]:
@@ -42,6 +42,9 @@ class Binding:
             return self._values
         # With a float, PostgreSQL would compute `balance - :amount` in floats, and store 15 digits of the result.
         return {name: _as_decimal(item) if isinstance(item, float) else item for name, item in self._values.items()}
+
+    def _text(self, span: slice) -> str:
+        return "".join(token.before + token.text for token in self._tokens[span])
 
     def _place(self, use: Use, value: Any, is_also_after_in: bool) -> None:
         token = self._tokens[use.position]
@@ -65,10 +68,18 @@ class Binding:
         value = self._values[name]
         if isinstance(value, list | dict) or (isinstance(value, bytes) and self._on_postgres):
             self._unsettled.setdefault(name, []).append(use)
-        elif isinstance(value, str) and not self._on_postgres and _NUMBER.fullmatch(value) and use.meets_a_number:
-            # SQLite converts text for a numeric column, but beside any other number it takes text to be the greater.
-            return f":{name}" if self._legacy else f"CAST(:{name} AS NUMERIC)"
+        elif isinstance(value, str) and not self._on_postgres and _NUMBER.fullmatch(value) and not self._legacy:
+            return self._as_number(use, name)
         return f":{name}"
+
+    def _as_number(self, use: Use, name: str) -> str:
+        """SQLite converts text for a numeric column, but beside any other number it takes text to be the greater."""
+        if (spans := use.numeric_unless_text) is None:
+            return f":{name}"
+        number = f"CAST(:{name} AS NUMERIC)"
+        # A bare CAST would convert text on the other side too, and '1.10' would match '1.1'.
+        types = ", ".join(f"typeof({self._text(span)})" for span in spans)
+        return f"CASE WHEN 'text' IN ({types}) THEN :{name} ELSE {number} END" if spans else number
 
     def _close_gap(self, position: int) -> None:
         """Keep the brackets after IN valid, now that an empty list has left nothing at this position."""

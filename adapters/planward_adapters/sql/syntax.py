@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import groupby
 
 QUOTED = re.compile(r"""\b[Ee]'(?:\\.|[^'\\])*'|'[^']*'|"[^"]*"|(\$\w*\$).*?\1|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")  # as SQLAlchemy finds them, which is in quotes too
@@ -13,8 +14,14 @@ _SEPARATORS = _CLAUSES | {",", "AND", "OR"}
 _ARITHMETIC = {"+", "-", "*", "/", "%"}
 _COMPARISONS = {"=", "==", "!=", "<>", "<", "<=", ">", ">=", "IN", "IS", "BETWEEN", "LIKE", "ILIKE", "GLOB"}
 _GIVE_A_NUMBER = {"ABS", "AVG", "COUNT", "JULIANDAY", "LENGTH", "ROUND", "SUM", "TOTAL", "UNIXEPOCH"}
-_GIVE_AN_ARGUMENT = {"COALESCE", "IFNULL", "MAX", "MIN", "NOT"} | _SEPARATORS
+_GIVE_AN_ARGUMENT = {"COALESCE", "IFNULL", "MAX", "MIN"}
 _A_NUMBER = "0"  # stands in an expression for brackets that give a number
+
+
+class _MaybeNumber(str):
+    """Stands for brackets such as coalesce(code, 0), which can give a number for one row and text for another."""
+
+    span: slice
 
 
 @dataclass
@@ -67,8 +74,19 @@ class Use:
         return self.levels[0].expression[1:] in (["IS", "NULL"], ["IS", "NOT", "NULL"])
 
     @property
-    def meets_a_number(self) -> bool:
-        return _is_numeric(self.levels[self.function == "IN"].expression)
+    def numeric_unless_text(self) -> list[slice] | None:
+        """None unless it is compared with a number. Otherwise the spans of tokens that may give text after all."""
+        level = self.levels[self.function == "IN"]
+        words = level.expression[2:] if level.clause == "SET" else level.expression
+        operators = [word for word in words if word in _COMPARISONS]
+        if len(operators) != 1 or {"LIKE", "GLOB", "||", "->", "->>", "OVER", "FILTER"} & set(words):
+            return None
+        left, *right = (list(side) for cut, side in groupby(words, lambda word: word in (*operators, "AND")) if not cut)
+        others = right if self.function != "IN" and f":{self.name}".upper() in left else [left]
+        if not all(map(_is_numeric, others)):
+            return None
+        uncomputed = (word for side in others if not _ARITHMETIC & set(side) for word in side)
+        return [word.span for word in uncomputed if isinstance(word, _MaybeNumber)]
 
     @property
     def takes_json_text(self) -> bool:
@@ -98,16 +116,18 @@ def tokens_of(sql: str) -> list[Token]:
 
 
 def uses_in(tokens: list[Token]) -> list[Use]:
-    uses, levels = [], [_Level()]
+    uses, levels, starts = [], [_Level()], []
     for position, token in enumerate(tokens):
         word, level = token.word, levels[-1]
         if word == "(":
             levels.append(_Level(tokens[position - 1].word))
+            starts.append(position - (levels[-1].opener in _GIVE_AN_ARGUMENT))
         elif word == "CASE":
             levels.append(_Level(word, word))
+            starts.append(position)
         elif len(levels) > 1 and word == ("END" if level.opener == "CASE" else ")"):
             levels.pop()
-            levels[-1].expression.append(_A_NUMBER if _gives_a_number(level) else "()")
+            levels[-1].expression.append(_stand_in(level, slice(starts.pop(), position + 1)))
         elif word in _SEPARATORS and not _continues(level.expression, word):
             selected = level.expression if level.clause == "SELECT" else level.selected
             levels[-1] = _Level(level.opener, word if word in _CLAUSES else level.clause, selected=selected)
@@ -125,9 +145,14 @@ def _continues(expression: list[str], word: str) -> bool:
     return word == "FROM" and expression[-1:] == ["DISTINCT"]
 
 
-def _gives_a_number(level: _Level) -> bool:
-    passes_on = level.opener in _GIVE_AN_ARGUMENT or not level.opener.isidentifier()
-    return level.opener in _GIVE_A_NUMBER or (passes_on and _is_numeric(level.selected or level.expression))
+def _stand_in(level: _Level, span: slice) -> str:
+    """The word for closed brackets in the expression around them."""
+    passes_on = level.opener in {*_GIVE_AN_ARGUMENT, *_SEPARATORS, "NOT"} or not level.opener.isidentifier()
+    if passes_on and _is_numeric(level.selected or level.expression):
+        word = _MaybeNumber(_A_NUMBER)
+        word.span = span
+        return word
+    return _A_NUMBER if level.opener in _GIVE_A_NUMBER else "()"
 
 
 def _is_numeric(expression: list[str]) -> bool:
