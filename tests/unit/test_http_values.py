@@ -314,3 +314,21 @@ def test_a_whole_float_inside_the_text_of_a_json_body_has_no_fraction(send, serv
     tool = declared("POST /a", body={"ids": ["Task/${args.n}"], "n": "${args.n}"})
     send(tool, {"n": 12345.0}, reply(200), legacy=legacy)
     assert written(server) == f'POST /a {{"ids":["{text}"],"n":12345.0}}'
+
+
+@pytest.mark.parametrize(
+    "place",
+    [{"query": {"q": "u:${args.u[0]}"}}, {"headers": {"P": "u:${args.u[0]}"}}, {"body": {"q": ["u:${args.u[0]}"]}}],
+)
+@pytest.mark.parametrize("encoding", ["json", "form"])
+def test_a_null_inside_text_is_refused_where_it_could_do_harm(send, server, place, encoding):
+    post, delete = (declared(f"{method} /a", encoding=encoding, **place) for method in ("POST", "DELETE"))
+    args, read = {"u": [None]}, {"effect": "read"}
+    for tool, context in [(post, {}), (post, read | LOOKUP), (post, read | VERIFY), (delete, {"legacy": True})]:
+        with pytest.raises(InvalidArgs, match=r"u\.0 is null"):
+            send(tool, args, **context)
+    assert not server.seen
+    for context in (read, {"legacy": True}):
+        send(post, args, **context)
+        assert "u:null" in written(server)
+        server.seen.clear()

@@ -131,11 +131,31 @@ class Endpoint(Handling):
         data = _pruned(data, {f"${{args.{name}}}" for name in self._in_templates if name not in given})
         template = _template(data if as_json else _without_blanks(data, nested))
         plain = template.fill({"args": wire.plain_numbers(values, ctx), "key": ctx.idempotency_key})
+        # Release 1 wrote such a null as "null". Its writes are repeated as they were sent, but for a DELETE.
+        if wire.is_strict(ctx) and (not ctx.legacy or self.request.startswith("DELETE")):
+            _refuse_null_in_text(data, {"args": values, "key": ctx.idempotency_key})
         return _with_text_of(plain, template.fill({"args": values, "key": ctx.idempotency_key})) if as_json else plain
 
 
 def _template(data: Any) -> planward.Template:
     return planward.Template(data, "args", "key")
+
+
+def _refuse_null_in_text(data: Any, values: dict[str, Any]) -> None:
+    """`user:${args.name}` would become `user:null`, which names some other user."""
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            _refuse_null_in_text(item, values)
+    elif isinstance((template := _template(data)).fill(values), str):
+        for path in template.references:
+            value: Any = values
+            for part in path:
+                value = value[int(part)] if isinstance(value, list) else value[str(part)]
+            if value is None:
+                name = ".".join(map(str, path[1:]))
+                raise ValueError(
+                    f"{name} is null, and the tool puts it inside text. Give it a value, or skip the step."
+                )
 
 
 def _with_text_of(plain: Any, data: Any) -> Any:
