@@ -1,34 +1,21 @@
-"""The `planward` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+"""The `planward` command. A command imports anything heavy only when it runs, so that `--help` is quick."""
 
 from typing import Any
 
 import click
 
-from planward.cli import (
-    cataloguing,
-    diagnosing,
-    inspecting,
-    objectives,
-    operating,
-    reviewing,
-    running,
-    serving,
-    starting,
-    steering,
-)
+from planward.cli import check, doctor, escalations, init, run, serve, slo, status, steer, submit, tools, worker
+from planward.cli.terminal import note
+from planward.contracts.errors import PlanwardError
 
 _BAD_INPUT = {"invalid_plan", "invalid_config", "invalid_input", "too_large", "plan_conflict"}
 
 
 class _Planward(click.Group):
     def invoke(self, context: click.Context) -> Any:
-        from planward.contracts.errors import PlanwardError
-
         try:
             return super().invoke(context)
         except PlanwardError as error:
-            from planward.cli.terminal import note
-
             note(str(error), "red")
             context.exit(2 if error.code in _BAD_INPUT else 1)
         except KeyboardInterrupt:
@@ -51,7 +38,7 @@ def main() -> None:
 
 
 def _complete_file_names(command: click.Command) -> None:
-    """Once completion is on, a shell offers files only where click says so. Commands check their files themselves."""
+    """Mark file parameters as paths, so that a shell completes them. The commands validate their files themselves."""
     for parameter in command.params:
         if parameter.type is click.STRING and (parameter.name == "file" or parameter.metavar in ("FILE", "FILE...")):
             parameter.type = click.Path(readable=False, allow_dash=True)
@@ -60,18 +47,11 @@ def _complete_file_names(command: click.Command) -> None:
             _complete_file_names(subcommand)
 
 
-for _module in (
-    starting,
-    running,
-    inspecting,
-    cataloguing,
-    reviewing,
-    steering,
-    objectives,
-    diagnosing,
-    operating,
-    serving,
+for _command in (
+    *(init.init, check.check, run.run, submit.submit, tools.tools, tools.schema, escalations.escalations),
+    *(status.status, status.snapshot, status.plans, status.history, status.results),
+    *(steer.hold, steer.resume, steer.cancel, steer.rollback, steer.signal, steer.replay, steer.erase),
+    *(slo.slo, doctor.doctor, worker.worker, worker.flower, serve.serve, serve.dev),
 ):
-    for _command in _module.COMMANDS:
-        main.add_command(_command)
+    main.add_command(_command)
 _complete_file_names(main)

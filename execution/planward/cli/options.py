@@ -1,8 +1,11 @@
-"""Options that several commands share."""
+"""What commands share: options, and the way to reach the service."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from planward.service import Service
 
 
 class _Id(click.ParamType[str]):
@@ -39,6 +42,19 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines
 by = click.option("--by", metavar="NAME", default=lambda: _login(), help="Who decides. Default: your login.")
 note = click.option("--note", metavar="TEXT", help="Why, for the record.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
+log_level = click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    envvar="PLANWARD_LOG_LEVEL",
+    show_default=True,
+)
+
+
+def connect() -> "Service":
+    from planward.service import Service
+
+    return Service()
 
 
 def _login() -> str:

@@ -6,10 +6,13 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-from pydantic import BaseModel
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
 
 COLOURS = {
     "success": "green",
@@ -64,7 +67,7 @@ def _shell_word(word: str) -> str:
     return f"$'{''.join(spelled)}'"
 
 
-def counted(plans: Sequence[T], done: str) -> Iterator[T]:
+def with_progress(plans: Sequence[T], done: str) -> Iterator[T]:
     """Yield each, and if there are many, report every tenth of the way. Lines suit a log and a terminal alike."""
     for number, plan in enumerate(plans, 1):
         yield plan
@@ -82,9 +85,9 @@ def note(text: str = "", colour: str | None = None) -> None:
         say(line, colour, err=True)
 
 
-def emit(record: BaseModel | dict[str, Any]) -> None:
+def emit(record: "BaseModel | dict[str, Any]") -> None:
     """One line of JSON, written out before this returns."""
-    data = record.model_dump(mode="json") if isinstance(record, BaseModel) else record
+    data = record if isinstance(record, dict) else record.model_dump(mode="json")
     sys.stdout.write(json.dumps(data) + "\n")
     sys.stdout.flush()
 

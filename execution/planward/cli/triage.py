@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from planward.cli import describing
+from planward.cli import views
 from planward.cli.terminal import brief, clock, note, plain, say, table
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
@@ -90,7 +90,7 @@ def resolve_all(
         note("\n".join(dict.fromkeys(meanings)))
         click.confirm(f"Choose {choice}?", abort=True, err=True)
     _resolve_each(service, fitting, action, details)
-    describing.warn_if_no_worker(service)
+    views.warn_if_no_worker(service)
 
 
 def _taking(action: str, cases: list[Escalation]) -> list[Escalation]:
@@ -134,13 +134,13 @@ def walk(service: Service, filters: dict[str, Any], by: str) -> None:
             seen.add(case.escalation_id)
             if service.is_open(case.escalation_id):
                 say(f"── Case {number} " + "─" * 50)
-                describing.show_case(service, case)
+                views.show_case(service, case)
                 if not _ask(service, case, by):
                     return
     left = len(select(service, filters))
     note(f"Left for later: {left}" if left else "Nothing waits for a person.")
     if left < len(seen):
-        describing.warn_if_no_worker(service)
+        views.warn_if_no_worker(service)
 
 
 def _ask(service: Service, case: Escalation, by: str) -> bool:

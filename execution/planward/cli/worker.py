@@ -1,4 +1,4 @@
-"""The commands that run until they are stopped."""
+"""`planward worker`, and `flower`, which monitors workers."""
 
 import os
 import signal
@@ -9,14 +9,8 @@ from collections.abc import Callable
 import click
 
 from planward.cli import options
+from planward.contracts.errors import PlanwardError
 
-log_level = click.option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-    default="info",
-    envvar="PLANWARD_LOG_LEVEL",
-    show_default=True,
-)
 _attached = click.option("--attached", is_flag=True, hidden=True, help="Stop when standard input closes.")
 
 
@@ -39,7 +33,7 @@ _attached = click.option("--attached", is_flag=True, hidden=True, help="Stop whe
 )
 @click.option("--metrics-port", type=click.IntRange(1, 65535), envvar="PLANWARD_METRICS_PORT", help="For Prometheus.")
 @click.option("--metrics-address", default="127.0.0.1", envvar="PLANWARD_METRICS_ADDRESS", show_default=True)
-@log_level
+@options.log_level
 @_attached
 def worker(
     config_path: str | None,
@@ -108,7 +102,6 @@ def flower(port: int, address: str, attached: bool, flower_options: tuple[str, .
     """
     from importlib.util import find_spec
 
-    from planward.contracts.errors import PlanwardError
     from planward.extras import how_to_add
     from planward.service import locate_store
     from planward.worker.celery.compat import BrokerApp
@@ -147,6 +140,3 @@ def _when_input_closes(stop: Callable[[], None]) -> None:
 
     threading.Thread(target=watch, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-
-
-COMMANDS = (worker, flower)

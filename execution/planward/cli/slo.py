@@ -1,10 +1,12 @@
-"""The command that shows how the tools are doing."""
+"""`planward slo`."""
 
 from typing import TYPE_CHECKING
 
 import click
 
 from planward.cli import options
+from planward.cli.terminal import clock, emit, note, table
+from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 
 if TYPE_CHECKING:
     from planward.observe.slo import Standing, ToolHealth
@@ -23,17 +25,14 @@ def slo(pattern: str, window: str, as_json: bool) -> None:
     planward slo --window 1h
     planward slo 'bank.*' --json
     """
-    from planward.cli.terminal import clock, emit, note, table
     from planward.contracts.durations import parse_duration
-    from planward.contracts.errors import PlanwardError, did_you_mean, quoted
     from planward.machine.tool_spec import matches
-    from planward.service import Service
 
     try:
         length = parse_duration(window)
     except ValueError as error:
         raise PlanwardError("invalid_input", f"--window: {error}") from None
-    with Service() as service:
+    with options.connect() as service:
         known = service.tool_health(length)
     tools = [tool for tool in known if matches(f"{tool.tool}@{tool.version}", pattern)]
     if not tools and pattern != "*":  # a typo would pass for objectives that are met
@@ -67,6 +66,3 @@ def _verdict(one: "Standing") -> str:
     if one.budget_used is None:
         return f"{aim} no calls"
     return f"{aim} {'met' if one.met else 'MISSED'} ({one.budget_used:.0%} of budget)"
-
-
-COMMANDS = (slo,)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ValidationError
 
-from planward.cli import describing
+from planward.cli import views
 from planward.cli.terminal import emit, note
 from planward.contracts.durations import Duration, spell_duration
 from planward.contracts.errors import NoEffect, PlanwardError
@@ -67,7 +67,7 @@ def rehearse(plan: ExecutionPlan, stubs: str, config: str | None, as_json: bool)
             for change in rehearsal.client.changes(ending.plan_id):
                 emit(change)
         else:
-            describing.show_steps(ending, Mask())  # all of it is the script's own data
+            views.show_steps(ending, Mask())  # all of it is the script's own data
         calls, time = counted(len(rehearsal.calls()), "call"), spell_duration(rehearsal.elapsed.total_seconds())
         note(f"This was a rehearsal: stubs took {calls}, and the clock skipped {time}. Nothing was stored.")
     return ending

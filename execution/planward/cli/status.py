@@ -1,8 +1,9 @@
-"""The commands that look at plans."""
+"""`planward status` and the other commands that show plans: snapshot, plans, history and results."""
 
 import click
 
 from planward.cli import options
+from planward.cli.terminal import clock, emit, note, say, table
 
 
 @click.command()
@@ -14,21 +15,19 @@ def status(plan_id: str, as_json: bool) -> None:
     \b
     planward status refund-1042
     """
-    from planward.cli import describing
-    from planward.cli.terminal import emit, note
+    from planward.cli import views
     from planward.contracts.messages import AT_REST
-    from planward.service import Service
 
-    with Service() as service:
+    with options.connect() as service:
         plan = service.status(plan_id)
         if as_json:
             emit(plan)
             return
-        describing.show_steps(plan, service.mask(plan_id))
+        views.show_steps(plan, service.mask(plan_id))
         for case in service.escalations(plan_id)[:10]:
-            note(f"Next: {describing.resolve_command(case)}")
+            note(f"Next: {views.resolve_command(case)}")
         if plan.status not in AT_REST:
-            describing.warn_if_no_worker(service)
+            views.warn_if_no_worker(service)
 
 
 @click.command()
@@ -41,17 +40,15 @@ def snapshot(plan_id: str, position: int | None, as_json: bool) -> None:
     \b
     planward snapshot refund-1042 --at 4 --json
     """
-    from planward.cli import describing
-    from planward.cli.terminal import clock, emit, say
-    from planward.service import Service
+    from planward.cli import views
 
-    with Service() as service:
+    with options.connect() as service:
         plan = service.status(plan_id, at=position)
         if as_json:
             emit(plan)
         else:
             say(f"After entry {plan.position}, at {clock(plan.timestamp)}:")
-            describing.show_steps(plan, service.mask(plan_id))
+            views.show_steps(plan, service.mask(plan_id))
 
 
 @click.command()
@@ -64,11 +61,9 @@ def plans(wanted: str | None, limit: int, as_json: bool) -> None:
     \b
     planward plans --status escalated
     """
-    from planward.cli.terminal import clock, emit, note, table
     from planward.machine.projections import moment
-    from planward.service import Service
 
-    with Service() as service:
+    with options.connect() as service:
         page = service.plans(limit, None, wanted)
         found = list(page.items)
         while page.next and len(found) < limit:
@@ -94,15 +89,13 @@ def history(plan_id: str, as_json: bool) -> None:
     \b
     planward history refund-1042
     """
-    from planward.cli.terminal import clock, emit, table
     from planward.machine.events import WIRE_NAMES
     from planward.machine.projections import moment
-    from planward.service import Service
     from planward.store.codec import fields_of
     from planward.text import narrate
 
     rows = []
-    with Service() as service:
+    with options.connect() as service:
         reader, mask = service.reader(plan_id), service.mask(plan_id)
         for event in reader.news():
             at = moment(reader.at)
@@ -126,11 +119,9 @@ def results(plan_id: str, as_json: bool) -> None:
     \b
     planward results refund-1042 --json
     """
-    from planward.cli.describing import detail
-    from planward.cli.terminal import clock, emit, table
-    from planward.service import Service
+    from planward.cli.views import detail
 
-    with Service() as service:
+    with options.connect() as service:
         changes, mask = service.changes(plan_id), service.mask(plan_id)
     if as_json:
         for change in changes:
@@ -138,6 +129,3 @@ def results(plan_id: str, as_json: bool) -> None:
     else:
         rows = [(c.sequence, clock(c.timestamp), c.step_id or "(plan)", c.status, detail(c, mask)) for c in changes]
         table(("SEQUENCE", "TIME", "STEP", "STATUS", ""), rows)
-
-
-COMMANDS = (status, snapshot, plans, history, results)

@@ -1,10 +1,11 @@
-"""The commands that stop, restart and undo plans."""
+"""The commands that steer a plan: hold, resume, cancel, rollback, replay, signal and erase."""
 
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from planward.cli import options
+from planward.cli.terminal import clock, command, note, plain, table
 
 if TYPE_CHECKING:
     from planward.service import Service
@@ -28,12 +29,10 @@ def hold(plan_id: str | None, tool: str | None, everything: bool, **decision: An
     planward hold refund-1042
     planward hold --tool 'bank.*' --note "The bank is double-booking"
     """
-    from planward.cli.terminal import clock, command, note, table
     from planward.machine.projections import moment
-    from planward.service import Service
 
     pattern = _pattern(plan_id, tool, everything)
-    with Service() as service:
+    with options.connect() as service:
         if plan_id:
             service.steer(plan_id, "hold", **decision)
             _report(service, plan_id)
@@ -59,13 +58,11 @@ def resume(plan_id: str | None, tool: str | None, everything: bool, **decision: 
     planward resume refund-1042
     planward resume --tool 'bank.*'
     """
-    from planward.cli.terminal import note, plain
-    from planward.service import Service
 
     pattern = _pattern(plan_id, tool, everything)
     if not plan_id and not pattern:
         raise click.UsageError("Name a plan, --tool or --all.")
-    with Service() as service:
+    with options.connect() as service:
         if plan_id:
             service.steer(plan_id, "resume", **decision)
             _report(service, plan_id)
@@ -85,9 +82,8 @@ def cancel(plan_id: str, **decision: Any) -> None:
     \b
     planward cancel refund-1042 --note "The customer kept the lamp"
     """
-    from planward.service import Service
 
-    with Service() as service:
+    with options.connect() as service:
         service.steer(plan_id, "cancel", **decision)
         _report(service, plan_id)
 
@@ -103,10 +99,8 @@ def rollback(plan_id: str, dry_run: bool, **decision: Any) -> None:
     \b
     planward rollback refund-1042 --dry-run
     """
-    from planward.cli.terminal import note, table
-    from planward.service import Service
 
-    with Service() as service:
+    with options.connect() as service:
         rows = [(fate.step_id, fate.tool, fate.words) for fate in service.rollback_preview(plan_id)]
         if not dry_run:
             service.steer(plan_id, "rollback", **decision)
@@ -127,10 +121,8 @@ def replay(plan_id: str, queue: str | None) -> None:
     \b
     planward replay refund-1042
     """
-    from planward.cli.terminal import note
-    from planward.service import Service
 
-    with Service() as service:
+    with options.connect() as service:
         note(f"Published {service.replay(plan_id, queue)} StateChanges.")
 
 
@@ -144,9 +136,8 @@ def signal(plan_id: str, name: str, data: Any) -> None:
     \b
     planward signal return-77 parcel-arrived --data '{"condition": "good"}'
     """
-    from planward.service import Service
 
-    with Service() as service:
+    with options.connect() as service:
         service.signal(plan_id, name, data)
         _report(service, plan_id)
 
@@ -162,10 +153,8 @@ def erase(plan_id: str, yes: bool, **decision: Any) -> None:
     \b
     planward erase refund-1042 --note "The customer asked"
     """
-    from planward.cli.terminal import note, plain
-    from planward.service import Service
 
-    with Service() as service:
+    with options.connect() as service:
         if not yes and (status := service.known_status(plan_id)):
             question = f"Erase plan {plain(plan_id)} ({status})? It can then be neither shown nor rolled back."
             click.confirm(question, abort=True, err=True)
@@ -180,15 +169,11 @@ def _pattern(plan_id: str | None, tool: str | None, everything: bool) -> str | N
 
 
 def _report(service: "Service", plan_id: str) -> None:
-    from planward.cli import describing
-    from planward.cli.terminal import note, plain
+    from planward.cli import views
     from planward.contracts.messages import AT_REST
     from planward.text import standing
 
     status = service.last_status(plan_id)
     note(standing(plain(plan_id), status))
     if status not in AT_REST:
-        describing.warn_if_no_worker(service)
-
-
-COMMANDS = (hold, resume, cancel, rollback, signal, replay, erase)
+        views.warn_if_no_worker(service)

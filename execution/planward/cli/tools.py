@@ -1,10 +1,14 @@
-"""The commands about the configured tools."""
+"""`planward tools` and `schema`, which describe the configured tools."""
 
+import json
+from datetime import UTC, datetime
 from typing import Any
 
 import click
 
 from planward.cli import options
+from planward.cli.terminal import brief, emit, note, plain, table
+from planward.contracts.errors import PlanwardError
 
 
 @click.group(invoke_without_command=True)
@@ -19,9 +23,6 @@ def tools(context: click.Context, config_path: str | None, as_json: bool) -> Non
     \b
     planward tools
     """
-    from datetime import UTC, datetime
-
-    from planward.cli.terminal import emit, note, table
     from planward.settings import load_config
     from planward.text import undone_by
     from planward.tools.preflight import deprecation_notice
@@ -60,8 +61,6 @@ def schema(narrow: bool, config_path: str | None) -> None:
     \b
     planward schema --tools > plan.schema.json
     """
-    import json
-
     from planward.settings import load_config
     from planward.tools.plan_schema import plan_schema
 
@@ -84,8 +83,6 @@ def probe(tool: str, args: Any, sandbox: str, yes: bool, as_json: bool) -> None:
     planward tools probe bank.pay --args '{"ref": "probe-1", "amount": 1}' --sandbox sandbox.yaml
     """
 
-    from planward.cli.terminal import brief, emit, note, plain, table
-    from planward.contracts.errors import PlanwardError
     from planward.machine.masking import Mask
     from planward.settings import load_config
     from planward.tools.probe import Probe
@@ -105,6 +102,3 @@ def probe(tool: str, args: Any, sandbox: str, yes: bool, as_json: bool) -> None:
     else:
         table(("CLAIM", "VERDICT", "SEEN"), [(result.check, result.verdict, result.seen) for result in results])
     raise SystemExit(int(any(result.verdict == "broken" for result in results)))
-
-
-COMMANDS = (tools, schema)

@@ -1,8 +1,9 @@
-"""The command that checks an installation."""
+"""`planward doctor`."""
 
 import click
 
 from planward.cli import options
+from planward.cli.terminal import emit, table
 
 
 @click.command()
@@ -18,7 +19,6 @@ def doctor(config_path: str | None, as_json: bool) -> None:
     """
     from dataclasses import asdict
 
-    from planward.cli.terminal import emit, table
     from planward.service import Service
     from planward.settings import find_config, load_config
 
@@ -34,6 +34,3 @@ def doctor(config_path: str | None, as_json: bool) -> None:
             rows += [("", "", f"→ {finding.remedy}")] if finding.remedy else []
     table((), rows)
     raise SystemExit(1 if any(finding.level == "broken" for finding in findings) else 0)
-
-
-COMMANDS = (doctor,)

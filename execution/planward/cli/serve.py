@@ -1,4 +1,4 @@
-"""The commands that serve HTTP."""
+"""`planward serve`, and `dev`, which adds a worker and Flower."""
 
 import os
 import signal
@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 import click
 
 from planward.cli import options
-from planward.cli.operating import log_level, set_up_logs
+from planward.cli.terminal import note, say
+from planward.cli.worker import set_up_logs
+from planward.contracts.errors import PlanwardError
 
 if TYPE_CHECKING:
     from socket import socket
@@ -36,7 +38,7 @@ _port = click.option("--port", type=_PORT, default=8000, envvar="PLANWARD_SERVE_
     help="It speaks plain HTTP, so beyond this machine put TLS in front of it.",
 )
 @click.option("--flower-url", metavar="URL", envvar="PLANWARD_FLOWER_URL", help="Where the console's link leads.")
-@log_level
+@options.log_level
 def serve(config_path: str | None, port: int, address: str, flower_url: str | None, log_level: str) -> None:
     """Serve the HTTP API and the console.
 
@@ -48,14 +50,13 @@ def serve(config_path: str | None, port: int, address: str, flower_url: str | No
     if flower_url and not flower_url.startswith(("http://", "https://")):
         raise click.BadParameter("It must start with http:// or https://.", param_hint="--flower-url")
     _prepare(log_level)
-    from planward.service import Service
     from planward.settings import load_config
     from planward.web.access import Doorkeeper
     from planward.web.server import listen
 
     configuration = load_config(config_path, secrets=False)
     doorkeeper = Doorkeeper(configuration)
-    with listen(address, port, "--port") as listener, Service() as service:
+    with listen(address, port, "--port") as listener, options.connect() as service:
         _announce(listener, doorkeeper)
         _run(listener, service, configuration, doorkeeper, flower_url)
 
@@ -64,7 +65,7 @@ def serve(config_path: str | None, port: int, address: str, flower_url: str | No
 @options.config
 @_port
 @click.option("--flower-port", type=_PORT, default=5555, envvar="FLOWER_PORT", show_default=True)
-@log_level
+@options.log_level
 def dev(config_path: str | None, port: int, flower_port: int, log_level: str) -> None:
     """Run a worker, the API, the console and Flower on this machine, until Ctrl-C.
 
@@ -76,10 +77,8 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
     _prepare(log_level)
     import secrets
 
-    from planward.cli.local_worker import attached
-    from planward.cli.terminal import note, say
+    from planward.cli.processes import attached
     from planward.extras import how_to_add
-    from planward.service import Service
     from planward.settings import load_config
     from planward.web.access import Doorkeeper
     from planward.web.server import listen, url_of
@@ -92,7 +91,7 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
         if find_spec("flower"):
             with listen(_LOOPBACK, flower_port, "--flower-port") as trial:
                 flower_url, flower_port = url_of(trial), trial.getsockname()[1]
-        service = stack.enter_context(Service())
+        service = stack.enter_context(options.connect())
         config = ["--config", str(configuration.path)] if configuration.path else []
         worker = stack.enter_context(attached("worker", "--log-level", log_level, *config))
         _announce(listener, doorkeeper)
@@ -122,7 +121,6 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
 
 
 def _prepare(log_level: str) -> None:
-    from planward.contracts.errors import PlanwardError
     from planward.extras import how_to_add
 
     if not all(map(find_spec, ("fastapi", "uvicorn", "jinja2", "python_multipart"))):
@@ -134,7 +132,6 @@ def _prepare(log_level: str) -> None:
 
 def _announce(listener: "socket", doorkeeper: "Doorkeeper") -> None:
     """On stdout, since it may hold a token and the log is on stderr."""
-    from planward.cli.terminal import say
     from planward.web.server import url_of
 
     url, token = url_of(listener), doorkeeper.made_token
@@ -158,6 +155,3 @@ def _run(
 
     logs.output.redact = configuration.gate.redact
     Server(GuardedService(service, configuration), doorkeeper, flower_url, goes_on).run([listener])
-
-
-COMMANDS = (serve, dev)

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from planward.cli import describing
+from planward.cli import views
 from planward.cli.terminal import command, emit, note, plain, table
 from planward.contracts.messages import AT_REST, LiveEvent, StateChange, StateSnapshot
 from planward.machine.masking import Mask
@@ -53,7 +53,7 @@ def follow(service: Service, plan_id: str, as_json: bool, check: Callable[[], No
             elif time.monotonic() > warn_at:
                 warn_at = float("inf")
                 progress.close()
-                describing.warn_if_no_worker(service)
+                views.warn_if_no_worker(service)
             progress.show(reader.state)
             time.sleep(_POLL)
 
@@ -103,7 +103,7 @@ def _show_step(reader: Reader, change: StateChange) -> None:
     steps = state.plan.steps[:50]
     step = f"{change.step_id:<{max(len(step.step_id) for step in steps)}}"
     tool = f"{job.label:<{max(len(state.jobs[step.step_id].label) for step in steps)}}"
-    table((), [(step, tool, change.status, describing.detail(change, Mask.around(state, job, reader.value)))], err=True)
+    table((), [(step, tool, change.status, views.detail(change, Mask.around(state, job, reader.value)))], err=True)
 
 
 def _in_progress(state: PlanState) -> str:

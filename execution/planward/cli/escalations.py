@@ -1,10 +1,11 @@
-"""The commands for the people who review escalations."""
+"""`planward escalations` and its subcommands."""
 
 from typing import Any
 
 import click
 
 from planward.cli import options
+from planward.cli.terminal import emit, note, plain
 
 
 @click.group()
@@ -42,10 +43,8 @@ def list_cases(group: bool, as_json: bool, **filters: Any) -> None:
     planward escalations list --group --newer-than 12h
     """
     from planward.cli import triage
-    from planward.cli.terminal import emit, note
-    from planward.service import Service
 
-    with Service() as service:
+    with options.connect() as service:
         cases = triage.select(service, filters)
     if as_json and group:
         for alike in triage.groups(cases):
@@ -75,12 +74,10 @@ def drain(as_json: bool, follow: bool, by: str, **filters: Any) -> None:
     planward escalations drain --json --follow | ./open-tickets
     """
     from planward.cli import triage
-    from planward.cli.terminal import emit
-    from planward.service import Service
 
     if any(filters.values()) if as_json else follow:
         raise click.UsageError("--json hands over the whole queue, so it takes no filter, and only it can --follow.")
-    with Service() as service:
+    with options.connect() as service:
         if as_json:
             for case in service.consume_escalations(follow=follow):
                 emit(case)
@@ -97,18 +94,16 @@ def show(escalation_id: str, as_json: bool) -> None:
     \b
     planward escalations show 5f1c9a0b7d2e4c68
     """
-    from planward.cli import describing
-    from planward.cli.terminal import emit, note
-    from planward.service import Service
+    from planward.cli import views
 
-    with Service() as service:
+    with options.connect() as service:
         case = service.escalation(escalation_id)
         is_open = service.is_open(escalation_id)
         if as_json:
             emit(case)
         else:
-            describing.show_case(service, case)
-    note(f"\nNext: {describing.resolve_command(case)}" if is_open else "\nIt is already resolved.")
+            views.show_case(service, case)
+    note(f"\nNext: {views.resolve_command(case)}" if is_open else "\nIt is already resolved.")
 
 
 @escalations.command()
@@ -129,10 +124,8 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
     planward escalations resolve 5f1c9a0b7d2e4c68 done --output '{"id": "pay_1"}'
     planward escalations resolve retry --tool 'bank.*' --reason exhausted --dry-run
     """
-    from planward.cli import describing, triage
-    from planward.cli.terminal import note, plain
+    from planward.cli import triage, views
     from planward.contracts.messages import AT_REST
-    from planward.service import Service
     from planward.text import standing
 
     filters = {name: details.pop(name) for name, _, _ in _FILTERS.values()}
@@ -141,7 +134,7 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
         raise click.UsageError("--dry-run lists what a filter or --all would resolve, so give one of those.")
     if len(words) != (1 if bulk else 2):
         raise click.UsageError("Give an escalation's id and an action. In bulk, give an action and a filter or --all.")
-    with Service() as service:
+    with options.connect() as service:
         if bulk:
             triage.resolve_all(service, triage.select(service, filters), words[0], dry_run, yes, **details)
             return
@@ -151,7 +144,4 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
         status = case.plan_id and service.known_status(case.plan_id)
         note(f"Resolved. {standing(plain(case.plan_id), status)}" if status else "Resolved.")
         if status and status not in AT_REST:
-            describing.warn_if_no_worker(service)
-
-
-COMMANDS = (escalations,)
+            views.warn_if_no_worker(service)

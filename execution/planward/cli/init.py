@@ -1,10 +1,17 @@
-"""The command that starts a project, from the files in starter/."""
+"""`planward init`, which copies the files in starter/."""
 
 import os
+import shlex
 from contextlib import ExitStack
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
+
+from planward.cli.terminal import note, say, table
+from planward.contracts.errors import PlanwardError
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _STARTER = {
     "planward.yaml": "the configuration",
@@ -15,8 +22,8 @@ _STARTER = {
 
 
 @click.command()
-@click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
-def init(folder: Path) -> None:
+@click.argument("folder", default=".", type=click.Path(file_okay=False))
+def init(folder: str) -> None:
     """Write a small project to start from, in FOLDER or here.
 
     It has a configuration, two tools, a plan and tests. If any of its files exists, none is written.
@@ -24,17 +31,15 @@ def init(folder: Path) -> None:
     \b
     planward init shop
     """
-    import shlex
     from importlib.util import find_spec
+    from pathlib import Path
 
-    from planward.cli.terminal import note, say, table
-
-    _write_starter(folder)
-    table((), [(folder / name, purpose) for name, purpose in _STARTER.items()])
+    _write_starter(path := Path(folder))
+    table((), [(path / name, purpose) for name, purpose in _STARTER.items()])
     say()
     say("Next:")
-    if not folder.samefile("."):
-        say(f"  cd {shlex.quote(f'./{folder}' if str(folder).startswith('-') else str(folder))}")
+    if not path.samefile("."):
+        say(f"  cd {shlex.quote(f'./{path}' if str(path).startswith('-') else str(path))}")
     say("  planward check plan.yaml")
     say("  planward run plan.yaml")
     say("  pytest test_plan.py" + ("" if find_spec("pytest") else "   # once pytest is installed"))
@@ -42,26 +47,21 @@ def init(folder: Path) -> None:
         note(f"Your environment points at another project. First: unset {' '.join(variables)}", "yellow")
 
 
-def _write_starter(folder: Path) -> None:
-    """All of it or nothing, since its files would not fit a namesake that is somebody's own."""
+def _write_starter(path: "Path") -> None:
+    """All files or none, since they would not work with a user's own file of the same name."""
     from importlib.resources import files
 
-    from planward.contracts.errors import PlanwardError
-
-    if taken := [name for name in _STARTER if os.path.lexists(folder / name)]:
-        message = f"{folder.absolute()} already has {', '.join(taken)}, so nothing was written."
+    if taken := [name for name in _STARTER if os.path.lexists(path / name)]:
+        message = f"{path.absolute()} already has {', '.join(taken)}, so nothing was written."
         raise PlanwardError("invalid_input", f"{message} Name a new folder: planward init FOLDER")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
         with ExitStack() as undo:
             for name in _STARTER:
-                with (folder / name).open("xb") as file:
-                    undo.callback((folder / name).unlink)
+                with (path / name).open("xb") as file:
+                    undo.callback((path / name).unlink)
                     file.write((files("planward.cli") / "starter" / name).read_bytes())
             undo.pop_all()
     except OSError as error:
-        message = f"{folder.absolute()} cannot be written to: {error.strerror}. Name another folder."
+        message = f"{path.absolute()} cannot be written to: {error.strerror}. Name another folder."
         raise PlanwardError("invalid_input", message) from None
-
-
-COMMANDS = [init]

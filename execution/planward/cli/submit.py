@@ -1,0 +1,61 @@
+"""`planward submit`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from planward.cli import options
+from planward.cli.terminal import emit, note, plain, say, with_progress
+from planward.contracts.errors import PlanwardError
+
+if TYPE_CHECKING:
+    from planward.contracts.plan import ExecutionPlan
+    from planward.loader import Document
+    from planward.service import Service
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@options.as_json
+def submit(files: tuple[str, ...], as_json: bool) -> None:
+    """Store plans for the workers, and print their ids.
+
+    A file may hold several plans, and - is standard input. If any plan is malformed, none is stored.
+
+    \b
+    planward submit plans.jsonl
+    """
+    from planward.cli import plan_files, views
+
+    with options.connect() as service:
+        limits = service.limits()
+        try:
+            plans = plan_files.validate([one for file in files for one in plan_files.read(file, limits)], limits)
+        except PlanwardError as error:
+            raise PlanwardError(error.code, f"{error}\nNo plan was stored.") from None
+        stored = _store(service, plans, as_json)
+        views.warn_if_no_worker(service)
+    if stored < len(plans):
+        message = f"{stored:,} of {len(plans):,} plans are stored: all but those named above."
+        raise PlanwardError("plan_conflict", message)
+
+
+def _store(service: "Service", plans: "list[tuple[Document, ExecutionPlan]]", as_json: bool) -> int:
+    """Print the id of each plan once it is stored. Returns how many are."""
+    stored = 0
+    for document, plan in with_progress(plans, "Submitted"):
+        try:
+            plan_id = service.submit(plan)
+        except (PlanwardError, KeyboardInterrupt) as error:
+            if isinstance(error, PlanwardError) and error.code == "plan_conflict":
+                note(plain(f"{document.source}: {error}"), "red")
+                continue
+            so_far = f"{stored:,} of {len(plans):,} plans are stored, and their ids were printed."
+            note(plain(f"Stopped at {document.source}. {so_far} None after it was sent."), "red")
+            raise
+        stored += 1
+        if as_json:
+            emit({"plan_id": plan_id, "source": document.source})
+        else:
+            say(plan_id)
+    return stored
