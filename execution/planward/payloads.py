@@ -1,14 +1,16 @@
-"""Reading the JSON that a service sends. The gate and the built-in adapters share this."""
+"""Reading the JSON that a service sends, and redacting credentials in it. The gate and the adapters share this."""
 
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal
+from urllib.parse import quote, quote_plus
 
 REDACTED = "[redacted]"
+SHORTEST_SECRET = 8  # a shorter one would match ordinary text
 
 Sign = Literal["flag", "cursor", "hint"]
 
@@ -33,6 +35,53 @@ _URL = re.compile(r"https?://|[/?]")
 
 class Redacted(str):
     """Text from which a credential was taken out. It is not the service's value, so no later call may be given it."""
+
+
+def has_redacted(value: Any) -> bool:
+    parts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return isinstance(value, Redacted) or any(map(has_redacted, parts))
+
+
+class Redactor:
+    """Replaces secrets in JSON data, keys included, since a service may echo them.
+
+    An adapter asks for `mark`, which makes changed text `Redacted`, since the gate never sees the original.
+    """
+
+    def __init__(
+        self,
+        secrets: Iterable[str] = (),
+        *,
+        shortest: int = SHORTEST_SECRET,
+        placeholder: str = REDACTED,
+        mark: bool = False,
+    ) -> None:
+        spellings = {spelling for secret in secrets if len(secret) >= shortest for spelling in _spellings(secret)}
+        self._spellings = sorted(spellings, key=len, reverse=True)
+        self._placeholder, self._mark = placeholder, mark
+
+    def __call__(self, value: Any) -> Any:
+        if not self._spellings:
+            return value
+        if isinstance(value, dict):
+            return {self(key): self(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self(item) for item in value]
+        if isinstance(value, str):
+            for spelling in self._spellings:
+                if spelling in value:  # far quicker than the pattern
+                    # One pass, so that a short secret is not then found inside the placeholder.
+                    text = re.sub("|".join(map(re.escape, self._spellings)), self._placeholder, value)
+                    return Redacted(text) if self._mark else text
+        return value
+
+
+def _spellings(secret: str) -> Iterator[str]:
+    """As it is, in a URL, in a form, and in JSON text, whose writer may escape a slash or what is not ASCII."""
+    yield from (secret, quote(secret, safe="", errors="replace"), quote_plus(secret, errors="replace"))
+    for ensure_ascii in (True, False):
+        escaped = json.dumps(secret, ensure_ascii=ensure_ascii)[1:-1]
+        yield from (escaped, escaped.replace("/", "\\/"))
 
 
 def number(text: str) -> float | str:

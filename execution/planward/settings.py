@@ -29,12 +29,12 @@ from planward.contracts.values import Json, digest, json_problems
 from planward.contracts.webhooks import Webhook
 from planward.extras import how_to_add
 from planward.loader import read_documents
+from planward.payloads import Redactor
 from planward.tools.declaration import Tool, declared_in
 from planward.tools.gate import Gate
 from planward.tools.hooks import Hook
 from planward.tools.models.drivers import ModelDriver
 from planward.tools.models.tool import model_tool
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 
 DEFAULT_FILE = "planward.yaml"
@@ -94,7 +94,9 @@ def load_config(
     """
     path = find_config(given)
     written = _written_in(path)
-    redact = Redactor(os.environ.get(name, "") for location, name in _variables(written) if _is_secret(location, name))
+    secret_names = [name for location, name in _variables(written) if _is_secret(location, name)]
+    # Stripped, because a value read from a file often ends in a newline that is not sent.
+    redact = Redactor(os.environ.get(name, "").strip() for name in secret_names)
     try:
         if secrets and not queues:
             _require_variables(written)

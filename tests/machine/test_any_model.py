@@ -9,8 +9,8 @@ from copy import deepcopy
 from pathlib import Path
 
 import planward
+from planward.payloads import Redactor
 from planward.tools.gate import Gate
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 from support.random_models import model_case, names_of
 from support.rig import Rig

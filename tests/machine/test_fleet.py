@@ -2,9 +2,9 @@
 
 from planward.machine.effects import attempt
 from planward.machine.state import PLAN
+from planward.payloads import Redactor
 from planward.tools.declaration import Tool
 from planward.tools.gate import Gate
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 from support.rig import LEASE, Rig, step
 

@@ -9,9 +9,9 @@ import planward
 from planward.contracts.controls import Controls
 from planward.machine.masking import MASK, Mask, unmask
 from planward.machine.ports import Refusal, Request
+from planward.payloads import Redactor
 from planward.tools.gate import Gate
 from planward.tools.hooks import Hook
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 from support.rig import Rig, gate_with, step
 

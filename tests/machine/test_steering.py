@@ -4,8 +4,8 @@ import pytest
 
 from planward import PlanwardError
 from planward.machine.plan import rollback
+from planward.payloads import Redactor
 from planward.tools.gate import Gate
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 from support.rig import Rig, gate_with, step, undo_with
 

@@ -26,8 +26,8 @@ from pydantic import (
 )
 
 import planward
+from planward.payloads import Redactor
 from planward.tools.gate import Gate
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 
 ABSENT = object()

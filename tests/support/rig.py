@@ -14,13 +14,13 @@ from planward.machine.plan import commands, review, scheduler
 from planward.machine.ports import Outcome
 from planward.machine.state import PLAN
 from planward.machine.steps import start
+from planward.payloads import Redactor
 from planward.store.journal import Journal
 from planward.store.reading import Reader
 from planward.tools.declaration import Tool
 from planward.tools.gate import Gate
 from planward.tools.models.drivers import ModelDriver
 from planward.tools.models.tool import model_tool
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 from support.memory_store import MemoryStore
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from planward.contracts.policy import ToolPolicy
+from planward.payloads import Redactor
 from planward.tools.gate import Gate
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 from planward_adapters import http
 

@@ -4,9 +4,9 @@ from copy import deepcopy
 
 import planward
 from planward.contracts.controls import Controls
+from planward.payloads import Redactor
 from planward.tools.gate import Gate
 from planward.tools.models.tool import model_tool
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 from support.rig import Rig
 from support.scripted_model import Scripted

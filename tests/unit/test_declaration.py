@@ -6,10 +6,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 import planward
 from planward.machine.ports import Refusal
+from planward.payloads import Redactor
 from planward.settings import load_config
 from planward.tools.declaration import declared_in
 from planward.tools.gate import Gate
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 
 

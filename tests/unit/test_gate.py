@@ -6,9 +6,8 @@ from pydantic import BaseModel
 
 from planward import InvalidArgs, NotFound, Rejected, Tool, Unauthorized, Unavailable
 from planward.machine.ports import Arguments, Refusal
-from planward.payloads import Redacted
+from planward.payloads import Redacted, Redactor
 from planward.tools.gate import Gate
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 
 SECRET = "top/secret+1"

@@ -10,9 +10,9 @@ from planward.contracts.limits import Limits
 from planward.contracts.references import BadReference, resolve_key
 from planward.contracts.soundness import parse_plan
 from planward.machine.ports import Refusal
+from planward.payloads import Redactor
 from planward.settings import load_config, load_limits
 from planward.tools.gate import Gate
-from planward.tools.redaction import Redactor
 from planward.tools.registry import Registry
 
 STEP = {"tool": "t"}

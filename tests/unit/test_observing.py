@@ -25,7 +25,7 @@ from planward.observe import logs, sentry, tracing
 from planward.observe.event_log import Logging
 from planward.observe.listeners import Listening
 from planward.observe.spans import Tracing
-from planward.tools.redaction import Redactor
+from planward.payloads import Redactor
 from support.collector import Collector
 from support.processes import until
 from support.rig import Rig, step

@@ -2,7 +2,7 @@ import decimal
 
 import pytest
 
-from planward.payloads import number, parse_reply, says_more
+from planward.payloads import Redacted, Redactor, number, parse_reply, says_more
 
 ITEMS = {"items": [{"id": 1}, {"id": 2}]}
 
@@ -89,3 +89,27 @@ def test_signs_of_more(fields):
 )
 def test_what_is_no_sign_of_more(page):
     assert not says_more(page)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        'pä ss/"word',
+        "p%C3%A4%20ss%2F%22word",
+        "p%C3%A4+ss%2F%22word",
+        r"p\u00e4 ss/\"word",
+        r"p\u00e4 ss\/\"word",
+        r"pä ss/\"word",
+        r"pä ss\/\"word",
+    ],
+)
+def test_each_spelling_of_a_secret_is_redacted_and_marked(spelling):
+    [(key, [changed, kept])] = Redactor(['pä ss/"word'], mark=True)({spelling: [f"<{spelling}>", "[redacted]"]}).items()
+    assert (key, changed, kept) == ("[redacted]", "<[redacted]>", "[redacted]")
+    assert [type(text) for text in (key, changed, kept)] == [Redacted, Redacted, str]
+
+
+def test_a_short_secret_is_redacted_only_on_request_and_never_inside_the_placeholder():
+    secrets = ["act", "a-long-act"]
+    assert Redactor(secrets)("act a-long-act") == "act [redacted]"
+    assert Redactor(secrets, shortest=1)("act a-long-act") == "[redacted] [redacted]"

@@ -1,19 +1,17 @@
-"""The Authorization header of a service's requests, and keeping what is in it out of what they return."""
+"""The Authorization header of a service's requests, and the secrets in it."""
 
-import json
 import math
 import re
 import threading
 import time
 from base64 import b64encode
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import quote, quote_plus
+from typing import Annotated, Literal, Self
+from urllib.parse import quote_plus
 
 import httpx2
 from pydantic import AfterValidator, Field, model_validator
 
 import planward
-from planward.payloads import REDACTED, Redacted
 from planward_adapters.http.addresses import Url
 from planward_adapters.http.connection import Pool
 from planward_adapters.http.replies import HttpError
@@ -94,18 +92,9 @@ class Credentials:
             self._expires = -math.inf
         return bool(self._oauth2)
 
-    def hidden(self, value: Any, shortest: int) -> Any:
-        """The value with no secret of at least that length in it."""
-        spellings = {
-            spelling
-            for secret in (*self._secrets, *self._tokens)
-            if len(secret) >= shortest
-            for escaped in (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])
-            for spelling in (secret, quote(secret, safe=""), quote_plus(secret), escaped, escaped.replace("/", "\\/"))
-        }
-        if not spellings:
-            return value
-        return _without(re.compile("|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))), value)
+    def secrets(self) -> tuple[str, ...]:
+        """All that a service could echo, tokens fetched earlier included."""
+        return (*self._secrets, *self._tokens)
 
     def _fetch(self, client: OAuth2, give_up: float) -> None:
         form = client.params | {"grant_type": "client_credentials"} | ({"scope": client.scope} if client.scope else {})
@@ -140,11 +129,3 @@ def _pair(name: str, password: str) -> str:
 
 def _client_pair(client: OAuth2) -> str:
     return _pair(quote_plus(client.client_id), quote_plus(client.client_secret))  # RFC 6749, 2.3.1
-
-
-def _without(secrets: re.Pattern[str], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_without(secrets, key): _without(secrets, item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without(secrets, item) for item in value]
-    return Redacted(secrets.sub(REDACTED, value)) if isinstance(value, str) and secrets.search(value) else value

@@ -7,7 +7,7 @@ from typing import Any
 import httpx2
 
 import planward
-from planward.payloads import says_more
+from planward.payloads import Redactor, says_more
 from planward_adapters.exchanges import longest_reply
 from planward_adapters.http.addresses import same_origin
 from planward_adapters.http.auth import Credentials
@@ -18,7 +18,6 @@ from planward_adapters.http.route import Route
 from planward_adapters.http.wire import JSON
 
 MAX_REDIRECTS = 4
-_SHORTEST_SECRET = 8  # in an output, where replacing a shorter one would spoil ordinary data
 _DEFAULT_HEADERS = {"Accept": JSON, "Accept-Encoding": "gzip, deflate", "User-Agent": "planward"}
 
 
@@ -36,9 +35,9 @@ class Call:
         try:
             output = self._output(args, ctx)
         except Exception as error:
-            error.args = (self.credentials.hidden(str(error), 1),)
+            error.args = (Redactor(self.credentials.secrets(), shortest=1)(str(error)),)
             raise error from None
-        return self.credentials.hidden(output, _SHORTEST_SECRET)
+        return Redactor(self.credentials.secrets(), mark=True)(output)
 
     def _output(self, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
         reply = self._send(self._request(args, ctx), ctx)

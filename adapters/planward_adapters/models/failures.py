@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 import planward
+from planward.payloads import SHORTEST_SECRET, Redactor
 from planward_adapters.exchanges import retry_after
 
 _REFUSALS: dict[int, type[Exception]] = {
@@ -35,7 +36,7 @@ def failure(status: int, headers: Mapping[str, str], body: object, key: str) -> 
     fields = error if isinstance(error, dict) else {}
     if fields.get("code") in ("content_filter", "content_policy_violation"):
         return Filtered()
-    detail = masked(str(fields.get("message") or error or ""), key).strip()[:_LONGEST_DETAIL]
+    detail = without_key(str(fields.get("message") or error or ""), key).strip()[:_LONGEST_DETAIL]
     message = f"The model's server answered {status if status >= 300 else 'with an error'}. {detail}".strip()
     if status < 300:
         code = fields.get("code")
@@ -50,9 +51,10 @@ def failure(status: int, headers: Mapping[str, str], body: object, key: str) -> 
     return _REFUSALS.get(status, planward.Rejected)(message)
 
 
-def masked(text: str, key: str) -> str:
-    # A local server's stand-in for a key, such as "x", is also a part of ordinary words.
-    return re.sub(re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)", "***", text)
+def without_key(text: str, key: str) -> str:
+    if len(key) < SHORTEST_SECRET:  # a local server's stand-in, such as "x", which is also a part of ordinary words
+        return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "***", text)
+    return str(Redactor([key], placeholder="***")(text))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -16,7 +16,7 @@ from pydantic import Field, JsonValue, SecretStr, StrictBool, StrictInt, field_v
 import planward
 from planward.extras import how_to_add
 from planward.payloads import parse_reply
-from planward_adapters.models.failures import Filtered, failure, masked
+from planward_adapters.models.failures import Filtered, failure, without_key
 
 MAX_REPLY_BYTES = 64_000_000  # a stream spends some hundreds on each token
 _LATE = "The model's reply did not end in time."
@@ -140,7 +140,7 @@ class SdkDriver(planward.ModelDriver):
         except (sdk.APITimeoutError, httpx2.TimeoutException):
             raise planward.Unavailable(_LATE) from None
         except (sdk.APIConnectionError, httpx2.HTTPError) as error:
-            reason = masked(str(error.__cause__ or error), key)
+            reason = without_key(str(error.__cause__ or error), key)
             raise planward.Unavailable(f"The connection to the model's server failed: {reason}") from None
         except sdk.APIStatusError as error:
             raise failure(error.status_code, error.response.headers, error.body, key) from None

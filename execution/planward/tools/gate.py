@@ -28,13 +28,13 @@ from planward.machine.masking import Mask
 from planward.machine.ports import Admission, Arguments, Call, Outcome, Refusal, Request
 from planward.machine.state import UNDO
 from planward.machine.tool_spec import Listing, ToolSpec, model_named, name_of
+from planward.payloads import Redactor, has_redacted
 from planward.tools import follow_ups
 from planward.tools.authorization import Authorization, hook_view, may_not_call
 from planward.tools.cel_sandbox import CelSandbox
 from planward.tools.declaration import ToolContext
 from planward.tools.hooks import Hook
 from planward.tools.preflight import Preflight, calls_in, preflight
-from planward.tools.redaction import Redactor, has_redacted
 from planward.tools.registry import Registered, Registry
 from planward.tools.replies import MAX_MESSAGE, judge_error, judge_lookup, judge_reply, judge_verification, summary
 from planward.tools.schemas import Invalid

@@ -17,9 +17,8 @@ from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope
 from planward.contracts.values import Json, json_problems, size_of
 from planward.machine.ports import Outcome, OutcomeKind
-from planward.payloads import says_more
+from planward.payloads import has_redacted, says_more
 from planward.tools.declaration import Tool
-from planward.tools.redaction import has_redacted
 from planward.tools.schemas import Invalid
 from planward.tools.schemas.pydantic_json import dump
 
