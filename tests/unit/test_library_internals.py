@@ -26,7 +26,8 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
 
 from planward.messaging import amqp, intake
 from planward.messaging.celery_protocol import Message
-from planward.store.redis import envelopes, keys, pools
+from planward.store import envelopes
+from planward.store.redis import keys, pools
 from planward.store.redis.url import Address
 from planward.tools.schemas import pydantic_json
 from planward.worker.celery import compat, transport, users_app
