@@ -1,4 +1,4 @@
-"""Cases, choices, tools and a journal's events in plain words, for the command line and the console."""
+"""Escalations, choices, tools and a journal's events in plain words, for the command line and the console."""
 
 from planward.contracts.durations import spell_duration
 from planward.contracts.messages import Escalation
@@ -32,7 +32,7 @@ HEADLINES = {
     "late_effect": "{} was heard from after it was given up on",
     "dead_letter": "A message could not become a plan",
 }
-# What is known, and what is not, where the two are shown side by side.
+# For each reason: what is known, and what is not. The console shows the two side by side.
 CERTAINTY = {
     "exhausted": (KNOWN["exhausted"], "Whether the service has recovered since."),
     "unauthorized": (KNOWN["unauthorized"], "Whether the credentials have been put right since."),
@@ -76,7 +76,7 @@ UNDO_CHOICES = CHOICES | {
     "reject": "Leave this write as it is. The rollback goes on.",
     "fail": "Stop the rollback. The plan ends as failed, and what is not undone stands.",
 }
-# For a step that is no call itself: an agent, a wait, a `for_each` as a whole, or one that never reached its call.
+# For an escalation with no call: an agent, a wait, a whole `for_each`, or a step that never reached its call.
 STEP_KNOWN = "The step has stopped without its output. Any writes that it or earlier steps made still stand."
 STEP_CHOICES = CHOICES | {
     "retry": "Take the step up again. An agent gets fresh iterations and tokens, and a wait starts afresh.",
@@ -88,45 +88,46 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def standing(plan_id: str, status: str) -> str:
+def status_sentence(plan_id: str, status: str) -> str:
     ended = {"success": "has succeeded", "failed": "has failed"}
     return f"Plan {plan_id} {ended.get(status) or 'is ' + status.replace('_', ' ')}."
 
 
-def _is_about_a_whole_step(case: Escalation) -> bool:
-    return case.step_id is not None and case.tool is None
+def _is_about_a_whole_step(escalation: Escalation) -> bool:
+    return escalation.step_id is not None and escalation.tool is None
 
 
-def known(case: Escalation) -> str | None:
-    return STEP_KNOWN if _is_about_a_whole_step(case) else KNOWN.get(case.reason)
+def known(escalation: Escalation) -> str | None:
+    return STEP_KNOWN if _is_about_a_whole_step(escalation) else KNOWN.get(escalation.reason)
 
 
-def certainty(case: Escalation) -> tuple[str | None, str | None]:
-    return CERTAINTY[case.reason] if case.tool and case.reason in CERTAINTY else (known(case), None)
+def certainty(escalation: Escalation) -> tuple[str | None, str | None]:
+    fallback = known(escalation), None
+    return CERTAINTY.get(escalation.reason, fallback) if escalation.tool else fallback
 
 
-def choices_for(case: Escalation) -> dict[str, str]:
-    if case.step_id is None:
+def choices_for(escalation: Escalation) -> dict[str, str]:
+    if escalation.step_id is None:
         return CHOICES | {"fail": "End the plan as failed. Its writes stand."}
-    if _is_about_a_whole_step(case):
+    if _is_about_a_whole_step(escalation):
         return STEP_CHOICES
-    return UNDO_CHOICES if case.undo else CHOICES
+    return UNDO_CHOICES if escalation.undo else CHOICES
 
 
-def meaning_in_bulk(case: Escalation, action: str) -> str:
-    """Cases that are decided together take no arguments and no output."""
+def meaning_in_bulk(escalation: Escalation, action: str) -> str:
+    """Escalations that are decided together take no arguments and no output."""
     plain = {
         "approve": "Make the call, with its arguments as they are.",
-        "retry": "Call again, with fresh attempts." if case.tool else STEP_CHOICES["retry"],
-        "done": UNDO_CHOICES["done"] if case.undo else "It happened. The plan goes on.",
+        "retry": "Call again, with fresh attempts." if escalation.tool else STEP_CHOICES["retry"],
+        "done": UNDO_CHOICES["done"] if escalation.undo else "It happened. The plan goes on.",
     }
-    return (choices_for(case) | plain)[action]
+    return (choices_for(escalation) | plain)[action]
 
 
-def headline(case: Escalation) -> str:
-    if _is_about_a_whole_step(case):
-        return f"The step {case.step_id} could not finish"
-    return HEADLINES.get(case.reason, "{} needs a person").format(case.tool or "The plan")
+def headline(escalation: Escalation) -> str:
+    if _is_about_a_whole_step(escalation):
+        return f"The step {escalation.step_id} could not finish"
+    return HEADLINES.get(escalation.reason, "{} needs a person").format(escalation.tool or "The plan")
 
 
 def what_it_does(step: Step) -> str:

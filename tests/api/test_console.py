@@ -4,7 +4,7 @@ import html
 import json
 import re
 
-from planward.web.console.cases import differences
+from planward.web.console.escalation import differences
 from planward.web.console.rendering import visible
 from planward.web.paths import segment
 from support.bank import LOST_REPLY, LOST_REQUEST, Mishap, refusal

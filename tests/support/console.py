@@ -8,9 +8,8 @@ from starlette.testclient import TestClient
 
 from planward.service import Service
 from planward.settings import load_config
-from planward.web.access import Doorkeeper
 from planward.web.app import create_app
-from planward.web.permissions import GuardedService
+from planward.web.permissions import Authenticator, GuardedService
 from support.web import TOKENS
 
 CARD = "4242424242424242"
@@ -58,12 +57,12 @@ def console_of(site, **options):
     """Gives a maker of clients, for a console in this process that has the site's present configuration."""
     configuration = load_config(site.folder / "planward.yaml", secrets=False)
     with Service(site.redis.url) as service:
-        doorkeeper = Doorkeeper(configuration)
-        app = create_app(GuardedService(service, configuration), doorkeeper, **options)
+        auth = Authenticator(configuration)
+        app = create_app(GuardedService(service, configuration), auth, **options)
 
         def client(name=None, **options):
             made = TestClient(app, follow_redirects=False, **options)
             return sign_in(made, name) if name else made
 
-        client.app, client.service, client.made_token = app, service, doorkeeper.made_token
+        client.app, client.service, client.made_token = app, service, auth.generated_token
         yield client

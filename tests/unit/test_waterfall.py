@@ -5,8 +5,7 @@ import pytest
 from planward.contracts.soundness import parse_plan
 from planward.machine import apply
 from planward.machine.state import PLAN
-from planward.web.console.timeline import Chronicle, Span
-from planward.web.console.waterfall import Axis
+from planward.web.console.timeline import Axis, Span, Timeline
 from support.rig import SETTLE, Rig, gate_with, step, undo_with
 
 
@@ -15,14 +14,14 @@ class Watched(Rig):
 
     def __init__(self, **tools):
         super().__init__(gate_with({f"t.{name}": policy for name, policy in tools.items()}))
-        self.chronicle, self._state = Chronicle(), None
+        self.timeline, self._state = Timeline(), None
 
     def committed(self, tx):
         plan = tx.state.plan_id
         for event in tx.events:
             self._state = self._state or apply.begin(plan, parse_plan(self.values[plan][event.plan]), event, self.now)
             apply.apply(self._state, event, self.now)
-            self.chronicle.record(self._state, event, self.now)
+            self.timeline.record(self._state, event, self.now)
 
     def answer(self, outcome, after=1, **fields):
         call = self.next_call()
@@ -31,7 +30,7 @@ class Watched(Rig):
 
     def spent(self, step_id):
         """Without the rig's own millisecond of lateness."""
-        spans = self.chronicle.spans(step_id, self.now)
+        spans = self.timeline.spans(step_id, self.now)
         return [(span.kind, round(span.seconds)) for span in spans if span.working or span.seconds > 0.01]
 
 
@@ -46,7 +45,7 @@ def test_a_lost_reply_is_a_call_a_pause_and_a_lookup_and_a_late_worker_is_a_queu
     rig.answer("success")
     assert rig.spent(PLAN) == [("queued", 4)]
     assert rig.spent("a") == [("queued", 2), ("call", 3), ("backoff", SETTLE), ("queued", 5), ("lookup", 1)]
-    assert [span.outcome for span in rig.chronicle.spans("a", rig.now) if span.went_wrong] == ["timeout"]
+    assert [span.outcome for span in rig.timeline.spans("a", rig.now) if span.went_wrong] == ["timeout"]
 
 
 def test_an_approval_and_a_hold_are_waits_for_a_person_and_the_last_goes_on():
@@ -61,8 +60,8 @@ def test_an_approval_and_a_hold_are_waits_for_a_person_and_the_last_goes_on():
     rig.steer("resume")
     rig.now += 7
     assert rig.spent("a") == [("person", 600), ("queued", 2), ("person", 50), ("queued", 7)]
-    assert [span.ongoing for span in rig.chronicle.spans("a", rig.now)] == [False, False, False, True]
-    assert [type(one.event).__name__ for one in rig.chronicle.decisions] == ["Resolved", "Held", "Resumed"]
+    assert [span.ongoing for span in rig.timeline.spans("a", rig.now)] == [False, False, False, True]
+    assert [type(one.event).__name__ for one in rig.timeline.decisions] == ["Resolved", "Held", "Resumed"]
 
 
 def test_a_verification_and_an_undo_belong_to_their_write():
@@ -74,7 +73,7 @@ def test_a_verification_and_an_undo_belong_to_their_write():
     rig.steer("roll_back")
     rig.answer("success", after=3)
     assert rig.spent("a") == [("call", 1), ("verify", 2), ("undo", 3)]
-    assert list(rig.chronicle.moments) == ["a"]
+    assert list(rig.timeline.moments) == ["a"]
 
 
 def test_a_slot_is_a_limit_and_a_sleep_is_neither_that_nor_a_back_off():

@@ -21,8 +21,7 @@ def check(file: str, config_path: str | None, as_json: bool, graph: bool) -> Non
     \b
     planward check plan.yaml
     """
-    from planward.cli import plan_files
-    from planward.cli.mermaid import mermaid
+    from planward.cli import plan_files, views
     from planward.settings import load_config
     from planward.tools.preflight import preflight, risks_in
 
@@ -32,7 +31,7 @@ def check(file: str, config_path: str | None, as_json: bool, graph: bool) -> Non
     for document, plan in plan_files.validate(plan_files.read(file, limits), limits, gate):
         rows = list(risks_in(plan, preflight(plan, gate.registry, datetime.now(UTC).date())))
         if graph:
-            click.echo("\n".join(mermaid(plan)))
+            click.echo("\n".join(views.mermaid(plan)))
         elif as_json:
             for row in rows:
                 emit({"plan_id": plan.plan_id, **row._asdict()})

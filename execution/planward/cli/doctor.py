@@ -24,13 +24,13 @@ def doctor(config_path: str | None, as_json: bool) -> None:
 
     tools = load_config(config_path, secrets=False).gate.listings() if find_config(config_path) else None
     with Service(timeout=1) as service:
-        findings = service.examine(tools)
+        results = service.examine(tools)
     rows: list[tuple[str, str, str]] = []
-    for finding in findings:
+    for result in results:
         if as_json:
-            emit(asdict(finding))
+            emit(asdict(result))
         else:
-            rows.append((finding.level, finding.subject, finding.found))
-            rows += [("", "", f"→ {finding.remedy}")] if finding.remedy else []
+            rows.append((result.level, result.subject, result.found))
+            rows += [("", "", f"→ {result.remedy}")] if result.remedy else []
     table((), rows)
-    raise SystemExit(1 if any(finding.level == "broken" for finding in findings) else 0)
+    raise SystemExit(1 if any(result.level == "broken" for result in results) else 0)

@@ -36,7 +36,7 @@ def _filtered(command: Any) -> Any:
 @_filtered
 @click.option("--group", is_flag=True, help="A line for each set of alike cases.")
 @options.as_json
-def list_cases(group: bool, as_json: bool, **filters: Any) -> None:
+def list_escalations(group: bool, as_json: bool, **filters: Any) -> None:
     """List the open escalations, oldest first.
 
     \b
@@ -45,15 +45,15 @@ def list_cases(group: bool, as_json: bool, **filters: Any) -> None:
     from planward.cli import triage
 
     with options.connect() as service:
-        cases = triage.select(service, filters)
+        escalations = triage.select(service, filters)
     if as_json and group:
-        for alike in triage.groups(cases):
-            emit({"tool": alike[0].tool, "reason": alike[0].reason, "escalation_ids": [c.escalation_id for c in alike]})
+        for alike in triage.groups(escalations):
+            emit({"tool": alike[0].tool, "reason": alike[0].reason, "escalation_ids": [e.escalation_id for e in alike]})
     elif as_json:
-        for case in cases:
-            emit(case)
-    elif cases:
-        (triage.show_groups if group else triage.show_list)(cases)
+        for escalation in escalations:
+            emit(escalation)
+    elif escalations:
+        (triage.show_groups if group else triage.show_list)(escalations)
     else:
         note("No open escalation matches." if any(filters.values()) else "Nothing waits for a person.")
 
@@ -79,8 +79,8 @@ def drain(as_json: bool, follow: bool, by: str, **filters: Any) -> None:
         raise click.UsageError("--json hands over the whole queue, so it takes no filter, and only it can --follow.")
     with options.connect() as service:
         if as_json:
-            for case in service.consume_escalations(follow=follow):
-                emit(case)
+            for escalation in service.consume_escalations(follow=follow):
+                emit(escalation)
         else:
             triage.walk(service, filters, by)
 
@@ -97,13 +97,13 @@ def show(escalation_id: str, as_json: bool) -> None:
     from planward.cli import views
 
     with options.connect() as service:
-        case = service.escalation(escalation_id)
+        escalation = service.escalation(escalation_id)
         is_open = service.is_open(escalation_id)
         if as_json:
-            emit(case)
+            emit(escalation)
         else:
-            views.show_case(service, case)
-    note(f"\nNext: {views.resolve_command(case)}" if is_open else "\nIt is already resolved.")
+            views.show_escalation(service, escalation)
+    note(f"\nNext: {views.resolve_command(escalation)}" if is_open else "\nIt is already resolved.")
 
 
 @escalations.command()
@@ -125,8 +125,7 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
     planward escalations resolve retry --tool 'bank.*' --reason exhausted --dry-run
     """
     from planward.cli import triage, views
-    from planward.contracts.messages import AT_REST
-    from planward.text import standing
+    from planward.text import status_sentence
 
     filters = {name: details.pop(name) for name, _, _ in _FILTERS.values()}
     bulk = everything or any(filters.values())
@@ -140,8 +139,8 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
             return
         escalation_id, action = words
         service.resolve(escalation_id, action, **details)
-        case = service.escalation(escalation_id)
-        status = case.plan_id and service.known_status(case.plan_id)
-        note(f"Resolved. {standing(plain(case.plan_id), status)}" if status else "Resolved.")
-        if status and status not in AT_REST:
-            views.warn_if_no_worker(service)
+        escalation = service.escalation(escalation_id)
+        status = escalation.plan_id and service.known_status(escalation.plan_id)
+        note(f"Resolved. {status_sentence(plain(escalation.plan_id), status)}" if status else "Resolved.")
+        if status:
+            views.warn_if_no_worker(service, status)

@@ -1,4 +1,4 @@
-"""The processes that a command brings along: the worker of `run`, and the worker and Flower of `dev`."""
+"""Child processes: the worker of `run`, and the worker and Flower of `dev`."""
 
 import json
 import subprocess
@@ -51,7 +51,7 @@ def local_worker(config: Path | None) -> Iterator[Callable[[], None]]:
 
 
 def _readable(line: str) -> str:
-    """What a line of the worker's log says in words, or the line itself."""
+    """The message and traceback in a JSON log line, or else the line itself."""
     try:
         fields = json.loads(line)
         return "\n".join(filter(None, [fields["message"], fields.get("exception")]))

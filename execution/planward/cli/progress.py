@@ -22,7 +22,7 @@ from planward.store.reading import Reader
 _POLL = 0.03
 _WORKER_CHECK_AFTER = 3.0
 _SHOWN_AT_ONCE = 8
-_SAID = 200
+_TAIL_LENGTH = 200
 
 
 def follow(service: Service, plan_id: str, as_json: bool, check: Callable[[], None] | None) -> StateSnapshot:
@@ -34,7 +34,7 @@ def follow(service: Service, plan_id: str, as_json: bool, check: Callable[[], No
         while True:
             changes = list(reader.changes())
             for event in listener.heard(0):
-                progress.hear(event)
+                progress.add(event)
             for change in changes:
                 if as_json:
                     emit(change)
@@ -65,12 +65,14 @@ class _Progress:
         self._console, self._spinner = Console(stderr=True), Spinner("dots")
         self._wanted = wanted and self._console.is_interactive
         self._live: Live | None = None
-        self._said = ""  # the end of what a model is writing
+        self._reply_tail = ""  # the last characters of a model's streaming reply
 
     def show(self, state: PlanState) -> None:
         if not self._wanted:
             return
-        self._spinner.update(text=Text(_in_progress(state) + (f"\n  {plain(self._said)}" if self._said else "")))
+        self._spinner.update(
+            text=Text(_in_progress(state) + (f"\n  {plain(self._reply_tail)}" if self._reply_tail else ""))
+        )
         if not self._live:
             self._live = Live(
                 self._spinner,
@@ -83,15 +85,15 @@ class _Progress:
             self._live.start()
         self._live.refresh()
 
-    def hear(self, event: LiveEvent) -> None:
+    def add(self, event: LiveEvent) -> None:
         if event.kind == "delta":
-            self._said = (self._said + event.text)[-_SAID:]
+            self._reply_tail = (self._reply_tail + event.text)[-_TAIL_LENGTH:]
         else:
             self.close()
             note(plain(f"{event.step_id}: {event.text}"))
 
     def close(self) -> None:
-        self._said = ""
+        self._reply_tail = ""
         if self._live:
             self._live.stop()
             self._live = None

@@ -68,10 +68,10 @@ def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) ->
             note(f"\nNext: {command('resume', plan_id)}")
         if ending.status in ENDED and not plan.plan_id:
             service.end_run(plan)
-        for case in service.escalations(plan_id)[:3]:
+        for escalation in service.escalations(plan_id)[:3]:
             note()
-            views.show_case(service, case, err=True)
-            note(f"\nNext: {views.resolve_command(case)}")
+            views.show_escalation(service, escalation, err=True)
+            note(f"\nNext: {views.resolve_command(escalation)}")
     raise SystemExit(_exit_status(ending))
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from planward.service import Service
     from planward.settings import Configuration
-    from planward.web.access import Doorkeeper
+    from planward.web.permissions import Authenticator
 
 _LOOPBACK = "127.0.0.1"
 _PORT = click.IntRange(0, 65535)
@@ -51,14 +51,14 @@ def serve(config_path: str | None, port: int, address: str, flower_url: str | No
         raise click.BadParameter("It must start with http:// or https://.", param_hint="--flower-url")
     _prepare(log_level)
     from planward.settings import load_config
-    from planward.web.access import Doorkeeper
-    from planward.web.server import listen
+    from planward.web.app import listen
+    from planward.web.permissions import Authenticator
 
     configuration = load_config(config_path, secrets=False)
-    doorkeeper = Doorkeeper(configuration)
+    auth = Authenticator(configuration)
     with listen(address, port, "--port") as listener, options.connect() as service:
-        _announce(listener, doorkeeper)
-        _run(listener, service, configuration, doorkeeper, flower_url)
+        _announce(listener, auth)
+        _run(listener, service, configuration, auth, flower_url)
 
 
 @click.command()
@@ -80,11 +80,11 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
     from planward.cli.processes import attached
     from planward.extras import how_to_add
     from planward.settings import load_config
-    from planward.web.access import Doorkeeper
-    from planward.web.server import listen, url_of
+    from planward.web.app import listen, url_of
+    from planward.web.permissions import Authenticator
 
     configuration = load_config(config_path)  # with the secrets that the worker will need
-    doorkeeper = Doorkeeper(configuration)
+    auth = Authenticator(configuration)
     with ExitStack() as stack:
         listener = stack.enter_context(listen(_LOOPBACK, port, "--port"))
         flower_url = flower = None
@@ -94,7 +94,7 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
         service = stack.enter_context(options.connect())
         config = ["--config", str(configuration.path)] if configuration.path else []
         worker = stack.enter_context(attached("worker", "--log-level", log_level, *config))
-        _announce(listener, doorkeeper)
+        _announce(listener, auth)
         if flower_url:
             password = secrets.token_urlsafe(12)
             login = os.environ | {"FLOWER_BASIC_AUTH": f"planward:{password}"}  # other users can read a command line
@@ -104,7 +104,7 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
         else:
             note(f"Flower is not installed. {how_to_add('flower')}", "yellow")
 
-        def goes_on() -> bool:
+        def keep_running() -> bool:
             nonlocal flower
             if flower and flower.poll() is not None:
                 note(f"Flower ended with status {flower.returncode}. The rest goes on without it.", "yellow")
@@ -112,7 +112,7 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
             return worker.poll() is None
 
         try:
-            _run(listener, service, configuration, doorkeeper, flower_url, goes_on)
+            _run(listener, service, configuration, auth, flower_url, keep_running)
         except KeyboardInterrupt:
             note("Letting calls in flight finish. Press Ctrl-C to stop at once.")
             raise
@@ -130,11 +130,11 @@ def _prepare(log_level: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 
-def _announce(listener: "socket", doorkeeper: "Doorkeeper") -> None:
-    """On stdout, since it may hold a token and the log is on stderr."""
-    from planward.web.server import url_of
+def _announce(listener: "socket", auth: "Authenticator") -> None:
+    """Print the URLs. They may hold a token, so they go to stdout and not to the log on stderr."""
+    from planward.web.app import url_of
 
-    url, token = url_of(listener), doorkeeper.made_token
+    url, token = url_of(listener), auth.generated_token
     say(f"Console  {url}/sign-in?token={token}" if token else f"Console  {url}")
     say(f"API      {url}/openapi.json")
     if token:
@@ -145,13 +145,13 @@ def _run(
     listener: "socket",
     service: "Service",
     configuration: "Configuration",
-    doorkeeper: "Doorkeeper",
+    auth: "Authenticator",
     flower_url: str | None,
-    goes_on: Callable[[], bool] = lambda: True,
+    keep_running: Callable[[], bool] = lambda: True,
 ) -> None:
     from planward.observe import logs
+    from planward.web.app import Server
     from planward.web.permissions import GuardedService
-    from planward.web.server import Server
 
     logs.output.redact = configuration.gate.redact
-    Server(GuardedService(service, configuration), doorkeeper, flower_url, goes_on).run([listener])
+    Server(GuardedService(service, configuration), auth, flower_url, keep_running).run([listener])

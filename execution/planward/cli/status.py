@@ -16,7 +16,6 @@ def status(plan_id: str, as_json: bool) -> None:
     planward status refund-1042
     """
     from planward.cli import views
-    from planward.contracts.messages import AT_REST
 
     with options.connect() as service:
         plan = service.status(plan_id)
@@ -24,10 +23,9 @@ def status(plan_id: str, as_json: bool) -> None:
             emit(plan)
             return
         views.show_steps(plan, service.mask(plan_id))
-        for case in service.escalations(plan_id)[:10]:
-            note(f"Next: {views.resolve_command(case)}")
-        if plan.status not in AT_REST:
-            views.warn_if_no_worker(service)
+        for escalation in service.escalations(plan_id)[:10]:
+            note(f"Next: {views.resolve_command(escalation)}")
+        views.warn_if_no_worker(service, plan.status)
 
 
 @click.command()
@@ -102,8 +100,8 @@ def history(plan_id: str, as_json: bool) -> None:
             if as_json:
                 stamp = {"position": reader.position, "timestamp": at.isoformat().replace("+00:00", "Z")}
                 emit({**stamp, "event": WIRE_NAMES[type(event)], **fields_of(event)})
-            elif story := narrate(event, reader.at):
-                rows.append((reader.position, clock(at), getattr(event, "job", ""), mask(story)))
+            elif words := narrate(event, reader.at):
+                rows.append((reader.position, clock(at), getattr(event, "job", ""), mask(words)))
     if rows:
         table(("AT", "TIME", "STEP", "WHAT HAPPENED"), rows)
 

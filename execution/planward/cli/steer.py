@@ -170,10 +170,8 @@ def _pattern(plan_id: str | None, tool: str | None, everything: bool) -> str | N
 
 def _report(service: "Service", plan_id: str) -> None:
     from planward.cli import views
-    from planward.contracts.messages import AT_REST
-    from planward.text import standing
+    from planward.text import status_sentence
 
     status = service.last_status(plan_id)
-    note(standing(plain(plan_id), status))
-    if status not in AT_REST:
-        views.warn_if_no_worker(service)
+    note(status_sentence(plain(plan_id), status))
+    views.warn_if_no_worker(service, status)

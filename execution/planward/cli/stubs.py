@@ -59,7 +59,7 @@ def rehearse(plan: ExecutionPlan, stubs: str, config: str | None, as_json: bool)
         raise PlanwardError.listing("invalid_input", problems_in(error), stubs) from None
     with Rehearsal(config) as rehearsal:
         try:
-            _stage(rehearsal, script)
+            _apply_script(rehearsal, script)
         except PlanwardError as error:
             raise PlanwardError("invalid_input", f"{stubs}: {error}") from None
         ending = rehearsal.run(plan, principal=script.principal, signals=script.signals, duration=script.duration)
@@ -73,7 +73,7 @@ def rehearse(plan: ExecutionPlan, stubs: str, config: str | None, as_json: bool)
     return ending
 
 
-def _stage(rehearsal: Rehearsal, script: Script) -> None:
+def _apply_script(rehearsal: Rehearsal, script: Script) -> None:
     for tool, replies in script.tools.items():
         heard = [reply for reply in replies if reply.fault != "lost_request"]
         rehearsal.stub(

@@ -33,49 +33,46 @@ def select(service: Service, filters: dict[str, Any]) -> list[Escalation]:
         raise PlanwardError("invalid_input", str(error)) from None
     now = datetime.fromtimestamp(service.now(), UTC)
     return [
-        case
-        for case in service.escalations(filters["plan_id"])
-        if (not tool or (case.tool and fnmatchcase(case.tool, tool)))
-        and reason in (None, case.reason)
-        and (older is None or now - case.timestamp >= older)
-        and (newer is None or now - case.timestamp <= newer)
+        one
+        for one in service.escalations(filters["plan_id"])
+        if (not tool or (one.tool and fnmatchcase(one.tool, tool)))
+        and reason in (None, one.reason)
+        and (older is None or now - one.timestamp >= older)
+        and (newer is None or now - one.timestamp <= newer)
     ]
 
 
-def gist(case: Escalation) -> str:
-    return brief(case.question or (case.error.message if case.error else ""))
+def _why(escalation: Escalation) -> str:
+    return brief(escalation.question or (escalation.error.message if escalation.error else ""))
 
 
-def show_list(cases: list[Escalation]) -> None:
-    rows = [(c.escalation_id, clock(c.timestamp), c.reason, c.plan_id, c.step_id, c.tool, gist(c)) for c in cases]
+def show_list(escalations: list[Escalation]) -> None:
+    rows = [(e.escalation_id, clock(e.timestamp), e.reason, e.plan_id, e.step_id, e.tool, _why(e)) for e in escalations]
     table(("ESCALATION", "OPENED", "REASON", "PLAN", "STEP", "TOOL", "WHY"), rows)
 
 
-def groups(cases: list[Escalation]) -> list[list[Escalation]]:
-    """Cases with one tool and reason, whose messages differ at most in their ids. The largest group is first."""
+def groups(escalations: list[Escalation]) -> list[list[Escalation]]:
+    """Escalations with one tool and reason, whose messages differ at most in their ids. The largest group is first."""
     alike = defaultdict(list)
-    for case in cases:
-        alike[case.tool, case.reason, re.sub(r"(?<!answered )\b[\w-]*\d[\w-]*", "#", gist(case))].append(case)
+    for one in escalations:
+        alike[one.tool, one.reason, re.sub(r"(?<!answered )\b[\w-]*\d[\w-]*", "#", _why(one))].append(one)
     return sorted(alike.values(), key=len, reverse=True)
 
 
-def show_groups(cases: list[Escalation]) -> None:
-    rows = [
-        (len(group), group[0].tool, group[0].reason, clock(group[0].timestamp), gist(group[0]))
-        for group in groups(cases)
-    ]
+def show_groups(escalations: list[Escalation]) -> None:
+    rows = [(1 + len(rest), e.tool, e.reason, clock(e.timestamp), _why(e)) for e, *rest in groups(escalations)]
     table(("CASES", "TOOL", "REASON", "OLDEST", "FOR EXAMPLE"), rows)
 
 
 def resolve_all(
-    service: Service, cases: list[Escalation], action: str, dry_run: bool, yes: bool, **details: Any
+    service: Service, escalations: list[Escalation], action: str, dry_run: bool, yes: bool, **details: Any
 ) -> None:
     if action not in ACTIONS:
         raise PlanwardError("invalid_input", f"There is no action {quoted(action)}.{did_you_mean(action, ACTIONS)}")
     if ACTIONS[action].may_repeat_an_effect:
         message = f"{action} can repeat an effect, so it is chosen one case at a time:"
         raise PlanwardError("invalid_input", f"{message} planward escalations resolve ESCALATION_ID {action}")
-    fitting = _taking(action, cases)
+    fitting = _offering(action, escalations)
     Decision(action, **details).check(fitting[0].reason, (action,))
     tailored = details["args"] is not None or details["output"] is not None
     if tailored and len(fitting) > 1:
@@ -86,56 +83,56 @@ def resolve_all(
         note(f"This would choose {choice}. Nothing was changed.")
         return
     if not yes:
-        meanings = (choices_for(case)[action] if tailored else meaning_in_bulk(case, action) for case in fitting)
+        meanings = (choices_for(one)[action] if tailored else meaning_in_bulk(one, action) for one in fitting)
         note("\n".join(dict.fromkeys(meanings)))
         click.confirm(f"Choose {choice}?", abort=True, err=True)
     _resolve_each(service, fitting, action, details)
     views.warn_if_no_worker(service)
 
 
-def _taking(action: str, cases: list[Escalation]) -> list[Escalation]:
-    """At least one case. The others are reported, with what they do take."""
-    if not cases:
+def _offering(action: str, escalations: list[Escalation]) -> list[Escalation]:
+    """The escalations that offer the action. Reports the others, and raises if there are none."""
+    if not escalations:
         raise PlanwardError("invalid_action", "Nothing was resolved: no open escalation matches.")
-    others = Counter((case.reason, ", ".join(case.actions)) for case in cases if action not in case.actions)
+    others = Counter((one.reason, ", ".join(one.actions)) for one in escalations if action not in one.actions)
     for (reason, actions), count in others.items():
         note(f"Left alone: {counted(count, f'{reason} case')}, where the choices are {actions}.", "yellow")
-    if not (fitting := [case for case in cases if action in case.actions]):
+    if not (fitting := [escalation for escalation in escalations if action in escalation.actions]):
         raise PlanwardError("invalid_action", f"Nothing was resolved: {action} is not a choice in any matching case.")
     return fitting
 
 
-def _resolve_each(service: Service, cases: list[Escalation], action: str, details: dict[str, Any]) -> None:
-    """One case's refusal does not stop the rest. However it ends, the person is told how many were resolved."""
+def _resolve_each(service: Service, escalations: list[Escalation], action: str, details: dict[str, Any]) -> None:
+    """One escalation's refusal does not stop the rest. However it ends, the person is told how many were resolved."""
     resolved = refused = 0
     try:
-        for case in cases:
+        for escalation in escalations:
             try:
-                service.resolve(case.escalation_id, action, **details)
+                service.resolve(escalation.escalation_id, action, **details)
                 resolved += 1
             except PlanwardError as error:
                 if error.code not in ("already_resolved", "invalid_action", "forbidden"):
                     raise
-                of_plan = f" of plan {plain(case.plan_id)}" if case.plan_id else ""
-                note(f"Left alone: {case.escalation_id}{of_plan}. {error}", "yellow")
+                of_plan = f" of plan {plain(escalation.plan_id)}" if escalation.plan_id else ""
+                note(f"Left alone: {escalation.escalation_id}{of_plan}. {error}", "yellow")
                 refused += error.code != "already_resolved"
     finally:
-        part = "" if resolved == len(cases) else f"{resolved:,} of "
-        note(f"Resolved {part}{counted(len(cases), 'case')}.")
+        part = "" if resolved == len(escalations) else f"{resolved:,} of "
+        note(f"Resolved {part}{counted(len(escalations), 'case')}.")
     if refused:
         raise PlanwardError("invalid_action", f"Refused, as said above, and still open: {counted(refused, 'case')}.")
 
 
 def walk(service: Service, filters: dict[str, Any], by: str) -> None:
-    """Ask about each open case, including those that open meanwhile."""
+    """Ask about each open escalation, including those that open meanwhile."""
     seen: set[str] = set()
-    while waiting := [case for case in select(service, filters) if case.escalation_id not in seen]:
-        for number, case in enumerate(waiting, len(seen) + 1):
-            seen.add(case.escalation_id)
-            if service.is_open(case.escalation_id):
+    while waiting := [escalation for escalation in select(service, filters) if escalation.escalation_id not in seen]:
+        for number, escalation in enumerate(waiting, len(seen) + 1):
+            seen.add(escalation.escalation_id)
+            if service.is_open(escalation.escalation_id):
                 say(f"── Case {number} " + "─" * 50)
-                views.show_case(service, case)
-                if not _ask(service, case, by):
+                views.show_escalation(service, escalation)
+                if not _ask(service, escalation, by):
                     return
     left = len(select(service, filters))
     note(f"Left for later: {left}" if left else "Nothing waits for a person.")
@@ -143,18 +140,18 @@ def walk(service: Service, filters: dict[str, Any], by: str) -> None:
         views.warn_if_no_worker(service)
 
 
-def _ask(service: Service, case: Escalation, by: str) -> bool:
-    """False if the reviewer has had enough."""
+def _ask(service: Service, escalation: Escalation, by: str) -> bool:
+    """False if the reviewer quits."""
     while True:
         say()
-        action = click.prompt("Your choice", type=click.Choice([*case.actions, "later", "quit"]), default="later")
+        action = click.prompt("Your choice", type=click.Choice([*escalation.actions, "later", "quit"]), default="later")
         if action in ("later", "quit"):
             return bool(action == "later")
         if action_named(action).may_repeat_an_effect and not click.confirm(_SURE):
             continue
         try:
             details = _details(action)
-            service.resolve(case.escalation_id, action, by=by, note=_optional("Why") or None, **details)
+            service.resolve(escalation.escalation_id, action, by=by, note=_optional("Why") or None, **details)
         except (PlanwardError, ValueError) as error:
             note(str(error), "red")
             if getattr(error, "code", None) != "already_resolved":

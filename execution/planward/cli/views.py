@@ -1,12 +1,19 @@
-"""Plans, steps and cases in plain words."""
+"""Plans, steps and escalations as the terminal shows them."""
+
+import re
+from collections.abc import Iterator
 
 from planward.cli.terminal import COLOURS, brief, clock, command, note, say, table
-from planward.contracts.messages import Escalation, StateChange, StateSnapshot, StepSnapshot
+from planward.contracts.messages import AT_REST, Escalation, StateChange, StateSnapshot, StepSnapshot
+from planward.contracts.plan import ExecutionPlan, Step
+from planward.contracts.references import as_text
 from planward.machine.masking import Mask
+from planward.machine.plan.graph import Graph
 from planward.service import Service
-from planward.text import choices_for, counted, known
+from planward.text import choices_for, counted, known, what_it_does
 
 _LATEST_CALLS = 6
+_ARROWS = {"next": "-->", "jump": "-->", "otherwise": "-. otherwise .->", "fails": "-. fails .->"}
 
 
 def detail(step: StepSnapshot | StateChange, mask: Mask) -> str:
@@ -47,41 +54,67 @@ def show_ending(plan: StateSnapshot, mask: Mask, *, err: bool = False) -> None:
             say(f"  {name}: {brief(', '.join(steps), 500)}", err=err)
 
 
-def show_case(service: Service, case: Escalation, *, err: bool = False) -> None:
-    plan = service.status(case.plan_id) if case.plan_id and case.reason != "dead_letter" else None
-    calls = [call for call in service.events(plan.plan_id) if call.step_id == case.step_id] if plan else []
-    facts = [
-        ("Escalation", f"{case.escalation_id} ({case.reason}), opened {clock(case.timestamp)}"),
-        ("Plan", case.plan_id),
+def show_escalation(service: Service, escalation: Escalation, *, err: bool = False) -> None:
+    plan = service.status(escalation.plan_id) if escalation.plan_id and escalation.reason != "dead_letter" else None
+    calls = [call for call in service.events(plan.plan_id) if call.step_id == escalation.step_id] if plan else []
+    fields = [
+        ("Escalation", f"{escalation.escalation_id} ({escalation.reason}), opened {clock(escalation.timestamp)}"),
+        ("Plan", escalation.plan_id),
         ("Goal", plan and plan.goal and brief(plan.goal, 300)),
-        ("Principal", case.principal),
+        ("Principal", escalation.principal),
         ("Applied", plan and brief(", ".join(plan.receipt.applied), 300)),
-        ("Step", f"{case.step_id}, to undo it" if case.undo else case.step_id),
-        ("Tool", case.tool and f"{case.tool}@{case.version}"),
-        ("Arguments", case.args is not None and brief(case.args, None)),
-        ("As the tool reads them", case.effective_args is not None and brief(case.effective_args, None)),
-        ("Key", case.key),
+        ("Step", f"{escalation.step_id}, to undo it" if escalation.undo else escalation.step_id),
+        ("Tool", escalation.tool and f"{escalation.tool}@{escalation.version}"),
+        ("Arguments", escalation.args is not None and brief(escalation.args, None)),
+        ("As the tool reads them", escalation.effective_args is not None and brief(escalation.effective_args, None)),
+        ("Key", escalation.key),
         *(("Tried", f"{clock(c.timestamp)}  {c.purpose} {c.tool}: {c.outcome}") for c in calls[-_LATEST_CALLS:]),
-        ("Reply", case.output is not None and brief(case.output, 1000)),
-        ("Error", case.error and f"{case.error.kind}: {case.error.message}"),
-        ("Question", case.question),
-        ("Expires", case.expires_at and clock(case.expires_at)),
-        ("Message", case.body and brief(case.body, 1000)),
-        ("Known", known(case)),
+        ("Reply", escalation.output is not None and brief(escalation.output, 1000)),
+        ("Error", escalation.error and f"{escalation.error.kind}: {escalation.error.message}"),
+        ("Question", escalation.question),
+        ("Expires", escalation.expires_at and clock(escalation.expires_at)),
+        ("Message", escalation.body and brief(escalation.body, 1000)),
+        ("Known", known(escalation)),
     ]
-    table((), [(name, fact) for name, fact in facts if fact], err=err)
+    table((), [(name, value) for name, value in fields if value], err=err)
     say(err=err)
-    choices = choices_for(case)
-    table((), [(f"  {action}", choices.get(action, "")) for action in case.actions], err=err)
+    choices = choices_for(escalation)
+    table((), [(f"  {action}", choices.get(action, "")) for action in escalation.actions], err=err)
 
 
-def warn_if_no_worker(service: Service) -> None:
-    if not service.has_workers():
+def warn_if_no_worker(service: Service, plan_status: str = "queued") -> None:
+    if plan_status not in AT_REST and not service.has_workers():
         ways = "planward worker, or planward run with the plan's file" if service.embedded else "planward worker"
         note(f"No worker is listening. Plans wait until one starts: {ways}", "yellow")
 
 
-def resolve_command(case: Escalation) -> str:
-    """With a placeholder: a shell would read `done|skip` as a pipe, and resolve the case with the first."""
-    resolve = command("escalations", "resolve", case.escalation_id)
-    return f"{resolve} ACTION  # one of {', '.join(case.actions)}"
+def resolve_command(escalation: Escalation) -> str:
+    """It says ACTION, not `done|skip`: pasted into a shell, that would be a pipe, and would choose `done`."""
+    resolve = command("escalations", "resolve", escalation.escalation_id)
+    return f"{resolve} ACTION  # one of {', '.join(escalation.actions)}"
+
+
+def mermaid(plan: ExecutionPlan) -> Iterator[str]:
+    """The lines of a flowchart."""
+    # Numbered, since Mermaid has keywords, such as `end`, that are fine as step ids.
+    nodes = {step.step_id: f"s{position}" for position, step in enumerate(plan.steps, 1)}
+    yield "flowchart TD"
+    for step in plan.steps:
+        yield f'    {nodes[step.step_id]}["{"<br>".join(map(_escaped, _label(step)))}"]'
+    for source, target, kind in Graph(plan).edges():
+        yield f"    {nodes[source]} {_ARROWS[kind]} {nodes[target] if target else 'done([end])'}"
+
+
+def _label(step: Step) -> Iterator[str]:
+    yield step.step_id
+    yield what_it_does(step)
+    if step.fallback:
+        yield f"or {step.fallback.tool}"
+    if step.for_each is not None:
+        yield f"for each of {as_text(step.for_each)}"
+    if step.when:
+        yield f"when {step.when}"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[^\w .,@(){}\[\]'=!+*/:?|$-]|\$(?=\$)", lambda found: f"#{ord(found[0])};", brief(text, 60))

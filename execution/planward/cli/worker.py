@@ -61,7 +61,7 @@ def worker(
 
     if attached:
         _when_input_closes(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    of_others = set_up_logs(log_level)
+    library_level = set_up_logs(log_level)
     with prints_logged():
         configuration = load_config(config_path, queues=queues.replace(",", " ").split())
     store = locate_store()
@@ -74,7 +74,7 @@ def worker(
         hostname=f"planward-{os.getpid()}@{socket.gethostname()}",
         concurrency=concurrency,
         pool_cls=pool,
-        loglevel=of_others,
+        loglevel=library_level,
         without_gossip=True,
         without_mingle=True,
     )
@@ -121,15 +121,15 @@ def flower(port: int, address: str, attached: bool, flower_options: tuple[str, .
 
 
 def set_up_logs(level: str) -> int:
-    """Returns the level of the loggers that are not Planward's. At info Celery would add two lines for each task."""
+    """Returns the level for other libraries: never below warning, since Celery logs each task twice at info."""
     import logging
 
     from planward.observe import logs
 
     logging.getLogger("planward").setLevel(level.upper())
-    of_others = logging.ERROR if level == "error" else logging.WARNING
-    logs.set_up(of_others)
-    return of_others
+    library_level = logging.ERROR if level == "error" else logging.WARNING
+    logs.set_up(library_level)
+    return library_level
 
 
 def _when_input_closes(stop: Callable[[], None]) -> None:

@@ -1,23 +1,43 @@
 """Who may see and do what. The API and the console reach the service through here, on behalf of a viewer."""
 
-from collections.abc import Callable
+import hmac
+import secrets
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Literal, TypeVar
 
+from planward.contracts.controls import Role, fingerprint
 from planward.contracts.errors import PlanwardError, Problem, quoted
-from planward.contracts.messages import Escalation
+from planward.contracts.messages import Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, json_problems
 from planward.machine.escalations import require_reason
+from planward.machine.events import Identified
 from planward.machine.masking import Mask
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing, matches
 from planward.service import Command, Group, ListedPlan, Page, Service, place_of
 from planward.settings import Configuration
 from planward.tools.preflight import Preflight
-from planward.web.access import Viewer
+
+Right = Literal["submit", "see", "review", "operate"]
+
+# Whoever may submit may also see and steer their own plans.
+RIGHTS: dict[Role, set[Right]] = {
+    "submitter": {"submit"},
+    "auditor": {"see"},
+    "reviewer": {"see", "review"},
+    "operator": {"submit", "see", "review", "operate"},
+}
+_IN_WORDS: dict[Right, str] = {
+    "submit": "submit plans",
+    "see": "see more than their own plans",
+    "review": "resolve escalations",
+    "operate": "steer other principals' plans, erase plans or turn stop switches",
+}
 
 Status = Literal[
     "escalated",
@@ -31,22 +51,73 @@ Status = Literal[
     "cancelled",
     "rolled_back",
 ]
+NO_TOOL = "(none)"  # as a filter, it finds the escalations that are about no call
 
-NO_TOOL = "(none)"  # as a filter, it finds the cases that are about no call
+Report = TypeVar("Report", StateChange, StateSnapshot, StepSnapshot)
+_DATA = ("output", "verified", "goal", "metadata")
 
 
-def is_barred(state: PlanState, viewer: Viewer) -> bool:
+@dataclass(frozen=True)
+class Viewer:
+    """`signer` is their token's fingerprint. `identity` is None if no principals are configured."""
+
+    name: str
+    roles: Collection[Role]
+    signer: str
+    identity: Identified | None
+
+    @property
+    def principal(self) -> str | None:
+        return self.identity.principal if self.identity else None
+
+    def may(self, right: Right) -> bool:
+        return any(right in RIGHTS[role] for role in self.roles)
+
+    def require(self, right: Right) -> None:
+        if not self.may(right):
+            roles = " or ".join(role for role, rights in RIGHTS.items() if right in rights)
+            raise PlanwardError("forbidden", f"{self.name} may not {_IN_WORDS[right]}. That takes the role {roles}.")
+
+
+class Authenticator:
+    """Finds the viewer for a token. With no principals configured, it generates one token, for an operator."""
+
+    def __init__(self, configuration: Configuration) -> None:
+        principals = configuration.settings.principals
+        unset = [
+            Problem(("principals", name, "token"), "Its environment variable is not set.")
+            for name, principal in principals.items()
+            if any("${env." in token.get_secret_value() for token in principal.token)
+        ]
+        if unset:
+            raise PlanwardError.listing("invalid_config", unset, str(configuration.path))
+        self._viewers = [
+            Viewer(identity.principal, principals[identity.principal].roles, signer, identity)
+            for signer, identity in configuration.gate.authorization.signers.items()
+        ]
+        self.generated_token = None if principals else secrets.token_urlsafe(24)
+        if self.generated_token:
+            self._viewers.append(Viewer("operator", ["operator"], fingerprint(self.generated_token), None))
+
+    def by_token(self, token: str) -> Viewer | None:
+        return self.by_signer(fingerprint(token)) if token.isprintable() else None
+
+    def by_signer(self, signer: str) -> Viewer | None:
+        return next((viewer for viewer in self._viewers if hmac.compare_digest(viewer.signer, signer)), None)
+
+
+def is_held_by_another(state: PlanState, viewer: Viewer) -> bool:
     """Whether somebody else's hold keeps the viewer from letting the plan go on."""
     return state.held and state.held_by != viewer.name and not viewer.may("operate")
 
 
-def require_unbarred(state: PlanState, viewer: Viewer) -> None:
-    if is_barred(state, viewer):
+def require_not_held_by_another(state: PlanState, viewer: Viewer) -> None:
+    if is_held_by_another(state, viewer):
         raise PlanwardError("forbidden", f"{state.held_by} has held this plan. An operator can let it go on.")
 
 
 class GuardedService:
-    """Checks the viewer's rights, then calls the service. To read a plan, `admit` it and use `unguarded`."""
+    """Checks the viewer's rights, then calls the service. To read a plan: `require_visible`, then `unguarded`."""
 
     def __init__(self, service: Service, configuration: Configuration) -> None:
         self.unguarded, self._gate = service, configuration.gate
@@ -54,7 +125,7 @@ class GuardedService:
         self._own_tools = configuration.gate.listings()
 
     def tools(self, viewer: Viewer) -> dict[str, Listing]:
-        """By `name@version`. One who cannot see everything gets those that they may call."""
+        """By `name@version`. A viewer without the `see` right gets only those that they may call."""
         return {
             pin: tool
             for pin, tool in sorted(self._catalog().items())
@@ -69,7 +140,7 @@ class GuardedService:
 
         def against_tools(plan: ExecutionPlan) -> list[Problem]:
             nonlocal found
-            if catalog := self._catalog():  # before any worker has started, that is left to the first
+            if catalog := self._catalog():  # empty until a worker has started, which then does this check
                 found = self._gate.inspect(plan, viewer.principal, datetime.now(UTC).date(), lambda: catalog)
             return [*found.denials, *found.problems]
 
@@ -83,7 +154,7 @@ class GuardedService:
         try:
             plan, _ = self.check(viewer, data)
         except PlanwardError as error:
-            # A repeat is answered as one, whatever has become of its tools.
+            # Resubmitting a stored plan still succeeds if its tools have since been removed or denied.
             if error.code not in ("invalid_plan", "denied") or not self._has_own(viewer, data):
                 raise
             plan = parse_plan(data, unsound, limits=self.limits)
@@ -93,20 +164,20 @@ class GuardedService:
         owner = None if viewer.may("see") else viewer.principal
         return self.unguarded.plans(limit, after, status, owner)
 
-    def admit(self, viewer: Viewer, plan_id: str) -> bool:
-        """Whether the plan is the viewer's own. One that they may not see does not exist for them."""
+    def require_visible(self, viewer: Viewer, plan_id: str) -> bool:
+        """Raises `not_found` for a plan that the viewer may not see. Returns whether it is their own."""
         own = self._owns(viewer, plan_id)
         if not (own or viewer.may("see")):
             raise PlanwardError("not_found", f"There is no plan {quoted(plan_id, 210)}.")
         return own
 
     def require_control(self, viewer: Viewer, plan_id: str) -> None:
-        if not self.admit(viewer, plan_id):
+        if not self.require_visible(viewer, plan_id):
             viewer.require("operate")
 
     def mask_for(self, viewer: Viewer, plan_id: str) -> Mask:
         """A plan's sender gets its data whole, as on a results queue. Others do not see what is sensitive."""
-        if self.admit(viewer, plan_id):
+        if self.require_visible(viewer, plan_id):
             return Mask()
         return self.unguarded.mask(plan_id, self.sensitive())
 
@@ -122,14 +193,14 @@ class GuardedService:
         note: str | None = None,
         check: Callable[[PlanState], None] = lambda state: None,
     ) -> None:
-        """`check` may refuse the very state that the command would act on."""
+        """`check` is given the state that the command will act on, and refuses by raising."""
         self.require_control(viewer, plan_id)
         if problems := list(json_problems({"note": note})):
             raise PlanwardError.listing("invalid_input", problems)
 
         def permit(state: PlanState) -> None:
             if command != "hold":
-                require_unbarred(state, viewer)
+                require_not_held_by_another(state, viewer)
             check(state)
 
         self.unguarded.steer(plan_id, command, by=viewer.name, note=note, check=permit)
@@ -139,12 +210,12 @@ class GuardedService:
         self.unguarded.signal(plan_id, name, data)
 
     def erase(self, viewer: Viewer, plan_id: str, note: str | None = None) -> None:
-        self.admit(viewer, plan_id)
+        self.require_visible(viewer, plan_id)
         viewer.require("operate")
         self.unguarded.erase(plan_id, by=viewer.name, note=note)
 
     def groups(self, viewer: Viewer, tool: str | None = None, reason: str | None = None) -> dict[Group, int]:
-        """The open cases that the viewer may see, counted. `tool` is a name or a glob."""
+        """The open escalations that the viewer may see, counted. `tool` is a name or a glob."""
         if reason:
             require_reason(reason)
         return {
@@ -154,25 +225,25 @@ class GuardedService:
             if (not tool or fnmatchcase(group.tool or NO_TOOL, tool)) and (not reason or group.reason == reason)
         }
 
-    def cases_of(self, viewer: Viewer, plan_id: str) -> list[Escalation]:
-        self.admit(viewer, plan_id)
+    def escalations_of(self, viewer: Viewer, plan_id: str) -> list[Escalation]:
+        self.require_visible(viewer, plan_id)
         return sorted(self.unguarded.escalations(plan_id), key=place_of)
 
-    def case(self, viewer: Viewer, escalation_id: str) -> tuple[Escalation, bool]:
-        """A case, and whether it is open."""
+    def escalation(self, viewer: Viewer, escalation_id: str) -> tuple[Escalation, bool]:
+        """An escalation, and whether it is open."""
         found = self.unguarded.escalations_by_id([escalation_id])
         if not found or not (viewer.may("see") or found[0].principal == viewer.principal):
             raise PlanwardError("not_found", f"There is no escalation {quoted(escalation_id)}.")
         return found[0], self.unguarded.is_open(escalation_id)
 
-    def amendment_problems(self, case: Escalation, args: Json) -> list[Problem]:
-        return self.unguarded.amendment_problems(case, args, self._gate.registry, self._catalog())
+    def amendment_problems(self, escalation: Escalation, args: Json) -> list[Problem]:
+        return self.unguarded.amendment_problems(escalation, args, self._gate.registry, self._catalog())
 
     def resolve(self, viewer: Viewer, escalation_id: str, action: str, **details: Json) -> None:
         """`details` are `args`, `output`, `answer` and `note`."""
         viewer.require("review")
-        case, _ = self.case(viewer, escalation_id)
-        if details.get("args") is not None and (problems := self.amendment_problems(case, details["args"])):
+        escalation, _ = self.escalation(viewer, escalation_id)
+        if details.get("args") is not None and (problems := self.amendment_problems(escalation, details["args"])):
             raise PlanwardError.listing("invalid_input", problems)
         self.unguarded.resolve(escalation_id, action, by=viewer.name, **details)
 
@@ -181,7 +252,7 @@ class GuardedService:
         return self.unguarded.stop_switches()
 
     def stopped_for(self, viewer: Viewer) -> dict[str, Json]:
-        """The stop switches. One who cannot see everything gets only the patterns that stop their own tools."""
+        """The stop switches. A viewer without the `see` right gets only the patterns that stop their own tools."""
         stopped = self.unguarded.stop_switches()
         if viewer.may("see") or not stopped:
             return stopped
@@ -213,3 +284,13 @@ class GuardedService:
         if not isinstance(plan_id, str | int) or any(json_problems(plan_id)):
             return False
         return self._owns(viewer, str(plan_id))
+
+
+def masked(report: Report, mask: Mask) -> Report:
+    """Only data is masked. Ids, statuses and kinds stay, since programs read them."""
+    hidden = {name: mask(value) for name, value in report if name in _DATA}
+    if report.error:
+        hidden["error"] = report.error.model_copy(update={"message": mask(report.error.message)})
+    if isinstance(report, StateSnapshot):
+        hidden["steps"] = {step_id: masked(step, mask) for step_id, step in report.steps.items()}
+    return report.model_copy(update=hidden)

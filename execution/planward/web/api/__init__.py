@@ -7,15 +7,14 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
-from planward.web.access import Doorkeeper
 from planward.web.api import changes, document, escalations, plans, probes, problems, tools
-from planward.web.permissions import GuardedService
+from planward.web.permissions import Authenticator, GuardedService
 
 # FastAPI would report to any provider that a tool's module sets up, and a sign-in link has a token in its URL.
 NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
 
 
-def create_api(service: GuardedService, doorkeeper: Doorkeeper, is_stopping: Callable[[], bool]) -> FastAPI:
+def create_api(service: GuardedService, auth: Authenticator, is_stopping: Callable[[], bool]) -> FastAPI:
     api = FastAPI(
         title="Planward",
         summary="Runs plans with side effects: no write happens twice and no plan is lost.",
@@ -28,7 +27,7 @@ def create_api(service: GuardedService, doorkeeper: Doorkeeper, is_stopping: Cal
         exception_handlers=problems.HANDLERS,
         telemetry=NO_TELEMETRY,
     )
-    api.state.service, api.state.doorkeeper, api.state.is_stopping = service, doorkeeper, is_stopping
+    api.state.service, api.state.auth, api.state.is_stopping = service, auth, is_stopping
     for module in (plans, changes, escalations, tools, probes):
         api.include_router(module.router)
     api.openapi = cache(partial(document.completed, api.openapi))  # type: ignore[method-assign]

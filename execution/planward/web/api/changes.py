@@ -15,13 +15,11 @@ from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import StateChange
 from planward.machine import projections
-from planward.web.access import Viewer
 from planward.web.api.document import fails_with
-from planward.web.api.masked import masked
-from planward.web.api.reading import PAGE, Limit, Runner, Served
-from planward.web.api.shapes import ChangePage, EventPage
+from planward.web.api.inputs import PAGE, Caller, Guarded, Limit
+from planward.web.api.models import ChangePage, EventPage
 from planward.web.paths import Segment
-from planward.web.permissions import GuardedService
+from planward.web.permissions import GuardedService, Viewer, masked
 
 KEEP_ALIVE = 15.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
@@ -48,7 +46,7 @@ class _Feed:
     """A plan's changes past a sequence number, as a viewer may see them."""
 
     def __init__(self, service: GuardedService, viewer: Viewer, plan_id: str, after: int) -> None:
-        service.admit(viewer, plan_id)
+        service.require_visible(viewer, plan_id)
         self._mask = partial(service.mask_for, viewer, plan_id)
         self._reader, self._after = service.unguarded.reader(plan_id), after
         self._unread = self._news()
@@ -60,7 +58,7 @@ class _Feed:
             self._unread, self.ended = self._news(), bool(self._reader.state.ending)
         if not changes:
             return []
-        mask = self._mask()  # made last, so that it knows all that these changes have
+        mask = self._mask()  # made after reading, so that it covers every value in these changes
         return [masked(change, mask) for change in changes]
 
     def _news(self) -> Iterator[StateChange]:
@@ -75,7 +73,7 @@ class _Feed:
 
 @router.get("/changes", responses=fails_with("not_found"))
 def list_changes(
-    service: Served, viewer: Runner, plan_id: Segment, limit: Limit = PAGE, after: Sequence = 0
+    service: Guarded, viewer: Caller, plan_id: Segment, limit: Limit = PAGE, after: Sequence = 0
 ) -> ChangePage:
     """The plan's StateChanges so far, in order."""
     changes = _Feed(service, viewer, plan_id, after).take(limit + 1)
@@ -93,8 +91,8 @@ def list_changes(
 )
 def stream_changes(
     request: Request,
-    service: Served,
-    viewer: Runner,
+    service: Guarded,
+    viewer: Caller,
     plan_id: Segment,
     after: Sequence = 0,
     last_seen: Annotated[int | None, Header(alias="Last-Event-ID", ge=0, description="It outranks `after`.")] = None,
@@ -124,13 +122,13 @@ async def _events(feed: _Feed, changes: list[StateChange], is_stopping: Callable
 
 @router.get("/events", responses=fails_with("not_found"))
 def list_events(
-    service: Served,
-    viewer: Runner,
+    service: Guarded,
+    viewer: Caller,
     plan_id: Segment,
     limit: Limit = PAGE,
     after: Annotated[int, Query(ge=0, description="The `next` of the page before.")] = 0,
 ) -> EventPage:
     """An ExecutionEvent for each call that the plan has made, in the order in which they returned."""
-    service.admit(viewer, plan_id)
+    service.require_visible(viewer, plan_id)
     events = service.unguarded.events(plan_id)[after:]
     return EventPage(items=events[:limit], next=str(after + limit) if events[limit:] else None)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from planward.contracts.values import Json
 from planward.tools.plan_schema import plan_schema
 from planward.web.api import problems
-from planward.web.api.shapes import Note, ProblemDetails, Resolution, Signal
+from planward.web.api.models import Note, ProblemDetails, Resolution, Signal
 from planward.web.statuses import STATUSES
 
 Responses = dict[int | str, dict[str, Any]]

@@ -1,4 +1,4 @@
-"""The cases that wait for a person."""
+"""The escalations that wait for a person."""
 
 from typing import Annotated
 
@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query
 from planward.machine.escalations import OFFERED
 from planward.service import group_of, paged, place_of
 from planward.web.api.document import OF_A_BODY, fails_with, takes
-from planward.web.api.reading import PAGE, After, Body, Limit, Runner, Served, parsed
-from planward.web.api.shapes import Case, CasePage, Resolution
+from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, parsed
+from planward.web.api.models import Case, CasePage, Resolution
 from planward.web.paths import Segment
 
 router = APIRouter(prefix="/v1/escalations", tags=["escalations"])
@@ -16,8 +16,8 @@ router = APIRouter(prefix="/v1/escalations", tags=["escalations"])
 
 @router.get("", responses=fails_with("not_found"))
 def list_escalations(
-    service: Served,
-    viewer: Runner,
+    service: Guarded,
+    viewer: Caller,
     plan_id: str | None = None,
     tool: Annotated[str | None, Query(description="A name, a glob, or (none).")] = None,
     reason: Annotated[str | None, Query(examples=list(OFFERED))] = None,
@@ -29,16 +29,16 @@ def list_escalations(
     if plan_id is None:
         page = service.unguarded.escalations_in(list(groups), limit, after)
     else:
-        wanted = (case for case in service.cases_of(viewer, plan_id) if group_of(case) in groups)
-        page = paged({place_of(case): case for case in wanted}, limit, after)
-    return CasePage(items=[Case(**dict(case), open=True) for case in page.items], next=page.next)
+        wanted = (one for one in service.escalations_of(viewer, plan_id) if group_of(one) in groups)
+        page = paged({place_of(escalation): escalation for escalation in wanted}, limit, after)
+    return CasePage(items=[Case(**dict(escalation), open=True) for escalation in page.items], next=page.next)
 
 
 @router.get("/{escalation_id}", responses=fails_with("not_found"))
-def get_escalation(service: Served, viewer: Runner, escalation_id: Segment) -> Case:
+def get_escalation(service: Guarded, viewer: Caller, escalation_id: Segment) -> Case:
     """A case, open or resolved."""
-    case, is_open = service.case(viewer, escalation_id)
-    return Case(**dict(case), open=is_open)
+    escalation, is_open = service.escalation(viewer, escalation_id)
+    return Case(**dict(escalation), open=is_open)
 
 
 @router.post(
@@ -47,6 +47,6 @@ def get_escalation(service: Served, viewer: Runner, escalation_id: Segment) -> C
     openapi_extra=takes(Resolution),
     responses=fails_with(*OF_A_BODY, "forbidden", "not_found", "invalid_action", "already_resolved"),
 )
-def resolve_escalation(service: Served, viewer: Runner, escalation_id: Segment, body: Body) -> None:
+def resolve_escalation(service: Guarded, viewer: Caller, escalation_id: Segment, body: Body) -> None:
     """Answer a case, once. Nobody approves a plan that they submitted."""
     service.resolve(viewer, escalation_id, **dict(parsed(Resolution, body)))

@@ -12,11 +12,10 @@ from planward.machine.tool_spec import name_of, version_of
 from planward.service import Command
 from planward.tools.preflight import risks_in
 from planward.web.api.document import OF_A_BODY, fails_with, header, takes
-from planward.web.api.masked import masked
-from planward.web.api.reading import PAGE, After, Body, Limit, PlanBody, Runner, Served, json_in, parsed
-from planward.web.api.shapes import Note, PlanCheck, PlannedCall, PlanPage, PlanStatus, PlanSummary, Signal
+from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, PlanBody, json_in, parsed
+from planward.web.api.models import Note, PlanCheck, PlannedCall, PlanPage, PlanStatus, PlanSummary, Signal
 from planward.web.paths import Segment, segment
-from planward.web.permissions import Status
+from planward.web.permissions import Status, masked
 
 _OF_A_PLAN = (*OF_A_BODY, "forbidden", "denied", "invalid_plan")
 _OF_A_COMMAND = fails_with(*OF_A_BODY, "forbidden", "not_found", "invalid_action")
@@ -41,8 +40,8 @@ router = APIRouter(prefix="/v1/plans", tags=["plans"])
     },
 )
 def submit_plan(
-    service: Served,
-    viewer: Runner,
+    service: Guarded,
+    viewer: Caller,
     body: PlanBody,
     response: Response,
     trace: Annotated[str | None, Header(alias="traceparent", description="The W3C trace to join.")] = None,
@@ -55,7 +54,7 @@ def submit_plan(
 
 
 @router.post("/check", openapi_extra=takes(ExecutionPlan), responses=fails_with(*_OF_A_PLAN))
-def check_plan(service: Served, viewer: Runner, body: PlanBody) -> PlanCheck:
+def check_plan(service: Guarded, viewer: Caller, body: PlanBody) -> PlanCheck:
     """Check a plan as submitting it would, and explain each call's risk. Nothing is stored."""
     plan, found = service.check(viewer, json_in(body))
     calls = [
@@ -67,7 +66,7 @@ def check_plan(service: Served, viewer: Runner, body: PlanBody) -> PlanCheck:
 
 @router.get("", responses=fails_with())
 def list_plans(
-    service: Served, viewer: Runner, status: Status | None = None, limit: Limit = PAGE, after: After = None
+    service: Guarded, viewer: Caller, status: Status | None = None, limit: Limit = PAGE, after: After = None
 ) -> PlanPage:
     """The plans that the caller may see, newest first."""
     page = service.plans(viewer, limit, after, status)
@@ -76,21 +75,21 @@ def list_plans(
 
 
 @router.get("/{plan_id}", responses=fails_with("not_found"))
-def get_plan(service: Served, viewer: Runner, plan_id: Segment) -> StateSnapshot:
+def get_plan(service: Guarded, viewer: Caller, plan_id: Segment) -> StateSnapshot:
     """The plan as it stands, with each of its steps."""
-    service.admit(viewer, plan_id)
+    service.require_visible(viewer, plan_id)
     plan = service.unguarded.status(plan_id)
-    return masked(plan, service.mask_for(viewer, plan_id))  # made last, so that it knows all that the plan has
+    return masked(plan, service.mask_for(viewer, plan_id))  # made after reading, to cover every value in it
 
 
 @router.delete("/{plan_id}", status_code=204, responses=fails_with("forbidden", "not_found", "invalid_action"))
-def erase_plan(service: Served, viewer: Runner, plan_id: Segment, note: str | None = None) -> None:
+def erase_plan(service: Guarded, viewer: Caller, plan_id: Segment, note: str | None = None) -> None:
     """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
     service.erase(viewer, plan_id, note)
 
 
 @router.post("/{plan_id}/signals/{name}", openapi_extra=takes(Signal), responses=_OF_A_COMMAND)
-def signal_plan(service: Served, viewer: Runner, plan_id: Segment, name: Segment, body: Body) -> PlanStatus:
+def signal_plan(service: Guarded, viewer: Caller, plan_id: Segment, name: Segment, body: Body) -> PlanStatus:
     """End the steps that `wait_for` this signal, now or when they begin."""
     service.signal(viewer, plan_id, name, parsed(Signal, body).data)
     return PlanStatus(plan_id=plan_id, status=service.unguarded.last_status(plan_id))
@@ -104,7 +103,7 @@ def _add_command(command: Command) -> None:
         openapi_extra=takes(Note),
         responses=_OF_A_COMMAND,
     )
-    def steer(service: Served, viewer: Runner, plan_id: Segment, body: Body) -> PlanStatus:
+    def steer(service: Guarded, viewer: Caller, plan_id: Segment, body: Body) -> PlanStatus:
         service.steer(viewer, plan_id, command, parsed(Note, body).note)
         return PlanStatus(plan_id=plan_id, status=service.unguarded.last_status(plan_id))
 

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from planward.contracts.errors import PlanwardError, Problem
-from planward.web.api.shapes import ProblemDetails, ProblemItem
+from planward.web.api.models import ProblemDetails, ProblemItem
 from planward.web.statuses import STATUSES
 
 MEDIA_TYPE = "application/problem+json"

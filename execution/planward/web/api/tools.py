@@ -5,15 +5,15 @@ from fastapi import APIRouter
 from planward.machine.tool_spec import name_of, version_of
 from planward.service import paged
 from planward.web.api.document import OF_A_BODY, fails_with, takes
-from planward.web.api.reading import PAGE, After, Body, Limit, Runner, Served, parsed
-from planward.web.api.shapes import Note, StopSwitch, StopSwitchPage, Tool, ToolPage
+from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, parsed
+from planward.web.api.models import Note, StopSwitch, StopSwitchPage, Tool, ToolPage
 from planward.web.paths import Segment
 
 router = APIRouter(prefix="/v1", tags=["tools"])
 
 
 @router.get("/tools", responses=fails_with())
-def list_tools(service: Served, viewer: Runner, limit: Limit = PAGE, after: After = None) -> ToolPage:
+def list_tools(service: Guarded, viewer: Caller, limit: Limit = PAGE, after: After = None) -> ToolPage:
     """Each version of each tool. A submitter gets those that it may call."""
     page = paged({pin: (pin, tool) for pin, tool in service.tools(viewer).items()}, limit, after)
     items = [
@@ -32,7 +32,7 @@ def list_tools(service: Served, viewer: Runner, limit: Limit = PAGE, after: Afte
 
 
 @router.get("/stop-switches", responses=fails_with("forbidden"))
-def list_stop_switches(service: Served, viewer: Runner, limit: Limit = PAGE, after: After = None) -> StopSwitchPage:
+def list_stop_switches(service: Guarded, viewer: Caller, limit: Limit = PAGE, after: After = None) -> StopSwitchPage:
     """The stop switches that are on."""
     stopped = service.stop_switches(viewer).items()
     page = paged({pattern: StopSwitch(pattern=pattern, **switch) for pattern, switch in stopped}, limit, after)
@@ -45,12 +45,12 @@ def list_stop_switches(service: Served, viewer: Runner, limit: Limit = PAGE, aft
     openapi_extra=takes(Note),
     responses=fails_with(*OF_A_BODY, "forbidden", "not_found"),
 )
-def hold_tools(service: Served, viewer: Runner, pattern: Segment, body: Body) -> None:
+def hold_tools(service: Guarded, viewer: Caller, pattern: Segment, body: Body) -> None:
     """Stop the calls of every plan to the tools that match a name or a glob. `*` stops everything."""
     service.hold_tools(viewer, pattern, parsed(Note, body).note)
 
 
 @router.delete("/stop-switches/{pattern}", status_code=204, responses=fails_with("forbidden", "not_found"))
-def resume_tools(service: Served, viewer: Runner, pattern: Segment, note: str | None = None) -> None:
+def resume_tools(service: Guarded, viewer: Caller, pattern: Segment, note: str | None = None) -> None:
     """Lift a stop switch."""
     service.resume_tools(viewer, pattern, note)

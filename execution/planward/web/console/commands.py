@@ -9,8 +9,7 @@ from planward.machine.plan.rollback import standing_writes
 from planward.machine.state import PlanState
 from planward.service import Command
 from planward.text import counted
-from planward.web.access import Viewer
-from planward.web.permissions import is_barred
+from planward.web.permissions import Viewer, is_held_by_another
 
 TITLES: dict[Command, str] = {"hold": "Hold", "resume": "Resume", "cancel": "Cancel", "rollback": "Roll back"}
 
@@ -32,13 +31,13 @@ def obstacle(state: PlanState, viewer: Viewer, command: Command) -> str | None:
 
 
 def offered(state: PlanState, viewer: Viewer, own: bool) -> list[Command]:
-    if is_barred(state, viewer) or not (own or viewer.may("operate")):
+    if is_held_by_another(state, viewer) or not (own or viewer.may("operate")):
         return []
     return [command for command in TITLES if not obstacle(state, viewer, command)]
 
 
 def premise(state: PlanState) -> str:
-    """What a preview rests on. A moving plan's writes are left out, or nobody could confirm in time."""
+    """A digest of what a preview showed. It omits a running plan's writes, which change too fast to confirm."""
     writes = state.tally.applied if state.status in AT_REST else None
     return digest([state.held_by, state.stopping and state.stopping.status, writes])
 
@@ -60,7 +59,7 @@ def consequences(state: PlanState, command: Command) -> Iterator[str]:
             yield "The rollback stops, and what is not undone yet stands."
         yield "The plan stops for good" + (f", with {counted(unstarted, 'step')} never run." if unstarted else ".")
         if closing := sum(
-            case.reason != "late_effect" and not state.jobs[case.job].uncertain for case in state.escalations.values()
+            one.reason != "late_effect" and not state.jobs[one.job].uncertain for one in state.escalations.values()
         ):
             yield f"That closes {counted(closing, 'open case')}."
         if doubtful := sum(job.uncertain and not job.ending for job in jobs):

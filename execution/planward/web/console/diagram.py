@@ -125,15 +125,15 @@ def _lay_out(boxes: list[Box], links: dict[tuple[int, int], str]) -> Diagram:
     return Diagram(boxes, arrows, width, max(box.y for box in boxes) + HEIGHT + _MARGIN)
 
 
-def _placed(wishes: dict[object, float]) -> dict[object, float]:
-    """The middles of a row's things: clear of each other, and on average where they wish to be."""
+def _placed(preferred: dict[object, float]) -> dict[object, float]:
+    """The x of each box or lane in a row: no overlaps, and on average at their preferred places."""
     places: dict[object, float] = {}
     free = float("-inf")
-    for thing in sorted(wishes, key=wishes.__getitem__):
-        places[thing] = max(wishes[thing], free + _width(thing) / 2)
+    for thing in sorted(preferred, key=preferred.__getitem__):
+        places[thing] = max(preferred[thing], free + _width(thing) / 2)
         free = places[thing] + _width(thing) / 2 + _ACROSS
     # Lanes give way to boxes, which keeps a line of steps straight.
-    shift = fmean([places[thing] - wishes[thing] for thing in places if isinstance(thing, int)])
+    shift = fmean([places[thing] - preferred[thing] for thing in places if isinstance(thing, int)])
     return {thing: x - shift for thing, x in places.items()}
 
 

@@ -8,9 +8,9 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 
 from planward.contracts.errors import PlanwardError
+from planward.web.console.context import PageContext, ViewerContext
 from planward.web.console.rendering import link
 from planward.web.console.sessions import Session
-from planward.web.console.visit import Call, Visit
 from planward.web.statuses import STATUSES
 
 _TITLES = {403: "Not allowed", 404: "Not found", 503: "The store is not available"}
@@ -21,12 +21,12 @@ def status_of(error: PlanwardError) -> int:
 
 
 def as_page(request: Request, error: Exception) -> Response:
-    call = Call(request, Session.of(request), FormData())
+    ctx = PageContext(request, Session.of(request), FormData())
     match error:
         case PlanwardError(code="unauthenticated"):
-            return _to_sign_in(call)
+            return _to_sign_in(ctx)
         case PlanwardError(code="store_unavailable" | "invalid_config") if not hasattr(request.state, "caller"):
-            status, message = 503, "Try again in a moment, or run: planward doctor"  # a stranger learns no address
+            status, message = 503, "Try again in a moment, or run: planward doctor"  # hide the store's address
         case PlanwardError():
             status, message = status_of(error), error.message
         case HTTPException():
@@ -37,14 +37,14 @@ def as_page(request: Request, error: Exception) -> Response:
     context = {"title": _TITLES.get(status, "That did not work"), "message": message}
     if status != 503:
         with suppress(PlanwardError):  # the navigation needs the store, and the message does not
-            if viewer := call.who():
-                return Visit(request, call.session, call.form, viewer).render("error.html", status, **context)
-    return call.render("error.html", status, **context)
+            if viewer := ctx.who():
+                return ViewerContext(request, ctx.session, ctx.form, viewer).render("error.html", status, **context)
+    return ctx.render("error.html", status, **context)
 
 
-def _to_sign_in(call: Call) -> Response:
-    scope = call.request.scope
+def _to_sign_in(ctx: PageContext) -> Response:
+    scope = ctx.request.scope
     if scope["method"] != "GET":
-        return call.redirect("/sign-in", "Your session had ended, so nothing was done.")
+        return ctx.redirect("/sign-in", "Your session had ended, so nothing was done.")
     wanted = quote(scope["raw_path"] + b"?" + scope["query_string"], safe="/%?&=+").removesuffix("?")
-    return call.redirect(link("/sign-in", next=wanted != "/" and wanted))
+    return ctx.redirect(link("/sign-in", next=wanted != "/" and wanted))

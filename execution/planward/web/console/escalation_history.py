@@ -1,4 +1,4 @@
-"""What a plan's journal says about one case: the calls that led to it, and how it was closed. All of it is masked."""
+"""An escalation's history, from the journal and masked: the calls that led to it, and how it was resolved."""
 
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -24,7 +24,7 @@ class Verdict:
 
 @dataclass
 class Past:
-    """`calls` has each call with what it said. `earlier` has the decisions on the step's earlier cases."""
+    """`calls` has each call with what it said. `earlier` has the decisions on the step's earlier escalations."""
 
     goal: str | None = None
     tool: ToolSpec | None = None
@@ -34,25 +34,25 @@ class Past:
 
 
 @dataclass(frozen=True)
-class Dossier:
+class EscalationHistory:
     past: Past
     plan_status: str | None = None
     receipt: Receipt | None = None
 
 
-def dossier(service: Service, case: Escalation, is_open: bool) -> Dossier:
-    if case.reason == "dead_letter" or case.plan_id is None:
-        dismissal = service.dismissal(case.escalation_id)
-        return Dossier(Past(verdict=Verdict("dismiss", **dismissal) if dismissal else None))
-    with service.reading(case.plan_id) as reader:
+def history_of(service: Service, escalation: Escalation, is_open: bool) -> EscalationHistory:
+    if escalation.reason == "dead_letter" or escalation.plan_id is None:
+        dismissal = service.dismissal(escalation.escalation_id)
+        return EscalationHistory(Past(verdict=Verdict("dismiss", **dismissal) if dismissal else None))
+    with service.reading(escalation.plan_id) as reader:
         state = reader.state
         status, receipt, nonce = state.status, projections.receipt(state), state.nonce
-    return Dossier(_past(service, case.plan_id, nonce, case.escalation_id, is_open), status, receipt)
+    return EscalationHistory(_past(service, state.plan_id, nonce, escalation.escalation_id, is_open), status, receipt)
 
 
 @lru_cache(64)
 def _past(service: Service, plan_id: str, nonce: str, escalation_id: str, is_open: bool) -> Past:
-    """The journal up to the case's opening or closing never changes, so a refresh need not replay it."""
+    """Cached, since the journal up to this point never changes. `nonce` tells apart plans that reuse an id."""
     reader, past, mask = service.reader(plan_id), Past(), service.mask(plan_id)
     before: list[tuple[e.Returned | e.Resolved, float]] = []
     for event in reader.news():

@@ -1,4 +1,4 @@
-"""The open cases, grouped by tool and reason. Its cost grows with the groups, and not with the cases in them."""
+"""The inbox of open escalations, and deciding many at once. A page's cost grows with the groups, not their sizes."""
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass
@@ -7,13 +7,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Response
 
+from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Escalation
 from planward.machine.escalations import ACTIONS, OFFERED
 from planward.service import Group, Page, place_of
-from planward.web.access import Viewer
-from planward.web.console.rendering import case_url, link
-from planward.web.console.visit import Visit, Visiting
-from planward.web.permissions import NO_TOOL
+from planward.text import LABELS, counted, meaning_in_bulk
+from planward.web.console.context import SignedIn, ViewerContext
+from planward.web.console.rendering import escalation_url, link
+from planward.web.permissions import NO_TOOL, Viewer
 
 router = APIRouter()
 
@@ -23,7 +24,7 @@ IN_BULK = [name for name, action in ACTIONS.items() if not action.may_repeat_an_
 
 @dataclass(frozen=True)
 class Filters:
-    """They stay in the URL from the inbox to a case, and on to the next case."""
+    """Kept in the URL as a reviewer moves from the inbox through its escalations."""
 
     tool: str = ""
     reason: str = ""
@@ -31,29 +32,25 @@ class Filters:
     def url(self, path: str = "/", after: str | None = None) -> str:
         return link(path, **asdict(self), after=after)
 
-    def url_of(self, case: Escalation) -> str:
-        return self.url(case_url(case.escalation_id))
+    def url_of(self, escalation: Escalation) -> str:
+        return self.url(escalation_url(escalation.escalation_id))
 
-    def groups(self, visit: Visit) -> dict[Group, int]:
-        return visit.service.groups(visit.viewer, self.tool.strip(), self.reason)
+    def groups(self, ctx: ViewerContext) -> dict[Group, int]:
+        return ctx.service.groups(ctx.viewer, self.tool.strip(), self.reason)
 
-    def case_after(self, visit: Visit, case: Escalation) -> Escalation | None:
-        """After the newest comes the oldest."""
-        among = list(self.groups(visit))
-        following = (
-            found
-            for after in (place_of(case), None)
-            for found in visit.service.unguarded.escalations_in(among, 1, after).items
-        )
-        return next((found for found in following if found.escalation_id != case.escalation_id), None)
+    def next_after(self, ctx: ViewerContext, escalation: Escalation) -> Escalation | None:
+        """The next escalation that matches, by age. After the newest it wraps around."""
+        among, service = list(self.groups(ctx)), ctx.service.unguarded
+        pages = (service.escalations_in(among, 1, after) for after in (place_of(escalation), None))
+        return next((e for page in pages for e in page.items if e.escalation_id != escalation.escalation_id), None)
 
 
 Filtered = Annotated[Filters, Depends()]
 
 
 @dataclass(frozen=True)
-class Pile:
-    """The cases of one tool and reason, whoever's they are."""
+class Category:
+    """The escalations of one tool and reason, across all principals."""
 
     filters: Filters
     count: int
@@ -61,39 +58,93 @@ class Pile:
 
 
 @router.get("/")
-def inbox(visit: Visiting, filters: Filtered, after: str = "") -> Response:
-    groups = filters.groups(visit)
-    page = visit.service.unguarded.escalations_in(list(groups), PAGE, after)
-    return visit.render(
+def inbox(ctx: SignedIn, filters: Filtered, after: str = "") -> Response:
+    groups = filters.groups(ctx)
+    page = ctx.service.unguarded.escalations_in(list(groups), PAGE, after)
+    return ctx.render(
         "inbox.html",
         filters=filters,
-        piles=_piles(visit),
+        categories=_categories(ctx),
         no_tool=NO_TOOL,
         matching=sum(groups.values()),
         page=page,
         after=after,
         reasons=sorted(OFFERED),
-        actions=_bulk_actions(visit.viewer, page),
+        actions=_bulk_actions(ctx.viewer, page),
     )
 
 
-def may_choose(viewer: Viewer, case: Escalation, action: str) -> bool:
-    """What to offer. The service and the machine are what refuse."""
-    return viewer.may("review") and action in case.actions and (action, viewer.name) != ("approve", case.principal)
+def may_choose(viewer: Viewer, escalation: Escalation, action: str) -> bool:
+    """Whether to offer the action. This only shapes the page: resolving checks again."""
+    approves_own_plan = action == "approve" and viewer.name == escalation.principal
+    return viewer.may("review") and action in escalation.actions and not approves_own_plan
 
 
 def _bulk_actions(viewer: Viewer, page: Page[Escalation]) -> list[str]:
-    return [action for action in IN_BULK if any(may_choose(viewer, case, action) for case in page.items)]
+    return [action for action in IN_BULK if any(may_choose(viewer, escalation, action) for escalation in page.items)]
 
 
-def _piles(visit: Visit) -> list[Pile]:
+def _categories(ctx: ViewerContext) -> list[Category]:
     """The largest first."""
-    counts, alike = visit.service.groups(visit.viewer), defaultdict(list)
+    counts, alike = ctx.service.groups(ctx.viewer), defaultdict(list)
     for group in counts:
         alike[Filters(group.tool or NO_TOOL, group.reason)].append(group)
-    piles = [
-        Pile(filters, sum(counts[group] for group in groups), oldest.timestamp)
+    categories = [
+        Category(filters, sum(counts[group] for group in groups), oldest.timestamp)
         for filters, groups in alike.items()
-        for oldest in visit.service.unguarded.escalations_in(groups, 1, None).items
+        for oldest in ctx.service.unguarded.escalations_in(groups, 1, None).items
     ]
-    return sorted(piles, key=lambda pile: (-pile.count, pile.oldest))
+    return sorted(categories, key=lambda category: (-category.count, category.oldest))
+
+
+@router.post("/bulk")
+def decide_many(ctx: SignedIn, filters: Filtered) -> Response:
+    """It takes ids and not filters, so an escalation that opens meanwhile is never included."""
+    ctx.viewer.require("review")
+    action, ids = ctx.field("action"), ctx.fields("shown" if ctx.field("all") else "case")
+    if not ids:
+        return ctx.redirect(filters.url(), "Nothing was done. Tick the cases first.")
+    if action not in IN_BULK:
+        raise PlanwardError("invalid_action", f"{quoted(action)} is not done in bulk. Open each case to choose it.")
+    if len(ids) > PAGE:
+        raise PlanwardError("invalid_action", f"One decision covers up to {PAGE} cases.")
+    fitting, left = _partition(ctx, ids, action)
+    if not ctx.field("confirmed"):
+        meanings = list(dict.fromkeys(meaning_in_bulk(escalation, action) for escalation in fitting))
+        return ctx.render("bulk.html", filters=filters, action=action, chosen=fitting, left=left, meanings=meanings)
+    resolved = 0
+    for escalation in fitting:
+        try:
+            ctx.service.resolve(ctx.viewer, escalation.escalation_id, action, note=ctx.field("note").strip() or None)
+            resolved += 1
+        except PlanwardError as error:
+            left.append((escalation, error.message))
+            if error.code == "store_unavailable":  # each of the rest would only time out too
+                message = f"{counted(resolved, 'case')} of {len(ids)} were resolved before this. {error}"
+                raise PlanwardError(error.code, message) from None
+    if resolved < len(ids):
+        return ctx.render("bulk_outcome.html", 409, filters=filters, resolved=resolved, asked=len(ids), left=left)
+    return ctx.redirect(filters.url(), f"You chose “{LABELS[action]}” for {counted(resolved, 'case')}.")
+
+
+def _partition(
+    ctx: ViewerContext, ids: list[str], action: str
+) -> tuple[list[Escalation], list[tuple[Escalation, str]]]:
+    """The escalations that the action fits, and the others with the reason."""
+    fitting, left = [], []
+    for name in ids:
+        try:
+            escalation, is_open = ctx.service.escalation(ctx.viewer, name)
+        except PlanwardError as error:
+            if error.code != "not_found":
+                raise
+            continue  # its plan has been erased since
+        if not is_open:
+            left.append((escalation, "It is already resolved. Its page says how, and by whom."))
+        elif action not in escalation.actions:
+            left.append((escalation, f"“{LABELS[action]}” is not one of its choices."))
+        elif not may_choose(ctx.viewer, escalation, action):
+            left.append((escalation, "You submitted its plan, so somebody else must approve it."))
+        else:
+            fitting.append(escalation)
+    return fitting, left

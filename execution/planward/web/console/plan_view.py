@@ -1,4 +1,4 @@
-"""A plan's state, chronicle and masked data. A second look reads only what is new in the journal."""
+"""A cached view of a plan: its state, timeline and masked data. A refresh reads only what is new in the journal."""
 
 import json
 import threading
@@ -11,15 +11,15 @@ from planward.machine.events import Submitted
 from planward.machine.masking import Mask
 from planward.machine.state import PlanState
 from planward.service import sensitive_in
-from planward.web.console.timeline import Chronicle
+from planward.web.console.timeline import Timeline
 from planward.web.permissions import GuardedService
 
-_KEPT = 128
+_CACHED_PLANS = 128
 
 
-class Story:
+class PlanView:
     def __init__(self, service: GuardedService, plan_id: str) -> None:
-        self.reader, self.chronicle, self.mask = service.unguarded.reader(plan_id), Chronicle(), Mask()
+        self.reader, self.timeline, self.mask = service.unguarded.reader(plan_id), Timeline(), Mask()
         self._service = service
         self._masked: tuple[int, set[str]] | None = None
 
@@ -30,8 +30,8 @@ class Story:
     def catch_up(self) -> None:
         for event in self.reader.news():
             if isinstance(event, Submitted):  # the reader has started again
-                self.chronicle, self._masked = Chronicle(), None
-            self.chronicle.record(self.state, event, self.reader.at)
+                self.timeline, self._masked = Timeline(), None
+            self.timeline.record(self.state, event, self.reader.at)
         # A secret can reach any step under any name, so the mask is made from the data of them all.
         service, state = self._service.unguarded, self.state
         names = sensitive_in(state, () if state.accepted else self._service.sensitive())
@@ -47,16 +47,16 @@ class Story:
 
 
 @contextmanager
-def story_of(service: GuardedService, plan_id: str) -> Iterator[Story]:
-    story, lock = _kept(service, plan_id)
+def view_of(service: GuardedService, plan_id: str) -> Iterator[PlanView]:
+    view, lock = _cached(service, plan_id)
     with lock:
-        story.catch_up()
-        yield story
+        view.catch_up()
+        yield view
 
 
-@lru_cache(_KEPT)
-def _kept(service: GuardedService, plan_id: str) -> tuple[Story, threading.Lock]:
-    return Story(service, plan_id), threading.Lock()
+@lru_cache(_CACHED_PLANS)
+def _cached(service: GuardedService, plan_id: str) -> tuple[PlanView, threading.Lock]:
+    return PlanView(service, plan_id), threading.Lock()
 
 
 def _pruned(data: Json, room: list[int]) -> Json:

@@ -1,10 +1,12 @@
-"""Templates, their filters, and the headers of every page. Whatever a template prints is escaped and made visible."""
+"""Templates, their filters, pagination and every page's headers. All that a template prints is escaped."""
 
 import json
 import re
 import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Generic, TypeVar
 from urllib.parse import urlencode
 
 import jinja2
@@ -33,6 +35,9 @@ _UNUSUAL = re.compile(r"[^\t\n -~]")
 _UNSEEN = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
 # Fillers and variation selectors, which Unicode files as letters and marks though they draw nothing.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0e\uffa0\U000e0100-\U000e01ef]")
+T = TypeVar("T")
+
+SIZE = 50
 
 
 def visible(text: str) -> str:
@@ -69,7 +74,7 @@ def plan_url(plan_id: str) -> str:
     return f"/plans/{segment(plan_id)}"
 
 
-def case_url(escalation_id: str) -> str:
+def escalation_url(escalation_id: str) -> str:
     return f"/cases/{segment(escalation_id)}"
 
 
@@ -118,7 +123,25 @@ templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 templates.filters |= {
-    show.__name__: show for show in (ago, badge, brief, case_url, clock, counted, inline, plan_url, pretty)
+    show.__name__: show for show in (ago, badge, brief, escalation_url, clock, counted, inline, plan_url, pretty)
 }
 templates.filters["duration"] = spell_duration
-templates.globals |= {"link": link, "wording": text, "action_named": action_named}
+templates.globals |= {"link": link, "text": text, "action_named": action_named}
+
+
+@dataclass(frozen=True)
+class Pagination(Generic[T]):
+    """`first` counts from 1."""
+
+    items: Sequence[T]
+    number: int
+    last_number: int
+    first: int
+    total: int
+
+
+def paginate(items: Sequence[T], number: int) -> Pagination[T]:
+    """An out-of-range number gives the nearest page, since a live list can shrink between requests."""
+    last = max(1, -(-len(items) // SIZE))
+    number = max(1, min(number, last))
+    return Pagination(items[(number - 1) * SIZE : number * SIZE], number, last, (number - 1) * SIZE + 1, len(items))

@@ -14,7 +14,7 @@ LIFETIME = 12 * 3600
 
 @dataclass(frozen=True)
 class Session:
-    """Redis and pages get only what is derived from `secret`, so neither gives the cookie away."""
+    """`secret` is the cookie. The store and the pages get only HMACs of it, so neither can leak it."""
 
     secret: str = field(default_factory=lambda: secrets.token_urlsafe(32), repr=False)
 
@@ -32,10 +32,10 @@ class Session:
         """What the store keeps it under."""
         return self._derived("name")
 
-    def vouch_for(self, request: Request, csrf: str) -> None:
+    def check_csrf(self, request: Request, csrf: str) -> None:
         """Refuse a form that does not come from one of this session's pages."""
         site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-        # A proxy may rewrite Host, so the browser's own word comes first. It gives none over plain HTTP.
+        # A proxy may rewrite Host, so prefer Sec-Fetch-Site. Browsers omit that over plain HTTP.
         own = site == "same-origin" if site else not origin or origin.partition("://")[2] == request.headers.get("host")
         if not own:
             raise PlanwardError("forbidden", "This form was sent from another site, so nothing was done.")
@@ -51,7 +51,7 @@ def read_cookie(request: Request, name: str) -> str | None:
 
 
 def write_cookie(request: Request, response: Response, name: str, value: str | None) -> None:
-    """None removes it. Lax, so that a link in a chat or an email opens its case."""
+    """None removes it. Lax, so that a link in a chat or an email opens its escalation."""
     age = LIFETIME if value else 0
     response.set_cookie(
         _cookie_name(request, name), value or "", age, secure=_behind_tls(request), httponly=True, samesite="lax"
@@ -59,7 +59,7 @@ def write_cookie(request: Request, response: Response, name: str, value: str | N
 
 
 def _behind_tls(request: Request) -> bool:
-    """A false claim of TLS only costs its sender their cookie, so any proxy is believed."""
+    """Any proxy is trusted, since a forged X-Forwarded-Proto only costs its sender their own cookie."""
     return request.url.scheme == "https" or request.headers.get("x-forwarded-proto", "").startswith("https")
 
 

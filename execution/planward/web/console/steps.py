@@ -13,7 +13,7 @@ from planward.machine.projections import step_status, usage_of
 from planward.machine.state import PLAN, Job, PlanState, undo_of
 from planward.text import counted, narrate, what_it_does
 from planward.web.console import diagram
-from planward.web.console.plan_view import Story
+from planward.web.console.plan_view import PlanView
 from planward.web.console.timeline import Span
 
 # Most pressing first.
@@ -56,7 +56,7 @@ class Row:
     waited: float
     remark: str
     error: e.Fault | None
-    case: str | None
+    escalation: str | None
     data: list[Data]
     then_all_of: Job | None = None  # on the last row of a step with more items than are shown
 
@@ -67,7 +67,7 @@ class Decision(NamedTuple):
     what: str
     note: str | None
     step_id: str = PLAN
-    case: str | None = None
+    escalation: str | None = None
 
 
 class Node(NamedTuple):
@@ -83,18 +83,18 @@ class Node(NamedTuple):
 
 
 def status_of(state: PlanState, job: Job) -> str:
-    """A step is as far as the work that it leads, and a write as its undo."""
-    if undo := _undo_in_hand(state, job):
+    """A step with items or agent calls shows their status, and a write that is being undone shows its undo's."""
+    if undo := _unfinished_undo(state, job):
         return "escalated" if undo.escalation_id else "undoing"
     if state.is_leading(job):
         return "escalated" if any(state.jobs[name].escalation_id for name in job.active) else "running"
     return step_status(job)
 
 
-def row(story: Story, job: Job, lines: int) -> Row:
-    state, spans = story.state, story.chronicle.spans(job.id, story.reader.now)
-    acting = _undo_in_hand(state, job) or job
-    below = (story.chronicle.spans(item.id, story.reader.now) for item in state.items_of(job))
+def row(view: PlanView, job: Job, lines: int) -> Row:
+    state, spans = view.state, view.timeline.spans(job.id, view.reader.now)
+    acting = _unfinished_undo(state, job) or job
+    below = (view.timeline.spans(item.id, view.reader.now) for item in state.items_of(job))
     counted = [span for span in chain(spans, *below) if span.kind != "leading"]
     return Row(
         id=job.id,
@@ -105,35 +105,35 @@ def row(story: Story, job: Job, lines: int) -> Row:
         earlier=max(0, len(spans) - _LATEST_SPANS),
         worked=sum(span.seconds for span in counted if span.working),
         waited=sum(span.seconds for span in counted if not span.working),
-        remark=story.mask(" ".join(_remarks(state, job, acting))),
+        remark=view.mask(" ".join(_remarks(state, job, acting))),
         error=acting.error,
-        case=acting.escalation_id,
-        data=[Data(title, *story.text(data, lines)) for title, data in _data(story, job)],
+        escalation=acting.escalation_id,
+        data=[Data(title, *view.text(data, lines)) for title, data in _data(view, job)],
     )
 
 
-def row_of_the_plan(story: Story) -> Row:
-    """Its wait for the first worker, and for a person if it fails as a whole."""
-    spans = story.chronicle.spans(PLAN, story.reader.now)
+def row_of_the_plan(view: PlanView) -> Row:
+    """The plan's own waits: for the first worker, and for a person if it fails as a whole."""
+    spans = view.timeline.spans(PLAN, view.reader.now)
     waited = sum(span.seconds for span in spans)
     return Row(PLAN, "", "", False, spans[-_LATEST_SPANS:], 0, 0, waited, "", None, None, [])
 
 
-def telling_items(state: PlanState, step: Job, most: int) -> list[Job]:
+def notable_items(state: PlanState, step: Job, most: int) -> list[Job]:
     """The most pressing of its items, in their order."""
     pressing = heapq.nsmallest(most, state.items_of(step), key=lambda item: STATUSES.index(status_of(state, item)))
     return sorted(pressing, key=lambda item: item.index or 0)
 
 
-def data_of_the_plan(story: Story, lines: int) -> list[Data]:
-    state = story.state
-    parts = {"Output": story.reader.value(state.output), "Metadata": state.accepted and state.plan.metadata}
-    return [Data(title, *story.text(data, lines)) for title, data in parts.items() if data]
+def data_of_the_plan(view: PlanView, lines: int) -> list[Data]:
+    state = view.state
+    parts = {"Output": view.reader.value(state.output), "Metadata": state.accepted and state.plan.metadata}
+    return [Data(title, *view.text(data, lines)) for title, data in parts.items() if data]
 
 
-def decisions(story: Story) -> list[Decision]:
+def decisions(view: PlanView) -> list[Decision]:
     found = []
-    for at, step_id, event, undo in story.chronicle.decisions:
+    for at, step_id, event, undo in view.timeline.decisions:
         match event:
             case e.Resolved():
                 what = "closed a case" if event.action == "withdraw" else f"chose {event.action}"
@@ -153,13 +153,13 @@ def decisions(story: Story) -> list[Decision]:
     return found
 
 
-def history(story: Story, job: Job) -> list[tuple[float, str]]:
+def history(view: PlanView, job: Job) -> list[tuple[float, str]]:
     told = []
-    for at, _, event, undo in story.chronicle.moments.get(job.id, [])[-_LATEST_MOMENTS:]:
+    for at, _, event, undo in view.timeline.moments.get(job.id, [])[-_LATEST_MOMENTS:]:
         if isinstance(event, e.CallChosen):
-            told.append((at, f"the model chooses {story.state.jobs[event.call].label} ({event.call})"))
+            told.append((at, f"the model chooses {view.state.jobs[event.call].label} ({event.call})"))
         elif words := narrate(event, at):
-            told.append((at, story.mask(f"its undo: {words}" if undo else words)))
+            told.append((at, view.mask(f"its undo: {words}" if undo else words)))
     return told
 
 
@@ -175,7 +175,7 @@ def does(job: Job) -> str:
     return job.label if job.step.kind == "tool" else what_it_does(job.step)
 
 
-def _undo_in_hand(state: PlanState, job: Job) -> Job | None:
+def _unfinished_undo(state: PlanState, job: Job) -> Job | None:
     name = undo_of(job.id)
     return state.jobs[name] if name in state.jobs and not state.jobs[name].ending else None
 
@@ -200,8 +200,8 @@ def _node(state: PlanState, statuses: dict[str, str], box: diagram.Box) -> Node:
     elif job.step.for_each is not None:
         aside = f"{job.launched - len(job.active):,}/{job.count:,}" if job.items else "for each"
     else:
-        tries = f"{job.attempts} attempts" if job.attempts > 1 else ""
-        aside = "fallback" if job.primary else tries or ("conditional" if job.step.when else "")
+        attempts = f"{job.attempts} attempts" if job.attempts > 1 else ""
+        aside = "fallback" if job.primary else attempts or ("conditional" if job.step.when else "")
     shares = _shares(among, job.count) if job.count else []
     return Node(box, _shape(job), statuses[job.id], job.id, does(job), aside, shares)
 
@@ -240,8 +240,8 @@ def _remarks(state: PlanState, job: Job, acting: Job) -> Iterator[str]:
         yield f"Iterations: {used.iterations}. Calls: {used.tool_calls}. Tokens: {used.tokens:,}."
 
 
-def _data(story: Story, job: Job) -> Iterator[tuple[str, Json]]:
-    state, value, step = story.state, story.reader.value, job.step
+def _data(view: PlanView, job: Job) -> Iterator[tuple[str, Json]]:
+    state, value, step = view.state, view.reader.value, job.step
     if not state.accepted:  # until then nobody knows which fields are sensitive
         return
     if sent := job.args or job.given:

@@ -1,7 +1,10 @@
-"""What a journal says beyond a plan's state: how each step spent its time, and who decided what."""
+"""A plan's timeline: how each step spent its time, who decided what, and the axis that it is drawn on."""
 
-from collections import defaultdict
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
 from planward.machine import events as e
@@ -19,6 +22,10 @@ _PAUSES = {
     "verification": "pause before a verification",
 }
 _QUEUED = "queued for a worker"
+_SHORTEST_CUT = 0.1  # seconds
+_IDLE_PER_WORK = 4
+_WIDEST_CUT, _ALL_CUTS = 12, 50
+_NARROWEST_BAR = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +63,8 @@ class Moment(NamedTuple):
     undo: bool = False
 
 
-class Chronicle:
-    """It is kept by step and item: an undo belongs to its write, and a model's replies to their agent."""
+class Timeline:
+    """Events and spans by step or item. An undo is filed under its write, and a model's replies under their agent."""
 
     def __init__(self) -> None:
         self.decisions: list[Moment] = []
@@ -76,14 +83,14 @@ class Chronicle:
                 self.moments[job.step_id].append(moment)
             if isinstance(event, e.Returned):
                 self._close(job.step_id, job.id, at, event.outcome, event.message)
-            self._turn_to(job.step_id, job.id, _activity(state, job, at), at)
+            self._switch_to(job.step_id, job.id, _activity(state, job, at), at)
         elif isinstance(event, e.Held | e.Resumed):
             for job in state.jobs:
                 if job.phase == "scheduled":
-                    self._turn_to(job.step_id, job.id, _activity(state, job, at), at)
+                    self._switch_to(job.step_id, job.id, _activity(state, job, at), at)
         if not state.accepted or isinstance(event, e.Accepted):
             waits = Span("person", "on hold", at) if state.held else Span("queued", _QUEUED, at)
-            self._turn_to(PLAN, PLAN, None if state.accepted or state.ending else waits, at)
+            self._switch_to(PLAN, PLAN, None if state.accepted or state.ending else waits, at)
         if isinstance(event, e.Resolved | e.Held | e.Resumed | e.Signalled) or (
             isinstance(event, e.Stopping) and event.by
         ):
@@ -97,7 +104,7 @@ class Chronicle:
             spans += [*over, replace(last, ongoing=True)]
         return sorted(spans, key=lambda span: span.start)
 
-    def _turn_to(self, step_id: str, job_id: str, span: Span | None, at: float) -> None:
+    def _switch_to(self, step_id: str, job_id: str, span: Span | None, at: float) -> None:
         present = self._open[step_id].get(job_id)
         if present and span and (present.kind, present.what, present.due) == (span.kind, span.what, span.due):
             return
@@ -132,8 +139,8 @@ def _activity(state: PlanState, job: Job, at: float) -> Span | None:
             return Span("undo", f"undo with {tool}, attempt {intent.attempt}", at)
         return Span("call", "request to the model" if job.is_ask else f"call of {tool}, attempt {intent.attempt}", at)
     if job.phase == "escalated":
-        case = state.escalations.get(job.escalation_id or "")
-        return Span("person", f"wait for a person ({case.reason.replace('_', ' ')})", at) if case else None
+        escalation = state.escalations.get(job.escalation_id or "")
+        return Span("person", f"wait for a person ({escalation.reason.replace('_', ' ')})", at) if escalation else None
     if job.phase == "parked":
         return Span("leading" if state.is_leading(job) else "limit", f"wait for {job.waiting_on}", at)
     if job.phase != "scheduled":
@@ -147,3 +154,51 @@ def _activity(state: PlanState, job: Job, at: float) -> Span | None:
     if job.waiting_on and not job.due:
         return Span("limit", f"wait for {job.waiting_on}", at)
     return Span("queued", _QUEUED, at)
+
+
+class Stretch(NamedTuple):
+    x: float
+    width: float
+    seconds: float
+
+
+class Axis:
+    """In percent. Time is to scale except in `cuts`: long waits get a fixed width, so that short calls still show."""
+
+    def __init__(self, spans: Iterable[Span]) -> None:
+        calls: Counter[float] = Counter()  # how many more run from each time on
+        for span in spans:
+            calls[span.start] += span.working
+            calls[span.end] -= span.working
+        self._times = sorted(calls) or [0.0]
+        self.start, self.seconds = self._times[0], self._times[-1] - self._times[0]
+        lengths = [end - start for start, end in pairwise(self._times)]
+        running = list(accumulate(calls[time] for time in self._times))
+        cut = _worth_cutting(lengths, [index for index in range(len(lengths)) if not running[index]])
+        to_scale = sum(length for index, length in enumerate(lengths) if index not in cut)
+        # With no call to make room for, a moment in a queue must not outweigh a wait of days.
+        share = min(_WIDEST_CUT * len(cut), _ALL_CUTS) if any(running) else 100 - _WIDEST_CUT * bool(to_scale)
+        each = share / len(cut) if cut else 0
+        rest = 100 - each * len(cut)
+        widths = [each if index in cut else length / to_scale * rest for index, length in enumerate(lengths)]
+        self._places = [0.0, *accumulate(widths)]
+        self.cuts = [Stretch(round(self._places[index], 2), round(each, 2), lengths[index]) for index in sorted(cut)]
+
+    def bar(self, span: Span) -> Stretch:
+        """Where one of the axis's spans lies. None is too narrow to see."""
+        start, end = (self._places[bisect_right(self._times, time) - 1] for time in (span.start, span.end))
+        width = max(end - start, _NARROWEST_BAR)
+        return Stretch(round(min(start, 100 - width), 2), round(width, 2), span.seconds)
+
+
+def _worth_cutting(lengths: list[float], idle: list[int]) -> set[int]:
+    """The longest idle stretches, until none outweighs all the rest and the calls have a fair share."""
+    waiting = sum(lengths[index] for index in idle)
+    working, cut = sum(lengths) - waiting, set()
+    for index in sorted(idle, key=lengths.__getitem__, reverse=True):
+        length = lengths[index]
+        if length < _SHORTEST_CUT or (2 * length <= waiting + working and waiting <= _IDLE_PER_WORK * working):
+            break
+        cut.add(index)
+        waiting -= length
+    return cut

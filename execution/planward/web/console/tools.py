@@ -10,8 +10,8 @@ from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.machine.tool_spec import Listing, matches, name_of, version_of
 from planward.observe.slo import ToolHealth
-from planward.web.console.paging import sheet
-from planward.web.console.visit import Visiting
+from planward.web.console.context import SignedIn
+from planward.web.console.rendering import paginate
 
 router = APIRouter()
 
@@ -56,15 +56,15 @@ _ORDERS: dict[str, Callable[[ToolHealth], float | None]] = {
 
 
 @router.get("/tools")
-def tools_page(visit: Visiting, window: str = "24h", find: str = "", sort: str = "", page: int = 1) -> Response:
+def tools_page(ctx: SignedIn, window: str = "24h", find: str = "", sort: str = "", page: int = 1) -> Response:
     if sort and sort not in _ORDERS:
         raise PlanwardError("invalid_input", f"Tools cannot be sorted by {quoted(sort)}.{did_you_mean(sort, _ORDERS)}")
     try:
         length = parse_duration(window)
     except ValueError as error:
         raise PlanwardError("invalid_input", f"The window: {error}") from None
-    service, figures = visit.service.unguarded, visit.viewer.may("see")
-    listings, stopped = visit.service.tools(visit.viewer), visit.service.stopped_for(visit.viewer)
+    service, figures = ctx.service.unguarded, ctx.viewer.may("see")
+    listings, stopped = ctx.service.tools(ctx.viewer), ctx.service.stopped_for(ctx.viewer)
     healths = {f"{tool.tool}@{tool.version}": tool for tool in service.tool_health(length)} if figures else {}
     pins = listings.keys() | {pin for pin, tool in healths.items() if tool.outcomes}
     rows = [
@@ -76,9 +76,9 @@ def tools_page(visit: Visiting, window: str = "24h", find: str = "", sort: str =
         rows.sort(key=lambda row: -((row.health and _ORDERS[sort](row.health)) or 0))
     else:
         rows.sort(key=lambda row: (not row.troubled, not (row.health and row.health.calls)))
-    return visit.render(
+    return ctx.render(
         "tools.html",
-        sheet=sheet(rows, page),
+        pagination=paginate(rows, page),
         troubled=sum(row.troubled for row in rows),
         figures=figures,
         since=next((tool.since for tool in healths.values()), None),

@@ -1,12 +1,12 @@
-"""What a page is given: who is looking, the form that they sent, and the ways to answer.
+"""A page's context: who is looking, the form that they sent, and how to respond.
 
     @router.post("/things/{name}")
-    def change(visit: Visiting, name: str) -> Response:
-        visit.service.change(visit.viewer, name, visit.field("note"))
-        return visit.redirect("/things", "Changed.")
+    def change(ctx: SignedIn, name: str) -> Response:
+        ctx.service.change(ctx.viewer, name, ctx.field("note"))
+        return ctx.redirect("/things", "Changed.")
 
-Asking for `Visiting` turns away whoever is not signed in, and checks a POST's origin and its `{{ csrf }}` field.
-A PlanwardError that a page lets out is shown as an error page.
+`SignedIn` turns away whoever is not signed in, and checks a POST's origin and its `{{ csrf }}` field.
+A PlanwardError that a page raises is shown as an error page.
 """
 
 from dataclasses import dataclass
@@ -19,10 +19,9 @@ from markupsafe import Markup
 from starlette.datastructures import FormData
 
 from planward.contracts.errors import PlanwardError
-from planward.web.access import Doorkeeper, Viewer
 from planward.web.console import rendering
 from planward.web.console.sessions import Session, read_cookie, write_cookie
-from planward.web.permissions import GuardedService
+from planward.web.permissions import Authenticator, GuardedService, Viewer
 
 REFRESH = "planward-refresh"  # a header on the requests that a page makes to keep itself fresh
 
@@ -30,12 +29,12 @@ REFRESH = "planward-refresh"  # a header on the requests that a page makes to ke
 @dataclass(frozen=True)
 class Console:
     service: GuardedService
-    doorkeeper: Doorkeeper
+    auth: Authenticator
     flower_url: str | None
 
 
 @dataclass(frozen=True)
-class Call:
+class PageContext:
     """A request from anyone, signed in or not."""
 
     request: Request
@@ -61,7 +60,7 @@ class Call:
 
     def who(self) -> Viewer | None:
         signer = self.service.unguarded.session_signer(self.session.name)
-        if viewer := self.console.doorkeeper.by_signer(signer) if signer else None:
+        if viewer := self.console.auth.by_signer(signer) if signer else None:
             self.request.state.caller = viewer.name  # for the request's log line
         return viewer
 
@@ -88,15 +87,15 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Visit(Call):
+class ViewerContext(PageContext):
     viewer: Viewer
 
     def render(self, template: str, status: int = 200, /, **context: Any) -> Response:
-        """The answer to a GET keeps itself fresh, unless it is given `live=False`."""
+        """The page for a GET refreshes itself, unless it is given `live=False`."""
         frame = {
             "viewer": self.viewer,
             "flower_url": self.console.flower_url,
-            "open_cases": sum(self.service.groups(self.viewer).values()),
+            "open_escalations": sum(self.service.groups(self.viewer).values()),
             "no_worker": not self.service.unguarded.has_workers(),
             "switches": self.service.stopped_for(self.viewer),
             "live": self.request.method == "GET" and status == 200,
@@ -104,29 +103,29 @@ class Visit(Call):
         return super().render(template, status, **frame | context)
 
 
-async def _read(request: Request, fields: int, field_bytes: int) -> Call:
+async def _read(request: Request, fields: int, field_bytes: int) -> PageContext:
     if request.method != "POST":
-        return Call(request, Session.of(request), FormData())
+        return PageContext(request, Session.of(request), FormData())
     form = await request.form(max_files=0, max_fields=fields, max_part_size=field_bytes)
-    call = Call(request, Session.of(request), form)
-    call.session.vouch_for(request, call.field("csrf"))
-    return call
+    ctx = PageContext(request, Session.of(request), form)
+    ctx.session.check_csrf(request, ctx.field("csrf"))
+    return ctx
 
 
-async def _call(request: Request) -> Call:
-    return await _read(request, 10, 10_000)  # a stranger gets little of the server's memory
+async def _anyone(request: Request) -> PageContext:
+    return await _read(request, 10, 10_000)  # small limits for those who are not signed in
 
 
 def _viewer(request: Request) -> Viewer:
-    if not (viewer := Call(request, Session.of(request), FormData()).who()):
+    if not (viewer := PageContext(request, Session.of(request), FormData()).who()):
         raise PlanwardError("unauthenticated", "Sign in first.")
     return viewer
 
 
-async def _visit(request: Request, viewer: Annotated[Viewer, Depends(_viewer)]) -> Visit:
-    call = await _read(request, 200, request.app.state.console.service.limits.plan_size)
-    return Visit(request, call.session, call.form, viewer)
+async def _signed_in(request: Request, viewer: Annotated[Viewer, Depends(_viewer)]) -> ViewerContext:
+    ctx = await _read(request, 200, request.app.state.console.service.limits.plan_size)
+    return ViewerContext(request, ctx.session, ctx.form, viewer)
 
 
-Calling = Annotated[Call, Depends(_call)]
-Visiting = Annotated[Visit, Depends(_visit)]
+Anyone = Annotated[PageContext, Depends(_anyone)]
+SignedIn = Annotated[ViewerContext, Depends(_signed_in)]

@@ -12,8 +12,7 @@ from planward.contracts.errors import PlanwardError
 from planward.contracts.options import Options, problems_in
 from planward.contracts.soundness import MAX_PROBLEMS
 from planward.contracts.values import Json, json_problems, parse_json
-from planward.web.access import Doorkeeper, Viewer
-from planward.web.permissions import GuardedService
+from planward.web.permissions import Authenticator, GuardedService, Viewer
 
 T = TypeVar("T", bound=Options)
 
@@ -26,28 +25,28 @@ async def _service(request: Request) -> GuardedService:
 
 
 async def _viewer(request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> Viewer:
-    doorkeeper: Doorkeeper = request.app.state.doorkeeper
+    auth: Authenticator = request.app.state.auth
     if not given:
         raise PlanwardError("unauthenticated", "Send a principal's token in the header Authorization: Bearer TOKEN.")
-    if not (viewer := doorkeeper.by_token(given.credentials)):
+    if not (viewer := auth.by_token(given.credentials)):
         raise PlanwardError("unauthenticated", "That token is no principal's.")
     request.state.caller = viewer.name  # for the log
     return viewer
 
 
-Served = Annotated[GuardedService, Depends(_service)]
-Runner = Annotated[Viewer, Depends(_viewer)]
+Guarded = Annotated[GuardedService, Depends(_service)]
+Caller = Annotated[Viewer, Depends(_viewer)]
 Limit = Annotated[int, Query(ge=1, le=500, description="The most items to give.")]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 PAGE = 50
 
 
-async def _plan_body(request: Request, service: Served, viewer: Runner) -> bytes:
+async def _plan_body(request: Request, service: Guarded, viewer: Caller) -> bytes:
     viewer.require("submit")
     return await _read(request, service.limits.plan_size, "limits.plan_size")
 
 
-async def _body(request: Request, service: Served, viewer: Runner) -> bytes:
+async def _body(request: Request, service: Guarded, viewer: Caller) -> bytes:
     return await _read(request, 2 * service.limits.output_size, "twice limits.output_size")
 
 

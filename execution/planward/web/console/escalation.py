@@ -1,0 +1,106 @@
+"""One escalation, and a person's decision about it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from planward.contracts.errors import Location, PlanwardError, spell
+from planward.contracts.messages import Escalation
+from planward.contracts.values import Json, encode, json_problems, parse_json
+from planward.machine.escalations import action_named
+from planward.text import LABELS, choices_for
+from planward.web.console.context import SignedIn, ViewerContext
+from planward.web.console.errors import status_of
+from planward.web.console.escalation_history import history_of
+from planward.web.console.inbox import Filtered, Filters, may_choose
+from planward.web.paths import Segment
+
+router = APIRouter()
+
+_TYPED = ("action", "args", "output", "answer", "note")
+_ABSENT = object()
+
+
+@router.get("/cases/{escalation_id}")
+def escalation_page(ctx: SignedIn, escalation_id: Segment, filters: Filtered) -> Response:
+    return _show(ctx, escalation_id, filters)
+
+
+@router.post("/cases/{escalation_id}")
+def decide(ctx: SignedIn, escalation_id: Segment, filters: Filtered) -> Response:
+    """A resend, and any change to the arguments, is shown for confirmation first."""
+    ctx.viewer.require("review")
+    escalation, is_open = ctx.service.escalation(ctx.viewer, escalation_id)
+    action, following = ctx.field("action"), filters.next_after(ctx, escalation)
+    if ctx.field("back"):
+        return _show(ctx, escalation_id, filters)
+    try:
+        details = _details(ctx, escalation)
+        risky = action_named(action).may_repeat_an_effect or "args" in details
+        if risky and is_open and may_choose(ctx.viewer, escalation, action) and not ctx.field("confirmed"):
+            if "args" in details and (problems := ctx.service.amendment_problems(escalation, details["args"])):
+                raise PlanwardError.listing("invalid_input", problems)
+            changes = list(differences(escalation.args, details.get("args", escalation.args)))
+            return ctx.render("confirm.html", **_context(ctx, escalation, filters), changes=changes, details=details)
+        ctx.service.resolve(ctx.viewer, escalation_id, action, **details)
+    except PlanwardError as error:
+        return _show(ctx, escalation_id, filters, error)
+    done = f"You chose “{LABELS[action]}” for {escalation.tool or escalation.step_id or 'the case'}"
+    done += f" in {escalation.plan_id}." if escalation.plan_id else "."
+    if following:
+        return ctx.redirect(filters.url_of(following), f"{done} This is the next case.")
+    return ctx.redirect("/", done)
+
+
+def differences(old: Json, new: Json, location: Location = ()) -> Iterator[tuple[str, str | None, str | None]]:
+    """Each path whose value differs, with the JSON before and after. None is no value."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), (*location, key))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, (before, after) in enumerate(zip(old, new, strict=True)):
+            yield from differences(before, after, (*location, index))
+    else:  # as text, since to Python `true` is 1
+        before, after = (None if value is _ABSENT else encode(value, sort_keys=True) for value in (old, new))
+        if before != after:
+            yield spell(location), before, after
+
+
+def _details(ctx: ViewerContext, escalation: Escalation) -> dict[str, Json]:
+    """The form's fields, without those that are empty and without unchanged arguments."""
+    details: dict[str, Json] = {name: text for name in _TYPED[1:] if (text := ctx.field(name).strip())}
+    for name in details.keys() & {"args", "output"}:
+        try:
+            details[name] = parse_json(details[name])
+        except ValueError as error:
+            raise PlanwardError("invalid_input", f"{name}: This is not JSON. {error}.") from None
+    if problems := list(json_problems(details)):
+        raise PlanwardError.listing("invalid_input", problems)
+    if not isinstance(details.get("args", {}), dict):
+        raise PlanwardError("invalid_input", "args: Write an object, with all of the call's arguments.")
+    if "args" in details and not any(differences(escalation.args, details["args"])):
+        del details["args"]
+    return details
+
+
+def _show(ctx: ViewerContext, escalation_id: str, filters: Filters, error: PlanwardError | None = None) -> Response:
+    escalation, is_open = ctx.service.escalation(ctx.viewer, escalation_id)
+    history = history_of(ctx.service.unguarded, escalation, is_open)
+    verdict = history.past.verdict
+    return ctx.render(
+        "escalation.html",
+        status_of(error) if error else 200,
+        **_context(ctx, escalation, filters),
+        is_open=is_open,
+        history=history,
+        amendments=list(differences(escalation.args, verdict.args)) if verdict and verdict.args is not None else [],
+        offered=[action for action in escalation.actions if may_choose(ctx.viewer, escalation, action)],
+        following=filters.next_after(ctx, escalation),
+        error=error and error.message,
+    )
+
+
+def _context(ctx: ViewerContext, escalation: Escalation, filters: Filters) -> dict[str, Any]:
+    typed = {name: ctx.field(name) for name in _TYPED}
+    return {"escalation": escalation, "filters": filters, "choices": choices_for(escalation), "typed": typed}
