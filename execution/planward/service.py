@@ -28,7 +28,7 @@ from planward.machine import projections
 from planward.machine.masking import Mask, shown_args, unmask
 from planward.machine.plan import commands, review, rollback
 from planward.machine.state import PlanState
-from planward.machine.steps import start
+from planward.machine.steps import wait
 from planward.machine.tool_spec import Listing, matches, name_of
 from planward.machine.transaction import Transaction
 from planward.messaging import consumer
@@ -141,7 +141,7 @@ class Service:
         """End the steps that `wait_for` this signal, now or when they begin. `data` is their output."""
         _require_json(name=name, data=data)
         self._require_fit("A signal's data", data)
-        self._journal.decide(plan_id, lambda tx: start.signal(tx, name, data))
+        self._journal.decide(plan_id, lambda tx: wait.signal(tx, name, data))
 
     def erase(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""

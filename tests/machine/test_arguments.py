@@ -11,7 +11,7 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, Field, PrivateAttr
 import planward
 from planward.contracts.values import digest
 from planward.machine import events as e
-from planward.machine.sharing import UPGRADE
+from planward.machine.effects.idempotency import UPGRADE
 from planward.tools.hooks import Hook
 from support.scripted_model import FINISH, calling
 from support.shop import ANYTHING, SECRET, Shop

@@ -1,7 +1,7 @@
 """Workers that differ in their tools and queues, and a store that fills up."""
 
 from planward.machine.effects import attempt
-from planward.machine.state import PLAN
+from planward.machine.job import PLAN
 from planward.payloads import Redactor
 from planward.tools.declaration import Tool
 from planward.tools.gate import Gate
@@ -21,7 +21,7 @@ def tool(name, version="1", properties=_REF, **policy):
 
 def routes(rig, gate):
     """Where a worker sends the job on to."""
-    return rig.decide("p", lambda tx: attempt.claim(tx, "a", gate, "token", LEASE) or tx.routes)
+    return rig.decide("p", lambda tx: attempt.begin(tx, "a", gate, "token", LEASE) or tx.routes)
 
 
 def test_an_old_worker_accepts_what_only_a_newer_version_of_its_tool_takes():

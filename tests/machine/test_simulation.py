@@ -1,67 +1,68 @@
 """Random plans through random misfortune. SIMULATION_RUNS=20000 makes it a soak."""
 
 import os
+from random import Random
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 
-from planward.machine import findings
-from planward.machine.effects import idempotency, outcomes, retry
+from planward.machine.effects import idempotency, transitions
 from support.simulation import Simulation
 
 RUNS = int(os.environ.get("SIMULATION_RUNS", 300))
-
-
-def simulate(runs):
-    @settings(
-        max_examples=runs,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(st.randoms(use_true_random=True))
-    def run(dice):
-        Simulation(dice).run()
-
-    run()
+SHARES = 2  # tests, so that a soak uses more than one core
 
 
 @pytest.mark.timeout(0)
-def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies():
-    simulate(RUNS)
+@pytest.mark.parametrize("share", range(SHARES))
+def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies(share):
+    for seed in range(share, RUNS, SHARES):
+        Simulation(Random(seed)).run()
+
+
+def retry_blindly(patch):
+    patch.setattr(transitions, "repeatable_until", lambda tx, job: float("inf"))
+
+
+def trust_an_expired_key(patch):
+    patch.setattr(transitions, "TRUSTED_KEY_LIFE", 100)
 
 
 def trust_every_finding(patch):
-    patch.setattr(findings, "void_if_outlived", lambda tx, job: False)
+    patch.setattr(transitions, "outliving", lambda tx, job: [])
 
 
 def ignore_running_calls(patch):
-    patch.setattr(outcomes, "quiet_at", lambda tx, job: 0)
+    patch.setattr(transitions, "quiet_at", lambda tx, job: 0)
     trust_every_finding(patch)  # or that safeguard would step in
 
 
+def ignore_other_plans(patch):
+    patch.setattr(idempotency, "rival", lambda tx, job: None)
+
+
+class OnlyCountsWrites(Simulation):
+    """A planted fault may also spoil a receipt, which would end the run before any write is repeated."""
+
+    check = check_the_end = Simulation.check_nothing_happened_twice
+
+
+def repeats_a_write(seed):
+    try:
+        OnlyCountsWrites(Random(seed)).run()
+    except AssertionError as error:
+        return "happened twice" in str(error)
+    return False
+
+
 @pytest.mark.parametrize(
-    "sabotage",
-    [
-        lambda patch: patch.setitem(retry.REPEATABLE, "write", True),
-        lambda patch: patch.setattr(retry, "_TRUSTED_KEY_LIFE", 100),
-        ignore_running_calls,
-        trust_every_finding,
-        lambda patch: patch.setattr(idempotency, "rival", lambda tx, job: None),
-    ],
-    ids=[
-        "a blind retry",
-        "trusting an expired key",
-        "ignoring a call that still runs",
-        "a stale finding",
-        "ignoring other plans",
-    ],
+    "plant", [retry_blindly, trust_an_expired_key, trust_every_finding, ignore_running_calls, ignore_other_plans]
 )
-def test_the_simulation_catches(sabotage, monkeypatch):
-    sabotage(monkeypatch)
-    with pytest.raises(AssertionError, match=r"happened twice|hides an effect"):
-        simulate(2000)
+def test_the_simulation_catches_a_planted_fault_and_may_send_stops_it(plant, monkeypatch):
+    plant(monkeypatch)
+    with monkeypatch.context() as unguarded:
+        unguarded.setattr(transitions, "may_send", lambda tx, job, intent: True)
+        seed = next(filter(repeats_a_write, range(5000)))
+
+    guarded = OnlyCountsWrites(Random(seed))
+    guarded.run()
+    assert guarded.stopped_by_may_send()

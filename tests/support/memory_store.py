@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from planward.contracts.values import encode
 from planward.machine.events import FORMAT
-from planward.machine.state import PLAN
+from planward.machine.job import PLAN
 from planward.machine.transaction import NEVER, NOW
 from planward.store.interface import CLOCK_SLACK
 

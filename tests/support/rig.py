@@ -10,10 +10,10 @@ from planward.contracts.soundness import parse_plan, unsound
 from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.effects import attempt, outcomes
+from planward.machine.job import PLAN
 from planward.machine.plan import commands, review, scheduler
 from planward.machine.ports import Outcome
-from planward.machine.state import PLAN
-from planward.machine.steps import start
+from planward.machine.steps import wait
 from planward.payloads import Redactor
 from planward.store.journal import Journal
 from planward.store.reading import Reader
@@ -122,7 +122,7 @@ class Rig:
             self.decide(plan, lambda tx: scheduler.look_at_plan(tx, self.gate))
             return None
         token = next(self._tokens)
-        return self.decide(plan, lambda tx: attempt.claim(tx, job, self.gate, token, LEASE))
+        return self.decide(plan, lambda tx: attempt.begin(tx, job, self.gate, token, LEASE))
 
     def next_call(self, plan="p"):
         """Let time pass until the plan makes a call. None if it never will by itself."""
@@ -144,7 +144,7 @@ class Rig:
 
         def decide(tx):
             outcomes.report(tx, call.job, call.intent, outcome)
-            return attempt.claim_next(tx, lambda job: attempt.claim(tx, job, self.gate, token, LEASE))
+            return attempt.begin_next(tx, lambda job: attempt.begin(tx, job, self.gate, token, LEASE))
 
         return self.decide(call.plan_id, decide)
 
@@ -177,7 +177,7 @@ class Rig:
         self.decide(plan, lambda tx: getattr(commands, command)(tx, "ida", None))
 
     def signal(self, name, data=None, plan="p"):
-        self.decide(plan, lambda tx: start.signal(tx, name, data))
+        self.decide(plan, lambda tx: wait.signal(tx, name, data))
 
     def status(self, plan="p"):
         values = self.values[plan]

@@ -6,12 +6,12 @@ lease and the socket, and a request that arrives later than `settle`.
 
 from dataclasses import dataclass
 
-from hypothesis import note
-
 from planward import PlanwardError
 from planward.contracts.messages import ENDED
+from planward.machine.effects.transitions import UNSAFE
+from planward.machine.job import NotMade, Running, Scheduled
 from planward.machine.ports import Call, Outcome
-from planward.machine.state import Tally
+from planward.machine.state import Tally, share_of
 from support.provider import Provider
 from support.random_plans import random_plan, random_reply
 from support.rig import LEASE, Rig, gate_with, undo_with
@@ -60,6 +60,7 @@ class Simulation:
             self.cut_off: 3,
             self.thaw: 1,
             self.signal: 1,
+            self.race: 3,
             self.steer: self.dice.choice([0, 1]),
         }
         try:
@@ -68,8 +69,8 @@ class Simulation:
                 self.check()
             self.calm_down()
             self.check_the_end()
-        except Exception:
-            note("\n".join(map(str, self.log)))
+        except Exception as error:
+            error.add_note("\n".join(map(str, self.log)))
             raise
 
     def pick(self, choices):
@@ -89,12 +90,20 @@ class Simulation:
         plan = self.pick(self.rig.states)
         self.wake((plan, self.pick(job.id for job in self.rig.states[plan].jobs)))
 
+    def race(self):
+        """Another worker or a person commits between a decision's reads and its commit, or before its lost reply."""
+        other = self.dice.choice([self.wake, self.wake_anything, self.advance, self.time_out, self.review])
+        self.dice.choice([self.rig.before_next_commit, self.rig.lose_next_reply])(other)
+        self.log.append("race")
+        self.dice.choice([self.wake, self.advance, self.time_out])()
+        self.rig.store.before_commit = self.rig.store.after_lost_reply = None  # if that move made no commit
+
     def advance(self, flight=None):
         if not (flight := flight or self.pick(flight for flight in self.flights if not flight.frozen)):
             return
         if flight.stage == "answered":
             self.flights.remove(flight)
-            for _ in range(self.dice.choice([1, 1, 1, 2])):  # a commit whose reply is lost is made again
+            for _ in range(self.dice.choice([1, 1, 1, 2])):  # a worker that sees an error reports again
                 if not (flight.outcome.kind == "success" and self.dice.random() < self.inline):
                     self.rig.report(flight.call, flight.outcome)
                 elif call := self.rig.report_and_go_on(flight.call, flight.outcome):
@@ -209,39 +218,43 @@ class Simulation:
             self.check()
         raise AssertionError("The plans never came to rest.")
 
-    def check(self):
+    def check_nothing_happened_twice(self):
         assert not [ref for ref, count in self.provider.made.items() if count > 1], "An effect happened twice."
+
+    def check(self):
+        self.check_nothing_happened_twice()
+        assert not self.stopped_by_may_send()
         claimed = set()
         # After a late effect two plans may both count it. A person is told, and is asked before either undoes it.
         disputed = {case.args["ref"] for case in self.rig.cases.values() if case.reason == "late_effect"}
         assert len([f for f in self.flights if f.call.intent.tool == "t.verified@1" and not f.was_frozen]) <= 1
         for plan, state in self.rig.states.items():
-            moving = [job for job in state.jobs if job.phase in ("scheduled", "running")]
+            moving = [job for job in state.jobs if isinstance(job.phase, Scheduled | Running)]
             assert moving or state.status in {*ENDED, "held", "queued"} or state.escalations, "Stuck."
             assert (state.status == "escalated") == (bool(state.tally.escalated) and not moving and not state.held)
             for job in moving:
                 assert (plan, job.id) in self.rig.timers or state.held or job.waiting_on == "the signal go"
             for job in state.jobs:
-                assert job.phase == "ended" or state.status not in ENDED
-                assert len(job.active) <= max(job.parallel, 1)
+                assert job.ending or state.status not in ENDED
+                assert len(job.active) <= max(job.for_each.parallel, 1)
                 if agent := job.step.agent:
                     calls = [state.jobs[f"{job.id}[{n}]"] for n in range(job.launched)]
                     assert {call.step.tool for call in calls} <= set(agent.allowed_actions)
-                    assert disputed or sum(call.standing != "none" for call in calls) <= agent.max_writes
+                    assert disputed or sum(call.effect != NotMade() for call in calls) <= agent.max_writes
                 assert not job.attempts or all(state.jobs[need].ending for need in state.graph.needs.get(job.id, ()))
             receipt = self.rig.status(plan).receipt
             applied = {self.ref_of(state.jobs[name]) for name in receipt.applied}
             assert all(self.provider.stands(ref) for ref in applied - disputed), "Not applied."
             claimed |= {self.ref_of(state.jobs[name]) for name in receipt.applied + receipt.unknown}
         assert {ref for ref in self.provider.made if self.provider.stands(ref)} <= claimed, "A receipt hides an effect."
-        budgeted = [job for job in self.jobs() if job.standing == "applied" and "findable" in job.tool]
-        assert len([job for job in budgeted if job.charges]) <= BUDGET["max"], "Over budget."
+        budgeted = [job for job in self.jobs() if job.is_applied and "findable" in job.tool]
+        assert len([job for job in budgeted if job.request.charges]) <= BUDGET["max"], "Over budget."
 
     def check_the_end(self):
         for plan, state in self.rig.states.items():
             changes, report = self.rig.changes[plan], self.rig.status(plan)
             assert self.rig.refold(plan) == (state, changes)
-            assert state.tally == Tally(*map(sum, zip(*(job.tally() for job in state.jobs), strict=True)))
+            assert state.tally == Tally(*map(sum, zip(*map(share_of, state.jobs), strict=True)))
             assert [change.sequence for change in changes] == list(range(1, len(changes) + 1))
             assert report.status in ENDED and report.status == [c for c in changes if not c.step_id][-1].status
             last_word = {change.step_id: change.status for change in changes if change.step_id}
@@ -249,6 +262,9 @@ class Simulation:
             if report.status == "success":
                 assert not report.receipt.undone
         assert not [record for record in self.rig.records.values() if record.get("state") == "held"]
+
+    def stopped_by_may_send(self):
+        return [case.error.message for case in self.rig.cases.values() if case.error and UNSAFE in case.error.message]
 
     def jobs(self):
         return [job for state in self.rig.states.values() for job in state.jobs]

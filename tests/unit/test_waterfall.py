@@ -4,7 +4,7 @@ import pytest
 
 from planward.contracts.soundness import parse_plan
 from planward.machine import apply
-from planward.machine.state import PLAN
+from planward.machine.job import PLAN
 from planward.web.console.timeline import Axis, Span, Timeline
 from support.rig import SETTLE, Rig, gate_with, step, undo_with
 

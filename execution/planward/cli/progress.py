@@ -13,6 +13,7 @@ from rich.text import Text
 from planward.cli import views
 from planward.cli.terminal import command, emit, note, plain, table
 from planward.contracts.messages import AT_REST, LiveEvent, StateChange, StateSnapshot
+from planward.machine.job import Ended, Pending
 from planward.machine.masking import Mask
 from planward.machine.projections import step_status
 from planward.machine.state import PlanState
@@ -109,7 +110,7 @@ def _show_step(reader: Reader, change: StateChange) -> None:
 
 
 def _in_progress(state: PlanState) -> str:
-    active = islice((job for job in state.jobs if job.phase not in ("pending", "ended")), _SHOWN_AT_ONCE)
+    active = islice((job for job in state.jobs if not isinstance(job.phase, Pending | Ended)), _SHOWN_AT_ONCE)
     lines = [
         plain(f"{job.id}  {job.label}  {step_status(job)}")
         + (plain(f" for {job.waiting_on}") if job.waiting_on else "")

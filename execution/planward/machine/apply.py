@@ -1,20 +1,28 @@
-"""How each event changes the state. A plan's state is its journal, folded through `apply`."""
+"""How each event changes the state. A plan's state is its journal, folded through `apply`.
 
+Nothing here refuses an event or decides anything, since every journal that was ever stored must replay.
+"""
+
+from dataclasses import replace
 from operator import add, sub
 from typing import assert_never
 
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.machine import events as e
+from planward.machine import job as j
 from planward.machine.escalations import action_named
+from planward.machine.job import PLAN, Job, ask_of, is_listed, item_of, undo_of
 from planward.machine.plan.graph import Graph
-from planward.machine.state import PLAN, Job, PlanState, Tally, Turn, ask_of, is_listed, item_of, undo_of
+from planward.machine.state import PlanState, Tally, share_of
 from planward.machine.tool_spec import model_named
+
+_DECIDING = j.Deciding()
 
 
 def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) -> PlanState:
     state = PlanState(plan_id, plan, submitted.plan, submitted.nonce, at, submitted.signer, Graph(plan))
     for step in plan.steps:
-        state.jobs.add(Job(step.step_id, step, unmet=len(state.graph.needs[step.step_id])))
+        state.jobs.add(Job(step.step_id, step, j.kind_of(step), j.Pending(len(state.graph.needs[step.step_id]))))
     state.tally, state.trace = Tally(open=len(state.graph.needs)), submitted.trace
     state.is_legacy = submitted.format == 1
     return state
@@ -35,11 +43,11 @@ def apply(state: PlanState, event: e.Event, at: float) -> None:
         _apply_to_plan(state, event, at)
         return
     if event.job == PLAN and PLAN not in state.jobs:  # an escalation about the whole plan needs a job to belong to
-        _add(state, Job(PLAN, Step(tool="")))
+        _add(state, Job(PLAN, Step(tool=""), j.Plain()))
     job = state.jobs[event.job]
-    before = job.tally()
+    before = share_of(job)
     _apply_to_job(state, job, event, at)
-    if (after := job.tally()) != before:
+    if (after := share_of(job)) != before:
         state.tally = Tally(*map(add, state.tally, map(sub, after, before)))
 
 
@@ -62,7 +70,8 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
         case e.Resumed():
             state.held_by = None
             for job in state.jobs:  # time on hold does not count against `max_wait`
-                job.blocked_since = job.blocked_since and at
+                if isinstance(job.phase, j.Scheduled) and job.phase.blocked_since:
+                    job.phase = replace(job.phase, blocked_since=at)
         case e.Stopping():
             state.stopping, state.undo_order, state.ending, state.output = event, None, None, None
         case e.RollingBack():
@@ -78,14 +87,207 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
             assert_never(event)
 
 
+def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> None:
+    match event:
+        case e.Scheduled():
+            _schedule(state, job, event, at)
+        case e.Prepared():
+            # If the same arguments get another value, a deploy has changed what was approved.
+            is_changed = (job.tool, job.args) == (event.tool, event.args) and job.prepared.value is not None
+            prepared = j.Prepared(event.tool, event.args, event.value)
+            job.request = job.request._replace(prepared=prepared, approved=None if is_changed else job.request.approved)
+        case e.Intended():
+            _intend(job, event.intent, at)
+        case e.Returned():
+            _record_return(job, event, at)
+        case e.Replied() | e.Confirmed() | e.Doubted() | e.Cleared():
+            _move_effect(state, job, event, at)
+        case e.Ended():
+            _end(state, job, event)
+        case e.ReturnedLate():
+            late, finding = [call for call in job.calls.unanswered if call.token == event.token], job.calls.finding
+            if finding and event.outcome in e.UNKNOWN:
+                finding = finding._replace(contradicted_by=(*finding.contradicted_by, *late))
+            job.calls = job.calls._replace(unanswered=_without(job, event.token), last_heard=at, finding=finding)
+        case e.Claimed():
+            job.request = job.request._replace(claims=event.claims)
+        case e.Charged():
+            job.request = job.request._replace(charges=event.charges)
+        case e.FellBack():
+            job.request = job.request._replace(primary=job.prepared, amendment=None, answer=None)
+            job.retry = job.retry._replace(counted=0, inconclusive=0)
+        case e.Parked():
+            job.phase, job.error = j.Parked(event.waiting_on), event.error
+            if event.error:
+                state.undecided += (job.id,)
+            elif job.index is not None:
+                leader = state.leader_of(job)
+                leader.kind = replace(leader.for_each, held_back=(*leader.for_each.held_back, job.id))
+        case e.Escalated():
+            state.escalations = state.escalations | {event.escalation_id: event}
+            state.escalations_opened += 1
+            if event.reason != "late_effect":
+                _enter(state, job, j.Escalated(event.escalation_id))
+                job.error, job.was_escalated = event.error, True
+        case e.Resolved():
+            state.escalations = {name: one for name, one in state.escalations.items() if name != event.escalation_id}
+            if job.escalation_id == event.escalation_id:
+                _resolve(job, event, at)
+        case e.Expanded():
+            job.kind = j.ForEach(event.items, event.count, event.parallel)
+        case e.Launched():
+            assert isinstance(job.kind, j.ForEach | j.Turn)
+            # An agent's call has its step's retries and timeout.
+            step = job.step.model_copy(update={"tool": event.tool, "agent": None}) if event.tool else job.step
+            _add(state, item := Job(item_of(job.id, job.launched), step, j.Item(job.launched, event.args)))
+            job.kind = replace(job.kind, active=(*job.active, item.id), launched=job.launched + 1)
+        case e.ModelAsked():
+            assert job.step.agent
+            _add(state, Job(ask_of(job.id), Step(step_id=job.id, tool=model_named(job.step.agent.model)), j.Ask()))
+            job.kind = replace(job.turn, active=(ask_of(job.id),), asking="last" if event.last else "next")
+        case e.ModelReplied() | e.CallChosen() | e.ModelCorrected():
+            job.kind = replace(job.turn, moves=(*job.turn.moves, event), asking=None)
+        case e.Reopened():
+            job.phase, job.retry, leader = j.Pending(), job.retry._replace(counted=0), state.leader_of(job)
+            leader.kind = replace(leader.turn, active=(job.id,))
+        case _:
+            assert_never(event)
+
+
+def _schedule(state: PlanState, job: Job, event: e.Scheduled, at: float) -> None:
+    due = float("inf") if event.due is None else event.due
+    blocked_since = (job.blocked_since or at) if event.blocked else None
+    _enter(state, job, j.Scheduled(due, event.waiting_on, blocked_since, event.reserved))
+    if event.purpose != job.purpose:
+        job.purpose, job.retry = event.purpose, job.retry._replace(inconclusive=0, checking_since=at)
+    if event.line:
+        job.queued_for |= {event.line}
+
+
+def _intend(job: Job, intent: e.Intent, at: float) -> None:
+    job.phase = j.Running(intent, at)
+    job.queued_for -= {intent.tool}
+    if intent.purpose == "call":
+        last, unanswered, last_heard, finding = job.calls
+        sent = j.SentCall(intent, at, last.key_since if last and last.intent.key == intent.key else at)
+        job.calls = j.Calls(sent, unanswered if intent.effect == "read" else (*unanswered, intent), last_heard, finding)
+        job.retry = job.retry._replace(attempts=intent.attempt, counted=job.retry.counted + 1)
+
+
+def _record_return(job: Job, event: e.Returned, at: float) -> None:
+    job.phase = _DECIDING
+    (attempts, counted, inconclusive, checking_since), last_heard = job.retry, job.calls.last_heard
+    if event.intent.purpose != "call":
+        inconclusive = 0 if event.outcome == "unmet" else inconclusive + 1
+    elif event.outcome == "unsent":
+        attempts, counted, inconclusive = attempts - 1, counted - 1, inconclusive + 1
+    else:
+        inconclusive, last_heard = 0, at
+        job.error = None if event.outcome == "success" else e.Fault(event.outcome, event.message)
+    unanswered = job.calls.unanswered if event.lingers else _without(job, event.intent.token)
+    job.calls = j.Calls(job.calls.last, unanswered, last_heard, job.calls.finding)
+    job.retry = j.RetryState(attempts, counted, inconclusive, checking_since)
+
+
+def _move_effect(state: PlanState, job: Job, event: e.Replied | e.Confirmed | e.Doubted | e.Cleared, at: float) -> None:
+    before = job.effect
+    was_doubted = type(before) is j.InDoubt or (isinstance(before, (j.Reported, j.Applied)) and before.was_doubted)
+    match event:
+        case e.Replied():
+            _turn_to(job, event.intent)
+            job.effect, job.output, job.error = j.Reported(was_doubted), event.output, event.error
+        case e.Confirmed():
+            state.writes_settled += 1
+            job.effect, job.output = j.Applied(state.writes_settled, was_doubted), event.output
+            job.calls = job.calls._replace(finding=None) if job.calls.finding else job.calls
+        case e.Doubted():
+            if calls := event.inherited:  # their key is of an unknown age
+                last = j.SentCall(calls[-1], job.calls.last.sent_at if job.calls.last else 0, key_since=0)
+                job.calls = job.calls._replace(last=last, unanswered=job.calls.unanswered + calls, last_heard=at)
+            _turn_to(job, None)
+            job.effect, job.error = j.InDoubt(only_the_last=type(before) is j.NotMade), event.error or job.error
+        case e.Cleared():
+            job.effect, job.output = j.NotMade(), None
+            if event.by != "worker":  # a worker's "unsent" covers only its own call, so it can't clear earlier ones
+                job.calls = job.calls._replace(finding=j.Finding(at))
+
+
+def _turn_to(job: Job, call: e.Intent | None) -> None:
+    """Make the job about a call that it has sent, by default its last, whatever it has prepared since."""
+    if call:
+        job.calls = job.calls._replace(last=(job.calls.last or j.SentCall(call))._replace(intent=call))
+    if (sent := job.sent) and job.request.prepared != (sent.tool, sent.args, sent.value):
+        job.request = job.request._replace(prepared=j.Prepared(sent.tool, sent.args, sent.value))
+
+
+def _resolve(job: Job, event: e.Resolved, at: float) -> None:
+    job.phase, job.retry = _DECIDING, job.retry._replace(inconclusive=0, checking_since=at)
+    if action_named(event.action).calls_again:
+        job.retry = job.retry._replace(counted=0)
+        if type(job.kind) is j.Turn:
+            job.kind = replace(job.kind, resumed_at=len(job.kind.moves), asking=None)
+    if job.request.prepared is None:
+        return
+    request, (tool, args, value) = job.request, job.prepared
+    if _gave_a_new_key(job, event) if event.new_key is None else event.new_key:
+        request, value = request._replace(key_generation=request.key_generation + 1), None
+    # A doubt that came back may predate a fallback or an amendment. What is resent is the call that the person saw.
+    if event.action == "resend" and job.calls.finding:
+        if saw_the_primary := request.primary and request.primary[:2] == (tool, args):
+            request = request._replace(primary=None)
+        if saw_the_primary or request.amendment or job.undoes:
+            request = request._replace(amendment=args)
+    if event.args:
+        request, value = request._replace(amendment=event.args, answer=None), value if event.args == args else None
+        args = event.args
+    approved = (tool, args) if event.action == "approve" else request.approved
+    answer = event.answer or request.answer
+    job.request = request._replace(prepared=j.Prepared(tool, args, value), approved=approved, answer=answer)
+
+
+def _gave_a_new_key(job: Job, event: e.Resolved) -> bool:
+    """Release 1's rule, for its entries, which do not say. It must never change."""
+    refusal = job.error and job.error.kind
+    return event.action == "retry" and refusal in ("invalid_args", "rejected", "not_found")
+
+
+def _end(state: PlanState, job: Job, event: e.Ended) -> None:
+    if not job.ending:  # a rollback ends a job a second time
+        for follower in (state.jobs[name] for name in state.graph.followers.get(job.id, ())):
+            if type(follower.phase) is j.Pending:
+                follower.phase = j.Pending(follower.phase.unmet - 1)
+        if type(job.kind) in (j.Item, j.Ask):
+            step = state.leader_of(job)
+            assert isinstance(step.kind, j.ForEach | j.Turn)
+            step.kind = replace(step.kind, active=tuple(other for other in step.active if other != job.id))
+            if type(step.kind) is j.ForEach and event.status == "failed" and job.step.on_failure != "continue":
+                step.error = step.error or event.error
+    _enter(state, job, j.Ended(event.status, event.deduplicated))
+    job.output, job.verified, job.error = event.output or job.output, event.verified or job.verified, event.error
+    if event.status == "rolled_back":
+        state.writes_settled += 1
+        job.effect = j.Undone(state.writes_settled)
+
+
+def _enter(state: PlanState, job: Job, phase: j.Phase) -> None:
+    """Change the job's phase. If it was parked, take it off the list that it waited on."""
+    if type(job.phase) is j.Parked:
+        state.undecided = tuple(other for other in state.undecided if other != job.id)
+        if job.index is not None and type((step := state.leader_of(job)).kind) is j.ForEach:
+            step.kind = replace(step.kind, held_back=tuple(other for other in step.kind.held_back if other != job.id))
+    job.phase = phase
+
+
 def _add_undo(state: PlanState, write: str) -> None:
     """An undo is the operator's own call, so nothing that the plan says about the step applies to it."""
-    undo = Job(undo_of(write), Step(tool=state.jobs[write].label))
+    undo = Job(undo_of(write), Step(tool=state.jobs[write].label), j.Undo(write))
     if undo.id in state.jobs:  # an earlier rollback gave up on it
         earlier = state.jobs[undo.id]
-        undo.key_generation, undo.attempts = earlier.key_generation + 1, earlier.attempts
-        undo.sent, undo.unanswered, undo.found_absent_at = earlier.sent, earlier.unanswered, earlier.found_absent_at
-        undo.amendment = earlier.amendment if earlier.ending == "cancelled" else None  # one that was never refused
+        amendment = earlier.request.amendment if earlier.ending == "cancelled" else None  # if it was never refused
+        undo.request = j.Request(amendment=amendment, key_generation=earlier.request.key_generation + 1)
+        last, finding = j.SentCall(earlier.sent) if earlier.sent else None, earlier.calls.finding
+        undo.calls = j.Calls(last, earlier.calls.unanswered, finding=finding and j.Finding(finding.at))
+        undo.retry = j.RetryState(earlier.attempts)
     _add(state, undo)
     state.undos_begun += 1
 
@@ -95,170 +297,5 @@ def _add(state: PlanState, job: Job) -> None:
     state.tally = state.tally._replace(open=state.tally.open + 1)
 
 
-def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> None:
-    match event:
-        case e.Scheduled():
-            blocked_since = (job.blocked_since or at) if event.blocked else None
-            _leave(state, job)
-            if event.purpose != job.purpose:
-                job.misses, job.checking_since = 0, at
-            job.phase, job.purpose, job.blocked_since = "scheduled", event.purpose, blocked_since
-            job.due = float("inf") if event.due is None else event.due
-            job.waiting_on, job.lines = event.waiting_on, job.lines | {event.line} if event.line else job.lines
-        case e.Parked():
-            job.phase, job.waiting_on, job.error = "parked", event.waiting_on, event.error
-            if event.error:
-                state.undecided += (job.id,)
-            elif job.index is not None:
-                state.jobs[job.step.step_id].held_back += (job.id,)
-        case e.Expanded():
-            job.items, job.count, job.parallel = event.items, event.count, event.parallel
-        case e.Launched():
-            # What a step says about calls holds for those of its agent, whose failures are the turn's to handle.
-            step = job.step.model_copy(update={"tool": event.tool, "agent": None}) if event.tool else job.step
-            _add(state, item := Job(item_of(job.id, job.launched), step, index=job.launched, given=event.args))
-            job.active, job.launched = (*job.active, item.id), job.launched + 1
-        case e.ModelAsked():
-            assert job.step.agent
-            _add(state, ask := Job(ask_of(job.id), Step(step_id=job.id, tool=model_named(job.step.agent.model))))
-            job.active, job.turn = (ask.id,), job.turn._replace(asking="last" if event.last else "next")
-        case e.ModelReplied() | e.CallChosen() | e.ModelCorrected():
-            job.turn = job.turn._replace(moves=(*job.turn.moves, event), asking=None)
-        case e.Reopened():
-            job.phase, job.ending, job.tries = "pending", None, 0
-            state.jobs[job.step.step_id].active = (job.id,)
-        case e.Prepared():
-            if (job.tool, job.args) == (event.tool, event.args) and job.value is not None:
-                job.approved = None  # a deploy has changed what the approved arguments mean
-            job.tool, job.args, job.value = event.tool, event.args, event.value
-        case e.Claimed():
-            job.claims = event.claims
-        case e.Charged():
-            job.charges = event.charges
-        case e.Intended():
-            _intend(job, event.intent, at)
-        case e.Returned():
-            _record_return(job, event, at)
-        case e.ReturnedLate():
-            if job.found_absent_at and event.outcome in e.UNKNOWN:
-                job.reported_since += tuple(call for call in job.unanswered if call.token == event.token)
-            job.unanswered = _without(job.unanswered, event.token)
-            job.quiet_since = at
-        case e.Doubted():
-            if event.inherited:
-                job.sent, job.unanswered = event.inherited[-1], job.unanswered + event.inherited
-                job.quiet_since, job.key_since = at, 0
-            if job.sent:
-                job.tool, job.args, job.value = job.sent.tool, job.sent.args, job.sent.value
-            job.standing, job.was_doubted, job.error = "doubt", True, event.error or job.error
-            job.doubts += 1
-        case e.Cleared():
-            job.standing, job.doubts, job.output, job.was_doubted = "none", 0, None, False
-            if event.by != "worker":  # who speaks for one call alone
-                job.found_absent_at, job.reported_since = at, ()
-        case e.Replied():
-            job.sent = event.intent or job.sent
-            assert job.sent
-            job.tool, job.args, job.value = job.sent.tool, job.sent.args, job.sent.value
-            job.standing, job.output, job.error = "reported", event.output, event.error
-        case e.Confirmed():
-            job.standing, job.output, job.found_absent_at, job.reported_since = "applied", event.output, 0, ()
-            job.settled_at = state.writes_settled = state.writes_settled + 1
-        case e.FellBack():
-            job.primary, job.amendment, job.tries, job.misses = job.prepared, None, 0, 0
-            job.answer = None
-        case e.Escalated():
-            state.escalations = state.escalations | {event.escalation_id: event}
-            state.escalations_opened += 1
-            if event.reason != "late_effect":
-                _leave(state, job)
-                job.phase, job.escalation_id, job.error = "escalated", event.escalation_id, event.error
-                job.was_escalated = True
-        case e.Resolved():
-            state.escalations = {name: case for name, case in state.escalations.items() if name != event.escalation_id}
-            if job.escalation_id == event.escalation_id:
-                _reopen(job, event, at)
-        case e.Ended():
-            if job.phase != "ended":
-                _release_others(state, job, event)
-            _leave(state, job)
-            job.phase, job.ending, job.error = "ended", event.status, event.error
-            job.output, job.verified = event.output or job.output, event.verified or job.verified
-            job.deduplicated = event.deduplicated
-            if event.status == "rolled_back":
-                job.standing, job.settled_at = "none", state.writes_settled + 1
-                state.writes_settled += 1
-        case _:
-            assert_never(event)
-
-
-def _release_others(state: PlanState, job: Job, event: e.Ended) -> None:
-    for follower in state.graph.followers.get(job.id, ()):
-        state.jobs[follower].unmet -= 1
-    if job.index is not None or job.is_ask:
-        step = state.jobs[job.step.step_id]
-        step.active = tuple(item for item in step.active if item != job.id)
-        if step.items and event.status == "failed" and job.step.on_failure != "continue":
-            step.error = step.error or event.error
-
-
-def _intend(job: Job, intent: e.Intent, at: float) -> None:
-    job.phase, job.running, job.started_at = "running", intent, at
-    job.waiting_on = job.blocked_since = None
-    job.lines -= {intent.tool}
-    if intent.purpose != "call":
-        return
-    if job.sent is None or job.sent.key != intent.key:
-        job.key_since = at
-    job.sent, job.sent_at, job.attempts = intent, at, intent.attempt
-    job.tries += 1
-    if intent.effect != "read":
-        job.unanswered += (intent,)
-
-
-def _record_return(job: Job, event: e.Returned, at: float) -> None:
-    job.running = None
-    if not event.lingers:
-        job.unanswered = _without(job.unanswered, event.intent.token)
-    if event.intent.purpose != "call":
-        job.misses = 0 if event.outcome == "unmet" else job.misses + 1
-    elif event.outcome == "unsent":
-        job.attempts, job.tries = job.attempts - 1, job.tries - 1
-        job.misses += 1
-    else:
-        job.misses, job.quiet_since = 0, at
-        job.error = None if event.outcome == "success" else e.Fault(event.outcome, event.message)
-
-
-def _reopen(job: Job, event: e.Resolved, at: float) -> None:
-    job.escalation_id, job.misses, job.checking_since = None, 0, at
-    if action_named(event.action).calls_again:
-        job.tries, job.turn = 0, Turn(job.turn.moves, resumed_at=len(job.turn.moves))
-    # A provider may replay its refusal for as long as it keeps the key. So this is a new call, read afresh.
-    if event.action == "retry" and job.error and job.error.kind in ("invalid_args", "rejected", "not_found"):
-        job.key_generation, job.value = job.key_generation + 1, None
-    # A doubt that came back may predate a fallback or an amendment. What is resent is the call that the case showed.
-    if event.action == "resend" and job.found_absent_at:
-        if shows_the_primary := job.primary and job.primary[:2] == (job.tool, job.args):
-            job.primary = None
-        if shows_the_primary or job.amendment or job.undoes:
-            job.amendment = job.args
-    if event.args:
-        job.value = job.value if event.args == job.args else None
-        job.args, job.amendment, job.answer = event.args, event.args, None
-    if event.action == "approve":
-        job.approved = (job.tool, job.args)
-    job.answer = event.answer or job.answer
-
-
-def _leave(state: PlanState, job: Job) -> None:
-    job.running = job.waiting_on = job.blocked_since = None
-    if job.phase == "parked" and job.index is not None:
-        step = state.jobs[job.step.step_id]
-        step.held_back = tuple(other for other in step.held_back if other != job.id)
-    if job.id in state.undecided:
-        state.undecided = tuple(other for other in state.undecided if other != job.id)
-
-
-def _without(intents: tuple[e.Intent, ...], token: str) -> tuple[e.Intent, ...]:
-    return tuple(intent for intent in intents if intent.token != token)
+def _without(job: Job, token: str) -> tuple[e.Intent, ...]:
+    return tuple(intent for intent in job.calls.unanswered if intent.token != token)

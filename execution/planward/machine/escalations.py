@@ -1,16 +1,24 @@
-"""What a person can do about an escalation, and for which reasons."""
+"""Opening and closing escalations, and what a person can do about each."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.contracts.values import digest
+from planward.machine import events as e
+from planward.machine.job import PLAN, Job
+
+if TYPE_CHECKING:
+    from planward.machine.transaction import Transaction
+
+ITSELF = "planward"  # who closes an escalation that needs no person any more
 
 
 @dataclass(frozen=True)
 class Action:
     takes: Literal["args", "output", "answer"] | None = None
     calls_again: bool = False  # with fresh attempts
-    may_repeat_an_effect: bool = False  # so it is confirmed, and chosen one case at a time
+    may_repeat_an_effect: bool = False  # so it is confirmed, and chosen one escalation at a time
 
 
 ACTIONS = {
@@ -51,3 +59,26 @@ def action_named(name: str) -> Action:
 def require_reason(reason: str) -> None:
     if reason not in OFFERED:
         raise PlanwardError("invalid_input", f"There is no reason {quoted(reason)}.{did_you_mean(reason, OFFERED)}")
+
+
+def escalate(tx: "Transaction", job: Job, reason: str, error: e.Fault | None) -> None:
+    tx.emit(e.Escalated(job.id, _next_id(tx), reason, error))
+
+
+def escalate_plan(tx: "Transaction", error: e.Fault | None) -> None:
+    tx.emit(e.Escalated(PLAN, _next_id(tx), "failed", error))
+
+
+def ask(tx: "Transaction", job: Job, reason: Literal["approval", "question"], question: str) -> None:
+    timeout = tx.spec(job).approval_timeout if reason == "approval" else None
+    tx.emit(e.Escalated(job.id, _next_id(tx), reason, None, question, timeout and tx.now + timeout))
+
+
+def _next_id(tx: "Transaction") -> str:
+    return digest([tx.state.nonce, tx.state.escalations_opened])[:16]
+
+
+def withdraw(tx: "Transaction", job: Job, why: str) -> None:
+    """Close the job's escalation, if it has one."""
+    if job.escalation_id:
+        tx.emit(e.Resolved(job.id, job.escalation_id, "withdraw", ITSELF, why))

@@ -1,9 +1,10 @@
-"""What a journal holds. `WIRE_NAMES`, the fields in their order and their defaults are the stored format."""
+"""What a journal holds. Each event's wire name, its fields in their order and their defaults are the stored format."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, TypeVar, get_args
 
-from typing_extensions import TypeIs
+from typing_extensions import TypeIs, dataclass_transform
 
 from planward.contracts.policy import Effect
 from planward.contracts.values import Digest
@@ -17,6 +18,21 @@ Purpose: TypeAlias = Literal["call", "lookup", "verify", "wait"]
 JobEnding: TypeAlias = Literal["success", "failed", "skipped", "cancelled", "rolled_back"]
 PlanEnding: TypeAlias = Literal["success", "failed", "cancelled", "rolled_back"]
 
+WIRE_NAMES: dict[type, str] = {}
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True)
+def stored_as(wire_name: str) -> Callable[[type[T]], type[T]]:
+    """Declare an event. Its class may be renamed, but not its name in journals and in `planward history`."""
+
+    def declare(cls: type[T]) -> type[T]:
+        event: type[T] = dataclass(frozen=True, slots=True)(cls)
+        WIRE_NAMES[event] = wire_name
+        return event
+
+    return declare
+
 
 @dataclass(frozen=True, slots=True)
 class Fault:
@@ -26,7 +42,7 @@ class Fault:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """A job's stake in an idempotency record that plans share. Two calls are one if any of their digests agree."""
+    """A job's claim on an idempotency record that plans share. Two calls are one if any of their digests agree."""
 
     record: str
     args: Digest
@@ -50,14 +66,14 @@ class Intent:
 
 @dataclass(frozen=True, slots=True)
 class Charge:
-    """An amount that a job has reserved in one time slice of a budget's book."""
+    """An amount that a job has reserved in one time slice of a budget's ledger, which `book` names."""
 
     book: str
     slice: str
     amount: str
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Submitted")
 class Submitted:
     """`signer` is the fingerprint of the token that the plan came with, and `trace` its W3C traceparent."""
 
@@ -68,13 +84,13 @@ class Submitted:
     trace: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Identified")
 class Identified:
     principal: str
     results: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Accepted")
 class Accepted:
     """The plan passed its checks. `pins` gives each tool, as the plan writes it, its version."""
 
@@ -82,17 +98,18 @@ class Accepted:
     warnings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Described")
 class ToolDescribed:
     tool: str
     facts: ToolSpec
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Scheduled")
 class Scheduled:
     """The job goes on at `due`, at once by default, or with None on a signal.
 
-    A `blocked` job waits for something that may never come, perhaps in the `line` of a tool.
+    A `blocked` job waits for something that may never come, perhaps in the wait queue of the tool `line`. If
+    it is `reserved`, that tool's rate limit is keeping a time for it.
     """
 
     job: str
@@ -101,9 +118,10 @@ class Scheduled:
     waiting_on: str | None = None
     blocked: bool = False
     line: str | None = None
+    reserved: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Parked")
 class Parked:
     """The job waits for other jobs of its plan."""
 
@@ -112,7 +130,7 @@ class Parked:
     error: Fault | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Expanded")
 class Expanded:
     job: str
     items: Digest
@@ -120,7 +138,7 @@ class Expanded:
     parallel: int
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Launched")
 class Launched:
     """The next item of a `for_each` step becomes a job, or the call that an agent has chosen does."""
 
@@ -129,7 +147,7 @@ class Launched:
     args: Digest | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Asked")
 class ModelAsked:
     """An agent's model is to be asked. In the `last` request it may only point to evidence."""
 
@@ -137,7 +155,7 @@ class ModelAsked:
     last: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Heard")
 class ModelReplied:
     job: str
     reply: Digest
@@ -145,7 +163,7 @@ class ModelReplied:
     last: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Acted")
 class CallChosen:
     """The reply's decision with this number is answered by the job `call`."""
 
@@ -155,14 +173,14 @@ class CallChosen:
     save_as: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Reopened")
 class Reopened:
     """An agent's call that had failed is tried again. It is the same job, so it keeps its key and its history."""
 
     job: str
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Told")
 class ModelCorrected:
     """The reply's decision with this number leads to no call, and the model is told why."""
 
@@ -171,7 +189,7 @@ class ModelCorrected:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Prepared")
 class Prepared:
     """`value` is what the tool's model makes of `args`, or empty if that is just `args`.
 
@@ -184,27 +202,27 @@ class Prepared:
     value: Digest | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Claimed")
 class Claimed:
     job: str
     claims: tuple[Claim, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Charged")
 class Charged:
     job: str
     charges: tuple[Charge, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Intended")
 class Intended:
     job: str
     intent: Intent
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Returned")
 class Returned:
-    """A call has an outcome. One that `lingers` may still be running: it timed out, or its worker fell silent."""
+    """A call has an outcome. If it timed out or its worker fell silent, it `lingers`: it may still be running."""
 
     job: str
     intent: Intent
@@ -214,7 +232,7 @@ class Returned:
     lingers: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("ReturnedLate")
 class ReturnedLate:
     job: str
     token: str
@@ -222,7 +240,7 @@ class ReturnedLate:
     output: Digest | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Doubted")
 class Doubted:
     """The job's effect may stand. `inherited` are another plan's calls, whose doubt this job takes over."""
 
@@ -231,7 +249,7 @@ class Doubted:
     error: Fault | None = None  # the cause, if it is not the last call's outcome
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Cleared")
 class Cleared:
     """The effect is known not to have happened."""
 
@@ -239,7 +257,7 @@ class Cleared:
     by: Literal["lookup", "person", "worker", "record"]
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Replied")
 class Replied:
     """The tool, or its lookup, says that the call `intent` took effect. That is yet to be confirmed."""
 
@@ -249,7 +267,7 @@ class Replied:
     error: Fault | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Confirmed")
 class Confirmed:
     """The job's write stands."""
 
@@ -257,12 +275,12 @@ class Confirmed:
     output: Digest | None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("FellBack")
 class FellBack:
     job: str
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Escalated")
 class Escalated:
     job: str
     escalation_id: str
@@ -272,8 +290,10 @@ class Escalated:
     expires: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Resolved")
 class Resolved:
+    """With a `new_key`, the job's next call gets another provider key. Release 1 left it out."""
+
     job: str
     escalation_id: str
     action: str
@@ -281,9 +301,10 @@ class Resolved:
     note: str | None = None
     args: Digest | None = None
     answer: Digest | None = None
+    new_key: bool | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Ended")
 class Ended:
     job: str
     status: JobEnding
@@ -293,32 +314,32 @@ class Ended:
     verified: Digest | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Signalled")
 class Signalled:
     name: str
     data: Digest
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Redacted")
 class Redacted:
     """A credential was taken out of an output of the job `source`."""
 
     source: str
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Held")
 class Held:
     by: str
     note: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Resumed")
 class Resumed:
     by: str
     note: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Stopping")
 class Stopping:
     """No step starts from here on. Once its writes are settled the plan ends as `status`, or does what `then` says."""
 
@@ -329,24 +350,24 @@ class Stopping:
     note: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("RollingBack")
 class RollingBack:
     order: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Undoing")
 class Undoing:
     write: str
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Announced")
 class StatusChanged:
     """The unfinished plan has a new status."""
 
     status: str
 
 
-@dataclass(frozen=True, slots=True)
+@stored_as("Finished")
 class Finished:
     status: PlanEnding
     output: Digest | None = None
@@ -393,46 +414,6 @@ PlanEvent: TypeAlias = (
     | Finished
 )
 Event: TypeAlias = JobEvent | PlanEvent
-
-# An event's name in a journal and in `planward history`. A class may be renamed, and these may not.
-WIRE_NAMES: dict[type, str] = {
-    Scheduled: "Scheduled",
-    Parked: "Parked",
-    Expanded: "Expanded",
-    Launched: "Launched",
-    ModelAsked: "Asked",
-    ModelReplied: "Heard",
-    CallChosen: "Acted",
-    Reopened: "Reopened",
-    ModelCorrected: "Told",
-    Prepared: "Prepared",
-    Claimed: "Claimed",
-    Charged: "Charged",
-    Intended: "Intended",
-    Returned: "Returned",
-    ReturnedLate: "ReturnedLate",
-    Doubted: "Doubted",
-    Cleared: "Cleared",
-    Replied: "Replied",
-    Confirmed: "Confirmed",
-    FellBack: "FellBack",
-    Escalated: "Escalated",
-    Resolved: "Resolved",
-    Ended: "Ended",
-    Submitted: "Submitted",
-    Identified: "Identified",
-    Accepted: "Accepted",
-    ToolDescribed: "Described",
-    Signalled: "Signalled",
-    Redacted: "Redacted",
-    Held: "Held",
-    Resumed: "Resumed",
-    Stopping: "Stopping",
-    RollingBack: "RollingBack",
-    Undoing: "Undoing",
-    StatusChanged: "Announced",
-    Finished: "Finished",
-}
 
 _ABOUT_A_JOB = frozenset(get_args(JobEvent))
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from planward.contracts.equality import PRIVATE
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import Digest, Json, encode
+from planward.machine.job import Job, item_of
 from planward.machine.plan.graph import steps_read_by
-from planward.machine.state import Job, PlanState, item_of
+from planward.machine.state import PlanState
 
 Values = Callable[[Digest | None], Json]
 
@@ -25,10 +26,9 @@ class Mask:
     @classmethod
     def of(cls, state: PlanState, jobs: Iterable[Job], value: Values) -> "Mask":
         """For the plan's tools, with the values that these jobs have sent or received."""
-        names = {name for facts in state.specs.values() for name in facts.sensitive}
-        return cls(
-            names, (value(data or None) for job in jobs for data in (job.args, job.value, job.output, job.verified))
-        )
+        names = {name for spec in state.specs.values() for name in spec.sensitive}
+        data = (name for job in jobs for name in (job.args, job.value, job.output, job.verified))
+        return cls(names, map(value, data))
 
     @classmethod
     def around(cls, state: PlanState, job: Job, value: Values) -> "Mask":
@@ -100,7 +100,7 @@ def unmask(amended: Json, shown: Json, original: Json) -> Json:
 
 def _sources_of(state: PlanState, job: Job) -> Iterator[Job]:
     """The jobs whose data may be in this one's arguments."""
-    step = state.jobs[job.step.step_id] if job.given else state.jobs[job.step_id]
+    step = state.leader_of(job) if job.given else state.jobs[job.step_id]
     earlier_calls = [item_of(step.id, index) for index in range(job.index or 0)] if job.given else []
     for name in (job.undoes, *earlier_calls, *steps_read_by(step.step)):
         if name is not None and name in state.jobs:

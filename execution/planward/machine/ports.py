@@ -50,6 +50,18 @@ class Refusal(Exception):
         self.fault = Fault(kind, message)
 
 
+@dataclass
+class Blocked(Exception):
+    """The call has to wait, which uses no attempt and holds no thread. With no `until`, it polls with back-off."""
+
+    on: str
+    tool: str
+    until: float | None = None
+    queued: bool = False  # it is in the tool's wait queue, or a slot is kept for it
+    reserved: bool = False  # the tool's rate limit has reserved `until` for it
+    endless: bool = False  # only an operator can end it, so `max_wait` does not apply
+
+
 @dataclass(frozen=True, slots=True)
 class Arguments:
     """A call's arguments. `value` is their one meaning: what the tool's model makes of those that were `given`."""

@@ -14,21 +14,23 @@ from planward.contracts.messages import (
 )
 from planward.contracts.values import Json
 from planward.machine import events as e
+from planward.machine import job as j
 from planward.machine.apply import changes_status
 from planward.machine.escalations import OFFERED
+from planward.machine.job import PLAN, Job, ask_of, is_listed, undo_of
 from planward.machine.masking import Mask, Values, shown_args, shown_value
-from planward.machine.state import PLAN, Job, PlanState, ask_of, is_listed, undo_of
+from planward.machine.state import PlanState
 from planward.machine.tool_spec import name_of, version_of
 
 
-def actions_for(state: PlanState, case: e.Escalated) -> tuple[str, ...]:
-    job = state.jobs[case.job]
+def actions_for(state: PlanState, opened: e.Escalated) -> tuple[str, ...]:
+    job = state.jobs[opened.job]
     if job.id == PLAN:  # it has failed as a whole, so there is no step to retry or skip
         return ("fail",)
     # No call was prepared, so none can be recorded as made.
-    if job.is_step and job.step.tool and not (job.tool or job.items):
+    if job.is_step and job.step.tool and not (job.tool or job.for_each.items):
         return ("skip", "fail")
-    return OFFERED[case.reason]
+    return OFFERED[opened.reason]
 
 
 def moment(at: float) -> datetime:
@@ -56,29 +58,29 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
     )
 
 
-def escalation(state: PlanState, case: e.Escalated, at: float, value: Values) -> Escalation:
-    job = state.jobs[case.job]
+def escalation(state: PlanState, opened: e.Escalated, at: float, value: Values) -> Escalation:
+    job = state.jobs[opened.job]
     mask = Mask.around(state, job, value)
     return Escalation(
         timestamp=moment(at),
-        escalation_id=case.escalation_id,
+        escalation_id=opened.escalation_id,
         plan_id=state.plan_id,
         step_id=job.step_id or None,
-        reason=case.reason,
+        reason=opened.reason,
         tool=job.tool and name_of(job.tool),
         version=job.tool and version_of(job.tool),
         args=shown_args(state, job, value),
         effective_args=shown_value(state, job, value),
         output=mask(value(job.output)),
-        error=Error(kind=case.error.kind, message=mask(case.error.message)) if case.error else None,
-        question=case.question if case.reason == "approval" else mask(case.question),
-        expires_at=moment(case.expires) if case.expires else None,
+        error=Error(kind=opened.error.kind, message=mask(opened.error.message)) if opened.error else None,
+        question=opened.question if opened.reason == "approval" else mask(opened.question),
+        expires_at=moment(opened.expires) if opened.expires else None,
         undo=bool(job.undoes),
         principal=state.principal,
         attempts=job.attempts,
         correlation_id=state.plan.correlation_id,
         key=job.sent.key if job.sent else None,
-        actions=list(actions_for(state, case)),
+        actions=list(actions_for(state, opened)),
     )
 
 
@@ -102,11 +104,11 @@ def receipt(state: PlanState) -> Receipt:
     unknown = {job.step_id for job in state.jobs if job.uncertain or job.writing}
     listed = _in_plan_order(state)
     jobs = [job for job in listed if job.id not in unknown]
-    undone = [job for job in jobs if job.ending == "rolled_back" and job.standing == "none" and not job.launched]
+    undone = {job.effect.order: job.id for job in jobs if isinstance(job.effect, j.Undone) and not job.launched}
     return Receipt(
-        applied=[job.id for job in jobs if job.standing == "applied"],
-        failed=[job.id for job in jobs if job.ending == "failed" and job.standing == "none" and not job.given],
-        undone=[job.id for job in sorted(undone, key=lambda job: job.settled_at)],
+        applied=[job.id for job in jobs if job.is_applied],
+        failed=[job.id for job in jobs if job.ending == "failed" and not job.may_stand and not job.given],
+        undone=[undone[order] for order in sorted(undone)],
         unknown=[job.id for job in listed if job.id in unknown],
     )
 
@@ -137,10 +139,16 @@ def usage_of(step: Job) -> Usage:
 
 def step_status(job: Job) -> str:
     match job.phase:
-        case "scheduled" | "parked":
+        case j.Pending():
+            return "pending"
+        case j.Scheduled() | j.Parked():
             return "waiting" if job.waiting_on else "queued"
-        case phase:
-            return job.ending or phase
+        case j.Running() | j.Deciding():
+            return "running"
+        case j.Escalated():
+            return "escalated"
+        case j.Ended(status):
+            return status
 
 
 def _in_plan_order(state: PlanState) -> list[Job]:
@@ -160,11 +168,12 @@ def _shown(state: PlanState, job: Job, value: Values) -> StepSnapshot:
 
 
 def _step(job: Job, value: Values) -> StepSnapshot:
+    due = job.phase.due if isinstance(job.phase, j.Scheduled) else 0
     return StepSnapshot(
         tool=job.label,
         verified=value(job.verified),
         waiting_on=job.waiting_on,
-        due=moment(job.due) if job.phase == "scheduled" and 0 < job.due < float("inf") else None,
+        due=moment(due) if 0 < due < float("inf") else None,
         **_outcome(job, value),
     )
 

@@ -1,207 +1,36 @@
-"""A plan's state. Only `fold` changes it, and it names data by digest, so its size does not depend on the data."""
+"""A plan's state. Only `apply` changes it. It names data by digest, so its size does not depend on the data."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from operator import attrgetter
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from planward.contracts.plan import ExecutionPlan, Fallback, Step
+from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import Digest
-from planward.machine.events import (
-    CallChosen,
-    Charge,
-    Claim,
-    Escalated,
-    Fault,
-    Intent,
-    JobEnding,
-    ModelCorrected,
-    ModelReplied,
-    PlanEnding,
-    Purpose,
-    Stopping,
-)
+from planward.machine import events as e
+from planward.machine.job import Deciding, Ended, Escalated, Job, Parked, Running, Scheduled, Undo, item_of
 from planward.machine.plan.graph import Graph
-from planward.machine.tool_spec import ToolSpec, name_of
-
-PLAN = ""  # in place of a job's id: the plan as a whole
-
-UNDO = ":undo"  # after a write's id: the job that undoes it
-ASK = ":ask"  # after an agent step's id: the job that asks its model
-
-Phase: TypeAlias = Literal["pending", "scheduled", "running", "parked", "escalated", "ended"]
-
-# What is known of a job's write: it was not made, may have been, is said to have been, or stands.
-Standing: TypeAlias = Literal["none", "doubt", "reported", "applied"]
-
-
-def undo_of(write: str) -> str:
-    return f"{write}{UNDO}"
-
-
-def ask_of(step_id: str) -> str:
-    return f"{step_id}{ASK}"
-
-
-def is_listed(job_id: str) -> bool:
-    """Whether the job has a status of its own, as a step or an item."""
-    return job_id != PLAN and not job_id.endswith((UNDO, ASK))
-
-
-def item_of(step_id: str, index: int) -> str:
-    return f"{step_id}[{index}]"
+from planward.machine.tool_spec import ToolSpec
 
 
 class Tally(NamedTuple):
-    """Counts of a plan's jobs, kept up by the fold so that no decision has to visit them all."""
+    """Counts of a plan's jobs, kept up by `apply` so that no decision has to visit them all."""
 
     open: int = 0
     moving: int = 0  # need no person to go on
     unsettled: int = 0  # have a write in flight or in doubt
     escalated: int = 0
-    standing: int = 0  # have a write that stands, or may
+    may_stand: int = 0  # have a write that stands, or may
     applied: int = 0
 
 
-class Turn(NamedTuple):
-    """An agent step's moves. Its bounds count from `resumed_at`, which a person's retry moves up."""
-
-    moves: tuple[ModelReplied | CallChosen | ModelCorrected, ...] = ()
-    resumed_at: int = 0
-    asking: Literal["next", "last"] | None = None
-
-    @property
-    def current(self) -> tuple[ModelReplied | CallChosen | ModelCorrected, ...]:
-        return self.moves[self.resumed_at :]
-
-
-class Prepared(NamedTuple):
-    """A tool and its arguments, as in the event of this name."""
-
-    tool: str
-    args: Digest
-    value: Digest | None
-
-
-@dataclass(slots=True)
-class Job:
-    """One effect to bring about, over however many calls that takes."""
-
-    id: str
-    step: Step
-    unmet: int = 0
-    index: int | None = None  # for an item of a `for_each` step, or a call of an agent step
-    given: Digest | None = None  # an agent's arguments, which are data and no template
-    phase: Phase = "pending"
-    ending: JobEnding | None = None
-
-    purpose: Purpose = "call"
-    due: float = 0
-    waiting_on: str | None = None
-    blocked_since: float | None = None
-    lines: frozenset[str] = frozenset()  # the tools that may keep a slot or a turn for it
-    escalation_id: str | None = None
-    was_escalated: bool = False
-
-    tool: str | None = None
-    args: Digest | None = None
-    value: Digest | None = None
-    amendment: Digest | None = None  # a person's arguments, in place of the plan's
-    primary: Prepared | None = None  # the call that the job has fallen back from
-    claims: tuple[Claim, ...] = ()
-    charges: tuple[Charge, ...] = ()
-    approved: tuple[str | None, Digest | None] | None = None  # the tool and the arguments
-    answer: Digest | None = None
-
-    attempts: int = 0
-    tries: int = 0  # the attempts that count against the present allowance
-    misses: int = 0  # calls in a row that told nothing: unsent ones, failed lookups and verifications
-    running: Intent | None = None
-    started_at: float = 0
-    sent: Intent | None = None
-    sent_at: float = 0
-    key_since: float = 0
-    key_generation: int = 0
-
-    standing: Standing = "none"
-    settled_at: int = 0  # orders writes by when they came to stand, or were undone
-    doubts: int = 0
-    was_doubted: bool = False
-    unanswered: tuple[Intent, ...] = ()  # writes whose own outcome has not come in
-    quiet_since: float = 0
-    found_absent_at: float = 0  # when a lookup or a person last found that the calls so far had made no effect
-    reported_since: tuple[Intent, ...] = ()  # the calls that have reported an unknown outcome since then
-    checking_since: float = 0
-
-    items: Digest | None = None
-    count: int = 0
-    parallel: int = 0
-    launched: int = 0
-    active: tuple[str, ...] = ()
-    held_back: tuple[str, ...] = ()
-    turn: Turn = Turn()  # noqa: RUF009
-
-    output: Digest | None = None
-    verified: Digest | None = None
-    error: Fault | None = None
-    deduplicated: bool = False
-
-    @property
-    def undoes(self) -> str | None:
-        return self.id.removesuffix(UNDO) if self.id.endswith(UNDO) else None
-
-    @property
-    def is_ask(self) -> bool:
-        return self.id.endswith(ASK)
-
-    @property
-    def is_step(self) -> bool:
-        """Whether the plan lists it: it is no item, no undo, and not the plan as a whole."""
-        return self.id == self.step.step_id != PLAN
-
-    @property
-    def step_id(self) -> str:
-        """The id that the job is reported under."""
-        return self.undoes or self.id.removesuffix(ASK)
-
-    @property
-    def label(self) -> str:
-        """What the job does, for people."""
-        return name_of(self.tool or self.step.tool or self.step.kind)
-
-    @property
-    def wanted(self) -> Step | Fallback:
-        """The part of its step that names the tool and arguments to use now."""
-        return self.step.fallback if self.primary and self.step.fallback else self.step
-
-    @property
-    def prepared(self) -> Prepared:
-        assert self.tool and self.args
-        return Prepared(self.tool, self.args, self.value)
-
-    @property
-    def is_approved(self) -> bool:
-        return self.approved == (self.tool, self.args)
-
-    @property
-    def cause_of_doubt(self) -> Fault:
-        return self.error or Fault("error", "The outcome of the call is unknown.")
-
-    @property
-    def uncertain(self) -> bool:
-        return self.standing in ("doubt", "reported")
-
-    @property
-    def writing(self) -> bool:
-        return self.running is not None and self.running.effect != "read"
-
-    def tally(self) -> tuple[bool, ...]:
-        """What it adds to each field of its plan's Tally."""
-        phase, standing = self.phase, "none" if self.id.endswith(UNDO) else self.standing
-        is_open, moving = phase != "ended", phase in ("scheduled", "running")
-        unsettled = is_open and (self.uncertain or self.writing)
-        return is_open, moving, unsettled, phase == "escalated", standing != "none", standing == "applied"
+def share_of(job: Job) -> tuple[bool, ...]:
+    """What a job adds to each field of its plan's Tally."""
+    phase, counts = type(job.phase), type(job.kind) is not Undo  # an undo's effect is counted with its write
+    is_open, moving = phase is not Ended, phase in (Scheduled, Running, Deciding)
+    unsettled = is_open and (job.uncertain or job.writing)
+    return is_open, moving, unsettled, phase is Escalated, counts and job.may_stand, counts and job.is_applied
 
 
 class Jobs:
@@ -259,17 +88,17 @@ class PlanState:
     specs: dict[str, ToolSpec] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
-    escalations: dict[str, Escalated] = field(default_factory=dict)  # the open escalations
+    escalations: dict[str, e.Escalated] = field(default_factory=dict)  # the open ones
     escalations_opened: int = 0
     undecided: tuple[str, ...] = ()  # failed jobs whose consequence waits for writes in flight
-    writes_settled: int = 0
+    writes_settled: int = 0  # numbers the writes and undos in their order
     signals: dict[str, Digest] = field(default_factory=dict)
     held_by: str | None = None
-    stopping: Stopping | None = None
+    stopping: e.Stopping | None = None
     undo_order: tuple[str, ...] | None = None  # set while a rollback runs
     undos_begun: int = 0
-    announced: str = "running"
-    ending: PlanEnding | None = None
+    announced: str = "running"  # the status that was last published
+    ending: e.PlanEnding | None = None
     output: Digest | None = None
 
     def overlay(self) -> "PlanState":
@@ -281,9 +110,13 @@ class PlanState:
         """The items that a `for_each` step has started, or the calls that an agent step has."""
         return [self.jobs[item_of(step.id, index)] for index in range(step.launched)]
 
+    def leader_of(self, job: Job) -> Job:
+        """The `for_each` or agent step that has started an item, a call or a request."""
+        return self.jobs[job.step.step_id]
+
     def is_leading(self, job: Job) -> bool:
         """Whether it is a `for_each` or agent step that waits for the jobs which it has started."""
-        return job.is_step and job.phase == "parked" and job.id not in self.undecided
+        return job.is_step and type(job.phase) is Parked and job.id not in self.undecided
 
     @property
     def held(self) -> bool:

@@ -4,8 +4,9 @@ from planward.contracts.messages import Escalation, StateChange
 from planward.contracts.values import Digest, Json, digest
 from planward.machine import apply, projections
 from planward.machine import events as e
+from planward.machine.job import Job
 from planward.machine.ports import World
-from planward.machine.state import Job, PlanState
+from planward.machine.state import PlanState
 from planward.machine.tool_spec import ToolSpec
 
 NOW = 0.0  # as a timer: send the wake-up with this commit
@@ -39,7 +40,7 @@ class Transaction:
             return
         self._touched[event.job] = None
         if type(event) is e.Scheduled:
-            self.timers[event.job] = self.state.jobs[event.job].due
+            self.timers[event.job] = NEVER if event.due is None else event.due
             self.routes.pop(event.job, None)
         elif type(event) is e.Escalated:
             self.escalations.append(projections.escalation(self.state, event, self.now, self.value))
@@ -74,6 +75,6 @@ class Transaction:
             self.shared_writes[name] = value
 
     def spec(self, job: Job) -> ToolSpec:
-        """The facts of the tool that the job last prepared a call for."""
+        """The spec of the tool that the job last prepared a call for."""
         assert job.tool
         return self.state.specs[job.tool]

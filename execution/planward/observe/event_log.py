@@ -7,8 +7,8 @@ from collections.abc import Callable
 from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine import projections
+from planward.machine.job import Applied, is_listed
 from planward.machine.ports import Call
-from planward.machine.state import is_listed
 from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
 from planward.observe import logs
@@ -91,7 +91,7 @@ def _of_job(tx: Transaction, event: e.JobEvent) -> tuple[str, logs.Line] | None:
             return "in_doubt", {"tool": job.label, "attempts": job.attempts}
         case e.Cleared():
             return "doubt_cleared", {"tool": job.label, "by": event.by}
-        case e.Confirmed() if job.was_doubted:
+        case e.Confirmed() if isinstance(job.effect, Applied) and job.effect.was_doubted:
             return "effect_confirmed", {"tool": job.label}
         case e.ReturnedLate():
             return "returned_late", {"tool": job.label, "outcome": event.outcome}

@@ -15,8 +15,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from planward import traceparent
 from planward.machine import events as e
+from planward.machine.job import UNDO
 from planward.machine.ports import Call, Outcome
-from planward.machine.state import UNDO
 from planward.machine.tool_spec import name_of, version_of
 from planward.machine.transaction import Transaction
 from planward.observe.observer import ANSWERS, PARTING, Observer, WhenReturned

@@ -27,7 +27,7 @@ def counts_of(tx: Transaction, thresholds: Mapping[str, float]) -> Iterator[tupl
         match event:
             case e.Returned():
                 yield from _counts_of_call(event, thresholds.get(event.intent.tool))
-            case e.Intended() if event.intent.purpose == "call" and tx.state.jobs[event.job].tries > 1:
+            case e.Intended() if event.intent.purpose == "call" and tx.state.jobs[event.job].retry.counted > 1:
                 yield ("retries", "", event.intent.tool), 1
             case e.Doubted() if not event.inherited and (sent := tx.state.jobs[event.job].sent):
                 yield ("doubts", "", sent.tool), 1

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from planward.contracts.errors import Location, PlanwardError, Problem, quoted
 from planward.contracts.values import DEEPEST, Json, encode
-from planward.machine.state import PLAN
+from planward.machine.job import PLAN
 from planward.machine.transaction import Transaction
 from planward.store.ids import unique
 

@@ -10,10 +10,10 @@ from planward.contracts.messages import StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import Digest, Json
 from planward.machine import apply, projections
+from planward.machine.effects.idempotency import UPGRADE
 from planward.machine.events import Event, Submitted
 from planward.machine.limits import breaker
 from planward.machine.limits.admission import SWITCHES
-from planward.machine.sharing import UPGRADE
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import Transaction

@@ -24,9 +24,9 @@ from planward.contracts.references import Scope, resolve_key
 from planward.contracts.soundness import in_plan_order, unsound
 from planward.contracts.values import Json, json_problems
 from planward.machine.events import Accepted, Identified, ToolDescribed
+from planward.machine.job import UNDO
 from planward.machine.masking import Mask
 from planward.machine.ports import Admission, Arguments, Call, Outcome, Refusal, Request
-from planward.machine.state import UNDO
 from planward.machine.tool_spec import Listing, ToolSpec, model_named, name_of
 from planward.payloads import Redactor, has_redacted
 from planward.tools import follow_ups

@@ -18,10 +18,11 @@ from planward.contracts.errors import Interrupted, PlanwardError
 from planward.contracts.messages import LiveEvent
 from planward.fault_points import reach
 from planward.machine.effects import attempt, outcomes
+from planward.machine.job import PLAN, Scheduled
 from planward.machine.plan import scheduler
 from planward.machine.ports import Call, Outcome
 from planward.machine.projections import step_status
-from planward.machine.state import PLAN, PlanState
+from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
 from planward.observe.observer import Observer
 from planward.settings import Configuration
@@ -123,10 +124,10 @@ class Executor:
 
     def _claim_job(self, job: str, tx: Transaction, token: str) -> Call | None:
         reach("before_intent", job)
-        return attempt.claim(tx, job, self._gate, token, self.leases.length)
+        return attempt.begin(tx, job, self._gate, token, self.leases.length)
 
     def _claim_next(self, tx: Transaction, token: str) -> Call | None:
-        return attempt.claim_next(tx, lambda job: self._claim_job(job, tx, token))
+        return attempt.begin_next(tx, lambda job: self._claim_job(job, tx, token))
 
     def _perform(self, claim: _Claim, wake_up: WakeUp, go_on: Callable[[], bool]) -> _Claim | None:
         call, lingering = claim.call, None
@@ -201,4 +202,4 @@ def _is_an_outage(error: BaseException) -> bool:
 
 def _is_scheduled(job: str, state: PlanState) -> bool:
     """If so, this process has most likely seen the commit that sent the job's wake-up."""
-    return job in state.jobs and state.jobs[job].phase == "scheduled"
+    return job in state.jobs and isinstance(state.jobs[job].phase, Scheduled)

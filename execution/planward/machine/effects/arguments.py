@@ -11,9 +11,9 @@ from planward.contracts.equality import with_private, without_generated
 from planward.contracts.errors import Location, PlanwardError, Problem
 from planward.contracts.references import BadReference, resolve, texts_in
 from planward.contracts.values import Digest, Json, encode
+from planward.machine.job import Job, Prepared
 from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Arguments, Gate, Refusal
-from planward.machine.state import Job, Prepared
 from planward.machine.transaction import Transaction
 from planward.payloads import REDACTED
 
@@ -24,11 +24,11 @@ def read(
     tx: Transaction, gate: Gate, job: Job, tool: str, given: Json, name: Digest, keeping: Json = None
 ) -> Arguments:
     """For a call that has had no effect so far. `name` is the digest of what is `given`."""
-    if tx.state.redacted and not job.amendment:
+    if tx.state.redacted and not job.request.amendment:
         require_unredacted(given)
-    if (tool, name) == (job.tool, job.args) and job.value is not None:
+    if (tool, name) == (job.tool, job.args) and job.prepared.value is not None:
         with suppress(Refusal):  # a deploy has changed the model too much, so this becomes another call
-            return gate.read(tool, given, tx.value(job.value or name), legacy=tx.state.is_legacy)
+            return gate.read(tool, given, tx.value(job.prepared.value or name), legacy=tx.state.is_legacy)
     return gate.read(tool, given, keeping, legacy=tx.state.is_legacy)
 
 
@@ -57,7 +57,7 @@ def recall(tx: Transaction, gate: Gate, call: Prepared) -> Arguments:
 
 def as_asked(tx: Transaction, gate: Gate, job: Job) -> Arguments | None:
     """The valid arguments that a reviewer has replaced, if there are any."""
-    if job.amendment and job.tool:
+    if job.request.amendment and job.tool:
         with suppress(BadReference, Refusal):
             asked = tx.value(job.given) if job.given else resolve(job.wanted.args, plan_scope(tx, job))
             return gate.read(job.tool, asked, legacy=tx.state.is_legacy)
@@ -77,7 +77,8 @@ def without_references(tx: Transaction, job: Job, amended: Json) -> Json:
     refused, since it could fetch a value that the reviewer may not see.
     """
     current = tx.value(job.args)
-    written = set(texts_in(current)) if current == job.wanted.args and not (job.amendment or job.given) else set()
+    is_unresolved = current == job.wanted.args and not (job.request.amendment or job.given)
+    written = set(texts_in(current)) if is_unresolved else set()
     data = {text for place, text in texts_in(current) if (place, text) not in written}
 
     def fill(value: Json, at: Location) -> Json:

@@ -7,31 +7,30 @@ from planward.contracts.equality import with_private
 from planward.contracts.references import BadReference, Scope, resolve
 from planward.contracts.values import Digest, Json, digest
 from planward.machine import events as e
-from planward.machine import findings, sharing
-from planward.machine.cases import ask, escalate, withdraw
-from planward.machine.effects import arguments, idempotency, outcomes
-from planward.machine.effects.retry import escalate_doubt, give_up, repeatable_until
+from planward.machine.effects import arguments, idempotency, outcomes, transitions
+from planward.machine.effects.consequences import act_on, give_up
+from planward.machine.effects.transitions import Evidence, Saw, Then
+from planward.machine.escalations import ask, escalate, withdraw
+from planward.machine.job import PLAN, Job, Scheduled
 from planward.machine.limits import admission, routing
 from planward.machine.limits.concurrency import Semaphore
 from planward.machine.plan import scheduler
 from planward.machine.plan.conclusion import conclude
 from planward.machine.plan.scope import effect_scope, plan_scope
-from planward.machine.ports import Admission, Arguments, Call, Cost, Gate, Refusal, Request
+from planward.machine.ports import Admission, Arguments, Blocked, Call, Cost, Gate, Refusal, Request
 from planward.machine.projections import usage_of
-from planward.machine.state import PLAN, Job
 from planward.machine.steps import for_each, start
 from planward.machine.steps.agent import turn
 from planward.machine.steps.agent.conversation import so_far
 from planward.machine.tool_spec import ToolSpec, name_of
 from planward.machine.transaction import NEVER, NOW, Transaction
-from planward.machine.waiting import Blocked, describe, wait
 
-_LONGEST_GOING_ON = 8
+_MOST_WITHOUT_A_CALL = 8  # jobs in one commit, such as skipped steps. The rest get wake-ups.
 _WHILE_FULL = 2  # seconds between a job's looks at the store's memory
 
 
 def is_due(tx: Transaction, job_id: str) -> bool:
-    """Whether the job is ready to be claimed. If not, its timer is set to when it will next need a look."""
+    """Whether the job is ready for an attempt. If not, its timer is set to when it will next need a look."""
     state = tx.state
     scheduler.heed_deadline(tx)
     tx.timers[job_id] = NEVER
@@ -49,57 +48,52 @@ def is_due(tx: Transaction, job_id: str) -> bool:
         else:
             withdraw(tx, job, "It has expired.")
             give_up(tx, job, e.Fault("denied", "Nobody approved the call in time."))
-    elif job.phase == "scheduled" and not state.held:
-        tx.timers[job.id] = job.due
-        if job.due <= tx.now:
+    elif isinstance(job.phase, Scheduled) and not state.held:
+        tx.timers[job.id] = job.phase.due
+        if job.phase.due <= tx.now:
             return True
     _pass_slots_on(tx, job)
     return False
 
 
-def first_ready(tx: Transaction) -> str | None:
-    """The first job that the decision has made ready, and has not passed to other workers."""
-    ready = (job for job, due in tx.timers.items() if NOW <= due <= tx.now)
-    return next((job for job in ready if job != PLAN and job not in tx.routes), None)
+def begin(tx: Transaction, job_id: str, gate: Gate, token: str, lease: float) -> Call | None:
+    """Commit to the job's next call under the lease `token`, or decide what becomes of the job instead."""
+    if not is_due(tx, job_id):
+        return None
+    job, call, queued_for = tx.state.jobs[job_id], None, None
+    try:
+        try:
+            call = _Attempt(tx, job, gate, token, lease).make()
+        except Blocked as blocked:
+            admission.wait(tx, job, blocked)
+            queued_for = blocked.tool if blocked.queued else None
+    except BadReference as error:
+        give_up(tx, job, e.Fault("invalid_args", str(error)))
+    except Refusal as refusal:
+        if refusal.fault.kind == "invalid_args" and job.request.amendment and not (job.uncertain or job.undoes):
+            escalate(tx, job, "failed", refusal.fault)  # a reviewer's typo must not end the plan
+        else:
+            give_up(tx, job, refusal.fault)
+    if job_id not in tx.routes:
+        _pass_slots_on(tx, job, keeping=queued_for)
+    return call
 
 
-def claim_next(tx: Transaction, claim_job: Callable[[str], Call | None]) -> Call | None:
-    """Go on from a decision with the first job that it leads to, past a few that turn out to need no call."""
-    for _ in range(_LONGEST_GOING_ON):
+def begin_next(tx: Transaction, begin_job: Callable[[str], Call | None]) -> Call | None:
+    """Go on, in the same commit, with the first job that the decision has made ready for this worker."""
+    for _ in range(_MOST_WITHOUT_A_CALL):
         conclude(tx)
-        if (job := first_ready(tx)) is None:
+        ready = (job for job, due in tx.timers.items() if NOW <= due <= tx.now and job != PLAN and job not in tx.routes)
+        if (job := next(ready, None)) is None:
             return None
-        if call := claim_job(job):
+        if call := begin_job(job):
             return call
     return None
 
 
 def _pass_slots_on(tx: Transaction, job: Job, keeping: str | None = None) -> None:
-    for tool in sorted(job.lines - {keeping}):
+    for tool in sorted(job.queued_for - {keeping}):
         Semaphore(tx, tool).pass_on(job)
-
-
-def claim(tx: Transaction, job_id: str, gate: Gate, token: str, lease: float) -> Call | None:
-    """Commit to the job's next call, or decide what becomes of the job instead."""
-    if not is_due(tx, job_id):
-        return None
-    job = tx.state.jobs[job_id]
-    call = keeping = None
-    try:
-        call = _Attempt(tx, job, gate, token, lease).make()
-    except BadReference as error:
-        give_up(tx, job, e.Fault("invalid_args", str(error)))
-    except Refusal as refusal:
-        if refusal.fault.kind == "invalid_args" and job.amendment and not (job.uncertain or job.undoes):
-            escalate(tx, job, "failed", refusal.fault)  # a reviewer's typo must not end the plan
-        else:
-            give_up(tx, job, refusal.fault)
-    except Blocked as blocked:
-        wait(tx, job, blocked)
-        keeping = blocked.tool if blocked.in_line and job.blocked_since else None
-    if job_id not in tx.routes:
-        _pass_slots_on(tx, job, keeping)
-    return call
 
 
 @dataclass
@@ -112,7 +106,7 @@ class _Attempt:
 
     def make(self) -> Call | None:
         tx, job = self.tx, self.job
-        if job.purpose == "call" and not tx.world.has_room():  # a lookup is about a call that is made already
+        if job.purpose == "call" and not tx.world.has_room():  # lookups go on, since they only settle what was sent
             raise Blocked("room in the store", job.label, tx.now + _WHILE_FULL, endless=True)
         if job.is_step and job.tool is None and not start.leads_to_a_call(tx, job, self.gate):
             return None
@@ -120,7 +114,7 @@ class _Attempt:
             return None
         if job.purpose != "call":
             return self.check()
-        if findings.void_if_outlived(tx, job):
+        if outcomes.doubt_again(tx, job):
             return None
         if job.uncertain:
             return self.repeat()
@@ -131,27 +125,48 @@ class _Attempt:
     def call(self) -> Call | None:
         """The step's own call, or its fallback's."""
         tx, job = self.tx, self.job
-        tool, given = tx.state.pins[job.wanted.tool or ""], job.wanted.args
+        tool, data = tx.state.pins[job.wanted.tool or ""], job.request.amendment or job.given
         try:
-            given = tx.value(data) if (data := job.amendment or job.given) else resolve(given, plan_scope(tx, job))
+            given = tx.value(data) if data else resolve(job.wanted.args, plan_scope(tx, job))
         except BadReference:
-            self._prepare(tool, given)  # so that a person sees what to amend
+            self._prepare(tool, job.wanted.args)  # so that a person sees what to amend
             raise
         args = self._read(tool, given)
-        admission = self._admit(tool, args)
+        granted = self._admit(tool, args)
         if job.given and (ended := turn.recheck(tx, self.gate, job, args)):
             scheduler.finish(tx, job, ended)
             return None
-        why = admission.needs_approval or (job.step.requires_approval and "The plan asks for approval.")
+        why = granted.needs_approval or (job.step.requires_approval and "The plan asks for approval.")
         if why and not job.is_approved:
             ask(tx, job, "approval", why)
             return None
         self._await_writes_of(job)
-        if not sharing.is_first(tx, self.gate, job, tool, args):
-            return None
-        return self._send(args, costs=admission.costs)
+        return self._send(args, costs=granted.costs) if self._is_first(tool, args) else None
 
-    def ask(self, step: Job) -> Call:
+    def _is_first(self, tool: str, args: Arguments) -> bool:
+        """Whether the effect is this job's to make. If another plan has its key, it waits or takes the result."""
+        tx, job = self.tx, self.job
+        try:
+            idempotency.hold(tx, job, idempotency.claims_of(tx, self.gate, job, tool, args))
+        except idempotency.Unsearchable:
+            why = "Release 1 may have made this call: its key has a set that is too large to look for in every order."
+            ask(tx, job, "approval", f"{why} Make it all the same?")
+            return False
+        if (record := idempotency.rival(tx, job)) is None:
+            return True
+        if record["state"] == "held":
+            raise Blocked(f"plan {record['plan_id']}, which holds the idempotency key", tool)
+        if record["state"] == "done":
+            scheduler.finish(tx, job, idempotency.adopt(tx, job, record))
+        else:
+            self._describe(record["calls"][-1]["tool"])
+            error = e.Fault("error", f"Plan {record['plan_id']} made this call, with an unknown outcome.")
+            calls = idempotency.inherit(tx, job, record)
+            reply = tx.keep(record["output"]) if record["reported"] else None
+            act_on(tx, job, Evidence(Saw.INHERITED, output=reply, error=error, inherited=calls))
+        return False
+
+    def ask(self, step: Job) -> Call | None:
         """An agent's request to its model. The conversation is not stored, since the journal gives it."""
         tx, agent, model = self.tx, step.step.agent, self.job.step.tool
         assert agent and model
@@ -172,8 +187,9 @@ class _Attempt:
             scheduler.finish(tx, job, e.Ended(job.id, "skipped"))
             return None
         self._describe(tool)
+        amended = job.request.amendment
         try:
-            given, keeping = (tx.value(job.amendment), None) if job.amendment else self._follow_up(write, "undo")[:2]
+            given, keeping = (tx.value(amended), None) if amended else self._follow_up(write, "undo")[:2]
         except (BadReference, Refusal):
             self._prepare(tool, {})
             raise
@@ -190,15 +206,15 @@ class _Attempt:
         tx, job = self.tx, self.job
         assert job.sent
         self._describe(job.sent.tool)
-        safe_for = repeatable_until(tx, job) - tx.now
         args = arguments.read_again(tx, self.gate, job.prepared)
-        if not job.undoes and self._admit(job.sent.tool, args).needs_approval and not job.is_approved:
-            safe_for = 0  # the rule is new
+        has_a_new_rule = not job.undoes and self._admit(job.sent.tool, args).needs_approval and not job.is_approved
         # A repeat may be the one that takes effect, which whoever has stopped the plan does not want.
-        if safe_for <= 0 or (tx.state.stopping and tx.state.stopping.by and not tx.state.undo_order):
+        is_stopped = tx.state.stopping and tx.state.stopping.by and not tx.state.undo_order
+        is_safe = transitions.advance(tx, job, Evidence(Saw.RETRY, at=tx.now)) is Then.SEND
+        if has_a_new_rule or is_stopped or not is_safe:
             give_up(tx, job, job.cause_of_doubt)
             return None
-        return self._send(args, key=job.sent.key, within=safe_for)
+        return self._send(args, key=job.sent.key, within=transitions.repeatable_until(tx, job) - tx.now)
 
     def check(self) -> Call | None:
         """The lookup or the verification of the job's call."""
@@ -208,11 +224,11 @@ class _Attempt:
         tool = subject.lookup if job.purpose == "lookup" else subject.verify
         if tool is None:
             kind = job.error.kind if job.error else "error"
-            escalate_doubt(tx, job, e.Fault(kind, f"{name_of(job.tool)} has no {job.purpose} to find out with."))
+            give_up(tx, job, e.Fault(kind, f"{name_of(job.tool)} has no {job.purpose} to find out with."))
             return None
         if job.purpose == "lookup":
             self._await_writes_of(job)
-            if (settled_at := outcomes.quiet_at(tx, job) + subject.settle) > tx.now:
+            if (settled_at := transitions.quiet_at(tx, job) + subject.settle) > tx.now:
                 tx.emit(e.Scheduled(job.id, "lookup", settled_at, "lookup"))
                 return None
         spec = self._describe(tool)
@@ -220,7 +236,7 @@ class _Attempt:
         if tx.state.redacted:
             arguments.require_unredacted(given)
         args = self.gate.read(tool, given, keeping, legacy=tx.state.is_legacy)
-        intent = e.Intent(self.token, tool, digest(given), job.misses + 1, job.purpose)
+        intent = e.Intent(self.token, tool, digest(given), job.retry.inconclusive + 1, job.purpose)
         return self._intend(intent, args, spec.timeout, scope=scope)
 
     def _follow_up(self, job: Job, role: str) -> tuple[Json, Json, Scope]:
@@ -243,15 +259,15 @@ class _Attempt:
     def _prepare(self, tool: str, given: Json, name: Digest | None = None, args: Arguments | None = None) -> None:
         tx, job, name = self.tx, self.job, name or digest(given)
         is_known = (tool, name) == (job.tool, job.args)
-        value = job.value if is_known else None
+        value = before = job.prepared.value if is_known else None
         if args:
             value = "" if (value := digest(stored := with_private(args.value))) == name else value
-        if not is_known or value != job.value:
+        if not is_known or value != before:
             tx.values |= {name: given} | ({value: stored} if args and value else {})
             tx.emit(e.Prepared(job.id, tool, name, value))
 
     def _describe(self, tool: str) -> ToolSpec:
-        return describe(self.tx, self.gate, tool)
+        return routing.describe(self.tx, self.gate, tool)
 
     def _admit(self, tool: str, args: Arguments) -> Admission:
         state = self.tx.state
@@ -259,17 +275,18 @@ class _Attempt:
 
     def _await_writes_of(self, job: Job) -> None:
         assert job.tool
-        if outcomes.quiet_at(self.tx, job) > self.tx.now:
+        if transitions.quiet_at(self.tx, job) > self.tx.now:
             raise Blocked("an earlier call that still runs", job.tool)
 
     def _send(
         self, args: Arguments, *, key: str | None = None, within: float = NEVER, costs: tuple[Cost, ...] | None = None
-    ) -> Call:
+    ) -> Call | None:
         """The call that the job has prepared."""
         job, spec = self.job, self.tx.spec(self.job)
         tool, name = job.prepared.tool, digest(args.given) if job.is_ask else job.prepared.args
-        key = key or digest([self.tx.state.nonce, job.id, tool, name, job.key_generation])
-        intent = e.Intent(self.token, tool, name, job.attempts + 1, "call", spec.effect, key, job.claims, job.value)
+        claims, value = job.request.claims, job.prepared.value
+        key = key or digest([self.tx.state.nonce, job.id, tool, name, job.request.key_generation])
+        intent = e.Intent(self.token, tool, name, job.attempts + 1, "call", spec.effect, key, claims, value)
         timeout = job.step.timeout.total_seconds() if job.step.timeout else spec.timeout
         return self._intend(intent, args, timeout, within, costs)
 
@@ -281,11 +298,14 @@ class _Attempt:
         within: float = NEVER,
         costs: tuple[Cost, ...] | None = None,
         scope: Scope | None = None,
-    ) -> Call:
+    ) -> Call | None:
+        """The one way to a call."""
         tx, job = self.tx, self.job
         assert job.tool
-        if not self.gate.serves(tx.state.specs[intent.tool].queue):  # the journal named another companion
+        if not self.gate.serves(tx.state.specs[intent.tool].queue):  # routing went by a spec that has changed since
             raise Blocked(f"a worker for {intent.tool}", intent.tool)
+        if not transitions.may_send(tx, job, intent):
+            return None
         admission.pass_all(tx, job, intent, costs)
         tx.emit(e.Intended(job.id, intent))
         tx.timers[job.id] = tx.leases[intent.token] = tx.now + self.lease
@@ -304,8 +324,8 @@ class _Attempt:
             correlation_id=tx.state.plan.correlation_id,
             principal=tx.state.principal,
             approved=job.is_approved,
-            answer=tx.value(job.answer),
+            answer=tx.value(job.request.answer),
             for_tool=args.for_tool,
             is_legacy=tx.state.is_legacy,
-            repeats_legacy=job.uncertain and job.value is None and intent.purpose == "call",
+            repeats_legacy=job.uncertain and job.prepared.value is None and intent.purpose == "call",
         )

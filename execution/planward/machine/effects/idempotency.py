@@ -1,21 +1,82 @@
-"""Idempotency records that plans share, so that a named effect is made once however many plans ask for it.
+"""Idempotency records, which plans share so that a named effect is made once however many plans ask for it.
 
 A record is `held` by the job that is making the effect, `done` with its output, or left in `doubt` by a job that a
-person ended. There is none while the effect is known not to exist.
+person ended. There is none while the effect is known not to exist. A job has a *claim* on each record that covers it.
 """
 
-from dataclasses import asdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import TypeAlias
 
+from planward.contracts import legacy_keys
+from planward.contracts.references import BadReference, resolve, resolve_key
 from planward.contracts.values import Json, digest, encode
 from planward.machine import events as e
-from planward.machine.ports import Arguments, Refusal
-from planward.machine.state import Job, undo_of
+from planward.machine.effects import arguments
+from planward.machine.job import Job, Reported, Running, Scheduled, undo_of
+from planward.machine.limits.routing import describe
+from planward.machine.plan.scope import plan_scope
+from planward.machine.ports import Arguments, Gate, Refusal
 from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
 from planward.payloads import REDACTED
 
+Record: TypeAlias = dict[str, Json]
 
-def claims_on(
+UPGRADE = "upgrade"  # a shared value in a store that was release 1's: until when it may hold that release's records
+
+
+class Unsearchable(Exception):
+    """Release 1 may have stored the key, in one of more spellings than can be looked for."""
+
+
+def claims_of(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments) -> tuple[e.Claim, ...]:
+    """The records that cover a call. One covers a step and its fallback, whose tool may have its own key too."""
+    claims_for = _claims_of_tool if job.request.primary else _claims_of_step
+    claims = {claim.record: claim for claim in claims_for(tx, gate, job, tool, args)}
+    if claims and (asked := arguments.as_asked(tx, gate, job)):  # a plan that asks the same again is a repeat
+        with suppress(BadReference):
+            for claim in claims_for(tx, gate, job, tool, asked):
+                if sent := claims.get(claim.record):
+                    claims[claim.record] = replace(sent, also=(*sent.also, claim.args, *claim.also))
+                elif not of_others(tx, job, (claim,)):
+                    claims[claim.record] = claim
+    if not job.request.primary:
+        return tuple(claims.values())
+    describe(tx, gate, job.request.primary.tool)
+    first = arguments.recall(tx, gate, job.request.primary)
+    shared = _claims_of_step(tx, gate, job, job.request.primary.tool, first)
+    if shared and first.given == job.step.args:
+        resolve(first.given, plan_scope(tx, job))  # arguments that never had a value name no effect
+    covered = {claim.record for claim in shared}
+    return shared + tuple(own for name, own in claims.items() if name not in covered)
+
+
+def _claims_of_tool(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments) -> tuple[e.Claim, ...]:
+    if (key := gate.operator_key(tool, args)) is None:
+        return ()
+    return _claims_on(tx, tool, key, _legacy(tx, job, lambda: gate.legacy_keys(tool, args.given)), args)
+
+
+def _claims_of_step(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments) -> tuple[e.Claim, ...]:
+    if (claims := _claims_of_tool(tx, gate, job, tool, args)) or not (template := job.step.idempotency_key):
+        return claims
+    key = resolve_key(template, scope := plan_scope(tx, job))
+    legacy = _legacy(tx, job, lambda: legacy_keys.spellings(template, scope))
+    return _claims_on(tx, tool, key, legacy, args, tx.state.principal)
+
+
+def _legacy(tx: Transaction, job: Job, spellings: Callable[[], list[str] | None]) -> list[str]:
+    """Release 1's spellings of a key, in a store that may have them."""
+    if not (upgrade := tx.shared(UPGRADE)):
+        return []
+    if (keys := spellings()) is None and tx.now < upgrade["until"] and not job.is_approved:
+        raise Unsearchable
+    return keys or []
+
+
+def _claims_on(
     tx: Transaction, tool: str, key: str, legacy_keys: list[str], args: Arguments, *principal: str | None
 ) -> tuple[e.Claim, ...]:
     """The key's record, and any that release 1 stored under its own spelling of the key.
@@ -27,10 +88,10 @@ def claims_on(
     return tuple(e.Claim(record, meaning, (given,)) for record in (name, *tx.world.existing(legacy)))
 
 
-def rival(tx: Transaction, job: Job) -> dict[str, Json] | None:
+def rival(tx: Transaction, job: Job) -> Record | None:
     """The record, if any, by which another job has made this job's effect, or may have."""
-    for claim in job.claims:
-        record: dict[str, Json] | None = tx.shared(claim.record)
+    for claim in job.request.claims:
+        record: Record | None = tx.shared(claim.record)
         if record and not _owns(tx, job, record):
             is_same = {record["args"], *record.get("also", ())} & {claim.args, *claim.also}
             if not is_same and record["state"] != "held":
@@ -39,35 +100,34 @@ def rival(tx: Transaction, job: Job) -> dict[str, Json] | None:
     return None
 
 
-def of_others(tx: Transaction, job: Job, claims: tuple[e.Claim, ...]) -> list[dict[str, Json]]:
+def of_others(tx: Transaction, job: Job, claims: tuple[e.Claim, ...]) -> list[Record]:
     found = (tx.shared(claim.record) for claim in claims)
     return [record for record in found if record and not _owns(tx, job, record)]
 
 
-def stake(tx: Transaction, job: Job, claims: tuple[e.Claim, ...]) -> None:
-    """Note which records cover the job, and free those that it held for other arguments."""
-    if claims != job.claims:
-        for claim in set(job.claims) - set(claims):
+def hold(tx: Transaction, job: Job, claims: tuple[e.Claim, ...]) -> None:
+    """Make these the job's claims, and free the records that it held for other arguments."""
+    if claims != job.request.claims:
+        for claim in set(job.request.claims) - set(claims):
             if (record := tx.shared(claim.record)) and _owns(tx, job, record):
                 tx.share(claim.record, None)
         tx.emit(e.Claimed(job.id, claims))
 
 
-def inherit(tx: Transaction, job: Job, record: dict[str, Json]) -> None:
-    """Take over a doubt that another plan left behind."""
+def inherit(tx: Transaction, job: Job, record: Record) -> tuple[e.Intent, ...]:
+    """Take over a record that another plan left in doubt. Returns the calls that the doubt is about."""
     tx.keep(record["sent_args"])
     tx.keep(record.get("sent_value"))
-    tx.emit(e.Doubted(job.id, tuple(e.Intent(**call | {"claims": job.claims}) for call in record["calls"])))
-    if record["reported"]:
-        tx.emit(e.Replied(job.id, tx.keep(record["output"])))
-    for claim in job.claims:
+    for claim in job.request.claims:
         if tx.shared(claim.record) == record:
             tx.share(claim.record, None)
+    return tuple(e.Intent(**call | {"claims": job.request.claims}) for call in record["calls"])
 
 
-def rely_on(tx: Transaction, job: Job, record: dict[str, Json]) -> e.Ended:
-    """End a job with another's effect, and note that, so that nobody undoes the effect unasked."""
-    for claim in job.claims:
+def adopt(tx: Transaction, job: Job, record: Record | None) -> e.Ended:
+    """End a job with another's effect, and note that in the record, so that nobody undoes the effect unasked."""
+    assert record
+    for claim in job.request.claims:
         if tx.shared(claim.record) == record and record["plan_id"] != tx.state.plan_id:
             tx.share(claim.record, record | {"relied_on_by": tx.state.plan_id})
     if REDACTED in encode([record["output"], record["verified"]]):
@@ -76,18 +136,19 @@ def rely_on(tx: Transaction, job: Job, record: dict[str, Json]) -> e.Ended:
     return e.Ended(job.id, "success", tx.keep(record["output"]), deduplicated=True, verified=verified)
 
 
-def made_by_another(tx: Transaction, job: Job) -> dict[str, Json] | None:
-    return next((record for record in of_others(tx, job, job.claims) if record["state"] == "done"), None)
+def made_by_another(tx: Transaction, job: Job) -> Record | None:
+    return next((record for record in of_others(tx, job, job.request.claims) if record["state"] == "done"), None)
 
 
 def held_by_another(tx: Transaction, job: Job) -> str | None:
     """The plan that is at work on this job's effect."""
-    return next((record["plan_id"] for record in of_others(tx, job, job.claims) if record["state"] == "held"), None)
+    records = of_others(tx, job, job.request.claims)
+    return next((record["plan_id"] for record in records if record["state"] == "held"), None)
 
 
 def objection_to_undoing(tx: Transaction, job: Job) -> str | None:
     """Why the job's effect is not its alone to undo, if it is not."""
-    for claim in job.claims:
+    for claim in job.request.claims:
         record = tx.shared(claim.record)
         if not record or not _owns(tx, job, record):
             return "Another plan has counted this effect as its own, and may have undone it."
@@ -98,10 +159,10 @@ def objection_to_undoing(tx: Transaction, job: Job) -> str | None:
 
 def update(tx: Transaction, job: Job) -> None:
     """Bring the job's records in line with what is known of its effect."""
-    for claim in job.claims:
+    for claim in job.request.claims:
         record = tx.shared(claim.record)
         # An effect that turns out to stand takes the record back, so that its new owner does not make it again.
-        if record and not _owns(tx, job, record) and (job.standing != "applied" or record["state"] == "done"):
+        if record and not _owns(tx, job, record) and (not job.is_applied or record["state"] == "done"):
             continue
         content = _content(tx, job, held=record is not None)
         owner = {"owner": [tx.state.nonce, job.id], "plan_id": tx.state.plan_id}
@@ -110,35 +171,36 @@ def update(tx: Transaction, job: Job) -> None:
         tx.share(claim.record, content and content | owner | reliance)
 
 
-def is_made_by(nonce: str, record: dict[str, Json] | None) -> bool:
+def is_made_by(nonce: str, record: Record | None) -> bool:
     return record is not None and record["state"] == "done" and record["owner"][0] == nonce
 
 
-def without_data(record: dict[str, Json]) -> dict[str, Json]:
+def without_data(record: Record) -> Record:
     """A record of an effect that was made, with nothing of what the tool replied."""
     return record | {"output": None, "verified": None}
 
 
-def _content(tx: Transaction, job: Job, held: bool) -> dict[str, Json] | None:
+def _content(tx: Transaction, job: Job, held: bool) -> Record | None:
     jobs = tx.state.jobs
     if undo_of(job.id) in jobs and not (undo := jobs[undo_of(job.id)]).ending and (undo.running or undo.uncertain):
         return {"state": "held"}
-    # A read's output is shared too, but not in place of a write that it stood in for.
-    has_read = job.ending == "success" and job.standing == "none" and not (job.primary or job.deduplicated)
-    if job.standing == "applied" or has_read:
+    # A read's output is shared too, unless the read was the fallback of a write.
+    has_read = job.ending == "success" and not (job.may_stand or job.request.primary or job.deduplicated)
+    if job.is_applied or has_read:
         return {"state": "done", "output": tx.value(job.output), "verified": tx.value(job.verified)}
     if job.uncertain and job.ending and job.tool and job.args:
-        sent = job.sent or e.Intent("", job.tool, job.args, 0, effect="write", value=job.value)  # a person made it
-        calls = [*(call for call in job.unanswered if call != sent), sent]
+        made_by_a_person = e.Intent("", job.tool, job.args, 0, effect="write", value=job.prepared.value)
+        sent = job.sent or made_by_a_person
+        calls = [*(call for call in job.calls.unanswered if call != sent), sent]
         return {
             "state": "doubt",
             "calls": [_stored(call) for call in calls],
             "sent_args": tx.value(sent.args),
             "sent_value": tx.value(sent.value or None),
-            "reported": job.standing == "reported",
+            "reported": isinstance(job.effect, Reported),
             "output": tx.value(job.output),
         }
-    if job.uncertain or job.phase == "running" or (held and job.phase == "scheduled"):
+    if job.uncertain or isinstance(job.phase, Running) or (held and isinstance(job.phase, Scheduled)):
         return {"state": "held"}
     return None
 
@@ -148,5 +210,5 @@ def _stored(call: e.Intent) -> dict[str, Json]:
     return {name: field for name, field in asdict(call).items() if field is not None} | {"claims": []}
 
 
-def _owns(tx: Transaction, job: Job, record: dict[str, Json]) -> bool:
+def _owns(tx: Transaction, job: Job, record: Record) -> bool:
     return bool(record["owner"] == [tx.state.nonce, job.id])

@@ -1,6 +1,6 @@
 """Budgets. An amount is reserved with a call's intent, and released only if the call had no effect.
 
-A budget's shared value maps the end of each time slice to the sum reserved in it, as decimal text.
+A budget's ledger is a shared value that maps the end of each time slice to the sum reserved in it.
 """
 
 import math
@@ -9,8 +9,8 @@ from decimal import Decimal
 
 from planward.contracts.values import digest
 from planward.machine import events as e
+from planward.machine.job import Job
 from planward.machine.ports import Cost, Refusal
-from planward.machine.state import Job
 from planward.machine.transaction import Transaction
 
 _SLICES = 96  # to a window, so an amount counts for up to 1% longer than the window
@@ -19,46 +19,45 @@ _ALL_TIME = "0"  # the one slice of a plan's budget
 
 def reserve(tx: Transaction, job: Job, costs: Iterable[Cost]) -> None:
     """Reserve for the call that is about to be made, in place of what an earlier attempt reserved."""
-    charges, books = [], {}
+    charges, ledgers = [], {}
     for cost in costs:
         scope = [tx.state.principal] if cost.window else [None, tx.state.nonce]
         name = f"budget:{digest([cost.budget, *scope])}"
-        book = _read(tx, name, less=job.charges)
+        ledger = _read(tx, name, less=job.request.charges)
         if cost.window:
-            book = {end: spent for end, spent in book.items() if float(end) + cost.window > tx.now}
-        if (left := cost.limit - sum(book.values())) < cost.amount:
-            raise Refusal(
-                "denied", f"The budget {cost.budget} has {max(left, 0):f} left, and this needs {cost.amount:f}."
-            )
+            ledger = {end: spent for end, spent in ledger.items() if float(end) + cost.window > tx.now}
+        if (left := cost.limit - sum(ledger.values())) < cost.amount:
+            message = f"The budget {cost.budget} has {max(left, 0):f} left, and this needs {cost.amount:f}."
+            raise Refusal("denied", message)
         width = (cost.window or 0) / _SLICES
         end = f"{math.ceil(tx.now / width) * width:.3f}" if width else _ALL_TIME
-        books[name] = book | {end: book.get(end, 0) + cost.amount}
+        ledgers[name] = ledger | {end: ledger.get(end, 0) + cost.amount}
         charges.append(e.Charge(name, end, str(cost.amount)))
-    _replace(tx, job, tuple(charges), books)
+    _replace(tx, job, tuple(charges), ledgers)
 
 
 def update(tx: Transaction, job: Job) -> None:
-    if (job.ending in ("failed", "skipped", "cancelled") and job.standing == "none") or job.deduplicated:
+    if (job.ending in ("failed", "skipped", "cancelled") and not job.may_stand) or job.deduplicated:
         _replace(tx, job, (), {})
 
 
-def books_of_one_plan(journal: Iterable[e.Event]) -> set[str]:
+def ledgers_of_one_plan(journal: Iterable[e.Event]) -> set[str]:
     """Those that are of no use once their plan is gone."""
     charges = (charge for event in journal if isinstance(event, e.Charged) for charge in event.charges)
     return {charge.book for charge in charges if charge.slice == _ALL_TIME}
 
 
-def _replace(tx: Transaction, job: Job, charges: tuple[e.Charge, ...], books: dict[str, dict[str, Decimal]]) -> None:
-    released = {old.book: _read(tx, old.book, less=job.charges) for old in job.charges}
-    for name, book in (released | books).items():
-        tx.share(name, {end: str(spent) for end, spent in book.items() if spent} or None)
-    if charges != job.charges:
+def _replace(tx: Transaction, job: Job, charges: tuple[e.Charge, ...], ledgers: dict[str, dict[str, Decimal]]) -> None:
+    released = {old.book: _read(tx, old.book, less=job.request.charges) for old in job.request.charges}
+    for name, ledger in (released | ledgers).items():
+        tx.share(name, {end: str(spent) for end, spent in ledger.items() if spent} or None)
+    if charges != job.request.charges:
         tx.emit(e.Charged(job.id, charges))
 
 
 def _read(tx: Transaction, name: str, less: tuple[e.Charge, ...]) -> dict[str, Decimal]:
-    book = {end: Decimal(spent) for end, spent in (tx.shared(name) or {}).items()}
+    ledger = {end: Decimal(spent) for end, spent in (tx.shared(name) or {}).items()}
     for charge in less:
-        if charge.book == name and charge.slice in book:
-            book[charge.slice] -= Decimal(charge.amount)
-    return book
+        if charge.book == name and charge.slice in ledger:
+            ledger[charge.slice] -= Decimal(charge.amount)
+    return ledger

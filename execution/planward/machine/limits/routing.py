@@ -1,14 +1,24 @@
-"""Handing a job to the workers of its tool's queue. That is no wait: the job keeps its slot and its turn."""
+"""Which workers may make a call: those that have its tool, and read its tool's queue."""
 
 from planward.machine import events as e
-from planward.machine.ports import Gate
-from planward.machine.state import Job
+from planward.machine.job import Job
+from planward.machine.ports import Blocked, Gate
+from planward.machine.tool_spec import ToolSpec
 from planward.machine.transaction import NOW, Transaction
-from planward.machine.waiting import Blocked
+
+
+def describe(tx: Transaction, gate: Gate, tool: str) -> ToolSpec:
+    """The tool's spec as this worker has it. It is journaled, so that clients can decide with no configuration."""
+    spec = gate.spec(tool)
+    if spec is None:
+        raise Blocked(f"a worker that has {tool}", tool)
+    if spec != tx.state.specs.get(tool):
+        tx.emit(e.ToolDescribed(tool, spec))
+    return spec
 
 
 def forwards(tx: Transaction, job: Job, gate: Gate) -> bool:
-    """Whether the job's next call is for other workers. With no worker known to have its tool, it is not."""
+    """Hand the job to the workers of another queue, if its next call is theirs. It keeps its slot and reservation."""
     if (tool := _next_tool(tx, job)) is None:
         return False
     spec = gate.spec(tool) or ((listing := tx.world.catalog().get(tool)) and listing.spec)
@@ -17,7 +27,7 @@ def forwards(tx: Transaction, job: Job, gate: Gate) -> bool:
     known = tx.state.specs.get(tool)
     if not known or known.queue != spec.queue:
         tx.emit(e.ToolDescribed(tool, spec))
-    if known and known.queue != spec.queue:  # or such workers would hand it back and forth at full speed
+    if known and known.queue != spec.queue:  # or workers that disagree would hand it back and forth at full speed
         raise Blocked(f"workers that agree on the queue of {tool}", tool)
     tx.timers[job.id], tx.routes[job.id] = NOW, spec.queue
     return True

@@ -2,13 +2,14 @@
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.machine import events as e
+from planward.machine.job import Scheduled
 from planward.machine.plan import rollback, scheduler
 from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
 
 
 def would_hold(state: PlanState, by: str) -> bool:
-    """Anybody else's hold replaces the sender's own, which the sender could lift."""
+    """A plan that its own sender has held can be held again by somebody else, so that the sender cannot resume it."""
     return not state.held or state.held_by == state.principal != by
 
 
@@ -23,8 +24,8 @@ def resume(tx: Transaction, by: str, note: str | None) -> None:
     if tx.state.held:
         tx.emit(e.Resumed(by, note))
         for job in tx.state.jobs:
-            if job.phase == "scheduled":
-                tx.timers[job.id] = job.due
+            if isinstance(job.phase, Scheduled):
+                tx.timers[job.id] = job.phase.due
 
 
 def cancel(tx: Transaction, by: str, note: str | None) -> None:
@@ -35,7 +36,7 @@ def cancel(tx: Transaction, by: str, note: str | None) -> None:
 
 def roll_back(tx: Transaction, by: str, note: str | None) -> None:
     state = tx.state
-    if state.ending and not rollback.standing_writes(state):
+    if state.ending and not rollback.applied_writes(state):
         raise PlanwardError("invalid_action", f"Plan {quoted(state.plan_id, 210)} has no write to undo.")
     if not state.ending:
         resume(tx, by, note)

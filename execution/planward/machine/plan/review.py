@@ -5,14 +5,17 @@ from dataclasses import dataclass, replace
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json
 from planward.machine import events as e
-from planward.machine.effects import arguments, idempotency, outcomes
-from planward.machine.effects.retry import give_up
+from planward.machine.effects import arguments, idempotency
+from planward.machine.effects.consequences import act_on, give_up
+from planward.machine.effects.transitions import Evidence, Saw
 from planward.machine.escalations import ACTIONS
+from planward.machine.job import Job
 from planward.machine.masking import Mask, shown_args, unmask
 from planward.machine.plan import scheduler
 from planward.machine.projections import actions_for
-from planward.machine.state import Job
 from planward.machine.transaction import Transaction
+
+_REFUSALS = ("invalid_args", "rejected", "not_found")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,21 +44,17 @@ class Decision:
 
 
 def resolve(tx: Transaction, escalation_id: str, decision: Decision) -> None:
-    case = tx.state.escalations.get(escalation_id)
-    if case is None:
+    escalation = tx.state.escalations.get(escalation_id)
+    if escalation is None:
         raise PlanwardError("already_resolved", f"Escalation {escalation_id} is already resolved.")
-    if case.expires and case.expires <= tx.now:
+    if escalation.expires and escalation.expires <= tx.now:
         raise PlanwardError("already_resolved", f"Escalation {escalation_id} has expired, which rejects it.")
-    decision.check(case.reason, actions_for(tx.state, case))
+    decision.check(escalation.reason, actions_for(tx.state, escalation))
     if decision.action == "approve" and decision.by == tx.state.principal:
         raise PlanwardError("forbidden", f"{decision.by} submitted this plan, so somebody else must approve it.")
-    job = tx.state.jobs[case.job]
+    job = tx.state.jobs[escalation.job]
     if decision.args is not None and job.tool is None:
         raise PlanwardError("invalid_action", "This step did not get as far as a call, so it has no args to amend.")
-    if ACTIONS[decision.action].may_repeat_an_effect and outcomes.quiet_at(tx, job) > tx.now:
-        raise PlanwardError(
-            "invalid_action", "A worker is still running this call, so it may yet take effect. Wait until it stops."
-        )
     if decision.action == "done" and (holder := idempotency.held_by_another(tx, job)):
         message = f"Plan {holder} is making this effect, or is in doubt about it. Settle that first, and retry this."
         raise PlanwardError("invalid_action", message)
@@ -70,25 +69,26 @@ def resolve(tx: Transaction, escalation_id: str, decision: Decision) -> None:
         shown = Mask.around(tx.state, job, tx.value)(reply)
         decision = replace(decision, output=unmask(decision.output, shown, reply))
     answer = None if decision.answer is None else tx.keep(decision.answer)
-    tx.emit(e.Resolved(case.job, escalation_id, decision.action, decision.by, decision.note, args, answer))
-    _act(tx, job, case, decision)
+    # A provider may replay its refusal for as long as it keeps the key.
+    new_key = decision.action == "retry" and job.error is not None and job.error.kind in _REFUSALS
+    tx.emit(e.Resolved(job.id, escalation_id, decision.action, decision.by, decision.note, args, answer, new_key))
+    _act(tx, job, escalation, decision)
 
 
-def _act(tx: Transaction, job: Job, case: e.Escalated, decision: Decision) -> None:
+def _act(tx: Transaction, job: Job, escalation: e.Escalated, decision: Decision) -> None:
     match decision.action:
         case name if ACTIONS[name].calls_again:
-            if job.uncertain:
-                tx.emit(e.Cleared(job.id, "person"))
-            tx.emit(e.Scheduled(job.id))
+            act_on(tx, job, Evidence(Saw.RESEND))
         case "recheck":
-            purpose: e.Purpose = "verify" if case.reason == "unverified" else "lookup"
+            purpose: e.Purpose = "verify" if escalation.reason == "unverified" else "lookup"
             tx.emit(e.Scheduled(job.id, purpose if job.uncertain else "call"))
         case "done":
-            outcomes.succeed(tx, job, job.output if decision.output is None else tx.keep(decision.output))
+            output = job.output if decision.output is None else tx.keep(decision.output)
+            act_on(tx, job, Evidence(Saw.DONE, output=output))
         case "reject":
             why = f": {decision.note}" if decision.note else "."
             give_up(tx, job, e.Fault("denied", f"{decision.by} rejected the call{why}"), by_a_person=True)
         case "skip":
-            scheduler.finish(tx, job, e.Ended(job.id, "skipped", error=case.error))
+            scheduler.finish(tx, job, e.Ended(job.id, "skipped", error=escalation.error))
         case "fail":
-            scheduler.fail(tx, job, case.error or e.Fault("rejected", f"{decision.by} failed the step."))
+            scheduler.fail(tx, job, escalation.error or e.Fault("rejected", f"{decision.by} failed the step."))

@@ -1,11 +1,11 @@
 """Which jobs start when others end, and how a plan starts and stops."""
 
 from planward.machine import events as e
-from planward.machine.cases import withdraw
+from planward.machine.escalations import withdraw
+from planward.machine.job import PLAN, Deciding, Ended, Escalated, Job, Parked, Pending, Running
 from planward.machine.plan import rollback
 from planward.machine.ports import Gate, Refusal
 from planward.machine.projections import moment
-from planward.machine.state import PLAN, Job
 from planward.machine.transaction import NEVER, Transaction
 
 
@@ -28,9 +28,8 @@ def heed_deadline(tx: Transaction) -> None:
 def _accept(tx: Transaction, gate: Gate) -> None:
     state = tx.state
     try:
-        if (identified := gate.identify(state.signer)) and identified != e.Identified(
-            state.principal or "", state.results
-        ):
+        identified = gate.identify(state.signer)
+        if identified and (identified.principal, identified.results) != (state.principal, state.results):
             tx.emit(identified)
         accepted = gate.examine(state.plan, state.principal, moment(state.submitted_at).date(), tx.world.catalog)
     except Refusal as refusal:
@@ -53,8 +52,7 @@ def finish(tx: Transaction, job: Job, ended: e.Ended) -> None:
         for step_id in skipped:
             tx.emit(e.Ended(step_id, "skipped"))
         for step_id in tx.state.graph.followers[skipped[-1] if skipped else job.id]:
-            follower = tx.state.jobs[step_id]
-            if follower.phase == "pending" and not follower.unmet:
+            if tx.state.jobs[step_id].phase == Pending(unmet=0):
                 tx.emit(e.Scheduled(step_id))
 
 
@@ -77,11 +75,11 @@ def stop(tx: Transaction, stopping: e.Stopping) -> None:
 
 
 def cancel_if_idle(tx: Transaction, job: Job) -> None:
-    if job.phase in ("ended", "running") or job.uncertain or (job.undoes and tx.state.undo_order):
+    if isinstance(job.phase, Ended | Running | Deciding) or job.uncertain or (job.undoes and tx.state.undo_order):
         return
     if tx.state.is_leading(job):  # it ends when the jobs that it has started have
         return
-    had_failed = job.error and job.phase in ("parked", "escalated")
+    had_failed = job.error and isinstance(job.phase, Parked | Escalated)
     withdraw(tx, job, "The plan has stopped.")
     tx.emit(e.Ended(job.id, "failed", error=job.error) if had_failed else e.Ended(job.id, "cancelled"))
     if job.undoes:

@@ -4,36 +4,36 @@ from collections.abc import Iterator, Mapping
 
 from planward.contracts.references import BadReference, Scope, map_texts, references_in, resolve
 from planward.contracts.values import Json, json_problems
+from planward.machine.job import Job
 from planward.machine.projections import step_status
-from planward.machine.state import Job
 from planward.machine.transaction import Transaction
 
 
 class _Steps(Mapping[str, Json]):
     def __init__(self, tx: Transaction) -> None:
-        self._draft = tx
+        self._tx = tx
 
     def __getitem__(self, step_id: str) -> Json:
-        job = self._draft.state.jobs[step_id]
+        job = self._tx.state.jobs[step_id]
         fields: dict[str, Json] = {"status": step_status(job)}
         if job.ending == "success":
-            fields["output"] = self._draft.value(job.output)
+            fields["output"] = self._tx.value(job.output)
         if job.verified:
-            fields["verified"] = self._draft.value(job.verified)
+            fields["verified"] = self._tx.value(job.verified)
         return fields
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._draft.state.graph.needs)
+        return iter(self._tx.state.graph.needs)
 
     def __len__(self) -> int:
-        return len(self._draft.state.graph.needs)
+        return len(self._tx.state.graph.needs)
 
 
 def plan_scope(tx: Transaction, job: Job | None = None) -> Scope:
     state = tx.state
     scope = {"plan_id": state.plan_id, "inputs": state.plan.inputs, "steps": _Steps(tx)}
     if job and job.index is not None and not job.given:
-        scope["item"] = tx.value(state.jobs[job.step.step_id].items)[job.index]
+        scope["item"] = tx.value(state.leader_of(job).for_each.items)[job.index]
     return scope
 
 

@@ -1,12 +1,26 @@
 """A `for_each` step. Each item is a job, made only when there is room for it, so a long list costs no more per item."""
 
+from planward.contracts.references import resolve
 from planward.contracts.values import MAX_GATHERED_BYTES, Json, encode
 from planward.machine import events as e
-from planward.machine.cases import escalate
-from planward.machine.state import Job
+from planward.machine.escalations import escalate
+from planward.machine.job import Job
+from planward.machine.plan.scope import plan_scope
+from planward.machine.ports import Gate, Refusal
 from planward.machine.transaction import Transaction
 
 _FETCHED_AT_ONCE = 50
+
+
+def begin(tx: Transaction, job: Job, gate: Gate) -> None:
+    if job.for_each.items is None:
+        items, limits = resolve(job.step.for_each, plan_scope(tx)), gate.limits()
+        if not isinstance(items, list):
+            raise Refusal("invalid_args", f"for_each takes a list, and {job.step.for_each} is not one.")
+        if len(items) > limits.items:
+            raise Refusal("invalid_args", f"for_each has {len(items):,} items. {limits.stated('items')}")
+        tx.emit(e.Expanded(job.id, tx.keep(items), len(items), min(job.step.parallel, limits.parallel)))
+    tx.emit(e.Parked(job.id, "its items"))
 
 
 def advance(tx: Transaction, step: Job) -> e.Ended | None:
@@ -14,12 +28,12 @@ def advance(tx: Transaction, step: Job) -> e.Ended | None:
     state = tx.state
     if step.error:
         for item in (state.jobs[name] for name in step.active):
-            if _is_unstarted(item) and item.phase != "escalated":
+            if _is_unstarted(item) and not item.escalation_id:
                 tx.emit(e.Ended(item.id, "cancelled"))
     elif not state.stopping and not _awaits_a_verdict(tx, step):
-        for name in step.held_back:
+        for name in step.for_each.held_back:
             tx.emit(e.Scheduled(name))
-        while len(step.active) < step.parallel and step.launched < step.count:
+        while len(step.active) < step.for_each.parallel and step.launched < step.for_each.count:
             tx.emit(e.Launched(step.id))
             tx.emit(e.Scheduled(step.active[-1]))
     if step.active:
@@ -29,7 +43,7 @@ def advance(tx: Transaction, step: Job) -> e.Ended | None:
     items = state.items_of(step)
     if state.stopping and (error := state.stopping.error) and any(item.error == error for item in items):
         return e.Ended(step.id, "failed", error=error)
-    if step.launched < step.count or any(item.ending == "cancelled" for item in items):
+    if step.launched < step.for_each.count or any(item.ending == "cancelled" for item in items):
         return e.Ended(step.id, "cancelled")
     if (gathered := _gather(tx, items)) is None:
         message = f"Every item has ended, but their outputs come to more than {MAX_GATHERED_BYTES:,} bytes."
@@ -53,12 +67,7 @@ def _gather(tx: Transaction, items: list[Job]) -> list[Json] | None:
 
 def holds_back(tx: Transaction, job: Job) -> bool:
     """Park an item that is yet to make its first call, while another's failure waits for a verdict."""
-    if (
-        job.index is None
-        or job.given
-        or not _is_unstarted(job)
-        or not _awaits_a_verdict(tx, tx.state.jobs[job.step.step_id])
-    ):
+    if job.index is None or job.given or not _is_unstarted(job) or not _awaits_a_verdict(tx, tx.state.leader_of(job)):
         return False
     tx.emit(e.Parked(job.id, "a verdict on another item"))
     return True

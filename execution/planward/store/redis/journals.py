@@ -4,7 +4,7 @@ from pydantic import TypeAdapter
 
 from planward.contracts.values import Digest, encode
 from planward.machine import events as e
-from planward.machine.state import PLAN
+from planward.machine.job import PLAN
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, Transaction
 from planward.store import envelopes

@@ -95,7 +95,7 @@ class _Removal:
         self.state, self._lookups = self.reader.state, Lookups(self.reader)
 
     def a_call_still_runs(self) -> bool:
-        calls = (call for job in self.state.jobs for call in job.unanswered)
+        calls = (call for job in self.state.jobs for call in job.calls.unanswered)
         return any(self._lookups.lease_until(call.token) > self.reader.now for call in calls)
 
     def remove(self, keys_until: float, erased_by: str | None = None) -> None:
@@ -108,9 +108,9 @@ class _Removal:
             batch.write("DEL", keys.escalation(name))
         for principal in {event.principal for event in self._events if isinstance(event, e.Identified)}:
             batch.write("ZREM", keys.plans_of(principal), plan_id)
-        for book in budgets.books_of_one_plan(self._events):
+        for book in budgets.ledgers_of_one_plan(self._events):
             batch.write("DEL", keys.shared(book))
-        claimed = sorted({claim.record for job in state.jobs for claim in job.claims})
+        claimed = sorted({claim.record for job in state.jobs for claim in job.request.claims})
         made = tuple(name for name in claimed if idempotency.is_made_by(state.nonce, self._lookups.shared(name)))
         for name in made:
             if erased_by:

@@ -8,9 +8,9 @@ import json
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import encode
+from planward.machine.effects.idempotency import UPGRADE
 from planward.machine.events import FORMAT
 from planward.machine.limits.admission import SWITCHES, fenced
-from planward.machine.sharing import UPGRADE
 from planward.store.redis import keys, workers
 from planward.store.redis.connection import Batch, Connection
 

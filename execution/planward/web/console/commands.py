@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from planward.contracts.messages import AT_REST
 from planward.contracts.values import digest
 from planward.machine.plan.commands import would_hold
-from planward.machine.plan.rollback import standing_writes
+from planward.machine.plan.rollback import applied_writes
 from planward.machine.state import PlanState
 from planward.service import Command
 from planward.text import counted
@@ -19,7 +19,7 @@ def obstacle(state: PlanState, viewer: Viewer, command: Command) -> str | None:
     if command == "rollback":
         if state.undo_order is not None or (not state.ending and state.stopping and state.stopping.then == "rollback"):
             return "It has been rolled back already." if state.ending else "It is being rolled back already."
-        undoable = any(job.tool and state.specs[job.tool].undo for job in standing_writes(state))
+        undoable = any(job.tool and state.specs[job.tool].undo for job in applied_writes(state))
         return None if undoable or state.tally.unsettled else "It has no write that can be undone."
     if state.ending:
         return "It has ended."

@@ -10,7 +10,8 @@ from fastapi import APIRouter, Response
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.machine import events as e
 from planward.machine import projections
-from planward.machine.state import PLAN, Job, PlanState, is_listed
+from planward.machine.job import PLAN, Job, is_listed
+from planward.machine.state import PlanState
 from planward.service import Command, ListedPlan, Page, flower_path
 from planward.web.console import commands, steps
 from planward.web.console.context import SignedIn, ViewerContext
@@ -98,7 +99,7 @@ def step_page(ctx: SignedIn, plan_id: Segment, step_id: Segment, status: str = "
         job = state.jobs[step_id]
         step = steps.row(view, job, _LINES_ON_A_PAGE)
         listing = _listing(view, state.items_of(job), status, page)
-        if not job.count:  # a long fan-out would crowd its own page of items out of the axis
+        if not job.for_each.count:  # a long fan-out would crowd its own page of items out of the axis
             listing |= {"rows": [step, *listing["rows"]]}
             listing |= {"axis": Axis(span for row in listing["rows"] for span in row.spans)}
         context = {"state": state, "mask": view.mask, "job": job, "step": step, "history": steps.history(view, job)}

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from planward.contracts.values import Json
 from planward.machine import events as e
+from planward.machine.job import PLAN, Job, undo_of
 from planward.machine.projections import step_status, usage_of
-from planward.machine.state import PLAN, Job, PlanState, undo_of
+from planward.machine.state import PlanState
 from planward.text import counted, narrate, what_it_does
 from planward.web.console import diagram
 from planward.web.console.plan_view import PlanView
@@ -198,11 +199,11 @@ def _node(state: PlanState, statuses: dict[str, str], box: diagram.Box) -> Node:
     if job.step.agent:
         aside = counted(job.launched, "call") if job.turn.moves else ""
     elif job.step.for_each is not None:
-        aside = f"{job.launched - len(job.active):,}/{job.count:,}" if job.items else "for each"
+        aside = f"{job.launched - len(job.active):,}/{job.for_each.count:,}" if job.for_each.items else "for each"
     else:
         attempts = f"{job.attempts} attempts" if job.attempts > 1 else ""
-        aside = "fallback" if job.primary else attempts or ("conditional" if job.step.when else "")
-    shares = _shares(among, job.count) if job.count else []
+        aside = "fallback" if job.request.primary else attempts or ("conditional" if job.step.when else "")
+    shares = _shares(among, job.for_each.count) if job.for_each.count else []
     return Node(box, _shape(job), statuses[job.id], job.id, does(job), aside, shares)
 
 
@@ -225,16 +226,16 @@ def _remarks(state: PlanState, job: Job, acting: Job) -> Iterator[str]:
         yield "Its write may or may not stand."
     if job.deduplicated:
         yield "Another step had made this call, so it was not made again."
-    if job.primary:
-        yield f"It fell back from {job.primary[0]}."
-    if job.amendment:
+    if job.request.primary:
+        yield f"It fell back from {job.request.primary.tool}."
+    if job.request.amendment:
         yield "A person amended its arguments."
     if not job.is_step:
         return
     if step.when and state.accepted:
         yield f"It runs when {step.when}."
-    if job.items:
-        yield f"It has {counted(job.count, 'item')}, to call {job.parallel} at a time."
+    if job.for_each.items:
+        yield f"It has {counted(job.for_each.count, 'item')}, to call {job.for_each.parallel} at a time."
     if step.agent and job.turn.moves:
         used = usage_of(job)
         yield f"Iterations: {used.iterations}. Calls: {used.tool_calls}. Tokens: {used.tokens:,}."

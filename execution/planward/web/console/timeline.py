@@ -8,7 +8,8 @@ from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
 from planward.machine import events as e
-from planward.machine.state import PLAN, Job, PlanState
+from planward.machine.job import PLAN, Escalated, Job, Parked, Scheduled
+from planward.machine.state import PlanState
 from planward.machine.tool_spec import name_of
 
 Kind: TypeAlias = Literal[
@@ -86,7 +87,7 @@ class Timeline:
             self._switch_to(job.step_id, job.id, _activity(state, job, at), at)
         elif isinstance(event, e.Held | e.Resumed):
             for job in state.jobs:
-                if job.phase == "scheduled":
+                if isinstance(job.phase, Scheduled):
                     self._switch_to(job.step_id, job.id, _activity(state, job, at), at)
         if not state.accepted or isinstance(event, e.Accepted):
             waits = Span("person", "on hold", at) if state.held else Span("queued", _QUEUED, at)
@@ -138,20 +139,20 @@ def _activity(state: PlanState, job: Job, at: float) -> Span | None:
         if job.undoes:
             return Span("undo", f"undo with {tool}, attempt {intent.attempt}", at)
         return Span("call", "request to the model" if job.is_ask else f"call of {tool}, attempt {intent.attempt}", at)
-    if job.phase == "escalated":
+    if isinstance(job.phase, Escalated):
         escalation = state.escalations.get(job.escalation_id or "")
         return Span("person", f"wait for a person ({escalation.reason.replace('_', ' ')})", at) if escalation else None
-    if job.phase == "parked":
+    if isinstance(job.phase, Parked):
         return Span("leading" if state.is_leading(job) else "limit", f"wait for {job.waiting_on}", at)
-    if job.phase != "scheduled":
+    if not isinstance(job.phase, Scheduled):
         return None
     if state.held:
         return Span("person", "on hold", at)
-    if job.due > at and job.purpose == "wait":
-        return Span("timer", f"wait for {job.waiting_on}", at, due=job.due)
-    if job.due > at:
-        return Span("backoff", _PAUSES.get(job.waiting_on or "", "pause that the service asked for"), at, due=job.due)
-    if job.waiting_on and not job.due:
+    if (due := job.phase.due) > at and job.purpose == "wait":
+        return Span("timer", f"wait for {job.waiting_on}", at, due=due)
+    if due > at:
+        return Span("backoff", _PAUSES.get(job.waiting_on or "", "pause that the service asked for"), at, due=due)
+    if job.waiting_on and not due:
         return Span("limit", f"wait for {job.waiting_on}", at)
     return Span("queued", _QUEUED, at)
 

@@ -4,8 +4,8 @@ from planward.contracts.agent import Agent
 from planward.contracts.references import resolve
 from planward.contracts.values import Json
 from planward.machine import events as e
+from planward.machine.job import Job
 from planward.machine.plan.scope import plan_scope
-from planward.machine.state import Job
 from planward.machine.steps.agent.decisions import decisions_in
 from planward.machine.steps.agent.evidence import Evidence
 from planward.machine.transaction import Transaction

@@ -7,7 +7,7 @@ from planward.contracts.agent import Agent, OutputRule, path_in
 from planward.contracts.references import resolve
 from planward.contracts.values import Json, json_problems
 from planward.machine import events as e
-from planward.machine.state import Job
+from planward.machine.job import Job
 from planward.machine.transaction import Transaction
 from planward.payloads import parse_reply
 
@@ -27,11 +27,8 @@ class Evidence:
         for move in step.turn.moves:
             if isinstance(move, e.CallChosen) and (call := tx.state.jobs[move.call]).ending == "success":
                 assert call.index is not None and call.step.tool
-                self._add(
-                    call.index + 1,
-                    _Result(call.step.tool, tx.value(call.output), tx.value(call.given)),
-                    move.save_as,
-                )
+                result = _Result(call.step.tool, tx.value(call.output), tx.value(call.given))
+                self._add(call.index + 1, result, move.save_as)
 
     def outputs(self, pointers: Json = None) -> tuple[dict[str, Json], list[str]]:
         """The outputs that have a value, and why each other has none. `pointers` are the model's, for those only."""

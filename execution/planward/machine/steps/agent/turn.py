@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from planward.contracts.agent import Agent
 from planward.contracts.errors import did_you_mean, quoted
+from planward.contracts.references import resolve
 from planward.contracts.values import Digest, Json, digest
 from planward.machine import events as e
 from planward.machine.effects import arguments
+from planward.machine.job import Job, ask_of
 from planward.machine.masking import Mask
+from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Arguments, Gate, Refusal
-from planward.machine.state import Job, ask_of
 from planward.machine.steps.agent.conversation import NOT_RUN, exchanges
 from planward.machine.steps.agent.decisions import Act, Finish, Malformed, decisions_in
 from planward.machine.steps.agent.evidence import Evidence
@@ -19,6 +21,12 @@ from planward.machine.transaction import Transaction
 OBSERVED = {"invalid_args", "rejected", "not_found", "denied", "key_conflict"}
 
 _OBSERVATIONS_SHOWN = 4
+
+
+def begin(tx: Transaction, step: Job) -> None:
+    assert step.step.agent
+    resolve(step.step.agent.prompt, plan_scope(tx))  # so that a missing value fails the step before any request
+    tx.emit(e.Parked(step.id, "its agent"))
 
 
 def advance(tx: Transaction, step: Job) -> e.Ended | e.Fault | None:
@@ -37,7 +45,7 @@ def advance(tx: Transaction, step: Job) -> e.Ended | e.Fault | None:
 
 def _hear(tx: Transaction, step: Job, agent: Agent) -> e.Ended | e.Fault | None:
     ask, last = tx.state.jobs[ask_of(step.id)], step.turn.asking == "last"
-    if ask.error:  # `denied` is the operator's budget
+    if ask.error:  # a `before_request` hook denies a request when the operator's budget is spent
         return _wrap_up(tx, step, agent, ask.error.message) if ask.error.kind == "denied" else ask.error
     assert ask.output
     reply = tx.value(ask.output)
@@ -55,7 +63,7 @@ def _move(tx: Transaction, step: Job, agent: Agent) -> e.Ended | e.Fault | None:
     if isinstance(latest, e.CallChosen) and call and call.ending == "failed" and call.error:
         if call.error.kind not in OBSERVED and turn.current:
             return e.Fault(call.error.kind, f"{call.id}, a call of {call.label}: {call.error.message}")
-        if call.error.kind not in OBSERVED and call.standing == "none":  # a person has said to retry it
+        if call.error.kind not in OBSERVED and not call.may_stand:  # a person has said to retry it
             for event in (e.Reopened(call.id), latest, e.Scheduled(call.id)):
                 tx.emit(event)
             return None
@@ -68,6 +76,7 @@ def _move(tx: Transaction, step: Job, agent: Agent) -> e.Ended | e.Fault | None:
     on_track = isinstance(latest, e.ModelReplied) or (call is not None and call.ending == "success")
     decisions = decisions_in(tx.value(heard.reply)) if heard and on_track and not heard.last else []
     number = 0 if latest is None or isinstance(latest, e.ModelReplied) else latest.decision + 1
+    iterations = sum(isinstance(move, e.ModelReplied) for move in turn.current)
     match decisions[number : number + 1]:
         case [Act() as act]:
             _act(tx, step, agent, act, number)
@@ -78,9 +87,7 @@ def _move(tx: Transaction, step: Job, agent: Agent) -> e.Ended | e.Fault | None:
             if not missing:
                 return e.Ended(step.id, "success", tx.keep(outputs))
             tx.emit(e.ModelCorrected(step.id, number, f"It is too early to finish. Still missing: {' '.join(missing)}"))
-        case _ if (
-            _spent(step, agent) or sum(isinstance(m, e.ModelReplied) for m in turn.current) >= agent.max_iterations
-        ):
+        case _ if _spent(step, agent) or iterations >= agent.max_iterations:
             return _run_out(tx, step, agent, evidence, "The turn has no iteration left.")
         case _:
             _ask(tx, step, last=False)
@@ -107,7 +114,7 @@ def recheck(tx: Transaction, gate: Gate, call: Job, args: Arguments) -> e.Ended 
     Only now is it known what its arguments mean. And since it was chosen, a late reply may have come in, or its tool
     become a write.
     """
-    step = tx.state.jobs[call.step.step_id]
+    step = tx.state.leader_of(call)
     assert step.step.agent and call.step.tool
     others = [other for other in tx.state.items_of(step) if other is not call]
     own = _digests(args, arguments.as_asked(tx, gate, call))
@@ -115,10 +122,8 @@ def recheck(tx: Transaction, gate: Gate, call: Job, args: Arguments) -> e.Ended 
         if own & _digests(arguments.recall(tx, gate, first.prepared), arguments.as_asked(tx, gate, first)):
             if first.ending == "success":
                 return e.Ended(call.id, "success", first.output, deduplicated=True, verified=first.verified)
-            is_denied = first.error and first.error.kind == "denied"
-            raise Refusal(
-                "denied", first.error.message if first.error and is_denied else "This call has been made already."
-            )
+            denial = first.error and first.error.kind == "denied" and first.error.message
+            raise Refusal("denied", denial or "This call has been made already.")
     if why := _past_its_writes(tx, others, step.step.agent, call.step.tool):
         raise Refusal("denied", why)
     return None
@@ -150,7 +155,7 @@ def _past_its_writes(tx: Transaction, calls: list[Job], agent: Agent, action: st
 
 def _has_written(tx: Transaction, call: Job) -> bool:
     """One that took another plan's effect counts. One that repeated a call of this turn has no claim, and does not."""
-    return call.standing != "none" or (call.deduplicated and bool(call.claims) and _writes(tx, call.step.tool))
+    return call.may_stand or (call.deduplicated and bool(call.request.claims) and _writes(tx, call.step.tool))
 
 
 def _writes(tx: Transaction, action: str | None) -> bool:
