@@ -52,6 +52,12 @@ def test_basic_and_bearer(declare, server):
     assert sent == [basic(f"ida:{PASSWORD}"), basic("ida:p@ss"), "Bearer t"]
 
 
+def test_a_reply_that_echoes_a_credential_can_meet_its_output_schema(declare):
+    call = declare(service={"auth": {"bearer": "a-long-token"}}, output={"required": ["id"]})
+    outcome = call(reply(body={"id": 1, "token": "a-long-token", "a-long-token": True}))
+    assert (outcome.kind, outcome.output) == ("success", {"id": 1, "token": "[redacted]", "[redacted]": True})
+
+
 def test_an_echoed_password_is_hidden(declare):
     auth = {"basic": {"username": "ida", "password": PASSWORD}}
     call, echo = declare(service={"auth": auth}), {"password": PASSWORD, "header": basic(f"ida:{PASSWORD}")}

@@ -4,6 +4,7 @@ A `default` says what the service assumes. Rules, keys and lookups see it, but t
 would overwrite a field that the plan left alone.
 """
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,7 +17,7 @@ import jsonschema_rs
 
 from planward.contracts.equality import Fields, Spelling, Unordered, are_equal
 from planward.contracts.errors import Location, did_you_mean, quoted
-from planward.contracts.values import DecimalText, Json
+from planward.contracts.values import DecimalText, Json, encode
 from planward.tools.schemas.interface import Invalid, Reading, Violation
 
 COMPOSED = {"allOf", "anyOf", "oneOf", "$ref", "then", "else", "dependentSchemas"}
@@ -45,7 +46,8 @@ class JsonSchema:
             raise ValueError(f"It is not a valid JSON Schema: {error.message}") from None
 
     def violations(self, data: Json, *, legacy: bool = False) -> list[Violation]:
-        return [violation for error in self._validator.iter_errors(data) for violation in self._explain(error, data)]
+        errors = self._validator.iter_errors(json.loads(encode(data)))  # it raises on a subclass of str or int
+        return [violation for error in errors for violation in self._explain(error, data)]
 
     def read(self, given: Json, *, earlier: Json = None, legacy: bool = False) -> Reading:
         if violations := self.violations(given):
