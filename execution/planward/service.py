@@ -4,7 +4,6 @@ It checks no permissions, since whoever reaches the store is trusted as an opera
 callers over HTTP. `planward.Client` publishes some of these methods, so their signatures are public: see `client.py`.
 """
 
-import json
 import os
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -12,8 +11,6 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, Self
-
-import redis
 
 from planward import traceparent
 from planward.contracts.controls import fingerprint, results_queue
@@ -23,6 +20,7 @@ from planward.contracts.messages import Escalation, ExecutionEvent, StateChange,
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, digest, json_problems, size_of
+from planward.envelopes import RESULTS_QUEUE, flower_path
 from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.masking import Mask, shown_args, unmask
@@ -33,12 +31,11 @@ from planward.machine.tool_spec import Listing, matches, name_of
 from planward.machine.transaction import Transaction
 from planward.messaging import consumer
 from planward.store.codec import read_entry
-from planward.store.envelopes import flower_path
 from planward.store.interface import Tombstone
 from planward.store.journal import Journal
 from planward.store.reading import Lookups, Reader
-from planward.store.redis import escalations, keys, live, queries, retention, sessions, switches, workers
-from planward.store.redis.embedded import Store
+from planward.store.redis import clients, escalations, live, outbox, queries, retention, switches, workers
+from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
 from planward.store.redis.queries import Group, ListedPlan, Page, group_of, paged, place_of
 
@@ -60,9 +57,9 @@ _COMMANDS: dict[Command, Callable[[Transaction, str, str | None], None]] = {
 _TIMEOUT = 10.0  # for retrying while Redis is away. With the socket timeouts of the last try, a call fails within 30 s.
 
 
-def locate_store(redis_url: str | None = None) -> Store:
+def locate_store(redis_url: str | None = None) -> StoreServer:
     """The URL given, else PLANWARD_REDIS_URL, else an embedded server that runs until the result is closed."""
-    return Store(redis_url)
+    return StoreServer(redis_url)
 
 
 def sensitive_in(state: PlanState, until_accepted: Collection[str]) -> set[str]:
@@ -77,9 +74,9 @@ class Service:
     def __init__(self, redis_url: str | None = None, token: str | None = None, timeout: float = _TIMEOUT) -> None:
         token = token or os.environ.get("PLANWARD_TOKEN")
         self.signer = fingerprint(token) if token else None
-        self._store = locate_store(redis_url)
-        self.embedded = self._store.embedded
-        self._connection = Journals(self._store.url, timeout)
+        self._server = locate_store(redis_url)
+        self.embedded = self._server.embedded
+        self._connection = Journals(self._server.url, timeout)
         self._journal = Journal(self._connection)
 
     def __enter__(self) -> Self:
@@ -90,7 +87,7 @@ class Service:
 
     def close(self) -> None:
         self._connection.close()
-        self._store.close()
+        self._server.close()
 
     # Submitting
 
@@ -108,14 +105,10 @@ class Service:
 
     def id_for_run(self, plan: ExecutionPlan) -> str:
         """The id under which `planward run` submits a plan. One with no id keeps the same one until `end_run`."""
-        if plan.plan_id:
-            return plan.plan_id
-        key = keys.run(digest(plan.content()))
-        _, plan_id = self._connection.read(("SET", key, str(uuid.uuid4()), "NX"), ("GET", key))
-        return str(plan_id)
+        return plan.plan_id or clients.begin_run(self._connection, digest(plan.content()), str(uuid.uuid4()))
 
     def end_run(self, plan: ExecutionPlan) -> None:
-        self._connection.call("DEL", keys.run(digest(plan.content())))
+        clients.end_run(self._connection, digest(plan.content()))
 
     # Steering
 
@@ -153,10 +146,15 @@ class Service:
             return rollback.preview(Transaction(reader.state, Lookups(reader), reader.now))
 
     def replay(self, plan_id: str, queue: str | None) -> int:
+        """Put a plan's StateChanges on its results queues, or on another, once more. Returns how many."""
         try:
-            return self._connection.publish_again(plan_id, queue and results_queue(queue))
+            other = (results_queue(queue),) if queue else ()
         except ValueError as error:
             raise PlanwardError("invalid_input", str(error)) from None
+        reader = self.reader(plan_id)
+        changes = list(reader.changes())
+        outbox.publish_again(self._connection, changes, other or reader.state.results)
+        return len(changes)
 
     # Reading plans
 
@@ -190,8 +188,7 @@ class Service:
 
     def known_status(self, plan_id: str) -> str | None:
         """From the index, without reading the journal. None if the plan is not stored."""
-        status: str | None = self._connection.call("HGET", keys.STATUSES, plan_id)
-        return status
+        return queries.status(self._connection, plan_id)
 
     def last_status(self, plan_id: str) -> str:
         """Also of a plan that was erased or has expired."""
@@ -204,7 +201,7 @@ class Service:
         """Whether the plan is, or was, that principal's. Its acceptance settles that, so no later entry is read."""
         sender = None
         for position in count():
-            if not (text := self._connection.call("LINDEX", keys.journal(plan_id), position)):
+            if not (text := queries.journal_entry(self._connection, plan_id, position)):
                 break
             for event in read_entry(text).events:
                 if isinstance(event, e.Identified):
@@ -223,16 +220,13 @@ class Service:
 
     def data(self, plan_id: str) -> Iterator[Json]:
         """Every value that the plan has had, since an old error may quote arguments that were amended since."""
-        cursor = None
-        while cursor != 0:
-            cursor, found = self._connection.call("HSCAN", keys.values(plan_id), cursor or 0, "COUNT", 500)
-            yield from map(json.loads, found.values())
+        return queries.values(self._connection, plan_id)
 
     def data_count(self, plan_id: str) -> int:
-        return int(self._connection.call("HLEN", keys.values(plan_id)))
+        return queries.value_count(self._connection, plan_id)
 
     def journal_lengths(self, plan_ids: list[str]) -> list[int]:
-        return self._connection.read(*(("LLEN", keys.journal(plan_id)) for plan_id in plan_ids))
+        return queries.journal_lengths(self._connection, plan_ids)
 
     def tombstone(self, plan_id: str) -> Tombstone | None:
         return self._connection.tombstone(plan_id)
@@ -241,7 +235,7 @@ class Service:
         return queries.plans(self._connection, limit, after, status, owner)
 
     def consume_results(
-        self, queue: str = keys.RESULTS_QUEUE, *, name: str = "default", follow: bool = True
+        self, queue: str = RESULTS_QUEUE, *, name: str = "default", follow: bool = True
     ) -> Iterator[StateChange]:
         """A results queue, with no repeat and no gap. Each change counts as handled when the next is asked for."""
         return consumer.results(self._connection, queue, name, follow)
@@ -270,13 +264,12 @@ class Service:
 
     def escalations_in(self, groups: list[Group], limit: int, after: str | None) -> Page[Escalation]:
         """The open escalations of these groups, oldest first."""
-        ids = queries.case_ids(self._connection, groups, limit, after)
+        ids = queries.escalation_ids(self._connection, groups, limit, after)
         return Page(self.escalations_by_id(ids.items), ids.next)
 
     def dismissal(self, escalation_id: str) -> dict[str, Json] | None:
         """Who dismissed a dead letter (`by`), when (`at`) and why (`note`)."""
-        text = self._connection.call("HGET", keys.escalation(escalation_id), "resolution")
-        return json.loads(text) if text else None
+        return escalations.dismissal(self._connection, escalation_id)
 
     def resolve(
         self,
@@ -323,7 +316,7 @@ class Service:
 
         Like `consume_results`, it reads from the broker at PLANWARD_BROKER_URL if that is set.
         """
-        return consumer.open_cases(self._connection, follow)
+        return consumer.open_escalations(self._connection, follow)
 
     # Tools and workers
 
@@ -341,11 +334,11 @@ class Service:
     def hold_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
         """Stop the calls of every plan to the tools that match a name or a glob. `*` stops everything."""
         _check(by, note, pattern=pattern)
-        switches.turn(self._connection, pattern, stop=True, by=by, note=note)
+        switches.change(self._connection, pattern, stop=True, by=by, note=note)
 
     def resume_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
         _check(by, note, pattern=pattern)
-        switches.turn(self._connection, pattern, stop=False, by=by, note=note)
+        switches.change(self._connection, pattern, stop=False, by=by, note=note)
 
     def stop_switches(self) -> dict[str, Json]:
         return switches.read(self._connection)
@@ -354,7 +347,7 @@ class Service:
         return bool(workers.living(self._connection))
 
     def limits(self) -> Limits:
-        return self._connection.gauge.limits()
+        return self._connection.gauge.storage().limits
 
     def publish_limits(self, limits: Limits) -> None:
         workers.publish_limits(self._connection, limits)
@@ -362,11 +355,7 @@ class Service:
     # Monitoring. Its modules are imported on use, since a client needs none of them.
 
     def ping(self) -> None:
-        """Tries only once, so that a readiness probe gets its answer in time."""
-        try:
-            self._connection.redis.ping()
-        except redis.RedisError as error:
-            raise PlanwardError("store_unavailable", f"Redis does not answer: {error}") from None
+        self._connection.ping()
 
     def tool_health(self, window: timedelta) -> "list[slo.ToolHealth]":
         from planward.observe import slo
@@ -378,7 +367,7 @@ class Service:
 
         return prometheus.render(self._connection)
 
-    def examine(self, tools: dict[str, Listing] | None) -> "list[doctor.Finding]":
+    def examine(self, tools: dict[str, Listing] | None) -> "list[doctor.Diagnosis]":
         from planward.observe import doctor
 
         return list(doctor.examine(self._connection, tools))
@@ -386,13 +375,13 @@ class Service:
     # The console's sessions
 
     def begin_session(self, name: str, signer: str, seconds: int) -> None:
-        sessions.begin(self._connection, name, signer, seconds)
+        clients.begin_session(self._connection, name, signer, seconds)
 
     def session_signer(self, name: str) -> str | None:
-        return sessions.signer_of(self._connection, name)
+        return clients.session_signer(self._connection, name)
 
     def end_session(self, name: str) -> None:
-        sessions.end(self._connection, name)
+        clients.end_session(self._connection, name)
 
     # The store's clock
 

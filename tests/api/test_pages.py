@@ -12,7 +12,7 @@ from support.processes import RedisServer, until
 @pytest.fixture
 def connection(tmp_path):
     server = RedisServer(tmp_path)
-    yield Connection(server.url, patience=10)
+    yield Connection(server.url, timeout=10)
     server.crash()
 
 
@@ -21,8 +21,8 @@ def test_plans_of_one_millisecond_come_once_each_while_others_come_and_go(connec
     monkeypatch.setattr(queries, "_LONGEST_SCAN", 9)
 
     def add(name, at, status="running"):
-        connection.call("ZADD", keys.PLANS, at, name)
-        connection.call("HSET", keys.STATUSES, name, status)
+        connection.execute("ZADD", keys.PLANS, at, name)
+        connection.execute("HSET", keys.STATUSES, name, status)
 
     names = [f"é/{number:02}" for number in range(60)]
     for number, name in enumerate(names):
@@ -33,7 +33,7 @@ def test_plans_of_one_millisecond_come_once_each_while_others_come_and_go(connec
         seen += page.items
         add(f"new-{len(seen)}", 2000)
         for gone in page.items[-1:]:  # the very plan that the cursor names
-            connection.call("ZREM", keys.PLANS, gone.plan_id)
+            connection.execute("ZREM", keys.PLANS, gone.plan_id)
         page = queries.plans(connection, 7, page.next, "running")
     assert [plan.plan_id for plan in seen + page.items] == (names[:30] + names[51:])[::-1]
 

@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
-from planward.store import envelopes
+from planward import envelopes
 from planward.store.redis import keys
 from support.bank import HANG, LOST_REPLY, refusal
 from support.browser import page as page
@@ -20,7 +20,7 @@ def test_a_plans_steps_are_listed_and_only_a_success_looks_like_one(site, bank, 
     bank.plan("send", "doubted", LOST_REPLY)
     bank.plan("send", "refused", refusal(422))
     assert site.run(balance("flaky"), send("paid"), send("doubted"), send("next"), plan_id="42").status == "escalated"
-    site.connection.call("LPUSH", keys.STEPS_QUEUE, envelopes.step("42", "next", "bank.send", 1))  # too early
+    site.connection.execute("LPUSH", keys.STEPS_QUEUE, envelopes.step("42", "next", "bank.send", 1))  # too early
     odd = 'a "<b>" &state=x\\'
     for plan_id in ("order-42", "420", odd):
         site.run(send("refused" if plan_id == "order-42" else "other"), plan_id=plan_id)

@@ -19,9 +19,8 @@ import planward
 import support
 from planward.messaging import broker
 from planward.messaging.amqp import Refused
-from planward.messaging.relay import Relay
+from planward.messaging.relay import BrokerRelay
 from planward.store.redis import keys, outbox
-from planward.store.redis.leader import Turn
 from support.bank import LOST_REPLY
 from support.deployment import balance, send
 from support.pages import blocks_of, follow_recipe
@@ -30,7 +29,7 @@ from support.rabbitmq import LARGEST_MESSAGE, PASSWORD, RabbitMQ
 
 PLANS, RESULTS, ESCALATIONS = "planward", "planward.results", "planward.escalations"
 TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
-FAULTY = [str(Path(support.__file__).with_name(name)) for name in ("worker_tools.py", "courier_faults.py")]
+FAULTY = [str(Path(support.__file__).with_name(name)) for name in ("worker_tools.py", "relay_faults.py")]
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +72,7 @@ def ended(site, plan_id):
 
 
 def relayed(site):
-    until(lambda: not site.redis.client.exists(*outbox.report_queues(site.connection)), 60)
+    until(lambda: not any(queue.depth() for queue in outbox.broker_queues(site.connection)), 60)
 
 
 def assert_every_change_arrived(site, rabbit):
@@ -269,17 +268,17 @@ def test_a_queue_that_refuses_holds_up_no_other_and_only_what_can_never_go_is_dr
         channel.queue_declare("full", durable=True, auto_delete=False, arguments=bounded)
     redis, numbers = site.redis.client, [str(n) for n in range(6)]
     redis.sadd(keys.RESULTS_QUEUES, "full", "amq.reserved", "x" * 256)
-    for queue in outbox.report_queues(site.connection):
-        redis.lpush(queue, *(json.dumps({"body": number}) for number in numbers))
+    for queue in outbox.broker_queues(site.connection):
+        redis.lpush(queue.name, *(json.dumps({"body": number}) for number in numbers))
     redis.lpush(RESULTS, json.dumps({"body": "x" * (LARGEST_MESSAGE + 1)}), "rubbish", json.dumps({"body": "6"}))
 
-    relay, taken = Relay(site.connection, Turn(site.connection, "relay", "me", 10)), []
+    relay, taken = BrokerRelay(site.connection, lambda: True), []
     with closing(broker.configured().connect()) as link:
-        until(lambda: relay.carry(link) or not redis.exists(RESULTS))
+        until(lambda: relay.deliver(link) or not redis.exists(RESULTS))
         assert list(dict.fromkeys(message.body for message in rabbit.take(RESULTS))) == [*numbers, "6"]
         assert redis.hgetall(keys.DROPPED) == {RESULTS: "2"} and redis.llen("amq.reserved") == 6
         assert redis.llen("full") >= 4 and "as a full queue does" in caplog.text
-        until(lambda: relay.carry(link) or taken.extend(rabbit.take("full")) or not redis.exists("full"))
+        until(lambda: relay.deliver(link) or taken.extend(rabbit.take("full")) or not redis.exists("full"))
         assert list(dict.fromkeys(message.body for message in taken)) == numbers
         with pytest.raises(Refused, match="ACCESS_REFUSED"):
             link.publish("amq.reserved", ["1"], lambda: None)

@@ -130,8 +130,8 @@ def test_each_mistake_is_named(site, tmp_path):
         cluster.sentinels[1].url: "It is a Sentinel",
     }
     for url, reason in mistakes.items():
-        with pytest.raises(PlanwardError, match=reason) as error, closing(Connection(url, patience=0)) as connection:
-            connection.call("GET", "anything")
+        with pytest.raises(PlanwardError, match=reason) as error, closing(Connection(url, timeout=0)) as connection:
+            connection.execute("GET", "anything")
         assert error.value.code == "invalid_config" and "s3cret" not in str(error.value)
 
     worker = site.add_worker(env={"PLANWARD_REDIS_URL": misnamed})

@@ -56,10 +56,10 @@ def test_each_mistake_is_named(site, server, certificates, tmp_path):
     }
     for url, reason in mistakes.items():
         with pytest.raises(PlanwardError, match=reason) as error:
-            Connection(url, patience=2).now()
+            Connection(url, timeout=2).now()
         assert error.value.code == "invalid_config" and "s3cret" not in str(error.value)
-    assert Connection(f"{by_name}&ssl_check_hostname=false", patience=2).now()
-    assert Connection(f"{base}?{certificates.query(ssl_ca_certs=None, ssl_cert_reqs='none')}", patience=2).now()
+    assert Connection(f"{by_name}&ssl_check_hostname=false", timeout=2).now()
+    assert Connection(f"{base}?{certificates.query(ssl_ca_certs=None, ssl_cert_reqs='none')}", timeout=2).now()
 
     site.env["PLANWARD_REDIS_URL"] = by_name
     for command in (["worker"], ["flower", "--port", str(free_port())], ["plans"]):
@@ -83,5 +83,5 @@ def test_a_refused_certificate_is_named_when_redis_hangs_up_before_the_first_com
         query = Certificates(tmp_path / "strangers").query(ssl_ca_certs=certificates.folder / "ca.crt")
     monkeypatch.setattr(ssl.SSLSocket, "sendall", send_too_late)
     with pytest.raises(PlanwardError, match="wants a client certificate") as error:
-        Connection(f"{server.url.partition('?')[0]}?{query}", patience=0).now()
+        Connection(f"{server.url.partition('?')[0]}?{query}", timeout=0).now()
     assert error.value.code == "invalid_config"

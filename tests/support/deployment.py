@@ -8,8 +8,8 @@ import celery
 import kombu
 
 import planward
+from planward import envelopes
 from planward.contracts.messages import ENDED
-from planward.store import envelopes
 from planward.store.redis.journals import Journals
 from planward.store.redis.workers import living
 from support.bank import TOKEN
@@ -76,7 +76,7 @@ class Deployment:
         self.configure(**config)
         self.redis = redis or RedisServer(self.folder / "redis")
         self.env["PLANWARD_REDIS_URL"] = self.redis.url
-        self.client, self.connection = planward.Client(self.redis.url), Journals(self.redis.url, patience=10)
+        self.client, self.connection = planward.Client(self.redis.url), Journals(self.redis.url, timeout=10)
         for _ in range(workers):
             self.add_worker()
         return self.client

@@ -26,7 +26,12 @@ def _diagram():
 
 
 def _rows_that_send():
-    yield from ["A write is scheduled again only in these cases:", "", "| State | Evidence | Condition |", "|---|---|---|"]
+    yield from [
+        "A write is scheduled again only in these cases:",
+        "",
+        "| State | Evidence | Condition |",
+        "|---|---|---|",
+    ]
     for index, row in enumerate(TABLE):
         if row.then is Then.SEND:
             earlier = [one for one in TABLE[:index] if one.saw is row.saw and set(one.effects) & set(row.effects)]

@@ -38,7 +38,7 @@ class MemoryStore:
         return (
             (len(journal), journal[-1] if journal else None) == (reads.length, reads.last_entry)
             and reads.plan_id not in self.tombstones
-            and all(self.shared(name) == text for name, text in reads.shared.items())
+            and self.shared_values(reads.shared) == list(reads.shared.values())
             and 0 <= self.now - (reads.estimated_now or self.now) <= CLOCK_SLACK
         )
 
@@ -60,26 +60,17 @@ class MemoryStore:
     def confirm(self, plan_id, entry):
         assert entry in self.journals[plan_id]
 
-    def value(self, plan_id, name):
-        return encode(self.data[plan_id][name]) if name in self.data[plan_id] else None
-
     def values(self, plan_id, names):
-        return [self.value(plan_id, name) for name in names]
-
-    def shared(self, name):
-        return encode(self.records[name]) if name in self.records else None
+        return _texts(self.data[plan_id], names)
 
     def shared_values(self, names):
-        return list(map(self.shared, names))
+        return _texts(self.records, names)
 
     def tombstone(self, plan_id):
         return self.tombstones.get(plan_id)
 
-    def lease_end(self, token):
-        return self.leases.get(token, 0)
-
     def lease_end_and_recovery(self, token):
-        return self.lease_end(token), None
+        return self.leases.get(token, 0), None
 
     def estimate_time(self):
         return self.now
@@ -98,6 +89,10 @@ class MemoryStore:
 
     def principal_of(self, signer):
         return None
+
+
+def _texts(table, names):
+    return [encode(table[name]) if name in table else None for name in names]
 
 
 def _merge(table, changes):

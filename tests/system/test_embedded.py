@@ -104,7 +104,7 @@ def test_two_commands_at_once_share_one_server(site, bank, alive):
     until(lambda: len(bank.transfers) == 2, timeout=60)
 
     assert site.cli("plans").stdout.count("running") == 2
-    assert sum("keeper.py" in command for command in alive().values()) == 1
+    assert sum("supervisor.py" in command for command in alive().values()) == 1
     bank.wake.set()
 
     assert [run.wait(60) for run in runs] == [0, 0]
@@ -131,14 +131,14 @@ def test_with_no_server_at_all_it_says_what_to_install(data, monkeypatch):
         planward.Client()
 
 
-def test_the_server_is_private_and_stops_even_if_its_keeper_was_killed(site, data, alive):
+def test_the_server_is_private_and_stops_even_if_its_supervisor_was_killed(site, data, alive):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(site.folder)
         client = planward.Client()
     assert stat.S_IMODE(data.stat().st_mode) == 0o700
-    [keeper] = [pid for pid, command in alive().items() if "keeper.py" in command]
+    [supervisor] = [pid for pid, command in alive().items() if "supervisor.py" in command]
 
-    os.kill(keeper, signal.SIGKILL)
+    os.kill(supervisor, signal.SIGKILL)
     client.close()
 
     until(lambda: not alive())

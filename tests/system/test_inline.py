@@ -94,8 +94,8 @@ def test_the_outcome_of_a_write_is_committed_before_the_next_steps_hooks_run(sit
 
 
 def test_a_shared_commit_whose_reply_is_lost_leads_to_one_call(site, bank, executor, monkeypatch):
-    commit = executor.connection.apply
-    monkeypatch.setattr(executor.connection, "apply", lambda batch: commit(batch) and commit(batch))
+    commit = executor.connection.execute_batch
+    monkeypatch.setattr(executor.connection, "execute_batch", lambda batch: commit(batch) and commit(batch))
     site.submit(send("a"), send("b"), plan_id="p")
     assert (executor.run_inline("p", ""), bank.refs()) == ("success", ["a", "b"])
 
@@ -104,7 +104,7 @@ def test_a_forked_process_makes_tokens_of_its_own():
     """Or two prefork children could write the same entry, and each take the other's commit for its own."""
     script = """if True:
         import os
-        from planward.store.ids import unique
+        from planward.ids import unique
         os.fork()
         os.write(1, f"{unique(8)} ".encode())"""
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

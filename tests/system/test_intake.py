@@ -14,7 +14,6 @@ from planward.messaging.celery_protocol import Message, enveloped, longest_body
 from planward.messaging.intake import Intake
 from planward.settings import load_config
 from planward.store.redis import health, keys, timers
-from planward.worker.maintenance import relays
 from support.deployment import balance
 from support.processes import RedisServer
 
@@ -36,7 +35,7 @@ def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkey
 
     redis.setrange("ballast", 15_000_000, "x")
     redis.config_set("maxmemory", health.memory(site.connection).used * 100 // 84)  # just past the watermark
-    assert intake.take() > 0 and not timers.start_backlog(site.connection, health.Gauge(site.connection))
+    assert intake.take() > 0 and not timers.start_backlog(site.connection)
     assert redis.llen(keys.PLANS_QUEUE) == 2 and redis.llen(keys.STEPS_QUEUE) == 1
     with monkeypatch.context() as filling:  # between the look and the submission
         filling.setattr(intake, "has_room", lambda: True)
@@ -75,7 +74,7 @@ def test_a_compressed_body_is_unpacked_only_so_far():
 def test_the_brokers_address_has_no_credentials(monkeypatch, url, address):
     monkeypatch.setenv("PLANWARD_REDIS_URL", "redis://store:6379/0")
     monkeypatch.setenv(broker.VARIABLE, url)
-    assert relays.broker_address() == address
+    assert broker.address() == address
 
 
 @pytest.mark.parametrize(
@@ -95,7 +94,7 @@ def test_a_bad_broker_url_is_explained_without_being_quoted(monkeypatch, url, sa
     monkeypatch.setenv("PLANWARD_REDIS_URL", "redis://store:6379/0")
     monkeypatch.setenv(broker.VARIABLE, url)
     with pytest.raises(planward.PlanwardError, match=said) as caught:
-        relays.broker_address()
+        broker.address()
     assert caught.value.code == "invalid_config" and "hidden" not in str(caught.value)
 
 

@@ -72,12 +72,12 @@ def test_data_shared_values_and_leases_come_back_until_they_are_removed(store):
         return tx.keep({"é": [1.5, None]})
 
     name = Journal(store).decide("p", lambda tx: write(tx, {"n": 1}, 2000.5))
-    assert store.values("p", [name, "none"]) == [store.value("p", name), store.value("other", name)]
-    assert (json.loads(store.value("p", name)), store.value("other", name)) == ({"é": [1.5, None]}, None)
-    assert store.shared_values(["s", "none"]) == [store.shared("s"), None] == ['{"n":1}', None]
-    assert (store.lease_end("token"), store.lease_end_and_recovery("token")) == (2000.5, (2000.5, None))
+    text, missing = store.values("p", [name, "none"])
+    assert (json.loads(text), missing, store.values("other", [name])) == ({"é": [1.5, None]}, None, [None])
+    assert store.shared_values(["s", "none"]) == ['{"n":1}', None]
+    assert store.lease_end_and_recovery("token") == (2000.5, None)
     Journal(store).decide("p", lambda tx: write(tx, None, None))
-    assert (store.shared("s"), store.lease_end("token")) == (None, 0)
+    assert (store.shared_values(["s"]), store.lease_end_and_recovery("token")) == ([None], (0, None))
 
 
 def test_a_commit_compares_all_that_was_read(store):

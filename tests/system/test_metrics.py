@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from planward import envelopes
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error
 from planward.contracts.storage import Storage
 from planward.observe import metrics, prometheus
 from planward.settings import load_config
-from planward.store import envelopes
 from planward.store.redis import counters, escalations, keys, outbox, workers
 from planward.store.redis.connection import Connection, millis
 from support.bank import LOST_REPLY, refusal
@@ -29,30 +29,30 @@ ONE = ("outcomes", "success", "a tool@1")
 
 def test_counts_are_added_once_whatever_happens_to_redis(site):
     site.start(workers=0)
-    counters.Ledger(site.connection).add({ONE: 1})  # Redis has the script from here on
+    counters.Writer(site.connection).add({ONE: 1})  # Redis has the script from here on
     with severing(site.redis.port, b"HINCRBY", delivered=True) as port:
-        counters.Ledger(Connection(f"redis://127.0.0.1:{port}", patience=5)).add({ONE: 10})
+        counters.Writer(Connection(f"redis://127.0.0.1:{port}", timeout=5)).add({ONE: 10})
     assert counters.ever(site.connection) == {ONE: 11}
 
-    ledger = counters.Ledger(Connection(site.redis.url, patience=0))
+    writer = counters.Writer(Connection(site.redis.url, timeout=0))
     site.redis.client.config_set("maxmemory", 1)
     with pytest.raises(PlanwardError):
-        ledger.add({ONE: 100})
+        writer.add({ONE: 100})
     site.redis.crash()
     with pytest.raises(PlanwardError):
-        ledger.add({ONE: 1000})
+        writer.add({ONE: 1000})
     site.redis.start()
-    ledger.add({})
+    writer.add({})
     assert counters.ever(site.connection) == {ONE: 1111}
 
 
 def test_a_window_has_only_its_own_counts_and_every_period_expires(site):
     site.start(workers=0)
-    connection = Connection(f"{site.redis.url}?prefix=acme:", patience=5)
-    ledger = counters.Ledger(connection)
+    connection = Connection(f"{site.redis.url}?prefix=acme:", timeout=5)
+    writer = counters.Writer(connection)
     for ago, amount in ((40 * 86400, 10_000), (10 * 86400, 1000), (5 * 3600, 100), (1800, 10), (0, 1)):
         connection.skew = -ago
-        ledger.add({ONE: amount})
+        writer.add({ONE: amount})
     assert [counters.recent(connection, window)[0][ONE] for window in (300, 3600, 86400, 30 * 86400)] == [
         1,
         11,
@@ -92,15 +92,17 @@ def test_each_queue_shows_its_depth_and_lag_at_a_cost_that_does_not_grow(site):
 
     fill("ab")
     now = connection.now()
-    connection.call("SADD", keys.ROUTES, "payments")
-    connection.call("LPUSH", keys.steps_queue("payments"), envelopes.dispatch("p", "a", now - 1000))
-    connection.call("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch("p", "b", 0))
-    connection.call("ZADD", keys.SENT, millis(now - 2000), "b p")
-    connection.call("ZADD", keys.DUE, millis(now - 3000), "c p", millis(now + 9000), "d p")
-    connection.call("DEL", keys.RESULTS_QUEUE)
-    connection.call("LPUSH", keys.RESULTS_QUEUE, b"\xff not a message")
-    connection.call("ZADD", keys.webhook_retries("crm"), millis(now), connection.call("LINDEX", keys.webhook("crm"), 0))
-    outbox.cap(connection, keys.webhook("crm"), 1)
+    connection.execute("SADD", keys.ROUTES, "payments")
+    connection.execute("LPUSH", keys.steps_queue("payments"), envelopes.dispatch("p", "a", now - 1000))
+    connection.execute("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch("p", "b", 0))
+    connection.execute("ZADD", keys.SENT, millis(now - 2000), "b p")
+    connection.execute("ZADD", keys.DUE, millis(now - 3000), "c p", millis(now + 9000), "d p")
+    connection.execute("DEL", keys.RESULTS_QUEUE)
+    connection.execute("LPUSH", keys.RESULTS_QUEUE, b"\xff not a message")
+    connection.execute(
+        "ZADD", keys.webhook_retries("crm"), millis(now), connection.execute("LINDEX", keys.webhook("crm"), 0)
+    )
+    outbox.WebhookQueue(connection, "crm").cap(1)
     connection.skew = 500
 
     series, _ = scrape()

@@ -100,12 +100,12 @@ def test_a_refusal_is_a_mistake_to_a_client_and_an_outage_to_a_running_worker(se
             client.status("p")
         assert error.value.code == "invalid_config"
         with pytest.raises(PlanwardError, match=reason) as error:
-            Connection(url, patience=float("inf")).now()
+            Connection(url, timeout=float("inf")).now()
         assert error.value.code == "store_unavailable"  # on which it keeps an outcome
 
 
 def test_live_events_stay_in_their_prefix_and_their_database(server):
-    connections = [Connection(server.url + ending, patience=5) for ending in ("", "?db=1", "?prefix=acme:")]
+    connections = [Connection(server.url + ending, timeout=5) for ending in ("", "?db=1", "?prefix=acme:")]
     listeners = [live.Listener(connection, "same") for connection in connections]
     for number, connection in enumerate(connections):
         live.publish(connection, LiveEvent(plan_id="same", step_id="s", kind="note", text=str(number)))

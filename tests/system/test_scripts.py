@@ -22,36 +22,36 @@ def server(request, tmp_path):
 
 
 def test_nothing_and_round_numbers_cross_a_script_unchanged(server):
-    with closing(Connection(server.url, patience=5)) as connection:
-        connection.call("ZADD", Key("due"), 18 * 10**11, "timer")
-        replies = connection.read(("GET", Key("k")), ("HMGET", Key("h"), "a", "b"), ("ZCARD", Key("due")))
+    with closing(Connection(server.url, timeout=5)) as connection:
+        connection.execute("ZADD", Key("due"), 18 * 10**11, "timer")
+        replies = connection.execute_many(("GET", Key("k")), ("HMGET", Key("h"), "a", "b"), ("ZCARD", Key("due")))
         assert replies == [None, [None, None], 1]
         batch = Batch(writes=WRITE)
         batch.expect(None, "GET", Key("k"))
         batch.expect(18 * 10**11, "ZSCORE", Key("due"), "timer")
-        assert [connection.apply(batch), connection.apply(batch)] == [True, False]
+        assert [connection.execute_batch(batch), connection.execute_batch(batch)] == [True, False]
 
 
 def test_a_full_redis_notes_since_when_workers_have_reached_it(server):
     server.client.config_set("maxmemory", 1)
-    with closing(Connection(server.url, patience=0)) as connection:
+    with closing(Connection(server.url, timeout=0)) as connection:
         before = connection.now()
-        connection.script("steady", [STEADY_SINCE, NOTHING], [60_000])
+        connection.execute_script("steady", [STEADY_SINCE, NOTHING], [60_000])
         assert before <= int(server.client.get(STEADY_SINCE)) / 1000 <= connection.now()
         assert 0 < server.client.pttl(STEADY_SINCE) <= 60_000
 
 
 def test_what_an_acl_forbids_inside_a_script_is_a_mistake_and_no_outage(server):
     server.client.execute_command("ACL SETUSER acme on >secret ~acme:* +@all -@dangerous -lpush")
-    with closing(Connection(server.url.replace("//", "//acme:secret@"), patience=5)) as connection:
+    with closing(Connection(server.url.replace("//", "//acme:secret@"), timeout=5)) as connection:
         for write in ("SET", "other:k", 1), ("LPUSH", "acme:k", 1):
             with pytest.raises(PlanwardError, match="Its ACL forbids") as raised:
-                connection.apply(Batch(writes=[write]))
+                connection.execute_batch(Batch(writes=[write]))
             assert raised.value.code == "invalid_config"
 
 
 def test_a_commit_to_a_demoted_primary_is_a_lost_connection(server):
     server.client.replicaof("127.0.0.1", free_port())
-    with closing(Connection(server.url, patience=0)) as connection, pytest.raises(PlanwardError) as raised:
-        connection.apply(Batch(writes=WRITE))
+    with closing(Connection(server.url, timeout=0)) as connection, pytest.raises(PlanwardError) as raised:
+        connection.execute_batch(Batch(writes=WRITE))
     assert isinstance(raised.value.__cause__, redis.ConnectionError)

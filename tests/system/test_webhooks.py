@@ -13,7 +13,7 @@ from planward.contracts.webhooks import Webhook
 from planward.messaging import webhooks
 from planward.settings import load_config
 from planward.store.redis import keys
-from planward.store.redis.leader import Turn
+from planward.worker.maintenance.leader import Election
 from support.bank import LOST_REPLY
 from support.deployment import balance, send
 from support.pages import blocks_of
@@ -30,13 +30,13 @@ def receiver():
 
 
 class Hook:
-    """A Poster on a real Redis, with a clock that the test moves."""
+    """A WebhookRelay on a real Redis, with a clock that the test moves."""
 
     def __init__(self, site, url, most_failed=1000, **options):
         self.site, self.redis, self.pushed = site, site.redis.client, 0
-        turn = Turn(site.connection, "hook", "me", 10)
-        self.poster = webhooks.Poster(
-            site.connection, "hook", Webhook(url=url, secret=NEW, **options), turn, most_failed
+        is_leader = Election(site.connection, "hook", "me", 10).is_leader
+        self.relay = webhooks.WebhookRelay(
+            site.connection, "hook", Webhook(url=url, secret=NEW, **options), is_leader, most_failed
         )
 
     def push(self, *plan_ids):
@@ -50,7 +50,7 @@ class Hook:
     def run(self, after=0):
         """Let some seconds pass, and post until there is nothing to do."""
         self.site.connection.skew += after
-        while not self.poster.post():
+        while not self.relay.deliver():
             pass
 
     def waiting(self):

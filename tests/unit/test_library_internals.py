@@ -24,10 +24,10 @@ from kombu.transport import redis as kombu_redis
 from kombu.utils import json as kombu_json
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
 
-from planward.messaging import amqp, intake
+from planward import envelopes
+from planward.messaging import amqp
 from planward.messaging.celery_protocol import Message
-from planward.store import envelopes
-from planward.store.redis import keys, pools
+from planward.store.redis import intake, keys, pools
 from planward.store.redis.url import Address
 from planward.tools.schemas import pydantic_json
 from planward.worker.celery import compat, transport, users_app

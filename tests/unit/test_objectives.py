@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from planward.contracts.objectives import Objectives
 from planward.machine.ports import Outcome
-from planward.observe import slo, tallies
+from planward.observe import counts, slo
 from support.rig import LEASE, Rig, step
 
 
@@ -17,17 +17,17 @@ class Counted(Rig):
         self.counts, self.thresholds = Counter(), {f"t.{name}@1": limit for name, limit in thresholds.items()}
 
     def committed(self, tx):
-        for count, amount in tallies.counts_of(tx, self.thresholds):
+        for count, amount in counts.counts_of(tx, self.thresholds):
             self.counts[count] += amount
 
-    def tally(self, name):
-        return tallies.by_tool(self.counts)[f"t.{name}@1"]
+    def tool_counts(self, name):
+        return counts.by_tool(self.counts)[f"t.{name}@1"]
 
     def take(self, *milliseconds):
         self.submit(*(step(f"s{n}", "t.read") for n in range(len(milliseconds))))
         for latency in milliseconds:
             self.report(self.next_call(), Outcome("success", {}, latency_ms=latency))
-        return self.tally("read")
+        return self.tool_counts("read")
 
 
 @pytest.mark.parametrize(
@@ -62,10 +62,10 @@ def test_a_refusal_is_no_error_and_a_call_that_was_not_sent_is_no_call():
     rig = Counted()
     rig.submit(step("a", "t.read"))
     rig.play("unsent", "unavailable", "timeout", "rejected")
-    tally = rig.tally("read")
-    assert tally.outcomes == {"unsent": 1, "unavailable": 1, "timeout": 1, "rejected": 1}
-    assert (tally.calls, tally.errors, tally.retries, tally.doubts) == (3, 2, 2, 0)
-    assert rig.counts[tallies.ENDINGS, "failed", ""] == 1
+    tool_counts = rig.tool_counts("read")
+    assert tool_counts.outcomes == {"unsent": 1, "unavailable": 1, "timeout": 1, "rejected": 1}
+    assert (tool_counts.calls, tool_counts.errors, tool_counts.retries, tool_counts.doubts) == (3, 2, 2, 0)
+    assert rig.counts[counts.ENDINGS, "failed", ""] == 1
 
 
 def test_a_dead_worker_makes_a_doubt_but_no_error_of_the_service():
@@ -74,9 +74,15 @@ def test_a_dead_worker_makes_a_doubt_but_no_error_of_the_service():
     rig.next_call()
     rig.now += LEASE + 1
     rig.wake("a")
-    tally = rig.tally("write")
-    assert (tally.outcomes, tally.doubts, tally.calls, tally.errors, tally.quick) == ({"lost": 1}, 1, 0, 0, {})
-    assert rig.counts[tallies.ESCALATIONS, "in_doubt", ""] == 1
+    tool_counts = rig.tool_counts("write")
+    assert (tool_counts.outcomes, tool_counts.doubts, tool_counts.calls, tool_counts.errors, tool_counts.quick) == (
+        {"lost": 1},
+        1,
+        0,
+        0,
+        {},
+    )
+    assert rig.counts[counts.ESCALATIONS, "in_doubt", ""] == 1
 
 
 def test_a_lookup_counts_under_its_own_tool_and_a_fallback_is_no_retry():
@@ -84,28 +90,29 @@ def test_a_lookup_counts_under_its_own_tool_and_a_fallback_is_no_retry():
     rig.submit(step("a", "t.findable", fallback={"tool": "t.write", "args": {"ref": "b"}}))
     rig.play("timeout", "absent", "rejected", "success")
     seen = {
-        name: ((tally := rig.tally(name)).calls, tally.retries, tally.doubts) for name in ("findable", "find", "write")
+        name: ((tool_counts := rig.tool_counts(name)).calls, tool_counts.retries, tool_counts.doubts)
+        for name in ("findable", "find", "write")
     }
     assert seen == {"findable": (2, 1, 1), "find": (1, 0, 0), "write": (1, 0, 0)}
 
 
 def test_latency_is_judged_exactly_and_by_the_threshold_in_force():
-    tally = Counted(read=0.3).take(299, 300, 300.1, 400)
-    [latency] = slo.standings(tally, Objectives(latency=0.3, percentile=50))
+    tool_counts = Counted(read=0.3).take(299, 300, 300.1, 400)
+    [latency] = slo.compliance(tool_counts, Objectives(latency=0.3, percentile=50))
     assert (latency.calls, latency.bad, latency.budget_used, latency.met) == (4, 2, 1, True)
-    [changed] = slo.standings(tally, Objectives(latency=0.35))
+    [changed] = slo.compliance(tool_counts, Objectives(latency=0.35))
     assert (changed.calls, changed.met) == (0, None)
-    assert slo.standings(tally, Objectives(latency=0.35), as_judged=True)[0].calls == 4
+    assert slo.compliance(tool_counts, Objectives(latency=0.35), as_judged=True)[0].calls == 4
 
 
 @pytest.mark.parametrize(("bad", "met"), [(1, True), (2, False)])
 def test_an_objective_is_met_up_to_its_very_edge(bad, met):
     budget = Objectives(latency=1, percentile=99.9).slow_rate
-    assert slo.Standing(objective="latency", budget=budget, calls=1000, bad=bad).met is met
+    assert slo.Compliance(objective="latency", budget=budget, calls=1000, bad=bad).met is met
 
 
 def test_quantiles_are_interpolated_within_a_bucket():
-    tally = Counted().take(60, 100, 300, 400_000)
-    assert [tally.quantile(share) for share in (0.25, 0.5, 0.75, 0.99)] == pytest.approx([0.075, 0.1, 0.5, 300])
-    assert tally.seconds == pytest.approx(400.46)
-    assert tallies.Tally().quantile(0.5) is None
+    tool_counts = Counted().take(60, 100, 300, 400_000)
+    assert [tool_counts.quantile(share) for share in (0.25, 0.5, 0.75, 0.99)] == pytest.approx([0.075, 0.1, 0.5, 300])
+    assert tool_counts.seconds == pytest.approx(400.46)
+    assert counts.ToolCounts().quantile(0.5) is None

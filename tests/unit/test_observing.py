@@ -230,14 +230,14 @@ def test_traces_that_cannot_be_sent_are_refused_with_a_remedy(monkeypatch, varia
         tracing.set_up()
 
 
-def test_an_error_that_the_sweeper_keeps_meeting_reaches_sentry_once():
+def test_an_error_that_maintenance_keeps_meeting_reaches_sentry_once():
     with Collector() as collector:
         reporting = sentry.Reporting(collector.dsn)
         for _ in range(3):
             try:
                 {}["private"]
             except KeyError:
-                logging.getLogger("planward.worker.maintenance").exception("The sweeper met an error.")
+                logging.getLogger("planward.worker.maintenance").exception("Maintenance met an error.")
         reporting.close()
         [event] = until(lambda: collector.events)
     assert (event["tags"]["action"], event["tags"]["kind"]) == ("internal_error", "KeyError")

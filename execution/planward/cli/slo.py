@@ -9,7 +9,7 @@ from planward.cli.terminal import clock, emit, note, table
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 
 if TYPE_CHECKING:
-    from planward.observe.slo import Standing, ToolHealth
+    from planward.observe.slo import Compliance, ToolHealth
 
 
 @click.command()
@@ -58,7 +58,7 @@ def _row(tool: "ToolHealth") -> tuple[object, ...]:
     return f"{tool.tool}@{tool.version}", tool.calls, errors, *latencies, tool.breaker, verdicts
 
 
-def _verdict(one: "Standing") -> str:
+def _verdict(one: "Compliance") -> str:
     aim = f"errors <= {one.budget * 100:g}%"
     if one.threshold:
         limit = f"{one.threshold * 1000:g}ms" if one.threshold < 1 else f"{one.threshold:g}s"

@@ -1,5 +1,8 @@
 """`planward status` and the other commands that show plans: snapshot, plans, history and results."""
 
+from dataclasses import asdict, fields
+from typing import Any
+
 import click
 
 from planward.cli import options
@@ -89,7 +92,6 @@ def history(plan_id: str, as_json: bool) -> None:
     """
     from planward.machine.events import WIRE_NAMES
     from planward.machine.projections import moment
-    from planward.store.codec import fields_of
     from planward.text import narrate
 
     rows = []
@@ -99,7 +101,7 @@ def history(plan_id: str, as_json: bool) -> None:
             at = moment(reader.at)
             if as_json:
                 stamp = {"position": reader.position, "timestamp": at.isoformat().replace("+00:00", "Z")}
-                emit({**stamp, "event": WIRE_NAMES[type(event)], **fields_of(event)})
+                emit({**stamp, "event": WIRE_NAMES[type(event)], **_fields_of(event)})
             elif words := narrate(event, reader.at):
                 rows.append((reader.position, clock(at), getattr(event, "job", ""), mask(words)))
     if rows:
@@ -127,3 +129,9 @@ def results(plan_id: str, as_json: bool) -> None:
     else:
         rows = [(c.sequence, clock(c.timestamp), c.step_id or "(plan)", c.status, detail(c, mask)) for c in changes]
         table(("SEQUENCE", "TIME", "STEP", "STATUS", ""), rows)
+
+
+def _fields_of(event: Any) -> dict[str, Any]:
+    """By name, without those that have their defaults."""
+    defaults = {field.name: field.default for field in fields(event)}
+    return {name: value for name, value in asdict(event).items() if value != defaults[name]}

@@ -64,6 +64,11 @@ def configured(store: Address | None = None) -> Broker | None:
         raise _invalid(_FORM) from None
 
 
+def address() -> str | None:
+    """That of the other broker, with no credentials."""
+    return str(other) if (other := configured()) else None
+
+
 def _is_the_store(url: str, store: Address | None) -> bool:
     try:
         named, store = Address(url), store or Address(os.environ.get("PLANWARD_REDIS_URL", ""))

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from planward.contracts.errors import PlanwardError
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.values import Json, parse_json
-from planward.store.envelopes import DISPATCH, SENT_AT, STEP
+from planward.envelopes import DISPATCH, SENT_AT, STEP
 
 SIGNATURE, TRACEPARENT = "planward_signature", "traceparent"
 

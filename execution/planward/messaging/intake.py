@@ -10,7 +10,6 @@ import logging
 import threading
 import uuid
 from collections.abc import Callable
-from importlib.resources import files
 
 from planward import traceparent
 from planward.contracts.errors import PlanwardError
@@ -18,41 +17,37 @@ from planward.contracts.messages import Error
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan
 from planward.contracts.values import Json, digest, parse_json
+from planward.envelopes import DOORBELL, untyped
 from planward.fault_points import reach
 from planward.messaging.celery_protocol import SIGNATURE, TRACEPARENT, Message, Parse, longest_message, parse_within
-from planward.store.envelopes import DOORBELL, untyped
 from planward.store.journal import Journal
 from planward.store.reading import Reader
-from planward.store.redis import escalations, keys
+from planward.store.redis import escalations, intake
 from planward.store.redis.journals import Journals
 from planward.tools.authorization import Authorization
 
 log = logging.getLogger(__name__)
 
 WHILE_FULL = 0.25  # seconds between looks at a store that takes no plans
-_PATIENCE = 0.25
+_WAIT = 0.25
 _SAMPLE = 10_000  # bytes of a body that is too large to keep
-_DISCARD = (files("planward.store.redis") / "lua" / "discard.lua").read_bytes()
-
-# Where kombu puts what a producer sends with a priority.
-_PRIORITY_QUEUES = [keys.Key(f"{keys.PLANS_QUEUE}\x06\x16{priority}") for priority in (3, 6, 9)]
 
 
 class Intake:
     def __init__(self, connection: Journals, authorization: Authorization) -> None:
-        self._authority, self._limits = authorization, authorization.controls.limits
+        self._authorization, self._limits = authorization, authorization.controls.limits
         self._connection, self._journal = connection, Journal(connection)
         self._seen_before: set[bytes] = set()
         self.arrived = threading.Event()  # the backlog may have grown
 
     def has_room(self) -> bool:
-        return self._connection.gauge.read().takes_plans
+        return self._connection.gauge.memory().takes_plans
 
     def take(self) -> float:
         """Wait briefly for one message. Returns the seconds to rest."""
         if not self.has_room():
             return WHILE_FULL
-        raw = self._connection.call_raw("BLMOVE", keys.PLANS_QUEUE, keys.INTAKE, "RIGHT", "LEFT", _PATIENCE)
+        raw = intake.take(self._connection, _WAIT)
         if raw == DOORBELL:
             self.arrived.set()
             self._store(raw)
@@ -63,14 +58,12 @@ class Intake:
         return 0
 
     def recover(self) -> None:
-        """Store what has lain in the second list since the last look, because its worker died or had no room."""
-        for queue in _PRIORITY_QUEUES:
-            while self._connection.call_raw("LMOVE", queue, keys.PLANS_QUEUE, "RIGHT", "LEFT") is not None:
-                pass
-        lying = {hashlib.sha256(raw).digest(): raw for raw in self._connection.call_raw("LRANGE", keys.INTAKE, 0, -1)}
-        for name in lying.keys() & self._seen_before:
-            self._store(lying[name])
-        self._seen_before = set(lying)
+        """Store what was already taken at the last look and still is, because its worker died or had no room."""
+        intake.merge_priorities(self._connection)
+        taken = {hashlib.sha256(raw).digest(): raw for raw in intake.taken(self._connection)}
+        for name in taken.keys() & self._seen_before:
+            self._store(taken[name])
+        self._seen_before = set(taken)
 
     def admit(self, raw: bytes) -> bool:
         """Store a message as a plan or a dead letter, once however often it comes. False if there is no room."""
@@ -101,7 +94,7 @@ class Intake:
         """The plan's id, the plan and its signer."""
         data, task_id = message.plan(self._limits, parse)
         if isinstance(data, str):
-            signer = self._authority.signer_of(data, message.header(SIGNATURE))
+            signer = self._authorization.signer_of(data, message.header(SIGNATURE))
             data = parse_within(data.encode(errors="surrogatepass"), self._limits, parse)
         else:
             signer, data = None, unwrap(data)
@@ -111,23 +104,17 @@ class Intake:
         return plan_id, plan, signer
 
     def _was_stored_by_release_1(self, raw: bytes) -> bool:
-        """It kept kombu's wrappers and rounded numbers. To refuse such a repeat would invite a second run."""
+        """Release 1 kept kombu's wrappers and rounded numbers. Refusing its repeat would invite a second run."""
         try:
             plan_id, plan, signer = self._read(raw, Message.read(raw, self._limits), json.loads, lambda data: data)
         except Exception:
             return False
-        reader = Reader(self._connection, plan_id)
-        reader.catch_up()
-        stored = reader.state if reader.position else self._connection.tombstone(plan_id)
+        stored = Reader(self._connection, plan_id).state_or_tombstone()
         return stored is not None and (stored.content, stored.signer) == (digest(plan.content()), signer)
 
     def _store(self, raw: bytes) -> None:
-        if raw != DOORBELL and not self.admit(raw):
-            return
-        if len(raw) > longest_message(self._limits):  # sending it back would take three times its size in memory
-            self._connection.call("EVAL", _DISCARD, 1, keys.INTAKE, len(raw), raw[:_SAMPLE], raw[-_SAMPLE:])
-        else:
-            self._connection.call("LREM", keys.INTAKE, 1, raw)
+        if raw == DOORBELL or self.admit(raw):
+            intake.acknowledge(self._connection, raw, is_huge=len(raw) > longest_message(self._limits))
 
     def _dead_letter(self, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:
         if error.kind in ("invalid_plan", "plan_conflict") and self._was_stored_by_release_1(raw):

@@ -1,9 +1,11 @@
-"""Posting one webhook's messages. Each webhook has a thread of its own, so a slow one delays no other."""
+"""The outbox's relay to one webhook. Each webhook has a thread of its own, so a slow one delays no other."""
 
 import asyncio
+import json
 import logging
 import random
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -15,10 +17,10 @@ import httpx2
 
 from planward.contracts.durations import spell_duration
 from planward.contracts.errors import quoted
+from planward.contracts.values import Json, encode
 from planward.contracts.webhooks import Webhook
 from planward.store.redis.connection import Connection
-from planward.store.redis.leader import Turn
-from planward.store.redis.posts import Post, Posts
+from planward.store.redis.outbox import WebhookQueue
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,25 @@ _LONGEST_REPLY = 65_536
 _ABOUT_THE_MESSAGE = (400, 409, 413, 422)  # an endpoint that says so is up
 
 
+@dataclass(frozen=True)
+class _Post:
+    entry: bytes  # as it is in the outbox
+    id: str
+    topic: str
+    data: dict[str, Json]
+    failures: int
+
+    @classmethod
+    def read(cls, entry: bytes) -> "_Post":
+        fields = json.loads(entry)
+        return cls(entry, fields["id"], fields["topic"], fields["data"], fields.get("failures", 0))
+
+    def body(self) -> bytes:
+        detail = self.data["reason" if self.topic == "escalations" else "status"]
+        kind = f"{self.topic.removesuffix('s')}.{detail}"
+        return encode({"type": kind, "timestamp": self.data["timestamp"], "data": self.data}).encode()
+
+
 class _Failure(NamedTuple):
     reason: str
     status: int | None = None
@@ -38,8 +59,8 @@ class _Failure(NamedTuple):
 
 
 @dataclass
-class _Lane:
-    """The pace of first tries, or of retries. They are apart so that messages that always fail slow no new one."""
+class _Backoff:
+    """First tries and retries each have their own, so that messages that always fail slow no new one."""
 
     failures: int = 0
     probes: int = 0
@@ -56,65 +77,75 @@ class _Lane:
             self.probes += 1
 
 
-class Poster:
-    def __init__(self, connection: Connection, name: str, webhook: Webhook, turn: Turn, most_failed: int) -> None:
-        self._name, self._webhook, self._turn, self._most_failed = quoted(name), webhook, turn, most_failed
-        self._posts = Posts(connection, name)
-        self._firsts, self._retries, self._quiet_until = _Lane(), _Lane(), 0.0
+class WebhookRelay:
+    def __init__(
+        self, connection: Connection, name: str, webhook: Webhook, is_leader: Callable[[], bool], most_failed: int
+    ) -> None:
+        self._name, self._webhook, self._is_leader, self._most_failed = quoted(name), webhook, is_leader, most_failed
+        self._queue = WebhookQueue(connection, name)
+        self._firsts, self._retries, self._quiet_until = _Backoff(), _Backoff(), 0.0
         self._runner = asyncio.Runner()  # only a task can be cut off at a deadline, however slowly its reply drips
 
-    def post(self) -> float:
+    def deliver(self) -> float:
         """Make one round of posts."""
-        if not self._turn.keep() or not (posts := self._choose()):
+        if not self._is_leader() or not (posts := self._choose()):
             return _TICK
         outcomes = list(zip(posts, self._runner.run(self._send_all(posts)), strict=True))
         for post, failure in outcomes:
             self._record(post, failure)
-        self._pace(outcomes)
+        self._back_off(outcomes)
         return 0
 
-    def _choose(self) -> list[Post]:
+    def _choose(self) -> list[_Post]:
         """An endpoint that is down is probed with one message. The newest is the least like those that have failed."""
-        now, chosen = time.monotonic(), []
+        now, chosen = time.monotonic(), list[_Post]()
         if now >= max(self._quiet_until, self._firsts.opens_at):
-            chosen += self._posts.newest() if self._firsts.is_down else self._posts.oldest(_AT_ONCE)
+            chosen += map(_Post.read, self._queue.newest()) if self._firsts.is_down else self._first_of_each_plan()
         if now >= max(self._quiet_until, self._retries.opens_at):
-            chosen += self._posts.due(1 if self._retries.is_down else _AT_ONCE)
+            chosen += map(_Post.read, self._queue.due_for_retry(1 if self._retries.is_down else _AT_ONCE))
         return chosen
 
-    def _record(self, post: Post, failure: _Failure | None) -> None:
+    def _first_of_each_plan(self) -> list[_Post]:
+        """So that a plan's messages go in order."""
+        firsts: dict[str, _Post] = {}
+        for post in map(_Post.read, self._queue.oldest(2 * _AT_ONCE)):
+            firsts.setdefault(post.data["plan_id"], post)
+        return list(firsts.values())[:_AT_ONCE]
+
+    def _record(self, post: _Post, failure: _Failure | None) -> None:
         if not failure:
-            self._posts.remove(post)
+            self._queue.finish_try(post.entry)
             return
         about = (self._name, post.id, quoted(post.data["plan_id"], 210), failure.reason)
         if post.failures >= len(self._webhook.retries):
             log.error("Webhook %s gives up on %s of plan %s: %s. That was try %d.", *about, post.failures + 1)
-            self._posts.give_up(post)
+            self._queue.count_dropped(1)
+            self._queue.finish_try(post.entry)
             return
         wait = max(self._webhook.retries[post.failures].total_seconds() * random.uniform(1, 1.1), failure.retry_after)
         log.warning("Webhook %s did not take %s of plan %s: %s. Next try in %s.", *about, spell_duration(wait))
-        self._posts.remove(post, retry_in=wait)
-        if dropped := self._posts.cap_failed(self._most_failed):
+        self._queue.finish_try(post.entry, retry_in=wait)
+        if dropped := self._queue.cap_failed(self._most_failed):
             log.error("Webhook %s has too many messages to retry, so %d are dropped (max_unread).", self._name, dropped)
 
-    def _pace(self, outcomes: list[tuple[Post, _Failure | None]]) -> None:
+    def _back_off(self, outcomes: list[tuple[_Post, _Failure | None]]) -> None:
         failed = [(post, failure) for post, failure in outcomes if failure]
         self._quiet_until = time.monotonic() + max((failure.retry_after for _, failure in failed), default=0)
         if len(failed) < len(outcomes):
-            self._firsts, self._retries = _Lane(), _Lane()
+            self._firsts, self._retries = _Backoff(), _Backoff()
             return
         unanswered = [post for post, failure in failed if failure.status not in _ABOUT_THE_MESSAGE]
         self._firsts.note(sum(not post.failures for post in unanswered))
         self._retries.note(sum(bool(post.failures) for post in unanswered))
 
-    async def _send_all(self, posts: list[Post]) -> list[_Failure | None]:
+    async def _send_all(self, posts: list[_Post]) -> list[_Failure | None]:
         sending = asyncio.gather(*map(self._send, posts))
         while not sending.done():
-            self._turn.keep()
+            self._is_leader()  # asking keeps the lead
             await asyncio.wait([sending], timeout=_TICK)
         return sending.result()
 
-    async def _send(self, post: Post) -> _Failure | None:
+    async def _send(self, post: _Post) -> _Failure | None:
         body, seconds = post.body(), self._webhook.timeout.total_seconds()
         headers, response = self._webhook.headers(post.id, time.time(), body), None
         try:

@@ -22,7 +22,7 @@ def prepare(configuration: Configuration) -> None:
 
 
 def observers_for(configuration: Configuration, url: str) -> Observers:
-    gate, connection = configuration.gate, Journals(url, patience=2)
+    gate, connection = configuration.gate, Journals(url, timeout=2)
     observers = [Logging(logs.output.write, gate.redact), Counting(configuration, url), tracing.observer(connection)]
     if listeners := [hook.function for hook in gate.hooks if hook.moment == "event"]:
         observers.append(Listening(listeners, connection))

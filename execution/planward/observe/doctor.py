@@ -1,4 +1,4 @@
-"""What `planward doctor` looks at. A finding is `broken` only if it breaks a guarantee, or hides whether one holds."""
+"""What `planward doctor` looks at. A thing is `broken` only if it breaks a guarantee, or hides whether one holds."""
 
 import re
 import shlex
@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from planward.contracts.durations import spell_duration
 from planward.contracts.errors import PlanwardError
+from planward.envelopes import PLANS_QUEUE, steps_queue
 from planward.machine.tool_spec import Listing, name_of
 from planward.messaging import broker
-from planward.store.redis import health, keys, outbox, switches, workers
+from planward.store.redis import health, outbox, queries, switches, timers, workers
 from planward.store.redis.connection import Connection
 
 _OLDEST_REDIS = (6, 2)
@@ -19,14 +20,14 @@ _NAMED = 8
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     level: Literal["ok", "warning", "broken"]
     subject: str
     found: str
     remedy: str | None = None
 
 
-def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterator[Finding]:
+def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterator[Diagnosis]:
     """With no `tools`, it takes those that workers have published."""
     try:
         facts = health.info(connection, "server", "memory", "persistence", "replication")
@@ -38,162 +39,164 @@ def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterato
         yield _eviction(health.eviction(connection))
         yield _memory(connection, facts)
         yield from _workers(connection, living, tools)
-        yield from _reports(connection, members)
+        yield from _outbox(connection, members)
         yield from _broker(connection, members)
         yield from _writes(tools)
     except PlanwardError as error:
         if error.code != "store_unavailable":
             raise
-        yield Finding("broken", "redis", str(error), "Check PLANWARD_REDIS_URL, and that the server is up.")
+        yield Diagnosis("broken", "redis", str(error), "Check PLANWARD_REDIS_URL, and that the server is up.")
 
 
-def _version(connection: Connection, facts: dict[str, Any]) -> Iterator[Finding]:
+def _version(connection: Connection, facts: dict[str, Any]) -> Iterator[Diagnosis]:
     version = str(facts.get("redis_version", ""))
     numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
     if numbers and numbers < _OLDEST_REDIS:
-        yield Finding("broken", "redis", f"Redis {version} lacks the moves that keep plans safe.", "Upgrade to 7.")
+        yield Diagnosis("broken", "redis", f"Redis {version} lacks the moves that keep plans safe.", "Upgrade to 7.")
     elif facts.get("redis_mode", facts.get("server_mode")) == "cluster":
-        yield Finding("broken", "redis", "It is a cluster, in which no commit is atomic.", "Use a single primary.")
+        yield Diagnosis("broken", "redis", "It is a cluster, in which no commit is atomic.", "Use a single primary.")
     elif not numbers:
-        yield Finding("warning", "redis", "Redis does not show its version.", "Make sure that it is 6.2 or later.")
+        yield Diagnosis("warning", "redis", "Redis does not show its version.", "Make sure that it is 6.2 or later.")
     else:
-        yield Finding("ok", "redis", f"Version {facts.get('valkey_version', version)} at {connection.address}.")
+        yield Diagnosis("ok", "redis", f"Version {facts.get('valkey_version', version)} at {connection.address}.")
     try:
         health.check_format(connection, mark=False)
     except PlanwardError as error:
-        yield Finding("broken", "format", str(error), "Run the version of Planward that last wrote to it.")
+        yield Diagnosis("broken", "format", str(error), "Run the version of Planward that last wrote to it.")
 
 
-def _persistence(connection: Connection, facts: dict[str, Any], members: list[workers.Member]) -> Finding:
-    mend = "Set appendonly yes, appendfsync always and no-appendfsync-on-rewrite no."
+def _persistence(connection: Connection, facts: dict[str, Any], members: list[workers.Member]) -> Diagnosis:
+    remedy = "Set appendonly yes, appendfsync always and no-appendfsync-on-rewrite no."
     if "aof_enabled" not in facts:
-        return Finding("warning", "persistence", "Redis does not say if it has an AOF.", f"Ask your provider. {mend}")
+        return Diagnosis(
+            "warning", "persistence", "Redis does not say if it has an AOF.", f"Ask your provider. {remedy}"
+        )
     if not facts["aof_enabled"]:
-        return Finding("broken", "persistence", "There is no AOF, so a restart forgets plans and calls.", mend)
+        return Diagnosis("broken", "persistence", "There is no AOF, so a restart forgets plans and calls.", remedy)
     if facts.get("aof_last_write_status", "ok") != "ok":
-        return Finding("broken", "persistence", "The AOF cannot be written.", "Free disk space; see Redis's log.")
+        return Diagnosis("broken", "persistence", "The AOF cannot be written.", "Free disk space; see Redis's log.")
     setting = health.settings(connection, "*appendfsync*")
     if not {"appendfsync", "no-appendfsync-on-rewrite"} <= setting.keys():
         found = "There is an AOF, but Redis does not say how often it is synced."
-        return Finding("warning", "persistence", found, f"Ask your provider. {mend}")
+        return Diagnosis("warning", "persistence", found, f"Ask your provider. {remedy}")
     if setting["appendfsync"] == "always" and setting["no-appendfsync-on-rewrite"] == "no":
-        return Finding("ok", "persistence", "Every commit is on disk before it is acknowledged.")
+        return Diagnosis("ok", "persistence", "Every commit is on disk before it is acknowledged.")
     if members and all(member.durability["fsync"] for member in members):
         found = "Writes wait for the disk, so none is repeated. A power cut can lose the plans of its last seconds."
-        return Finding("warning", "persistence", found, mend)
+        return Diagnosis("warning", "persistence", found, remedy)
     found = "Commits are acknowledged before they are on disk, so a power cut can repeat a write or lose a plan."
-    return Finding("broken", "persistence", found, f"{mend} Or set durability.fsync in the configuration.")
+    return Diagnosis("broken", "persistence", found, f"{remedy} Or set durability.fsync in the configuration.")
 
 
-def _failover(facts: dict[str, Any], members: list[workers.Member]) -> Iterator[Finding]:
+def _failover(facts: dict[str, Any], members: list[workers.Member]) -> Iterator[Diagnosis]:
     replicas = facts.get("connected_slaves", 0)
     awaited = [member.durability["replicas"] for member in members] or [0]
     if facts.get("role", "master") != "master":
-        yield Finding("broken", "failover", "This server is a replica.", "Point PLANWARD_REDIS_URL at its primary.")
+        yield Diagnosis("broken", "failover", "This server is a replica.", "Point PLANWARD_REDIS_URL at its primary.")
     elif "connected_slaves" not in facts:
         found = "Redis does not show its replicas. Promoting one that writes do not wait for can repeat a write."
-        yield Finding("warning", "failover", found, "Ask your provider, and set durability.replicas to their number.")
+        yield Diagnosis("warning", "failover", found, "Ask your provider, and set durability.replicas to their number.")
     elif max(awaited) > replicas:
         found = f"Writes wait for {max(awaited)} replicas and there are {replicas}, so none is sent."
-        yield Finding("warning", "failover", found, "Bring the replicas back, or lower durability.replicas.")
+        yield Diagnosis("warning", "failover", found, "Bring the replicas back, or lower durability.replicas.")
     elif min(awaited) < replicas:
         found = f"Writes wait for {min(awaited)} of {replicas} replicas. Promoting another can repeat a write."
         remedy = "Set durability.replicas to the number of replicas that can be promoted."
-        yield Finding("broken" if members else "warning", "failover", found, remedy)
+        yield Diagnosis("broken" if members else "warning", "failover", found, remedy)
     elif replicas:
-        yield Finding("ok", "failover", f"Writes wait for all {replicas} replicas.")
+        yield Diagnosis("ok", "failover", f"Writes wait for all {replicas} replicas.")
 
 
-def _eviction(eviction: health.Eviction) -> Finding:
+def _eviction(eviction: health.Eviction) -> Diagnosis:
     if eviction.policy == "noeviction":
-        return Finding("ok", "eviction", "Redis evicts nothing.")
+        return Diagnosis("ok", "eviction", "Redis evicts nothing.")
     if eviction.policy is None:
         found = "Redis does not show its maxmemory-policy. If it evicts keys, it forgets plans and calls."
-        return Finding("warning", "eviction", found, "Make sure with your provider that it is noeviction.")
+        return Diagnosis("warning", "eviction", found, "Make sure with your provider that it is noeviction.")
     found = f"With maxmemory-policy {eviction.policy}, a Redis that reaches maxmemory forgets plans and calls."
-    return Finding("broken" if eviction.forgets else "warning", "eviction", found, "Set it to noeviction.")
+    return Diagnosis("broken" if eviction.forgets else "warning", "eviction", found, "Set it to noeviction.")
 
 
-def _memory(connection: Connection, facts: dict[str, Any]) -> Finding:
+def _memory(connection: Connection, facts: dict[str, Any]) -> Diagnosis:
     if "used_memory" not in facts:
         found = "Redis does not show how much memory it uses, so no plan is refused before it is full."
-        return Finding("warning", "memory", found, "Set an alert on its memory with your provider.")
+        return Diagnosis("warning", "memory", found, "Set an alert on its memory with your provider.")
     memory, kept = health.memory(connection), spell_duration(workers.storage(connection).retention.total_seconds())
     used = f"{memory.used / 1e6:,.0f} MB are used"
     if not memory.watermark and "maxmemory" not in facts:
         found = f"{used}. Redis does not show its maxmemory, so no plan is refused before it is full."
-        return Finding("warning", "memory", found, "Set memory_watermark to a size.")
+        return Diagnosis("warning", "memory", found, "Set memory_watermark to a size.")
     if not memory.watermark:
         remedy = "Set maxmemory in Redis, or memory_watermark to a size."
-        return Finding("warning", "memory", f"{used}, and nothing keeps Redis from filling its machine.", remedy)
+        return Diagnosis("warning", "memory", f"{used}, and nothing keeps Redis from filling its machine.", remedy)
     used += f", and the watermark is {memory.watermark / 1e6:,.0f} MB."
     if memory.takes_plans:
-        return Finding("ok", "memory", used)
+        return Diagnosis("ok", "memory", used)
     refused = "New plans are refused" + ("." if memory.takes_calls else ", and no call starts.")
     remedy = f"Raise maxmemory, read the results queues, shorten retention (now {kept}) or erase plans."
-    return Finding("warning", "memory", f"{used} {refused}", remedy)
+    return Diagnosis("warning", "memory", f"{used} {refused}", remedy)
 
 
-def _workers(connection: Connection, workers: list[workers.Member], tools: dict[str, Listing]) -> Iterator[Finding]:
+def _workers(connection: Connection, workers: list[workers.Member], tools: dict[str, Listing]) -> Iterator[Diagnosis]:
     if not workers:
-        yield Finding("warning", "workers", "None is listening, so plans wait.", "Start one: planward worker")
+        yield Diagnosis("warning", "workers", "None is listening, so plans wait.", "Start one: planward worker")
         return
     versions = ", ".join(sorted({worker.version for worker in workers}))
-    yield Finding("ok", "workers", f"{len(workers)} listening, at version {versions}.")
+    yield Diagnosis("ok", "workers", f"{len(workers)} listening, at version {versions}.")
     if len({worker.catalog for worker in workers}) > 1:
         remedy = "That is fine during a deploy. Afterwards, give them one configuration."
-        yield Finding("warning", "workers", "They differ in their tools or webhooks.", remedy)
-    needed = {None, *(tool.spec.queue for tool in tools.values()), *connection.call("SMEMBERS", keys.ROUTES)}
+        yield Diagnosis("warning", "workers", "They differ in their tools or webhooks.", remedy)
+    needed = {None, *(tool.spec.queue for tool in tools.values()), *timers.routes(connection)}
     for queue in sorted(needed.difference(*(worker.queues for worker in workers)), key=str):
-        name, waiting = queue or "default", connection.call("LLEN", keys.steps_queue(queue))
+        name, [waiting] = queue or "default", queries.queue_depths(connection, [steps_queue(queue)])
         found = f"No worker reads the queue {name}, on which {waiting:,} steps wait."
-        yield Finding("warning", "queues", found, f"Start one: planward worker --queues {name}")
+        yield Diagnosis("warning", "queues", found, f"Start one: planward worker --queues {name}")
     for pattern, switch in switches.read(connection).items():
         remedy = f"Lift it: planward resume --tool {shlex.quote(pattern)}"
-        yield Finding("warning", "switches", f"{switch['by']} has stopped {pattern}.", remedy)
+        yield Diagnosis("warning", "switches", f"{switch['by']} has stopped {pattern}.", remedy)
 
 
-def _reports(connection: Connection, members: list[workers.Member]) -> Iterator[Finding]:
+def _outbox(connection: Connection, members: list[workers.Member]) -> Iterator[Diagnosis]:
     relayed = any(member.broker for member in members)
-    for queue in outbox.report_queues(connection):
-        if (unread := connection.call("LLEN", queue)) >= min(_MANY_UNREAD, workers.storage(connection).max_unread):
+    for queue in outbox.broker_queues(connection):
+        if (unread := queue.depth()) >= min(_MANY_UNREAD, workers.storage(connection).max_unread):
             remedy = "Check the broker." if relayed else "Start its consumer. If it has none, lower max_unread."
-            yield Finding("warning", "queues", f"{queue} has {unread:,} unread messages.", remedy)
-    for queue, count in connection.call("HGETALL", keys.DROPPED).items():
-        found = f"{int(count):,} messages of {queue} were dropped unread."
-        remedy = (
-            "Have its receiver catch up from the API." if "webhook:" in queue else "planward replay sends a plan's."
-        )
-        yield Finding("warning", "queues", found, remedy)
+            yield Diagnosis("warning", "queues", f"{queue.name} has {unread:,} unread messages.", remedy)
+    for name, count in outbox.dropped(connection).items():
+        found = f"{count:,} messages of {name} were dropped unread."
+        remedy = "Have its receiver catch up from the API." if "webhook:" in name else "planward replay sends a plan's."
+        yield Diagnosis("warning", "queues", found, remedy)
 
 
-def _broker(connection: Connection, members: list[workers.Member]) -> Iterator[Finding]:
+def _broker(connection: Connection, members: list[workers.Member]) -> Iterator[Diagnosis]:
     theirs = {member.broker for member in members}
     if len(theirs) > 1:
         remedy = "Give every worker the same PLANWARD_BROKER_URL."
-        yield Finding("warning", "broker", "The workers disagree about the broker.", remedy)
-    survey = broker.survey([keys.PLANS_QUEUE, *outbox.report_queues(connection)], connection.address)
+        yield Diagnosis("warning", "broker", "The workers disagree about the broker.", remedy)
+    survey = broker.survey(
+        [PLANS_QUEUE, *(queue.name for queue in outbox.broker_queues(connection))], connection.address
+    )
     if survey is None and any(theirs):
         found = f"The workers use {max(filter(None, theirs))}, which was not checked."
-        yield Finding("warning", "broker", found, "Set PLANWARD_BROKER_URL here too.")
+        yield Diagnosis("warning", "broker", found, "Set PLANWARD_BROKER_URL here too.")
     elif survey is None:
-        yield Finding("ok", "broker", "It is the store.")
+        yield Diagnosis("ok", "broker", "It is the store.")
     elif survey.problem:
-        yield Finding("warning", "broker", survey.problem, "Reports wait in the store until it is back.")
+        yield Diagnosis("warning", "broker", survey.problem, "Reports wait in the store until it is back.")
     else:
-        yield Finding("ok", "broker", f"{survey.address} answers.")
+        yield Diagnosis("ok", "broker", f"{survey.address} answers.")
         for name, queue in survey.queues.items():
             if queue and queue.depth and not queue.consumers:
                 found = f"Nobody reads {name} on the broker, where {queue.depth:,} messages wait."
-                reader = "a worker with PLANWARD_BROKER_URL" if name == keys.PLANS_QUEUE else "its consumer"
-                yield Finding("warning", "queues", found, f"Start {reader}.")
+                reader = "a worker with PLANWARD_BROKER_URL" if name == PLANS_QUEUE else "its consumer"
+                yield Diagnosis("warning", "queues", found, f"Start {reader}.")
 
 
-def _writes(tools: dict[str, Listing]) -> Iterator[Finding]:
+def _writes(tools: dict[str, Listing]) -> Iterator[Diagnosis]:
     blind = sorted({name_of(pin) for pin, t in tools.items() if t.spec.effect == "write" and not t.spec.lookup})
     if blind:
         named = ", ".join(blind[:_NAMED]) + (f" and {len(blind) - _NAMED} more" if len(blind) > _NAMED else "")
         found = f"These writes have no lookup and no key, so each lost reply goes to a person: {named}."
-        yield Finding("warning", "tools", found, "Give each a lookup, or effect: keyed if its provider takes a key.")
+        yield Diagnosis("warning", "tools", found, "Give each a lookup, or effect: keyed if its provider takes a key.")
     elif tools:
-        yield Finding("ok", "tools", "Every write can be retried or looked up.")
+        yield Diagnosis("ok", "tools", "Every write can be retried or looked up.")

@@ -34,8 +34,8 @@ class Logging(Observer):
             return
         state, lines = tx.state, []
         for event in tx.events if log.isEnabledFor(logging.INFO) else filter(_is_trouble, tx.events):
-            if told := _tell(tx, event):
-                action, fields = told
+            if described := _describe(tx, event):
+                action, fields = described
                 ids = {
                     "plan_id": state.plan_id,
                     "step_id": (state.jobs[event.job].step_id or None) if isinstance(event, e.JobEvent) else None,
@@ -65,7 +65,7 @@ def _is_trouble(event: e.Event) -> bool:
     return type(event) in _ALWAYS_TROUBLE
 
 
-def _tell(tx: Transaction, event: e.Event) -> tuple[str, logs.Line] | None:
+def _describe(tx: Transaction, event: e.Event) -> tuple[str, logs.Line] | None:
     """The event's action and fields, unless it is bookkeeping."""
     return _of_job(tx, event) if isinstance(event, e.JobEvent) else _of_plan(tx, event)
 
@@ -98,8 +98,8 @@ def _of_job(tx: Transaction, event: e.JobEvent) -> tuple[str, logs.Line] | None:
         case e.FellBack():
             return "fell_back", {"tool": job.wanted.tool}
         case e.Escalated():
-            case = {"escalation_id": event.escalation_id, "reason": event.reason, "kind": _kind(event.error)}
-            return "escalated", {"tool": job.tool and name_of(job.tool), **case}
+            about = {"escalation_id": event.escalation_id, "reason": event.reason, "kind": _kind(event.error)}
+            return "escalated", {"tool": job.tool and name_of(job.tool), **about}
         case e.Resolved():
             decision = {"decision": event.action, "by": event.by, "note": event.note}
             return "resolved", {"escalation_id": event.escalation_id, **decision, "amended": bool(event.args) or None}

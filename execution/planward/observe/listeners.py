@@ -14,7 +14,7 @@ from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.transaction import Transaction
-from planward.observe.observer import PARTING, Observer
+from planward.observe.observer import CLOSE_TIMEOUT, Observer
 from planward.store.redis import escalations
 from planward.store.redis.connection import Connection
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 Message = ExecutionEvent | StateChange | Escalation
 
 BUFFER = 10_000
-_QUIET = 10  # seconds between two complaints of one kind about one listener
+_QUIET = 10  # seconds between two errors of one kind about one listener
 
 
 class Listening(Observer):
@@ -40,7 +40,7 @@ class Listening(Observer):
             self._offer(escalations.fetch(self._connection, [fields["escalation_id"]]))
 
     def close(self) -> None:
-        deadline = time.monotonic() + PARTING
+        deadline = time.monotonic() + CLOSE_TIMEOUT
         for listener in self._listeners:
             listener.close(deadline)
 
@@ -55,8 +55,8 @@ class _Listener:
         self._function, self._buffer = function, buffer
         self._waiting: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         name = getattr(function, "__name__", type(function).__name__)
-        self._dropped = _Complaint("listener_dropped", f"The listener {name} is too slow. Events dropped so far")
-        self._failed = _Complaint("listener_failed", f"The listener {name} raised. Failures so far")
+        self._dropped = _ThrottledError("listener_dropped", f"The listener {name} is too slow. Events dropped so far")
+        self._failed = _ThrottledError("listener_failed", f"The listener {name} raised. Failures so far")
         self._thread = threading.Thread(target=self._listen, name=f"planward-listener-{name}", daemon=True)
         self._thread.start()
 
@@ -84,8 +84,8 @@ class _Listener:
         loop.close()
 
 
-class _Complaint:
-    """Said at once and then seldom, since a line for each event would slow the worker."""
+class _ThrottledError:
+    """Logged at once and then seldom, since a line for each event would slow the worker."""
 
     def __init__(self, action: str, text: str) -> None:
         self._action, self._text, self._lock = action, text, threading.Lock()

@@ -9,14 +9,15 @@ from contextlib import suppress
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.values import Json
 from planward.machine.transaction import Transaction
-from planward.observe import tallies
+from planward.observe import counts
 from planward.observe.observer import Observer
 from planward.settings import Configuration
 from planward.store.redis.connection import Connection
-from planward.store.redis.counters import Count, Ledger
+from planward.store.redis.counters import Count, Writer
+from planward.store.redis.journals import Journals
 
 _ADD_EVERY = 1.0
-_LAST_CHANCE = 2.0  # how long an exiting process waits for a Redis that is away
+_CLOSE_TIMEOUT = 2.0  # how long an exiting process waits for a Redis that is away
 
 
 class Counting(Observer):
@@ -26,36 +27,36 @@ class Counting(Observer):
             for entry in configuration.gate.registry
             if (slo := entry.policy.slo) and slo.latency
         }
-        self._connection = Connection(url, patience=_ADD_EVERY)
+        self._connection = Connection(url, timeout=_ADD_EVERY)
         self._counts: Counter[Count] = Counter()
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_adding, name="planward-counts", daemon=True)
         self._thread.start()
 
     def committed(self, tx: Transaction) -> None:
-        self._count(tallies.counts_of(tx, self._thresholds))
+        self._count(counts.counts_of(tx, self._thresholds))
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
         if action == "dead_letter":  # the one escalation that is in no journal
-            self._count([((tallies.ESCALATIONS, action, ""), 1)])
+            self._count([((counts.ESCALATIONS, action, ""), 1)])
 
     def close(self) -> None:
         self._closing.set()
-        self._thread.join(_LAST_CHANCE)
+        self._thread.join(_CLOSE_TIMEOUT)
 
-    def _count(self, counts: Iterable[tuple[Count, int]]) -> None:
+    def _count(self, added: Iterable[tuple[Count, int]]) -> None:
         with self._lock:
-            for count, amount in counts:
+            for count, amount in added:
                 self._counts[count] += amount
 
     def _keep_adding(self) -> None:
-        ledger, is_last = Ledger(self._connection), False
+        writer, is_last = Writer(self._connection), False
         while not is_last:
             is_last = self._closing.wait(_ADD_EVERY)
             with self._lock:
-                counts, self._counts = self._counts, Counter()
-            with suppress(PlanwardError):  # the ledger keeps them until Redis is back
-                ledger.add(counts)
+                added, self._counts = self._counts, Counter()
+            with suppress(PlanwardError):  # the writer keeps them until Redis is back
+                writer.add(added)
         self._connection.close()
 
 
@@ -66,7 +67,7 @@ def serve(url: str, address: str, port: int) -> None:
     from planward.observe.prometheus import Collector
 
     registry = CollectorRegistry(support_collectors_without_names=True)
-    registry.register(Collector(Connection(url, patience=0)))
+    registry.register(Collector(Journals(url, timeout=0)))
     try:
         server, _ = start_http_server(port, address, registry)
     except (OSError, UnicodeError) as error:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 WhenReturned = Callable[[Outcome], None]
 
 ANSWERS = frozenset({"success", "absent", "unmet", "needs_approval", "needs_answer"})  # outcomes that are no trouble
-PARTING = 2  # seconds that an observer may take to close
+CLOSE_TIMEOUT = 2  # seconds that an observer may take to close
 
 
 class Observer:

@@ -5,63 +5,55 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from planward.store import envelopes
-from planward.store.redis import keys, outbox, workers
+from planward import envelopes
+from planward.store.redis import outbox, queries, timers, workers
 from planward.store.redis.connection import Connection
 
+Kind = Literal["plans", "backlog", "steps", "results", "escalations", "webhook"]
 
-class Queue(NamedTuple):
+
+class QueueStats(NamedTuple):
     """`lag` is the seconds that its oldest message has waited, or None if that bears no time."""
 
-    kind: Literal["plans", "backlog", "steps", "results", "escalations", "webhook"]
+    kind: Kind
     name: str
     depth: int
     lag: float | None
+    dropped: int | None = None  # only the outbox drops messages
 
 
-def survey(connection: Connection) -> Iterator[Queue]:
-    now, catalog = connection.now(), workers.catalog(connection)
+def survey(connection: Connection, load: queries.Load) -> Iterator[QueueStats]:
+    now, catalog, dropped = connection.now(), workers.catalog(connection), outbox.dropped(connection)
 
     def lag(depth: int, *times: float) -> float | None:
         """A time of 0 is unknown."""
         return 0 if not depth else max(0, round(now - min(filter(None, times)), 3)) if any(times) else None
 
-    depth = connection.call("LLEN", keys.PLANS_QUEUE)
-    yield Queue("plans", keys.PLANS_QUEUE, depth, lag(depth))  # a producer's message has no time on it
+    [depth] = queries.queue_depths(connection, [envelopes.PLANS_QUEUE])
+    yield QueueStats("plans", envelopes.PLANS_QUEUE, depth, lag(depth))  # a producer's message has no time on it
+    yield QueueStats("backlog", "backlog", load.backlog, lag(load.backlog, load.backlog_since))
 
-    depth, since = sorted_set(connection, keys.BACKLOG)
-    yield Queue("backlog", "backlog", depth, lag(depth, since))
-
-    routes = {tool.spec.queue for tool in catalog.tools.values()} | connection.call("SMEMBERS", keys.ROUTES)
+    routes = {tool.spec.queue for tool in catalog.tools.values()} | timers.routes(connection)
     for route in (None, *sorted(filter(None, routes))):
-        depth, oldest = _list(connection, keys.steps_queue(route))
-        # A wake-up that was sent again bears no time, but its timer does.
-        since = envelopes.sent_at(oldest) or sorted_set(connection, keys.sent(route))[1]
-        yield Queue("steps", keys.steps_queue(route), depth, lag(depth, since))
+        [depth] = queries.queue_depths(connection, [name := envelopes.steps_queue(route)])
+        yield QueueStats("steps", name, depth, lag(depth, timers.oldest_wake_up(connection, route)))
 
-    for key in outbox.report_queues(connection):
-        depth, oldest = _list(connection, key)
-        yield Queue(
-            "escalations" if key == keys.ESCALATIONS_QUEUE else "results", key, depth, lag(depth, _made(oldest))
-        )
+    for queue in outbox.broker_queues(connection):
+        kind: Kind = "escalations" if queue.name == envelopes.ESCALATIONS_QUEUE else "results"
+        depth, oldest = _depth_and_oldest(queue)
+        yield QueueStats(kind, queue.name, depth, lag(depth, *map(_made, oldest)), dropped.get(queue.name, 0))
 
     for name in sorted(catalog.webhooks):
-        depth, oldest = _list(connection, keys.webhook(name))
-        retries = keys.webhook_retries(name)
-        retried, last = connection.read(("ZCARD", retries), ("ZRANGE", retries, -1, -1))  # it has backed off furthest
-        yield Queue("webhook", name, depth + retried, lag(depth + retried, *map(_made, (oldest, *last))))
+        webhook = outbox.WebhookQueue(connection, name)
+        untried, oldest = _depth_and_oldest(webhook)
+        failed, last = webhook.failed()  # the last has backed off furthest, so it is likely the oldest
+        depth, times = untried + failed, [*map(_made, oldest), *map(_made, last)]
+        yield QueueStats("webhook", name, depth, lag(depth, *times), dropped.get(webhook.name, 0))
 
 
-def sorted_set(connection: Connection, key: keys.Key) -> tuple[int, float]:
-    """Its size, and its earliest time or 0."""
-    size, first = connection.read(("ZCARD", key), ("ZRANGE", key, 0, 0, "WITHSCORES"))
-    return size, float(first[1]) / 1000 if first else 0
-
-
-def _list(connection: Connection, key: keys.Key) -> tuple[int, bytes]:
-    depth = connection.call("LLEN", key)
-    oldest = connection.call_raw("LINDEX", key, -1) if depth else None
-    return (depth, oldest) if oldest is not None else (0, b"")
+def _depth_and_oldest(queue: outbox.Queue) -> tuple[int, list[bytes]]:
+    depth, oldest = queue.depth(), queue.oldest(1)
+    return depth if oldest else 0, oldest  # it may have been emptied in between
 
 
 def _made(raw: bytes | str) -> float:

@@ -15,10 +15,10 @@ from planward.machine.ports import Call, Outcome
 from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
 from planward.observe import logs, tracebacks
-from planward.observe.observer import PARTING, Observer, WhenReturned
+from planward.observe.observer import CLOSE_TIMEOUT, Observer, WhenReturned
 
 _NO_FAILURES = ("approval", "question")
-_QUIET = 60  # seconds before an error that a chore meets each time is sent again
+_QUIET = 60  # seconds before an error that maintenance meets each time is sent again
 
 
 def check(dsn: str) -> None:
@@ -55,11 +55,12 @@ class Reporting(Observer):
         return returned
 
     def committed(self, tx: Transaction) -> None:
-        for case in tx.escalations:
-            if case.reason not in _NO_FAILURES:
-                tags = case.model_dump(include={*logs.IDS, "escalation_id", "reason"})
-                tags["kind"] = case.error.kind if case.error else case.reason
-                self.send("escalated", f"{case.tool or 'A plan'} needs a person: {case.reason} ({tags['kind']})", tags)
+        for escalation in tx.escalations:
+            if escalation.reason not in _NO_FAILURES:
+                tags = escalation.model_dump(include={*logs.IDS, "escalation_id", "reason"})
+                tags["kind"] = escalation.error.kind if escalation.error else escalation.reason
+                title = f"{escalation.tool or 'A plan'} needs a person: {escalation.reason} ({tags['kind']})"
+                self.send("escalated", title, tags)
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
         if action == "dead_letter":
@@ -67,7 +68,7 @@ class Reporting(Observer):
 
     def close(self) -> None:
         logging.getLogger("planward").removeHandler(self._own_errors)
-        self._client.close(PARTING)
+        self._client.close(CLOSE_TIMEOUT)
 
     def send(self, action: str, title: str, tags: dict[str, Json], error: BaseException | None = None) -> None:
         event: Any = {

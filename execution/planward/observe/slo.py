@@ -11,14 +11,14 @@ from planward.contracts.objectives import Objectives
 from planward.machine.limits import breaker
 from planward.machine.projections import moment
 from planward.machine.tool_spec import name_of, version_of
-from planward.observe import tallies
-from planward.store.redis import counters, keys, workers
-from planward.store.redis.connection import Connection
+from planward.observe import counts
+from planward.store.redis import counters, workers
+from planward.store.redis.journals import Journals
 
 BreakerState: TypeAlias = Literal["closed", "open", "half_open"]
 
 
-class Standing(BaseModel):
+class Compliance(BaseModel):
     """One objective: at most `budget` of the `calls` may be `bad`. For latency that is over `threshold` seconds."""
 
     objective: Literal["errors", "latency"]
@@ -55,59 +55,65 @@ class ToolHealth(BaseModel):
     p95: float | None
     p99: float | None
     breaker: BreakerState
-    objectives: list[Standing]
+    objectives: list[Compliance]
 
 
-def health(connection: Connection, window: timedelta) -> list[ToolHealth]:
+def health(connection: Journals, window: timedelta) -> list[ToolHealth]:
     """Each tool that a worker has, or that was called in the window, by name."""
     counted, since = counters.recent(connection, window.total_seconds())
-    by_tool, promised = tallies.by_tool(counted), objectives(connection)
+    by_tool, promised = counts.by_tool(counted), objectives(connection)
     pins = sorted(by_tool.keys() | promised.keys(), key=lambda pin: (name_of(pin), version_of(pin)))
     states = breakers(connection, pins)
     return [_health(pin, by_tool[pin], since, states[name_of(pin)], promised.get(pin, Objectives())) for pin in pins]
 
 
-def objectives(connection: Connection) -> dict[str, Objectives]:
+def objectives(connection: Journals) -> dict[str, Objectives]:
     """For each tool that a worker has."""
     return {pin: Objectives.published(listing.slo) for pin, listing in workers.catalog(connection).tools.items()}
 
 
-def breakers(connection: Connection, pins: Iterable[str]) -> dict[str, BreakerState]:
+def breakers(connection: Journals, pins: Iterable[str]) -> dict[str, BreakerState]:
     """By name, since a tool's versions share one."""
     names = sorted(set(map(name_of, pins)))
-    time, *texts = connection.read(("TIME",), *(("GET", keys.shared(breaker.shared_name(name))) for name in names))
-    now, ends = connection.seconds_of(time), (json.loads(text)["open_until"] if text else 0 for text in texts)
+    texts = connection.shared_values([breaker.shared_name(name) for name in names]) if names else []
+    now, ends = connection.now(), (json.loads(text)["open_until"] if text else 0 for text in texts)
     return {
         name: "open" if end > now else "half_open" if end else "closed" for name, end in zip(names, ends, strict=True)
     }
 
 
-def standings(tally: tallies.Tally, slo: Objectives, *, as_judged: bool = False) -> list[Standing]:
+def compliance(tool_counts: counts.ToolCounts, slo: Objectives, *, as_judged: bool = False) -> list[Compliance]:
     """With `as_judged`, calls that were held to an earlier threshold count too, so that no count ever falls."""
     found = []
     if slo.error_rate:
-        found.append(Standing(objective="errors", budget=slo.error_rate, calls=tally.calls, bad=tally.errors))
+        found.append(
+            Compliance(objective="errors", budget=slo.error_rate, calls=tool_counts.calls, bad=tool_counts.errors)
+        )
     if slo.latency:
         limit = slo.latency.total_seconds()
-        quick, slow = (calls.total() if as_judged else calls[str(limit)] for calls in (tally.quick, tally.slow))
-        found.append(Standing(objective="latency", budget=slo.slow_rate, threshold=limit, calls=quick + slow, bad=slow))
+        quick, slow = (
+            calls.total() if as_judged else calls[str(limit)] for calls in (tool_counts.quick, tool_counts.slow)
+        )
+        found.append(
+            Compliance(objective="latency", budget=slo.slow_rate, threshold=limit, calls=quick + slow, bad=slow)
+        )
     return found
 
 
-def _health(pin: str, tally: tallies.Tally, since: float, state: BreakerState, slo: Objectives) -> ToolHealth:
+def _health(pin: str, tool_counts: counts.ToolCounts, since: float, state: BreakerState, slo: Objectives) -> ToolHealth:
     return ToolHealth(
         tool=name_of(pin),
         version=version_of(pin),
         since=moment(since),
-        calls=tally.calls,
-        errors=tally.errors,
-        error_rate=tally.errors / tally.calls if tally.calls else None,
-        outcomes=tally.outcomes,
-        retries=tally.retries,
-        doubts=tally.doubts,
-        p50=tally.quantile(0.5),
-        p95=tally.quantile(0.95),
-        p99=tally.quantile(0.99),
+        calls=tool_counts.calls,
+        errors=tool_counts.errors,
+        error_rate=tool_counts.errors / tool_counts.calls if tool_counts.calls else None,
+        outcomes=tool_counts.outcomes,
+        retries=tool_counts.retries,
+        doubts=tool_counts.doubts,
+        p50=tool_counts.quantile(0.5),
+        p95=tool_counts.quantile(0.95),
+        p99=tool_counts.quantile(0.99),
         breaker=state,
-        objectives=standings(tally, slo),
+        objectives=compliance(tool_counts, slo),
     )

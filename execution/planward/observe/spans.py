@@ -19,7 +19,7 @@ from planward.machine.job import UNDO
 from planward.machine.ports import Call, Outcome
 from planward.machine.tool_spec import name_of, version_of
 from planward.machine.transaction import Transaction
-from planward.observe.observer import ANSWERS, PARTING, Observer, WhenReturned
+from planward.observe.observer import ANSWERS, CLOSE_TIMEOUT, Observer, WhenReturned
 from planward.store.reading import Reader
 from planward.store.redis.journals import Journals
 from planward.tools.declaration import traceparent_of_call
@@ -70,7 +70,7 @@ class Tracing(Observer):
         if flush := getattr(self._provider, "force_flush", None):  # it overruns its timeout while a collector is away
             flushing = threading.Thread(target=flush, name="planward-spans", daemon=True)
             flushing.start()
-            flushing.join(PARTING)
+            flushing.join(CLOSE_TIMEOUT)
 
     def _record_plan(self, tx: Transaction, status: str) -> None:
         state = tx.state

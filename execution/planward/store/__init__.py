@@ -1,1 +1,1 @@
-"""Redis, which holds the truth: journals, shared records, timers, leases and queues."""
+"""The store, which holds the truth: journals, shared values, timers, leases and the outbox."""

@@ -6,7 +6,7 @@ their defaults. Names would take a third of a step's memory.
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from operator import attrgetter
 from types import UnionType
@@ -23,12 +23,6 @@ class Entry:
     commit_id: str
     at: float
     events: Sequence[Event]
-
-
-def fields_of(event: Event) -> dict[str, Any]:
-    """By name, for people."""
-    defaults = {field.name: field.default for field in fields(event)}
-    return {name: value for name, value in asdict(event).items() if value != defaults[name]}
 
 
 def write_entry(entry: Entry) -> str:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from planward.contracts.values import Digest
+from planward.envelopes import WakeUp
 from planward.machine.events import Identified
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import Transaction
-from planward.store.envelopes import WakeUp
 
 CLOCK_SLACK = 0.1  # how far an estimate of the store's time may lag behind it
 WEBHOOKS = "webhooks"  # a shared value: each webhook's topics, by its name
@@ -64,21 +64,14 @@ class JournalStore(Protocol):
     def confirm(self, plan_id: str, entry: str) -> None:
         """Wait until the entry is as durable as the settings ask, or raise `store_unavailable`."""
 
-    def value(self, plan_id: str, name: Digest) -> str | None: ...
-
     def values(self, plan_id: str, names: list[Digest]) -> list[str | None]: ...
-
-    def shared(self, name: str) -> str | None: ...
 
     def shared_values(self, names: list[str]) -> list[str | None]: ...
 
     def tombstone(self, plan_id: str) -> Tombstone | None: ...
 
-    def lease_end(self, token: str) -> float:
-        """When the lease ends, or 0 if there is none."""
-
     def lease_end_and_recovery(self, token: str) -> tuple[float, float | None]:
-        """The same, and when the last outage ended. That is None until a worker has reached the store again."""
+        """When the lease ends (0 if there is none), and when the last outage did (None until a worker is back)."""
 
     def estimate_time(self) -> float | None:
         """The time with no round trip, for `commit` to check. None if it has to be read first."""

@@ -11,14 +11,14 @@ from typing import TypeVar
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import Json, digest
+from planward.envelopes import WakeUp, wake
+from planward.ids import unique
 from planward.machine import apply
 from planward.machine import events as e
 from planward.machine.plan.conclusion import conclude
 from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
 from planward.store.codec import Entry, write_entry
-from planward.store.envelopes import WakeUp, wake
-from planward.store.ids import unique
 from planward.store.interface import CLOCK_SLACK, WEBHOOKS, ChangeSet, JournalStore, ReadSet, Tombstone
 from planward.store.reading import Lookups, Reader
 
@@ -40,7 +40,7 @@ class Journal:
 
     @contextmanager
     def reading(self, plan_id: str, *, fresh: bool = True) -> Iterator[Reader]:
-        """The plan as it stands now, or if it need not be `fresh`, as this process last saw it."""
+        """The plan's cached reader, locked. Unless it has to be `fresh`, it is as this process last saw it."""
         reader, lock = self._cached(plan_id)
         with lock:
             if fresh or not reader.position:

@@ -142,7 +142,8 @@ class Reader:
 def _fetch_value(store: JournalStore, plan_id: str, name: Digest | None) -> Json:
     if name is None:
         return None
-    if (text := store.value(plan_id, name)) is None:
+    [text] = store.values(plan_id, [name])
+    if text is None:
         raise PlanwardError("not_found", f"The data of plan {quoted(plan_id, 210)} is gone from Redis.")
     return json.loads(text)
 
@@ -168,7 +169,7 @@ class Lookups:
     def shared(self, name: str) -> Json:
         if name not in (seen := self.reads.shared):
             if (text := self._cache.get(name, "")) == "":
-                text = self._store.shared(name)
+                [text] = self._store.shared_values([name])
                 if name.startswith(_SELDOM_CHANGED):
                     self._cache[name] = text
             seen[name] = text
@@ -185,7 +186,7 @@ class Lookups:
         return self._store.tools()
 
     def renewed_until(self, token: str) -> float:
-        return self._store.lease_end(token)
+        return self._store.lease_end_and_recovery(token)[0]
 
     def lease_until(self, token: str) -> float:
         until, recovered_at = self._store.lease_end_and_recovery(token)

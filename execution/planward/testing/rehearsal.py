@@ -21,8 +21,7 @@ from planward.machine.escalations import OFFERED, require_reason
 from planward.machine.plan.review import Decision
 from planward.observe.observer import Observer
 from planward.settings import load_config
-from planward.store.redis import keys, workers
-from planward.store.redis.embedded import Store
+from planward.store.redis import embedded, queries, timers, workers
 from planward.testing.stubs import Crash, Fault, FaultyRunner, Stubs, as_model_reply, require_fit
 from planward.tools.declaration import Tool
 from planward.worker.executor import Executor
@@ -31,10 +30,10 @@ _databases = itertools.cycle(range(16))
 
 
 @cache
-def _server() -> tuple[Store, tempfile.TemporaryDirectory[str]]:
+def _server() -> tuple[embedded.StoreServer, tempfile.TemporaryDirectory[str]]:
     """One for the whole process, and never the user's own, whatever the environment says."""
     folder = tempfile.TemporaryDirectory(prefix="planward-")
-    return Store(folder=Path(folder.name)), folder
+    return embedded.StoreServer(folder=Path(folder.name)), folder
 
 
 class Rehearsal:
@@ -52,7 +51,7 @@ class Rehearsal:
         self._caller = FaultyRunner(self._gate)
         self._executor = Executor(replace(loaded, settings=settings), url, Observer(), self._caller, alone=True)
         self._connection = self._executor.connection
-        self._connection.call("FLUSHDB")
+        embedded.empty(self._connection)
         workers.publish_limits(self._connection, settings.limits)
         self._reviews: list[tuple[str, str | None, Decision]] = []
         self._plan_id: str | None = None
@@ -146,9 +145,9 @@ class Rehearsal:
         while True:
             if self._work() or self._apply_a_review():
                 continue
-            at_rest = self._connection.call("HGET", keys.STATUSES, self._plan_id) in AT_REST
-            due = self._connection.call("ZRANGE", keys.DUE, 0, 0, "WITHSCORES")
-            until = min(end, float(due[1]) / 1000 if due else end)
+            at_rest = queries.status(self._connection, self._plan_id) in AT_REST
+            due = queries.load(self._connection).first_timer
+            until = min(end, due or end)
             if duration is None and (at_rest or not due):
                 break
             self._connection.skew += max(0, until - self._connection.now()) + 0.001
@@ -158,24 +157,22 @@ class Rehearsal:
         return self.client.status(self._plan_id)
 
     def _work(self) -> bool:
-        """Act on one timer that is due, in place of the sweeper and a worker."""
-        now = round(self._connection.now() * 1000)
-        for timers in (keys.SENT, keys.BACKLOG, keys.DUE):
-            for member in self._connection.call("ZRANGE", timers, "-inf", now, "BYSCORE", "LIMIT", 0, 1):
-                with suppress(Crash):
-                    self._executor.run_inline(*keys.split_timer(member))
-                if self._stubs.trouble:
-                    raise self._stubs.trouble
-                return True
-        return False
+        """Act on one timer that is due, in place of maintenance and a worker."""
+        if not (ready := timers.next_ready(self._connection)):
+            return False
+        with suppress(Crash):
+            self._executor.run_inline(*ready)
+        if self._stubs.trouble:
+            raise self._stubs.trouble
+        return True
 
     def _apply_a_review(self) -> bool:
-        for case in self.client.escalations() if self._reviews else ():
+        for escalation in self.client.escalations() if self._reviews else ():
             for position, (reason, step, decision) in enumerate(self._reviews):
-                if reason == case.reason and step in (None, case.step_id):
+                if reason == escalation.reason and step in (None, escalation.step_id):
                     del self._reviews[position]
                     details = {name: getattr(decision, name) for name in ("by", "note", "args", "output", "answer")}
-                    self.client.resolve(case.escalation_id, decision.action, **details)
+                    self.client.resolve(escalation.escalation_id, decision.action, **details)
                     return True
         return False
 

@@ -1,4 +1,4 @@
-"""Driving the machine in a worker process: accept a plan, claim a step, make its call, commit the outcome.
+"""Driving the machine in a worker process: accept a plan, commit an intent, make its call, commit the outcome.
 
 A Celery task per step uses `dispatch` and `step`. `run_inline` makes the same decisions, but goes on by itself with the
 first job that each one readies, so that an outcome and the next intent share a commit.
@@ -16,7 +16,9 @@ import tenacity
 
 from planward.contracts.errors import Interrupted, PlanwardError
 from planward.contracts.messages import LiveEvent
+from planward.envelopes import WakeUp, chain, wake
 from planward.fault_points import reach
+from planward.ids import unique
 from planward.machine.effects import attempt, outcomes
 from planward.machine.job import PLAN, Scheduled
 from planward.machine.plan import scheduler
@@ -26,10 +28,8 @@ from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
 from planward.observe.observer import Observer
 from planward.settings import Configuration
-from planward.store.envelopes import WakeUp, chain, wake
-from planward.store.ids import unique
 from planward.store.journal import Journal
-from planward.store.redis import health, keys, live
+from planward.store.redis import health, live
 from planward.store.redis.journals import Journals
 from planward.worker.leases import Leases
 from planward.worker.runner import Runner
@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _Claim:
+class _LeasedCall:
     """A call whose lease this process holds. `send_by` is on the monotonic clock."""
 
     call: Call
@@ -60,10 +60,10 @@ class Executor:
         """An executor that is `alone` has no other worker to wait for after an outage."""
         self._gate, self._durability = configuration.gate, configuration.settings.durability
         self._has_hooks = any(hook.moment in ("before", "request") for hook in self._gate.hooks)
-        self.connection = Journals(url, patience=float("inf"))
+        self.connection = Journals(url, timeout=float("inf"))
         self.leases = Leases(self.connection, configuration.settings.lease.total_seconds())
         self.journal = Journal(self.connection, 0 if alone else self.leases.length, observer.committed)
-        self.observer, self.caller = observer, caller or Runner(self._gate, self._tell, observer)
+        self.observer, self.caller = observer, caller or Runner(self._gate, self._publish_live, observer)
 
     def close(self) -> None:
         self.leases.close()
@@ -78,9 +78,10 @@ class Executor:
         reach("after_publish", job)
 
     def step(self, plan_id: str, job: str, wake_up: WakeUp) -> str:
-        """Make the job's next call, if it is due and nobody else has claimed it. Returns the job's status after."""
-        if claim := self._claim(plan_id, partial(self._claim_job, job), wake_up, partial(_is_scheduled, job)):
-            self._perform(claim, wake_up, go_on=lambda: False)
+        """Make the job's next call, if it is due and nobody else has begun it. Returns the job's status after."""
+        begin = partial(self._begin_job, job)
+        if leased := self._decide_with_lease(plan_id, begin, wake_up, partial(_is_scheduled, job)):
+            self._perform(leased, wake_up, go_on=lambda: False)
         return self._status(plan_id, job)
 
     def run_inline(self, plan_id: str, job: str, go_on: Callable[[], bool] = lambda: True) -> str:
@@ -89,51 +90,51 @@ class Executor:
         def begin(tx: Transaction, token: str) -> Call | None:
             if job == PLAN:
                 scheduler.look_at_plan(tx, self._gate)
-            return (job != PLAN and self._claim_job(job, tx, token)) or self._claim_next(tx, token)
+            return (job != PLAN and self._begin_job(job, tx, token)) or self._begin_next(tx, token)
 
-        claim, last = self._claim(plan_id, begin, wake, partial(_is_scheduled, job)), job
-        while claim:
-            last = claim.call.job
-            claim = self._perform(claim, wake, go_on)
+        leased, last = self._decide_with_lease(plan_id, begin, wake, partial(_is_scheduled, job)), job
+        while leased:
+            last = leased.call.job
+            leased = self._perform(leased, wake, go_on)
         return self._status(plan_id, last)
 
-    def _claim(
+    def _decide_with_lease(
         self,
         plan_id: str,
         decision: Callable[[Transaction, str], Call | None],
         wake_up: WakeUp,
         is_current: Callable[[PlanState], bool],
-    ) -> _Claim | None:
+    ) -> _LeasedCall | None:
         """Commit a decision that is given the token of a lease, and keep the lease if it has made an intent."""
-        token, claim = unique(8), None
+        token, leased = unique(8), None
 
-        def decide(tx: Transaction) -> _Claim | None:
+        def decide(tx: Transaction) -> _LeasedCall | None:
             call = decision(tx, token)
-            return _Claim(call, tx.read_at + call.send_within) if call else None
+            return _LeasedCall(call, tx.read_at + call.send_within) if call else None
 
         self.leases.hold(token)
         try:
             # A hook may be so slow that an estimate of the time would be refused, and the hook run again.
-            claim = self.journal.decide(
+            leased = self.journal.decide(
                 plan_id, _in_a_new_context(decide), wake_up, lambda state: not self._has_hooks and is_current(state)
             )
         finally:
-            if not claim:
+            if not leased:
                 self.leases.release(token)
-        return claim
+        return leased
 
-    def _claim_job(self, job: str, tx: Transaction, token: str) -> Call | None:
+    def _begin_job(self, job: str, tx: Transaction, token: str) -> Call | None:
         reach("before_intent", job)
         return attempt.begin(tx, job, self._gate, token, self.leases.length)
 
-    def _claim_next(self, tx: Transaction, token: str) -> Call | None:
-        return attempt.begin_next(tx, lambda job: self._claim_job(job, tx, token))
+    def _begin_next(self, tx: Transaction, token: str) -> Call | None:
+        return attempt.begin_next(tx, lambda job: self._begin_job(job, tx, token))
 
-    def _perform(self, claim: _Claim, wake_up: WakeUp, go_on: Callable[[], bool]) -> _Claim | None:
-        call, lingering = claim.call, None
+    def _perform(self, leased: _LeasedCall, wake_up: WakeUp, go_on: Callable[[], bool]) -> _LeasedCall | None:
+        call, lingering = leased.call, None
         try:
             reach("after_intent", call.job)
-            outcome, lingering = self._call(call, claim.send_by)
+            outcome, lingering = self._call(call, leased.send_by)
             reach("before_commit", call.job)
             # The outcome of a write must not wait for the next step's hooks, which may hang or crash.
             can_share = outcome.kind == "success" and (call.intent.effect == "read" or not self._has_hooks)
@@ -147,34 +148,34 @@ class Executor:
         return following
 
     def _call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
-        leased = ("ZSCORE", keys.LEASES, call.intent.token)
-        if call.intent.effect != "read" and not health.is_durable(self.connection, self._durability, *leased):
+        intent = call.intent
+        if intent.effect != "read" and not health.is_intent_durable(self.connection, self._durability, intent.token):
             return Outcome("unsent", message="Redis did not confirm the intent as durable.", retry_after=1), None
         return self.caller.call(call, send_by)
 
-    def _record(self, call: Call, outcome: Outcome, wake_up: WakeUp, *, go_on: bool) -> _Claim | None:
-        def report(tx: Transaction, token: str) -> Call | None:
+    def _record(self, call: Call, outcome: Outcome, wake_up: WakeUp, *, go_on: bool) -> _LeasedCall | None:
+        def record(tx: Transaction, token: str) -> Call | None:
             outcomes.report(tx, call.job, call.intent, outcome)
-            return self._claim_next(tx, token) if go_on else None
+            return self._begin_next(tx, token) if go_on else None
 
         try:
             # The time of any other outcome starts a lookup's `settle`, so it is read and not estimated.
-            return self._claim(call.plan_id, report, wake_up, lambda _: outcome.kind == "success")
+            return self._decide_with_lease(call.plan_id, record, wake_up, lambda _: outcome.kind == "success")
         except Exception as error:
             if not (go_on or _is_an_outage(error)):
                 raise
-        self._insist(call, outcome, wake_up)
+        self._record_with_retry(call, outcome, wake_up)
         return None
 
     @tenacity.retry(retry=tenacity.retry_if_exception(lambda error: _is_an_outage(error)), wait=tenacity.wait_fixed(1))
-    def _insist(self, call: Call, outcome: Outcome, wake_up: WakeUp) -> None:
-        """An outcome is the only knowledge of its effect, so it is kept until Redis takes it, whatever the trouble."""
-        report = partial(outcomes.report, job_id=call.job, intent=call.intent, outcome=outcome)
-        self.journal.decide(call.plan_id, _in_a_new_context(report), wake_up)
+    def _record_with_retry(self, call: Call, outcome: Outcome, wake_up: WakeUp) -> None:
+        """Nothing else knows what the call has done, so its outcome is kept until Redis takes it, however long."""
+        record = partial(outcomes.report, job_id=call.job, intent=call.intent, outcome=outcome)
+        self.journal.decide(call.plan_id, _in_a_new_context(record), wake_up)
 
     def _record_late(self, call: Call, finished: Future[Outcome]) -> None:
         try:
-            self._insist(call, finished.result(), wake)
+            self._record_with_retry(call, finished.result(), wake)
         except PlanwardError as error:
             log.warning("A late outcome of step %s was not recorded: %s", call.job, error)
         finally:
@@ -184,7 +185,7 @@ class Executor:
         with self.journal.reading(plan_id, fresh=False) as reader:
             return step_status(reader.state.jobs[job]) if job in reader.state.jobs else reader.state.status
 
-    def _tell(self, call: Call, kind: str, text: str) -> None:
+    def _publish_live(self, call: Call, kind: str, text: str) -> None:
         event = LiveEvent(plan_id=call.plan_id, step_id=call.step_id, kind=kind, text=text)
         status = live.publish(self.connection, event)
         if kind == "delta" and status in ("held", "cancelling", "rolling_back"):

@@ -4,8 +4,8 @@ import logging
 import threading
 
 from planward.contracts.errors import PlanwardError
-from planward.store.redis import keys
-from planward.store.redis.connection import Connection, millis
+from planward.store.redis import timers
+from planward.store.redis.connection import Connection
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,6 @@ class Leases:
         while not self._closed.wait(self.length / 5):
             try:
                 if self._tokens:
-                    self._connection.script(
-                        "renew", [keys.LEASES, keys.NOTHING], [millis(self.length), *self._tokens.copy()]
-                    )
+                    timers.renew_leases(self._connection, self._tokens.copy(), self.length)
             except PlanwardError as error:
                 log.warning("Leases were not renewed: %s", error)

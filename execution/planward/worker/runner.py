@@ -19,15 +19,15 @@ from planward.worker.isolation import awaited, isolated
 
 _GRACE = 0.05  # lets a tool that watches `ctx.remaining` report its own timeout
 
-_Inbox = SimpleQueue[tuple[Call, float, Future[Outcome]] | None]
+_CallQueue = SimpleQueue[tuple[Call, float, Future[Outcome]] | None]
 
 
 class Runner:
     def __init__(
-        self, gate: Gate, tell: Callable[[Call, str, str], None] = lambda *_: None, observer: Observer | None = None
+        self, gate: Gate, publish: Callable[[Call, str, str], None] = lambda *_: None, observer: Observer | None = None
     ) -> None:
-        self._gate, self._tell, self._observer = gate, tell, observer or Observer()
-        self._idle: list[_Inbox] = []  # of threads that wait for a call. The last is taken first, while it is warm.
+        self._gate, self._publish, self._observer = gate, publish, observer or Observer()
+        self._idle: list[_CallQueue] = []  # of threads that wait for a call. The last is taken first, while it is warm.
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_lock = threading.Lock()
         self._overdue: dict[Future[Outcome], tuple[str, float]] = {}
@@ -54,19 +54,19 @@ class Runner:
         """The tool of each call that has outlived its timeout by that many seconds."""
         return [tool for tool, since in self._overdue.copy().values() if time.monotonic() - since > longer_than]
 
-    def _idle_thread(self) -> _Inbox:
+    def _idle_thread(self) -> _CallQueue:
         try:
             return self._idle.pop()
         except IndexError:
-            inbox = _Inbox()
-            threading.Thread(target=self._serve, args=(inbox,), name="planward-call", daemon=True).start()
-            return inbox
+            calls = _CallQueue()
+            threading.Thread(target=self._serve, args=(calls,), name="planward-call", daemon=True).start()
+            return calls
 
-    def _serve(self, inbox: _Inbox) -> None:
-        while order := inbox.get():
-            isolated(self._perform, *order)
-            del order  # its arguments and its output may be large
-            self._idle.append(inbox)
+    def _serve(self, calls: _CallQueue) -> None:
+        while queued := calls.get():
+            isolated(self._perform, *queued)
+            del queued  # its arguments and its output may be large
+            self._idle.append(calls)
 
     def _perform(self, call: Call, send_by: float, running: Future[Outcome]) -> None:
         when_returned = self._observer.calling(call)
@@ -85,7 +85,7 @@ class Runner:
             return Outcome("unsent", message="The worker was held up until its lease might have ended.")
         reach("before_call", call.job)
         outcome = self._gate.perform(
-            call, started + call.timeout, partial(self._wait_for, call), partial(self._tell, call)
+            call, started + call.timeout, partial(self._wait_for, call), partial(self._publish, call)
         )
         reach("after_call", call.job)
         return replace(outcome, latency_ms=round((time.monotonic() - started) * 1000, 1))

@@ -1,4 +1,8 @@
-"""The connection to Redis: its one way to write, and how long to keep trying when Redis is away."""
+"""The connection to Redis: atomic batches, retries while Redis is away, and its clock.
+
+Other packages hold a connection only to pass it to an operation. `redis` and the `execute` methods are this package's
+own, which tests/unit/test_store_boundary.py checks.
+"""
 
 import hashlib
 import os
@@ -21,14 +25,11 @@ from planward.store.redis.url import Address
 
 T = TypeVar("T")
 
-_SCRIPTS = {
-    name: (files("planward.store.redis") / "lua" / f"{name}.lua").read_bytes()
-    for name in ("commit", "read", "renew", "steady")
-}
+_SCRIPTS = {file.name.removesuffix(".lua"): file.read_bytes() for file in (files(__package__) / "lua").iterdir()}
 _SHAS = {name: hashlib.sha1(text).hexdigest() for name, text in _SCRIPTS.items()}
 
-# Trouble that passes: an outage, a restart, a failover (which `pools` makes a ConnectionError) or a full memory.
-AWAY = (
+# Transient errors: an outage, a restart, a failover (which `pools` makes a ConnectionError) or a full memory.
+_AWAY = (
     redis.ConnectionError,
     redis.TimeoutError,
     redis.OutOfMemoryError,
@@ -38,6 +39,11 @@ AWAY = (
 
 def millis(seconds: float) -> int:
     return round(seconds * 1000)
+
+
+def first_time(scored: list[str]) -> float:
+    """The first score of a reply to ZRANGE … WITHSCORES, in seconds, or 0 if it is empty."""
+    return float(scored[1]) / 1000 if scored else 0
 
 
 @dataclass
@@ -60,95 +66,102 @@ class Batch:
 
 
 class Connection:
-    """`patience` is how many seconds to keep trying while Redis is away. A worker's is endless."""
+    """`timeout` is how many seconds to keep trying while Redis is away. A worker's is endless."""
 
-    def __init__(self, url: str, patience: float) -> None:
+    def __init__(self, url: str, timeout: float) -> None:
         self.address = Address(url)
         self.redis = pools.client(self.address)
-        self._endless = patience == float("inf")
+        self._endless = timeout == float("inf")
         self.skew = 0.0  # a rehearsal's clock runs this far ahead of Redis's
         self._idle: list[Any] = []  # sockets for scripts. The pool would probe one each time that it lent it.
         self._pid = os.getpid()
         self._ahead = float("-inf")  # Redis's clock is ahead of the monotonic one by at least this
         self._retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_passes),
+            retry=tenacity.retry_if_exception(_is_transient),
             wait=tenacity.wait_exponential(multiplier=0.02, max=0.2),
-            stop=tenacity.stop_after_delay(patience),
+            stop=tenacity.stop_after_delay(timeout),
             reraise=True,
         )
 
-    def name(self, key: Key) -> str:
+    def prefixed(self, key: Key) -> str:
         """The key as Redis knows it, for the few commands that do not go through this class."""
         return self.address.prefix + key
 
-    def persist(self, operation: Callable[[], T]) -> T:
-        """Run an operation that is safe to repeat, until Redis answers or patience runs out."""
+    def with_retry(self, operation: Callable[[], T]) -> T:
+        """Run an operation that is safe to repeat, until Redis answers or the timeout is over."""
         try:
             try:
                 return operation()
             except redis.RedisError as error:
-                if not _passes(error):
+                if not _is_transient(error):
                     raise
             return self._retrying.copy()(operation)
         except redis.RedisError as error:
             raise self._failure(error) from error
 
-    def call(self, *command: Any) -> Any:
-        return self.persist(lambda: self.redis.execute_command(*self._spelled(command)))
+    def execute(self, *command: Any) -> Any:
+        return self.with_retry(lambda: self.redis.execute_command(*self._with_prefix(command)))
 
-    def text(self, *command: Any) -> str | None:
-        reply: str | None = self.call(*command)
+    def execute_text(self, *command: Any) -> str | None:
+        reply: str | None = self.execute(*command)
         return reply
 
-    def call_raw(self, *command: Any) -> Any:
+    def execute_raw(self, *command: Any) -> Any:
         """For a queue, whose entries need not be text."""
-        return self.persist(lambda: self.redis.execute_command(*self._spelled(command), NEVER_DECODE=True))
+        return self.with_retry(lambda: self.redis.execute_command(*self._with_prefix(command), NEVER_DECODE=True))
 
-    def read(self, *commands: tuple[Any, ...]) -> list[Any]:
+    def execute_many(self, *commands: tuple[Any, ...]) -> list[Any]:
         """The replies to several commands, as of one moment."""
-        words = [word for command in commands for word in (len(command), *self._spelled(command))]
-        replies, parsers = self.script("read", [], words), self.redis.response_callbacks
+        words = [word for command in commands for word in (len(command), *self._with_prefix(command))]
+        replies, parsers = self.execute_script("read", [], words), self.redis.response_callbacks
         return [
             parsers[name](reply) if (name := command[0]) in parsers else reply
             for command, reply in zip(commands, replies, strict=True)
         ]
 
-    def script(self, name: str, keys: list[Key], args: list[Any]) -> Any:
-        words = ("EVALSHA", _SHAS[name], len(keys), *map(self.name, keys), *args)
-        return self.persist(lambda: self._evaluate(name, words))
+    def execute_script(self, name: str, keys: list[Key], args: list[Any]) -> Any:
+        words = ("EVALSHA", _SHAS[name], len(keys), *map(self.prefixed, keys), *args)
+        return self.with_retry(lambda: self._evaluate(name, words))
 
-    def apply(self, batch: Batch) -> bool:
+    def execute_batch(self, batch: Batch) -> bool:
         """False on a conflict. If a reply was lost, the conflict may be with this very batch."""
         estimate = batch.estimated_now and millis(batch.estimated_now - self.skew)
         words: list[Any] = [estimate or 0, estimate + millis(CLOCK_SLACK) if estimate else 0, len(batch.guards)]
         for expected, command in batch.guards:
-            words += (expected, len(command), *self._spelled(command))
+            words += (expected, len(command), *self._with_prefix(command))
         # Redis judges a script by its first write, and always lets a deletion through.
         for command in [("DEL", NOTHING), *batch.writes] if batch.urgent else batch.writes:
-            words += (len(command), *self._spelled(command))
-        if not (committed := self.script("commit", [], words) == "committed") and estimate:
+            words += (len(command), *self._with_prefix(command))
+        if not (committed := self.execute_script("commit", [], words) == "committed") and estimate:
             self._ahead = float("-inf")
         return bool(committed)
 
     def now(self) -> float:
-        return self.seconds_of(self.call("TIME"))
+        return self.seconds_of(self.execute("TIME"))
 
     def seconds_of(self, reply: tuple[int, int]) -> float:
         """A reply to TIME, to the millisecond."""
         self._ahead = max(self._ahead, reply[0] + reply[1] / 1e6 - time.monotonic())
         return (reply[0] * 1000 + reply[1] // 1000 + millis(self.skew)) / 1000
 
-    def estimate(self) -> float | None:
+    def estimate_time(self) -> float | None:
         """Redis's time with no round trip, for a batch to check. None if it has to be read first."""
         if (ahead := self._ahead) == float("-inf"):
             return None
         return (int((time.monotonic() + ahead) * 1000) + millis(self.skew)) / 1000
 
+    def ping(self) -> None:
+        """Tries only once, so that a readiness probe or a scrape gets its answer in time."""
+        try:
+            self.redis.ping()
+        except redis.RedisError as error:
+            raise PlanwardError("store_unavailable", f"Redis does not answer: {error}") from None
+
     def close(self) -> None:
         self.redis.close()
 
     def _evaluate(self, script: str, words: tuple[Any, ...]) -> Any:
-        """Past redis-py's client, whose way of sending a command costs more than a step's decision."""
+        """Bypasses redis-py's client, which takes longer to send a command than a step takes to decide."""
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
         try:
@@ -163,12 +176,12 @@ class Connection:
                 socket.send_command("EVAL", _SCRIPTS[script], *words[2:])
                 reply = socket.read_response()
         except BaseException:
-            self._hang_up(socket)
+            self._disconnect(socket)
             raise
         self._idle.append(socket)
         return reply
 
-    def _hang_up(self, socket: Any) -> None:
+    def _disconnect(self, socket: Any) -> None:
         """The idle sockets go too, since they lead to the same server, which may have been replaced."""
         with suppress(IndexError):
             while True:
@@ -186,13 +199,13 @@ class Connection:
         code = "store_unavailable" if self._endless else "invalid_config"
         return PlanwardError(code, f"Redis at {self.address} cannot be used. {reason}")
 
-    def _spelled(self, command: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _with_prefix(self, command: tuple[Any, ...]) -> tuple[Any, ...]:
         if prefix := self.address.prefix:
             return tuple(prefix + part if type(part) is Key else part for part in command)
         return command
 
 
-def _passes(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if refusals.explain(error):
         return False
-    return isinstance(error, AWAY) or any(word in str(error) for word in ("MISCONF", "BUSY ", "OOM "))
+    return isinstance(error, _AWAY) or any(word in str(error) for word in ("MISCONF", "BUSY ", "OOM "))

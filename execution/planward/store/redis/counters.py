@@ -25,14 +25,14 @@ class _Grain(NamedTuple):
 
 _GRAINS = (_Grain(60, 3600), _Grain(3600, 86400), _Grain(86400, 30 * 86400))
 _EVER = keys.counts("ever")
-_RECEIPT_KEPT = 86400
+_NUMBER_KEPT = 86400
 
 
-class Ledger:
-    """One process's way to add to the counts, for one thread at a time."""
+class Writer:
+    """Adds one process's counts, for one thread at a time. Batches are numbered, so a repeated one counts once."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._receipt = connection, keys.counts(f"by:{secrets.token_hex(8)}")
+        self._connection, self._added = connection, keys.counts_added(secrets.token_hex(8))
         self._number = 0
         self._unsent: Counter[Count] = Counter()
         self._unconfirmed: Batch | None = None
@@ -47,15 +47,15 @@ class Ledger:
 
     def _confirm(self) -> None:
         if self._unconfirmed:
-            self._connection.apply(self._unconfirmed)  # it conflicts only with itself, after a lost reply
+            self._connection.execute_batch(self._unconfirmed)  # it conflicts only with itself, after a lost reply
             self._unconfirmed = None
 
     def _batch(self, now: float) -> Batch:
         self._number += 1
         batch = Batch()
-        batch.expect(0, "ZCOUNT", self._receipt, self._number, "+inf")
-        batch.write("ZADD", self._receipt, self._number, "added")
-        batch.write("EXPIRE", self._receipt, _RECEIPT_KEPT)
+        batch.expect(0, "ZCOUNT", self._added, self._number, "+inf")
+        batch.write("ZADD", self._added, self._number, "added")
+        batch.write("EXPIRE", self._added, _NUMBER_KEPT)
         periods = {grain: grain.key(int(now // grain.length)) for grain in _GRAINS}
         for count, amount in self._unsent.items():
             for key in (_EVER, *periods.values()):
@@ -83,7 +83,7 @@ def recent(connection: Connection, window: float) -> tuple[Counter[Count], float
 
 def _summed(connection: Connection, periods: list[keys.Key]) -> Counter[Count]:
     total: Counter[Count] = Counter()
-    for period in connection.read(*(("HGETALL", key) for key in periods)):
+    for period in connection.execute_many(*(("HGETALL", key) for key in periods)):
         for field, amount in period.items():
             what, which, tool = field.split(" ", 2)
             total[what, which, tool] += int(amount)

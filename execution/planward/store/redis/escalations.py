@@ -1,16 +1,16 @@
 """The index of escalations, and dead letters, which belong to no plan's journal."""
 
 import hashlib
+import json
 from collections.abc import Iterable
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Error, Escalation
-from planward.contracts.values import encode
+from planward.contracts.values import Json, encode
 from planward.machine.escalations import OFFERED
 from planward.machine.plan.review import Decision
 from planward.machine.projections import moment
-from planward.store import envelopes
-from planward.store.redis import health, keys, notices, outbox, queries, workers
+from planward.store.redis import health, keys, outbox, queries, workers
 from planward.store.redis.connection import Batch, Connection, millis
 
 
@@ -18,26 +18,29 @@ def write_opening(batch: Batch, escalation: Escalation) -> None:
     name = escalation.escalation_id
     batch.write("HSET", keys.escalation(name), "message", escalation.model_dump_json())
     batch.write("ZADD", keys.OPEN_ESCALATIONS, millis(escalation.timestamp.timestamp()), name)
-    queries.write_case(batch, escalation, is_open=True)
-    batch.write("LPUSH", keys.ESCALATIONS_QUEUE, envelopes.report(escalation, keys.ESCALATIONS_QUEUE))
+    batch.write("ZADD", keys.OPEN_BY_GROUP, 0, _in_its_group(escalation))
 
 
 def write_closing(batch: Batch, escalation: Escalation) -> None:
     batch.write("ZREM", keys.OPEN_ESCALATIONS, escalation.escalation_id)
-    queries.write_case(batch, escalation, is_open=False)
+    batch.write("ZREM", keys.OPEN_BY_GROUP, _in_its_group(escalation))
+
+
+def _in_its_group(escalation: Escalation) -> str:
+    return queries.group_of(escalation).prefix + queries.place_of(escalation)
 
 
 def open_ids(connection: Connection) -> list[str]:
     """Oldest first."""
-    return list(connection.call("ZRANGE", keys.OPEN_ESCALATIONS, 0, -1))
+    return list(connection.execute("ZRANGE", keys.OPEN_ESCALATIONS, 0, -1))
 
 
 def is_open(connection: Connection, escalation_id: str) -> bool:
-    return connection.call("ZSCORE", keys.OPEN_ESCALATIONS, escalation_id) is not None
+    return connection.execute("ZSCORE", keys.OPEN_ESCALATIONS, escalation_id) is not None
 
 
 def fetch(connection: Connection, ids: Iterable[str]) -> list[Escalation]:
-    texts = connection.read(*(("HGET", keys.escalation(name), "message") for name in ids))
+    texts = connection.execute_many(*(("HGET", keys.escalation(name), "message") for name in ids))
     return [Escalation.model_validate_json(text) for text in texts if text]
 
 
@@ -48,7 +51,7 @@ def fetch_one(connection: Connection, escalation_id: str) -> Escalation:
 
 
 def dead_letter(connection: Connection, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:
-    """Keep a message that cannot become a plan. The same raw message makes one case, however often it is handled."""
+    """Keep a message that cannot become a plan. Handling the same raw message again opens no second escalation."""
     letter = Escalation(
         timestamp=moment(connection.now()),
         escalation_id=hashlib.sha256(raw).hexdigest()[:16],
@@ -62,25 +65,30 @@ def dead_letter(connection: Connection, raw: bytes, body: bytes, error: Error, p
     batch.expect(None, "ZSCORE", keys.OPEN_ESCALATIONS, letter.escalation_id)
     batch.write("DEL", keys.escalation(letter.escalation_id))  # it may have been dismissed before, and be expiring
     write_opening(batch, letter)
-    outbox.write_for_webhooks(batch, [letter], workers.webhooks(connection))
-    notices.write(batch, "dead_letter", escalation_id=letter.escalation_id, plan_id=plan_id, kind=error.kind)
-    connection.apply(batch)
+    outbox.write(batch, escalations=[letter], webhooks=workers.webhooks(connection))
+    outbox.write_notice(batch, "dead_letter", escalation_id=letter.escalation_id, plan_id=plan_id, kind=error.kind)
+    connection.execute_batch(batch)
     kept = ("HGET", keys.escalation(letter.escalation_id), "message")
     health.confirm(connection, workers.storage(connection).durability, *kept)
 
 
 def dismiss(connection: Connection, letter: Escalation, decision: Decision) -> None:
     name = letter.escalation_id
-    opened = connection.call("ZSCORE", keys.OPEN_ESCALATIONS, name)
+    opened = connection.execute("ZSCORE", keys.OPEN_ESCALATIONS, name)
     if opened is not None:
         decision.check(letter.reason, OFFERED[letter.reason])
-        resolution = encode({"by": decision.by, "note": decision.note, "at": connection.now()})
+        resolution = {"by": decision.by, "note": decision.note, "at": connection.now()}
         batch = Batch()
         batch.expect(int(opened), "ZSCORE", keys.OPEN_ESCALATIONS, name)
         write_closing(batch, letter)
-        batch.write("HSET", keys.escalation(name), "resolution", resolution)
+        batch.write("HSET", keys.escalation(name), "resolution", encode(resolution))
         batch.write("PEXPIRE", keys.escalation(name), millis(workers.storage(connection).retention.total_seconds()))
-        notices.write(batch, "dead_letter_dismissed", escalation_id=name, by=decision.by, note=decision.note)
-        if connection.apply(batch) or connection.call("HGET", keys.escalation(name), "resolution") == resolution:
+        outbox.write_notice(batch, "dead_letter_dismissed", escalation_id=name, by=decision.by, note=decision.note)
+        if connection.execute_batch(batch) or dismissal(connection, name) == resolution:
             return
     raise PlanwardError("already_resolved", f"Escalation {name} is already resolved.")
+
+
+def dismissal(connection: Connection, escalation_id: str) -> dict[str, Json] | None:
+    text = connection.execute("HGET", keys.escalation(escalation_id), "resolution")
+    return json.loads(text) if text else None

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import redis
 
 from planward.contracts.errors import PlanwardError
-from planward.contracts.limits import Limits
 from planward.contracts.storage import Durability, Storage
 from planward.machine.events import FORMAT
 from planward.store.redis import keys, workers
@@ -19,13 +18,13 @@ _MEASURE_EVERY = 0.1
 
 
 def info(connection: Connection, *sections: str) -> dict[str, Any]:
-    return {name: fact for part in sections for name, fact in connection.call("INFO", part).items()}
+    return {name: fact for part in sections for name, fact in connection.execute("INFO", part).items()}
 
 
 def settings(connection: Connection, pattern: str) -> dict[str, str]:
     """Those that match, of the ones that this server shows. A hosted one may show none."""
     try:
-        return dict(connection.call("CONFIG GET", pattern))
+        return dict(connection.execute("CONFIG GET", pattern))
     except PlanwardError:
         return {}
 
@@ -66,24 +65,29 @@ def check(connection: Connection, fsync: bool) -> None:
         )
     if fsync:
         try:
-            connection.call("WAITAOF", 1, 0, 1)
+            connection.execute("WAITAOF", 1, 0, 1)
         except PlanwardError as error:
             message = f"durability.fsync needs Redis 7.2 or later with appendonly yes: {error.__cause__}"
             raise PlanwardError("invalid_config", message) from None
     check_format(connection)
 
 
+def check_access(connection: Connection) -> None:
+    """Raises `invalid_config` if Redis refuses the URL's login or its prefix."""
+    connection.execute("EXISTS", keys.FORMAT)
+
+
 def check_format(connection: Connection, *, mark: bool = True) -> int:
     """The store's format. A later one is refused, and a new store is given this version's if it is to be `mark`ed."""
-    if (found := connection.call("GET", keys.FORMAT)) is None and mark:
-        connection.call("SET", keys.FORMAT, FORMAT, "NX")
+    if (found := connection.execute("GET", keys.FORMAT)) is None and mark:
+        connection.execute("SET", keys.FORMAT, FORMAT, "NX")
     elif int(found or 0) > FORMAT:
         message = f"The store at {connection.address} has format {found}, and this Planward knows up to {FORMAT}."
         raise PlanwardError("newer_format", f"{message} Upgrade it.")
     return int(found or FORMAT)
 
 
-def is_durable(connection: Connection, wanted: Durability, command: str, key: keys.Key, *arguments: object) -> bool:
+def _is_durable(connection: Connection, wanted: Durability, command: str, key: keys.Key, *arguments: object) -> bool:
     """Wait until an earlier commit is on disk, on replicas, or both. The command finds something that it wrote."""
     if not (wanted.fsync or wanted.replicas):
         return True
@@ -91,8 +95,8 @@ def is_durable(connection: Connection, wanted: Durability, command: str, key: ke
     wait = ("WAITAOF", 1, wanted.replicas) if wanted.fsync else ("WAIT", wanted.replicas)
     try:
         with connection.redis.pipeline(transaction=False) as pipeline:
-            pipeline.execute_command(command, connection.name(key), *arguments)
-            pipeline.incr(connection.name(keys.CONFIRMATIONS))
+            pipeline.execute_command(command, connection.prefixed(key), *arguments)
+            pipeline.incr(connection.prefixed(keys.CONFIRMATIONS))
             pipeline.execute_command(*wait, max(1, millis(wanted.timeout.total_seconds())))
             found, _, confirmed = pipeline.execute()
     except redis.RedisError:
@@ -101,9 +105,13 @@ def is_durable(connection: Connection, wanted: Durability, command: str, key: ke
     return bool(found is not None and local >= 1 and copies >= wanted.replicas)
 
 
+def is_intent_durable(connection: Connection, wanted: Durability, token: str) -> bool:
+    return _is_durable(connection, wanted, "ZSCORE", keys.LEASES, token)
+
+
 def confirm(connection: Connection, wanted: Durability, command: str, key: keys.Key, *arguments: object) -> None:
-    """What a sender or a person is told has been stored must outlive a failover."""
-    if not is_durable(connection, wanted, command, key, *arguments):
+    """Call this before telling a sender or a person that something is stored, so that a failover cannot lose it."""
+    if not _is_durable(connection, wanted, command, key, *arguments):
         raise PlanwardError("store_unavailable", "Redis has taken this, but has not confirmed it as durable.")
 
 
@@ -139,7 +147,7 @@ class Gauge:
         self._connection, self._stale_at = connection, 0.0
         self._memory, self._storage = Memory(0, 0, 0), Storage()
 
-    def read(self) -> Memory:
+    def memory(self) -> Memory:
         if time.monotonic() >= self._stale_at:
             if self._stale_at:  # other threads can do with the last reading meanwhile
                 self._stale_at = time.monotonic() + _MEASURE_EVERY
@@ -147,10 +155,6 @@ class Gauge:
             self._memory, self._stale_at = memory(self._connection, self._storage), time.monotonic() + _MEASURE_EVERY
         return self._memory
 
-    def durability(self) -> Durability:
-        self.read()
-        return self._storage.durability
-
-    def limits(self) -> Limits:
-        self.read()
-        return self._storage.limits
+    def storage(self) -> Storage:
+        self.memory()
+        return self._storage

@@ -1,28 +1,29 @@
 """`JournalStore` on Redis. A commit is one script: its read set becomes guards, and its change set becomes writes."""
 
+import json
+
 from pydantic import TypeAdapter
 
+from planward import envelopes
 from planward.contracts.values import Digest, encode
 from planward.machine import events as e
 from planward.machine.job import PLAN
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, Transaction
-from planward.store import envelopes
 from planward.store.interface import ChangeSet, ReadSet, Tombstone
-from planward.store.reading import Reader
-from planward.store.redis import escalations, health, keys, notices, outbox, workers
+from planward.store.redis import escalations, health, keys, outbox, workers
 from planward.store.redis.connection import Batch, Connection, millis
 
 _AT_ONCE = 1000  # Lua can pass a command only so many words
 
 
 class Journals(Connection):
-    def __init__(self, url: str, patience: float) -> None:
-        super().__init__(url, patience)
+    def __init__(self, url: str, timeout: float) -> None:
+        super().__init__(url, timeout)
         self.gauge = health.Gauge(self)
 
     def tail(self, plan_id: str, start: int) -> tuple[list[str], float]:
-        entries, time = self.read(("LRANGE", keys.journal(plan_id), start, -1), ("TIME",))
+        entries, time = self.execute_many(("LRANGE", keys.journal(plan_id), start, -1), ("TIME",))
         return entries, self.seconds_of(time)
 
     def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:
@@ -31,67 +32,50 @@ class Journals(Connection):
             if not reads.length:
                 _write_new_plan(batch, changes.tx)
             if changes.needs_observer:
-                notices.write(batch, notices.COMMITTED, plan_id=reads.plan_id, position=reads.length + 1)
+                outbox.write_notice(batch, outbox.COMMITTED, plan_id=reads.plan_id, position=reads.length + 1)
             if changes.entry:
                 _write_entry(batch, changes.tx, changes.entry, changes.status_before)
             _write_data(batch, changes.tx)
             _write_timers(batch, changes.tx, changes.wake_up)
             self._write_messages(batch, changes.tx, changes.webhooks)
-        return self.apply(guarded(batch, reads))
+        return self.execute_batch(guarded(batch, reads))
 
     def confirm(self, plan_id: str, entry: str) -> None:
-        health.confirm(self, self.gauge.durability(), "LPOS", keys.journal(plan_id), entry, "RANK", -1)
-
-    def value(self, plan_id: str, name: Digest) -> str | None:
-        return self.text("HGET", keys.values(plan_id), name)
+        health.confirm(self, self.gauge.storage().durability, "LPOS", keys.journal(plan_id), entry, "RANK", -1)
 
     def values(self, plan_id: str, names: list[Digest]) -> list[str | None]:
-        return list(self.call("HMGET", keys.values(plan_id), *names))
-
-    def shared(self, name: str) -> str | None:
-        return self.text("GET", keys.shared(name))
+        return list(self.execute("HMGET", keys.values(plan_id), *names))
 
     def shared_values(self, names: list[str]) -> list[str | None]:
-        return list(self.call("MGET", *map(keys.shared, names)))
+        return list(self.execute("MGET", *map(keys.shared, names)))
 
     def tombstone(self, plan_id: str) -> Tombstone | None:
-        text = self.call("GET", keys.tombstone(plan_id))
+        text = self.execute("GET", keys.tombstone(plan_id))
         return TypeAdapter(Tombstone).validate_json(text) if text else None
 
-    def lease_end(self, token: str) -> float:
-        return float(self.call("ZSCORE", keys.LEASES, token) or 0) / 1000
-
     def lease_end_and_recovery(self, token: str) -> tuple[float, float | None]:
-        until, steady_since = self.read(("ZSCORE", keys.LEASES, token), ("GET", keys.STEADY_SINCE))
+        until, steady_since = self.execute_many(("ZSCORE", keys.LEASES, token), ("GET", keys.STEADY_SINCE))
         return float(until or 0) / 1000, int(steady_since) / 1000 if steady_since else None
-
-    def estimate_time(self) -> float | None:
-        return self.estimate()
 
     def format(self) -> int:
         return health.check_format(self)
 
     def refusal_of_plans(self) -> str | None:
-        if (memory := self.gauge.read()).takes_plans:
+        if (memory := self.gauge.memory()).takes_plans:
             return None
         return f"Redis uses {memory.used:,} bytes, past its watermark of {memory.watermark:,}"
 
     def has_room_for_calls(self) -> bool:
-        return self.gauge.read().takes_calls
+        return self.gauge.memory().takes_calls
 
     def tools(self) -> dict[str, Listing]:
         return workers.catalog(self).tools
 
     def principal_of(self, signer: str | None) -> e.Identified | None:
-        return workers.principal_of(self, signer)
-
-    def publish_again(self, plan_id: str, queue: str | None) -> int:
-        """Put a plan's StateChanges on its results queues, or on another, once more. Returns how many."""
-        reader, batch = Reader(self, plan_id), Batch()
-        changes = list(reader.changes())
-        outbox.write_changes(batch, changes, (queue,) if queue else reader.state.results)
-        self.apply(batch)
-        return len(changes)
+        if not (text := signer and self.execute("HGET", keys.SIGNERS, signer)):
+            return None
+        principal, results = json.loads(text)
+        return e.Identified(principal, tuple(results))
 
     def _write_messages(self, batch: Batch, tx: Transaction, webhooks: dict[str, list[str]] | None) -> None:
         """Last, since a script that fails is not rolled back, and other programs can spoil a queue's key."""
@@ -100,16 +84,14 @@ class Journals(Connection):
             escalations.write_opening(batch, escalation)
         for event in tx.events:
             if type(event) is e.Resolved:
-                opened = [case for case in tx.escalations if case.escalation_id == event.escalation_id]
-                for case in opened or escalations.fetch(self, [event.escalation_id]):
-                    escalations.write_closing(batch, case)
+                opened = [one for one in tx.escalations if one.escalation_id == event.escalation_id]
+                for escalation in opened or escalations.fetch(self, [event.escalation_id]):
+                    escalations.write_closing(batch, escalation)
             elif type(event) is e.Identified:
                 batch.write("ZADD", keys.plans_of(event.principal), millis(state.submitted_at), plan_id)
             elif type(event) in (e.Returned, e.ReturnedLate):
-                batch.urgent = True  # an outcome is the only knowledge of its effect
-        outbox.write_changes(batch, tx.changes, state.results)
-        if webhooks:
-            outbox.write_for_webhooks(batch, [*tx.changes, *tx.escalations], webhooks)
+                batch.urgent = True  # nothing else records that the call has had its effect
+        outbox.write(batch, tx.changes, tx.escalations, state.results, webhooks)
 
 
 def guarded(batch: Batch, reads: ReadSet) -> Batch:

@@ -4,7 +4,9 @@ A timer's member is `<job id> <plan id>`. Every unfinished job that needs no per
 queue's `sent`.
 """
 
-from planward.store import envelopes
+from collections.abc import Callable
+
+from planward import envelopes
 
 
 class Key(str):
@@ -13,9 +15,13 @@ class Key(str):
     __slots__ = ()
 
 
+def _family(prefix: str) -> Callable[[str], Key]:
+    return lambda name: Key(prefix + name)
+
+
 PLANS_QUEUE = Key(envelopes.PLANS_QUEUE)  # list: plans from Celery producers, and a doorbell if a client has stored any
 STEPS_QUEUE = Key(envelopes.STEPS_QUEUE)  # list: wake-ups for Celery workers
-# With another broker these two, and the principals' results queues, are its outbox.
+# With another broker, a relay empties these two and the principals' results queues.
 RESULTS_QUEUE = Key(envelopes.RESULTS_QUEUE)  # list: StateChanges
 ESCALATIONS_QUEUE = Key(envelopes.ESCALATIONS_QUEUE)  # list: Escalations
 RESULTS_QUEUES = Key("planward:queues")  # set: the other queues that StateChanges have been put on
@@ -46,7 +52,27 @@ STATUSES = Key("planward:statuses")  # hash: plan id to status, for listing
 ENDED = Key("planward:ended")  # sorted set: ids of plans that may expire, by when they last changed
 OPEN_ESCALATIONS = Key("planward:open")  # sorted set: escalation ids, by when they were opened
 OPEN_BY_GROUP = Key("planward:open-by-group")  # sorted set: the same, in the order of their groups and ages
-SWITCH_LOG = Key("planward:switchings")  # list: who turned which stop switch, when and why
+SWITCH_LOG = Key("planward:switchings")  # list: who set or lifted which stop switch, when and why
+
+# By plan id.
+journal = _family("planward:journal:")  # list: one entry of events for each commit
+values = _family("planward:values:")  # hash: the plan, its arguments and its outputs, by digest
+tombstone = _family("planward:tombstone:")  # string: what keeps the id of an erased or expired plan from running again
+cursors = _family("planward:cursors:")  # hash: `<queue> <consumer>` to the last StateChange that it has handled
+live = _family("planward:live:")  # channel: the plan's LiveEvents
+
+# By a webhook's name.
+webhook = _family("planward:webhook:")  # list: the messages that have not been tried yet
+webhook_retries = _family("planward:webhook-retries:")  # sorted set: those that have failed, by when to try again
+
+plans_of = _family(f"{PLANS}:")  # sorted set: PLANS, for one principal
+shared = _family("planward:shared:")  # string: JSON that plans share, such as an idempotency record or a breaker
+escalation = _family("planward:escalation:")  # hash: its `message`, and for a dead letter its `resolution`
+leader = _family("planward:turn:")  # string: the worker that does a duty for all. It expires.
+counts = _family("planward:counts:")  # hash: what all workers have counted in a period
+counts_added = _family("planward:counts:by:")  # sorted set: the number of a process's last batch of counts
+run = _family("planward:run:")  # string: the id that `planward run` gave a plan, by its digest, until it has ended
+session = _family("planward:session:")  # string: the fingerprint of the token that a browser signed in with. Expires.
 
 
 def steps_queue(route: str | None) -> Key:
@@ -57,76 +83,6 @@ def steps_queue(route: str | None) -> Key:
 def sent(route: str | None) -> Key:
     """Sorted set: SENT, for a named queue."""
     return Key(f"{SENT}:{route}") if route else SENT
-
-
-def plans_of(principal: str) -> Key:
-    """Sorted set: PLANS, for one principal."""
-    return Key(f"{PLANS}:{principal}")
-
-
-def journal(plan_id: str) -> Key:
-    """List: one entry of events for each commit."""
-    return Key(f"planward:journal:{plan_id}")
-
-
-def values(plan_id: str) -> Key:
-    """Hash: the plan, its arguments and its outputs, by digest."""
-    return Key(f"planward:values:{plan_id}")
-
-
-def tombstone(plan_id: str) -> Key:
-    """String: what keeps the id of an erased or expired plan from running again."""
-    return Key(f"planward:tombstone:{plan_id}")
-
-
-def cursors(plan_id: str) -> Key:
-    """Hash: `<queue> <consumer>` to the last of the plan's StateChanges that it has handled."""
-    return Key(f"planward:cursors:{plan_id}")
-
-
-def live(plan_id: str) -> Key:
-    """Channel: the plan's LiveEvents."""
-    return Key(f"planward:live:{plan_id}")
-
-
-def shared(name: str) -> Key:
-    """String: JSON that plans share, such as an idempotency record or a circuit breaker."""
-    return Key(f"planward:shared:{name}")
-
-
-def escalation(escalation_id: str) -> Key:
-    """Hash: its `message`, and for a dead letter its `resolution`."""
-    return Key(f"planward:escalation:{escalation_id}")
-
-
-def run(content: str) -> Key:
-    """String: the id that `planward run` gave a plan that has none, until it has shown that plan's end."""
-    return Key(f"planward:run:{content}")
-
-
-def webhook(name: str) -> Key:
-    """List: the messages that a webhook has yet to be sent."""
-    return Key(f"planward:webhook:{name}")
-
-
-def webhook_retries(name: str) -> Key:
-    """Sorted set: a webhook's messages that have failed, by when to try again."""
-    return Key(f"planward:webhook-retries:{name}")
-
-
-def turn(chore: str) -> Key:
-    """String: the worker whose turn it is at a chore that one does for all. It expires."""
-    return Key(f"planward:turn:{chore}")
-
-
-def counts(period: str) -> Key:
-    """Hash: what all workers have counted in a period. For `by:<process>`, a sorted set that stops double counting."""
-    return Key(f"planward:counts:{period}")
-
-
-def session(name: str) -> Key:
-    """String: the fingerprint of the token that a browser has signed in with. It expires."""
-    return Key(f"planward:session:{name}")
 
 
 def timer(plan_id: str, job: str) -> str:

@@ -16,7 +16,7 @@ def publish(connection: Connection, event: LiveEvent) -> str | None:
     with suppress(redis.RedisError), connection.redis.pipeline(transaction=False) as pipeline:
         if event.text:
             pipeline.publish(_channel(connection, event.plan_id), event.model_dump_json())
-        pipeline.hget(connection.name(keys.STATUSES), event.plan_id)
+        pipeline.hget(connection.prefixed(keys.STATUSES), event.plan_id)
         return str(pipeline.execute()[-1])
     return None
 
@@ -26,7 +26,7 @@ class Listener:
 
     def __init__(self, connection: Connection, plan_id: str) -> None:
         self._subscription = connection.redis.pubsub()
-        connection.persist(lambda: self._subscribe(_channel(connection, plan_id)))
+        connection.with_retry(lambda: self._subscribe(_channel(connection, plan_id)))
 
     def _subscribe(self, channel: str) -> None:
         self._subscription.subscribe(channel)
@@ -46,4 +46,4 @@ class Listener:
 
 def _channel(connection: Connection, plan_id: str) -> str:
     """A server's databases share their channels, so the name says which is meant."""
-    return connection.name(keys.live(f"{connection.address.db}:{plan_id}"))
+    return connection.prefixed(keys.live(f"{connection.address.db}:{plan_id}"))

@@ -1,30 +1,44 @@
-"""Where a commit puts its StateChanges and Escalations, and the cap on those that nobody reads."""
+"""The outbox: what a commit has to tell the outside. It is written in that commit, so a crash loses none of it.
+
+There is a queue for each destination, and a relay that empties it:
+
+- The results and escalation queues hold Celery messages. A consumer reads them, or `BrokerRelay` moves them on.
+- A webhook's queue holds `{"id", "topic", "data"}`, which its `WebhookRelay` posts. A retry keeps the id.
+- The notices hold `[action, fields]`: what was decided outside the workers, which `NoticeRelay` gives to the observers.
+
+Except for a notice, an entry is removed only after its delivery, so a crash may repeat it. Each queue has a cap.
+"""
 
 import json
 import secrets
 from collections.abc import Mapping, Sequence
 
+from planward import envelopes
 from planward.contracts.messages import Escalation, StateChange
-from planward.contracts.values import encode
-from planward.store import envelopes
+from planward.contracts.values import Json, encode
 from planward.store.redis import keys
-from planward.store.redis.connection import Batch, Connection
-from planward.store.redis.keys import Key
+from planward.store.redis.connection import Batch, Connection, millis
+
+COMMITTED = "committed"  # the notice that a journal has a new entry, with `plan_id` and `position`
 
 
-def write_changes(batch: Batch, changes: Sequence[StateChange], queues: Sequence[str]) -> None:
-    if queues and changes:
-        batch.write("SADD", keys.RESULTS_QUEUES, *queues)
-    for queue in queues or (keys.RESULTS_QUEUE,):
-        for change in changes:
-            batch.write("LPUSH", Key(queue), envelopes.report(change, queue))
-
-
-def write_for_webhooks(
-    batch: Batch, messages: Sequence[StateChange | Escalation], webhooks: Mapping[str, Sequence[str]]
+def write(
+    batch: Batch,
+    changes: Sequence[StateChange] = (),
+    escalations: Sequence[Escalation] = (),
+    results: Sequence[str] = (),
+    webhooks: Mapping[str, Sequence[str]] | None = None,
 ) -> None:
-    """Each is `{"id", "topic", "data"}`. Its id stays the same however often it is sent."""
-    for name, topics in webhooks.items():
+    """`results` names the plan's results queues, if not the default one. `webhooks` has each webhook's topics."""
+    for escalation in escalations:
+        batch.write("LPUSH", keys.ESCALATIONS_QUEUE, envelopes.for_consumer(escalation, keys.ESCALATIONS_QUEUE))
+    if results and changes:
+        batch.write("SADD", keys.RESULTS_QUEUES, *results)
+    for queue in results or (keys.RESULTS_QUEUE,):
+        for change in changes:
+            batch.write("LPUSH", keys.Key(queue), envelopes.for_consumer(change, queue))
+    messages: list[StateChange | Escalation] = [*changes, *escalations]
+    for name, topics in (webhooks or {}).items():
         for message in messages:
             topic = "escalations" if isinstance(message, Escalation) else "steps" if message.step_id else "plans"
             if topic in topics:
@@ -32,39 +46,109 @@ def write_for_webhooks(
                 batch.write("LPUSH", keys.webhook(name), encode(entry))
 
 
-def report_queues(connection: Connection) -> list[Key]:
-    others = map(Key, sorted(connection.call("SMEMBERS", keys.RESULTS_QUEUES)))
-    return list(dict.fromkeys([keys.RESULTS_QUEUE, keys.ESCALATIONS_QUEUE, *others]))
+def write_notice(batch: Batch, action: str, **fields: Json) -> None:
+    batch.write("LPUSH", keys.NOTICES, encode([action, fields]))
 
 
-def cap(connection: Connection, queue: Key, longest: int) -> int:
-    """Drop a queue's oldest messages past the cap, and return how many. Their journals still have them."""
-    if connection.call("LLEN", queue) <= longest:
-        return 0
-    length, _ = connection.read(("LLEN", queue), ("LTRIM", queue, 0, longest - 1))
-    count_dropped(connection, queue, dropped := max(0, int(length) - longest))
-    return dropped
+def publish_again(connection: Connection, changes: Sequence[StateChange], queues: Sequence[str]) -> None:
+    write(batch := Batch(), changes, results=queues)
+    connection.execute_batch(batch)
 
 
-def count_dropped(connection: Connection, queue: Key, count: int) -> None:
-    if count:
-        connection.apply(Batch(writes=[("HINCRBY", keys.DROPPED, f"{queue}", count)], urgent=True))
+class Queue:
+    """One destination's entries."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection, self._key = connection, keys.Key(name)
+        self.name = str(name)  # as plain text, which gets no prefix
+
+    def depth(self) -> int:
+        return int(self._connection.execute("LLEN", self._key))
+
+    def oldest(self, count: int) -> list[bytes]:
+        """Oldest first. They stay on the queue."""
+        return list(reversed(self._connection.execute_raw("LRANGE", self._key, -count, -1)))
+
+    def wait_for_oldest(self, timeout: float) -> list[bytes]:
+        """A move from the head to the head waits for an entry and leaves it where it is."""
+        entry = self._connection.execute_raw("BLMOVE", self._key, self._key, "RIGHT", "RIGHT", timeout)
+        return [] if entry is None else [entry]
+
+    def remove(self, entries: Sequence[bytes]) -> None:
+        """By value, since the cap or another reader may have taken some meanwhile. No two entries are equal."""
+        self._connection.execute_many(*(("LREM", self._key, -1, entry) for entry in entries))
+
+    def cap(self, longest: int) -> int:
+        """Drop the oldest entries past the cap, and return how many. Their journals still have them."""
+        if self.depth() <= longest:
+            return 0
+        length, _ = self._connection.execute_many(("LLEN", self._key), ("LTRIM", self._key, 0, longest - 1))
+        return self.count_dropped(max(0, length - longest))
+
+    def count_dropped(self, count: int) -> int:
+        if count:
+            self._connection.execute_batch(Batch(writes=[("HINCRBY", keys.DROPPED, self.name, count)], urgent=True))
+        return count
 
 
-def oldest(connection: Connection, queue: Key, count: int) -> list[bytes]:
-    """Oldest first. They stay on the queue."""
-    return list(reversed(connection.call_raw("LRANGE", queue, -count, -1)))
+class WebhookQueue(Queue):
+    """An entry that has failed waits in a second place, so that it holds up no new one."""
+
+    def __init__(self, connection: Connection, webhook: str) -> None:
+        super().__init__(connection, keys.webhook(webhook))
+        self._failed = keys.webhook_retries(webhook)
+
+    def newest(self) -> list[bytes]:
+        return list(self._connection.execute_raw("LRANGE", self._key, 0, 0))
+
+    def due_for_retry(self, count: int) -> list[bytes]:
+        now = millis(self._connection.now())
+        return list(self._connection.execute_raw("ZRANGE", self._failed, 0, now, "BYSCORE", "LIMIT", 0, count))
+
+    def finish_try(self, entry: bytes, *, retry_in: float | None = None) -> None:
+        """Remove an entry. With `retry_in` it comes back, with one more in its `failures`."""
+        fields, batch = json.loads(entry), Batch()
+        if failures := fields.get("failures", 0):
+            batch.write("ZREM", self._failed, entry)
+        else:
+            batch.write("LREM", self._key, -1, entry)
+        if retry_in is not None:
+            again = encode(fields | {"failures": failures + 1})
+            batch.write("ZADD", self._failed, millis(self._connection.now() + retry_in), again)
+        self._connection.execute_batch(batch)
+
+    def failed(self) -> tuple[int, list[str]]:
+        """How many wait for a retry, and the one that is due last, if any."""
+        count, last = self._connection.execute_many(("ZCARD", self._failed), ("ZRANGE", self._failed, -1, -1))
+        return count, last
+
+    def cap_failed(self, most: int) -> int:
+        """Past the cap, drop those with the longest wait, which have failed most often. Returns how many."""
+        return self.count_dropped(self._connection.execute("ZREMRANGEBYRANK", self._failed, most, -1))
+
+    def write_deletion(self, batch: Batch) -> None:
+        """For a webhook that no worker has any more."""
+        if unsent := self.depth() + self.failed()[0]:
+            batch.write("HINCRBY", keys.DROPPED, self.name, unsent)
+        batch.write("DEL", self._key, self._failed)
 
 
-def remove(connection: Connection, queue: Key, entries: Sequence[bytes]) -> None:
-    """By value, since the cap or another reader may have taken some meanwhile. No two entries are equal."""
-    connection.read(*(("LREM", queue, -1, entry) for entry in entries))
+class Notices(Queue):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection, keys.NOTICES)
+
+    def take(self, timeout: float) -> tuple[str, dict[str, Json]] | None:
+        """A worker that dies with one in hand loses a log line, as it would for a commit of its own."""
+        popped = self._connection.execute("BRPOP", self._key, timeout)
+        return tuple(json.loads(popped[1])) if popped else None
 
 
-def body_of(entry: bytes) -> str | None:
-    """A report's JSON, or None if something else has been put on its queue."""
-    try:
-        body = json.loads(entry)["body"]
-        return body.encode().decode() if isinstance(body, str) else None  # a lone surrogate could not be sent
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return None
+def broker_queues(connection: Connection) -> list[Queue]:
+    """The escalation queue and every results queue."""
+    names = [keys.RESULTS_QUEUE, keys.ESCALATIONS_QUEUE, *sorted(connection.execute("SMEMBERS", keys.RESULTS_QUEUES))]
+    return [Queue(connection, name) for name in dict.fromkeys(names)]
+
+
+def dropped(connection: Connection) -> dict[str, int]:
+    """How many entries each queue has lost, by its name."""
+    return {name: int(count) for name, count in connection.execute("HGETALL", keys.DROPPED).items()}

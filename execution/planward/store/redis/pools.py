@@ -43,7 +43,7 @@ def pool(address: Address, on_disconnect: Callable[[Any], None] | None = None, *
 
 
 def _socket_options(timeout: float) -> dict[str, Any]:
-    retry = Retry(NoBackoff(), 0)  # only `persist` repeats a command, and only one that is safe to repeat
+    retry = Retry(NoBackoff(), 0)  # only `Connection.with_retry` repeats a command, and only one that is safe to repeat
     return {"protocol": 2, "socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": retry}
 
 

@@ -1,4 +1,4 @@
-"""Lists of plans and of open cases, a page at a time. A page costs the same however long its list is."""
+"""Looking at the store without folding a journal. A page of a list costs the same however long the list is."""
 
 import heapq
 import json
@@ -10,15 +10,15 @@ from typing import Generic, NamedTuple, TypeVar
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Escalation
-from planward.contracts.values import encode
+from planward.contracts.values import Json, encode
 from planward.store.redis import keys
-from planward.store.redis.connection import Batch, Connection, millis
+from planward.store.redis.connection import Connection, first_time, millis
 
 T = TypeVar("T")
 
 _SCAN = 500
 _LONGEST_SCAN = 20_000  # plans that one page looks at for its filter
-_LAST = "~"  # sorts after every place
+_LAST = "~"  # sorts after every cursor
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class ListedPlan(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The open cases that have these in common."""
+    """The open escalations that have these in common."""
 
     tool: str | None
     reason: str
@@ -45,6 +45,62 @@ class Group(NamedTuple):
     @property
     def prefix(self) -> str:
         return f"{encode(self)}\n"
+
+
+class Load(NamedTuple):
+    """How much waits, and since when. A time is 0 if nothing waits."""
+
+    backlog: int
+    backlog_since: float
+    open_escalations: int
+    open_since: float
+    overdue_timers: int
+    first_timer: float
+    stopped_steps: int
+    calls_in_flight: int
+
+
+def load(connection: Connection) -> Load:
+    now = millis(connection.now())
+    replies = connection.execute_many(
+        ("ZCARD", keys.BACKLOG),
+        ("ZRANGE", keys.BACKLOG, 0, 0, "WITHSCORES"),
+        ("ZCARD", keys.OPEN_ESCALATIONS),
+        ("ZRANGE", keys.OPEN_ESCALATIONS, 0, 0, "WITHSCORES"),
+        ("ZCOUNT", keys.DUE, "-inf", now),
+        ("ZRANGE", keys.DUE, 0, 0, "WITHSCORES"),
+        ("ZCARD", keys.STOPPED),
+        ("ZCOUNT", keys.LEASES, now, "+inf"),
+    )
+    return Load._make(reply if isinstance(reply, int) else first_time(reply) for reply in replies)
+
+
+def queue_depths(connection: Connection, names: list[str]) -> list[int]:
+    """Of Celery's queues."""
+    return connection.execute_many(*(("LLEN", keys.Key(name)) for name in names))
+
+
+def status(connection: Connection, plan_id: str) -> str | None:
+    return connection.execute_text("HGET", keys.STATUSES, plan_id)
+
+
+def journal_entry(connection: Connection, plan_id: str, index: int) -> str | None:
+    return connection.execute_text("LINDEX", keys.journal(plan_id), index)
+
+
+def journal_lengths(connection: Connection, plan_ids: list[str]) -> list[int]:
+    return connection.execute_many(*(("LLEN", keys.journal(plan_id)) for plan_id in plan_ids))
+
+
+def values(connection: Connection, plan_id: str) -> Iterator[Json]:
+    cursor = None
+    while cursor != 0:
+        cursor, found = connection.execute("HSCAN", keys.values(plan_id), cursor or 0, "COUNT", 500)
+        yield from map(json.loads, found.values())
+
+
+def value_count(connection: Connection, plan_id: str) -> int:
+    return int(connection.execute("HLEN", keys.values(plan_id)))
 
 
 def plans(
@@ -63,45 +119,44 @@ def plans(
     return Page(found, None)
 
 
-def write_case(batch: Batch, case: Escalation, *, is_open: bool) -> None:
-    member = group_of(case).prefix + place_of(case)
-    batch.write(*(("ZADD", keys.OPEN_BY_GROUP, 0) if is_open else ("ZREM", keys.OPEN_BY_GROUP)), member)
+def group_of(escalation: Escalation) -> Group:
+    return Group(escalation.tool, escalation.reason, escalation.principal)
 
 
-def group_of(case: Escalation) -> Group:
-    return Group(case.tool, case.reason, case.principal)
-
-
-def place_of(case: Escalation) -> str:
-    """A cursor, which sorts by age."""
-    return f"{millis(case.timestamp.timestamp()):015}-{case.escalation_id}"
+def place_of(escalation: Escalation) -> str:
+    """Its place in a list that is sorted by age, as a cursor."""
+    return f"{millis(escalation.timestamp.timestamp()):015}-{escalation.escalation_id}"
 
 
 def groups(connection: Connection) -> dict[Group, int]:
-    """Each with the number of its cases."""
+    """Each with the number of its escalations."""
     found: list[Group] = []
-    while first := connection.call(
+    while first := connection.execute(
         "ZRANGE", keys.OPEN_BY_GROUP, f"({found[-1].prefix}{_LAST}" if found else "-", "+", "BYLEX", "LIMIT", 0, 1
     ):
         found.append(Group(*json.loads(first[0].partition("\n")[0])))
-    counts = connection.read(*(("ZLEXCOUNT", keys.OPEN_BY_GROUP, *_span(group, "")) for group in found))
+    counts = connection.execute_many(*(("ZLEXCOUNT", keys.OPEN_BY_GROUP, *_span(group, "")) for group in found))
     return {group: count for group, count in zip(found, counts, strict=True) if count}
 
 
-def case_ids(connection: Connection, among: list[Group], limit: int, after: str | None) -> Page[str]:
+def escalation_ids(connection: Connection, among: list[Group], limit: int, after: str | None) -> Page[str]:
     """Oldest first."""
     _require_cursor(after, r"[0-9]{15}-.+")
     spans = (_span(group, after or "") for group in among)
-    lists = connection.read(*(("ZRANGE", keys.OPEN_BY_GROUP, *span, "BYLEX", "LIMIT", 0, limit + 1) for span in spans))
-    places = list(islice(heapq.merge(*([m.partition("\n")[2] for m in members] for members in lists)), limit + 1))
-    return Page([place.partition("-")[2] for place in places[:limit]], places[limit - 1] if places[limit:] else None)
+    lists = connection.execute_many(
+        *(("ZRANGE", keys.OPEN_BY_GROUP, *span, "BYLEX", "LIMIT", 0, limit + 1) for span in spans)
+    )
+    cursors = list(islice(heapq.merge(*([m.partition("\n")[2] for m in members] for members in lists)), limit + 1))
+    return Page(
+        [cursor.partition("-")[2] for cursor in cursors[:limit]], cursors[limit - 1] if cursors[limit:] else None
+    )
 
 
 def paged(items: Mapping[str, T], limit: int, after: str | None) -> Page[T]:
     """Of a list that is at hand, in the order of its keys."""
     _require_cursor(after, r"([0-9a-f]{2})+")
-    places = sorted((place, key) for key in items if (place := key.encode().hex()) > (after or ""))
-    return Page([items[key] for _, key in places[:limit]], places[limit - 1][0] if places[limit:] else None)
+    cursors = sorted((cursor, key) for key in items if (cursor := key.encode().hex()) > (after or ""))
+    return Page([items[key] for _, key in cursors[:limit]], cursors[limit - 1][0] if cursors[limit:] else None)
 
 
 def _require_cursor(cursor: str | None, form: str) -> None:
@@ -122,13 +177,13 @@ def _plans_after(connection: Connection, index: keys.Key, cursor: str | None) ->
     at, _, name = (cursor or f"{2**52}-").partition("-")
     last = int(at), bytes.fromhex(name)
     while True:
-        size = _SCAN + connection.call("ZCOUNT", index, last[0], last[0])  # those of one millisecond come again
-        page = connection.call("ZRANGE", index, last[0], "-inf", "BYSCORE", "REV", "LIMIT", 0, size, "WITHSCORES")
-        places = [(int(float(at)), name.encode()) for name, at in zip(page[::2], page[1::2], strict=True)]
-        if not (places := [place for place in places if place < last]):
+        size = _SCAN + connection.execute("ZCOUNT", index, last[0], last[0])  # those of one millisecond come again
+        page = connection.execute("ZRANGE", index, last[0], "-inf", "BYSCORE", "REV", "LIMIT", 0, size, "WITHSCORES")
+        rows = [(int(float(at)), name.encode()) for name, at in zip(page[::2], page[1::2], strict=True)]
+        if not (rows := [row for row in rows if row < last]):
             return
-        statuses = connection.call("HMGET", keys.STATUSES, *(name for _, name in places))
-        for (submitted, plan_id), status in zip(places, statuses, strict=True):
+        statuses = connection.execute("HMGET", keys.STATUSES, *(name for _, name in rows))
+        for (submitted, plan_id), status in zip(rows, statuses, strict=True):
             if status:
                 yield ListedPlan(plan_id.decode(), status, submitted / 1000)
-        last = places[-1]
+        last = rows[-1]

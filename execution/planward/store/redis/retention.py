@@ -12,7 +12,7 @@ from planward.machine.limits import budgets
 from planward.machine.state import PlanState
 from planward.store.interface import Tombstone
 from planward.store.reading import Lookups, Reader
-from planward.store.redis import keys, notices, workers
+from planward.store.redis import keys, outbox, workers
 from planward.store.redis.connection import Batch, millis
 from planward.store.redis.journals import Journals, guarded
 
@@ -22,7 +22,7 @@ _BATCH = 100
 def expire(connection: Journals, storage: Storage) -> int:
     """Remove some of the plans whose `retention` is over. Returns how many were looked at."""
     horizon = millis(connection.now() - storage.retention.total_seconds())
-    due = connection.call("ZRANGE", keys.ENDED, "-inf", horizon, "BYSCORE", "LIMIT", 0, _BATCH)
+    due = connection.execute("ZRANGE", keys.ENDED, "-inf", horizon, "BYSCORE", "LIMIT", 0, _BATCH)
     for plan_id in due:
         try:
             removal = _Removal(connection, plan_id)
@@ -56,30 +56,32 @@ def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None
             raise PlanwardError("invalid_action", f"A worker is still running a call of plan {name}. Wait for it.")
         lasts = max(storage.key_retention, storage.retention).total_seconds()
         removal.remove(keys_until=removal.reader.now + lasts, erased_by=by)
-        notices.write(removal.batch, "plan_erased", plan_id=plan_id, by=by, note=note)
+        outbox.write_notice(removal.batch, "plan_erased", plan_id=plan_id, by=by, note=note)
         removal.commit()
     while not gone.erased_by and not _erase_expired(connection, plan_id, gone, by, note):
         pass
 
 
 def _erase_expired(connection: Journals, plan_id: str, gone: Tombstone, by: str, note: str | None) -> bool:
-    """Its records have outlived it."""
+    """The journal has expired, but the plan's idempotency records may still hold its outputs."""
     batch = Batch(urgent=True)
     for name in gone.records:
-        batch.expect(text := connection.call("GET", keys.shared(name)), "GET", keys.shared(name))
+        batch.expect(text := connection.execute("GET", keys.shared(name)), "GET", keys.shared(name))
         if idempotency.is_made_by(gone.nonce, record := json.loads(text or "null")):
             batch.write("SET", keys.shared(name), encode(idempotency.without_data(record)), "KEEPTTL")
     batch.write("SET", keys.tombstone(plan_id), encode(asdict(replace(gone, erased_by=by))), "XX", "KEEPTTL")
-    notices.write(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
-    return connection.apply(batch)
+    outbox.write_notice(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
+    return connection.execute_batch(batch)
 
 
 def _look_again_later(connection: Journals, plan_id: str, is_gone: bool) -> None:
     batch = Batch()
     batch.expect(0, "EXISTS", keys.journal(plan_id))
     batch.write("ZREM", keys.ENDED, plan_id)
-    if not (is_gone and connection.apply(batch)):
-        connection.apply(Batch(writes=[("ZADD", keys.ENDED, "XX", millis(connection.now()), plan_id)], urgent=True))
+    if not (is_gone and connection.execute_batch(batch)):
+        connection.execute_batch(
+            Batch(writes=[("ZADD", keys.ENDED, "XX", millis(connection.now()), plan_id)], urgent=True)
+        )
 
 
 def _is_in_doubt(state: PlanState) -> bool:
@@ -108,8 +110,8 @@ class _Removal:
             batch.write("DEL", keys.escalation(name))
         for principal in {event.principal for event in self._events if isinstance(event, e.Identified)}:
             batch.write("ZREM", keys.plans_of(principal), plan_id)
-        for book in budgets.ledgers_of_one_plan(self._events):
-            batch.write("DEL", keys.shared(book))
+        for ledger in budgets.ledgers_of_one_plan(self._events):
+            batch.write("DEL", keys.shared(ledger))
         claimed = sorted({claim.record for job in state.jobs for claim in job.request.claims})
         made = tuple(name for name in claimed if idempotency.is_made_by(state.nonce, self._lookups.shared(name)))
         for name in made:
@@ -123,4 +125,4 @@ class _Removal:
             batch.write("PEXPIREAT", keys.tombstone(plan_id), millis(keys_until))
 
     def commit(self) -> None:
-        self._connection.apply(guarded(self.batch, self._lookups.reads))
+        self._connection.execute_batch(guarded(self.batch, self._lookups.reads))

@@ -5,7 +5,7 @@ import json
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json, encode
 from planward.machine.limits.admission import SWITCHES, fenced, switches_in
-from planward.store.redis import keys, notices
+from planward.store.redis import keys, outbox
 from planward.store.redis.connection import Batch, Connection
 
 _KEY = keys.shared(SWITCHES)
@@ -14,16 +14,16 @@ _LOGGED = 1000
 
 def read(connection: Connection) -> dict[str, Json]:
     """Each pattern that is stopped, with `by`, `at` and `note`."""
-    return switches_in(json.loads(connection.call("GET", _KEY) or "{}"))
+    return switches_in(json.loads(connection.execute("GET", _KEY) or "{}"))
 
 
-def turn(connection: Connection, pattern: str, *, stop: bool, by: str, note: str | None) -> None:
+def change(connection: Connection, pattern: str, *, stop: bool, by: str, note: str | None) -> None:
     action, decision = "hold" if stop else "resume", {"by": by, "at": connection.now(), "note": note}
     if not stop and pattern not in (stopped := read(connection)):
         hint = did_you_mean(pattern, stopped) or (f" These are: {', '.join(stopped)}." if stopped else "")
         raise PlanwardError("not_found", f"{quoted(pattern)} is not stopped.{hint}")
     while True:
-        before = connection.call("GET", _KEY)
+        before = connection.execute("GET", _KEY)
         switches = switches_in(stored := json.loads(before or "{}"))
         if (pattern in switches) == stop:
             return
@@ -34,8 +34,8 @@ def turn(connection: Connection, pattern: str, *, stop: bool, by: str, note: str
         batch.write("SET", _KEY, encode(fenced(after) if isinstance(stored, list) else after))
         batch.write("RPUSH", keys.SWITCH_LOG, encode({"action": action, "tool": pattern, **decision}))
         batch.write("LTRIM", keys.SWITCH_LOG, -_LOGGED, -1)
-        notices.write(batch, "tools_held" if stop else "tools_resumed", tool=pattern, by=by, note=note)
-        if not stop:  # those that another switch stops will come back
+        outbox.write_notice(batch, "tools_held" if stop else "tools_resumed", tool=pattern, by=by, note=note)
+        if not stop:  # wake every stopped job. One that another switch stops will be stopped again.
             batch.write("ZUNIONSTORE", keys.DUE, 2, keys.DUE, keys.STOPPED, "AGGREGATE", "MIN")
             batch.write("DEL", keys.STOPPED)
-        connection.apply(batch)
+        connection.execute_batch(batch)

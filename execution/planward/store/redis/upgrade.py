@@ -17,17 +17,17 @@ from planward.store.redis.connection import Batch, Connection
 
 def upgrade(connection: Connection) -> None:
     """In one commit, so a crash leaves the store in one format or the other."""
-    while connection.call("GET", keys.FORMAT) == "1":
+    while connection.execute("GET", keys.FORMAT) == "1":
         if old := [member.name for member in workers.living(connection)]:
-            if connection.call("GET", keys.FORMAT) != "1":  # they are new ones, which have just made the move
+            if connection.execute("GET", keys.FORMAT) != "1":  # they are new ones, which have just made the move
                 return
             message = f"This worker waits until those of release 1 have stopped: {', '.join(old)}."
             raise PlanwardError("older_workers", f"{message} The two releases cannot share a store.")
         batch, storage = Batch(urgent=True), workers.storage(connection)
         batch.expect(1, "GET", keys.FORMAT)
-        batch.expect(switches := connection.call("GET", keys.shared(SWITCHES)), "GET", keys.shared(SWITCHES))
+        batch.expect(switches := connection.execute("GET", keys.shared(SWITCHES)), "GET", keys.shared(SWITCHES))
         batch.write("SET", keys.shared(SWITCHES), encode(fenced(json.loads(switches or "{}"))))
         until = connection.now() + storage.key_retention.total_seconds()
         batch.write("SET", keys.shared(UPGRADE), encode({"until": until}))
         batch.write("SET", keys.FORMAT, FORMAT)
-        connection.apply(batch)
+        connection.execute_batch(batch)

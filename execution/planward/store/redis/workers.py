@@ -15,11 +15,11 @@ from planward.contracts.values import Json, digest, encode
 from planward.machine.events import Identified
 from planward.machine.tool_spec import Listing
 from planward.store.interface import WEBHOOKS
-from planward.store.redis import keys
+from planward.store.redis import keys, outbox
 from planward.store.redis.connection import Batch, Connection, millis
 
 _REMEMBERED_FOR = 600  # a gone worker's tools and webhooks, so that its restart fails no plan and misses no message
-_FORGET_AFTER = 30 * 86400  # a dead worker's leases, which date the end of its calls for a lookup's `settle`
+_FORGET_AFTER = 30 * 86400  # a dead worker's leases. A lookup's `settle` counts from when they ended.
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,17 @@ class Catalog:
     webhooks: dict[str, list[str]] = field(default_factory=dict)
 
 
+_MEMBER, _CATALOG = TypeAdapter(Member), TypeAdapter(Catalog)
+
+
 class Membership:
-    """One worker's place in the fleet."""
+    """One worker's registration."""
 
     def __init__(self, member: Member, catalog: Catalog, signers: Mapping[str, Identified], storage: Storage) -> None:
-        self.name, self._signers, self._storage = member.name, signers, storage
-        self._catalog = TypeAdapter(Catalog).dump_json(catalog, by_alias=True).decode()
-        self._member = TypeAdapter(Member).dump_python(member, mode="json") | {"catalog": digest(self._catalog)}
+        self.name, self._signers = member.name, signers
+        self._storage = storage.model_dump_json(include=storage.model_fields_set & Storage.model_fields.keys())
+        self._catalog = _CATALOG.dump_json(catalog, by_alias=True).decode()
+        self._member = _MEMBER.dump_python(member, mode="json") | {"catalog": digest(self._catalog)}
 
     def join(self, connection: Connection, *, again: bool = False) -> None:
         """The worker that starts last sets the principals, the storage settings and the limits that clients go by."""
@@ -55,38 +59,37 @@ class Membership:
         batch.write("ZADD", keys.WORKERS, "GT", millis(connection.now()), self.name)
         batch.write("HSET", keys.MEMBERS, self.name, encode(self._member))
         batch.write("HSET", keys.CATALOGS, self._member["catalog"], self._catalog)
-        if not (again and connection.call("EXISTS", keys.STORAGE)):
-            batch.write("SET", keys.STORAGE, self._storage.model_dump_json(include=self._storage_fields()))
+        if not (again and connection.execute("EXISTS", keys.STORAGE)):
+            batch.write("SET", keys.STORAGE, self._storage)
             batch.write("DEL", keys.SIGNERS)
             for signer, known in self._signers.items():
                 batch.write("HSET", keys.SIGNERS, signer, encode([known.principal, known.results]))
-        connection.apply(batch)
+        connection.execute_batch(batch)
         tidy(connection)
 
     def beat(self, connection: Connection, lease: float) -> None:
         """Say that the worker is here. A gap of half a lease in all workers' beats counts as an outage."""
-        connection.script("steady", [keys.STEADY_SINCE, keys.NOTHING], [millis(lease / 2)])
+        connection.execute_script("steady", [keys.STEADY_SINCE, keys.NOTHING], [millis(lease / 2)])
         now = connection.now()
         batch = Batch(urgent=True)
         batch.expect(1, "HEXISTS", keys.MEMBERS, self.name)
         batch.expect(1, "HEXISTS", keys.CATALOGS, self._member["catalog"])
         batch.write("ZADD", keys.WORKERS, millis(now + lease), self.name)
-        if not connection.apply(batch):  # the store was restored, or the worker was frozen until it was forgotten
+        if not connection.execute_batch(
+            batch
+        ):  # the store was restored, or the worker was frozen until it was forgotten
             self.join(connection, again=True)
 
     def leave(self, connection: Connection) -> None:
         with suppress(redis.RedisError):  # it counts as gone after a lease anyway
             gone = millis(connection.seconds_of(connection.redis.time())) - 1
-            connection.redis.zadd(connection.name(keys.WORKERS), {self.name: gone}, xx=True)
-
-    def _storage_fields(self) -> set[str]:
-        return self._storage.model_fields_set & Storage.model_fields.keys()
+            connection.redis.zadd(connection.prefixed(keys.WORKERS), {self.name: gone}, xx=True)
 
 
 def tidy(connection: Connection) -> None:
     """Forget the workers that are long gone, and subscribe the webhooks of the others."""
     while True:
-        time, steady_since, workers, members, catalogs, before = connection.read(
+        time, steady_since, workers, members, catalogs, before = connection.execute_many(
             ("TIME",),
             ("GET", keys.STEADY_SINCE),
             ("ZRANGE", keys.WORKERS, 0, -1, "WITHSCORES"),
@@ -111,41 +114,45 @@ def tidy(connection: Connection) -> None:
         remembered = _members(members.values())
         for unused in set(catalogs) - {member.catalog for member in remembered}:
             batch.write("HDEL", keys.CATALOGS, unused)
-        wanted, subscribed = _merged(connection, remembered).webhooks, json.loads(before or "{}")
+        wanted, subscribed = catalog(connection, remembered).webhooks, json.loads(before or "{}")
         if wanted != subscribed:
             batch.write("SET", keys.shared(WEBHOOKS), encode(wanted))
         for name in subscribed.keys() - wanted.keys():
-            if unsent := sum(connection.read(("LLEN", keys.webhook(name)), ("ZCARD", keys.webhook_retries(name)))):
-                batch.write("HINCRBY", keys.DROPPED, f"{keys.webhook(name)}", unsent)
-            batch.write("DEL", keys.webhook(name), keys.webhook_retries(name))
+            outbox.WebhookQueue(connection, name).write_deletion(batch)
         batch.write("ZREMRANGEBYSCORE", keys.LEASES, 0, millis(now - _FORGET_AFTER))
-        if connection.apply(batch):
+        if connection.execute_batch(batch):
             return
 
 
 def living(connection: Connection) -> list[Member]:
     """In the order in which they started."""
-    names = connection.call("ZRANGE", keys.WORKERS, millis(connection.now()), "+inf", "BYSCORE")
-    return _members(connection.call("HMGET", keys.MEMBERS, *names) if names else [])
+    names = connection.execute("ZRANGE", keys.WORKERS, millis(connection.now()), "+inf", "BYSCORE")
+    return _members(connection.execute("HMGET", keys.MEMBERS, *names) if names else [])
 
 
 def remembered(connection: Connection) -> list[Member]:
     """The living workers and those that have just gone. When none is left, the last to go."""
-    return _members(connection.call("HVALS", keys.MEMBERS))
+    return _members(connection.execute("HVALS", keys.MEMBERS))
 
 
 def catalog(connection: Connection, members: list[Member] | None = None) -> Catalog:
-    """What these workers have between them, by default all that are remembered. The latest to start has its way."""
-    return _merged(connection, remembered(connection) if members is None else members)
+    """What these workers have between them, by default all that are remembered. The latest to start wins."""
+    merged = Catalog()
+    for member in remembered(connection) if members is None else members:
+        with suppress(KeyError):  # it is not there until its worker's next beat
+            one = _fetch_catalog(connection, member.catalog)
+            merged.tools.update(one.tools)
+            merged.webhooks.update(one.webhooks)
+    return merged
 
 
 def webhooks(connection: Connection) -> dict[str, list[str]]:
     """The topics of each that any worker has."""
-    return dict(json.loads(connection.call("GET", keys.shared(WEBHOOKS)) or "{}"))
+    return dict(json.loads(connection.execute("GET", keys.shared(WEBHOOKS)) or "{}"))
 
 
 def storage(connection: Connection) -> Storage:
-    return _read_storage(connection.call("GET", keys.STORAGE) or "{}")
+    return _read_storage(connection.execute("GET", keys.STORAGE) or "{}")
 
 
 @lru_cache(16)
@@ -157,51 +164,31 @@ def _read_storage(text: str) -> Storage:
 
 
 def publish_limits(connection: Connection, limits: Limits) -> None:
-    """For one who submits a plan before starting the worker that has these limits."""
+    """For a command that submits a plan before it starts the worker that has these limits."""
     while True:
         batch = Batch(urgent=True)
-        batch.expect(before := connection.call("GET", keys.STORAGE), "GET", keys.STORAGE)
+        batch.expect(before := connection.execute("GET", keys.STORAGE), "GET", keys.STORAGE)
         batch.write(
             "SET", keys.STORAGE, encode(json.loads(before or "{}") | {"limits": limits.model_dump(mode="json")})
         )
-        if connection.apply(batch):
+        if connection.execute_batch(batch):
             return
 
 
-def principal_of(connection: Connection, signer: str | None) -> Identified | None:
-    if not (text := signer and connection.call("HGET", keys.SIGNERS, signer)):
-        return None
-    principal, results = json.loads(text)
-    return Identified(principal, tuple(results))
-
-
-def has_the_turn(connection: Connection, chore: str, worker: str, seconds: float) -> bool:
-    """Take or keep the turn at a chore. That only spares work: two workers may both think that they have it."""
+def lead(connection: Connection, duty: str, worker: str, seconds: float) -> bool:
+    """Become or stay the leader for a duty. That only spares work: two workers may both think that they lead."""
     batch = Batch(urgent=True)
-    batch.expect(holder := connection.call("GET", keys.turn(chore)), "GET", keys.turn(chore))
-    batch.write("SET", keys.turn(chore), worker, "PX", millis(seconds))
-    return holder in (None, worker) and connection.apply(batch)
-
-
-_MEMBER, _CATALOG = TypeAdapter(Member), TypeAdapter(Catalog)
+    batch.expect(holder := connection.execute("GET", keys.leader(duty)), "GET", keys.leader(duty))
+    batch.write("SET", keys.leader(duty), worker, "PX", millis(seconds))
+    return holder in (None, worker) and connection.execute_batch(batch)
 
 
 def _members(texts: Iterable[str | None]) -> list[Member]:
     return sorted((_MEMBER.validate_json(text) for text in texts if text), key=lambda member: member.started_at)
 
 
-def _merged(connection: Connection, members: list[Member]) -> Catalog:
-    merged = Catalog()
-    for member in members:
-        with suppress(KeyError):  # it is not there until its worker's next beat
-            one = _fetch_catalog(connection, member.catalog)
-            merged.tools.update(one.tools)
-            merged.webhooks.update(one.webhooks)
-    return merged
-
-
 @lru_cache(16)
 def _fetch_catalog(connection: Connection, name: str) -> Catalog:
-    if (text := connection.call("HGET", keys.CATALOGS, name)) is None:
+    if (text := connection.execute("HGET", keys.CATALOGS, name)) is None:
         raise KeyError(name)
     return _CATALOG.validate_json(text)

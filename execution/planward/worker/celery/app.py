@@ -15,18 +15,19 @@ from celery import bootsteps, signals
 from kombu import Queue
 
 from planward.contracts.errors import PlanwardError
+from planward.envelopes import steps_queue
 from planward.observe import assembly
 from planward.settings import Configuration
 from planward.store.journal import Journal
-from planward.store.redis import health, keys
-from planward.store.redis.embedded import Store
+from planward.store.redis import health
+from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
 from planward.store.redis.upgrade import upgrade
 from planward.worker.celery import compat, forking, tasks, transport, users_app
 from planward.worker.celery import logging as celery_logging
 from planward.worker.executor import Executor
 from planward.worker.isolation import close_connections, isolated_listener
-from planward.worker.maintenance import Sweeper
+from planward.worker.maintenance import Maintenance
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +36,8 @@ EXIT_HUNG = 70
 _MIN_HUNG_LIMIT = 4  # a process exits once it has as many hung calls as threads, and at least this many
 
 
-def create_app(configuration: Configuration, store: Store) -> celery.Celery:
-    app = compat.BrokerApp(store.url, transport.NAME)
+def create_app(configuration: Configuration, server: StoreServer) -> celery.Celery:
+    app = compat.BrokerApp(server.url, transport.NAME)
     app.conf.update(
         task_acks_late=True,
         task_ignore_result=True,
@@ -47,14 +48,14 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
         worker_enable_prefetch_count_reduction=False,
         worker_send_task_events=True,
         worker_disable_rate_limits=True,
-        task_queues=[Queue(str(keys.steps_queue(queue))) for queue in configuration.gate.queues],
+        task_queues=[Queue(steps_queue(queue)) for queue in configuration.gate.queues],
     )
     assembly.prepare(configuration)
     celery_logging.register(configuration)
     _prepare_for_users_code(configuration)
-    process = _Process(configuration, store)
+    process = _Process(configuration, server)
     tasks.register(app, process.executor, inline=configuration.settings.executor == "inline")
-    tasks.hold_on_revoke(Journal(Journals(store.url, patience=5)))
+    tasks.hold_on_revoke(Journal(Journals(server.url, timeout=5)))
 
     class MaintenanceStep(bootsteps.StartStopStep):
         requires = ("celery.worker.components:Pool",)  # so that prefork children are forked before any thread starts
@@ -63,10 +64,10 @@ def create_app(configuration: Configuration, store: Store) -> celery.Celery:
             process.start(worker.concurrency)
 
         def close(self, worker: Any) -> None:
-            process.sweeper.signal_stop()
+            process.maintenance.signal_stop()
 
         def stop(self, worker: Any) -> None:
-            process.sweeper.stop()
+            process.maintenance.stop()
 
     app.steps["worker"].add(MaintenanceStep)
     app.steps["consumer"].add(compat.FlushEvents)
@@ -91,29 +92,29 @@ def _prepare_for_users_code(configuration: Configuration) -> None:
 class _Process:
     """A worker process's state. A prefork child makes its own executor, since threads do not survive a fork."""
 
-    def __init__(self, configuration: Configuration, store: Store) -> None:
-        self._configuration, self._store = configuration, store
+    def __init__(self, configuration: Configuration, server: StoreServer) -> None:
+        self._configuration, self._server = configuration, server
         self._lease = configuration.settings.lease.total_seconds()
         self._executors: dict[int, Executor] = {}
         self._lock = threading.Lock()
         self._hung_limit = _MIN_HUNG_LIMIT
-        self.sweeper = Sweeper(store.url, configuration, self._stop_if_hung, lambda: self.executor().observer)
+        self.maintenance = Maintenance(server.url, configuration, self._stop_if_hung, lambda: self.executor().observer)
 
     def executor(self) -> Executor:
         with self._lock:
             if os.getpid() not in self._executors:
-                observers = assembly.observers_for(self._configuration, self._store.url)
-                self._executors[os.getpid()] = Executor(self._configuration, self._store.url, observers)
+                observers = assembly.observers_for(self._configuration, self._server.url)
+                self._executors[os.getpid()] = Executor(self._configuration, self._server.url, observers)
             return self._executors[os.getpid()]
 
     def start(self, concurrency: int) -> None:
         self._hung_limit = max(concurrency, _MIN_HUNG_LIMIT)
-        connection, reason = Journals(self._store.url, patience=2), ""
+        connection, reason = Journals(self._server.url, timeout=2), ""
         while True:
             try:
                 health.check(connection, self._configuration.settings.durability.fsync)
                 upgrade(connection)
-                self.sweeper.membership.join(connection)
+                self.maintenance.membership.join(connection)
                 break
             except PlanwardError as error:
                 if error.code not in ("store_unavailable", "older_workers"):
@@ -123,8 +124,8 @@ class _Process:
                     log.warning("%s", reason)
                 time.sleep(0.5)
                 compat.exit_if_stopping()
-        self.executor()  # so that the sweeper's first error finds its observers
-        self.sweeper.start()
+        self.executor()  # so that the observers exist when maintenance logs its first error
+        self.maintenance.start()
         gc.freeze()  # or each full collection would walk through all that the libraries have loaded
 
     def finish(self, sender: Any = None, **_: Any) -> None:

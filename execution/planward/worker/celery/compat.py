@@ -19,7 +19,8 @@ from celery.worker import control
 from celery.worker import state as worker_state
 
 from planward.contracts.errors import PlanwardError
-from planward.store.redis import keys
+from planward.envelopes import STEPS_QUEUE
+from planward.store.redis import health, queries
 from planward.store.redis.connection import Connection
 from planward.store.redis.url import Address
 from planward.worker.celery import transport
@@ -58,7 +59,7 @@ class BrokerApp(celery.Celery):
                 # already tracks each wake-up, and maintenance resends a lost one within seconds.
                 "ack_emulation": False,
             },
-            task_default_queue=keys.STEPS_QUEUE,
+            task_default_queue=STEPS_QUEUE,
         )
 
     def start(self, argv: list[str] | None = None) -> Any:
@@ -157,9 +158,9 @@ def _prepare_flower(store_url: str) -> None:
     """Raise if Redis refuses this URL, since Flower would retry for ever and show an empty page."""
     from flower.views import BaseHandler  # an optional extra
 
-    connection = Connection(store_url, patience=2)
+    connection = Connection(store_url, timeout=2)
     try:
-        connection.call("EXISTS", keys.FORMAT)
+        health.check_access(connection)
     except PlanwardError as error:
         if error.code != "store_unavailable":
             raise
@@ -173,5 +174,5 @@ class _FlowerBroker:
         self._connection = connection
 
     async def queues(self, names: list[str]) -> list[dict[str, Any]]:
-        lengths = await asyncio.to_thread(self._connection.read, *(("LLEN", keys.Key(name)) for name in names))
+        lengths = await asyncio.to_thread(queries.queue_depths, self._connection, names)
         return [{"name": name, "messages": length} for name, length in zip(names, lengths, strict=True)]

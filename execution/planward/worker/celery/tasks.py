@@ -10,11 +10,11 @@ from typing import Any
 import celery
 from celery.exceptions import Retry
 
+from planward import envelopes
 from planward.contracts.errors import PlanwardError
+from planward.envelopes import wake
 from planward.machine.plan import commands
 from planward.machine.transaction import Transaction
-from planward.store import envelopes
-from planward.store.envelopes import wake
 from planward.store.journal import Journal
 from planward.store.redis import timers
 from planward.worker.celery import compat
@@ -94,7 +94,7 @@ def _reported(plan_id: str, job: str) -> Iterator[None]:
         yield
     except Exception as error:
         about = {"action": "internal_error", "plan_id": plan_id} | ({"step_id": job} if job else {})
-        log.exception("A task met an unexpected error. The sweeper will pick its plan up.", extra=about)
+        log.exception("A task met an unexpected error. Maintenance will pick its plan up.", extra=about)
         raise UnexpectedError(type(error).__name__) from None
 
 

@@ -1,24 +1,26 @@
-"""The chores that carry messages between the store and the outside: another broker, and webhooks.
+"""The loops that empty the outbox, and the one that takes plans from another broker.
 
 Wake-ups never leave the store's Redis, so no trouble out there can stall a plan that has started.
 """
 
 import logging
 from collections.abc import Callable
-from functools import partial
 
 from planward.contracts.errors import PlanwardError
+from planward.envelopes import PLANS_QUEUE
 from planward.fault_points import reach
 from planward.messaging import broker
 from planward.messaging.amqp import Link
 from planward.messaging.celery_protocol import enveloped
 from planward.messaging.intake import WHILE_FULL, Intake
-from planward.messaging.relay import Relay
-from planward.messaging.webhooks import Poster
+from planward.messaging.relay import BrokerRelay
+from planward.messaging.webhooks import WebhookRelay
+from planward.observe.observer import Observer
 from planward.settings import Configuration
-from planward.store.redis import keys
+from planward.store.reading import Reader
+from planward.store.redis import outbox
 from planward.store.redis.journals import Journals
-from planward.store.redis.leader import Turn
+from planward.worker.maintenance.leader import Election
 
 log = logging.getLogger(__name__)
 
@@ -26,39 +28,59 @@ _PREFETCH = 4
 _RECONNECT_AFTER = 1.0
 
 
-def broker_address() -> str | None:
-    """That of the other broker, with no credentials."""
-    return str(other) if (other := broker.configured()) else None
-
-
-def chores(connection: Journals, configuration: Configuration, worker: str) -> dict[str, Callable[[], float | None]]:
+def loops(
+    connection: Journals, configuration: Configuration, worker: str, observer: Callable[[], Observer]
+) -> dict[str, Callable[[], float]]:
     settings = configuration.settings
-    turn_at = partial(Turn, connection, worker=worker, lease=settings.lease.total_seconds())
-    found: dict[str, Callable[[], float | None]] = {
-        f"webhook-{name}": Poster(connection, name, webhook, turn_at(f"webhook:{name}"), settings.max_unread).post
-        for name, webhook in settings.webhooks.items()
-    }
+
+    def leads(duty: str) -> Callable[[], bool]:
+        return Election(connection, duty, worker, settings.lease.total_seconds()).is_leader
+
+    found: dict[str, Callable[[], float]] = {"notices": NoticeRelay(connection, observer).deliver}
+    for name, webhook in settings.webhooks.items():
+        relay = WebhookRelay(connection, name, webhook, leads(f"webhook:{name}"), settings.max_unread)
+        found[f"webhook-{name}"] = relay.deliver
     if other := broker.configured(connection.address):
-        relay, intake = Relay(connection, turn_at("relay")), Intake(connection, configuration.gate.authorization)
-        found["relay"] = _Linked(other, "Reports wait in Redis", relay.carry).run
-        found["broker-intake"] = _Reception(other, intake).run
+        found["relay"] = _BrokerLoop(
+            other, "Reports wait in Redis", BrokerRelay(connection, leads("relay")).deliver
+        ).run
+        found["broker-intake"] = _BrokerIntake(other, Intake(connection, configuration.gate.authorization)).run
     return found
 
 
-class _Linked:
-    """A chore with a link of its own, which is made again for as long as it takes."""
+class NoticeRelay:
+    """The outbox's relay to this worker's observers, which log and count what clients have decided."""
 
-    def __init__(self, other: broker.Broker, consequence: str, chore: Callable[[Link], None]) -> None:
-        self._broker, self._consequence, self._chore = other, consequence, chore
+    def __init__(self, connection: Journals, observer: Callable[[], Observer]) -> None:
+        self._connection, self._observer, self._notices = connection, observer, outbox.Notices(connection)
+
+    def deliver(self) -> float:
+        match self._notices.take(timeout=0.25):
+            case (outbox.COMMITTED, fields):
+                try:
+                    self._observer().committed(Reader(self._connection, fields["plan_id"]).redo(fields["position"]))
+                except PlanwardError as error:
+                    if error.code not in ("not_found", "newer_format"):
+                        raise
+            case (action, fields):
+                self._observer().noticed(action, fields)
+        return 0
+
+
+class _BrokerLoop:
+    """A loop with its own link to the broker, which reconnects for as long as it takes."""
+
+    def __init__(self, other: broker.Broker, consequence: str, work: Callable[[Link], None]) -> None:
+        self._broker, self._consequence, self._work = other, consequence, work
         self._link: Link | None = None
         self._trouble: str | None = None
 
     def run(self) -> float:
         try:
             self._link = self._link or self._connect()
-            self._chore(self._link)
+            self._work(self._link)
         except Exception as error:
-            self._hang_up()
+            self._disconnect()
             if not (isinstance(error, PlanwardError) and error.code == broker.UNAVAILABLE):
                 raise
             if error.message != self._trouble:
@@ -73,13 +95,13 @@ class _Linked:
     def _connect(self) -> Link:
         return self._broker.connect()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         link, self._link = self._link, None
         if link:
             link.close()
 
 
-class _Reception(_Linked):
+class _BrokerIntake(_BrokerLoop):
     """Plans from the other broker. It is apart from the relay, because a broker blocks a link that publishes."""
 
     def __init__(self, other: broker.Broker, intake: Intake) -> None:
@@ -89,12 +111,12 @@ class _Reception(_Linked):
     def run(self) -> float:
         if self._intake.has_room():
             return super().run()
-        self._hang_up()
+        self._disconnect()
         return WHILE_FULL
 
     def _connect(self) -> Link:
         self._link = link = super()._connect()
-        link.subscribe(keys.PLANS_QUEUE, _PREFETCH)
+        link.subscribe(PLANS_QUEUE, _PREFETCH)
         return link
 
     def _take(self, link: Link) -> None:

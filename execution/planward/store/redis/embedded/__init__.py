@@ -19,21 +19,22 @@ import redis
 from planward.contracts.errors import PlanwardError
 from planward.extras import how_to_add
 from planward.store.redis import pools
+from planward.store.redis.connection import Connection
 from planward.store.redis.url import Address
 
 _LONGEST_SOCKET_PATH = 100
-_PATIENCE = 20.0
-_KEEPER_REACTS_IN = 1.0
+_TIMEOUT = 20.0
+_SUPERVISOR_REACTS_IN = 1.0
 
 
-class Store:
-    """Where the store is: at the URL given, else at PLANWARD_REDIS_URL, else in an embedded server until `close`."""
+class StoreServer:
+    """The server at the URL given, else at PLANWARD_REDIS_URL, else an embedded one that runs until `close`."""
 
     def __init__(self, url: str | None = None, *, folder: Path | None = None) -> None:
         """With a `folder`, it is an embedded server there, whatever the environment says."""
         named = None if folder else url or os.environ.get("PLANWARD_REDIS_URL")
         self.embedded = not named
-        self._release: weakref.finalize[..., Store] | None = None
+        self._release: weakref.finalize[..., StoreServer] | None = None
         if named:
             self.url = named
             return
@@ -53,6 +54,11 @@ class Store:
     def close(self) -> None:
         if self._release:
             self._release()
+
+
+def empty(connection: Connection) -> None:
+    """Delete all in the connection's database. This is for a rehearsal, which has a server of its own."""
+    connection.execute("FLUSHDB")
 
 
 def server_program() -> str:
@@ -78,21 +84,21 @@ def _socket_for(folder: Path) -> Path:
 
 
 def _ensure_running(folder: Path, socket: Path, url: str) -> None:
-    keeper = None
-    deadline = time.monotonic() + _PATIENCE
+    supervisor = None
+    deadline = time.monotonic() + _TIMEOUT
     with pools.client(Address(url)) as probe:
-        while time.monotonic() < deadline and (keeper is None or keeper.poll() is None):
+        while time.monotonic() < deadline and (supervisor is None or supervisor.poll() is None):
             with suppress(redis.ConnectionError, redis.TimeoutError):
                 probe.ping()
                 return
-            keeper = keeper or _start_keeper(folder, socket)
+            supervisor = supervisor or _start_supervisor(folder, socket)
             time.sleep(0.01)
-    last_words = (folder / "redis.log").read_text(errors="replace").strip().splitlines()[-3:]
-    raise PlanwardError("store_unavailable", "\n".join([f"The server in {folder} did not start:", *last_words]))
+    log_tail = (folder / "redis.log").read_text(errors="replace").strip().splitlines()[-3:]
+    raise PlanwardError("store_unavailable", "\n".join([f"The server in {folder} did not start:", *log_tail]))
 
 
-def _start_keeper(folder: Path, socket: Path) -> subprocess.Popen[bytes] | None:
-    """None if a keeper or a server holds the folder already."""
+def _start_supervisor(folder: Path, socket: Path) -> subprocess.Popen[bytes] | None:
+    """None if a supervisor or a server holds the folder already."""
     with (folder / "server.lock").open("a") as lock:
         if not _try_lock(lock, fcntl.LOCK_EX):
             return None
@@ -100,10 +106,10 @@ def _start_keeper(folder: Path, socket: Path) -> subprocess.Popen[bytes] | None:
         server = [server_program(), "--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "700"]
         server += ["--dir", str(folder), "--appendonly", "yes", "--appendfsync", "always", "--save", ""]
         server += ["--maxmemory-policy", "noeviction", "--hz", "50"]
-        keeper = [sys.executable, "-I", str(Path(__file__).with_name("supervisor.py")), str(folder / "users.lock")]
+        supervisor = [sys.executable, "-I", str(Path(__file__).with_name("supervisor.py")), str(folder / "users.lock")]
         with (folder / "redis.log").open("w") as log:
             return subprocess.Popen(
-                [*keeper, str(lock.fileno()), *server],
+                [*supervisor, str(lock.fileno()), *server],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -113,17 +119,17 @@ def _start_keeper(folder: Path, socket: Path) -> subprocess.Popen[bytes] | None:
 
 
 def _leave(folder: Path, url: str, users: IO[str], owner: int) -> None:
-    """Let go, and if nobody else uses the server, wait until it has gone."""
+    """Release this user's lock, and if nobody else uses the server, wait until it has gone."""
     users.close()
     left = time.monotonic()
     with suppress(OSError):
-        while os.getpid() == owner and (waited := time.monotonic() - left) < _PATIENCE:
+        while os.getpid() == owner and (waited := time.monotonic() - left) < _TIMEOUT:
             with (folder / "users.lock").open("a") as others, (folder / "server.lock").open("a") as server:
                 alone = _try_lock(others, fcntl.LOCK_EX)
                 in_use = not alone and _try_lock(others, fcntl.LOCK_SH)
                 if in_use or _try_lock(server, fcntl.LOCK_SH):
                     return
-                if alone and waited > _KEEPER_REACTS_IN:  # a living keeper would have taken the lock by now
+                if alone and waited > _SUPERVISOR_REACTS_IN:  # a living supervisor would have taken the lock by now
                     with suppress(redis.RedisError), pools.client(Address(url)) as orphan:
                         orphan.shutdown()
             time.sleep(0.01)

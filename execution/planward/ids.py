@@ -1,6 +1,6 @@
 """Names that must be unique and need not be secret.
 
-`secrets` makes a system call for each, at which a busy worker's threads all change places.
+`secrets` would make a system call for each, which releases the GIL and so slows a busy worker's threads.
 """
 
 import os

@@ -17,4 +17,4 @@ match os.environ.get("DIE_BEFORE"):
     case "publishing":
         Link.publish = die
     case "removing":
-        outbox.remove = die
+        outbox.Queue.remove = die

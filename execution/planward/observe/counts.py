@@ -49,7 +49,7 @@ def _counts_of_call(call: e.Returned, threshold: float | None) -> Iterator[tuple
 
 
 @dataclass
-class Tally:
+class ToolCounts:
     """One tool's counts. `quick` and `slow` are by the threshold that the calls were held to."""
 
     outcomes: Counter[str] = field(default_factory=Counter)
@@ -79,22 +79,22 @@ class Tally:
         return low if high == inf else round(high - (high - low) * (reached[index] - rank) / self.buckets[index], 6)
 
 
-def by_tool(counts: Mapping[Count, int]) -> defaultdict[str, Tally]:
-    tallies: defaultdict[str, Tally] = defaultdict(Tally)
+def by_tool(counts: Mapping[Count, int]) -> defaultdict[str, ToolCounts]:
+    tools: defaultdict[str, ToolCounts] = defaultdict(ToolCounts)
     for (what, which, tool), amount in counts.items():
         match what:
             case "outcomes":
-                tallies[tool].outcomes[which] = amount
+                tools[tool].outcomes[which] = amount
             case "buckets":  # another version may have other bounds
-                tallies[tool].buckets[bisect_left(BOUNDS, float(which))] += amount
+                tools[tool].buckets[bisect_left(BOUNDS, float(which))] += amount
             case "microseconds":
-                tallies[tool].seconds = amount / 1e6
+                tools[tool].seconds = amount / 1e6
             case "quick":
-                tallies[tool].quick[which] = amount
+                tools[tool].quick[which] = amount
             case "slow":
-                tallies[tool].slow[which] = amount
+                tools[tool].slow[which] = amount
             case "retries":
-                tallies[tool].retries = amount
+                tools[tool].retries = amount
             case "doubts":
-                tallies[tool].doubts = amount
-    return tallies
+                tools[tool].doubts = amount
+    return tools

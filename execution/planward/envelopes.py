@@ -13,9 +13,9 @@ from pydantic import BaseModel
 
 from planward.contracts.errors import Location, PlanwardError, Problem, quoted
 from planward.contracts.values import DEEPEST, Json, encode
+from planward.ids import unique
 from planward.machine.job import PLAN
 from planward.machine.transaction import Transaction
-from planward.store.ids import unique
 
 WakeUp = Callable[[Transaction, str], str]  # gives the message for a job that a decision has made ready
 
@@ -25,7 +25,7 @@ CHAIN_LENGTH = 16  # a chain's message carries its whole tail
 DISPATCH = "planward.dispatch"
 STEP = "planward.step"
 SENT_AT = "planward_sent"  # the header that marks a wake-up, with the time at which it joined the queue
-DOORBELL = b"The backlog has grown."
+DOORBELL = b"The backlog has grown."  # put on the plans queue to tell an idle worker that a client has stored a plan
 
 _TYPED, _MARK = {"__type__", "__value__"}, {"__literal__": True}
 # For each type that kombu wraps, the text that JSON has for it.
@@ -62,7 +62,7 @@ def chain(tx: Transaction, job: str) -> str:
     return step(state.plan_id, job, state.jobs[job].label, tx.now, tail)
 
 
-def report(message: BaseModel, queue: str) -> str:
+def for_consumer(message: BaseModel, queue: str) -> str:
     """A StateChange or an Escalation."""
     body = message.model_dump_json()
     return _envelope(queue, encode(_literal(json.loads(body))) if '"__type__"' in body else body, {})
@@ -114,6 +114,15 @@ def plan_of_task(task_id: object) -> str | None:
     try:
         return base64.urlsafe_b64decode(f"{found[1]}==").decode() if found else None
     except ValueError:
+        return None
+
+
+def body_of(raw: bytes) -> str | None:
+    """The JSON of a StateChange or an Escalation, or None if something else has been put on its queue."""
+    try:
+        body = json.loads(raw)["body"]
+        return body.encode().decode() if isinstance(body, str) else None  # a lone surrogate could not be sent
+    except (ValueError, LookupError, TypeError, RecursionError):
         return None
 
 

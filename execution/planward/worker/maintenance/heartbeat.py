@@ -1,0 +1,39 @@
+"""Telling the store that this worker is alive, and which tools, queues and webhooks it has."""
+
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+
+from planward.messaging import broker
+from planward.settings import Configuration
+from planward.store.redis import workers
+from planward.store.redis.connection import Connection
+
+
+class Heartbeat:
+    def __init__(self, connection: Connection, configuration: Configuration, watch: Callable[[], None]) -> None:
+        self._connection, self._watch = connection, watch
+        self._lease = configuration.settings.lease.total_seconds()
+        self.membership = _membership(configuration)
+
+    def beat(self) -> float:
+        self._watch()
+        self.membership.beat(self._connection, self._lease)
+        return self._lease / 10
+
+
+def _membership(configuration: Configuration) -> workers.Membership:
+    gate, settings = configuration.gate, configuration.settings
+    member = workers.Member(
+        name=f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}",
+        version=version("planward"),
+        started_at=time.time(),
+        queues=tuple(gate.queues),
+        broker=broker.address(),
+        durability=settings.durability.model_dump(include={"fsync", "replicas"}),
+    )
+    webhooks = {name: list[str](webhook.topics) for name, webhook in settings.webhooks.items()}
+    return workers.Membership(member, workers.Catalog(gate.listings(), webhooks), gate.authorization.signers, settings)
