@@ -53,7 +53,7 @@ def test_basic_and_bearer(declare, server):
 
 
 def test_a_reply_that_echoes_a_credential_can_meet_its_output_schema(declare):
-    call = declare(service={"auth": {"bearer": "a-long-token"}}, output={"required": ["id"]})
+    call = declare(service={"auth": {"bearer": "a-long-token"}}, output={"properties": {"token": {"type": "string"}}})
     outcome = call(reply(body={"id": 1, "token": "a-long-token", "a-long-token": True}))
     assert (outcome.kind, outcome.output) == ("success", {"id": 1, "token": "[redacted]", "[redacted]": True})
 
