@@ -226,11 +226,15 @@ def _resolve(job: Job, event: e.Resolved, at: float) -> None:
         job.retry = job.retry._replace(counted=0)
         if type(job.kind) is j.Turn:
             job.kind = replace(job.kind, resumed_at=len(job.kind.moves), asking=None)
-    if job.request.prepared is None:
-        return
+    if new_key := _gave_a_new_key(job, event) if event.new_key is None else event.new_key:
+        job.request = job.request._replace(key_generation=job.request.key_generation + 1)
+    if job.request.prepared:
+        _amend(job, event, new_key)
+
+
+def _amend(job: Job, event: e.Resolved, new_key: bool) -> None:
     request, (tool, args, value) = job.request, job.prepared
-    if _gave_a_new_key(job, event) if event.new_key is None else event.new_key:
-        request, value = request._replace(key_generation=request.key_generation + 1), None
+    value = None if new_key else value  # another call, so its generated defaults are made again
     # A doubt that came back may predate a fallback or an amendment. What is resent is the call that the person saw.
     if event.action == "resend" and job.calls.finding:
         if saw_the_primary := request.primary and request.primary[:2] == (tool, args):
