@@ -12,7 +12,7 @@ from datetime import timedelta
 from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from planward import traceparent
+from planward import previews, traceparent
 from planward.contracts.controls import fingerprint, results_queue
 from planward.contracts.errors import PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.limits import Limits
@@ -24,7 +24,7 @@ from planward.envelopes import RESULTS_QUEUE, flower_path
 from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.masking import Mask, shown_args, unmask
-from planward.machine.plan import commands, review, rollback
+from planward.machine.plan import commands, review
 from planward.machine.state import PlanState
 from planward.machine.steps import wait
 from planward.machine.tool_spec import Listing, matches, name_of
@@ -141,9 +141,9 @@ class Service:
         _check(by, note)
         retention.erase(self._connection, plan_id, by, note)
 
-    def rollback_preview(self, plan_id: str) -> list[rollback.Fate]:
+    def rollback_preview(self, plan_id: str) -> list[previews.Fate]:
         with self._journal.reading(plan_id) as reader:
-            return rollback.preview(Transaction(reader.state, Lookups(reader), reader.now))
+            return previews.fates(Transaction(reader.state, Lookups(reader), reader.now))
 
     def replay(self, plan_id: str, queue: str | None) -> int:
         """Put a plan's StateChanges on its results queues, or on another, once more. Returns how many."""

@@ -2,8 +2,7 @@
 
 import pytest
 
-from planward import PlanwardError
-from planward.machine.plan import rollback
+from planward import PlanwardError, previews
 from planward.payloads import Redactor
 from planward.tools.gate import Gate
 from planward.tools.registry import Registry
@@ -81,7 +80,7 @@ def test_a_cancelled_write_in_doubt_is_never_sent_again(tool):
 def test_a_preview_promises_an_undo_only_where_there_is_one(tool, outcome, fate):
     rig = undoable(step("a", tool))
     rig.play(outcome)
-    assert [write.words for write in rig.decide("p", rollback.preview)] == [fate]
+    assert [write.words for write in rig.decide("p", previews.fates)] == [fate]
 
 
 def test_a_rollback_waits_for_the_write_in_flight_and_undoes_it_first():

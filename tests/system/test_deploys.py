@@ -106,7 +106,7 @@ def test_a_store_of_a_later_format_is_refused_and_left_alone(site):
 def test_a_worker_waits_for_those_of_release_1_and_then_fences_them_out(site, bank):
     client, redis = site.start(workers=0), site.redis.client
     redis.set(keys.FORMAT, 1)
-    old = workers.Member("old-worker", "0.1.0", 0, (None,), None, {})
+    old = workers.Member("old-worker", "0.1.0", 0, (None,), None, {"fsync": False, "replicas": 0})
     redis.hset(keys.MEMBERS, old.name, json.dumps(asdict(old)))
     redis.zadd(keys.WORKERS, {old.name: 2**45})
     client.hold_tools("bank.balance", by="ida")
@@ -122,6 +122,9 @@ def test_a_worker_waits_for_those_of_release_1_and_then_fences_them_out(site, ba
     assert [read_entry(redis.lindex(keys.journal(plan), 0)).events[0].format for plan in (before, after)] == [1, 2]
     assert switches.read(site.connection).keys() == {"bank.balance"}
     client.resume_tools("bank.balance", by="ida")
+    redis.hset(keys.MEMBERS, old.name, json.dumps(asdict(old)))  # it was only frozen
+    redis.zadd(keys.WORKERS, {old.name: 2**45})
+    assert "can make no call: old-worker" in site.cli("doctor", "--json").stdout
     with pytest.raises(TypeError):  # release 1 does this before each call
         [matches("bank.send@1", pattern) for pattern in json.loads(redis.get(keys.shared("switches")))]
 

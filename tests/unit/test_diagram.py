@@ -8,12 +8,13 @@ import pytest
 
 from planward.contracts.plan import ExecutionPlan
 from planward.machine.plan.graph import Graph
+from planward.previews import edges
 from planward.web.console.diagram import HEIGHT, MOST_BOXES, WIDTH, draw
 
 
 def drawn(*steps, look=lambda number: "same", focus=0):
     plan = ExecutionPlan.model_validate({"steps": [{"tool": "t", **step} for step in steps]})
-    return draw({step.step_id: look(n) for n, step in enumerate(plan.steps)}, Graph(plan).edges(), focus)
+    return draw({step.step_id: look(n) for n, step in enumerate(plan.steps)}, edges(Graph(plan)), focus)
 
 
 def arrows(diagram):

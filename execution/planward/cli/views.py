@@ -9,6 +9,7 @@ from planward.contracts.plan import ExecutionPlan, Step
 from planward.contracts.references import as_text
 from planward.machine.masking import Mask
 from planward.machine.plan.graph import Graph
+from planward.previews import edges
 from planward.service import Service
 from planward.text import choices_for, counted, known, what_it_does
 
@@ -101,7 +102,7 @@ def mermaid(plan: ExecutionPlan) -> Iterator[str]:
     yield "flowchart TD"
     for step in plan.steps:
         yield f'    {nodes[step.step_id]}["{"<br>".join(map(_escaped, _label(step)))}"]'
-    for source, target, kind in Graph(plan).edges():
+    for source, target, kind in edges(Graph(plan)):
         yield f"    {nodes[source]} {_ARROWS[kind]} {nodes[target] if target else 'done([end])'}"
 
 

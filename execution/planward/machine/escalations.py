@@ -61,12 +61,9 @@ def require_reason(reason: str) -> None:
         raise PlanwardError("invalid_input", f"There is no reason {quoted(reason)}.{did_you_mean(reason, OFFERED)}")
 
 
-def escalate(tx: "Transaction", job: Job, reason: str, error: e.Fault | None) -> None:
-    tx.emit(e.Escalated(job.id, _next_id(tx), reason, error))
-
-
-def escalate_plan(tx: "Transaction", error: e.Fault | None) -> None:
-    tx.emit(e.Escalated(PLAN, _next_id(tx), "failed", error))
+def escalate(tx: "Transaction", job: Job | None, reason: str, error: e.Fault | None) -> None:
+    """With no job, it is about the plan as a whole."""
+    tx.emit(e.Escalated(job.id if job else PLAN, _next_id(tx), reason, error))
 
 
 def ask(tx: "Transaction", job: Job, reason: Literal["approval", "question"], question: str) -> None:

@@ -374,45 +374,15 @@ class Finished:
 
 
 JobEvent: TypeAlias = (
-    Scheduled
-    | Parked
-    | Expanded
-    | Launched
-    | ModelAsked
-    | ModelReplied
-    | CallChosen
-    | Reopened
-    | ModelCorrected
-    | Prepared
-    | Claimed
-    | Charged
-    | Intended
-    | Returned
-    | ReturnedLate
-    | Doubted
-    | Cleared
-    | Replied
-    | Confirmed
-    | FellBack
-    | Escalated
-    | Resolved
-    | Ended
-)
+    Scheduled | Parked | Escalated | Resolved | Ended  # its phase
+    | Prepared | Claimed | Charged | FellBack | Intended | Returned | ReturnedLate  # its calls
+    | Doubted | Cleared | Replied | Confirmed  # its effect
+    | Expanded | Launched | ModelAsked | ModelReplied | CallChosen | ModelCorrected | Reopened  # the jobs that it leads
+)  # fmt: skip
 PlanEvent: TypeAlias = (
-    Submitted
-    | Identified
-    | Accepted
-    | ToolDescribed
-    | Signalled
-    | Redacted
-    | Held
-    | Resumed
-    | Stopping
-    | RollingBack
-    | Undoing
-    | StatusChanged
-    | Finished
-)
+    Submitted | Identified | Accepted | ToolDescribed | Signalled | Redacted
+    | Held | Resumed | Stopping | RollingBack | Undoing | StatusChanged | Finished
+)  # fmt: skip
 Event: TypeAlias = JobEvent | PlanEvent
 
 _ABOUT_A_JOB = frozenset(get_args(JobEvent))

@@ -307,7 +307,7 @@ class Job:
 
     @property
     def uncertain(self) -> bool:
-        return type(self.effect) in (InDoubt, Reported)
+        return type(self.effect) in (InDoubt, Reported)  # a report is not yet a confirmation
 
     @property
     def is_applied(self) -> bool:

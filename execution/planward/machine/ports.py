@@ -78,7 +78,7 @@ class Arguments:
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class Proposal:
     """A call that a plan asks for."""
 
     tool: str
@@ -129,10 +129,10 @@ class Gate(Protocol):
     def read(self, tool: str, given: Json, earlier: Json = None, *, legacy: bool = False) -> Arguments:
         """A Refusal unless they fit the tool, and can have the value of an `earlier` reading."""
 
-    def admit(self, request: Request) -> Admission:
+    def admit(self, request: Proposal) -> Admission:
         """Raise a Refusal unless the principal, the rules and the hooks allow the call."""
 
-    def admit_request(self, request: Request) -> None:
+    def admit_request(self, request: Proposal) -> None:
         """Raise a Refusal if an agent that has used what `args` says may not ask its model again."""
 
     def operator_key(self, tool: str, args: Arguments) -> str | None:

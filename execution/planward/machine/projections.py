@@ -2,16 +2,7 @@
 
 from datetime import UTC, datetime
 
-from planward.contracts.messages import (
-    Error,
-    Escalation,
-    ExecutionEvent,
-    Receipt,
-    StateChange,
-    StateSnapshot,
-    StepSnapshot,
-    Usage,
-)
+from planward.contracts import messages as m
 from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine import job as j
@@ -37,7 +28,7 @@ def moment(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
 
 
-def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> StateChange | None:
+def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> m.StateChange | None:
     """The message for an event that has just been folded into `state`, if it has one."""
     if not changes_status(event):
         return None
@@ -49,7 +40,7 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
         fields["output"] = value(event.output)
     else:
         fields = {"status": state.announced}
-    return StateChange(
+    return m.StateChange(
         timestamp=moment(at),
         plan_id=state.plan_id,
         sequence=state.sequence,
@@ -58,10 +49,10 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
     )
 
 
-def escalation(state: PlanState, opened: e.Escalated, at: float, value: Values) -> Escalation:
+def escalation(state: PlanState, opened: e.Escalated, at: float, value: Values) -> m.Escalation:
     job = state.jobs[opened.job]
     mask = Mask.around(state, job, value)
-    return Escalation(
+    return m.Escalation(
         timestamp=moment(at),
         escalation_id=opened.escalation_id,
         plan_id=state.plan_id,
@@ -72,7 +63,7 @@ def escalation(state: PlanState, opened: e.Escalated, at: float, value: Values) 
         args=shown_args(state, job, value),
         effective_args=shown_value(state, job, value),
         output=mask(value(job.output)),
-        error=Error(kind=opened.error.kind, message=mask(opened.error.message)) if opened.error else None,
+        error=m.Error(kind=opened.error.kind, message=mask(opened.error.message)) if opened.error else None,
         question=opened.question if opened.reason == "approval" else mask(opened.question),
         expires_at=moment(opened.expires) if opened.expires else None,
         undo=bool(job.undoes),
@@ -84,9 +75,9 @@ def escalation(state: PlanState, opened: e.Escalated, at: float, value: Values) 
     )
 
 
-def execution_event(state: PlanState, event: e.Returned, at: float) -> ExecutionEvent:
+def execution_event(state: PlanState, event: e.Returned, at: float) -> m.ExecutionEvent:
     job = state.jobs[event.job]
-    return ExecutionEvent(
+    return m.ExecutionEvent(
         timestamp=moment(at),
         plan_id=state.plan_id,
         step_id=job.step_id,
@@ -100,12 +91,12 @@ def execution_event(state: PlanState, event: e.Returned, at: float) -> Execution
     )
 
 
-def receipt(state: PlanState) -> Receipt:
+def receipt(state: PlanState) -> m.Receipt:
     unknown = {job.step_id for job in state.jobs if job.uncertain or job.writing}
     listed = _in_plan_order(state)
     jobs = [job for job in listed if job.id not in unknown]
     undone = {job.effect.order: job.id for job in jobs if isinstance(job.effect, j.Undone) and not job.launched}
-    return Receipt(
+    return m.Receipt(
         applied=[job.id for job in jobs if job.is_applied],
         failed=[job.id for job in jobs if job.ending == "failed" and not job.may_stand and not job.given],
         undone=[undone[order] for order in sorted(undone)],
@@ -113,8 +104,8 @@ def receipt(state: PlanState) -> Receipt:
     )
 
 
-def snapshot(state: PlanState, position: int, at: float, value: Values) -> StateSnapshot:
-    return StateSnapshot(
+def snapshot(state: PlanState, position: int, at: float, value: Values) -> m.StateSnapshot:
+    return m.StateSnapshot(
         timestamp=moment(at),
         plan_id=state.plan_id,
         status=state.status,
@@ -132,9 +123,9 @@ def snapshot(state: PlanState, position: int, at: float, value: Values) -> State
     )
 
 
-def usage_of(step: Job) -> Usage:
+def usage_of(step: Job) -> m.Usage:
     replies = [move for move in step.turn.moves if isinstance(move, e.ModelReplied)]
-    return Usage(iterations=len(replies), tool_calls=step.launched, tokens=sum(reply.tokens for reply in replies))
+    return m.Usage(iterations=len(replies), tool_calls=step.launched, tokens=sum(reply.tokens for reply in replies))
 
 
 def step_status(job: Job) -> str:
@@ -157,7 +148,7 @@ def _in_plan_order(state: PlanState) -> list[Job]:
     return sorted(listed, key=lambda job: state.graph.position(job.step.step_id))
 
 
-def _shown(state: PlanState, job: Job, value: Values) -> StepSnapshot:
+def _shown(state: PlanState, job: Job, value: Values) -> m.StepSnapshot:
     if job.active == (ask_of(job.id),):
         return _step(job, value).model_copy(update={"waiting_on": state.jobs[job.active[0]].waiting_on or "its model"})
     if undo_of(job.id) not in state.jobs or (undo := state.jobs[undo_of(job.id)]).ending:
@@ -167,9 +158,9 @@ def _shown(state: PlanState, job: Job, value: Values) -> StepSnapshot:
     return _step(job, value).model_copy(update={"waiting_on": undo.waiting_on or "its undo"})
 
 
-def _step(job: Job, value: Values) -> StepSnapshot:
+def _step(job: Job, value: Values) -> m.StepSnapshot:
     due = job.phase.due if isinstance(job.phase, j.Scheduled) else 0
-    return StepSnapshot(
+    return m.StepSnapshot(
         tool=job.label,
         verified=value(job.verified),
         waiting_on=job.waiting_on,
@@ -191,9 +182,9 @@ def _outcome(job: Job, value: Values) -> dict[str, Json]:
     }
 
 
-def _plan_error(state: PlanState) -> Error | None:
+def _plan_error(state: PlanState) -> m.Error | None:
     return _error(state.stopping.error) if state.stopping else None
 
 
-def _error(fault: e.Fault | None) -> Error | None:
-    return Error(kind=fault.kind, message=fault.message) if fault else None
+def _error(fault: e.Fault | None) -> m.Error | None:
+    return m.Error(kind=fault.kind, message=fault.message) if fault else None

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from planward.contracts.durations import spell_duration
 from planward.contracts.errors import PlanwardError
 from planward.envelopes import PLANS_QUEUE, steps_queue
+from planward.machine.events import FORMAT
 from planward.machine.tool_spec import Listing, name_of
 from planward.messaging import broker
 from planward.store.redis import health, outbox, queries, switches, timers, workers
@@ -143,6 +144,10 @@ def _workers(connection: Connection, workers: list[workers.Member], tools: dict[
         return
     versions = ", ".join(sorted({worker.version for worker in workers}))
     yield Diagnosis("ok", "workers", f"{len(workers)} listening, at version {versions}.")
+    old = [worker.name for worker in workers if worker.format < FORMAT]
+    if old and health.check_format(connection, mark=False) == FORMAT:
+        found = f"These are of release 1, so they take wake-ups and can make no call: {', '.join(old)}."
+        yield Diagnosis("broken", "workers", found, "Kill them.")
     if len({worker.catalog for worker in workers}) > 1:
         remedy = "That is fine during a deploy. Afterwards, give them one configuration."
         yield Diagnosis("warning", "workers", "They differ in their tools or webhooks.", remedy)

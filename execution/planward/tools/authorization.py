@@ -15,7 +15,7 @@ from planward.contracts.equality import plain
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted, spell
 from planward.contracts.references import Scope
 from planward.machine.events import Identified
-from planward.machine.ports import Admission, Cost, Refusal, Request
+from planward.machine.ports import Admission, Cost, Proposal, Refusal
 from planward.machine.tool_spec import name_of, version_of
 from planward.tools.hooks import Deny, Hook, ToolCall
 from planward.tools.registry import Registered, Registry
@@ -69,7 +69,7 @@ class Authorization:
         names = self.controls.principals
         return tuple(name for name in names if not self.forbids(name, entry)) if names else None
 
-    def admit(self, request: Request) -> Admission:
+    def admit(self, request: Proposal) -> Admission:
         entry = self._registry[request.tool]
         if why := self.forbids(request.principal, entry):
             raise Refusal("denied", why)
@@ -93,7 +93,7 @@ class Authorization:
         costs = tuple(_cost(budget, scope) for budget in self.controls.budgets if entry.matches(budget.tool))
         return Admission(" ".join(approvals) or None, costs)
 
-    def run_hooks(self, moment: str, request: Request) -> None:
+    def run_hooks(self, moment: str, request: Proposal) -> None:
         for hook in (hook.function for hook in self._hooks if hook.moment == moment):
             try:
                 verdict = hook(hook_view(request))
@@ -140,7 +140,7 @@ def may_not_call(principal: str | None, entry: Registered) -> str:
     return f"{principal or 'A plan with no principal'} may not call {entry.tool.name}."
 
 
-def hook_view(request: Request) -> ToolCall:
+def hook_view(request: Proposal) -> ToolCall:
     return ToolCall(
         tool=name_of(request.tool),
         version=version_of(request.tool),

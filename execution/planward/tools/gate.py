@@ -26,7 +26,7 @@ from planward.contracts.values import Json, json_problems
 from planward.machine.events import Accepted, Identified, ToolDescribed
 from planward.machine.job import UNDO
 from planward.machine.masking import Mask
-from planward.machine.ports import Admission, Arguments, Call, Outcome, Refusal, Request
+from planward.machine.ports import Admission, Arguments, Call, Outcome, Proposal, Refusal
 from planward.machine.tool_spec import Listing, ToolSpec, model_named, name_of
 from planward.payloads import Redactor, has_redacted
 from planward.tools import follow_ups
@@ -153,7 +153,7 @@ class Gate:
         message = summary([problem.under("args") for problem in problems])
         raise Refusal("invalid_args", self._fit_to_store(message, tool, given))
 
-    def admit(self, request: Request) -> Admission:
+    def admit(self, request: Proposal) -> Admission:
         try:
             if self.authorization.reads_arguments:
                 request = replace(request, args=with_aliases(request.args))
@@ -161,7 +161,7 @@ class Gate:
         except Refusal as refusal:
             raise Refusal("denied", self._fit_to_store(str(refusal), request.tool, request.args)) from None
 
-    def admit_request(self, request: Request) -> None:
+    def admit_request(self, request: Proposal) -> None:
         self.authorization.run_hooks("request", request)
 
     def operator_key(self, tool: str, args: Arguments) -> str | None:
@@ -197,7 +197,7 @@ class Gate:
             outcome = Outcome("ambiguous" if call.intent.purpose == "lookup" else "unmet", message=str(error))
         if outcome.kind == "success" and self._after_call and tool not in self.registry.models:
             seen = with_aliases(args) if tool == call.subject else call.args
-            outcome = self._run_hooks(Request(tool, seen, call.plan_id, call.step_id, call.principal), outcome)
+            outcome = self._run_hooks(Proposal(tool, seen, call.plan_id, call.step_id, call.principal), outcome)
             if outcome.kind != "success" and call.intent.purpose == "lookup":
                 outcome = replace(outcome, kind="misfit")
         if outcome.message:
@@ -235,7 +235,7 @@ class Gate:
                 log.debug("%s raised:\n%s", call.intent.tool, trace)
             return outcome
 
-    def _run_hooks(self, request: Request, outcome: Outcome) -> Outcome:
+    def _run_hooks(self, request: Proposal, outcome: Outcome) -> Outcome:
         output = outcome.output
         for hook in self._after_call:
             try:

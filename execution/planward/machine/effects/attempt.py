@@ -16,8 +16,8 @@ from planward.machine.limits import admission, routing
 from planward.machine.limits.concurrency import Semaphore
 from planward.machine.plan import scheduler
 from planward.machine.plan.conclusion import conclude
-from planward.machine.plan.scope import effect_scope, plan_scope
-from planward.machine.ports import Admission, Arguments, Blocked, Call, Cost, Gate, Refusal, Request
+from planward.machine.plan.scope import plan_scope
+from planward.machine.ports import Admission, Arguments, Blocked, Call, Cost, Gate, Proposal, Refusal
 from planward.machine.projections import usage_of
 from planward.machine.steps import for_each, start
 from planward.machine.steps.agent import turn
@@ -25,6 +25,7 @@ from planward.machine.steps.agent.conversation import so_far
 from planward.machine.tool_spec import ToolSpec, name_of
 from planward.machine.transaction import NEVER, NOW, Transaction
 
+_Costs = tuple[Cost, ...] | None  # None leaves the job's charges as they are
 _MOST_WITHOUT_A_CALL = 8  # jobs in one commit, such as skipped steps. The rest get wake-ups.
 _WHILE_FULL = 2  # seconds between a job's looks at the store's memory
 
@@ -75,7 +76,7 @@ def begin(tx: Transaction, job_id: str, gate: Gate, token: str, lease: float) ->
         else:
             give_up(tx, job, refusal.fault)
     if job_id not in tx.routes:
-        _pass_slots_on(tx, job, keeping=queued_for)
+        _pass_slots_on(tx, job, but_for=queued_for)
     return call
 
 
@@ -91,8 +92,8 @@ def begin_next(tx: Transaction, begin_job: Callable[[str], Call | None]) -> Call
     return None
 
 
-def _pass_slots_on(tx: Transaction, job: Job, keeping: str | None = None) -> None:
-    for tool in sorted(job.queued_for - {keeping}):
+def _pass_slots_on(tx: Transaction, job: Job, but_for: str | None = None) -> None:
+    for tool in sorted(job.queued_for - {but_for}):
         Semaphore(tx, tool).pass_on(job)
 
 
@@ -175,7 +176,7 @@ class _Attempt:
         for action in agent.allowed_actions:
             self._describe(tx.state.pins[action])
         usage = usage_of(step).model_dump()
-        self.gate.admit_request(Request(model, usage, tx.state.plan_id, step.id, tx.state.principal))
+        self.gate.admit_request(Proposal(model, usage, tx.state.plan_id, step.id, tx.state.principal))
         request = so_far(tx, step, agent)
         return self._send(Arguments(request, request))
 
@@ -214,7 +215,7 @@ class _Attempt:
         if has_a_new_rule or is_stopped or not is_safe:
             give_up(tx, job, job.cause_of_doubt)
             return None
-        return self._send(args, key=job.sent.key, within=transitions.repeatable_until(tx, job) - tx.now)
+        return self._send(args, within=transitions.repeatable_until(tx, job) - tx.now)
 
     def check(self) -> Call | None:
         """The lookup or the verification of the job's call."""
@@ -237,11 +238,12 @@ class _Attempt:
             arguments.require_unredacted(given)
         args = self.gate.read(tool, given, keeping, legacy=tx.state.is_legacy)
         intent = e.Intent(self.token, tool, digest(given), job.retry.inconclusive + 1, job.purpose)
-        return self._intend(intent, args, spec.timeout, scope=scope)
+        return self._intend(intent, args, scope, spec.timeout, NEVER, None)
 
     def _follow_up(self, job: Job, role: str) -> tuple[Json, Json, Scope]:
         """What to give the follow-up of the job's call, the values that it must keep, and what its condition reads."""
-        sent, scope = arguments.recall(self.tx, self.gate, job.prepared), effect_scope(self.tx, job)
+        sent = arguments.recall(self.tx, self.gate, job.prepared)
+        scope = {"output": self.tx.value(job.output)} | ({"key": job.sent.key} if job.sent else {})
         if role == "lookup" and not sent.is_read:
             raise Refusal("error", f"{job.label} now refuses the arguments, so it is not known what to look for.")
         given, keeping = self.gate.follow_up(job.prepared.tool, role, sent, scope, legacy=self.tx.state.is_legacy)
@@ -271,33 +273,26 @@ class _Attempt:
 
     def _admit(self, tool: str, args: Arguments) -> Admission:
         state = self.tx.state
-        return self.gate.admit(Request(tool, args.value, state.plan_id, self.job.id, state.principal))
+        return self.gate.admit(Proposal(tool, args.value, state.plan_id, self.job.id, state.principal))
 
     def _await_writes_of(self, job: Job) -> None:
         assert job.tool
         if transitions.quiet_at(self.tx, job) > self.tx.now:
             raise Blocked("an earlier call that still runs", job.tool)
 
-    def _send(
-        self, args: Arguments, *, key: str | None = None, within: float = NEVER, costs: tuple[Cost, ...] | None = None
-    ) -> Call | None:
+    def _send(self, args: Arguments, *, within: float = NEVER, costs: _Costs = None) -> Call | None:
         """The call that the job has prepared."""
         job, spec = self.job, self.tx.spec(self.job)
         tool, name = job.prepared.tool, digest(args.given) if job.is_ask else job.prepared.args
         claims, value = job.request.claims, job.prepared.value
-        key = key or digest([self.tx.state.nonce, job.id, tool, name, job.request.key_generation])
+        new_key = digest([self.tx.state.nonce, job.id, tool, name, job.request.key_generation])
+        key = (job.uncertain and job.sent and job.sent.key) or new_key
         intent = e.Intent(self.token, tool, name, job.attempts + 1, "call", spec.effect, key, claims, value)
         timeout = job.step.timeout.total_seconds() if job.step.timeout else spec.timeout
-        return self._intend(intent, args, timeout, within, costs)
+        return self._intend(intent, args, {"args": args.value}, timeout, within, costs)
 
     def _intend(
-        self,
-        intent: e.Intent,
-        args: Arguments,
-        timeout: float,
-        within: float = NEVER,
-        costs: tuple[Cost, ...] | None = None,
-        scope: Scope | None = None,
+        self, intent: e.Intent, args: Arguments, scope: Scope, timeout: float, within: float, costs: _Costs
     ) -> Call | None:
         """The one way to a call."""
         tx, job = self.tx, self.job
@@ -318,7 +313,7 @@ class _Attempt:
             timeout=timeout,
             send_within=min(self.lease, within),
             subject=job.tool,
-            scope=scope or {"args": args.value},
+            scope=scope,
             nonce=tx.state.nonce,
             trace=tx.state.trace,
             correlation_id=tx.state.plan.correlation_id,

@@ -35,7 +35,7 @@ def carry_out(tx: Transaction, job: Job, then: Then, seen: Evidence) -> None:
             output = None if job.output == seen.output else seen.output  # the journal has it already
             scheduler.finish(tx, job, e.Ended(job.id, "success", output, verified=seen.verified))
         case Then.ADOPT:
-            scheduler.finish(tx, job, idempotency.adopt(tx, job, idempotency.made_by_another(tx, job)))
+            scheduler.finish(tx, job, idempotency.adopt(tx, job, idempotency.of_another(tx, job)))
         case Then.KEEP_REPLY:
             act_on(tx, job, Evidence(Saw.SUCCESS, job.sent, job.output))
         case Then.RETRY:

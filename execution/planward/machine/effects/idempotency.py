@@ -48,7 +48,7 @@ def claims_of(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments)
     first = arguments.recall(tx, gate, job.request.primary)
     shared = _claims_of_step(tx, gate, job, job.request.primary.tool, first)
     if shared and first.given == job.step.args:
-        resolve(first.given, plan_scope(tx, job))  # arguments that never had a value name no effect
+        resolve(first.given, plan_scope(tx, job))  # raises if they are still a template, which is no key
     covered = {claim.record for claim in shared}
     return shared + tuple(own for name, own in claims.items() if name not in covered)
 
@@ -136,14 +136,9 @@ def adopt(tx: Transaction, job: Job, record: Record | None) -> e.Ended:
     return e.Ended(job.id, "success", tx.keep(record["output"]), deduplicated=True, verified=verified)
 
 
-def made_by_another(tx: Transaction, job: Job) -> Record | None:
-    return next((record for record in of_others(tx, job, job.request.claims) if record["state"] == "done"), None)
-
-
-def held_by_another(tx: Transaction, job: Job) -> str | None:
-    """The plan that is at work on this job's effect."""
-    records = of_others(tx, job, job.request.claims)
-    return next((record["plan_id"] for record in records if record["state"] == "held"), None)
+def of_another(tx: Transaction, job: Job, state: str = "done") -> Record | None:
+    """Another job's record of this job's effect: by default one that has made it, or with `held` one that is at it."""
+    return next((record for record in of_others(tx, job, job.request.claims) if record["state"] == state), None)
 
 
 def objection_to_undoing(tx: Transaction, job: Job) -> str | None:

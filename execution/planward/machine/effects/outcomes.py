@@ -50,7 +50,7 @@ def doubt_again(tx: Transaction, job: Job) -> bool:
     """If a call has shown life since it was found to have had no effect, bring the doubt back. True if it did."""
     if job.may_stand or job.running or job.ending == "success" or not (calls := transitions.outliving(tx, job)):
         return False
-    if not job.ending and idempotency.made_by_another(tx, job):  # it will adopt that effect, and make none
+    if not job.ending and idempotency.of_another(tx, job):  # it will adopt that effect, and make none
         return False
     assert job.sent
     withdraw(tx, job, "The call may have taken effect after it was looked for.")

@@ -134,7 +134,7 @@ def another_call_outlived(tx: Transaction, job: Job, seen: Evidence) -> bool:
 
 def made_by_another(tx: Transaction, job: Job, seen: Evidence) -> bool:
     """another plan made it"""
-    return (not job.attempts or not job.may_stand) and idempotency.made_by_another(tx, job) is not None
+    return (not job.attempts or not job.may_stand) and idempotency.of_another(tx, job) is not None
 
 
 def still_runs(tx: Transaction, job: Job, seen: Evidence) -> bool:

@@ -4,7 +4,7 @@ from planward.contracts.references import BadReference
 from planward.machine import events as e
 from planward.machine.effects import idempotency, outcomes
 from planward.machine.effects.consequences import give_up
-from planward.machine.escalations import escalate_plan
+from planward.machine.escalations import escalate
 from planward.machine.job import PLAN
 from planward.machine.limits import budgets, rate_limit
 from planward.machine.limits.concurrency import Semaphore
@@ -65,7 +65,7 @@ def _end(tx: Transaction) -> None:
     if stopping and stopping.then == "rollback" and rollback.proceed(tx):
         return
     if stopping and stopping.then == "escalate" and PLAN not in state.jobs and rollback.applied_writes(state):
-        escalate_plan(tx, stopping.error)
+        escalate(tx, None, "failed", stopping.error)
         return
     tx.timers[PLAN] = NEVER
     tx.emit(e.Finished("rolled_back" if state.undo_order else stopping.status if stopping else "success", output))

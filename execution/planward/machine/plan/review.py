@@ -55,9 +55,9 @@ def resolve(tx: Transaction, escalation_id: str, decision: Decision) -> None:
     job = tx.state.jobs[escalation.job]
     if decision.args is not None and job.tool is None:
         raise PlanwardError("invalid_action", "This step did not get as far as a call, so it has no args to amend.")
-    if decision.action == "done" and (holder := idempotency.held_by_another(tx, job)):
-        message = f"Plan {holder} is making this effect, or is in doubt about it. Settle that first, and retry this."
-        raise PlanwardError("invalid_action", message)
+    if decision.action == "done" and (held := idempotency.of_another(tx, job, "held")):
+        message = f"Plan {held['plan_id']} is making this effect, or is in doubt about it."
+        raise PlanwardError("invalid_action", f"{message} Settle that first, and retry this.")
     given = set(decision.output) if isinstance(decision.output, dict) else set()
     if decision.action == "done" and (agent := job.step.agent) and not given.issuperset(agent.keys):
         raise PlanwardError("invalid_action", f"Give the step's output, with {', '.join(agent.keys)}.")

@@ -1,49 +1,17 @@
 """Undoing a plan's writes, one at a time and latest first. Each undo is a job, with the life of any other."""
 
-from typing import NamedTuple
-
 from planward.machine import events as e
-from planward.machine.effects import idempotency, transitions
+from planward.machine.effects import transitions
 from planward.machine.effects.transitions import Evidence, Saw
 from planward.machine.job import Applied, Job, undo_of
 from planward.machine.state import PlanState
-from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
-
-
-class Fate(NamedTuple):
-    """What a rollback would do about one write."""
-
-    step_id: str
-    tool: str
-    is_undone: bool
-    words: str
 
 
 def applied_writes(state: PlanState) -> list[Job]:
     """The writes of the plan's own that are known to stand, latest first."""
     applied = {job.effect.order: job for job in state.jobs if isinstance(job.effect, Applied) and not job.undoes}
     return [applied[order] for order in sorted(applied, reverse=True)]
-
-
-def preview(tx: Transaction) -> list[Fate]:
-    """Each write's fate, by the tools as the plan last saw them."""
-
-    def fate(job: Job) -> tuple[bool, str]:
-        if job.deduplicated:
-            return False, "is left alone: another step made it"
-        if not job.is_applied and job.ending:
-            return False, "is left alone: its effect is unknown"
-        if not (undo := tx.spec(job).undo):
-            stays = "stays" if job.is_applied else "is settled first, and stays if it stands"
-            return False, f"{stays}: its tool has no undo"
-        if not job.is_applied:
-            return False, "is settled first, and undone if it stands"
-        objection = idempotency.objection_to_undoing(tx, job)
-        return True, f"will be undone with {name_of(undo)}" + (f", if approved. {objection}" if objection else "")
-
-    others = [job for job in tx.state.jobs if not job.undoes and (job.uncertain or job.writing or job.deduplicated)]
-    return [Fate(job.id, job.label, *fate(job)) for job in (*applied_writes(tx.state), *others)]
 
 
 def proceed(tx: Transaction) -> bool:

@@ -48,8 +48,3 @@ def plan_output(tx: Transaction) -> Json:
     for problem in json_problems(output):  # a deep value in a deep template
         raise BadReference(str(problem))
     return output
-
-
-def effect_scope(tx: Transaction, job: Job) -> Scope:
-    """For the operator's templates about a call that the job has made, which see its arguments too."""
-    return {"output": tx.value(job.output)} | ({"key": job.sent.key} if job.sent else {})

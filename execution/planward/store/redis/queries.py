@@ -147,9 +147,8 @@ def escalation_ids(connection: Connection, among: list[Group], limit: int, after
         *(("ZRANGE", keys.OPEN_BY_GROUP, *span, "BYLEX", "LIMIT", 0, limit + 1) for span in spans)
     )
     cursors = list(islice(heapq.merge(*([m.partition("\n")[2] for m in members] for members in lists)), limit + 1))
-    return Page(
-        [cursor.partition("-")[2] for cursor in cursors[:limit]], cursors[limit - 1] if cursors[limit:] else None
-    )
+    ids = [cursor.partition("-")[2] for cursor in cursors[:limit]]
+    return Page(ids, cursors[limit - 1] if cursors[limit:] else None)
 
 
 def paged(items: Mapping[str, T], limit: int, after: str | None) -> Page[T]:

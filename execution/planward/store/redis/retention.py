@@ -79,9 +79,8 @@ def _look_again_later(connection: Journals, plan_id: str, is_gone: bool) -> None
     batch.expect(0, "EXISTS", keys.journal(plan_id))
     batch.write("ZREM", keys.ENDED, plan_id)
     if not (is_gone and connection.execute_batch(batch)):
-        connection.execute_batch(
-            Batch(writes=[("ZADD", keys.ENDED, "XX", millis(connection.now()), plan_id)], urgent=True)
-        )
+        later = ("ZADD", keys.ENDED, "XX", millis(connection.now()), plan_id)
+        connection.execute_batch(Batch(writes=[later], urgent=True))
 
 
 def _is_in_doubt(state: PlanState) -> bool:

@@ -33,6 +33,7 @@ class Member:
     broker: str | None
     durability: dict[str, Json]
     catalog: str = ""
+    format: int = 1  # release 1 does not say
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,7 @@ class Membership:
         batch.expect(1, "HEXISTS", keys.MEMBERS, self.name)
         batch.expect(1, "HEXISTS", keys.CATALOGS, self._member["catalog"])
         batch.write("ZADD", keys.WORKERS, millis(now + lease), self.name)
-        if not connection.execute_batch(
-            batch
-        ):  # the store was restored, or the worker was frozen until it was forgotten
+        if not connection.execute_batch(batch):  # the store was restored, or has forgotten a frozen worker
             self.join(connection, again=True)
 
     def leave(self, connection: Connection) -> None:
@@ -168,9 +167,8 @@ def publish_limits(connection: Connection, limits: Limits) -> None:
     while True:
         batch = Batch(urgent=True)
         batch.expect(before := connection.execute("GET", keys.STORAGE), "GET", keys.STORAGE)
-        batch.write(
-            "SET", keys.STORAGE, encode(json.loads(before or "{}") | {"limits": limits.model_dump(mode="json")})
-        )
+        published = json.loads(before or "{}") | {"limits": limits.model_dump(mode="json")}
+        batch.write("SET", keys.STORAGE, encode(published))
         if connection.execute_batch(batch):
             return
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from planward.machine.plan.graph import Edge
+from planward.previews import Edge
 
 WIDTH, HEIGHT = 196, 62
 MOST_BOXES = 30

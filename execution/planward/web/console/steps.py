@@ -12,6 +12,7 @@ from planward.machine import events as e
 from planward.machine.job import PLAN, Job, undo_of
 from planward.machine.projections import step_status, usage_of
 from planward.machine.state import PlanState
+from planward.previews import edges
 from planward.text import counted, narrate, what_it_does
 from planward.web.console import diagram
 from planward.web.console.plan_view import PlanView
@@ -168,7 +169,7 @@ def graph(state: PlanState, statuses: dict[str, str], focus: int) -> tuple[diagr
     def look(job: Job) -> object:
         return statuses[job.id] if _shape(job) in ("call", "wait") else job.id
 
-    drawn = diagram.draw({name: look(state.jobs[name]) for name in statuses}, state.graph.edges(), focus)
+    drawn = diagram.draw({name: look(state.jobs[name]) for name in statuses}, edges(state.graph), focus)
     return drawn, [_node(state, statuses, box) for box in drawn.boxes]
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from importlib.metadata import version
 
+from planward.machine.events import FORMAT
 from planward.messaging import broker
 from planward.settings import Configuration
 from planward.store.redis import workers
@@ -34,6 +35,7 @@ def _membership(configuration: Configuration) -> workers.Membership:
         queues=tuple(gate.queues),
         broker=broker.address(),
         durability=settings.durability.model_dump(include={"fsync", "replicas"}),
+        format=FORMAT,
     )
     webhooks = {name: list[str](webhook.topics) for name, webhook in settings.webhooks.items()}
     return workers.Membership(member, workers.Catalog(gate.listings(), webhooks), gate.authorization.signers, settings)

@@ -7,7 +7,7 @@ from planward.machine import events as e
 from planward.machine.job import Job
 from planward.machine.plan.scope import plan_scope
 from planward.machine.steps.agent.decisions import decisions_in
-from planward.machine.steps.agent.evidence import Evidence
+from planward.machine.steps.agent.results import Results
 from planward.machine.transaction import Transaction
 
 NOT_RUN = {"error": "This was not run."}
@@ -18,7 +18,7 @@ def so_far(tx: Transaction, step: Job, agent: Agent) -> dict[str, Json]:
     return {
         **resolve(agent.prompt, plan_scope(tx)),
         "actions": [tx.state.pins[action] for action in agent.allowed_actions],
-        "missing": Evidence(tx, step, agent).outputs()[1],
+        "missing": Results(tx, step, agent).outputs()[1],
         "exchanges": exchanges(tx, step),
         "last": step.turn.asking == "last",
     }

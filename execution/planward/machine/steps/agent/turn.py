@@ -14,7 +14,7 @@ from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Arguments, Gate, Refusal
 from planward.machine.steps.agent.conversation import NOT_RUN, exchanges
 from planward.machine.steps.agent.decisions import Act, Finish, Malformed, decisions_in
-from planward.machine.steps.agent.evidence import Evidence
+from planward.machine.steps.agent.results import Results
 from planward.machine.transaction import Transaction
 
 # Another choice may mend these, so the model is told. Any other error ends the turn.
@@ -67,10 +67,10 @@ def _move(tx: Transaction, step: Job, agent: Agent) -> e.Ended | e.Fault | None:
             for event in (e.Reopened(call.id), latest, e.Scheduled(call.id)):
                 tx.emit(event)
             return None
-    evidence = Evidence(tx, step, agent)
+    results = Results(tx, step, agent)
     has_called = any(isinstance(move, e.CallChosen) and jobs[move.call].ending == "success" for move in turn.current)
     if agent.mode == "leaf" and has_called:
-        return _run_out(tx, step, agent, evidence, "Its one call is made.")
+        return _run_out(tx, step, agent, results, "Its one call is made.")
     heard = next((move for move in reversed(turn.moves) if isinstance(move, e.ModelReplied)), None)
     # The rest of a reply may count on a decision that has gone wrong, so the model is asked again first.
     on_track = isinstance(latest, e.ModelReplied) or (call is not None and call.ending == "success")
@@ -83,12 +83,12 @@ def _move(tx: Transaction, step: Job, agent: Agent) -> e.Ended | e.Fault | None:
         case [Malformed(why)]:
             tx.emit(e.ModelCorrected(step.id, number, why))
         case [Finish()]:
-            outputs, missing = evidence.outputs()
+            outputs, missing = results.outputs()
             if not missing:
                 return e.Ended(step.id, "success", tx.keep(outputs))
             tx.emit(e.ModelCorrected(step.id, number, f"It is too early to finish. Still missing: {' '.join(missing)}"))
         case _ if _spent(step, agent) or iterations >= agent.max_iterations:
-            return _run_out(tx, step, agent, evidence, "The turn has no iteration left.")
+            return _run_out(tx, step, agent, results, "The turn has no iteration left.")
         case _:
             _ask(tx, step, last=False)
     return None
@@ -172,17 +172,17 @@ def _spent(step: Job, agent: Agent) -> bool:
     return agent.max_tokens is not None and tokens >= agent.max_tokens
 
 
-def _run_out(tx: Transaction, step: Job, agent: Agent, evidence: Evidence, why: str) -> e.Ended | e.Fault | None:
+def _run_out(tx: Transaction, step: Job, agent: Agent, results: Results, why: str) -> e.Ended | e.Fault | None:
     if _spent(step, agent):
         return _wrap_up(tx, step, agent, f"The turn has used its {agent.max_tokens:,} tokens.")
-    if evidence.calls and evidence.outputs()[1]:
+    if results.calls and results.outputs()[1]:
         _ask(tx, step, last=True)
         return None
     return _wrap_up(tx, step, agent, why)
 
 
 def _wrap_up(tx: Transaction, step: Job, agent: Agent, why: str, pointers: Json = None) -> e.Ended | e.Fault:
-    outputs, missing = Evidence(tx, step, agent).outputs(pointers)
+    outputs, missing = Results(tx, step, agent).outputs(pointers)
     if not missing:
         return e.Ended(step.id, "success", tx.keep(outputs))
     mask = Mask.of(tx.state, tx.state.items_of(step), tx.value)

@@ -19,7 +19,7 @@ class _Result:
     args: Json = None
 
 
-class Evidence:
+class Results:
     def __init__(self, tx: Transaction, step: Job, agent: Agent) -> None:
         self._agent = agent
         self.calls: dict[int, _Result] = {}  # the successes, by the number that the model knows them by

@@ -1,0 +1,64 @@
+"""What a plan may do, to show to people: the ways through its steps, and what a rollback would undo."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from planward.contracts.plan import END
+from planward.machine.effects import idempotency
+from planward.machine.job import Job
+from planward.machine.plan.graph import Graph
+from planward.machine.plan.rollback import applied_writes
+from planward.machine.tool_spec import name_of
+from planward.machine.transaction import Transaction
+
+
+class Edge(NamedTuple):
+    """A way from a step to a later one, or with no `target` to the plan's end."""
+
+    source: str
+    target: str | None
+    kind: Literal["next", "jump", "otherwise", "fails"]
+
+
+def edges(graph: Graph) -> Iterator[Edge]:
+    """Every way that the plan can go."""
+    for step in graph.steps:
+        followers = graph.followers[step.step_id]
+        if step.on_success:
+            yield Edge(step.step_id, None if step.on_success == END else step.on_success, "jump")
+            # A step that is skipped or continued takes no jump, unless it would fall into a handler.
+            if not (step.when or step.on_failure == "continue") or graph.jumped_over(step, "skipped"):
+                followers = []
+        for follower in followers:
+            yield Edge(step.step_id, follower, "otherwise" if step.on_success else "next")
+        if step.handler:
+            yield Edge(step.step_id, step.handler, "fails")
+
+
+class Fate(NamedTuple):
+    """What a rollback would do about one write."""
+
+    step_id: str
+    tool: str
+    is_undone: bool
+    words: str
+
+
+def fates(tx: Transaction) -> list[Fate]:
+    """Each write's fate, by the tools as the plan last saw them."""
+
+    def fate(job: Job) -> tuple[bool, str]:
+        if job.deduplicated:
+            return False, "is left alone: another step made it"
+        if not job.is_applied and job.ending:
+            return False, "is left alone: its effect is unknown"
+        if not (undo := tx.spec(job).undo):
+            stays = "stays" if job.is_applied else "is settled first, and stays if it stands"
+            return False, f"{stays}: its tool has no undo"
+        if not job.is_applied:
+            return False, "is settled first, and undone if it stands"
+        objection = idempotency.objection_to_undoing(tx, job)
+        return True, f"will be undone with {name_of(undo)}" + (f", if approved. {objection}" if objection else "")
+
+    others = [job for job in tx.state.jobs if not job.undoes and (job.uncertain or job.writing or job.deduplicated)]
+    return [Fate(job.id, job.label, *fate(job)) for job in (*applied_writes(tx.state), *others)]
