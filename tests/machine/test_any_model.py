@@ -8,6 +8,8 @@ import sys
 from copy import deepcopy
 from pathlib import Path
 
+from pydantic import BaseModel
+
 import planward
 from planward.payloads import Redactor
 from planward.tools.gate import Gate
@@ -34,7 +36,19 @@ def test_a_tool_its_retry_its_lookup_and_its_undo_see_the_same_values():
     for seed in range(SEEDS):
         seen = calls_of(model_case(random.Random(seed)))
         assert [purpose for purpose, _ in seen] == ["call", "call", "lookup", "call", "undo"], seed
-        assert all(args.model_dump() == seen[0][1].model_dump() for _, args in seen), seed
+        assert all(fields_in(args) == fields_in(seen[0][1]) for _, args in seen), seed
+        first, *repeats = (args for purpose, args in seen if purpose == "call")
+        assert repeats == [first] * 2, seed  # which compares private attributes too
+        assert all(getattr(args, "reference", None) == getattr(first, "reference", None) for args in repeats), seed
+
+
+def fields_in(value):
+    """Without what is private or computed, which a lookup's own model makes afresh."""
+    if isinstance(value, BaseModel):
+        return {name: fields_in(getattr(value, name)) for name in type(value).model_fields}
+    if isinstance(value, dict):
+        return {key: fields_in(item) for key, item in value.items()}
+    return list(map(fields_in, value)) if isinstance(value, list | tuple) else value
 
 
 def calls_of(case):

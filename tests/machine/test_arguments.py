@@ -6,7 +6,16 @@ from typing import Annotated
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import AfterValidator, AliasChoices, BaseModel, Field, PrivateAttr, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    Field,
+    PrivateAttr,
+    SecretStr,
+    create_model,
+    model_validator,
+)
 
 import planward
 from planward.contracts.values import digest
@@ -194,6 +203,25 @@ def test_a_json_schema_says_what_is_equal_too_but_its_defaults_are_not_sent():
     assert "may have been rounded" in shop.pay(lines=[{"count": 1e17}]).error.message
 
 
+def test_an_object_default_is_equal_to_leaving_it_out():
+    class Options(BaseModel):
+        speed: str = "normal"
+
+    class Shipment(BaseModel):
+        options: Options = Options()
+
+    for model in (Shipment, Shipment.model_json_schema()):
+        shop = Shop(model, idempotency_key="${args}")
+        calls = ({}, {"options": {"speed": "normal"}}, {"options": {}}, {"options": {"speed": "fast"}})
+        assert [shop.pay(**args).deduplicated for args in calls] == [False, True, True, False]
+
+
+def test_every_digit_of_a_json_schemas_instant_counts():
+    shop = Shop({"properties": {"at": {"format": "date-time"}}}, idempotency_key="${args.at}")
+    times = ("09:00:00.0000001Z", "09:00:00.0000009Z", "11:00:00.000000100+02:00", "09:00:00.000000000Z", "09:00:00Z")
+    assert [shop.pay(at=f"2031-03-30T{time}").deduplicated for time in times] == [False, False, True, False, True]
+
+
 def test_a_deploy_that_adds_an_optional_field_changes_no_key():
     class Later(Refund, Record):
         note: str | None = None
@@ -215,6 +243,28 @@ def test_same_if_names_what_counts():
         planward.PlanwardError, match=r'same_if\[0\]: pay has no argument "emial". Did you mean "email"'
     ):
         Shop(Refund, same_if=["emial"])
+
+
+class Order(BaseModel):
+    order_id: int = Field(alias="orderId")
+
+
+@pytest.mark.parametrize(
+    ("hint", "wrap"),
+    [(Order | None, dict), (Order | Record, dict), (list[Order] | None, lambda order: [order])],
+)
+def test_same_if_is_checked_through_unions_and_lists(hint, wrap):
+    model = create_model("In", body=hint)
+    for wrong in ("body.order_id", "body.0.orderId", "body.orderId.x"):
+        with pytest.raises(planward.PlanwardError, match="has no argument"):
+            Shop(model, same_if=[wrong])
+    shop = Shop(model, idempotency_key="${args}", same_if=["body.orderId"])
+    assert [shop.pay(body=wrap({"orderId": n})).deduplicated for n in (1, 2, 1)] == [False, False, True]
+
+
+def test_same_if_over_nothing_but_generated_values_does_not_make_all_calls_equal():
+    shop = Shop(Record, idempotency_key="${args}", same_if=["id"])
+    assert [shop.pay(data=data).deduplicated for data in ("AAAA", "BBBB", "AAAA")] == [False, False, True]
 
 
 @pytest.mark.parametrize("key", ["one", "${args.amount}"])
@@ -251,6 +301,14 @@ def test_nobody_is_asked_twice_about_two_spellings_of_an_agents_call():
 
 
 # Whole or refused
+
+
+def test_text_that_a_validator_has_broken_is_refused():
+    class Post(BaseModel):
+        text: Annotated[str, AfterValidator(lambda text: text + "\ud83d")]
+
+    error = Shop(Post).pay(text="cut").error
+    assert error.kind == "invalid_args" and "args.text: The text has half of a surrogate pair" in error.message
 
 
 def test_a_reference_in_an_amendment_is_refused_unless_the_plan_wrote_it():

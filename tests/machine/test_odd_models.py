@@ -8,10 +8,21 @@ from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, PrivateAttr, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    PlainSerializer,
+    PrivateAttr,
+    SecretStr,
+    computed_field,
+    create_model,
+    model_validator,
+)
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypeAliasType
 
+from planward.contracts.equality import with_private
 from support.shop import ANYTHING, Shop
 
 Cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
@@ -67,6 +78,41 @@ class Priced(BaseModel):
     money: Annotated[str, AfterValidator(Money), PlainSerializer(lambda money: f"{money.amount:.2f}")] | None = None
 
 
+class Mail(BaseModel):
+    to: str | None = None
+    recipients: list[str] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _merge(self):
+        self.recipients.append(self.to)
+        self.to = self.to[:1]
+        return self
+
+
+class AuditedMail(Mail):
+    recipients: list[str] = Field(default_factory=lambda: ["audit"])
+
+
+class Token(BaseModel, frozen=True):
+    card: str | None = None
+    token: str = Field(default_factory=lambda: uuid4().hex)
+
+    @model_validator(mode="after")
+    def _hide(self):
+        vars(self).update(token=self.card, card=None)
+        return self
+
+
+class SaltedToken(BaseModel):
+    card: str | None = None
+    token: str = ""
+
+    @model_validator(mode="after")
+    def _hide(self):
+        self.token, self.card = f"{self.card}{uuid4()}", None
+        return self
+
+
 @pytest.mark.parametrize(
     ("model", "one", "other"),
     [
@@ -76,6 +122,10 @@ class Priced(BaseModel):
         (OwnInit, {"cents": 1}, {"cents": 2}),
         (Priced, {"price": {"euros": 1}}, {"price": {"euros": 2}}),
         (Priced, {"money": "0.001"}, {"money": "0.004"}),
+        (Mail, {"to": "ida"}, {"to": "ivo"}),
+        (AuditedMail, {"to": "ida"}, {"to": "ivo"}),
+        (Token, {"card": "1"}, {"card": "2"}),
+        (SaltedToken, {"card": "1"}, {"card": "2"}),
     ],
 )
 def test_different_calls_are_not_taken_for_one(model, one, other):
@@ -116,6 +166,52 @@ def test_generated_values_of_any_type_last_through_an_approval_and_a_retry():
     assert shop.run().status == "success"
     first, second = shop.args_of()
     assert first.path == second.path and shown["id"] in first.path
+
+
+def test_a_generated_set_keeps_its_types():
+    shop = Shop(Document, TimeoutError(), effect="idempotent")
+    shop.pay()
+    assert [type(tag) for args in shop.args_of() for tag in args.tags] == [UUID, UUID]
+
+
+def test_private_ids_and_times_last_through_a_retry_and_a_credential_beside_them_is_not_stored():
+    class Request(BaseModel):
+        _attempt: int = PrivateAttr(default_factory=lambda: len(shop.seen))
+        _day: str = PrivateAttr(default_factory=lambda: f"2031-03-1{len(shop.seen)}")
+        _headers: dict = PrivateAttr(default_factory=lambda: {"key": uuid4(), "token": "s3cret", "client": print})
+
+    shop = Shop(Request, TimeoutError(), effect="idempotent")
+    shop.pay()
+    first, second = shop.args_of()
+    assert first == second and "s3cret" not in str(shop.values)
+
+
+@pytest.mark.parametrize("ticks", [[1, 1], [1, 2]])
+def test_a_clock_in_a_validator_gives_one_key_on_every_attempt(ticks):
+    class Stamped(BaseModel):
+        at: Annotated[int, AfterValidator(lambda _: ticks.pop(0))] = Field(0, validate_default=True)
+
+    ticks = [*ticks, 3, 3, 4, 5, 1, 1]
+    gate = Shop(Stamped).gate
+    first = gate.read("pay", {})
+    for _ in range(3):
+        later = gate.read("pay", {}, with_private(first.value))
+        assert (later.for_tool.at, later.digests) == (1, first.digests)
+
+
+def test_a_value_that_cannot_be_kept_fails_and_does_not_ask_for_approval_again():
+    class Ticket:
+        def __str__(self):
+            return vars(self).setdefault("text", uuid4().hex)
+
+    class Booking(BaseModel, arbitrary_types_allowed=True):
+        ticket: SkipJsonSchema[Ticket] = Field(default_factory=Ticket)
+
+    shop = Shop(Booking)
+    shop.pay({"requires_approval": True})
+    shop.resolve("approve")
+    assert "args.ticket: The tool cannot be given the value" in shop.run().steps["1"].error.message
+    assert (shop.reasons(), shop.seen) == ([], [])
 
 
 class Line(BaseModel):
@@ -211,3 +307,113 @@ def test_a_lookups_own_validator_still_applies_and_bytes_keep_the_models_encodin
         shop = Shop(Commit, TimeoutError(), looks_up=model, lookup=lookup)
         shop.pay(sha="DEADBEEF", author="Ida")
         assert dict(shop.args_of("lookup")[0]) == {"sha": "deadbeef", "author": author}
+
+
+def looked_up(model, lookup, args, **paths):
+    """A call that loses its reply, and the lookup of it."""
+    template = {name: f"${{args.{path}}}" for name, path in paths.items()}
+    shop = Shop(model, TimeoutError(), looks_up=lookup, lookup={"tool": "find", "args": template})
+    shop.pay(**args)
+    return shop
+
+
+def having(hint, **fields):
+    return create_model("In", amount=hint, **fields)
+
+
+class Aliased(BaseModel, validate_by_name=True):
+    amount: Cents = Field(3, alias="Amount")
+
+
+class Renamed(BaseModel):
+    amount: Cents
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rename(cls, data):
+        return {"amount": data["sum"]} if "sum" in data else data
+
+
+class Labelled(BaseModel):
+    amount: Cents
+    label: str = ""
+
+    @model_validator(mode="after")
+    def _label(self):
+        self.label = f"of {self.amount}"
+        return self
+
+
+Lower = Annotated[str, AfterValidator(str.lower)]
+Suffixed = Annotated[str, AfterValidator(lambda name: f"{name}-{uuid4()}")]
+OtherCents = Annotated[int, AfterValidator(lambda euros: 100 * euros)]
+QUERY = AfterValidator(lambda value: f"is:{value}")
+
+
+@pytest.mark.parametrize(
+    ("model", "args", "path", "lookup"),
+    [
+        (Aliased, {"amount": 5}, "Amount", having(Cents)),
+        (Aliased, {}, "Amount", Aliased),
+        (Renamed, {"sum": 5}, "amount", having(Cents)),
+        (Renamed, {"sum": 5}, "amount", having(OtherCents)),
+        (Renamed, {"sum": 5}, "amount", having(int)),
+        (Labelled, {"amount": 5}, "amount", Labelled),
+        (having(Suffixed), {"amount": "db"}, "amount", having(Suffixed)),
+        (having(Suffixed), {"amount": "db"}, "amount", having(Lower)),
+        (having(Lower), {"amount": "IDA"}, "amount", having(Lower)),
+        (having(Cents), {"amount": 5}, "amount", Renamed),
+    ],
+)
+def test_a_lookup_asks_for_the_value_that_was_written(model, args, path, lookup):
+    shop = looked_up(model, lookup, args, amount=path)
+    [written], [asked] = shop.args_of(), shop.args_of("lookup")
+    assert (asked.amount, shop.status().status) == (written.amount, "success")
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "lookup"),
+    [
+        (having(Cents), {"amount": 5}, having(Annotated[int, QUERY])),
+        (Renamed, {"sum": 5}, having(Annotated[int, QUERY])),
+        (having(Lower), {"amount": "IDA"}, having(Annotated[Lower, QUERY])),
+        (having(Suffixed), {"amount": "db"}, having(Annotated[str, QUERY])),
+        (having((Lower, Field(default_factory=lambda: uuid4().hex))), {}, having(Annotated[Lower, QUERY])),
+    ],
+)
+def test_a_validator_that_only_the_lookup_has_is_applied_to_that_value(model, given, lookup):
+    shop = looked_up(model, lookup, given, amount="amount")
+    assert [args.amount for args in shop.args_of("lookup")] == [f"is:{shop.args_of()[0].amount}"]
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "lookup", "name"),
+    [
+        (having(Cents), {"amount": 5}, having(Annotated[Cents, QUERY]), "amount"),
+        (having(Suffixed), {"amount": "db"}, having(Annotated[Suffixed, QUERY]), "amount"),
+        (having(Cents), {"amount": 5}, Renamed, "sum"),
+        (Renamed, {"sum": 5}, Labelled, "amount"),
+    ],
+)
+def test_a_lookup_that_may_ask_for_another_value_is_not_made(model, given, lookup, name):
+    shop = looked_up(model, lookup, given, **{name: "amount"})
+    assert (len(shop.seen), shop.reasons()) == (1, ["in_doubt"])
+    assert "Both tools' models change this value" in shop.open_cases()[0].error.message
+
+
+def test_a_computed_field_is_looked_up_only_if_it_has_one_value():
+    class Referenced(BaseModel):
+        @computed_field(alias="ref")
+        @cached_property
+        def reference(self) -> UUID:
+            return uuid4()
+
+        @computed_field
+        @property
+        def nonce(self) -> UUID:
+            return uuid4()
+
+    shop = looked_up(Referenced, ANYTHING, {}, ref="ref")
+    assert shop.args_of("lookup") == [{"ref": str(shop.args_of()[0].reference)}]
+    shop = looked_up(Referenced, ANYTHING, {}, nonce="nonce")
+    assert (len(shop.seen), shop.reasons()) == (1, ["in_doubt"])

@@ -10,17 +10,21 @@ import sys
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from functools import cached_property
 from typing import Annotated, NamedTuple
 from uuid import UUID, uuid4
 
 from pydantic import (
     AfterValidator,
     Base64Str,
+    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     SecretStr,
     StringConstraints,
+    computed_field,
     create_model,
     model_validator,
 )
@@ -42,6 +46,32 @@ class Case(NamedTuple):
 
 class Size(Enum):
     small, large = "S", "L"
+
+
+class Signed(BaseModel):
+    _headers: dict = PrivateAttr(default_factory=lambda: {"Accept": "*/*", "Idempotency-Key": uuid4()})
+
+    @computed_field
+    @cached_property
+    def reference(self) -> UUID:
+        return uuid4()
+
+
+class Mail(BaseModel):
+    to: str | None = None
+    recipients: list[str] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _merge(self):
+        if self.to:
+            self.recipients.append(self.to)
+            self.to = None
+        return self
+
+
+class Line(BaseModel, frozen=True):
+    price: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+    id: UUID = Field(default_factory=uuid4)
 
 
 def _scalar(dice):
@@ -68,6 +98,9 @@ def _scalar(dice):
             Case(Annotated[int, AfterValidator(lambda euros: euros * 100)], n, float(n), n + 1),
             Case(Annotated[str, BeforeValidator(lambda text: f"cus_{text.strip()}")], name, f" {name}", "eve"),
             Case(Annotated[list[str], BeforeValidator(lambda text: text.split(","))], "a,b", "a,b", "b,a"),
+            Case(Annotated[str, AfterValidator(lambda text: f"{text}-{uuid4()}")], name, name, "eve"),
+            Case(frozenset[Line], [{"price": n}, {"price": 0}], [{"price": 0}, {"price": n}], [{"price": n}]),
+            Case(Mail, {"to": name}, {"recipients": [name]}, {"to": "eve"}),
         ]
     )
 
@@ -102,6 +135,7 @@ def _with_a_default(dice):
             Case((set[str], Field(default_factory=set)), ABSENT, [], ["a"]),
             Case((UUID, Field(default_factory=uuid4)), ABSENT, ABSENT, str(UUID(int=1))),
             Case((datetime, Field(default_factory=lambda: datetime.now(UTC))), ABSENT, ABSENT, "2031-03-30T00:00:00Z"),
+            Case((set[UUID], Field(default_factory=lambda: {uuid4()})), ABSENT, ABSENT, [str(UUID(int=1))]),
             Case((made_up, Field(None, validate_default=True)), ABSENT, None, str(UUID(int=1))),
         ]
     )
@@ -112,9 +146,11 @@ def model_case(dice, depth=2):
     fields |= {f"d{n}": _with_a_default(dice) for n in range(dice.randint(0, 3))}
     before = {"before": model_validator(mode="before")(classmethod(lambda cls, data: data))}
     alias = dice.choice([str, str.upper])
+    config = ConfigDict(frozen=dice.random() < 0.3, strict=dice.random() < 0.3, alias_generator=alias)
     model = create_model(
         f"Model{dice.getrandbits(32)}",
-        __config__=ConfigDict(frozen=dice.random() < 0.3, strict=dice.random() < 0.3, alias_generator=alias),
+        __base__=dice.choice([BaseModel, BaseModel, Signed]),
+        __cls_kwargs__=config | {"validate_by_name": True},
         __validators__=dice.choice([{}, before]),
         **{name: case.hint for name, case in fields.items()},
     )
@@ -124,7 +160,8 @@ def model_case(dice, depth=2):
         {name: case.same for name, case in reversed(fields.items())},
         {name: case.other if name == changed else case.one for name, case in fields.items()},
     )
-    return Case(model, *({alias(k): item for k, item in one.items() if item is not ABSENT} for one in spellings))
+    spell = dice.choice([alias, str])
+    return Case(model, *({spell(k): item for k, item in one.items() if item is not ABSENT} for one in spellings))
 
 
 def names_of(seed, spelling):

@@ -11,7 +11,7 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 
 from planward.contracts.values import DecimalText, Json, encode
 
-PRIVATE = "__private__"  # in a journaled value: the private attributes that its model has made up
+PRIVATE = "__private__"  # in a journaled value: what else a later reading is held to. See `Fields.private`.
 
 _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _LONGEST_INTEGER = 400  # digits. `1E+999999999` is short as text, and would fill the memory as an integer.
@@ -27,9 +27,13 @@ class Fields(dict[str, Json]):
         self.generated: set[str] = set()
         """The fields that another reading could fill differently, as with `uuid4`."""
         self.private: dict[str, Json] = {}
-        """Its model's private attributes that are generated too."""
+        """What is journaled beside the fields, such as a private attribute that is generated too."""
+        self.derived: set[str] = set()
+        """The fields and private attributes that were not given, and that the model's own code has set."""
         self.aliases: dict[str, Json] = {}
         """Other names that a reference may use. They are not items, so the object can be passed on as it is."""
+        self.names: dict[str, str] = {}
+        """The field that each name stands for. An argument that a validator has renamed stands for none."""
 
     def __contains__(self, name: object) -> bool:
         return super().__contains__(name) or name in self.aliases
@@ -54,9 +58,11 @@ class Spelling(str):
         return spelling
 
     @classmethod
-    def of_instant(cls, text: str, instant: datetime) -> "Spelling":
+    def of_instant(cls, text: str, instant: datetime, finer: str = "") -> "Spelling":
+        """`finer` has the digits past the microsecond, which a datetime cannot hold."""
         try:
-            return cls.of(text, instant.astimezone(UTC).isoformat().replace("+00:00", "Z"))
+            in_utc = instant.astimezone(UTC).isoformat(timespec="microseconds" if finer else "auto")
+            return cls.of(text, in_utc.replace("+00:00", f"{finer}Z"))
         except OverflowError:  # in UTC it is before the year 1 or after 9999
             return cls.of(text, text)
 
@@ -90,20 +96,37 @@ def are_equal(one: Json, other: Json) -> bool:
 
 def in_order(items: Iterable[Json]) -> list[Json]:
     """The items of a set, in an order that is the same in every process."""
-    return sorted(items, key=lambda item: (0, item) if type(item) in (int, float) else (1, _order(item)))
+    return sorted(items, key=rank)
+
+
+def rank(item: Json) -> tuple[int, Json]:
+    """What `in_order` sorts by."""
+    return (0, item) if type(item) in (int, float) else (1, _order(item))
 
 
 def count_only(value: Json, paths: list[list[str]]) -> None:
     """Make equality depend on nothing but the fields at these paths."""
+    if not all(_is_generated(value, path) for path in paths):  # or every call would be equal to every other
+        _count_only(value, paths)
+
+
+def _count_only(value: Json, paths: list[list[str]]) -> None:
     if [] in paths:
         return
     if isinstance(value, Fields):
+        paths = [[value.names.get(first, first), *rest] for first, *rest in paths]
         below = {name: [path[1:] for path in paths if path[0] == name] for name in value.counted}
         value.counted = {name: item for name, item in value.counted.items() if below[name]}
         for name, item in value.counted.items():
-            count_only(item, below[name])
+            _count_only(item, below[name])
     for item in value if isinstance(value, list) else ():
-        count_only(item, paths)
+        _count_only(item, paths)
+
+
+def _is_generated(value: Json, path: list[str]) -> bool:
+    if isinstance(value, Fields) and path:
+        return path[0] in value.generated - value.counted.keys() or _is_generated(value.get(path[0]), path[1:])
+    return isinstance(value, list) and any(_is_generated(item, path) for item in value)
 
 
 def with_aliases(value: Json) -> Json:
@@ -124,10 +147,18 @@ def with_private(value: Json) -> Json:
     return str(value) if isinstance(value, str) else value
 
 
+def without_private(journaled: Json) -> Json:
+    if isinstance(journaled, dict):
+        return {name: without_private(item) for name, item in journaled.items() if name != PRIVATE}
+    return list(map(without_private, journaled)) if isinstance(journaled, list) else journaled
+
+
 def without_generated(value: Json) -> Json:
     if isinstance(value, Fields):
         rest = Fields({name: without_generated(item) for name, item in value.items() if name not in value.generated})
-        rest.counted, rest.aliases = value.counted, value.aliases if rest == value else {}
+        rest.counted, rest.names = value.counted, value.names
+        if rest == value:
+            rest.aliases = {name: item for name, item in value.aliases.items() if name not in value.generated}
         return rest
     return type(value)(map(without_generated, value)) if isinstance(value, list) else value
 

@@ -15,7 +15,7 @@ from typing import Any
 from planward.contracts import legacy_keys
 from planward.contracts.conditions import BadCondition, bounded_expression
 from planward.contracts.controls import Controls
-from planward.contracts.equality import count_only, with_aliases
+from planward.contracts.equality import count_only, with_aliases, with_private
 from planward.contracts.errors import Problem
 from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan
@@ -143,6 +143,8 @@ class Gate:
         try:
             if not problems:
                 for_tool, value = entry.tool.input.read(given, earlier=earlier, legacy=legacy)
+                problems = list(islice(json_problems(with_private(value)), 10))  # in what a validator has made
+            if not problems:
                 if entry.policy.same_if:
                     count_only(value, [path.split(".") for path in entry.policy.same_if])
                 return Arguments(given, value, for_tool)
@@ -177,8 +179,11 @@ class Gate:
 
     def follow_up(self, tool: str, role: str, args: Arguments, scope: Scope, *, legacy: bool) -> tuple[Json, Json]:
         call = self.registry[tool].companions()[role]
-        read_subject, read = (partial(self.read, name, legacy=legacy) for name in (tool, call.tool))
-        return follow_ups.fill(call.args, scope, args, read_subject, read)
+        of_call, of_follow_up = (
+            follow_ups.Model(partial(self.read, name, legacy=legacy), self.registry[name].tool.input.validators())
+            for name in (tool, call.tool)
+        )
+        return follow_ups.fill(call.args, scope, args, of_call, of_follow_up)
 
     def perform(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell = lambda kind, text: None) -> Outcome:
         """Make the call. Whatever the tool does, this returns an outcome. `wait_for` runs an async tool to its end."""

@@ -118,7 +118,7 @@ class Registry:
         if (effect := entry.policy.effect) not in entry.tool.effects:
             yield Problem(("effect",), f"{effect} cannot be true of it. Make it {' or '.join(entry.tool.effects)}.")
         for position, path in enumerate(entry.policy.same_if or ()):
-            if not has_field(entry.tool.input, path.split(".")):
+            if not has_field(entry.tool.input, path.split("."), in_every_item=True):
                 hint = did_you_mean(path, entry.tool.input.json_schema().get("properties", ()))
                 yield Problem(("same_if", position), f"{entry.tool.name} has no argument {quoted(path)}.{hint}")
         for role, call in entry.companions().items():

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from planward.contracts.equality import with_private, without_generated
+from planward.contracts.equality import with_private, without_generated, without_private
 from planward.contracts.errors import Location, PlanwardError, Problem
 from planward.contracts.references import BadReference, resolve, texts_in
 from planward.contracts.values import Digest, Json, encode
@@ -27,8 +27,12 @@ def read(
     if tx.state.redacted and not job.request.amendment:
         require_unredacted(given)
     if (tool, name) == (job.tool, job.args) and job.prepared.value is not None:
-        with suppress(Refusal):  # a deploy has changed the model too much, so this becomes another call
+        with suppress(Refusal):
             return gate.read(tool, given, tx.value(job.prepared.value or name), legacy=tx.state.is_legacy)
+        # A deploy has changed the model too much, so this becomes another call. But if the new values cannot be kept
+        # either, each wake-up would make yet another, and void its approval.
+        afresh = gate.read(tool, given, keeping, legacy=tx.state.is_legacy)
+        return gate.read(tool, given, with_private(afresh.value), legacy=tx.state.is_legacy)
     return gate.read(tool, given, keeping, legacy=tx.state.is_legacy)
 
 
@@ -52,7 +56,7 @@ def recall(tx: Transaction, gate: Gate, call: Prepared) -> Arguments:
         arguments = gate.read(call.tool, given, legacy=tx.state.is_legacy)
         return replace(arguments, value=without_generated(arguments.value))
     except Refusal:
-        return Arguments(given, tx.value(call.value or call.args), is_read=call.value is not None)
+        return Arguments(given, without_private(tx.value(call.value or call.args)), is_read=call.value is not None)
 
 
 def as_asked(tx: Transaction, gate: Gate, job: Job) -> Arguments | None:

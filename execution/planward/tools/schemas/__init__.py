@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from planward.tools.schemas.interface import Invalid, Reading, Schema
-from planward.tools.schemas.json_schema import COMPOSED, JsonSchema
+from planward.tools.schemas.json_schema import JsonSchema, may_have
 from planward.tools.schemas.model import ModelSchema
 
 __all__ = ["Invalid", "Reading", "Schema", "Shape", "has_field", "schema_for"]
@@ -23,15 +23,10 @@ def schema_for(shape: Shape, tool: str, *, is_input: bool) -> Schema:
     return ModelSchema(shape, lacks, is_input)
 
 
-def has_field(schema: Schema, path: Sequence[str | int]) -> bool:
-    """False only where the schema shows that there can be no such field."""
-    root = node = schema.json_schema()
-    for part in path:
-        while isinstance(node, dict) and str(node.get("$ref")).startswith("#/$defs/"):
-            node = root["$defs"].get(node["$ref"].removeprefix("#/$defs/"))
-        if not isinstance(node, dict) or "properties" not in node or COMPOSED & node.keys():
-            return True
-        if part not in node["properties"]:
-            return bool(node.get("additionalProperties") or node.get("patternProperties"))
-        node = node["properties"][part]
-    return True
+def has_field(schema: Schema, path: Sequence[str | int], *, in_every_item: bool = False) -> bool:
+    """False only where the schema shows that there can be no such field.
+
+    With `in_every_item` the path is one of `same_if`. It has no index for a list, and must lead through unions too.
+    """
+    root = schema.json_schema()
+    return may_have(root, root, path, in_every_item)

@@ -5,15 +5,15 @@ This reads attributes and not the model's dump, whose serializers may mask, roun
 
 import base64
 import dataclasses
+import inspect
 import math
-import operator
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from pydantic import AliasChoices, AliasPath, BaseModel, RootModel
@@ -22,8 +22,10 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from planward.contracts.equality import Fields, Spelling, Unordered, are_equal, canonical, in_order
 from planward.contracts.references import as_text
-from planward.contracts.values import DecimalText, Json
+from planward.contracts.values import DecimalText, Json, json_problems
 from planward.tools.schemas.pydantic_json import SECRETS, name_for
+
+COLLECTIONS = (list, tuple, deque, set, frozenset)
 
 
 class Opaque(Exception):
@@ -41,18 +43,27 @@ class Place(NamedTuple):
     """Where in the arguments a value stands."""
 
     bytes_as: str  # as pydantic's `val_json_bytes`
+    runs_own_code: bool  # a validator may have been at work
     models: frozenset[type] = frozenset()  # those that are expected here
     above: tuple[int, ...] = ()  # the ids of the models around it, to notice a cycle
 
     def within(self, model: object, field: Field) -> "Place":
         bytes_as = getattr(model, "model_config", {}).get("val_json_bytes", self.bytes_as)
-        return Place(bytes_as, field.models, (*self.above, id(model)))
+        return Place(bytes_as, self.runs_own_code, field.models, (*self.above, id(model)))
 
 
-class _Object(Fields):
+class Object(Fields):
+    """A model or a dict, with what it was made from."""
+
     def __init__(self, given: Json) -> None:
         super().__init__()
         self.given: dict[str, Json] | None = dict(given) if isinstance(given, dict) else None
+        self.computed: dict[str, str] = {}  # of each cached computed field in `private`, the name that references use
+
+    def count_cleared(self) -> None:
+        """A validator may have cleared an argument after moving it into a field that does not count."""
+        given = (self.given or {}).items()
+        self.counted |= {name: item for name, item in given if item and self.get(name, item) in (None, "", [], {})}
 
 
 def value_of(thing: object, given: Json, place: Place) -> Json:
@@ -83,39 +94,24 @@ def field_value(model: Any, field: Field, given: Json, place: Place) -> Json:
         return _stand_in(model, field, given)
 
 
-def private_values(model: object, place: Place) -> dict[str, Json]:
-    """Its private attributes that are single values. The others are apt to be clients, caches and parents."""
-    found = {}
-    for name, item in (getattr(model, "__pydantic_private__", None) or {}).items():
-        with suppress(Opaque):
-            if not (is_a_model(item) or isinstance(item, Mapping | list | tuple | set | frozenset | deque)):
-                found[name] = value_of(item, None, place)
+def private_values(model: Any, place: Place) -> dict[str, Json]:
+    """Its private attributes and cached computed fields, as far as they are data."""
+    if not isinstance(model, BaseModel):
+        return {}
+    found: dict[str, Json] = {}
+    place = place._replace(models=frozenset(), above=(*place.above, id(model)))
+    for name, item in (model.__pydantic_private__ or {}).items():
+        # A model that no factory has made is apt to be a parent or a sibling.
+        has_a_factory = getattr(model.__private_attributes__.get(name), "default_factory", None)
+        found |= _data_in({name: item}, place, with_models=bool(has_a_factory))
+    for name in filter(lambda name: is_cached(model, name), type(model).model_computed_fields):
+        with suppress(Exception):  # only a reference to it is the worse for that
+            found[name] = value_of(getattr(model, name), None, place)
     return found
 
 
-def discount(value: Json, again: Json, given: Json = None) -> Json:
-    """What counts of a value, now that a second reading has given `again`.
-
-    Where the two differ a validator has made something up, such as an id or a salt. What was given counts instead.
-    """
-    if isinstance(value, _Object) and isinstance(again, _Object):
-        value.private = {name: item for name, item in value.private.items() if again.private.get(name) != item}
-        for name in value.keys() - value.counted.keys():
-            discount(value[name], again.get(name))
-        sent, made_up = value.given or {}, False
-        for name, item in list(value.counted.items()):
-            if (counts := discount(item, again.counted.get(name), sent.get(name))) is not item:
-                value.counted[name], made_up = counts, True
-                value.generated.add(name)
-            if counts is None and item is not None:
-                del value.counted[name]
-        if made_up:  # perhaps from arguments that a validator has renamed
-            value.counted |= {name: item for name, item in sent.items() if name not in set(value)}
-        return given if made_up and value.given is None else value
-    if isinstance(value, list) and isinstance(again, list) and len(value) == len(again):
-        counts = list(map(discount, value, again))
-        return value if all(map(operator.is_, counts, value)) else given
-    return value if are_equal(value, again) else given
+def is_cached(model: object, name: str) -> bool:
+    return isinstance(inspect.getattr_static(type(model), name, None), cached_property)
 
 
 def is_a_model(thing: object) -> bool:
@@ -126,10 +122,10 @@ def fields_of(model: Any) -> list[Field]:
     return _fields(model.__class__)
 
 
-def _of_model(model: Any, given: Json, place: Place) -> _Object:
+def _of_model(model: Any, given: Json, place: Place) -> Object:
     if id(model) in place.above:
         raise Opaque
-    found, fields = _Object(given), fields_of(model)
+    found, fields = Object(given), fields_of(model)
     sent = found.given or {}
     found.aliases = {name: sent[name] for name in sent.keys() - {name for field in fields for name in field.names}}
     unknown, found.private = dict(found.aliases), private_values(model, place)
@@ -147,26 +143,61 @@ def _of_model(model: Any, given: Json, place: Place) -> _Object:
             counts = sent.get(name, found[name])  # since its serializer may round it
             found.counted |= unknown
         found.aliases |= dict.fromkeys([*used, field.info.serialization_alias or field.attribute], found[name])
+        found.names |= dict.fromkeys([field.info.serialization_alias or name, *field.names], name)
         if isinstance(model, BaseModel):
             was_set = field.attribute in model.model_fields_set
         else:
             was_set = bool(used or unknown or found.given is None)
+        was_set = was_set or (place.runs_own_code and _was_filled(counts, field.info, within))
+        if not used and (was_set or field.info.default_factory_takes_validated_data):
+            found.derived.add(name)
         if field.info.default_factory and not was_set:
             found.generated |= set() if _is_empty(counts) else {name}
         elif not _is_its_default(counts, field.info, within):
             found.counted[name] = counts
+    if found.generated and (found.generated & found.derived or _is_set_unseen(model)):
+        found.count_cleared()
     if place.models - {type(model)}:  # of a union, whose members may differ in nothing but their defaults
         tags = {field.names[0]: found[field.names[0]] for field in fields if _is_a_tag(field.info.annotation)}
         found.counted |= tags or {"__class__": type(model).__name__}
-    for name, computed in type(model).model_computed_fields.items() if isinstance(model, BaseModel) else ():
-        with suppress(Exception):  # only a reference to it is the worse for that
-            within = place._replace(above=(*place.above, id(model)))
-            found.aliases[computed.alias or name] = value_of(getattr(model, name), None, within)
+    if isinstance(model, BaseModel):
+        _add_computed(found, model, place._replace(above=(*place.above, id(model))))
+        for name, item in (model.__pydantic_private__ or {}).items():
+            declared = model.__private_attributes__.get(name)
+            if not (declared and (declared.default_factory or declared.default is item)):
+                found.derived.add(name)
     return found
 
 
-def _of_mapping(mapping: Mapping[Any, Any], given: Json, place: Place) -> _Object:
-    found = _Object(given)
+def _add_computed(found: Object, model: BaseModel, place: Place) -> None:
+    for name, computed in type(model).model_computed_fields.items():
+        with suppress(Exception):  # only a reference to it is the worse for that
+            item, again = (value_of(getattr(model, name), None, place) for _ in range(2))
+            if item == again and not any(json_problems(item)):  # otherwise the tool will see yet another
+                found.aliases[computed.alias or name] = item
+        if name in found.private:
+            found.computed[name] = computed.alias or name
+
+
+def _data_in(mapping: Mapping[Any, Any], place: Place, with_models: bool) -> dict[str, Json]:
+    """Without the clients and the like, which have no form in JSON."""
+    found: dict[str, Json] = {}
+    for key, item in mapping.items():
+        with suppress(Opaque, PydanticSerializationError, TypeError, RecursionError):
+            if isinstance(item, dict):
+                found[name_for(key)] = _data_in(item, place, with_models)
+            elif with_models or not _holds_a_model(item):
+                found[name_for(key)] = value_of(item, None, place)
+    return found
+
+
+def _holds_a_model(thing: object) -> bool:
+    parts = thing.values() if isinstance(thing, Mapping) else thing if isinstance(thing, COLLECTIONS) else ()
+    return is_a_model(thing) or any(map(_holds_a_model, parts))
+
+
+def _of_mapping(mapping: Mapping[Any, Any], given: Json, place: Place) -> Object:
+    found = Object(given)
     for key, item in mapping.items():
         counts_as, name = as_text(canonical(value_of(key, None, place))), name_for(key)
         found[name] = found.counted[counts_as] = value_of(item, (found.given or {}).get(name), place)
@@ -213,6 +244,27 @@ def _is_its_default(item: Json, info: FieldInfo, place: Place) -> bool:
         return are_equal(item, value_of(info.get_default(call_default_factory=True), None, place))
     except Opaque:
         return item is None
+
+
+def _was_filled(item: Json, info: FieldInfo, place: Place) -> bool:
+    """Whether a validator has added to a collection that a factory made, which pydantic does not note."""
+
+    def outline(value: Json) -> Json:  # leaves out the values, since the factory may read a clock
+        if isinstance(value, dict):
+            return {name: outline(part) for name, part in value.items()}
+        return list(map(outline, value)) if isinstance(value, list) else value in (None, "")
+
+    if not (info.default_factory and isinstance(item, dict | list)) or info.default_factory_takes_validated_data:
+        return False
+    with suppress(Opaque):
+        made = value_of(info.get_default(call_default_factory=True), None, place)
+        return bool(outline(canonical(item)) != outline(canonical(made)))
+    return False
+
+
+def _is_set_unseen(model: object) -> bool:
+    """Whether a validator would set a field without pydantic's noting it."""
+    return not isinstance(model, BaseModel) or bool(model.model_config.get("frozen"))
 
 
 def _is_empty(item: Json) -> bool:

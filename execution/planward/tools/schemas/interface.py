@@ -42,6 +42,9 @@ class Schema(Protocol):
     def describes(self, value: object) -> bool:
         """Whether the value is an instance of the model."""
 
+    def validators(self) -> frozenset[object]:
+        """Something that identifies each function of its author's that a reading calls."""
+
     def secret_fields(self) -> set[str]:
         """The names of the fields, at any depth, that people are not shown."""
 

@@ -6,7 +6,7 @@ would overwrite a field that the plan left alone.
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime
@@ -23,9 +23,11 @@ from planward.tools.schemas.interface import Invalid, Reading, Violation
 COMPOSED = {"allOf", "anyOf", "oneOf", "$ref", "then", "else", "dependentSchemas"}
 
 Node = dict[str, Json]
+Defaults = tuple[int, ...]  # the ids of the schemas whose defaults a value is inside
 
 _TYPES = {dict: {"object"}, list: {"array"}, str: {"string"}, int: {"integer", "number"}, float: {"integer", "number"}}
 _DECIMAL = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+_PAST_MICROSECONDS = re.compile(r"[.,][0-9]{6}([0-9]*[1-9])")
 _EXACT_FLOATS = 2**53  # past this a float may be an integer that was rounded
 
 
@@ -63,6 +65,9 @@ class JsonSchema:
     def describes(self, value: object) -> bool:
         return False
 
+    def validators(self) -> frozenset[object]:
+        return frozenset()
+
     def secret_fields(self) -> set[str]:
         return sensitive_fields(self._schema)
 
@@ -81,15 +86,13 @@ class JsonSchema:
         else:
             yield Violation(location, f"{error.message}.")
 
-    def _read(self, data: Json, schemas: list[Json], earlier: Json, at: Location, in_default: bool = False) -> Reading:
+    def _read(self, data: Json, schemas: list[Json], earlier: Json, at: Location, inside: Defaults = ()) -> Reading:
         nodes = [node for schema in schemas for node in self._applying(schema, data)]
         if isinstance(data, dict):
-            return self._read_object(data, nodes, earlier if isinstance(earlier, dict) else {}, at, in_default)
+            return self._read_object(data, nodes, earlier if isinstance(earlier, dict) else {}, at, inside)
         if isinstance(data, list):
             before = earlier if isinstance(earlier, list) and len(earlier) == len(data) else [None] * len(data)
-            items = [
-                self._read(item, _of_item(nodes, n), before[n], (*at, n), in_default) for n, item in enumerate(data)
-            ]
+            items = [self._read(item, _of_item(nodes, n), before[n], (*at, n), inside) for n, item in enumerate(data)]
             kind = Unordered if any(node.get("uniqueItems") is True for node in nodes) else list
             return Reading([item.for_tool for item in items], kind(item.value for item in items))
         if isinstance(data, float) and data.is_integer() and any(map(_wants_an_integer, nodes)):
@@ -98,21 +101,22 @@ class JsonSchema:
             data = int(data)
         return Reading(data, _text(data, nodes) if isinstance(data, str) else data)
 
-    def _read_object(self, data: Node, nodes: list[Node], earlier: Node, at: Location, in_default: bool) -> Reading:
-        def read(name: str, item: Json, in_default: bool) -> Reading:
-            return self._read(item, _of_field(nodes, name), earlier.get(name), (*at, name), in_default)
+    def _read_object(self, data: Node, nodes: list[Node], earlier: Node, at: Location, inside: Defaults) -> Reading:
+        def read(name: str, item: Json, inside: Defaults) -> Reading:
+            return self._read(item, _of_field(nodes, name), earlier.get(name), (*at, name), inside)
 
-        items = {name: read(name, item, in_default) for name, item in data.items()}
+        items = {name: read(name, item, inside) for name, item in data.items()}
         fields = Fields({name: item.value for name, item in items.items()})
-        # A default is taken as it stands, since one that holds its own schema would be filled in for ever.
-        for name, schema in () if in_default else (one for node in nodes for one in node.get("properties", {}).items()):
-            parts = list(self._applying(schema))
+        for name, schema in (one for node in nodes for one in node.get("properties", {}).items()):
+            parts, deeper = list(self._applying(schema)), (*inside, id(schema))
             for default in [part["default"] for part in parts if "default" in part][:1]:
+                if id(schema) in inside or (inside and name not in data and isinstance(default, dict | list)):
+                    continue  # a default that holds its own schema would be filled in for ever
                 with suppress(Invalid):  # nothing has checked it
-                    fields.setdefault(name, read(name, earlier.get(name, default), True).value)
+                    fields.setdefault(name, read(name, earlier.get(name, default), deeper).value)
                     if any("const" in part or len(part.get("enum", ())) == 1 for part in parts):
                         fields.counted[name] = fields[name]  # it tells the members of a union apart
-                    elif are_equal(fields[name], read(name, default, True).value):
+                    elif are_equal(fields[name], read(name, default, deeper).value):
                         fields.counted.pop(name, None)
         return Reading({name: item.for_tool for name, item in items.items()}, fields)
 
@@ -156,6 +160,31 @@ def sensitive_fields(node: Json) -> set[str]:
     return {name for name, field in fields.items() if is_secret(field)}.union(*map(sensitive_fields, node.values()))
 
 
+def may_have(root: Node, node: Json, path: Sequence[str | int], in_every_item: bool, seen: Sequence[Json] = ()) -> bool:
+    """As `has_field`, from one node of a schema."""
+    if not path or not isinstance(node, dict):
+        return True
+    if node in seen:
+        return False
+    ways, unfollowed = [], COMPOSED & node.keys()
+    if (ref := str(node.get("$ref"))).startswith("#/$defs/"):
+        ways.append(root["$defs"].get(ref.removeprefix("#/$defs/")))
+        unfollowed.remove("$ref")
+    if in_every_item:
+        parts = (part for word in ("allOf", "anyOf", "oneOf", "prefixItems") for part in node.get(word, ()))
+        ways += [part for part in parts if not (isinstance(part, dict) and part.keys() == {"required"})]
+        ways += [node["items"]] if node.get("items") else []
+        unfollowed -= {"allOf", "anyOf", "oneOf"}
+    if unfollowed or any(may_have(root, way, path, in_every_item, (*seen, node)) for way in ways):
+        return True
+    if path[0] in node.get("properties", ()):
+        return may_have(root, node["properties"][path[0]], path[1:], in_every_item)
+    if others := node.get("additionalProperties") or bool(node.get("patternProperties")):
+        return not in_every_item or may_have(root, others, path[1:], in_every_item)
+    is_a_single_value = in_every_item and _types(node) and not _types(node) & {"object", "array"}
+    return not (ways or "properties" in node or is_a_single_value)
+
+
 def _types(node: Node) -> set[str]:
     return {node["type"]} if isinstance(node.get("type"), str) else set(node.get("type", ()))
 
@@ -190,7 +219,7 @@ def _text(text: str, nodes: list[Node]) -> str:
     if "date-time" in formats:
         with suppress(ValueError):
             if (instant := datetime.fromisoformat(text.upper())).tzinfo:
-                return Spelling.of_instant(text, instant)
+                return Spelling.of_instant(text, instant, "".join(_PAST_MICROSECONDS.findall(text)))
     if "decimal" in formats and _DECIMAL.fullmatch(text):
         return DecimalText(text)
     return Spelling.of(text, text.lower()) if "uuid" in formats else text

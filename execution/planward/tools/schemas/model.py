@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from planward.contracts.errors import Location, did_you_mean, quoted
 from planward.contracts.options import sentence
 from planward.contracts.values import Json, encode
-from planward.tools.schemas import instances, pydantic_json
+from planward.tools.schemas import instances, made_up, pydantic_json
 from planward.tools.schemas.interface import Invalid, Reading, Violation
 from planward.tools.schemas.json_schema import JsonSchema, sensitive_fields
 from planward.tools.schemas.restoring import restore
@@ -29,12 +29,13 @@ class ModelSchema:
     def read(self, given: Json, *, earlier: Json = None, legacy: bool = False) -> Reading:
         # Always from what was given, so that no validator meets its own result.
         instance = self._validate(given, legacy)
-        place = instances.Place("utf8" if legacy else "base64")
+        place = instances.Place("utf8" if legacy else "base64", pydantic_json.runs_own_code(self._model))
+        earlier, known = made_up.split(earlier)
         if earlier is not None:
             instance = restore(instance, earlier, given, place)
         value = instances.value_of(instance, given, place)
-        if pydantic_json.runs_own_code(self._model):  # only a second reading shows what a validator makes up
-            instances.discount(value, instances.value_of(self._validate(given, legacy), given, place))
+        if place.runs_own_code:  # only a second reading shows what a validator makes up
+            made_up.mark(value, instances.value_of(self._validate(given, legacy), given, place), earlier, known, legacy)
         return Reading(instance, value)
 
     def as_output(self, reply: Json, *, legacy: bool = False) -> Json:
@@ -52,6 +53,9 @@ class ModelSchema:
 
     def describes(self, value: object) -> bool:
         return isinstance(value, self._model)
+
+    def validators(self) -> frozenset[object]:
+        return pydantic_json.validators(self._model)
 
     def secret_fields(self) -> set[str]:
         return sensitive_fields(self.json_schema()) | pydantic_json.secret_fields(self._model)

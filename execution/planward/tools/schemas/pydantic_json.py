@@ -8,6 +8,7 @@ as in release 1.
 
 import base64
 import dataclasses
+import inspect
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -67,13 +68,22 @@ def errors_in(error: ValidationError) -> Iterator[ErrorDetails]:
 
 
 @cache
+def validators(model: type[BaseModel]) -> frozenset[object]:
+    """The code of its author's that validating it calls, other than default factories."""
+    functions = []
+    for node in _nodes(_core_schema(model)):
+        hooks = ["model_post_init", "__post_init__"] if node.get("post_init") else []
+        hooks += ["__init__"] if node.get("custom_init") else []
+        functions += [_function_of(node), *(getattr(node["cls"], name, None) for name in hooks)]
+    own = (one for one in functions if one and not str(getattr(one, "__module__", "")).startswith("pydantic."))
+    return frozenset(getattr(inspect.unwrap(one), "__code__", id(one)) for one in own)  # type: ignore[arg-type]
+
+
+@cache
 def runs_own_code(model: type[BaseModel]) -> bool:
-    """Whether validating it calls any function of its author's, other than a field's default factory."""
-    return any(
-        not str(getattr(_function_of(node) or BaseModel, "__module__", "")).startswith("pydantic.")
-        or node.get("post_init")
-        or node.get("custom_init")
-        or node["type"] == "typed-dict"
+    """Whether reading it calls any function of its author's, other than a field's default factory."""
+    return bool(validators(model)) or any(
+        node.get("post_init") or node["type"] in ("typed-dict", "computed-field")
         for node in _nodes(_core_schema(model))
     )
 

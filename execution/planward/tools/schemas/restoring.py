@@ -4,21 +4,32 @@ What differs is copied and not changed in place, since a default or a validator'
 """
 
 import base64
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from pydantic import RootModel, TypeAdapter
 
-from planward.contracts.equality import PRIVATE, with_private
+from planward.contracts.equality import PRIVATE, rank, with_private
 from planward.contracts.values import Json, encode
-from planward.tools.schemas.instances import Field, Opaque, Place, field_value, fields_of, is_a_model, value_of
+from planward.tools.schemas.instances import (
+    COLLECTIONS,
+    Field,
+    Opaque,
+    Place,
+    field_value,
+    fields_of,
+    is_a_model,
+    is_cached,
+    private_values,
+    value_of,
+)
 from planward.tools.schemas.interface import Invalid, Violation
 from planward.tools.schemas.pydantic_json import SECRETS, name_for
+
+_CANNOT = "The tool cannot be given the value that this had at first. Generate a plain value, such as text or a UUID."
 
 
 def restore(model: Any, earlier: Json, given: Json, place: Place) -> Any:
@@ -29,10 +40,21 @@ def restore(model: Any, earlier: Json, given: Json, place: Place) -> Any:
         if field.names[0] in earlier:
             sent = next((given[name] for name in field.names if isinstance(given, dict) and name in given), None)
             model = _restore_field(model, field, earlier[field.names[0]], sent, place)
-    for name, item in earlier.get(PRIVATE, {}).items():
-        if name in (getattr(model, "__pydantic_private__", None) or ()):
-            model = _copied(model)
-            model.__pydantic_private__[name] = _like(model.__pydantic_private__[name], item, None, place)
+    return _restore_private(model, earlier[PRIVATE], place) if PRIVATE in earlier else model
+
+
+def _restore_private(model: Any, earlier: Json, place: Place) -> Any:
+    """Those that a deploy has taken away are passed over."""
+    model = _copied(model)
+    attributes = [name for name in earlier if name in (getattr(model, "__pydantic_private__", None) or ())]
+    computed = [name for name in earlier if is_cached(model, name)]
+    for name in (*attributes, *computed):  # in this order, since a computed field may read an attribute
+        with suppress(Exception):  # from the user's types, and the check below will tell
+            home = vars(model) if name in computed else model.__pydantic_private__
+            home[name] = _like(getattr(model, name), earlier[name], None, place)
+    restored = private_values(model, place)
+    if lost := [name for name in (*attributes, *computed) if not _holds(restored.get(name), earlier[name])]:
+        raise Invalid(Violation((name,), _CANNOT) for name in lost)
     return model
 
 
@@ -45,7 +67,7 @@ def _restore_field(model: Any, field: Field, earlier: Json, given: Json, place: 
             object.__setattr__(model, field.attribute, rebuild())  # past a frozen model's guard and its validators
             if _holds(field_value(model, field, given, place), earlier):
                 return model
-    raise Invalid([Violation((field.names[0],), "The tool cannot be given the value that this had at first.")])
+    raise Invalid([Violation((field.names[0],), _CANNOT)])
 
 
 def _ways(fresh: Any, field: Field, earlier: Json, given: Json, place: Place) -> Iterator[Callable[[], Any]]:
@@ -63,11 +85,16 @@ def _like(fresh: Any, earlier: Json, given: Json, place: Place) -> Any:
     if isinstance(fresh, dict):
         restored, parts = copy(fresh), given if isinstance(given, dict) else {}
         for key, item in fresh.items():
-            restored[key] = _like(item, earlier[name_for(key)], parts.get(name_for(key)), place)
+            if name_for(key) in earlier:  # of a private one, only what was generated is journaled
+                restored[key] = _like(item, earlier[name_for(key)], parts.get(name_for(key)), place)
         return restored
-    if isinstance(fresh, list | tuple | deque):
+    if isinstance(fresh, COLLECTIONS):
+        items = list(fresh)
+        if isinstance(fresh, set | frozenset):
+            given = None
+            items.sort(key=lambda item: rank(value_of(item, None, place)))
         sources = given if isinstance(given, list) and len(given) == len(fresh) else [None] * len(fresh)
-        items = [_like(*parts, place) for parts in zip(fresh, earlier, sources, strict=True)]
+        items = [_like(*parts, place) for parts in zip(items, earlier, sources, strict=True)]
         return getattr(fresh, "_make", type(fresh))(items)
     with suppress(Opaque):
         if _holds(value_of(fresh, given, place), earlier):
@@ -98,6 +125,6 @@ def _copied(model: Any) -> Any:
     """With nothing cached from the values that are about to be replaced."""
     model = copy(model)
     for name in list(getattr(model, "__dict__", ())):
-        if isinstance(getattr(type(model), name, None), cached_property):
+        if is_cached(model, name):
             del model.__dict__[name]
     return model
