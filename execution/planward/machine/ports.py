@@ -26,6 +26,9 @@ class World(Protocol):
     def shared(self, name: str) -> Json:
         """A value that plans share, or None. The commit fails if it has changed by then."""
 
+    def prefetch(self, names: list[str]) -> None:
+        """Read these shared values together, so that `shared` needs no round trip for each."""
+
     def existing(self, names: list[str]) -> list[str]:
         """Those of these shared values that are there. The commit does not compare them."""
 

@@ -21,6 +21,7 @@ from planward.store.codec import read_entry
 from planward.store.interface import WEBHOOKS, JournalStore, ReadSet, Tombstone
 
 _SELDOM_CHANGED = (SWITCHES, UPGRADE, WEBHOOKS, breaker.shared_name(""))  # prefixes of what every call reads
+_AT_ONCE = 1000  # shared values in one read
 
 
 class Reader:
@@ -174,6 +175,12 @@ class Lookups:
                     self._cache[name] = text
             seen[name] = text
         return (text := seen[name]) and json.loads(text)
+
+    def prefetch(self, names: list[str]) -> None:
+        unread = [name for name in names if name not in self.reads.shared]
+        for start in range(0, len(unread), _AT_ONCE):
+            batch = unread[start : start + _AT_ONCE]
+            self.reads.shared.update(zip(batch, self._store.shared_values(batch), strict=True))
 
     def existing(self, names: list[str]) -> list[str]:
         texts = self._store.shared_values(names) if names else []
