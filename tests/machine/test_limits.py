@@ -1,9 +1,12 @@
 """Rate limits and concurrency, which plans share."""
 
 from collections import Counter
+from math import log2
 
 import pytest
 
+from planward.contracts.values import digest
+from planward.machine import events as e
 from support.rig import LEASE, Rig, gate_with, step
 
 
@@ -33,10 +36,12 @@ def drive(rig, lateness=0.005, lasting=0):
 
 
 @pytest.mark.parametrize(("rate", "calls", "period"), [("5/s", 5, 1), ("120/minute", 120, 60), ("1/10s", 1, 10)])
-def test_no_period_has_more_calls_than_the_rate_and_a_waiting_call_wakes_once(rate, calls, period):
+def test_no_period_has_more_calls_than_the_rate_and_a_waiting_call_seldom_wakes(rate, calls, period):
     times, wakes = drive(crowd(250, rate_limit=rate))
     assert len(times) == 250 and all(later - at >= period for at, later in zip(times, times[calls:], strict=False))
-    assert times[-1] - times[0] <= 250 / calls * period * 1.07 and max(wakes.values()) == 2
+    assert times[-1] - times[0] <= 250 / calls * period * 1.07
+    # On arrival, for its reservation, for its call, and by a safety net whose interval doubles.
+    assert max(wakes.values()) <= 4 + log2((times[-1] - times[0]) / 30)
 
 
 def test_turns_that_all_came_due_during_an_outage_are_spread_out_again():
@@ -46,7 +51,7 @@ def test_turns_that_all_came_due_during_an_outage_are_spread_out_again():
         rig.report(call, "success")
     rig.now += 600
     times, wakes = drive(rig)
-    assert len(times) == 95 and max(wakes.values()) == 2
+    assert len(times) == 95 and max(wakes.values()) == 3
     assert all(later - at >= 1 for at, later in zip(times, times[5:], strict=False))
 
 
@@ -67,8 +72,6 @@ def test_a_slot_kept_for_a_plan_that_has_stopped_goes_to_the_next_in_line(comman
     rig.steer(command, "p1")
     rig.report(first, "success")
     assert rig.wake("a", "p3") is None
-    if command == "hold":
-        assert rig.timers["p1", "a"] <= rig.now and rig.wake("a", "p1") is None
     assert rig.timers["p2", "a"] <= rig.now and rig.wake("a", "p2")
 
 
@@ -134,3 +137,131 @@ def test_a_job_that_has_ended_keeps_nobody_waiting_even_if_its_plan_is_gone():
     assert rig.timers == {("p4", "a"): 0}
     rig.report(rig.wake("a", "p4"), "success")
     assert rig.records == {}
+
+
+LIMITS = [
+    {"concurrency": 1},
+    {"rate_limit": "1/s"},
+    {"rate_limit": "1000/day"},
+    {"concurrency": 3, "rate_limit": "1/s"},
+]
+
+
+def fill(rig, plan, count):
+    """A plan with that many calls, each of which has been woken once. Gives those that were made."""
+    rig.submit(step("a", "t.read", for_each=list(range(count)), parallel=count), plan=plan)
+    rig.wake("a", plan)
+    return list(filter(None, [rig.wake(job, plan) for job in rig.states[plan].jobs["a"].active]))
+
+
+def settle(rig):
+    """Run every plan as far as it goes. Gives each call's plan and time."""
+    made = []
+    while rig.timers:
+        (plan, job), due = min(rig.timers.items(), key=lambda timer: timer[1])
+        rig.now = max(rig.now, due)
+        if call := rig.wake(job, plan):
+            made.append((plan, rig.now))
+            rig.report(call, "success")
+    return made
+
+
+def count_reads(rig):
+    """A list that gets an entry for each round trip that reads waiters."""
+    reads, read = [], rig.store.shared_values
+
+    def counted(names):
+        if isinstance(names, list) and names[0].startswith("place:"):
+            reads.append(names)
+        return read(names)
+
+    rig.store.shared_values = counted
+    return reads
+
+
+@pytest.mark.parametrize("command", ["cancel", "hold"])
+@pytest.mark.parametrize("policy", LIMITS, ids=str)
+def test_those_behind_a_stopped_plan_move_up_in_order(policy, command):
+    rig = crowd(3, **policy, max_wait="1d")
+    if policy.get("rate_limit") == "1000/day":
+        rig.records["pace:t.read"] = {"log": [[rig.now - 86_399, 1000]], "next_turn": 0}
+    running = fill(rig, "bulk", 300)
+    assert [rig.wake("a", plan) for plan in ("p0", "p1")] == [None, None]
+    reads, began = count_reads(rig), rig.now
+    rig.steer(command, "bulk")
+    assert len(reads) <= 4 and rig.wake("a", "p2") is None
+    for call in running:
+        rig.report(call, "success")
+
+    made = settle(rig)
+    assert [plan for plan, _ in made] == ["p0", "p1", "p2"] and made[-1][1] - began < 8 and len(reads) < 25
+    assert not [name for name in rig.records if name.startswith(("slots", "place"))]
+    if command == "hold":
+        rig.steer("resume", "bulk")
+        assert len(settle(rig)) == 300 - len(running) and rig.status("bulk").status == "success"
+
+
+@pytest.mark.parametrize("policy", LIMITS[:2], ids=str)
+def test_a_large_cancel_does_not_lose_to_calls_that_arrive(policy):
+    rig = crowd(2, **policy)
+    fill(rig, "bulk", 100)
+    rig.wake("a", "p0")
+    rig.before_next_commit(lambda: rig.wake("a", "p1"))
+    reads = count_reads(rig)
+    rig.steer("cancel", "bulk")
+    assert len([names for names in reads if len(names) > 1]) == 2  # once for each kind of limit
+
+
+def test_no_decision_skips_more_than_a_few_of_many_cancelled_plans():
+    rig = crowd(200, concurrency=1)
+    [first] = filter(None, [rig.wake("a", plan) for plan in list(rig.states)])
+    for plan in list(rig.states)[1:-1]:
+        rig.steer("cancel", plan)
+    reads, began = count_reads(rig), rig.now
+    rig.report(first, "success")
+    assert len(reads) <= 10 and rig.status("p0").status == "success"
+    assert settle(rig) == [("p199", began)] and rig.records == {}
+
+
+def test_waiters_that_have_given_up_are_not_woken():
+    rig = crowd(3, concurrency=1, max_wait=5)
+    first, _ = rig.wake("a", "p0"), rig.wake("a", "p1")
+    rig.now += 5
+    assert [rig.wake("a", plan) for plan in ("p1", "p2")] == [None, None] and rig.reasons("p1") == ["exhausted"]
+    rig.report(first, "success")
+    assert rig.timers == {("p2", "a"): 0}
+
+
+@pytest.mark.parametrize("policy", LIMITS[:2], ids=str)
+def test_a_limit_that_is_lifted_and_set_again_has_no_old_waiters(policy):
+    rig = crowd(0, **policy)
+    for call in fill(rig, "bulk", 50):
+        rig.report(call, "success")
+    limited, rig.gate = rig.gate, gate_with()
+    assert len(settle(rig)) == 49
+    rig.gate, rig.now = limited, rig.now + 100
+    rig.submit(step("a", "t.read"))
+    began = rig.now
+    assert settle(rig) == [("p", began)]
+
+
+def test_a_wait_queue_that_release_1_left_goes_on():
+    rig = crowd(2, concurrency=1)
+    names = [f"place:cancelled-{n}" for n in range(30)] + [f"place:{digest(['slots:t.read', 'nonce-p1', 'a'])}"]
+    for name, after in zip(names, [*names[1:], None], strict=True):
+        rig.records[name] = {"plan_id": "gone" if after else "p1", "job": None if after else "a", "next": after}
+    rig.records["slots:t.read"] = {"calls": [], "kept": {}, "first": names[0], "last": names[-1], "limit": 1}
+    del rig.timers["p1", "a"]
+    assert settle(rig) == [("p1", 1000), ("p0", 1000)] and rig.records == {}
+
+
+def test_reservations_that_release_1_made_come_before_the_queue():
+    rig = crowd(30, rate_limit="1/s")
+    rig.records["pace:t.read"] = {"log": [[rig.now, 1]], "next_turn": rig.now + 3000}
+    old = [f"p{n}" for n in range(10)]
+    for n, plan in enumerate(old, 1):
+        reserved = e.Scheduled("a", "call", rig.now + n * 1.06, "its turn", True, "t.read@1", True)
+        rig.decide(plan, lambda tx, event=reserved: tx.emit(event))
+    plans, times = zip(*settle(rig), strict=True)
+    assert [plan for plan in plans[:17] if plan in old] == old and len(plans) == 30 and times[-1] < 1035
+    assert all(later - at >= 1 for at, later in zip((1000, *times), times, strict=False))

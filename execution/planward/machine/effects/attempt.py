@@ -13,7 +13,6 @@ from planward.machine.effects.transitions import Evidence, Saw, Then
 from planward.machine.escalations import ask, escalate, withdraw
 from planward.machine.job import PLAN, Job, Scheduled
 from planward.machine.limits import admission, routing
-from planward.machine.limits.concurrency import Semaphore
 from planward.machine.plan import scheduler
 from planward.machine.plan.conclusion import conclude
 from planward.machine.plan.scope import plan_scope
@@ -36,6 +35,7 @@ def is_due(tx: Transaction, job_id: str) -> bool:
     scheduler.heed_deadline(tx)
     tx.timers[job_id] = NEVER
     if job_id not in state.jobs:
+        admission.run_errand(tx, job_id)
         return False
     job = state.jobs[job_id]
     if job.running:
@@ -53,7 +53,7 @@ def is_due(tx: Transaction, job_id: str) -> bool:
         tx.timers[job.id] = job.phase.due
         if job.phase.due <= tx.now:
             return True
-    _pass_slots_on(tx, job)
+    admission.pass_on(tx, job)
     return False
 
 
@@ -76,7 +76,7 @@ def begin(tx: Transaction, job_id: str, gate: Gate, token: str, lease: float) ->
         else:
             give_up(tx, job, refusal.fault)
     if job_id not in tx.routes:
-        _pass_slots_on(tx, job, but_for=queued_for)
+        admission.pass_on(tx, job, but_for=queued_for)
     return call
 
 
@@ -90,11 +90,6 @@ def begin_next(tx: Transaction, begin_job: Callable[[str], Call | None]) -> Call
         if call := begin_job(job):
             return call
     return None
-
-
-def _pass_slots_on(tx: Transaction, job: Job, but_for: str | None = None) -> None:
-    for tool in sorted(job.queued_for - {but_for}):
-        Semaphore(tx, tool).pass_on(job)
 
 
 @dataclass

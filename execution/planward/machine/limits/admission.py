@@ -6,15 +6,18 @@ from planward.contracts.durations import spell_duration
 from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine.job import Job, Scheduled
-from planward.machine.limits import breaker, budgets, rate_limit
+from planward.machine.limits import breaker, budgets
 from planward.machine.limits.concurrency import Semaphore
+from planward.machine.limits.rate_limit import RateLimit
+from planward.machine.limits.wait_queue import HAND_OUT, PASS_ON, WaitQueue
 from planward.machine.ports import Blocked, Cost, Refusal
 from planward.machine.tool_spec import matches, name_of
 from planward.machine.transaction import NOW, WHEN_SWITCHED_ON, Transaction
 
 SWITCHES = "switches"  # a shared value: the patterns of the tools that are stopped, with who stopped each and why
 
-_POLL_FOR_A_SLOT = 30  # seconds, at the least. It is only a safety net: a waiter is woken when its slot is free.
+_POLL_IN_A_QUEUE = 30  # seconds, at the least. It is only a safety net: a waiter is woken when there is room for it.
+_LARGE = 50  # events and waiters, in a decision that is too slow to compare a value that every call changes
 _DEFAULT_MAX_WAIT = 3600  # for a tool that no worker has described
 
 
@@ -35,22 +38,26 @@ def pass_all(tx: Transaction, job: Job, intent: e.Intent, costs: Iterable[Cost] 
             raise Blocked(f"the stop switch on {pattern}", tool, WHEN_SWITCHED_ON, endless=True)
     if (until := breaker.closed_at(tx, tool)) > now:
         raise Blocked(f"the circuit breaker of {name_of(tool)}", tool, until)
-    slots = Semaphore(tx, tool)
+    slots, rate = Semaphore(tx, tool), RateLimit(tx, tool)
+    for queue in (slots, rate) if tool in job.queued_for else ():
+        if not queue.limit:  # the operator may have lifted it while the job waited
+            queue.withdraw([job])
+    poll_at = now + max(_POLL_IN_A_QUEUE, now - (job.blocked_since or now))
     if not slots.keep_for(job):
-        waited = now - (job.blocked_since or now)
-        raise Blocked(f"a free slot of {name_of(tool)}", tool, now + max(_POLL_FOR_A_SLOT, waited), queued=True)
-    has_reservation = isinstance(job.phase, Scheduled) and job.phase.has_reservation
-    if (until := rate_limit.reserve(tx, tool, has_reservation)) > now:
-        slots.keep_for(job, until)
-        raise Blocked(f"its turn under the rate limit of {name_of(tool)}", tool, until, queued=True, reserved=True)
+        raise Blocked(f"a free slot of {name_of(tool)}", tool, poll_at, queued=True)
+    if (reserved := rate.reserve(job)) is None or reserved > now:
+        slots.keep_for(job, until := reserved or poll_at)
+        turn = f"its turn under the rate limit of {name_of(tool)}"
+        raise Blocked(turn, tool, until, queued=True, reserved=reserved is not None)
     try:
         if costs is not None:
             budgets.reserve(tx, job, costs)
     except Refusal:
         slots.pass_on(job)
+        rate.pass_on(job)
         raise
     slots.take(job, intent.token)
-    rate_limit.count(tx, tool)
+    rate.count(job)
     breaker.pass_through(tx, tool, intent.token)
 
 
@@ -66,9 +73,55 @@ def wait(tx: Transaction, job: Job, blocked: Blocked) -> None:
     spec = tx.state.specs.get(blocked.tool)
     max_wait, waited = spec.max_wait if spec else _DEFAULT_MAX_WAIT, tx.now - (job.blocked_since or tx.now)
     if waited >= max_wait:
+        _leave(tx, [job])
         raise Refusal("unavailable", f"Waited {spell_duration(max_wait)} for {blocked.on}.")
     if is_news:
         queue = blocked.tool if blocked.queued else None
         tx.emit(e.Scheduled(job.id, job.purpose, NOW, blocked.on, True, queue, blocked.reserved))
     again = blocked.until or tx.now + min(max(0.1, waited / 4), 5)
     tx.timers[job.id] = min(again, tx.now + max_wait - waited)
+
+
+def pass_on(tx: Transaction, job: Job, but_for: str | None = None) -> None:
+    """The job was woken and makes no call, so others get the slots and reservations that are kept for it."""
+    for tool in sorted(job.queued_for - {but_for}):
+        for queue in _queues(tx, tool):
+            queue.pass_on(job)
+
+
+def update(tx: Transaction) -> None:
+    """Take the jobs that this decision has ended or put on hold out of the wait queues."""
+    events, state = tx.events[tx.concluded :], tx.state
+    if state.held and any(isinstance(event, e.Held) for event in events):
+        _leave(tx, state.jobs)
+    else:
+        _leave(tx, (state.jobs[event.job] for event in events if isinstance(event, e.Ended)))
+
+
+def run_errand(tx: Transaction, errand: str) -> None:
+    """Do what an earlier decision has left to a wake-up that names no job."""
+    state, tool = tx.state, errand.split(":", 2)[-1]
+    for queue in _queues(tx, tool) if tool in state.specs else ():
+        if errand == queue.errand(HAND_OUT):
+            queue.hand_out()
+        elif errand == queue.errand(PASS_ON):
+            queue.pass_on(*(job for job in state.jobs if tool in job.queued_for and (job.ending or state.held)))
+
+
+def _leave(tx: Transaction, jobs: Iterable[Job]) -> None:
+    waiters: dict[str, list[Job]] = {}
+    for job in jobs:
+        for tool in sorted(job.queued_for):
+            waiters.setdefault(tool, []).append(job)
+    is_large = len(tx.events) + sum(map(len, waiters.values())) > _LARGE
+    for tool, leaving in waiters.items():
+        for queue in _queues(tx, tool):
+            may_have_room = queue.withdraw(leaving) and queue.limit
+            if may_have_room and is_large:
+                queue.defer(PASS_ON)
+            elif may_have_room:
+                queue.pass_on(*leaving)
+
+
+def _queues(tx: Transaction, tool: str) -> tuple[WaitQueue, WaitQueue]:
+    return Semaphore(tx, tool), RateLimit(tx, tool)

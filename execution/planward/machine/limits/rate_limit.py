@@ -1,72 +1,75 @@
 """A tool's `rate_limit`, across all workers.
 
-Its shared value has a log of recent calls, which enforces the limit, and the next time that is not reserved. A call
-that has to wait reserves that time and sleeps until then, so waiting calls wake one at a time.
+Its shared value has a `log` of recent calls, which enforces the limit, and a wait queue. Only the waiters whose calls
+are next have a reservation, and sleep until then. The rest have no time yet, so they move up when others leave.
 """
 
-from collections.abc import Iterable
+from math import ceil
 
-from planward.contracts.values import Json
-from planward.machine.tool_spec import ToolSpec, name_of
+from planward.machine.job import Job, Scheduled
+from planward.machine.limits.wait_queue import KEPT_FOR, WaitQueue
 from planward.machine.transaction import Transaction
 
 _SLICES = 100  # calls that are this close in a period share an entry of the log
 _SLACK = 0.05  # seconds added to each period, so that one late wake-up does not push the next call past its reservation
+_ROUNDING = 1e-4  # seconds: more than a time loses by being stored with KEPT_FOR added
+_RESERVED_AHEAD = 5  # seconds' worth of calls: enough to hide a slow wake-up, and the most that a cancel can waste
+_MOST_RESERVATIONS = 100  # since every call reads and writes them all
 
 
-def reserve(tx: Transaction, tool: str, has_reservation: bool) -> float:
-    """When the call may go. If that is in the future, it is now reserved for this call."""
-    spec = tx.state.specs[tool]
-    if not spec.rate:
+class RateLimit(WaitQueue):
+    def __init__(self, tx: Transaction, tool: str) -> None:
+        spec = tx.state.specs[tool]
+        self._rate, self._period = spec.rate or 0, spec.rate_period
+        ahead = min(ceil(_RESERVED_AHEAD * self._rate / self._period), _MOST_RESERVATIONS) if self._rate else None
+        super().__init__(tx, "pace", tool, ahead)
+
+    def reserve(self, job: Job) -> float | None:
+        """When the call may go. A time in the future is reserved for it. With None it is in the wait queue."""
+        if not self.limit:
+            return 0
+        value, now, free_at, waiter = self._value, self._tx.now, self._free_at(), self._waiter_of(job)
+        if waiter not in value["kept"]:
+            # A reservation that has lapsed, or that release 1 made and did not list, still comes before the queue.
+            had_one = isinstance(job.phase, Scheduled) and job.phase.has_reservation
+            if free_at <= now and (had_one or not (value["kept"] or value["first"])):
+                return 0
+            if had_one:
+                return self._keep(waiter, self._usable_at())
+            self._join(waiter, job)
+            if waiter not in value["kept"]:
+                return None
+        at: float = value["kept"][waiter] - KEPT_FOR
+        if at > now + _ROUNDING:
+            return at
+        if free_at <= now:
+            return 0
+        # Late calls have filled the period. After a long delay many are due at once, and are spread out again.
+        return self._keep(waiter, free_at if free_at - now <= self._period / 10 else self._usable_at())
+
+    def count(self, job: Job) -> None:
+        """The job's call goes now."""
+        if self.limit:
+            value, now, width = self._value, self._tx.now, self._period / _SLICES
+            log = [entry for entry in value.get("log", ()) if entry[0] + self._period > now]
+            merged = log.pop()[1] if log and log[-1][0] // width == now // width else 0
+            value["log"], value["limit"] = [*log, [now, merged + 1]], self.limit
+            value["kept"].pop(self._waiter_of(job), None)
+            self.hand_out()
+
+    def _keep(self, waiter: str, at: float) -> float:
+        self._value["kept"][waiter] = at + KEPT_FOR
+        self._save()
+        return at
+
+    def _usable_at(self) -> float:
+        spacing = (self._period * (1 + 1 / _SLICES) + _SLACK) / self._rate
+        after_the_others = (until - KEPT_FOR + spacing for until in self._value["kept"].values())
+        return max(self._tx.now, self._free_at(), *after_the_others)
+
+    def _free_at(self) -> float:
+        calls = 0
+        for at, made in reversed(self._value.get("log", ())):
+            if (calls := calls + made) >= self._rate:
+                return float(at + self._period)
         return 0
-    state, now = _read(tx, tool, spec), tx.now
-    free_at = _free_at(state["log"], spec)
-    if free_at <= now and (has_reservation or state["next_turn"] <= now):
-        return 0
-    if has_reservation and free_at - now <= spec.rate_period / 10:
-        return free_at
-    at = max(free_at, state["next_turn"])
-    if at - now < spec.max_wait:
-        tx.share(_name(tool), state | {"next_turn": at + _spacing(spec)})
-    return at
-
-
-def count(tx: Transaction, tool: str) -> None:
-    spec = tx.state.specs[tool]
-    if spec.rate:
-        state, width = _read(tx, tool, spec), spec.rate_period / _SLICES
-        log = [entry for entry in state["log"] if entry[0] + spec.rate_period > tx.now]
-        merged = log.pop()[1] if log and log[-1][0] // width == tx.now // width else 0
-        tx.share(_name(tool), state | {"log": [*log, [tx.now, merged + 1]]})
-
-
-def release(tx: Transaction, tools: Iterable[str]) -> None:
-    """For a job that has ended while it waited. Two calls may then have one time, and the log admits only one."""
-    for tool in tools:
-        if (spec := tx.state.specs[tool]).rate and (state := _read(tx, tool, spec))["next_turn"] > tx.now:
-            tx.share(_name(tool), state | {"next_turn": state["next_turn"] - _spacing(spec)})
-
-
-def _spacing(spec: ToolSpec) -> float:
-    assert spec.rate
-    return (spec.rate_period * (1 + 1 / _SLICES) + _SLACK) / spec.rate
-
-
-def _name(tool: str) -> str:
-    return f"pace:{name_of(tool)}"
-
-
-def _read(tx: Transaction, tool: str, spec: ToolSpec) -> dict[str, Json]:
-    state: dict[str, Json] = tx.shared(_name(tool)) or {"log": [], "next_turn": 0}
-    # Reservations that nobody uses belong to plans that were cancelled or held, and must not keep others waiting.
-    abandoned = state["log"] and state["log"][-1][0] + 2 * spec.rate_period + 1 < tx.now
-    return state | {"next_turn": 0} if abandoned else state
-
-
-def _free_at(log: list[list[float]], spec: ToolSpec) -> float:
-    assert spec.rate
-    calls = 0.0
-    for at, made in reversed(log):
-        if (calls := calls + made) >= spec.rate:
-            return at + spec.rate_period
-    return 0

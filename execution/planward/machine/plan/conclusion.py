@@ -6,8 +6,7 @@ from planward.machine.effects import idempotency, outcomes
 from planward.machine.effects.consequences import give_up
 from planward.machine.escalations import escalate
 from planward.machine.job import PLAN
-from planward.machine.limits import budgets, rate_limit
-from planward.machine.limits.concurrency import Semaphore
+from planward.machine.limits import admission, budgets
 from planward.machine.plan import failure, rollback
 from planward.machine.plan.scheduler import cancel_if_idle, finish, stop
 from planward.machine.plan.scope import plan_output
@@ -29,11 +28,7 @@ def conclude(tx: Transaction) -> None:
     for job in tx.touched():
         idempotency.update(tx, state.jobs[job.undoes or job.id])
         budgets.update(tx, job)
-    for event in tx.events[tx.concluded :]:
-        if isinstance(event, e.Ended):
-            rate_limit.release(tx, state.jobs[event.job].queued_for)
-            for tool in sorted(state.jobs[event.job].queued_for):
-                Semaphore(tx, tool).leave(state.jobs[event.job])
+    admission.update(tx)
     if not state.ending and not state.tally.open:
         _end(tx)
     status = state.status if state.status in ("held", "escalated") else "running"
