@@ -1,5 +1,7 @@
 """Lookups, verification, late replies, shared records and breakers."""
 
+from json import JSONDecodeError
+
 import pytest
 
 from planward import PlanwardError
@@ -260,6 +262,37 @@ def test_an_open_breaker_lets_one_probe_through_and_costs_no_attempts():
     assert rig.now >= opened + 60 and rig.wake("a", "r") is None
     rig.report(probe, "rejected")
     assert rig.next_call("r").intent.attempt == 1 and rig.now < opened + 62
+
+
+@pytest.mark.parametrize(
+    ("timeout", "kind", "fields", "opens"),
+    [
+        ("1s", "timeout", {"latency_ms": 1000, "lingers": True}, False),
+        ("1s", "unavailable", {"latency_ms": 950}, False),
+        ("1s", "unavailable", {"latency_ms": 3}, True),
+        ("30s", "timeout", {"latency_ms": 30_000}, True),
+        (None, "timeout", {"latency_ms": 30_000}, True),
+        (None, "error", {"cause": KeyError("no such currency")}, False),
+        (None, "error", {"cause": ConnectionResetError()}, True),
+        (None, "error", {"cause": JSONDecodeError("Expecting value", "<html>", 0)}, True),
+    ],
+)
+def test_a_failure_of_a_plans_own_making_does_not_open_the_breaker(timeout, kind, fields, opens):
+    rig = Rig(gate_with({"t.read": {"breaker": {"failures": 1}}}))
+    rig.submit(step("a", "t.read", timeout=timeout))
+    rig.submit(step("a", "t.read"), plan="other")
+    rig.report(rig.next_call(), kind, **fields)
+    assert (rig.wake("a", "other") is None) == opens
+
+
+def test_others_wait_for_a_probe_no_longer_than_the_tools_own_timeout():
+    rig = Rig(gate_with({"t.read": {"breaker": {"failures": 1}, "timeout": 20}}))
+    rig.submit(step("a", "t.read", timeout="1h"))
+    rig.submit(step("a", "t.read"), plan="other")
+    rig.play("error")
+    probe, began = rig.next_call(), rig.now
+    rig.leases[probe.intent.token] = began + 3600
+    assert rig.next_call("other") and 20 <= rig.now - began < 22
 
 
 def test_a_dead_worker_does_not_count_against_the_service():

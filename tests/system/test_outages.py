@@ -214,7 +214,7 @@ def test_a_worker_waits_out_a_full_redis(site, bank):
 
 
 def test_a_worker_exits_when_hung_calls_have_taken_its_threads(site):
-    client = site.start(workers=0, lease="1s")
+    client = site.start(workers=0, lease="1s", tools={"py.stubborn": {"timeout": "300ms"}})
     worker = site.add_worker("--concurrency", "4")
     for n in range(4):
         site.submit({"tool": "py.stubborn", "args": {"data": n}, "timeout": "100ms"})

@@ -5,21 +5,35 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 from planward.contracts.durations import spell_duration
 from planward.fault_points import reach
+from planward.machine.effects.outcomes import MAX_UNSENT
 from planward.machine.ports import Call, Outcome
 from planward.observe.observer import Observer
 from planward.tools.gate import Gate
 from planward.worker.isolation import awaited, isolated
 
 _GRACE = 0.05  # lets a tool that watches `ctx.remaining` report its own timeout
+# Calls that a step's own timeout has left running, each on its thread. With this many, no more like them start.
+MOST_ABANDONED_BY_A_PLAN = 16
+MOST_ABANDONED = 512
 
 _CallQueue = SimpleQueue[tuple[Call, float, Future[Outcome]] | None]
+
+
+@dataclass(frozen=True, slots=True)
+class _Overdue:
+    """A call that has timed out and still runs."""
+
+    plan_id: str
+    tool: str
+    expected_by: float  # on the monotonic clock: when both the step's timeout and the tool's have passed
+    is_abandoned: bool  # the step's was the shorter
 
 
 class Runner:
@@ -30,16 +44,23 @@ class Runner:
         self._idle: list[_CallQueue] = []  # of threads that wait for a call. The last is taken first, while it is warm.
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_lock = threading.Lock()
-        self._overdue: dict[Future[Outcome], tuple[str, float]] = {}
+        self._overdue: dict[Future[Outcome], _Overdue] = {}
 
     def call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
         """The outcome as of the timeout, and if the call still runs by then, its own outcome to come."""
+        spec = self._gate.spec(call.intent.tool)
+        longest = max(call.timeout, spec.timeout if spec else 0)
+        is_hasty, expected_by = call.timeout < longest, time.monotonic() + longest
+        if is_hasty and self._has_abandoned_too_many(call.plan_id):
+            message = "Too many calls are still running past a step's timeout that is shorter than their tool's."
+            # The job's tries then span the time within which those calls should return.
+            return Outcome("unsent", message=message, retry_after=longest / MAX_UNSENT), None
         running: Future[Outcome] = Future()
         self._idle_thread().put((call, send_by, running))
         try:
             return running.result(call.timeout + _GRACE), None
         except TimeoutError:
-            self._overdue[running] = (call.intent.tool, time.monotonic())
+            self._overdue[running] = _Overdue(call.plan_id, call.intent.tool, expected_by, is_hasty)
             running.add_done_callback(self._overdue.pop)
             message = f"There was no reply within {spell_duration(call.timeout)}."
             return Outcome("timeout", message=message, latency_ms=call.timeout * 1000, lingers=True), running
@@ -51,8 +72,13 @@ class Runner:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
     def hung(self, longer_than: float) -> list[str]:
-        """The tool of each call that has outlived its timeout by that many seconds."""
-        return [tool for tool, since in self._overdue.copy().values() if time.monotonic() - since > longer_than]
+        """The tool of each call that has outlived its tool's own timeout by that many seconds."""
+        now = time.monotonic()
+        return [call.tool for call in self._overdue.copy().values() if now - call.expected_by > longer_than]
+
+    def _has_abandoned_too_many(self, plan_id: str) -> bool:
+        plans = [call.plan_id for call in self._overdue.copy().values() if call.is_abandoned]
+        return len(plans) >= MOST_ABANDONED or plans.count(plan_id) >= MOST_ABANDONED_BY_A_PLAN
 
     def _idle_thread(self) -> _CallQueue:
         try:

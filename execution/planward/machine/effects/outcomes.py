@@ -66,7 +66,7 @@ def _on_time(tx: Transaction, job: Job, outcome: Outcome) -> None:
     assert isinstance(job.phase, Running)
     intent, began = job.phase.intent, job.phase.since
     tx.emit(e.Returned(job.id, intent, outcome.kind, outcome.latency_ms, outcome.message, outcome.lingers))
-    breaker.observe(tx, intent.tool, intent.token, outcome)
+    breaker.observe(tx, job, intent, outcome)
     if intent.purpose == "lookup":
         _looked_up(tx, job, intent, outcome, began)
     elif intent.purpose == "verify":

@@ -1,11 +1,17 @@
 """A circuit breaker per tool, shared by all workers."""
 
+from json import JSONDecodeError
+
+from planward.machine.events import Intent
+from planward.machine.job import Job
 from planward.machine.ports import Outcome
 from planward.machine.tool_spec import name_of
-from planward.machine.transaction import Transaction
+from planward.machine.transaction import NEVER, Transaction
 
 PROBE_POLL = 1.0
 FAILURES = {"unavailable", "unauthorized", "timeout", "error"}
+# What a tool's own code raises on arguments that it did not expect.
+_MISTAKES = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def shared_name(tool: str) -> str:
@@ -17,22 +23,27 @@ def closed_at(tx: Transaction, tool: str) -> float:
     breaker = tx.shared(shared_name(tool))
     if not breaker:
         return 0
-    if breaker["probe"] and tx.world.lease_until(breaker["probe"]) > tx.now:
+    is_awaited = breaker["probe"] and breaker.get("probe_until", NEVER) > tx.now
+    if is_awaited and tx.world.lease_until(breaker["probe"]) > tx.now:
         return tx.now + PROBE_POLL
     return float(breaker["open_until"])
 
 
 def pass_through(tx: Transaction, tool: str, token: str) -> None:
-    """The first call after the cooldown is the probe, and the others wait for its outcome."""
+    """The first call after the cooldown is the probe, and the others wait for its outcome.
+
+    They wait no longer than the tool's own timeout, since the probe's step may have set a far longer one.
+    """
     if (breaker := tx.shared(shared_name(tool))) and breaker["open_until"]:
-        tx.share(shared_name(tool), breaker | {"probe": token})
+        tx.share(shared_name(tool), breaker | {"probe": token, "probe_until": tx.now + tx.state.specs[tool].timeout})
 
 
-def observe(tx: Transaction, tool: str, token: str, outcome: Outcome) -> None:
+def observe(tx: Transaction, job: Job, intent: Intent, outcome: Outcome) -> None:
+    tool = intent.tool
     breaker = tx.shared(shared_name(tool))
-    if breaker and breaker["probe"] == token:
+    if breaker and breaker["probe"] == intent.token:
         breaker = breaker | {"probe": None}
-    if outcome.lost or outcome.kind == "unsent":
+    if outcome.lost or outcome.kind == "unsent" or _is_the_senders_doing(tx, job, intent, outcome):
         tx.share(shared_name(tool), breaker)
     elif outcome.kind in FAILURES:
         spec = tx.state.specs[tool]
@@ -42,3 +53,15 @@ def observe(tx: Transaction, tool: str, token: str, outcome: Outcome) -> None:
         tx.share(shared_name(tool), breaker | {"failures": failures, "open_until": open_until})
     else:
         tx.share(shared_name(tool), None)
+
+
+def _is_the_senders_doing(tx: Transaction, job: Job, intent: Intent, outcome: Outcome) -> bool:
+    """Whether a failure says more about the plan than about the service, so that it must not stop other plans."""
+    if outcome.kind not in FAILURES:
+        return False
+    if isinstance(outcome.cause, _MISTAKES) and not isinstance(outcome.cause, JSONDecodeError | OSError):
+        return True
+    allowed = job.step.timeout.total_seconds() if job.step.timeout and intent.purpose == "call" else NEVER
+    # A client library that is given `ctx.remaining` gives up a little early, and with an error of its own.
+    ran_out = outcome.kind == "timeout" or outcome.latency_ms / 1000 >= allowed / 2
+    return ran_out and allowed < tx.state.specs[intent.tool].timeout

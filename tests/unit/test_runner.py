@@ -1,0 +1,48 @@
+"""Calls that outlive their timeouts."""
+
+import threading
+from math import inf
+
+import pytest
+
+from planward.machine.events import Intent
+from planward.machine.ports import Call
+from planward.worker import runner
+from support.processes import until
+from support.rig import gate_with
+
+
+@pytest.fixture
+def finish():
+    yield (event := threading.Event())
+    event.set()
+
+
+def slow(finish, timeout):
+    """A runner whose tool returns only when `finish` is set."""
+    return runner.Runner(gate_with({"t.read": {"timeout": timeout}}, serve=lambda *_: {"ok": finish.wait()}))
+
+
+def make(caller, plan="p", timeout=0.001):
+    intent = Intent("token", "t.read@1", "digest", 1, "call", "read")
+    return caller.call(Call(plan, "a", "a", intent, {"ref": "a"}, timeout, 10, intent.tool, {}), inf)[0]
+
+
+def test_a_call_is_hung_only_once_its_tools_own_timeout_has_passed(finish):
+    caller = slow(finish, timeout="2s")
+    assert make(caller).lingers and caller.hung(longer_than=0) == []
+    assert until(lambda: caller.hung(longer_than=0)) == ["t.read@1"]
+    finish.set()
+    until(lambda: not caller.hung(longer_than=0))
+
+
+def test_short_timeouts_leave_only_so_many_threads_behind(finish, monkeypatch):
+    most = runner.MOST_ABANDONED_BY_A_PLAN
+    monkeypatch.setattr(runner, "MOST_ABANDONED", most + 2)
+    caller = slow(finish, timeout="10m")
+    assert [make(caller).kind for _ in range(most + 5)] == ["timeout"] * most + ["unsent"] * 5
+    assert [make(caller, plan).kind for plan in "qrs"] == ["timeout", "timeout", "unsent"]
+
+    threading.Timer(0.2, finish.set).start()
+    assert make(caller, timeout=600).kind == "success"
+    until(lambda: make(caller, timeout=5).kind == "success")
