@@ -1,7 +1,9 @@
 """What real workers tell their log, listeners, a trace collector and Sentry."""
 
 import json
+import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -117,3 +119,22 @@ def _check_sentry(collector):
     assert collector.events_of("fine") == collector.events_of("asks") == []
     reasons = [event["tags"]["reason"] for event in collector.events if event["tags"]["action"] == "escalated"]
     assert sorted(reasons) == ["dead_letter", "exhausted", "in_doubt"]
+
+
+@pytest.mark.parametrize("pool", ["threads", "prefork"])
+def test_a_worker_whose_output_nobody_reads_runs_plans_and_stops(site, pool):
+    site.start(workers=0, modules=MODULES)
+    os.mkfifo(pipe := site.folder / "output")
+    command, options = [PLANWARD, "worker", "--pool", pool, "--concurrency", "2"], {"cwd": site.folder, "env": site.env}
+    with os.fdopen(os.open(pipe, os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0) as filler, pipe.open("wb") as output:
+        while filler.write(b"\n" * 512):
+            pass
+        worker = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True, **options)
+        try:
+            noisy = {"tool": "seen.noisy", "args": {"text": "text"}}
+            assert [site.run(send(f"t{n}"), noisy).status for n in range(5)] == ["success"] * 5
+            worker.send_signal(signal.SIGTERM)
+            assert worker.wait(30) == 0
+        finally:
+            if worker.poll() is None:
+                os.killpg(worker.pid, signal.SIGKILL)

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from structlog.typing import EventDict
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import Json
 from planward.observe import tracebacks
+from planward.observe.log_writer import LogWriter
 
 Line = dict[str, Json]
 
@@ -31,10 +33,12 @@ class Output(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.redact: Callable[[Json], Json] = lambda value: value
+        self._writer: LogWriter | None = None
         self.direct(_STDERR)
 
     def direct(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+        self.flush()
+        self._descriptor, self._writer = descriptor, None
         self._render = _for_people() if os.isatty(descriptor) else _for_programs()
         self.setFormatter(structlog.stdlib.ProcessorFormatter(processors=[self._as_line, self._render]))
 
@@ -50,6 +54,15 @@ class Output(logging.Handler):
             self.write([line(record.created, "error", "log", logger=record.name, message=message)])
         else:
             self._send(f"{text}\n")
+
+    def flush(self) -> None:
+        """Python calls this at an ordinary exit."""
+        if self._writer:
+            self._writer.flush()
+
+    def forget_writer(self) -> None:
+        """For a forked child, which has no writer's thread, and must not repeat its parent's lines."""
+        self._writer = None
 
     def _as_line(self, _: object, level: str, fields: EventDict) -> Line:
         record: logging.LogRecord = fields["_record"]
@@ -67,9 +80,14 @@ class Output(logging.Handler):
     def _send(self, text: str) -> None:
         data = text.encode(errors="backslashreplace")
         assert self.lock
-        with self.lock, suppress(OSError):  # a full disk or a closed pipe must not stop plans
-            while data:
-                data = data[os.write(self._descriptor, data) :]
+        with self.lock, suppress(RuntimeError):  # no thread can be started
+            self._writer = self._writer or LogWriter(self._descriptor, self._say_dropped)
+            self._writer.put(data)
+
+    def _say_dropped(self, count: int) -> bytes:
+        message = f"{count:,} lines were dropped while the log could not be written."
+        made = line(time.time(), "warning", "log_dropped", lines=count, message=message)
+        return f"{self._render(None, '', made)}\n".encode()
 
 
 def line(at: float, level: str, action: str, /, **fields: Json) -> Line:
@@ -130,3 +148,4 @@ def _printable(value: Json) -> Json:
 
 
 output = Output()
+os.register_at_fork(after_in_child=output.forget_writer)

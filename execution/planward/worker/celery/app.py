@@ -16,7 +16,7 @@ from kombu import Queue
 
 from planward.contracts.errors import PlanwardError
 from planward.envelopes import steps_queue
-from planward.observe import assembly
+from planward.observe import assembly, logs
 from planward.settings import Configuration
 from planward.store.journal import Journal
 from planward.store.redis import health
@@ -138,6 +138,7 @@ class _Process:
             if executor.leases:
                 log.warning("Leaving with %d calls still running. Their outcomes are unknown.", len(executor.leases))
                 _exit_now(getattr(sender, "exitcode", None) or 0)
+        logs.output.flush()  # a prefork child leaves without Python's exit handlers
 
     def retire_if_hung(self, **_: Any) -> None:
         """A prefork child exits between tasks, and the pool replaces it."""
@@ -164,7 +165,14 @@ class _Process:
 
 def _exit_now(status: int) -> None:
     """Skip the normal exit, at which Python would wait for the hung threads."""
+    logs.output.flush()
+    flushing = threading.Thread(target=_flush_streams, daemon=True)  # since a full pipe would block for ever
+    flushing.start()
+    flushing.join(1)
+    os._exit(status)
+
+
+def _flush_streams() -> None:
     for stream in (sys.__stdout__, sys.__stderr__):
         if stream:
             stream.flush()
-    os._exit(status)
