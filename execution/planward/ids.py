@@ -5,6 +5,7 @@
 
 import os
 import random
+import socket
 
 _source = random.Random()
 os.register_at_fork(after_in_child=_source.seed)
@@ -13,3 +14,7 @@ os.register_at_fork(after_in_child=_source.seed)
 def unique(length: int) -> str:
     """That many bytes, in hex."""
     return _source.randbytes(length).hex()
+
+
+def process_name() -> str:
+    return f"{socket.gethostname()}-{os.getpid()}-{unique(3)}"

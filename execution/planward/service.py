@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -16,13 +17,14 @@ from planward import previews, traceparent
 from planward.contracts.controls import fingerprint, results_queue
 from planward.contracts.errors import PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.limits import Limits
-from planward.contracts.messages import Escalation, ExecutionEvent, StateChange, StateSnapshot
+from planward.contracts.messages import ENDED, Escalation, ExecutionEvent, StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, digest, json_problems, size_of
 from planward.envelopes import RESULTS_QUEUE, flower_path
 from planward.machine import events as e
 from planward.machine import projections
+from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.masking import Mask, shown_args, unmask
 from planward.machine.plan import commands, review
 from planward.machine.state import PlanState
@@ -30,6 +32,7 @@ from planward.machine.steps import wait
 from planward.machine.tool_spec import Listing, matches, name_of
 from planward.machine.transaction import Transaction
 from planward.messaging import consumer
+from planward.store import witness
 from planward.store.codec import read_entry
 from planward.store.interface import Tombstone
 from planward.store.journal import Journal
@@ -48,12 +51,6 @@ __all__ = ["Group", "ListedPlan", "Page", "Service", "flower_path", "group_of", 
 
 Command = Literal["hold", "resume", "cancel", "rollback"]
 
-_COMMANDS: dict[Command, Callable[[Transaction, str, str | None], None]] = {
-    "hold": commands.hold,
-    "resume": commands.resume,
-    "cancel": commands.cancel,
-    "rollback": commands.roll_back,
-}
 _TIMEOUT = 10.0  # for retrying while Redis is away. With the socket timeouts of the last try, a call fails within 30 s.
 
 
@@ -100,8 +97,8 @@ class Service:
         self, plan: ExecutionPlan, signer: str | None, trace: str | None, identity: e.Identified | None = None
     ) -> tuple[str, bool]:
         """Store a plan that `parse_plan` has passed. Returns its id, and whether it is new."""
-        plan_id = plan.plan_id or str(uuid.uuid4())
-        return plan_id, self._journal.submit(plan_id, plan, signer, trace=trace, known=identity)
+        plan_id, is_named = plan.plan_id or str(uuid.uuid4()), bool(plan.plan_id)
+        return plan_id, self._journal.submit(plan_id, plan, signer, trace=trace, known=identity, is_named=is_named)
 
     def id_for_run(self, plan: ExecutionPlan) -> str:
         """The id under which `planward run` submits a plan. One with no id keeps the same one until `end_run`."""
@@ -119,16 +116,27 @@ class Service:
         *,
         by: str,
         note: str | None = None,
-        check: Callable[[PlanState], None] = lambda state: None,
+        check: Callable[[PlanState], None] | None = None,
     ) -> None:
-        """`check` runs in the same transaction as the command, and refuses it by raising."""
+        """`check` is given the plan's state, and refuses the command by raising."""
         _check(by, note)
 
         def decide(tx: Transaction) -> None:
-            check(tx.state)
-            _COMMANDS[command](tx, by, note)
+            if check:
+                check(tx.state)
+            commands.BY_NAME[command](tx, by, note)
 
-        self._journal.decide(plan_id, decide)
+        if command != "resume" and self.known_status(plan_id) not in (None, *ENDED):
+            stop = commands.Stop(command=command, by=by, note=note)
+            if check:
+                with self._journal.reading(plan_id) as reader:
+                    check(reader.state)
+                    if command != "hold":
+                        stop["holder"] = reader.state.held_by
+            self._journal.decide_shared(partial(commands.post, plan_id=plan_id, stop=stop))
+            if self._journal.decide(plan_id, lambda tx: commands.has_obeyed(tx.state, stop)):
+                return
+        self._journal.decide(plan_id, decide)  # it makes no call now, or this raises to say why nothing was done
 
     def signal(self, plan_id: str, name: str, data: Any = None) -> None:
         """End the steps that `wait_for` this signal, now or when they begin. `data` is their output."""
@@ -140,6 +148,11 @@ class Service:
         """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
         _check(by, note)
         retention.erase(self._connection, plan_id, by, note)
+
+    def recover(self, *, by: str) -> Escalation:
+        """Say that the store has gone backwards, when no worker was there to see it."""
+        _check(by, None)
+        return self.escalation(witness.recover(self._connection, self._journal, by))
 
     def rollback_preview(self, plan_id: str) -> list[previews.Fate]:
         with self._journal.reading(plan_id) as reader:
@@ -268,7 +281,7 @@ class Service:
         return Page(self.escalations_by_id(ids.items), ids.next)
 
     def dismissal(self, escalation_id: str) -> dict[str, Json] | None:
-        """Who dismissed a dead letter (`by`), when (`at`) and why (`note`)."""
+        """Who dismissed an escalation that is in no journal (`by`), when (`at`) and why (`note`)."""
         return escalations.dismissal(self._connection, escalation_id)
 
     def resolve(
@@ -289,7 +302,7 @@ class Service:
         self._require_fit("The answer", answer)
         decision = review.Decision(action, by, note, amended, output, answer)
         escalation = self.escalation(escalation_id)
-        if escalation.reason == "dead_letter" or escalation.plan_id is None:
+        if escalation.reason in OUTSIDE_PLANS or escalation.plan_id is None:
             escalations.dismiss(self._connection, escalation, decision)
         else:
             self._journal.decide(escalation.plan_id, lambda tx: review.resolve(tx, escalation_id, decision))

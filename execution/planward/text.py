@@ -18,6 +18,7 @@ KNOWN = {
     "question": "The tool needs an answer, and has changed nothing.",
     "late_effect": "A call took effect, or may have, after it had been given up on. Put that right in the service.",
     "dead_letter": "This message could not become a plan, and none of it ran.",
+    "store_rewound": "Redis has lost some of what it had, as in a failover or a restore. No write is repeated blindly.",
 }
 HEADLINES = {
     "exhausted": "{} keeps failing",
@@ -31,6 +32,7 @@ HEADLINES = {
     "question": "{} has a question",
     "late_effect": "{} was heard from after it was given up on",
     "dead_letter": "A message could not become a plan",
+    "store_rewound": "The store has gone backwards",
 }
 # For each reason: what is known, and what is not. The console shows the two side by side.
 CERTAINTY = {

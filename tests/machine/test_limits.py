@@ -247,7 +247,9 @@ def test_a_limit_that_is_lifted_and_set_again_has_no_old_waiters(policy):
 
 def test_a_wait_queue_that_release_1_left_goes_on():
     rig = crowd(2, concurrency=1)
-    names = [f"place:cancelled-{n}" for n in range(30)] + [f"place:{digest(['slots:t.read', 'nonce-p1', 'a'])}"]
+    names = [f"place:cancelled-{n}" for n in range(30)] + [
+        f"place:{digest(['slots:t.read', rig.states['p1'].nonce, 'a'])}"
+    ]
     for name, after in zip(names, [*names[1:], None], strict=True):
         rig.records[name] = {"plan_id": "gone" if after else "p1", "job": None if after else "a", "next": after}
     rig.records["slots:t.read"] = {"calls": [], "kept": {}, "first": names[0], "last": names[-1], "limit": 1}

@@ -5,18 +5,35 @@ from random import Random
 
 import pytest
 
-from planward.machine.effects import idempotency, transitions
+from planward.machine.effects import idempotency, rewinds, transitions
+from planward.machine.effects.transitions import Then
+from support.rewinding import RewindingSimulation
 from support.simulation import Simulation
 
 RUNS = int(os.environ.get("SIMULATION_RUNS", 300))
-SHARES = 2  # tests, so that a soak uses more than one core
 
 
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("share", range(SHARES))
-def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies(share):
-    for seed in range(share, RUNS, SHARES):
-        Simulation(Random(seed)).run()
+@pytest.mark.parametrize("kind", [Simulation, RewindingSimulation])
+def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies(kind):
+    for seed in range(RUNS):
+        kind(Random(seed)).run()
+
+
+@pytest.mark.parametrize("defence", ["put_back", "doubt"])
+def test_the_simulation_fails_without_a_defence_against_rewinds(defence, monkeypatch):
+    monkeypatch.setattr(rewinds, defence, lambda *_, **__: None)
+    with pytest.raises(AssertionError, match="happened twice"):
+        for seed in range(1000):
+            RewindingSimulation(Random(seed)).run()
+
+
+def test_the_simulation_fails_if_a_step_ends_while_an_idempotent_attempt_runs(monkeypatch):
+    kept = {case: [row for row in rows if row.then is not Then.AWAIT] for case, rows in transitions._ROWS.items()}
+    monkeypatch.setattr(transitions, "_ROWS", kept)
+    with pytest.raises(AssertionError, match="out of order"):
+        for seed in range(1000):
+            Simulation(Random(seed)).run()
 
 
 def retry_blindly(patch):

@@ -2,25 +2,42 @@
 
 import json
 from collections import defaultdict
+from copy import deepcopy
 
 from planward.contracts.values import encode
 from planward.machine.events import FORMAT
 from planward.machine.job import PLAN
 from planward.machine.transaction import NEVER, NOW
-from planward.store.interface import CLOCK_SLACK
+from planward.store.interface import CLOCK_SLACK, Epoch, Mark
+
+_STORED = ("journals", "data", "records", "tombstones", "leases", "timers", "changes", "escalations")
+_STORED += ("history", "witnesses")
 
 
 class MemoryStore:
     """Data and shared values are kept parsed, for tests to look at. They go in and out as text."""
 
     def __init__(self):
-        self.now, self.version, self.has_room, self.catalog = 1000.0, FORMAT, True, {}
+        self.clock, self.version, self.has_room, self.catalog = 1000.0, FORMAT, True, {}
         self.journals, self.data, self.records, self.tombstones = defaultdict(list), defaultdict(dict), {}, {}
         self.leases, self.timers, self.changes, self.escalations = {}, {}, defaultdict(list), {}
         self.before_commit = self.after_lost_reply = None  # each is run once, by the next commit
+        self.history, self.witnesses, self.servers = {}, {}, 0
+        self.restart()
+
+    def backup(self):
+        return deepcopy([getattr(self, name) for name in _STORED])
+
+    def restart(self, backup=None):
+        """On another server, with all that it had or with what a backup has."""
+        for name, content in zip(_STORED, deepcopy(backup), strict=True) if backup else ():
+            setattr(self, name, content)
+        self.servers += 1
+        self.epoch = f"epoch{self.servers}"
+        self.history[self.epoch] = Epoch(0, self.clock, 0)
 
     def tail(self, plan_id, start):
-        return self.journals[plan_id][start:], self.now
+        return self.journals[plan_id][start:], self.clock
 
     def commit(self, reads, changes):
         before, after, self.before_commit, self.after_lost_reply = self.before_commit, self.after_lost_reply, None, None
@@ -28,18 +45,39 @@ class MemoryStore:
             before()
         if (holds := self._holds(reads)) and changes:
             self._write(reads, changes)
+        if changes and changes.entry:
+            reads.mark = self._count(holds)
         if after:  # a connection sends a commit again until it has a reply
             after()
             return self.commit(reads, changes)
         return holds
 
+    def commit_shared(self, reads, tx, *, ends_epoch):
+        if holds := self._holds(reads):
+            self._write_shared(tx)
+        reads.mark = self._count(holds)
+        if holds and ends_epoch:
+            self.restart()
+        return holds
+
+    def reserve(self, reads, shared, seconds):
+        pass
+
+    def _count(self, has_committed):
+        if has_committed:
+            before = self.history[self.epoch]
+            self.history[self.epoch] = Epoch(before.commits + 1, before.began, self.clock)
+        return Mark(self.epoch, self.history[self.epoch].commits)
+
     def _holds(self, reads):
+        epoch, commits = reads.at_least or (self.epoch, 0)
         journal = self.journals[reads.plan_id]
         return (
             (len(journal), journal[-1] if journal else None) == (reads.length, reads.last_entry)
             and reads.plan_id not in self.tombstones
+            and (epoch == self.epoch and commits <= self.history[epoch].commits)
             and self.shared_values(reads.shared) == list(reads.shared.values())
-            and 0 <= self.now - (reads.estimated_now or self.now) <= CLOCK_SLACK
+            and 0 <= self.clock - (reads.estimated_now or self.clock) <= CLOCK_SLACK
         )
 
     def _write(self, reads, changes):
@@ -50,11 +88,14 @@ class MemoryStore:
             self.journals[plan_id].append(changes.entry)
         for name, value in tx.values.items():
             self.data[plan_id].setdefault(name, json.loads(encode(value)))
+        _merge(self.timers, {(plan_id, job): None if due == NEVER else due for job, due in tx.timers.items()})
+        self.changes[plan_id] += tx.changes
+        self._write_shared(tx)
+
+    def _write_shared(self, tx):
         _merge(self.records, {name: json.loads(encode(value)) for name, value in tx.shared_writes.items()})
         _merge(self.leases, tx.leases)
-        _merge(self.timers, {(plan_id, job): None if due == NEVER else due for job, due in tx.timers.items()})
         self.timers |= dict.fromkeys(tx.wake_ups, NOW)
-        self.changes[plan_id] += tx.changes
         self.escalations |= {escalation.escalation_id: escalation for escalation in tx.escalations}
 
     def confirm(self, plan_id, entry):
@@ -72,8 +113,27 @@ class MemoryStore:
     def lease_end_and_recovery(self, token):
         return self.leases.get(token, 0), None
 
+    def epochs(self):
+        return self.epoch, dict(self.history)
+
+    def attend(self, witness, until):
+        self.witnesses[witness] = until
+        return dict(self.witnesses)
+
+    def erased_since(self, since):
+        return [plan_id for plan_id, gone in self.tombstones.items() if gone.erased_by]
+
+    def key_retention(self):
+        return 30 * 86400
+
+    def installation(self):
+        return ""
+
+    def now(self):
+        return self.clock
+
     def estimate_time(self):
-        return self.now
+        return self.clock
 
     def format(self):
         return self.version

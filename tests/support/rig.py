@@ -17,6 +17,7 @@ from planward.machine.steps import wait
 from planward.payloads import Redactor
 from planward.store.journal import Journal
 from planward.store.reading import Reader
+from planward.store.witness import Witness
 from planward.tools.declaration import Tool
 from planward.tools.gate import Gate
 from planward.tools.models.drivers import ModelDriver
@@ -71,19 +72,20 @@ def _in_store(name):
 class Rig:
     """Where a method takes `plan`, it defaults to the first one submitted, whose id is p."""
 
-    now, has_room, catalog = map(_in_store, ("now", "has_room", "catalog"))
+    now, has_room, catalog = map(_in_store, ("clock", "has_room", "catalog"))
     journals, values, records, leases, timers = map(_in_store, ("journals", "data", "records", "leases", "timers"))
     changes, cases = map(_in_store, ("changes", "escalations"))
 
     def __init__(self, gate=None):
         self.gate, self.store, self.states = gate or gate_with(), MemoryStore(), {}
-        self._idle_journals = []
+        self.witnesses, self._idle_journals, self._senders = {}, [], {}
+        self._names = (f"worker{n}" for n in itertools.count())
         self._tokens = (f"token{n}" for n in itertools.count())
 
     def submit(self, *steps, plan="p", accept=True, token=None, stored_in=e.FORMAT, **fields):
         checked, signer = parse_plan({"steps": list(steps), **fields}, unsound), token and fingerprint(token)
         self.store.version = stored_in
-        assert Journal(self.store, observe=self.committed).submit(plan, checked, signer, nonce=f"nonce-{plan}")
+        assert Journal(self.store, observe=self.committed).submit(plan, checked, signer)
         with self._journal(plan):
             pass
         if accept:
@@ -105,10 +107,57 @@ class Rig:
         """The next commit is made, its reply is lost, `meanwhile()` runs, and the same commit is sent again."""
         self.store.after_lost_reply = meanwhile
 
+    def _new_worker(self):
+        witness = Witness(self.store, next(self._names), LEASE, pause=LEASE)
+
+        def observe(tx):
+            witness.committed(tx)
+            self._senders |= {event.intent.token: witness for event in tx.events if isinstance(event, e.Intended)}
+            self.committed(tx)
+
+        journal = Journal(self.store, observe=observe, witness=witness)
+        self.witnesses[journal] = witness
+        while witness.look(journal):
+            pass
+        return journal
+
+    def start_worker(self):
+        """It makes the decisions from now on."""
+        self._idle_journals.append(journal := self._new_worker())
+        return journal
+
+    def switch_to(self, journal):
+        self._idle_journals.sort(key=lambda other: other is journal)
+
+    def kill(self, journal):
+        """What it remembers is gone. Returns the tokens of its calls."""
+        self._idle_journals.remove(journal)
+        witness = self.witnesses.pop(journal)
+        return {token for token, sender in self._senders.items() if sender is witness}
+
+    def look(self):
+        """Each worker compares what it remembers with the store."""
+        for journal, witness in list(self.witnesses.items()):
+            while witness.look(journal):
+                pass
+        self.refresh()
+
+    def refresh(self):
+        self.states = {plan: self.refold(plan)[0] for plan in self.states if self.journals[plan]}
+
+    def restart_store(self, backup=None):
+        """And let the pause after it go by."""
+        self.look()
+        self.store.restart(backup)
+        self.look()
+        self.now += LEASE
+        self.look()
+        self.look()
+
     @contextmanager
     def _journal(self, plan):
         """Each stands for a worker process with its own cache, so a decision inside another gets a different one."""
-        journal = self._idle_journals.pop() if self._idle_journals else Journal(self.store, observe=self.committed)
+        journal = self._idle_journals.pop() if self._idle_journals else self._new_worker()
         try:
             yield journal
             with journal.reading(plan) as reader:
@@ -136,11 +185,14 @@ class Rig:
     def report(self, call, outcome, **fields):
         if isinstance(outcome, str):
             outcome = Outcome(outcome, **{"output": {"ok": True} if outcome == "success" else None, **fields})
-        self.decide(call.plan_id, lambda tx: outcomes.report(tx, call.job, call.intent, outcome))
+        self._senders[call.intent.token].returned(call.intent.token, outcome)
+        if self.journals[call.plan_id]:
+            self.decide(call.plan_id, lambda tx: outcomes.report(tx, call.job, call.intent, outcome))
 
     def report_and_go_on(self, call, outcome):
         """In one commit, as the inline executor does. Returns the next call, if there is one."""
         token = next(self._tokens)
+        self._senders[call.intent.token].returned(call.intent.token, outcome)
 
         def decide(tx):
             outcomes.report(tx, call.job, call.intent, outcome)
@@ -175,6 +227,11 @@ class Rig:
 
     def steer(self, command, plan="p"):
         self.decide(plan, lambda tx: getattr(commands, command)(tx, "ida", None))
+
+    def post(self, command, plan="p"):
+        """A stop from a client that gets no further than the inbox."""
+        stop = commands.Stop(command=command, by="ida", note=None)
+        Journal(self.store).decide_shared(lambda tx: commands.post(tx, plan, stop))
 
     def signal(self, name, data=None, plan="p"):
         self.decide(plan, lambda tx: wait.signal(tx, name, data))

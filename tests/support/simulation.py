@@ -36,6 +36,7 @@ class Flight:
     outcome: Outcome | None = None
     frozen: bool = False
     was_frozen: bool = False
+    was_cut_off: bool = False
 
 
 class Simulation:
@@ -48,21 +49,10 @@ class Simulation:
         self.log = []
 
     def run(self):
-        for name in "pqr"[: self.dice.randint(1, 3)]:
-            plan = random_plan(self.dice, name)
-            self.log.append(str(plan))
-            self.rig.submit(*plan.pop("steps"), plan=name, accept=False, **plan)
-        moves = {self.wake: 10, self.advance: 14, self.pass_time: 4, self.review: 3, self.wake_anything: 1}
-        moves |= {
-            self.time_out: 2,
-            self.crash: 1,
-            self.freeze: 1,
-            self.cut_off: 3,
-            self.thaw: 1,
-            self.signal: 1,
-            self.race: 3,
-            self.steer: self.dice.choice([0, 1]),
-        }
+        self.plans = {name: random_plan(self.dice, name) for name in "pqr"[: self.dice.randint(1, 3)]}
+        self.log.append(self.plans)
+        self.submit()
+        moves = self.moves()
         try:
             for move in self.dice.choices(list(moves), list(moves.values()), k=self.dice.randint(20, 200)):
                 move()
@@ -72,6 +62,29 @@ class Simulation:
         except Exception as error:
             error.add_note("\n".join(map(str, self.log)))
             raise
+
+    def submit(self):
+        for name, plan in self.plans.items():
+            fields = dict(plan)
+            if not self.rig.journals[name]:
+                self.rig.submit(*fields.pop("steps"), plan=name, accept=False, **fields)
+
+    def moves(self):
+        return {
+            self.wake: 10,
+            self.advance: 14,
+            self.pass_time: 4,
+            self.review: 3,
+            self.wake_anything: 1,
+            self.time_out: 2,
+            self.crash: 1,
+            self.freeze: 1,
+            self.cut_off: 3,
+            self.thaw: 1,
+            self.signal: 1,
+            self.race: 3,
+            self.steer: self.dice.choice([0, 1]),
+        }
 
     def pick(self, choices):
         choices = list(choices)
@@ -86,14 +99,14 @@ class Simulation:
             if call:
                 self.flights.append(Flight(call, self.rig.now + call.send_within))
 
-    def wake_anything(self):
-        plan = self.pick(self.rig.states)
+    def wake_anything(self, plan=None):
+        plan = plan or self.pick(self.rig.states)
         self.wake((plan, self.pick(job.id for job in self.rig.states[plan].jobs)))
 
     def race(self):
         """Another worker or a person commits between a decision's reads and its commit, or before its lost reply."""
         other = self.dice.choice([self.wake, self.wake_anything, self.advance, self.time_out, self.review])
-        self.dice.choice([self.rig.before_next_commit, self.rig.lose_next_reply])(other)
+        self.dice.choice([self.rig.before_next_commit, self.rig.lose_next_reply])(lambda: (self.rig.refresh(), other()))
         self.log.append("race")
         self.dice.choice([self.wake, self.advance, self.time_out])()
         self.rig.store.before_commit = self.rig.store.after_lost_reply = None  # if that move made no commit
@@ -110,6 +123,7 @@ class Simulation:
                     self.log.append(("go on", self.rig.now, call.job, call.intent))
                     self.flights.append(Flight(call, self.rig.now + call.send_within))
         elif flight.stage == "sent":
+            self.check_the_order(flight)
             flight.stage, flight.outcome = "answered", self.rig.gate.perform(flight.call, float("inf"), None)
         elif self.rig.now >= flight.send_by:
             flight.stage, flight.outcome = "answered", Outcome("unsent")
@@ -122,8 +136,8 @@ class Simulation:
             self.log.append(("time out", flight.call.intent.token))
             self.rig.report(flight.call, Outcome("timeout", lingers=True))
 
-    def crash(self):
-        if flight := self.pick(self.flights):
+    def crash(self, flight=None):
+        if flight := flight or self.pick(self.flights):
             if flight.stage == "sent" and self.dice.random() < 0.5:
                 self.advance(flight)
             self.log.append(("crash", flight.call.intent.token))
@@ -140,9 +154,10 @@ class Simulation:
             return
         plan, token = flight.call.plan_id, flight.call.intent.token
         state = self.rig.states[plan]
-        job = state.jobs[flight.call.job]
-        if job.escalation_id and token in self.rig.leases and not (state.held or state.stopping):
+        job = state.jobs[flight.call.job] if flight.call.job in state.jobs else None
+        if job and job.escalation_id and token in self.rig.leases and not (state.held or state.stopping):
             self.log.append(("cut off", token))
+            flight.was_cut_off = True
             self.rig.leases[token] = self.rig.now
             self.review(self.rig.cases[job.escalation_id])
             self.rig.leases[token] = self.rig.now + LEASE
@@ -165,6 +180,10 @@ class Simulation:
     def steer(self):
         plan, command = self.pick(self.rig.states), self.pick(["hold", "resume", "resume", "cancel", "roll_back"])
         self.log.append((command, plan))
+        if command != "resume" and self.dice.random() < 0.5:
+            self.rig.post(command.replace("_", ""), plan)
+            self.wake_anything(plan)
+            return
         try:
             self.rig.steer(command, plan)
         except PlanwardError:
@@ -194,7 +213,8 @@ class Simulation:
         try:
             self.rig.resolve(action, case.plan_id, case, **fields)
         except PlanwardError as refusal:
-            assert {"resend": "still running", "done": "is making this effect"}.get(action, "expired") in str(refusal)
+            reasons = {"resend": "still running", "skip": "could overwrite", "done": "is making this effect"}
+            assert reasons.get(action, "expired") in str(refusal)
 
     def calm_down(self):
         self.provider.calm = True
@@ -217,6 +237,12 @@ class Simulation:
                 return
             self.check()
         raise AssertionError("The plans never came to rest.")
+
+    def check_the_order(self, flight):
+        """An idempotent call is about to land. If its step has let the plan go on, it may overwrite a later write."""
+        if flight.call.intent.effect == "idempotent" and not (flight.was_frozen or flight.was_cut_off):
+            ending = self.rig.states[flight.call.plan_id].jobs[flight.call.job].ending
+            assert ending not in ("success", "skipped", "rolled_back"), "A write landed out of order."
 
     def check_nothing_happened_twice(self):
         assert not [ref for ref, count in self.provider.made.items() if count > 1], "An effect happened twice."

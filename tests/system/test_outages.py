@@ -83,7 +83,7 @@ def test_cut_connections_cost_no_plan_and_no_worker(site, bank):
 
 
 class ForgetfulProxy:
-    """Passes traffic to Redis, but cuts the connection in place of the first reply that says "committed"."""
+    """Passes traffic to Redis, but cuts the connection in place of the first reply to a commit that was made."""
 
     def __init__(self, port):
         self.listener, self.armed, self._port = socket.create_server(("127.0.0.1", 0)), False, port
@@ -100,7 +100,7 @@ class ForgetfulProxy:
     def _pump(self, source, sink):
         with suppress(OSError), source:
             while data := source.recv(65536):
-                if self.armed and data == b"$9\r\ncommitted\r\n":
+                if self.armed and data.startswith(b"*3\r\n:1\r\n"):
                     self.armed = False
                     break
                 sink.sendall(data)

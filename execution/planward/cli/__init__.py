@@ -4,7 +4,21 @@ from typing import Any
 
 import click
 
-from planward.cli import check, doctor, escalations, init, run, serve, slo, status, steer, submit, tools, worker
+from planward.cli import (
+    check,
+    doctor,
+    escalations,
+    init,
+    recover,
+    run,
+    serve,
+    slo,
+    status,
+    steer,
+    submit,
+    tools,
+    worker,
+)
 from planward.cli.terminal import note
 from planward.contracts.errors import PlanwardError
 
@@ -51,7 +65,7 @@ for _command in (
     *(init.init, check.check, run.run, submit.submit, tools.tools, tools.schema, escalations.escalations),
     *(status.status, status.snapshot, status.plans, status.history, status.results),
     *(steer.hold, steer.resume, steer.cancel, steer.rollback, steer.signal, steer.replay, steer.erase),
-    *(slo.slo, doctor.doctor, worker.worker, worker.flower, serve.serve, serve.dev),
+    *(slo.slo, doctor.doctor, recover.recover, worker.worker, worker.flower, serve.serve, serve.dev),
 ):
     main.add_command(_command)
 _complete_file_names(main)

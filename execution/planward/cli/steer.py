@@ -99,9 +99,12 @@ def rollback(plan_id: str, dry_run: bool, **decision: Any) -> None:
     \b
     planward rollback refund-1042 --dry-run
     """
+    from planward.contracts.messages import AT_REST
 
     with options.connect() as service:
-        rows = [(fate.step_id, fate.tool, fate.words) for fate in service.rollback_preview(plan_id)]
+        is_moving = not dry_run and service.known_status(plan_id) not in AT_REST  # a preview would let it write on
+        fates = [] if is_moving else service.rollback_preview(plan_id)
+        rows = [(fate.step_id, fate.tool, fate.words) for fate in fates]
         if not dry_run:
             service.steer(plan_id, "rollback", **decision)
         if rows:

@@ -74,7 +74,10 @@ def show_escalation(service: Service, escalation: Escalation, *, err: bool = Fal
         ("Error", escalation.error and f"{escalation.error.kind}: {escalation.error.message}"),
         ("Question", escalation.question),
         ("Expires", escalation.expires_at and clock(escalation.expires_at)),
-        ("Message", escalation.body and brief(escalation.body, 1000)),
+        (
+            "Plans" if escalation.reason == "store_rewound" else "Message",
+            escalation.body and brief(escalation.body, 1000),
+        ),
         ("Known", known(escalation)),
     ]
     table((), [(name, value) for name, value in fields if value], err=err)

@@ -24,7 +24,7 @@ def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) 
     for step in plan.steps:
         state.jobs.add(Job(step.step_id, step, j.kind_of(step), j.Pending(len(state.graph.needs[step.step_id]))))
     state.tally, state.trace = Tally(open=len(state.graph.needs)), submitted.trace
-    state.is_legacy = submitted.format == 1
+    state.is_legacy, state.is_named = submitted.format == 1, submitted.is_named
     return state
 
 
@@ -103,7 +103,7 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.Replied() | e.Confirmed() | e.Doubted() | e.Cleared():
             _move_effect(state, job, event, at)
         case e.Ended():
-            _end(state, job, event)
+            _end(state, job, event, at)
         case e.ReturnedLate():
             late, finding = [call for call in job.calls.unanswered if call.token == event.token], job.calls.finding
             if finding and event.outcome in e.UNKNOWN:
@@ -201,8 +201,8 @@ def _move_effect(state: PlanState, job: Job, event: e.Replied | e.Confirmed | e.
             job.effect, job.output = j.Applied(state.writes_settled, was_doubted), event.output
             job.calls = job.calls._replace(finding=None) if job.calls.finding else job.calls
         case e.Doubted():
-            if calls := event.inherited:  # their key is of an unknown age
-                last = j.SentCall(calls[-1], job.calls.last.sent_at if job.calls.last else 0, key_since=0)
+            if calls := event.inherited:
+                last = j.SentCall(calls[-1], job.calls.last.sent_at if job.calls.last else 0, event.key_since)
                 job.calls = job.calls._replace(last=last, unanswered=job.calls.unanswered + calls, last_heard=at)
             _turn_to(job, None)
             job.effect, job.error = j.InDoubt(only_the_last=type(before) is j.NotMade), event.error or job.error
@@ -255,7 +255,7 @@ def _gave_a_new_key(job: Job, event: e.Resolved) -> bool:
     return event.action == "retry" and refusal in ("invalid_args", "rejected", "not_found")
 
 
-def _end(state: PlanState, job: Job, event: e.Ended) -> None:
+def _end(state: PlanState, job: Job, event: e.Ended, at: float) -> None:
     if not job.ending:  # a rollback ends a job a second time
         for follower in (state.jobs[name] for name in state.graph.followers.get(job.id, ())):
             if type(follower.phase) is j.Pending:
@@ -266,7 +266,7 @@ def _end(state: PlanState, job: Job, event: e.Ended) -> None:
             step.kind = replace(step.kind, active=tuple(other for other in step.active if other != job.id))
             if type(step.kind) is j.ForEach and event.status == "failed" and job.step.on_failure != "continue":
                 step.error = step.error or event.error
-    _enter(state, job, j.Ended(event.status, event.deduplicated))
+    _enter(state, job, j.Ended(event.status, event.deduplicated, at))
     job.output, job.verified, job.error = event.output or job.output, event.verified or job.verified, event.error
     if event.status == "rolled_back":
         state.writes_settled += 1

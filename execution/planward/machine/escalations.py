@@ -48,7 +48,9 @@ OFFERED: dict[str, tuple[str, ...]] = {
     "invalid_output": _MAY_STAND,
     "late_effect": ("dismiss",),
     "dead_letter": ("dismiss",),
+    "store_rewound": ("dismiss",),
 }
+OUTSIDE_PLANS = ("dead_letter", "store_rewound")  # the reasons of escalations that are in no journal
 
 
 def action_named(name: str) -> Action:
@@ -72,7 +74,8 @@ def ask(tx: "Transaction", job: Job, reason: Literal["approval", "question"], qu
 
 
 def _next_id(tx: "Transaction") -> str:
-    return digest([tx.state.nonce, tx.state.escalations_opened])[:16]
+    """With the time in it, so that an answer to one that the store has lost cannot resolve its successor."""
+    return digest([tx.state.nonce, tx.state.escalations_opened, tx.now])[:16]
 
 
 def withdraw(tx: "Transaction", job: Job, why: str) -> None:

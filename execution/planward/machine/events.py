@@ -13,6 +13,7 @@ from planward.machine.tool_spec import ToolSpec
 FORMAT = 2
 
 UNKNOWN = ("timeout", "error")  # the outcomes that leave it open whether a call took effect
+REPLIES = ("success", "invalid_output")  # those that say that it did
 
 Purpose: TypeAlias = Literal["call", "lookup", "verify", "wait"]
 JobEnding: TypeAlias = Literal["success", "failed", "skipped", "cancelled", "rolled_back"]
@@ -75,13 +76,17 @@ class Charge:
 
 @stored_as("Submitted")
 class Submitted:
-    """`signer` is the fingerprint of the token that the plan came with, and `trace` its W3C traceparent."""
+    """`signer` is the fingerprint of the token that the plan came with, and `trace` its W3C traceparent.
+
+    A plan `is_named` if its id was not made for this submission, so that it can come again under it.
+    """
 
     plan: Digest
     nonce: str
     format: int
     signer: str | None = None
     trace: str | None = None
+    is_named: bool = False
 
 
 @stored_as("Identified")
@@ -242,11 +247,12 @@ class ReturnedLate:
 
 @stored_as("Doubted")
 class Doubted:
-    """The job's effect may stand. `inherited` are another plan's calls, whose doubt this job takes over."""
+    """The job's effect may stand. `inherited` are calls that it takes over: another plan's, or ones the store lost."""
 
     job: str
     inherited: tuple[Intent, ...] = ()
     error: Fault | None = None  # the cause, if it is not the last call's outcome
+    key_since: float = 0  # when the provider may first have seen the inherited key
 
 
 @stored_as("Cleared")

@@ -121,6 +121,7 @@ class Escalated:
 class Ended:
     status: e.JobEnding
     deduplicated: bool
+    at: float
 
 
 Phase: TypeAlias = Pending | Scheduled | Running | Deciding | Parked | Escalated | Ended

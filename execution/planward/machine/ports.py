@@ -15,16 +15,18 @@ from planward.machine.events import Accepted, Fault, Identified, Intent, ToolDes
 from planward.machine.tool_spec import Listing, ToolSpec
 
 
-class World(Protocol):
+class SharedValues(Protocol):
+    def shared(self, name: str) -> Json:
+        """A value that plans share, or None. The commit fails if it has changed by then."""
+
+
+class World(SharedValues, Protocol):
     """The store, as far as a decision reads it."""
 
     def value(self, name: Digest) -> Json:
         """Data by its digest, which never changes."""
 
     def values(self, names: list[Digest]) -> dict[Digest, Json]: ...
-
-    def shared(self, name: str) -> Json:
-        """A value that plans share, or None. The commit fails if it has changed by then."""
 
     def prefetch(self, names: list[str]) -> None:
         """Read these shared values together, so that `shared` needs no round trip for each."""
@@ -40,6 +42,9 @@ class World(Protocol):
 
     def has_room(self) -> bool:
         """False if the store is so full that it might not take the outcome of one more call."""
+
+    def may_write(self) -> bool:
+        """False after a restart or a failover of the store, until the workers have checked that it has lost nothing."""
 
     def catalog(self) -> dict[str, Listing]:
         """The tools that any worker has."""

@@ -78,6 +78,7 @@ class PlanState:
     tally: Tally = field(default_factory=Tally)
     sequence: int = 0
     trace: str | None = None
+    is_named: bool = False
     is_legacy: bool = False  # it was stored under release 1, so its bytes are text and not Base64
     redacted: bool = False  # an output of it has lost a credential
 

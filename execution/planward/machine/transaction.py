@@ -5,7 +5,7 @@ from planward.contracts.values import Digest, Json, digest
 from planward.machine import apply, projections
 from planward.machine import events as e
 from planward.machine.job import Job
-from planward.machine.ports import World
+from planward.machine.ports import SharedValues, World
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import ToolSpec
 
@@ -14,19 +14,36 @@ NEVER = float("inf")
 WHEN_SWITCHED_ON = -1.0  # as a timer: send the wake-up when a stop switch is lifted
 
 
-class Transaction:
+class SharedTransaction:
+    """The part that needs no plan."""
+
+    def __init__(self, world: SharedValues, now: float) -> None:
+        self._shared_values, self.now = world, now
+        self.shared_writes: dict[str, Json] = {}  # None deletes
+        self.expiring: set[str] = set()  # those that go after `key_retention`, since no plan may come to remove them
+        self.wake_ups: list[tuple[str, str]] = []  # for waiting jobs of any plan, by plan id and job
+        self.leases: dict[str, float | None] = {}  # None ends a lease
+        self.escalations: list[Escalation] = []
+
+    def shared(self, name: str) -> Json:
+        return self.shared_writes[name] if name in self.shared_writes else self._shared_values.shared(name)
+
+    def share(self, name: str, value: Json, *, expires: bool = False) -> None:
+        if self.shared(name) != value:
+            self.shared_writes[name] = value
+            self.expiring.update([name] if expires else ())
+
+
+class Transaction(SharedTransaction):
     def __init__(self, state: PlanState, world: World, now: float) -> None:
-        self.state, self.world, self.now = state.overlay(), world, now
+        super().__init__(world, now)
+        self.state, self.world = state.overlay(), world
         self.read_at = 0.0  # `now` on the worker's own clock, or earlier. It is the worker's to set and to read.
         self.events: list[e.Event] = []
         self.values: dict[Digest, Json] = {}
-        self.shared_writes: dict[str, Json] = {}  # None deletes
         self.timers: dict[str, float] = {}
         self.routes: dict[str, str | None] = {}  # the queue for a job's wake-up, when this worker may not call its tool
-        self.wake_ups: list[tuple[str, str]] = []  # for waiting jobs of any plan, by plan id and job
-        self.leases: dict[str, float | None] = {}  # None ends a lease
         self.changes: list[StateChange] = []
-        self.escalations: list[Escalation] = []
         self.concluded = 0  # how many of the events belong to earlier decisions
         self._touched: dict[str, None] = {}
 
@@ -66,13 +83,6 @@ class Transaction:
         if name is None:
             return None
         return self.values[name] if name in self.values else self.world.value(name)
-
-    def shared(self, name: str) -> Json:
-        return self.shared_writes[name] if name in self.shared_writes else self.world.shared(name)
-
-    def share(self, name: str, value: Json) -> None:
-        if self.shared(name) != value:
-            self.shared_writes[name] = value
 
     def spec(self, job: Job) -> ToolSpec:
         """The spec of the tool that the job last prepared a call for."""

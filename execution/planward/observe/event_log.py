@@ -47,7 +47,7 @@ class Logging(Observer):
             self._write(lines)
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
-        level = logging.WARNING if action in ("dead_letter", "tools_held") else logging.INFO
+        level = logging.WARNING if action in ("dead_letter", "store_rewound", "tools_held") else logging.INFO
         if log.isEnabledFor(level):
             self._write([logs.line(time.time(), logging.getLevelName(level).lower(), action, **self._shown(fields))])
 

@@ -13,6 +13,7 @@ from planward.contracts.messages import Escalation, ExecutionEvent, StateChange
 from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine import projections
+from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.transaction import Transaction
 from planward.observe.observer import CLOSE_TIMEOUT, Observer
 from planward.store.redis import escalations
@@ -36,7 +37,7 @@ class Listening(Observer):
         self._offer([*calls, *tx.changes, *tx.escalations])
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
-        if action == "dead_letter":
+        if action in OUTSIDE_PLANS:
             self._offer(escalations.fetch(self._connection, [fields["escalation_id"]]))
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.values import Json
+from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.transaction import Transaction
 from planward.observe import counts
 from planward.observe.observer import Observer
@@ -37,7 +38,7 @@ class Counting(Observer):
         self._count(counts.counts_of(tx, self._thresholds))
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
-        if action == "dead_letter":  # the one escalation that is in no journal
+        if action in OUTSIDE_PLANS:
             self._count([((counts.ESCALATIONS, action, ""), 1)])
 
     def close(self) -> None:

@@ -65,6 +65,8 @@ class Reporting(Observer):
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
         if action == "dead_letter":
             self.send("escalated", f"A message cannot become a plan ({fields['kind']})", fields | {"reason": action})
+        elif action == "store_rewound":
+            self.send("escalated", "The store has gone backwards", fields | {"reason": action})
 
     def close(self) -> None:
         logging.getLogger("planward").removeHandler(self._own_errors)

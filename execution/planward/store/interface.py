@@ -5,16 +5,29 @@ Times are seconds on the store's clock, and data is JSON text.
 """
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from planward.contracts.values import Digest
 from planward.envelopes import WakeUp
 from planward.machine.events import Identified
 from planward.machine.tool_spec import Listing
-from planward.machine.transaction import Transaction
+from planward.machine.transaction import SharedTransaction, Transaction
 
 CLOCK_SLACK = 0.1  # how far an estimate of the store's time may lag behind it
 WEBHOOKS = "webhooks"  # a shared value: each webhook's topics, by its name
+
+
+class Mark(NamedTuple):
+    """A point in the store's history: see `witness.py`."""
+
+    epoch: str
+    commits: int
+
+
+class Epoch(NamedTuple):
+    commits: int
+    began: float
+    last_commit: float
 
 
 @dataclass(slots=True)
@@ -26,6 +39,9 @@ class ReadSet:
     last_entry: str | None  # tells this journal from a later one under the same id
     shared: dict[str, str | None] = field(default_factory=dict)
     estimated_now: float | None = None  # if the decision did not read the clock
+    at_least: Mark | None = None  # the store must be in that epoch, and no further back
+    reserved: set[str] = field(default_factory=set)  # the decision's own reservations, which its commit ends
+    mark: Mark | None = None  # the commit's answer: where the store is
 
 
 @dataclass(slots=True)
@@ -61,6 +77,12 @@ class JournalStore(Protocol):
     def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:
         """Write all or nothing. False is a conflict, which after a lost reply may be with this very commit."""
 
+    def commit_shared(self, reads: ReadSet, tx: SharedTransaction, *, ends_epoch: bool) -> bool:
+        """The same for a decision that is about no plan."""
+
+    def reserve(self, reads: ReadSet, shared: set[str], seconds: float) -> None:
+        """Unless somebody else has, make other commits to the journal or these values conflict for that long."""
+
     def confirm(self, plan_id: str, entry: str) -> None:
         """Wait until the entry is as durable as the settings ask, or raise `store_unavailable`."""
 
@@ -72,6 +94,21 @@ class JournalStore(Protocol):
 
     def lease_end_and_recovery(self, token: str) -> tuple[float, float | None]:
         """When the lease ends (0 if there is none), and when the last outage did (None until a worker is back)."""
+
+    def epochs(self) -> tuple[str, dict[str, Epoch]]:
+        """The present one, and all that the store knows of, oldest first."""
+
+    def attend(self, witness: str, until: float) -> dict[str, float]:
+        """Note until when a witness may send writes. Returns the same of each that is alive or was lately."""
+
+    def erased_since(self, since: float) -> list[str]: ...
+
+    def key_retention(self) -> float: ...
+
+    def installation(self) -> str:
+        """What tells this one from others on the same server."""
+
+    def now(self) -> float: ...
 
     def estimate_time(self) -> float | None:
         """The time with no round trip, for `commit` to check. None if it has to be read first."""

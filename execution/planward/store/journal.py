@@ -6,34 +6,51 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.plan import ExecutionPlan
-from planward.contracts.values import Json, digest
+from planward.contracts.values import Digest, Json, digest
 from planward.envelopes import WakeUp, wake
 from planward.ids import unique
 from planward.machine import apply
 from planward.machine import events as e
+from planward.machine.effects import rewinds
+from planward.machine.plan import commands
 from planward.machine.plan.conclusion import conclude
+from planward.machine.ports import Outcome
 from planward.machine.state import PlanState
-from planward.machine.transaction import Transaction
+from planward.machine.transaction import SharedTransaction, Transaction
 from planward.store.codec import Entry, write_entry
-from planward.store.interface import CLOCK_SLACK, WEBHOOKS, ChangeSet, JournalStore, ReadSet, Tombstone
+from planward.store.interface import CLOCK_SLACK, WEBHOOKS, ChangeSet, JournalStore, Mark, ReadSet, Tombstone
 from planward.store.reading import Lookups, Reader
+
+if TYPE_CHECKING:
+    from planward.store.witness import Witness
 
 T = TypeVar("T")
 
 CACHED_PLANS = 512
 
+# A decision that has lost this often, for this many seconds, reserves what it changes. Others wait that out.
+_LOSSES, _LOSING_FOR = 3, 0.25
+_LONGEST_RESERVATION = 5
+
 
 class Journal:
-    """`observe` is given each committed decision. With none, as in a client, a worker is asked to observe it."""
+    """`observe` is given each committed decision. With none, as in a client, a worker is asked to observe it.
+
+    Only a journal with a `witness` can commit to a write.
+    """
 
     def __init__(
-        self, store: JournalStore, grace: float = 0, observe: Callable[[Transaction], None] | None = None
+        self,
+        store: JournalStore,
+        grace: float = 0,
+        observe: Callable[[Transaction], None] | None = None,
+        witness: "Witness | None" = None,
     ) -> None:
-        self._store, self._grace, self._observe, self._format = store, grace, observe, 0
+        self._store, self._grace, self._observe, self._witness, self._format = store, grace, observe, witness, 0
         self._shared_cache: dict[str, str | None] = {}
         # The lock only spares threads a conflict. If two readers of one plan exist, the commit still compares.
         self._cached = lru_cache(CACHED_PLANS)(lambda plan_id: (Reader(store, plan_id), threading.Lock()))
@@ -47,6 +64,10 @@ class Journal:
                 reader.catch_up()
             yield reader
 
+    def forget(self, plan_id: str) -> None:
+        """Keep nothing of a plan that was erased."""
+        self._cached.cache_clear()
+
     def submit(
         self,
         plan_id: str,
@@ -55,19 +76,29 @@ class Journal:
         *,
         trace: str | None = None,
         known: e.Identified | None = None,
-        nonce: str | None = None,
+        is_named: bool = True,
     ) -> bool:
         """Store a plan. False if it is, or was, there already. `known` is its principal."""
         try:
             self._check_format()
             content = plan.content()
-            submitted = e.Submitted(digest(content), nonce or secrets.token_hex(16), self._format, signer, trace)
+            name = digest(content)
+            nonce = self._nonce(plan_id, name) if is_named else secrets.token_hex(16)
+            submitted = e.Submitted(name, nonce, self._format, signer, trace, is_named)
             return self._submit(plan_id, plan, content, submitted, known or self._store.principal_of(signer))
         except PlanwardError as error:
             if error.code != "store_unavailable":
                 raise
             advice = f"The plan may be stored, and run. Submit it again only with the plan_id {quoted(plan_id, 210)}."
             raise PlanwardError(error.code, f"{error.message.rstrip('.')}. {advice}", plan_id=plan_id) from error
+
+    def _nonce(self, plan_id: str, content: Digest) -> str:
+        """The same if the store loses the plan and it comes again, so that its provider keys are too.
+
+        A plan that comes again after its tombstone has expired is in a later period, and gets other keys.
+        """
+        period = (self._store.estimate_time() or self._store.now()) // self._store.key_retention()
+        return digest([plan_id, content, self._store.installation(), period])
 
     def _submit(
         self, plan_id: str, plan: ExecutionPlan, content: Json, submitted: e.Submitted, known: e.Identified | None
@@ -113,27 +144,63 @@ class Journal:
                 reader.now = estimate = max(estimate, reader.at)
             else:
                 reader.catch_up()
+            inbox, reserved, losses, began = commands.INBOX + plan_id, set[str](), 0, time.monotonic()
             while True:
-                lookups = Lookups(reader, self._grace, self._shared_cache)
-                lookups.reads.estimated_now, estimate = estimate, None
+                tried_at, lookups = time.monotonic(), Lookups(reader, self._grace, self._shared_cache)
+                reads, lookups.mark = lookups.reads, self._witness.mark if self._witness else None
+                reads.estimated_now, reads.reserved, estimate = estimate, reserved, None
+                if not losses:  # the inbox is nearly always empty, and the commit checks that
+                    reads.shared[inbox] = None
                 tx = Transaction(reader.state, lookups, reader.now)
-                tx.read_at = reader.read_at
+                tx.read_at, has_stops = reader.read_at, bool(tx.shared(inbox))
                 try:
-                    result = decision(tx)
-                    conclude(tx)
+                    if has_stops:
+                        commands.obey(tx)
+                    else:
+                        result = decision(tx)
+                        conclude(tx)
                 except Exception:
                     # Shared values are read one by one, so the error may come of a torn read. If so, try again.
-                    if self._store.commit(lookups.reads, None):
+                    if self._store.commit(reads, None):
                         if not self._observe:  # a refusal such as `already_resolved` vouches for an earlier commit
                             self._confirm(reader)
                         raise
                     self._shared_cache.clear()
                     reader.catch_up()
-                    continue
-                if self._commit(reader, tx, lookups.reads, wake_up):
-                    if not self._observe:
-                        self._confirm(reader)
-                    return result
+                else:
+                    if self._commit(reader, tx, reads, wake if has_stops else wake_up, lookups.mark):
+                        if has_stops:
+                            reserved = set()
+                            continue
+                        if not self._observe:
+                            self._confirm(reader)
+                        return result
+                if (losses := losses + 1) >= _LOSSES and time.monotonic() - began > _LOSING_FOR:
+                    reserved = self._reserve(reader, reads, tx, time.monotonic() - tried_at)
+
+    def decide_shared(
+        self, decision: Callable[[SharedTransaction], None], *, in_epoch: str | None = None, ends_it: bool = False
+    ) -> None:
+        """A decision that is about no plan. One that is meant for an epoch is dropped if that has ended."""
+        while True:
+            lookups = Lookups(Reader(self._store, ""))
+            lookups.reads.at_least = Mark(in_epoch, 0) if in_epoch else None
+            decision(tx := SharedTransaction(lookups, self._store.estimate_time() or self._store.now()))
+            if not (tx.shared_writes or tx.leases or ends_it):
+                return
+            if self._store.commit_shared(lookups.reads, tx, ends_epoch=ends_it):
+                return
+            if in_epoch and lookups.reads.mark and lookups.reads.mark.epoch != in_epoch:
+                return
+
+    def _reserve(self, reader: Reader, reads: ReadSet, tx: Transaction, took: float) -> set[str]:
+        """Keep others from what a decision is to change, for about as long as its next try will take."""
+        held = reads.reserved
+        self._store.reserve(reads, set(tx.shared_writes), min(0.05 + 4 * took, _LONGEST_RESERVATION))
+        if reads.reserved is held:  # somebody else has a reservation, and is about to commit
+            time.sleep(0.01)
+        reader.catch_up()
+        return reads.reserved
 
     def _check_format(self) -> None:
         """Until a worker has upgraded the store, a plan is written for the workers of release 1."""
@@ -144,15 +211,26 @@ class Journal:
         if reader.last_entry:
             self._store.confirm(reader.plan_id, reader.last_entry)
 
-    def _commit(self, reader: Reader, tx: Transaction, reads: ReadSet, wake_up: WakeUp) -> bool:
+    def _commit(
+        self, reader: Reader, tx: Transaction, reads: ReadSet, wake_up: WakeUp, mark: Mark | None = None
+    ) -> bool:
         entry = write_entry(Entry(unique(6), tx.now, tx.events)) if tx.events else None
         changes = ChangeSet(tx, entry, reader.state.status if reader.position else None, wake_up)
         changes.needs_observer = bool(entry and reader.position and not self._observe)
         if tx.changes or tx.escalations:
             changes.webhooks = tx.shared(WEBHOOKS)
+        witness, writes = self._witness, list(rewinds.sent_in(tx)) if mark else []
+        for write in writes:
+            assert witness
+            witness.sending(write)
+            reads.at_least = mark
         missed = None if self._store.commit(reads, changes) else reader.fetch()
         # The commit may have gone through and lost its reply, and then conflicted with itself when repeated.
         committed = missed is None or entry in missed
+        if witness and reads.mark:
+            witness.heard(reads.mark, reads.at_least)
+            for write in () if committed else writes:
+                witness.returned(write.intent.token, Outcome("unsent"))
         if committed and entry and self._observe:
             self._observe(tx)
         if missed is not None:

@@ -11,6 +11,7 @@ from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import Digest, Json
 from planward.machine import apply, projections
 from planward.machine.effects.idempotency import UPGRADE
+from planward.machine.effects.rewinds import REWINDS
 from planward.machine.events import Event, Submitted
 from planward.machine.limits import breaker
 from planward.machine.limits.admission import SWITCHES
@@ -18,9 +19,9 @@ from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import Transaction
 from planward.store.codec import read_entry
-from planward.store.interface import WEBHOOKS, JournalStore, ReadSet, Tombstone
+from planward.store.interface import WEBHOOKS, JournalStore, Mark, ReadSet, Tombstone
 
-_SELDOM_CHANGED = (SWITCHES, UPGRADE, WEBHOOKS, breaker.shared_name(""))  # prefixes of what every call reads
+_SELDOM_CHANGED = (SWITCHES, UPGRADE, REWINDS, WEBHOOKS, breaker.shared_name(""))  # prefixes that every call reads
 _AT_ONCE = 1000  # shared values in one read
 
 
@@ -157,6 +158,7 @@ class Lookups:
     """
 
     def __init__(self, reader: Reader, grace: float = 0, cache: dict[str, str | None] | None = None) -> None:
+        self.mark: Mark | None = None  # where the store must be for the decision to commit to a write
         self._store, self._reader, self._grace = reader.store, reader, grace
         self._cache = {} if cache is None else cache
         self.reads = ReadSet(reader.plan_id, reader.position, reader.last_entry)
@@ -188,6 +190,9 @@ class Lookups:
 
     def has_room(self) -> bool:
         return self._store.has_room_for_calls()
+
+    def may_write(self) -> bool:
+        return self.mark is not None
 
     def catalog(self) -> dict[str, Listing]:
         return self._store.tools()

@@ -5,8 +5,10 @@ first job that each one readies, so that an outcome and the next intent share a 
 """
 
 import logging
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import closing
 from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +20,7 @@ from planward.contracts.errors import Interrupted, PlanwardError
 from planward.contracts.messages import LiveEvent
 from planward.envelopes import WakeUp, chain, wake
 from planward.fault_points import reach
-from planward.ids import unique
+from planward.ids import process_name, unique
 from planward.machine.effects import attempt, outcomes
 from planward.machine.job import PLAN, Scheduled
 from planward.machine.plan import scheduler
@@ -26,17 +28,20 @@ from planward.machine.ports import Call, Outcome
 from planward.machine.projections import step_status
 from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
-from planward.observe.observer import Observer
+from planward.observe.observer import Observer, Observers
 from planward.settings import Configuration
 from planward.store.journal import Journal
 from planward.store.redis import health, live
 from planward.store.redis.journals import Journals
+from planward.store.witness import Witness
 from planward.worker.leases import Leases
 from planward.worker.runner import Runner
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_UNHEARD = Outcome("error")
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,16 @@ class _LeasedCall:
 
     call: Call
     send_by: float
+
+
+class _Stops(Observer):
+    """As an observer, a witness also hears of what clients decide."""
+
+    def __init__(self, witness: Witness) -> None:
+        self._witness = witness
+
+    def committed(self, tx: Transaction) -> None:
+        self._witness.committed(tx)
 
 
 class Executor:
@@ -56,16 +71,30 @@ class Executor:
         caller: Runner | None = None,
         *,
         alone: bool = False,
+        embedded: bool = False,
     ) -> None:
-        """An executor that is `alone` has no other worker to wait for after an outage."""
+        """One that is `alone` waits for no other worker after an outage. An `embedded` store forgets nothing."""
         self._gate, self._durability = configuration.gate, configuration.settings.durability
         self._has_hooks = any(hook.moment in ("before", "request") for hook in self._gate.hooks)
         self.connection = Journals(url, timeout=float("inf"))
         self.leases = Leases(self.connection, configuration.settings.lease.total_seconds())
-        self.journal = Journal(self.connection, 0 if alone else self.leases.length, observer.committed)
-        self.observer, self.caller = observer, caller or Runner(self._gate, self._publish_live, observer)
+        lease = self.leases.length
+        self.witness = Witness(self.connection, process_name(), lease, pause=0 if alone or embedded else lease)
+        self.observer = Observers([observer, _Stops(self.witness)])
+        self.journal = Journal(self.connection, 0 if alone else lease, self.observer.committed, self.witness)
+        self.caller = caller or Runner(self._gate, self._publish_live, observer)
+        self._url, self._closed = url, threading.Event()
+        self._look()
+        threading.Thread(target=self._watch_the_store, name="planward-witness", daemon=True).start()
+
+    def leave(self) -> None:
+        """The process will make no more calls."""
+        self._closed.set()
+        with closing(Journals(self._url, timeout=0)) as connection:
+            self.witness.leave(connection)
 
     def close(self) -> None:
+        self.leave()
         self.leases.close()
         self.caller.close()
         self.connection.close()
@@ -97,6 +126,17 @@ class Executor:
             last = leased.call.job
             leased = self._perform(leased, wake, go_on)
         return self._status(plan_id, last)
+
+    def _look(self) -> None:
+        while self.witness.look(self.journal):
+            pass
+
+    def _watch_the_store(self) -> None:
+        while not self._closed.wait(self.leases.length / 10):
+            try:
+                self._look()
+            except Exception:
+                log.exception("The store could not be checked for a loss. That will be tried again.")
 
     def _decide_with_lease(
         self,
@@ -135,6 +175,7 @@ class Executor:
         try:
             reach("after_intent", call.job)
             outcome, lingering = self._call(call, leased.send_by)
+            self.witness.returned(call.intent.token, outcome)
             reach("before_commit", call.job)
             # The outcome of a write must not wait for the next step's hooks, which may hang or crash.
             can_share = outcome.kind == "success" and (call.intent.effect == "read" or not self._has_hooks)
@@ -144,7 +185,7 @@ class Executor:
             if lingering:  # the lease lasts as long as the call, so that nobody resends meanwhile
                 lingering.add_done_callback(partial(self._record_late, call))
             else:
-                self.leases.release(call.intent.token)
+                self._release(call)
         return following
 
     def _call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
@@ -175,11 +216,16 @@ class Executor:
 
     def _record_late(self, call: Call, finished: Future[Outcome]) -> None:
         try:
-            self._record_with_retry(call, finished.result(), wake)
+            self.witness.returned(call.intent.token, outcome := finished.result())
+            self._record_with_retry(call, outcome, wake)
         except PlanwardError as error:
             log.warning("A late outcome of step %s was not recorded: %s", call.job, error)
         finally:
-            self.leases.release(call.intent.token)
+            self._release(call)
+
+    def _release(self, call: Call) -> None:
+        self.witness.returned(call.intent.token, _UNHEARD)  # unless it has had the outcome
+        self.leases.release(call.intent.token)
 
     def _status(self, plan_id: str, job: str) -> str:
         with self.journal.reading(plan_id, fresh=False) as reader:

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from planward.contracts.equality import with_private
+from planward.contracts.equality import with_private, without_generated
 from planward.contracts.references import BadReference, Scope, resolve
 from planward.contracts.values import Digest, Json, digest
 from planward.machine import events as e
-from planward.machine.effects import arguments, idempotency, outcomes, transitions
-from planward.machine.effects.consequences import act_on, give_up
+from planward.machine.effects import arguments, idempotency, outcomes, rewinds, transitions
+from planward.machine.effects.consequences import act_on, carry_out, give_up
 from planward.machine.effects.transitions import Evidence, Saw, Then
 from planward.machine.escalations import ask, escalate, withdraw
 from planward.machine.job import PLAN, Job, Scheduled
-from planward.machine.limits import admission, routing
+from planward.machine.limits import admission, budgets, routing
 from planward.machine.plan import scheduler
 from planward.machine.plan.conclusion import conclude
 from planward.machine.plan.scope import plan_scope
@@ -27,6 +27,7 @@ from planward.machine.transaction import NEVER, NOW, Transaction
 _Costs = tuple[Cost, ...] | None  # None leaves the job's charges as they are
 _MOST_WITHOUT_A_CALL = 8  # jobs in one commit, such as skipped steps. The rest get wake-ups.
 _WHILE_FULL = 2  # seconds between a job's looks at the store's memory
+_WHILE_CHECKED = 0.5  # and at whether the store takes writes again
 
 
 def is_due(tx: Transaction, job_id: str) -> bool:
@@ -106,6 +107,12 @@ class _Attempt:
             raise Blocked("room in the store", job.label, tx.now + _WHILE_FULL, endless=True)
         if job.is_step and job.tool is None and not start.leads_to_a_call(tx, job, self.gate):
             return None
+        if job.purpose == "wait":  # its write is made, and an earlier attempt may yet land
+            self._await_writes_of(job)
+            act_on(tx, job, Evidence(Saw.DONE, output=job.output))
+            return None
+        if job.uncertain and tx.world.may_write() and self._takes_over():
+            return None
         if for_each.holds_back(tx, job) or routing.forwards(tx, job, self.gate):
             return None
         if job.purpose != "call":
@@ -128,6 +135,8 @@ class _Attempt:
             self._prepare(tool, job.wanted.args)  # so that a person sees what to amend
             raise
         args = self._read(tool, given)
+        if self._takes_over():
+            return None
         granted = self._admit(tool, args)
         if job.given and (ended := turn.recheck(tx, self.gate, job, args)):
             scheduler.finish(tx, job, ended)
@@ -138,6 +147,37 @@ class _Attempt:
             return None
         self._await_writes_of(job)
         return self._send(args, costs=granted.costs) if self._is_first(tool, args) else None
+
+    def _takes_over(self) -> bool:
+        """Whether the store had lost the job's write, and a worker has put it back."""
+        tx, job = self.tx, self.job
+        if not job.uncertain and self._describe(job.prepared.tool).effect == "read" and not job.step.fallback:
+            return False
+        self._await_the_store()
+        if seen := rewinds.take_over(tx, job):
+            self._describe(seen.inherited[-1].tool)
+            if job.purpose != "call":  # so that the call is looked up afresh
+                tx.emit(e.Scheduled(job.id))
+            act_on(tx, job, seen)
+        return seen is not None
+
+    def _may_have_been_sent(self, intent: e.Intent, args: Arguments, costs: _Costs) -> bool:
+        """Whether the store may have lost this write, with no worker to put it back. If so it is in doubt."""
+        tx, job = self.tx, self.job
+        if job.uncertain or not tx.shared(rewinds.REWINDS):
+            return False
+        is_generated = without_generated(args.value) != with_private(args.value)
+        if not (seen := rewinds.doubt(tx, job, intent, is_generated=is_generated)):
+            return False
+        then = transitions.advance(tx, job, seen)
+        budgets.reserve(tx, job, costs or ())  # if that is refused, the write is settled and not repeated
+        carry_out(tx, job, then, seen)
+        return True
+
+    def _await_the_store(self) -> None:
+        if not self.tx.world.may_write():
+            until = self.tx.now + _WHILE_CHECKED
+            raise Blocked("the workers to check the store after its restart", self.job.label, until, endless=True)
 
     def _is_first(self, tool: str, args: Arguments) -> bool:
         """Whether the effect is this job's to make. If another plan has its key, it waits or takes the result."""
@@ -190,6 +230,8 @@ class _Attempt:
             self._prepare(tool, {})
             raise
         args = self._read(tool, given, keeping)
+        if self._takes_over():
+            return None
         if (objection := idempotency.objection_to_undoing(tx, write)) and not job.is_approved:
             ask(tx, job, "approval", f"{objection} Undo it all the same?")
             return None
@@ -222,11 +264,11 @@ class _Attempt:
             kind = job.error.kind if job.error else "error"
             give_up(tx, job, e.Fault(kind, f"{name_of(job.tool)} has no {job.purpose} to find out with."))
             return None
-        if job.purpose == "lookup":
+        if job.purpose == "lookup" or transitions.could_overwrite(tx, job):
             self._await_writes_of(job)
-            if (settled_at := transitions.quiet_at(tx, job) + subject.settle) > tx.now:
-                tx.emit(e.Scheduled(job.id, "lookup", settled_at, "lookup"))
-                return None
+        if job.purpose == "lookup" and (settled_at := transitions.quiet_at(tx, job) + subject.settle) > tx.now:
+            tx.emit(e.Scheduled(job.id, "lookup", settled_at, "lookup"))
+            return None
         spec = self._describe(tool)
         given, keeping, scope = self._follow_up(job, job.purpose)
         if tx.state.redacted:
@@ -280,7 +322,8 @@ class _Attempt:
         job, spec = self.job, self.tx.spec(self.job)
         tool, name = job.prepared.tool, digest(args.given) if job.is_ask else job.prepared.args
         claims, value = job.request.claims, job.prepared.value
-        new_key = digest([self.tx.state.nonce, job.id, tool, name, job.request.key_generation])
+        owner = [state.nonce, state.principal] if (state := self.tx.state).is_named else [state.nonce]
+        new_key = digest([*owner, job.id, tool, name, job.request.key_generation])
         key = (job.uncertain and job.sent and job.sent.key) or new_key
         intent = e.Intent(self.token, tool, name, job.attempts + 1, "call", spec.effect, key, claims, value)
         timeout = job.step.timeout.total_seconds() if job.step.timeout else spec.timeout
@@ -294,8 +337,10 @@ class _Attempt:
         assert job.tool
         if not self.gate.serves(tx.state.specs[intent.tool].queue):  # routing went by a spec that has changed since
             raise Blocked(f"a worker for {intent.tool}", intent.tool)
-        if not transitions.may_send(tx, job, intent):
-            return None
+        if intent.effect != "read":
+            self._await_the_store()
+            if self._may_have_been_sent(intent, args, costs) or not transitions.may_send(tx, job, intent):
+                return None
         admission.pass_all(tx, job, intent, costs)
         tx.emit(e.Intended(job.id, intent))
         tx.timers[job.id] = tx.leases[intent.token] = tx.now + self.lease

@@ -29,8 +29,10 @@ def carry_out(tx: Transaction, job: Job, then: Then, seen: Evidence) -> None:
     match then:
         case Then.CONFIRM if job.uncertain and tx.spec(job).verify:
             tx.emit(e.Scheduled(job.id, "verify"))
-        case Then.CONFIRM:
+        case Then.CONFIRM | Then.ACCEPT:
             act_on(tx, job, Evidence(Saw.DONE, output=seen.output))
+        case Then.AWAIT:
+            tx.emit(e.Scheduled(job.id, "wait"))
         case Then.END:
             output = None if job.output == seen.output else seen.output  # the journal has it already
             scheduler.finish(tx, job, e.Ended(job.id, "success", output, verified=seen.verified))
@@ -50,7 +52,7 @@ def carry_out(tx: Transaction, job: Job, then: Then, seen: Evidence) -> None:
         case Then.FAIL:
             failure.handle(tx, job, seen.error or job.cause_of_doubt, by_a_person=seen.by_a_person)
         case Then.ASK:
-            unconfirmed = "unverified" if job.purpose == "verify" else "invalid_output"
+            unconfirmed = "unverified" if job.purpose in ("verify", "wait") else "invalid_output"
             escalate(tx, job, "in_doubt" if isinstance(job.effect, InDoubt) else unconfirmed, seen.error)
         case Then.WARN:
             escalate(tx, job, "late_effect", seen.error)

@@ -19,7 +19,7 @@ from planward.machine.limits.routing import describe
 from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Arguments, Gate, Refusal
 from planward.machine.tool_spec import name_of
-from planward.machine.transaction import Transaction
+from planward.machine.transaction import SharedTransaction, Transaction
 from planward.payloads import REDACTED
 
 Record: TypeAlias = dict[str, Json]
@@ -109,7 +109,7 @@ def hold(tx: Transaction, job: Job, claims: tuple[e.Claim, ...]) -> None:
     """Make these the job's claims, and free the records that it held for other arguments."""
     if claims != job.request.claims:
         for claim in set(job.request.claims) - set(claims):
-            if (record := tx.shared(claim.record)) and _owns(tx, job, record):
+            if (record := tx.shared(claim.record)) and _owns(tx, job, record) and not record.get("put_back"):
                 tx.share(claim.record, None)
         tx.emit(e.Claimed(job.id, claims))
 
@@ -159,6 +159,8 @@ def update(tx: Transaction, job: Job) -> None:
         # An effect that turns out to stand takes the record back, so that its new owner does not make it again.
         if record and not _owns(tx, job, record) and (not job.is_applied or record["state"] == "done"):
             continue
+        if record and record.get("put_back") and not job.may_stand:  # the job has yet to take its write over
+            continue
         content = _content(tx, job, held=record is not None)
         owner = {"owner": [tx.state.nonce, job.id], "plan_id": tx.state.plan_id}
         owner |= {"args": claim.args, "also": list(claim.also)}
@@ -166,8 +168,20 @@ def update(tx: Transaction, job: Job) -> None:
         tx.share(claim.record, content and content | owner | reliance)
 
 
+def put_back(tx: SharedTransaction, claim: e.Claim, owner: list[str], content: Record | None) -> None:
+    """The record of a write that the store had lost, or with no content, of one that has turned out not to be made."""
+    record = tx.shared(claim.record)
+    if (record and record.get("put_back") and record["owner"] == owner) or (content and not _is_done(record)):
+        about = {"owner": owner, "args": claim.args, "also": list(claim.also), "put_back": True}
+        tx.share(claim.record, content and content | about | {"relied_on_by": None}, expires=True)
+
+
+def _is_done(record: Record | None) -> bool:
+    return record is not None and record["state"] == "done"
+
+
 def is_made_by(nonce: str, record: Record | None) -> bool:
-    return record is not None and record["state"] == "done" and record["owner"][0] == nonce
+    return record is not None and _is_done(record) and record["owner"][0] == nonce
 
 
 def without_data(record: Record) -> Record:

@@ -8,7 +8,7 @@ from planward.machine.effects import idempotency, transitions
 from planward.machine.effects.consequences import TRANSIENT, act_on, carry_out, give_up, pause
 from planward.machine.effects.transitions import Evidence, Saw, Then
 from planward.machine.escalations import ask, escalate, withdraw
-from planward.machine.job import Job, Running
+from planward.machine.job import Applied, Job, Running
 from planward.machine.limits import breaker
 from planward.machine.limits.concurrency import Semaphore
 from planward.machine.ports import Outcome
@@ -16,12 +16,13 @@ from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
 
 MAX_UNSENT = 10
-_REPLIES = ("success", "invalid_output")
 _LOST = Outcome("error", message="The worker fell silent during the call.", lingers=True, lost=True)
 
 
 def report(tx: Transaction, job_id: str, intent: e.Intent, outcome: Outcome) -> None:
     """Record the outcome of the call `intent`, whether or not its job still waits for it."""
+    if job_id not in tx.state.jobs or intent.tool not in tx.state.specs:  # the store has lost the intent
+        return
     job = tx.state.jobs[job_id]
     if not outcome.lingers:
         Semaphore(tx, intent.tool).release(intent.token)
@@ -33,7 +34,7 @@ def report(tx: Transaction, job_id: str, intent: e.Intent, outcome: Outcome) -> 
         if intent in job.calls.unanswered and not outcome.lingers:
             _late(tx, job, intent, outcome)
             # A plan that has inherited the doubt learns from the lease until when the call may have had an effect.
-            tx.leases[intent.token] = tx.now if outcome.kind in (*e.UNKNOWN, *_REPLIES) else None
+            tx.leases[intent.token] = tx.now if outcome.kind in (*e.UNKNOWN, *e.REPLIES) else None
         return
     if not outcome.lingers:
         tx.leases[intent.token] = None
@@ -126,7 +127,7 @@ def _read_back(tx: Transaction, job: Job, read: e.Intent, outcome: Outcome) -> N
 
 def _late(tx: Transaction, job: Job, intent: e.Intent, outcome: Outcome) -> None:
     """A write reports after its timeout or its lease. That can settle a doubt or raise one, and never fails a job."""
-    went_through = outcome.kind in _REPLIES
+    went_through, before = outcome.kind in e.REPLIES, job.effect
     tx.emit(e.ReturnedLate(job.id, intent.token, outcome.kind, tx.keep(outcome.output) if went_through else None))
     if went_through:
         _late_success(tx, job, intent, _reply(tx, Saw.LATE_SUCCESS, intent, outcome))
@@ -135,6 +136,11 @@ def _late(tx: Transaction, job: Job, intent: e.Intent, outcome: Outcome) -> None
         if (then := transitions.advance(tx, job, seen)) is Then.SEND:
             withdraw(tx, job, "The call was never sent.")
         carry_out(tx, job, then, seen)
+    # Its worker looked dead, or its job would have waited for it.
+    went_on = isinstance(before, Applied) and (tx.state.writes_settled > before.order or tx.state.tally.unsettled)
+    if went_on and intent.effect == "idempotent" and intent != job.sent and outcome.kind in (*e.REPLIES, *e.UNKNOWN):
+        message = f"Attempt {intent.attempt} ran on after the plan had moved on. It may have overwritten a later write."
+        escalate(tx, job, "late_effect", e.Fault("late_effect", message))
 
 
 def _late_success(tx: Transaction, job: Job, intent: e.Intent, seen: Evidence) -> None:

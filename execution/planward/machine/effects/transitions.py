@@ -9,12 +9,13 @@ same table, so that it has the last word on them too.
 `advance` takes the first row of TABLE that fits the job's effect, the evidence and the row's condition. It journals the
 move, and returns what to do `Then`, which `consequences.py` carries out. A pair with no row is a bug, and raises.
 
-Three rules shape the table:
+Four rules shape the table:
 
 1. Doubt is sticky. A later refusal does not end it, since the earlier call may still have gone through.
 2. A write in doubt is sent again only if the repeat is harmless. Otherwise it must be found absent first.
 3. Absence is believed only while every call is quiet. A frozen worker's call looks dead and is not, so a call that
    shows life after such a finding brings the doubt back. That is the ugly part, and why jobs keep their `Finding`.
+4. An idempotent write is harmless to repeat, but not after the next write. So its job ends only once it is quiet.
 
 `may_send` is a second line of defence, which every intent passes. It works from the job's calls, leases and
 records and does not use the table, so a mistake in one does not fool the other.
@@ -56,6 +57,8 @@ class Saw(Enum):
     LATE_UNSENT = "it was never sent"
     OUTLIVED = "a cleared call shows life"
     INHERITED = "another plan's doubt"
+    FORGOTTEN = "the store has lost a call, or may have"
+    FORGOTTEN_OTHER = "it may have lost another call"  # which no key or lookup would find
     UNDO_APPLIED = "its undo succeeds"
     UNDO_UNKNOWN = "its undo is left in doubt"
 
@@ -66,6 +69,8 @@ class Then(Enum):
     GIVE_UP = "make no further attempt"
     LOOK_UP = "look it up, once `settle` has passed"
     CONFIRM = "verify it, if its tool has a verification"
+    ACCEPT = "take it as confirmed"
+    AWAIT = "wait for the earlier attempt, and then confirm it again"
     KEEP_REPLY = "go by the reply of the earlier call"
     END = "end the job as a success"
     ADOPT = "end the job with the other plan's output"
@@ -88,6 +93,7 @@ class Evidence:
     looked_at: float = 0  # when the lookup began
     verified: Digest | None = None
     inherited: tuple[e.Intent, ...] = ()
+    key_since: float = 0  # of the inherited calls
     by_a_person: bool = False
 
 
@@ -142,6 +148,17 @@ def still_runs(tx: Transaction, job: Job, seen: Evidence) -> bool:
     return quiet_at(tx, job) > tx.now
 
 
+def could_overwrite(tx: Transaction, job: Job, seen: Evidence | None = None) -> bool:
+    """an earlier idempotent attempt still runs"""
+    calls = job.calls.unanswered
+    return any(call.effect == "idempotent" and tx.world.lease_until(call.token) > tx.now for call in calls)
+
+
+def was_overtaken(tx: Transaction, job: Job, seen: Evidence) -> bool:
+    """it is an idempotent attempt that a later one overtook"""
+    return bool(seen.call and seen.call.effect == "idempotent" and seen.call != job.sent)
+
+
 def has_ended(tx: Transaction, job: Job, seen: Evidence) -> bool:
     """the step has ended"""
     return job.ending is not None
@@ -190,7 +207,7 @@ TABLE = [Row(*row) for row in (
     (OPEN,               Saw.SUCCESS,       malformed,             (Reported,),         Then.ASK),
     (OPEN,               Saw.SUCCESS,       None,                  (Reported,),         Then.CONFIRM),
     ((Reported,),        Saw.REFUSAL,       None,                  (),                  Then.KEEP_REPLY),
-    ((InDoubt,),         Saw.REFUSAL,       already_gone,          (Applied,),          Then.END),
+    ((InDoubt,),         Saw.REFUSAL,       already_gone,          (),                  Then.ACCEPT),
     ((NotMade, InDoubt), Saw.REFUSAL,       None,                  (),                  Then.RETRY),
     ((Reported,),        Saw.UNKNOWN,       None,                  (),                  Then.KEEP_REPLY),
     ((NotMade, InDoubt), Saw.UNKNOWN,       None,                  (InDoubt,),          Then.RETRY),
@@ -212,12 +229,14 @@ TABLE = [Row(*row) for row in (
     ((Reported,),        Saw.ABSENT,        None,                  (),                  Then.ASK),
     (OPEN,               Saw.DONE,          made_by_another,       (NotMade,),          Then.ADOPT),
     ((NotMade,),         Saw.DONE,          only_reads,            (),                  Then.END),
+    (OPEN,               Saw.DONE,          could_overwrite,       (Reported,),         Then.AWAIT),
     (OPEN,               Saw.DONE,          None,                  (Applied,),          Then.END),
     ((NotMade,),         Saw.RESEND,        None,                  (),                  Then.SEND),
     (UNCERTAIN,          Saw.RESEND,        still_runs,            (),                  Then.REFUSE),
     (UNCERTAIN,          Saw.RESEND,        None,                  (NotMade,),          Then.SEND),
 
     # News of a call after its timeout or its lease.
+    ((Undone,),          Saw.LATE_SUCCESS,  was_overtaken,         (InDoubt,),          Then.WARN),
     (ANY,                Saw.LATE_SUCCESS,  was_undone,            (),                  Then.IGNORE),
     ((*OPEN, Undone),    Saw.LATE_SUCCESS,  has_ended,             (Reported, Applied), Then.WARN),
     (OPEN,               Saw.LATE_SUCCESS,  next_in_flight,        (Reported,),         Then.WAIT),
@@ -229,6 +248,11 @@ TABLE = [Row(*row) for row in (
     ((NotMade, Undone),  Saw.OUTLIVED,      has_ended,             (InDoubt,),          Then.WARN),
     ((NotMade,),         Saw.OUTLIVED,      can_look_up,           (InDoubt,),          Then.LOOK_UP),
     ((NotMade,),         Saw.OUTLIVED,      None,                  (InDoubt,),          Then.ASK),
+
+    # A store that has gone backwards.
+    (OPEN,               Saw.FORGOTTEN,     with_a_reply,          (InDoubt, Reported), Then.CONFIRM),
+    (OPEN,               Saw.FORGOTTEN,     None,                  (InDoubt,),          Then.RETRY),
+    (OPEN,               Saw.FORGOTTEN_OTHER, None,                (InDoubt,),          Then.ASK),
 
     # Other jobs' calls.
     ((NotMade,),         Saw.INHERITED,     with_a_reply,          (InDoubt, Reported), Then.GIVE_UP),
@@ -266,12 +290,13 @@ def _event(job: Job, effect: type[EffectState], seen: Evidence, then: Then) -> e
     if effect is Applied:
         return e.Confirmed(job.id, seen.output)
     if effect is InDoubt:
-        return e.Doubted(job.id, seen.inherited, seen.error if seen.saw is Saw.OUTLIVED and not job.ending else None)
+        has_a_cause = seen.saw in (Saw.OUTLIVED, Saw.FORGOTTEN, Saw.FORGOTTEN_OTHER) and not job.ending
+        return e.Doubted(job.id, seen.inherited, seen.error if has_a_cause else None, seen.key_since)
     return e.Cleared(job.id, _CLEARED_BY[seen.saw]) if effect is NotMade else e.Ended(job.id, "rolled_back")
 
 
 def may_send(tx: Transaction, job: Job, intent: e.Intent) -> bool:
-    """Assert that the intent repeats no write. If it could, Planward has a bug, and a person gets the job."""
+    """Assert that a write's intent repeats none. If it could, Planward has a bug, and a person gets the job."""
     if objection := _objection(tx, job, intent):
         error = e.Fault("error", f"{UNSAFE}: {objection}.")
         escalate(tx, job, "in_doubt" if job.uncertain else "failed", error)
@@ -280,8 +305,6 @@ def may_send(tx: Transaction, job: Job, intent: e.Intent) -> bool:
 
 def _objection(tx: Transaction, job: Job, intent: e.Intent) -> str | None:
     last, finding, leases = job.calls.last, job.calls.finding, tx.world
-    if intent.effect == "read":
-        return None
     if isinstance(job.effect, InDoubt) and last:
         if not is_same_call(intent, last.intent) or intent.effect != last.intent.effect or intent.effect == "write":
             return "an earlier call is in doubt"

@@ -11,7 +11,7 @@ from planward.contracts.values import digest
 from planward.machine import events as e
 from planward.machine.job import Job
 from planward.machine.ports import Cost, Refusal
-from planward.machine.transaction import Transaction
+from planward.machine.transaction import SharedTransaction, Transaction
 
 _SLICES = 96  # to a window, so an amount counts for up to 1% longer than the window
 _ALL_TIME = "0"  # the one slice of a plan's budget
@@ -41,6 +41,20 @@ def update(tx: Transaction, job: Job) -> None:
         _replace(tx, job, (), {})
 
 
+def put_back(tx: SharedTransaction, charges: tuple[e.Charge, ...], in_place_of: tuple[e.Charge, ...]) -> None:
+    """For writes that the store had lost. They have been made, so no limit applies."""
+    for name in {charge.book for charge in (*charges, *in_place_of)}:
+        ledger = _read(tx, name, less=in_place_of)
+        for charge in (charge for charge in charges if charge.book == name):
+            ledger[charge.slice] = ledger.get(charge.slice, 0) + Decimal(charge.amount)
+        _write(tx, name, ledger)
+
+
+def take_over(tx: Transaction, job: Job, charges: tuple[e.Charge, ...]) -> None:
+    """Those that were put back, which are in their ledgers already."""
+    _replace(tx, job, charges, {})
+
+
 def ledgers_of_one_plan(journal: Iterable[e.Event]) -> set[str]:
     """Those that are of no use once their plan is gone."""
     charges = (charge for event in journal if isinstance(event, e.Charged) for charge in event.charges)
@@ -50,12 +64,16 @@ def ledgers_of_one_plan(journal: Iterable[e.Event]) -> set[str]:
 def _replace(tx: Transaction, job: Job, charges: tuple[e.Charge, ...], ledgers: dict[str, dict[str, Decimal]]) -> None:
     released = {old.book: _read(tx, old.book, less=job.request.charges) for old in job.request.charges}
     for name, ledger in (released | ledgers).items():
-        tx.share(name, {end: str(spent) for end, spent in ledger.items() if spent} or None)
+        _write(tx, name, ledger)
     if charges != job.request.charges:
         tx.emit(e.Charged(job.id, charges))
 
 
-def _read(tx: Transaction, name: str, less: tuple[e.Charge, ...]) -> dict[str, Decimal]:
+def _write(tx: SharedTransaction, name: str, ledger: dict[str, Decimal]) -> None:
+    tx.share(name, {end: str(spent) for end, spent in ledger.items() if spent} or None)
+
+
+def _read(tx: SharedTransaction, name: str, less: tuple[e.Charge, ...]) -> dict[str, Decimal]:
     ledger = {end: Decimal(spent) for end, spent in (tx.shared(name) or {}).items()}
     for charge in less:
         if charge.book == name and charge.slice in ledger:

@@ -1,11 +1,65 @@
-"""A person's commands to a whole plan: hold, resume, cancel and roll back."""
+"""A person's commands to a whole plan: hold, resume, cancel and roll back.
+
+A stop is a decision on every step, so on a busy plan it could lose to the workers' commits for ever. It is therefore
+posted to the plan's inbox, a shared value that every commit compares, and whoever decides next obeys it first.
+"""
+
+from contextlib import suppress
+from typing import Literal, NotRequired, TypedDict
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.machine import events as e
-from planward.machine.job import Scheduled
-from planward.machine.plan import rollback, scheduler
+from planward.machine.job import PLAN, Scheduled
+from planward.machine.plan import review, rollback, scheduler
+from planward.machine.plan.conclusion import conclude
 from planward.machine.state import PlanState
-from planward.machine.transaction import Transaction
+from planward.machine.transaction import SharedTransaction, Transaction
+
+INBOX = "inbox:"  # before a plan's id
+
+
+class Stop(TypedDict):
+    command: Literal["hold", "cancel", "rollback", "reject"]
+    by: str
+    note: str | None
+    job: NotRequired[str]  # whose approval is rejected
+    holder: NotRequired[str | None]  # it is dropped if somebody else has held the plan by then
+
+
+def post(tx: SharedTransaction, plan_id: str, stop: Stop) -> None:
+    if stop not in (waiting := tx.shared(INBOX + plan_id) or []):
+        tx.share(INBOX + plan_id, [*waiting, stop], expires=True)
+        tx.wake_ups.append((plan_id, PLAN))
+
+
+def obey(tx: Transaction) -> None:
+    state = tx.state
+    for stop in tx.shared(INBOX + state.plan_id):
+        with suppress(PlanwardError):  # the plan, or the approval, has ended meanwhile
+            if stop["command"] == "reject":
+                opened = state.jobs[stop["job"]].escalation_id if stop["job"] in state.jobs else None
+                review.resolve(tx, opened or "", review.Decision("reject", stop["by"], stop["note"]))
+            elif state.held_by in (None, stop.get("holder", state.held_by)):
+                BY_NAME[stop["command"]](tx, stop["by"], stop["note"])
+        conclude(tx)
+    tx.share(INBOX + state.plan_id, None)
+
+
+def has_obeyed(state: PlanState, stop: Stop) -> bool:
+    if stop["command"] == "hold":
+        return state.held or not state.ending  # somebody may have resumed it already
+    return not state.held and state.stopping is not None and (state.stopping.by is not None or not state.ending)
+
+
+def stop_in(event: e.Event) -> Stop | None:
+    """The person's stop that has led to an event."""
+    if type(event) is e.Held:
+        return Stop(command="hold", by=event.by, note=event.note)
+    if type(event) is e.Stopping and event.by:
+        return Stop(command="cancel" if event.status == "cancelled" else "rollback", by=event.by, note=event.note)
+    if type(event) is e.Resolved and event.action == "reject":
+        return Stop(command="reject", by=event.by, note=event.note, job=event.job)
+    return None
 
 
 def would_hold(state: PlanState, by: str) -> bool:
@@ -43,6 +97,9 @@ def roll_back(tx: Transaction, by: str, note: str | None) -> None:
     if state.undo_order is None:
         error = state.stopping.error if state.stopping else None
         scheduler.stop(tx, e.Stopping("rolled_back", error, "rollback", by, note))
+
+
+BY_NAME = {"hold": hold, "resume": resume, "cancel": cancel, "rollback": roll_back}
 
 
 def _require_unfinished(tx: Transaction, command: str) -> None:

@@ -2,7 +2,7 @@
 
 from planward.contracts.references import BadReference
 from planward.machine import events as e
-from planward.machine.effects import idempotency, outcomes
+from planward.machine.effects import idempotency, outcomes, rewinds
 from planward.machine.effects.consequences import give_up
 from planward.machine.escalations import escalate
 from planward.machine.job import PLAN
@@ -63,4 +63,5 @@ def _end(tx: Transaction) -> None:
         escalate(tx, None, "failed", stopping.error)
         return
     tx.timers[PLAN] = NEVER
+    rewinds.warn_of_leftovers(tx)
     tx.emit(e.Finished("rolled_back" if state.undo_order else stopping.status if stopping else "success", output))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json
 from planward.machine import events as e
-from planward.machine.effects import arguments, idempotency
+from planward.machine.effects import arguments, idempotency, transitions
 from planward.machine.effects.consequences import act_on, give_up
 from planward.machine.effects.transitions import Evidence, Saw
 from planward.machine.escalations import ACTIONS
@@ -58,6 +58,9 @@ def resolve(tx: Transaction, escalation_id: str, decision: Decision) -> None:
     if decision.action == "done" and (held := idempotency.of_another(tx, job, "held")):
         message = f"Plan {held['plan_id']} is making this effect, or is in doubt about it."
         raise PlanwardError("invalid_action", f"{message} Settle that first, and retry this.")
+    if decision.action == "skip" and transitions.could_overwrite(tx, job):
+        message = "A worker is still running this call, and it could overwrite a later step's write."
+        raise PlanwardError("invalid_action", f"{message} Wait until it stops.")
     given = set(decision.output) if isinstance(decision.output, dict) else set()
     if decision.action == "done" and (agent := job.step.agent) and not given.issuperset(agent.keys):
         raise PlanwardError("invalid_action", f"Give the step's output, with {', '.join(agent.keys)}.")
@@ -65,6 +68,8 @@ def resolve(tx: Transaction, escalation_id: str, decision: Decision) -> None:
     if decision.args is not None:
         amended = unmask(decision.args, shown_args(tx.state, job, tx.value), tx.value(job.args))
         args = tx.keep(arguments.without_references(tx, job, amended))
+    elif decision.action == "resend" and _shows_anothers_arguments(tx, job):
+        args = job.args
     if decision.output is not None and (reply := tx.value(job.output)) is not None:
         shown = Mask.around(tx.state, job, tx.value)(reply)
         decision = replace(decision, output=unmask(decision.output, shown, reply))
@@ -73,6 +78,12 @@ def resolve(tx: Transaction, escalation_id: str, decision: Decision) -> None:
     new_key = decision.action == "retry" and job.error is not None and job.error.kind in _REFUSALS
     tx.emit(e.Resolved(job.id, escalation_id, decision.action, decision.by, decision.note, args, answer, new_key))
     _act(tx, job, escalation, decision)
+
+
+def _shows_anothers_arguments(tx: Transaction, job: Job) -> bool:
+    """In a doubt that it has inherited from a plan whose reviewer had amended the call."""
+    own = {name for claim in job.request.claims for name in claim.also}
+    return bool(own) and not job.attempts and job.args not in own and job.tool == tx.state.pins[job.wanted.tool or ""]
 
 
 def _act(tx: Transaction, job: Job, escalation: e.Escalated, decision: Decision) -> None:

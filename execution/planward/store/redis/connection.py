@@ -18,9 +18,9 @@ import redis
 import tenacity
 
 from planward.contracts.errors import PlanwardError
-from planward.store.interface import CLOCK_SLACK
+from planward.store.interface import CLOCK_SLACK, Mark
 from planward.store.redis import pools, refusals
-from planward.store.redis.keys import NOTHING, Key
+from planward.store.redis.keys import EPOCHS, NOTHING, Key
 from planward.store.redis.url import Address
 
 T = TypeVar("T")
@@ -51,12 +51,16 @@ class Batch:
     """Writes that are made together, and only if all that was expected still holds.
 
     An `urgent` batch is taken even by a Redis that is out of memory, so its kind must be bounded in number.
+    One that `counts`, as 1 or 0, learns the store's `mark`. With 1, a worker notices if the store loses it.
     """
 
     guards: list[tuple[str, tuple[object, ...]]] = field(default_factory=list)
     writes: list[tuple[object, ...]] = field(default_factory=list)
     urgent: bool = False
     estimated_now: float | None = None
+    counts: int | None = None
+    at_least: Mark | None = None
+    mark: Mark | None = None
 
     def expect(self, value: object, *command: object) -> None:
         self.guards.append(("" if value is None else str(value), command))
@@ -126,13 +130,15 @@ class Connection:
     def execute_batch(self, batch: Batch) -> bool:
         """False on a conflict. If a reply was lost, the conflict may be with this very batch."""
         estimate = batch.estimated_now and millis(batch.estimated_now - self.skew)
-        words: list[Any] = [estimate or 0, estimate + millis(CLOCK_SLACK) if estimate else 0, len(batch.guards)]
+        words: list[Any] = [estimate or 0, estimate + millis(CLOCK_SLACK) if estimate else 0, int(batch.urgent)]
+        words += ("" if batch.counts is None else batch.counts, *(batch.at_least or ("", 0)), len(batch.guards))
         for expected, command in batch.guards:
             words += (expected, len(command), *self._with_prefix(command))
-        # Redis judges a script by its first write, and always lets a deletion through.
-        for command in [("DEL", NOTHING), *batch.writes] if batch.urgent else batch.writes:
+        for command in batch.writes:
             words += (len(command), *self._with_prefix(command))
-        if not (committed := self.execute_script("commit", [], words) == "committed") and estimate:
+        committed, epoch, commits = self.execute_script("commit", [EPOCHS, NOTHING], words)
+        batch.mark = Mark(epoch, commits) if epoch else None
+        if not committed and estimate:
             self._ahead = float("-inf")
         return bool(committed)
 

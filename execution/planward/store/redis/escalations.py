@@ -1,4 +1,4 @@
-"""The index of escalations, and dead letters, which belong to no plan's journal."""
+"""The index of escalations, and those that belong to no plan's journal."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Error, Escalation
 from planward.contracts.values import Json, encode
+from planward.machine.effects.rewinds import REWINDS
 from planward.machine.escalations import OFFERED
 from planward.machine.plan.review import Decision
 from planward.machine.projections import moment
@@ -19,6 +20,14 @@ def write_opening(batch: Batch, escalation: Escalation) -> None:
     batch.write("HSET", keys.escalation(name), "message", escalation.model_dump_json())
     batch.write("ZADD", keys.OPEN_ESCALATIONS, millis(escalation.timestamp.timestamp()), name)
     batch.write("ZADD", keys.OPEN_BY_GROUP, 0, _in_its_group(escalation))
+
+
+def write_outside_plans(batch: Batch, escalation: Escalation, webhooks: dict[str, list[str]]) -> None:
+    name, kind = escalation.escalation_id, escalation.error and escalation.error.kind
+    batch.write("DEL", keys.escalation(name))  # it may have been dismissed before, and be expiring
+    write_opening(batch, escalation)
+    outbox.write(batch, escalations=[escalation], webhooks=webhooks)
+    outbox.write_notice(batch, escalation.reason, escalation_id=name, plan_id=escalation.plan_id, kind=kind)
 
 
 def write_closing(batch: Batch, escalation: Escalation) -> None:
@@ -63,27 +72,28 @@ def dead_letter(connection: Connection, raw: bytes, body: bytes, error: Error, p
     )
     batch = Batch()
     batch.expect(None, "ZSCORE", keys.OPEN_ESCALATIONS, letter.escalation_id)
-    batch.write("DEL", keys.escalation(letter.escalation_id))  # it may have been dismissed before, and be expiring
-    write_opening(batch, letter)
-    outbox.write(batch, escalations=[letter], webhooks=workers.webhooks(connection))
-    outbox.write_notice(batch, "dead_letter", escalation_id=letter.escalation_id, plan_id=plan_id, kind=error.kind)
+    write_outside_plans(batch, letter, workers.webhooks(connection))
     connection.execute_batch(batch)
     kept = ("HGET", keys.escalation(letter.escalation_id), "message")
     health.confirm(connection, workers.storage(connection).durability, *kept)
 
 
-def dismiss(connection: Connection, letter: Escalation, decision: Decision) -> None:
-    name = letter.escalation_id
-    opened = connection.execute("ZSCORE", keys.OPEN_ESCALATIONS, name)
-    if opened is not None:
-        decision.check(letter.reason, OFFERED[letter.reason])
-        resolution = {"by": decision.by, "note": decision.note, "at": connection.now()}
-        batch = Batch()
+def dismiss(connection: Connection, escalation: Escalation, decision: Decision) -> None:
+    name = escalation.escalation_id
+    while (opened := connection.execute("ZSCORE", keys.OPEN_ESCALATIONS, name)) is not None:
+        decision.check(escalation.reason, OFFERED[escalation.reason])
+        batch, now = Batch(), connection.now()
+        resolution = {"by": decision.by, "note": decision.note, "at": now}
         batch.expect(int(opened), "ZSCORE", keys.OPEN_ESCALATIONS, name)
-        write_closing(batch, letter)
+        write_closing(batch, escalation)
         batch.write("HSET", keys.escalation(name), "resolution", encode(resolution))
         batch.write("PEXPIRE", keys.escalation(name), millis(workers.storage(connection).retention.total_seconds()))
-        outbox.write_notice(batch, "dead_letter_dismissed", escalation_id=name, by=decision.by, note=decision.note)
+        if escalation.reason == "store_rewound":
+            batch.expect(before := connection.execute("GET", key := keys.shared(REWINDS)), "GET", key)
+            after = [one | {"dismissed": now} if one["escalation_id"] == name else one for one in json.loads(before)]
+            batch.write("SET", key, encode(after))
+        notice = f"{escalation.reason}_dismissed"
+        outbox.write_notice(batch, notice, escalation_id=name, by=decision.by, note=decision.note)
         if connection.execute_batch(batch) or dismissal(connection, name) == resolution:
             return
     raise PlanwardError("already_resolved", f"Escalation {name} is already resolved.")

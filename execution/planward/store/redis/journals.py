@@ -9,9 +9,9 @@ from planward.contracts.values import Digest, encode
 from planward.machine import events as e
 from planward.machine.job import PLAN
 from planward.machine.tool_spec import Listing
-from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, Transaction
-from planward.store.interface import ChangeSet, ReadSet, Tombstone
-from planward.store.redis import escalations, health, keys, outbox, workers
+from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, SharedTransaction, Transaction
+from planward.store.interface import ChangeSet, Epoch, ReadSet, Tombstone
+from planward.store.redis import epochs, escalations, health, keys, outbox, workers
 from planward.store.redis.connection import Batch, Connection, millis
 
 _AT_ONCE = 1000  # Lua can pass a command only so many words
@@ -29,16 +29,39 @@ class Journals(Connection):
     def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:
         batch = Batch(estimated_now=reads.estimated_now)
         if changes:
+            batch.counts = 1 if changes.entry else None
+            for name in {*changes.tx.shared_writes, *([_whole(reads)] if changes.entry else ())} - reads.reserved:
+                batch.expect(0, "EXISTS", keys.reserved(name))
             if not reads.length:
                 _write_new_plan(batch, changes.tx)
             if changes.needs_observer:
                 outbox.write_notice(batch, outbox.COMMITTED, plan_id=reads.plan_id, position=reads.length + 1)
             if changes.entry:
                 _write_entry(batch, changes.tx, changes.entry, changes.status_before)
-            _write_data(batch, changes.tx)
+            _write_values(batch, changes.tx)
             _write_timers(batch, changes.tx, changes.wake_up)
+            self._write_shared(batch, changes.tx)
             self._write_messages(batch, changes.tx, changes.webhooks)
-        return self.execute_batch(guarded(batch, reads))
+        return self._execute_commit(guarded(batch, reads), reads)
+
+    def commit_shared(self, reads: ReadSet, tx: SharedTransaction, *, ends_epoch: bool) -> bool:
+        batch = Batch(urgent=True, counts=1)  # a stop, or a record of a write, must get into a full store too
+        for name, text in reads.shared.items():
+            batch.expect(text, "GET", keys.shared(name))
+        self._write_shared(batch, tx)
+        if ends_epoch:
+            batch.write("HDEL", keys.EPOCHS, "origin")
+        for escalation in tx.escalations:
+            escalations.write_outside_plans(batch, escalation, workers.webhooks(self))
+        return self._execute_commit(batch, reads)
+
+    def reserve(self, reads: ReadSet, shared: set[str], seconds: float) -> None:
+        batch, names = Batch(urgent=True), {_whole(reads), *shared}
+        for name in names:
+            if name not in reads.reserved:
+                batch.expect(0, "EXISTS", keys.reserved(name))
+            batch.write("SET", keys.reserved(name), 1, "PX", millis(seconds))
+        reads.reserved = reads.reserved | names if self.execute_batch(batch) else reads.reserved
 
     def confirm(self, plan_id: str, entry: str) -> None:
         health.confirm(self, self.gauge.storage().durability, "LPOS", keys.journal(plan_id), entry, "RANK", -1)
@@ -56,6 +79,21 @@ class Journals(Connection):
     def lease_end_and_recovery(self, token: str) -> tuple[float, float | None]:
         until, steady_since = self.execute_many(("ZSCORE", keys.LEASES, token), ("GET", keys.STEADY_SINCE))
         return float(until or 0) / 1000, int(steady_since) / 1000 if steady_since else None
+
+    def epochs(self) -> tuple[str, dict[str, Epoch]]:
+        return epochs.read(self)
+
+    def attend(self, witness: str, until: float) -> dict[str, float]:
+        return epochs.attend(self, witness, until)
+
+    def erased_since(self, since: float) -> list[str]:
+        return epochs.erased_since(self, since)
+
+    def key_retention(self) -> float:
+        return self.gauge.storage().key_retention.total_seconds()
+
+    def installation(self) -> str:
+        return self.address.prefix
 
     def format(self) -> int:
         return health.check_format(self)
@@ -76,6 +114,29 @@ class Journals(Connection):
             return None
         principal, results = json.loads(text)
         return e.Identified(principal, tuple(results))
+
+    def _execute_commit(self, batch: Batch, reads: ReadSet) -> bool:
+        batch.at_least = reads.at_least
+        batch.writes += [("DEL", keys.reserved(name)) for name in reads.reserved]
+        committed, reads.mark = self.execute_batch(batch), batch.mark
+        return committed
+
+    def _write_shared(self, batch: Batch, tx: SharedTransaction) -> None:
+        for name, value in tx.shared_writes.items():
+            if value is None:
+                batch.write("DEL", keys.shared(name))
+            else:
+                life = ("PX", millis(self.key_retention())) if name in tx.expiring else ("KEEPTTL",)
+                batch.write("SET", keys.shared(name), encode(value), *life)
+        for token, until in tx.leases.items():
+            if until is None:
+                batch.write("ZREM", keys.LEASES, token)
+            else:
+                batch.write("ZADD", keys.LEASES, millis(until), token)
+        for plan_id, job in tx.wake_ups:
+            batch.write("ZREM", keys.DUE, keys.timer(plan_id, job))
+            batch.write("ZADD", keys.SENT, millis(tx.now), keys.timer(plan_id, job))
+            batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(plan_id, job, tx.now))
 
     def _write_messages(self, batch: Batch, tx: Transaction, webhooks: dict[str, list[str]] | None) -> None:
         """Last, since a script that fails is not rolled back, and other programs can spoil a queue's key."""
@@ -102,6 +163,11 @@ def guarded(batch: Batch, reads: ReadSet) -> Batch:
     return batch
 
 
+def _whole(reads: ReadSet) -> str:
+    """The name under which a journal is reserved."""
+    return f"plan:{reads.plan_id}"
+
+
 def _write_new_plan(batch: Batch, tx: Transaction) -> None:
     plan_id, now = tx.state.plan_id, millis(tx.now)
     batch.expect(0, "EXISTS", keys.tombstone(plan_id))
@@ -121,19 +187,9 @@ def _write_entry(batch: Batch, tx: Transaction, entry: str, status_before: str |
         batch.write("ZADD", keys.ENDED, millis(tx.now), plan_id)
 
 
-def _write_data(batch: Batch, tx: Transaction) -> None:
+def _write_values(batch: Batch, tx: Transaction) -> None:
     for name, value in tx.values.items():
         batch.write("HSETNX", keys.values(tx.state.plan_id), name, encode(value))
-    for name, value in tx.shared_writes.items():
-        if value is None:
-            batch.write("DEL", keys.shared(name))
-        else:
-            batch.write("SET", keys.shared(name), encode(value), "KEEPTTL")
-    for token, until in tx.leases.items():
-        if until is None:
-            batch.write("ZREM", keys.LEASES, token)
-        else:
-            batch.write("ZADD", keys.LEASES, millis(until), token)
 
 
 def _write_timers(batch: Batch, tx: Transaction, wake_up: envelopes.WakeUp) -> None:
@@ -155,10 +211,6 @@ def _write_timers(batch: Batch, tx: Transaction, wake_up: envelopes.WakeUp) -> N
             batch.write("LPUSH", keys.STEPS_QUEUE, wake_up(tx, job))
         elif due != NEVER:
             batch.write("ZADD", keys.DUE, millis(due) + 1, member)
-    for other, job in tx.wake_ups:
-        batch.write("ZREM", keys.DUE, keys.timer(other, job))
-        batch.write("ZADD", keys.SENT, now, keys.timer(other, job))
-        batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(other, job, tx.now))
 
 
 def _write_forwarded(batch: Batch, tx: Transaction, job: str, route: str | None) -> None:

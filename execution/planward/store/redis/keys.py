@@ -40,6 +40,9 @@ STOPPED = Key("planward:stopped")  # sorted set: timers that wait for a stop swi
 LEASES = Key("planward:leases")  # sorted set: tokens of calls with no outcome yet, by when the lease ends
 
 FORMAT = Key("planward:format")  # string: the version of the store's format
+EPOCHS = Key("planward:epochs")  # hash: each epoch's count of commits, with when it `:began` and had its `:last`
+WITNESSES = Key("planward:witnesses")  # sorted set: worker processes, by until when they may have sent writes
+ERASED = Key("planward:erased")  # sorted set: ids of plans that were erased lately, by when, for workers to forget
 WORKERS = Key("planward:workers")  # sorted set: workers, by when they count as gone
 MEMBERS = Key("planward:members")  # hash: a worker to what it says about itself
 CATALOGS = Key("planward:catalogs")  # hash: a digest to the tools and webhooks of the workers that name it
@@ -67,6 +70,7 @@ webhook_retries = _family("planward:webhook-retries:")  # sorted set: those that
 
 plans_of = _family(f"{PLANS}:")  # sorted set: PLANS, for one principal
 shared = _family("planward:shared:")  # string: JSON that plans share, such as an idempotency record or a breaker
+reserved = _family("planward:reserved:")  # string: there while a decision that keeps losing has reserved it. Expires.
 escalation = _family("planward:escalation:")  # hash: its `message`, and for a dead letter its `resolution`
 leader = _family("planward:turn:")  # string: the worker that does a duty for all. It expires.
 counts = _family("planward:counts:")  # hash: what all workers have counted in a period

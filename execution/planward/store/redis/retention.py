@@ -7,12 +7,13 @@ from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.storage import Storage
 from planward.contracts.values import encode
 from planward.machine import events as e
-from planward.machine.effects import idempotency
+from planward.machine.effects import idempotency, rewinds
 from planward.machine.limits import budgets
 from planward.machine.state import PlanState
+from planward.machine.transaction import SharedTransaction
 from planward.store.interface import Tombstone
 from planward.store.reading import Lookups, Reader
-from planward.store.redis import keys, outbox, workers
+from planward.store.redis import epochs, keys, outbox, workers
 from planward.store.redis.connection import Batch, millis
 from planward.store.redis.journals import Journals, guarded
 
@@ -56,6 +57,7 @@ def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None
             raise PlanwardError("invalid_action", f"A worker is still running a call of plan {name}. Wait for it.")
         lasts = max(storage.key_retention, storage.retention).total_seconds()
         removal.remove(keys_until=removal.reader.now + lasts, erased_by=by)
+        epochs.write_erasure(removal.batch, plan_id, removal.reader.now)
         outbox.write_notice(removal.batch, "plan_erased", plan_id=plan_id, by=by, note=note)
         removal.commit()
     while not gone.erased_by and not _erase_expired(connection, plan_id, gone, by, note):
@@ -70,6 +72,7 @@ def _erase_expired(connection: Journals, plan_id: str, gone: Tombstone, by: str,
         if idempotency.is_made_by(gone.nonce, record := json.loads(text or "null")):
             batch.write("SET", keys.shared(name), encode(idempotency.without_data(record)), "KEEPTTL")
     batch.write("SET", keys.tombstone(plan_id), encode(asdict(replace(gone, erased_by=by))), "XX", "KEEPTTL")
+    epochs.write_erasure(batch, plan_id, connection.now())
     outbox.write_notice(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
     return connection.execute_batch(batch)
 
@@ -109,8 +112,9 @@ class _Removal:
             batch.write("DEL", keys.escalation(name))
         for principal in {event.principal for event in self._events if isinstance(event, e.Identified)}:
             batch.write("ZREM", keys.plans_of(principal), plan_id)
-        for ledger in budgets.ledgers_of_one_plan(self._events):
-            batch.write("DEL", keys.shared(ledger))
+        put_back = rewinds.kept_for(SharedTransaction(self._lookups, self.reader.now), state)
+        for name in (*budgets.ledgers_of_one_plan(self._events), *put_back):
+            batch.write("DEL", keys.shared(name))
         claimed = sorted({claim.record for job in state.jobs for claim in job.request.claims})
         made = tuple(name for name in claimed if idempotency.is_made_by(state.nonce, self._lookups.shared(name)))
         for name in made:

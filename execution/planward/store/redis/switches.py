@@ -29,7 +29,7 @@ def change(connection: Connection, pattern: str, *, stop: bool, by: str, note: s
             return
         others = {name: switch for name, switch in switches.items() if name != pattern}
         after = others | ({pattern: decision} if stop else {})
-        batch = Batch()
+        batch = Batch(urgent=True, counts=1)
         batch.expect(before, "GET", _KEY)
         batch.write("SET", _KEY, encode(fenced(after) if isinstance(stored, list) else after))
         batch.write("RPUSH", keys.SWITCH_LOG, encode({"action": action, "tool": pattern, **decision}))

@@ -117,11 +117,13 @@ def steer(ctx: SignedIn, plan_id: Segment, command: str) -> Response:
     chosen = _command(command)
 
     def check(state: PlanState) -> None:
-        if chosen != "hold" and ctx.field("premise") != commands.premise(state):
+        if ctx.field("premise") != commands.premise(state):
             raise PlanwardError("invalid_action", "The plan has changed since its preview.")
 
     try:
-        ctx.service.steer(ctx.viewer, plan_id, chosen, ctx.field("note").strip() or None, check)
+        ctx.service.steer(
+            ctx.viewer, plan_id, chosen, ctx.field("note").strip() or None, None if chosen == "hold" else check
+        )
     except PlanwardError as error:
         if error.code != "invalid_action":
             raise

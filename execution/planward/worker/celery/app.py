@@ -104,7 +104,8 @@ class _Process:
         with self._lock:
             if os.getpid() not in self._executors:
                 observers = assembly.observers_for(self._configuration, self._server.url)
-                self._executors[os.getpid()] = Executor(self._configuration, self._server.url, observers)
+                url, embedded = self._server.url, self._server.embedded
+                self._executors[os.getpid()] = Executor(self._configuration, url, observers, embedded=embedded)
             return self._executors[os.getpid()]
 
     def start(self, concurrency: int) -> None:
@@ -134,6 +135,7 @@ class _Process:
             deadline = time.monotonic() + self._lease
             while executor.leases and time.monotonic() < deadline:
                 time.sleep(0.05)
+            executor.leave()
             executor.observer.close()
             if executor.leases:
                 log.warning("Leaving with %d calls still running. Their outcomes are unknown.", len(executor.leases))

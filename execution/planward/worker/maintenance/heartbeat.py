@@ -1,12 +1,10 @@
 """Telling the store that this worker is alive, and which tools, queues and webhooks it has."""
 
-import os
-import secrets
-import socket
 import time
 from collections.abc import Callable
 from importlib.metadata import version
 
+from planward.ids import process_name
 from planward.machine.events import FORMAT
 from planward.messaging import broker
 from planward.settings import Configuration
@@ -29,7 +27,7 @@ class Heartbeat:
 def _membership(configuration: Configuration) -> workers.Membership:
     gate, settings = configuration.gate, configuration.settings
     member = workers.Member(
-        name=f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}",
+        name=process_name(),
         version=version("planward"),
         started_at=time.time(),
         queues=tuple(gate.queues),

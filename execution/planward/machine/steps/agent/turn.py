@@ -9,6 +9,7 @@ from planward.contracts.values import Digest, Json, digest
 from planward.machine import events as e
 from planward.machine.effects import arguments
 from planward.machine.job import Job, ask_of
+from planward.machine.limits.routing import describe
 from planward.machine.masking import Mask
 from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Arguments, Gate, Refusal
@@ -119,6 +120,7 @@ def recheck(tx: Transaction, gate: Gate, call: Job, args: Arguments) -> e.Ended 
     others = [other for other in tx.state.items_of(step) if other is not call]
     own = _digests(args, arguments.as_asked(tx, gate, call))
     for first in _settled(tx, others, call.step.tool):
+        describe(tx, gate, first.prepared.tool)  # it may be another plan's, whose doubt that call has inherited
         if own & _digests(arguments.recall(tx, gate, first.prepared), arguments.as_asked(tx, gate, first)):
             if first.ending == "success":
                 return e.Ended(call.id, "success", first.output, deduplicated=True, verified=first.verified)

@@ -1,34 +1,64 @@
 -- Compare, then write, atomically.
 --
+-- KEYS[1]     the epochs
+-- KEYS[2]     a key that is never there
 -- ARGV[1..2]  the earliest and the latest time at which the commit may be made, in milliseconds, or 0 and 0
--- ARGV[3]     the number of comparisons
--- ARGV[4..]   those, each as the value expected ("" for nil) and a command that reads it, and then the commands to run
+-- ARGV[3]     1 to be taken even by a Redis that is out of memory
+-- ARGV[4]     what to add to the epoch's count of commits, or "" to leave the epochs alone
+-- ARGV[5..6]  the epoch that the store must be in, or "", and the least that its count may be
+-- ARGV[7]     the number of comparisons
+-- ARGV[8..]   those, each as the value expected ("" for nil) and a command that reads it, and then the commands to run
 --             if all hold. A command is the number of its words, and then those.
--- Returns "committed" or "conflict".
+-- Returns 1 or, on a conflict, 0; the epoch; and its count.
 
-if ARGV[2] ~= "0" then
-  local time = redis.call("TIME")
-  local now = time[1] * 1000 + math.floor(time[2] / 1000)
-  if now < tonumber(ARGV[1]) or now > tonumber(ARGV[2]) then
-    return "conflict"
-  end
+local time = redis.call("TIME")
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+-- A restart or a failover changes the replication id, and a flush takes the origin away.
+local origin, epoch, count = false, "", false
+if ARGV[4] ~= "" then
+  origin = redis.call("HGET", KEYS[1], "origin") or time[1] .. time[2]
+  local server = string.match(redis.call("INFO", "replication"), "master_replid:(%x+)")
+    or string.match(redis.call("INFO", "server"), "run_id:(%x+)") -- some hosted servers show only this
+  epoch = origin .. "-" .. string.sub(server or "", 1, 12)
+  count = tonumber(redis.call("HGET", KEYS[1], epoch))
+end
+local conflict = { 0, epoch, count or 0 }
+
+if ARGV[2] ~= "0" and (now < tonumber(ARGV[1]) or now > tonumber(ARGV[2])) then
+  return conflict
+end
+if ARGV[5] ~= "" and (epoch ~= ARGV[5] or (count or 0) < tonumber(ARGV[6])) then
+  return conflict
 end
 
-local at = 4
+local at = 8
 local function run()
   local first, last = at + 1, at + ARGV[at]
   at = last + 1
   return redis.call(unpack(ARGV, first, last))
 end
 
-for _ = 1, tonumber(ARGV[3]) do
+for _ = 1, tonumber(ARGV[7]) do
   local expected = ARGV[at]
   at = at + 1
   if tostring(run() or "") ~= expected then
-    return "conflict"
+    return conflict
   end
+end
+
+if ARGV[3] == "1" then -- Redis judges a script by its first write, and always lets a deletion through
+  redis.call("DEL", KEYS[2])
+end
+if origin and not count then
+  count = 0
+  redis.call("HSET", KEYS[1], "origin", origin, epoch, count, epoch .. ":began", string.format("%d", now))
+end
+if ARGV[4] == "1" then
+  count = count + 1
+  redis.call("HSET", KEYS[1], epoch, string.format("%d", count), epoch .. ":last", string.format("%d", now))
 end
 while at <= #ARGV do
   run()
 end
-return "committed"
+return { 1, epoch, count or 0 }

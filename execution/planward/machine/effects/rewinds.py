@@ -1,0 +1,235 @@
+"""What a job makes of a store that has gone backwards. `store/witness.py` notices that, and puts writes back.
+
+The journal may lack a write that was made. If its worker has put it back, the job takes it over. If some worker could
+not, any write may be missing, so each is in doubt until its effect class has settled it.
+
+A plan may be lost too, and come again. So what is put back is kept in shared values, under the plan's id.
+"""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import TypedDict
+
+from pydantic import TypeAdapter
+
+from planward.contracts.values import Digest, Json, digest, encode
+from planward.machine import events as e
+from planward.machine.effects import idempotency
+from planward.machine.effects.transitions import Evidence, Saw, is_same_call
+from planward.machine.escalations import escalate, withdraw
+from planward.machine.job import PLAN, UNDO, Ended, Job, Plain, Undo, undo_of
+from planward.machine.limits import budgets
+from planward.machine.plan.graph import steps_read_by
+from planward.machine.state import PlanState
+from planward.machine.tool_spec import name_of
+from planward.machine.transaction import SharedTransaction, Transaction
+from planward.payloads import REDACTED
+
+REWINDS = "rewinds"  # a shared value: a list of Rewind. Until it is there, no job looks for what was put back.
+
+
+class Rewind(TypedDict):
+    escalation_id: str
+    since: float  # the last commit that the store has kept
+    noticed: float
+    is_doubted: bool  # some write may not have been put back
+    same_keys_until: float  # a plan that comes again before this gets the provider keys that it had
+    dismissed: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class SentWrite:
+    """A write as its worker remembers it. It has no `outcome` while it runs, and no `data` once its plan is erased."""
+
+    plan_id: str
+    principal: str | None
+    content: Digest
+    nonce: str
+    job: str
+    intent: e.Intent
+    at: float
+    key_since: float
+    charges: tuple[e.Charge, ...]
+    data: dict[Digest, Json]  # its arguments, as given and as read
+    outcome: str | None = None
+    output: Json = None
+
+    @property
+    def may_stand(self) -> bool:
+        return self.outcome in (None, *e.UNKNOWN, *e.REPLIES)
+
+
+_WRITES = TypeAdapter(list[SentWrite])
+
+
+def sent_in(tx: Transaction) -> Iterable[SentWrite]:
+    """The writes that a decision is about to commit to."""
+    state = tx.state
+    for event in tx.events:
+        if type(event) is e.Intended and (intent := event.intent).effect != "read":
+            job, data = state.jobs[event.job], {name: tx.value(name) for name in (intent.args, intent.value) if name}
+            assert job.calls.last
+            plan = state.plan_id, state.principal, state.content, state.nonce
+            yield SentWrite(*plan, job.id, intent, tx.now, job.calls.last.key_since, job.request.charges, data)
+
+
+# Putting back
+
+
+def put_back(tx: SharedTransaction, write: SentWrite, *, only_if_there: bool = False) -> None:
+    """Keep a write for its job, for another with the same call, for other plans with its key, and for its budgets."""
+    before = _writes_of(tx, write, write.job)
+    others = [other for other in before if other.intent.token != write.intent.token]
+    if only_if_there and others == before:  # its job has taken it over since
+        return
+    tx.share(REWINDS, tx.shared(REWINDS) or [])
+    after = sorted([*others, write] if write.may_stand else others, key=lambda one: one.at)
+    tx.share(_name(write, write.job), _WRITES.dump_python(after, mode="json") or None, expires=True)
+    for index in (_name(write), _name(write, name_of(write.intent.tool), write.intent.args)) if after else ():
+        tx.share(index, list(dict.fromkeys([*(tx.shared(index) or ()), write.job])), expires=True)
+    budgets.put_back(tx, _charges(after), in_place_of=_charges(before))
+    made = write.job.removesuffix(UNDO)
+    last, undos = _writes_of(tx, write, made)[-1:], _writes_of(tx, write, undo_of(made))
+    for claim in (last[0] if last else write).intent.claims:
+        idempotency.put_back(tx, claim, [write.nonce, made], _record(last[0], bool(undos)) if last else None)
+
+
+def _record(write: SentWrite, has_an_undo: bool) -> idempotency.Record:
+    record = {"plan_id": write.plan_id, "output": write.output}
+    if (write.outcome == "success" and not has_an_undo) or not write.data:
+        return record | {"state": "done", "verified": None}
+    sent = {"sent_args": write.data[write.intent.args], "sent_value": write.data.get(write.intent.value or "")}
+    return record | sent | {"state": "doubt", "calls": [asdict(write.intent)], "reported": False}
+
+
+def revisit(tx: Transaction, job_ids: Iterable[str]) -> None:
+    """Writes of these jobs have been put back. A person need not decide what the job can now find out."""
+    for job in (tx.state.jobs[name] for name in job_ids if name in tx.state.jobs):
+        if job.escalation_id and job.tool and _writes_of(tx, tx.state, job.id):
+            withdraw(tx, job, "A worker has put back a call that the store had lost.")
+            tx.emit(e.Scheduled(job.id))
+    if tx.state.ending:
+        warn_of_leftovers(tx)
+
+
+def warn_of_leftovers(tx: Transaction) -> None:
+    """At a plan's end, tell a person of each write that was put back and that no job has taken over."""
+    state = tx.state
+    if tx.shared(REWINDS) is None or not (job_ids := tx.shared(_name(state))):
+        return
+    told = tx.shared(_name(state, PLAN)) or []
+    for job_id in job_ids:
+        made = job_id.removesuffix(UNDO)
+        writes, undos = _writes_of(tx, state, made), _writes_of(tx, state, undo_of(made))
+        job = state.jobs[job_id if job_id in state.jobs else state.plan.steps[0].step_id]
+        cancels_out = writes and undos and undos[-1].outcome == "success"
+        for write in () if cancels_out else (writes if job_id == made else undos)[-1:]:
+            if write.intent.token not in told and not (job.may_stand and is_same_call(write.intent, job.sent)):
+                did = "went through" if write.outcome in e.REPLIES else "may have gone through"
+                message = f"Before the store went backwards, a call of {name_of(write.intent.tool)} for {job_id} {did}."
+                escalate(tx, job, "late_effect", e.Fault("late_effect", f"{message} The plan has ended without it."))
+                told = [*told, write.intent.token]
+    tx.share(_name(state, PLAN), told or None, expires=True)
+
+
+def kept_for(tx: SharedTransaction, state: PlanState) -> list[str]:
+    """The shared values that have the plan's arguments and outputs."""
+    return [_name(state, job_id) for job_id in tx.shared(_name(state)) or ()]
+
+
+# Taking over
+
+
+def take_over(tx: Transaction, job: Job) -> Evidence | None:
+    """The writes that were put back for the job's prepared call, if there are any."""
+    state, (tool, args, _) = tx.state, job.prepared
+    if tx.shared(REWINDS) is None:
+        return None
+    for owner in dict.fromkeys([job.id, *(tx.shared(_name(state, name_of(tool), args)) or ())]):
+        writes = _writes_of(tx, state, owner)
+        is_same = any((name_of(write.intent.tool), write.intent.args) == (name_of(tool), args) for write in writes)
+        # A step makes one effect, whatever its arguments have become. An item's or an agent's place says nothing.
+        is_its_step = owner == job.id and isinstance(job.kind, Plain | Undo)
+        if writes and (is_same or (is_its_step and writes[-1].content == state.content)):
+            return _take(tx, job, writes)
+    return None
+
+
+def _take(tx: Transaction, job: Job, writes: list[SentWrite]) -> Evidence:
+    last, undos = writes[-1], _name(tx.state, undo_of(writes[-1].job))
+    is_unclear = not last.data or last.outcome == "invalid_output" or tx.shared(undos) is not None
+    tx.share(_name(tx.state, last.job), None)
+    tx.share(undos, None)
+    tx.values |= last.data
+    budgets.take_over(tx, job, _charges(writes))
+    idempotency.hold(tx, job, last.intent.claims)
+    calls = [write.intent for write in writes]
+    if not last.data:
+        calls[-1] = replace(last.intent, tool=job.prepared.tool, args=job.prepared.args, value=job.prepared.value)
+    output = tx.keep(last.output) if last.outcome == "success" and not is_unclear else None
+    if output and REDACTED in encode(last.output):
+        tx.emit(e.Redacted(job.id))
+    fate = "Its reply was unusable, or it may have been undone since." if is_unclear else "Its outcome is unknown."
+    error = None if output else e.Fault("error", f"This call was made before the store went backwards. {fate}")
+    saw = Saw.FORGOTTEN_OTHER if is_unclear else Saw.FORGOTTEN
+    return Evidence(saw, calls[-1], output, error, inherited=tuple(calls), key_since=last.key_since)
+
+
+# Doubting the rest
+
+
+def doubt(tx: Transaction, job: Job, intent: e.Intent, *, is_generated: bool) -> Evidence | None:
+    """Whether the job may have made a write that nobody has put back. `intent` is the one that it would make now."""
+    state, (last, _, _, finding) = tx.state, job.calls
+    known_at = max(last.sent_at if last else 0, finding.at if finding else 0)
+    rewinds: list[Rewind] = [rewind for rewind in tx.shared(REWINDS) or () if known_at <= rewind["noticed"]]
+    has_another_call = bool(rewinds and _writes_of(tx, state, job.id))
+    if not (rewinds := [one for one in rewinds if has_another_call or _reaches(one, state, job)]):
+        return None
+    since = min(rewind["since"] for rewind in rewinds)
+    has_come_again = state.submitted_at > max(rewind["noticed"] for rewind in rewinds)
+    has_another_key = state.submitted_at >= min(rewind["same_keys_until"] for rewind in rewinds) or (
+        has_come_again and bool(intent.claims)  # the lost plan may have had another id
+    )
+    may_differ = has_another_call or (is_generated and not job.attempts) or _may_differ(state, job, since)
+    message = "The store has gone backwards, and may have lost a call for this step"
+    if may_differ and intent.effect != "idempotent":
+        saw, error = Saw.FORGOTTEN_OTHER, e.Fault("error", f"{message}, perhaps with other arguments.")
+    else:
+        saw, error = Saw.FORGOTTEN, e.Fault("error", f"{message}.")
+    key_since = 0 if has_another_key else min(since, last.key_since) if last else since
+    return Evidence(saw, error=error, inherited=(replace(intent, token="", attempt=0),), key_since=key_since)
+
+
+def _reaches(rewind: Rewind, state: PlanState, job: Job) -> bool:
+    may_have_run = (state.is_named or bool(job.request.claims)) and (
+        rewind["dismissed"] is None or state.submitted_at <= rewind["dismissed"]
+    )
+    return rewind["is_doubted"] and (state.submitted_at <= rewind["noticed"] or may_have_run)
+
+
+def _may_differ(state: PlanState, job: Job, since: float) -> bool:
+    """Whether a lost call may have had another tool or other arguments, which no key or lookup would then find."""
+
+    def is_as_it_was(step: Job) -> bool:
+        return step.is_applied or step.deduplicated or (isinstance(step.phase, Ended) and step.phase.at <= since)
+
+    chosen_afresh = job.given or job.step.fallback or job.request.approved or job.request.amendment
+    return bool(chosen_afresh) or not all(is_as_it_was(state.jobs[name]) for name in steps_read_by(job.step))
+
+
+def _writes_of(tx: SharedTransaction, plan: PlanState | SentWrite, job_id: str) -> list[SentWrite]:
+    return _WRITES.validate_python(tx.shared(_name(plan, job_id)) or [])
+
+
+def _name(plan: PlanState | SentWrite, *parts: str) -> str:
+    """With a job's id, its writes. With nothing, or a tool and arguments, the ids of the jobs that have such writes.
+
+    With PLAN, the tokens of those that a person has been told of.
+    """
+    return f"lost:{digest([plan.plan_id, plan.principal, *parts])}"
+
+
+def _charges(writes: list[SentWrite]) -> tuple[e.Charge, ...]:
+    """A job's attempts share one reservation."""
+    return tuple(charge for charges in dict.fromkeys(write.charges for write in writes) for charge in charges)
