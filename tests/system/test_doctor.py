@@ -67,7 +67,7 @@ def test_a_server_that_shows_nothing_is_used_with_warnings(site, monkeypatch, ca
 
 
 def test_each_finding_says_what_to_do_and_only_a_broken_guarantee_fails(site):
-    site.start(workers=0).hold_tools("bank.*", by="ida\x1b[2J")
+    site.start(workers=0, durability={"replicas": 0}).hold_tools("bank.*", by="ida\x1b[2J")
     alone = site.cli("doctor")
     assert alone.returncode == 0
     assert "None is listening" in alone.stdout

@@ -39,7 +39,8 @@ class Durability(Options):
     """What Redis must confirm before a write is sent, or a submission or a person's decision is acknowledged."""
 
     fsync: StrictBool = False
-    replicas: Count = 0
+    # None is those that are online. It is not written out, since release 1 could not read it.
+    replicas: Annotated[Count | None, Field(exclude_if=lambda count: count is None)] = None
     timeout: Annotated[PositiveDuration, Field(le=timedelta(seconds=4))] = timedelta(seconds=2)
 
 

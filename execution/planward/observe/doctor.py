@@ -91,7 +91,9 @@ def _persistence(connection: Connection, facts: dict[str, Any], members: list[wo
 
 def _failover(facts: dict[str, Any], members: list[workers.Member]) -> Iterator[Diagnosis]:
     replicas = facts.get("connected_slaves", 0)
-    awaited = [member.durability["replicas"] for member in members] or [0]
+    online = sum(isinstance(fact, dict) and fact.get("state") == "online" for fact in facts.values())
+    wanted = [member.durability for member in members] or [{"online": True}]
+    awaited = [online if one.get("online") else one["replicas"] for one in wanted]
     if facts.get("role", "master") != "master":
         yield Diagnosis("broken", "failover", "This server is a replica.", "Point PLANWARD_REDIS_URL at its primary.")
     elif "connected_slaves" not in facts:
@@ -100,10 +102,14 @@ def _failover(facts: dict[str, Any], members: list[workers.Member]) -> Iterator[
     elif max(awaited) > replicas:
         found = f"Writes wait for {max(awaited)} replicas and there are {replicas}, so none is sent."
         yield Diagnosis("warning", "failover", found, "Bring the replicas back, or lower durability.replicas.")
+    elif min(awaited) < replicas and all(one.get("online") for one in wanted):
+        found = f"Only {online} of {replicas} replicas are shown as online, and writes wait for no other."
+        remedy = "If that lasts after their first sync, set durability.replicas to their number."
+        yield Diagnosis("warning", "failover", found, remedy)
     elif min(awaited) < replicas:
         found = f"Writes wait for {min(awaited)} of {replicas} replicas. Promoting another can repeat a write."
-        remedy = "Set durability.replicas to the number of replicas that can be promoted."
-        yield Diagnosis("broken" if members else "warning", "failover", found, remedy)
+        remedy = "Remove durability.replicas, or set it to the number of replicas that can be promoted."
+        yield Diagnosis("broken", "failover", found, remedy)
     elif replicas:
         yield Diagnosis("ok", "failover", f"Writes wait for all {replicas} replicas.")
 

@@ -20,13 +20,18 @@ import tenacity
 from planward.contracts.errors import PlanwardError
 from planward.store.interface import CLOCK_SLACK, Mark
 from planward.store.redis import pools, refusals
-from planward.store.redis.keys import EPOCHS, NOTHING, Key
+from planward.store.redis.keys import EPOCHS, NOTHING, REPLICAS, Key
 from planward.store.redis.url import Address
 
 T = TypeVar("T")
 
 _SCRIPTS = {file.name.removesuffix(".lua"): file.read_bytes() for file in (files(__package__) / "lua").iterdir()}
 _SHAS = {name: hashlib.sha1(text).hexdigest() for name, text in _SCRIPTS.items()}
+
+# A primary cannot tell a replica that has died from one that has been promoted in its place. So one that has gone is
+# waited for until Sentinel would have demoted this primary (about 11 s), or a Cluster would have stopped it.
+REPLICA_MISSED_FOR = 15.0
+_REPLICAS_KNOWN_FOR = 0.5  # seconds after a commit has counted them
 
 # Transient errors: an outage, a restart, a failover (which `pools` makes a ConnectionError) or a full memory.
 _AWAY = (
@@ -80,6 +85,7 @@ class Connection:
         self._idle: list[Any] = []  # sockets for scripts. The pool would probe one each time that it lent it.
         self._pid = os.getpid()
         self._ahead = float("-inf")  # Redis's clock is ahead of the monotonic one by at least this
+        self._replicas, self._replicas_at = 0, float("-inf")
         self._retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_is_transient),
             wait=tenacity.wait_exponential(multiplier=0.02, max=0.2),
@@ -131,16 +137,25 @@ class Connection:
         """False on a conflict. If a reply was lost, the conflict may be with this very batch."""
         estimate = batch.estimated_now and millis(batch.estimated_now - self.skew)
         words: list[Any] = [estimate or 0, estimate + millis(CLOCK_SLACK) if estimate else 0, int(batch.urgent)]
-        words += ("" if batch.counts is None else batch.counts, *(batch.at_least or ("", 0)), len(batch.guards))
+        words += ("" if batch.counts is None else batch.counts, *(batch.at_least or ("", 0)))
+        words += (millis(REPLICA_MISSED_FOR), len(batch.guards))
         for expected, command in batch.guards:
             words += (expected, len(command), *self._with_prefix(command))
         for command in batch.writes:
             words += (len(command), *self._with_prefix(command))
-        committed, epoch, commits = self.execute_script("commit", [EPOCHS, NOTHING], words)
+        committed, epoch, commits, replicas = self.execute_script("commit", [EPOCHS, NOTHING, REPLICAS], words)
         batch.mark = Mark(epoch, commits) if epoch else None
+        if epoch:
+            self._replicas, self._replicas_at = replicas, time.monotonic()
         if not committed and estimate:
             self._ahead = float("-inf")
         return bool(committed)
+
+    def count_replicas(self) -> int:
+        """Those that are online or have only just gone. Right after a commit this takes no round trip."""
+        if time.monotonic() > self._replicas_at + _REPLICAS_KNOWN_FOR:
+            self.execute_batch(Batch(urgent=True, counts=0))
+        return self._replicas
 
     def now(self) -> float:
         return self.seconds_of(self.execute("TIME"))

@@ -89,10 +89,11 @@ def check_format(connection: Connection, *, mark: bool = True) -> int:
 
 def _is_durable(connection: Connection, wanted: Durability, command: str, key: keys.Key, *arguments: object) -> bool:
     """Wait until an earlier commit is on disk, on replicas, or both. The command finds something that it wrote."""
-    if not (wanted.fsync or wanted.replicas):
+    replicas = connection.count_replicas() if wanted.replicas is None else wanted.replicas
+    if not (wanted.fsync or replicas):
         return True
     # WAIT covers the writes of its own connection. So this one writes, after the commit, on a server that has it.
-    wait = ("WAITAOF", 1, wanted.replicas) if wanted.fsync else ("WAIT", wanted.replicas)
+    wait = ("WAITAOF", 1, replicas) if wanted.fsync else ("WAIT", replicas)
     try:
         with connection.redis.pipeline(transaction=False) as pipeline:
             pipeline.execute_command(command, connection.prefixed(key), *arguments)
@@ -102,7 +103,7 @@ def _is_durable(connection: Connection, wanted: Durability, command: str, key: k
     except redis.RedisError:
         return False
     local, copies = confirmed if wanted.fsync else (1, confirmed)
-    return bool(found is not None and local >= 1 and copies >= wanted.replicas)
+    return bool(found is not None and local >= 1 and copies >= replicas)
 
 
 def is_intent_durable(connection: Connection, wanted: Durability, token: str) -> bool:

@@ -30,6 +30,7 @@ DROPPED = Key("planward:dropped")  # hash: a queue to how many unread messages i
 INTAKE = Key("planward:intake")  # list: messages taken from PLANS_QUEUE and not yet stored
 NOTICES = Key("planward:notices")  # list: what was decided outside the workers, for one of them to log
 CONFIRMATIONS = Key("planward:confirmations")  # string: a count, written only to give WAIT something to wait for
+REPLICAS = Key("planward:replicas")  # hash: the server to the most replicas that it has had online lately. Expires.
 NOTHING = Key("planward:nothing")  # never there
 
 BACKLOG = Key("planward:backlog")  # sorted set: stored plans that have not started, by when they came

@@ -2,28 +2,35 @@
 --
 -- KEYS[1]     the epochs
 -- KEYS[2]     a key that is never there
+-- KEYS[3]     the most replicas that the server has had online lately
 -- ARGV[1..2]  the earliest and the latest time at which the commit may be made, in milliseconds, or 0 and 0
 -- ARGV[3]     1 to be taken even by a Redis that is out of memory
 -- ARGV[4]     what to add to the epoch's count of commits, or "" to leave the epochs alone
 -- ARGV[5..6]  the epoch that the store must be in, or "", and the least that its count may be
--- ARGV[7]     the number of comparisons
--- ARGV[8..]   those, each as the value expected ("" for nil) and a command that reads it, and then the commands to run
+-- ARGV[7]     for how many milliseconds a replica that has gone is still counted
+-- ARGV[8]     the number of comparisons
+-- ARGV[9..]   those, each as the value expected ("" for nil) and a command that reads it, and then the commands to run
 --             if all hold. A command is the number of its words, and then those.
--- Returns 1 or, on a conflict, 0; the epoch; and its count.
+-- Returns 1 or, on a conflict, 0; the epoch; its count; and the number of replicas.
 
 local time = redis.call("TIME")
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 -- A restart or a failover changes the replication id, and a flush takes the origin away.
 local origin, epoch, count = false, "", false
+local server, online, lately = nil, 0, 0
 if ARGV[4] ~= "" then
   origin = redis.call("HGET", KEYS[1], "origin") or time[1] .. time[2]
-  local server = string.match(redis.call("INFO", "replication"), "master_replid:(%x+)")
+  local replication = redis.call("INFO", "replication")
+  server = string.match(replication, "master_replid:(%x+)")
     or string.match(redis.call("INFO", "server"), "run_id:(%x+)") -- some hosted servers show only this
   epoch = origin .. "-" .. string.sub(server or "", 1, 12)
   count = tonumber(redis.call("HGET", KEYS[1], epoch))
+  online = select(2, string.gsub(replication, "state=online", ""))
+  lately = tonumber(redis.call("HGET", KEYS[3], server or "")) or 0
 end
-local conflict = { 0, epoch, count or 0 }
+local replicas = math.max(online, lately)
+local conflict = { 0, epoch, count or 0, replicas }
 
 if ARGV[2] ~= "0" and (now < tonumber(ARGV[1]) or now > tonumber(ARGV[2])) then
   return conflict
@@ -32,14 +39,14 @@ if ARGV[5] ~= "" and (epoch ~= ARGV[5] or (count or 0) < tonumber(ARGV[6])) then
   return conflict
 end
 
-local at = 8
+local at = 9
 local function run()
   local first, last = at + 1, at + ARGV[at]
   at = last + 1
   return redis.call(unpack(ARGV, first, last))
 end
 
-for _ = 1, tonumber(ARGV[7]) do
+for _ = 1, tonumber(ARGV[8]) do
   local expected = ARGV[at]
   at = at + 1
   if tostring(run() or "") ~= expected then
@@ -58,7 +65,14 @@ if ARGV[4] == "1" then
   count = count + 1
   redis.call("HSET", KEYS[1], epoch, string.format("%d", count), epoch .. ":last", string.format("%d", now))
 end
+if online > 0 and online >= lately then
+  if online > lately then
+    redis.call("DEL", KEYS[3]) -- what an earlier server had
+    redis.call("HSET", KEYS[3], server or "", online)
+  end
+  redis.call("PEXPIRE", KEYS[3], ARGV[7])
+end
 while at <= #ARGV do
   run()
 end
-return { 1, epoch, count or 0 }
+return { 1, epoch, count or 0, replicas }
