@@ -3,7 +3,10 @@ import json
 import pytest
 
 from planward import PlanwardError
-from planward.observe.doctor import examine
+from planward.contracts.storage import Durability
+from planward.observe.doctor import examine, warn_if_redis_can_forget
+from planward.store import witness
+from planward.store.journal import Journal
 from planward.store.redis import health, keys
 from support.processes import RedisServer, free_port, until
 
@@ -94,3 +97,34 @@ def test_a_server_that_is_down_is_a_finding(site):
     site.env["PLANWARD_REDIS_URL"] = f"redis://:hunter2-secret@127.0.0.1:{free_port()}"
     checked = site.cli("doctor")
     assert (checked.returncode, "is unavailable" in checked.stdout, "hunter2" in checked.stdout) == (1, True, False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [((), None), (("--appendonly", "no"), "There is no AOF"), (("--appendfsync", "everysec"), "appendfsync everysec")],
+)
+def test_a_worker_warns_once_of_a_redis_that_can_forget(site, flags, warning):
+    site.start(redis=RedisServer(site.folder / "redis", *flags))
+    assert site.run({"sleep": 0}).status == "success"
+    warned = [line for line in site.workers[0].output().splitlines() if "store_rewound" in line]
+    assert [warning in line and "Set appendonly yes" in line for line in warned] == ([True] if warning else [])
+
+
+def test_a_worker_warns_of_a_replica_that_it_does_not_wait_for(site, caplog):
+    site.start(workers=0, redis=RedisServer(site.folder / "redis", "--repl-diskless-sync-delay", "0"))
+    replica = RedisServer(site.folder / "replica", "--replicaof", "127.0.0.1", str(site.redis.port))
+    site.processes.append(replica.process)
+    until(site.connection.count_replicas)
+    warn_if_redis_can_forget(site.connection, Durability())
+    assert caplog.messages == [] and levels(site)["failover"] == "ok"
+    warn_if_redis_can_forget(site.connection, Durability(replicas=0))
+    assert "wait for 0 of 1 replicas" in caplog.text and "Remove durability.replicas" in caplog.text
+
+
+def test_a_rewind_is_broken_until_it_is_dismissed(site):
+    site.start(workers=0)
+    name = witness.recover(site.connection, Journal(site.connection), "ida")
+    checked = site.cli("doctor")
+    assert checked.returncode == 1 and f"planward escalations resolve {name} dismiss" in checked.stdout
+    assert site.cli("escalations", "resolve", name, "dismiss").returncode == 0
+    assert "rewind" not in levels(site)

@@ -17,6 +17,7 @@ from pydantic import (
 from planward.contracts.durations import PositiveDuration
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.options import Count, Options, Positive
+from planward.contracts.values import Json
 
 
 def _bytes_of(size: str, whole: int) -> int:
@@ -42,6 +43,10 @@ class Durability(Options):
     # None is those that are online. It is not written out, since release 1 could not read it.
     replicas: Annotated[Count | None, Field(exclude_if=lambda count: count is None)] = None
     timeout: Annotated[PositiveDuration, Field(le=timedelta(seconds=4))] = timedelta(seconds=2)
+
+    def published(self) -> dict[str, Json]:
+        """What a worker says of itself. Release 1 needs a number for `replicas`, so `online` stands for the default."""
+        return {"fsync": self.fsync, "replicas": self.replicas or 0, "online": self.replicas is None}
 
 
 class Storage(Options):

@@ -1,5 +1,6 @@
 """What `planward doctor` looks at. A thing is `broken` only if it breaks a guarantee, or hides whether one holds."""
 
+import logging
 import re
 import shlex
 from collections.abc import Iterator
@@ -8,6 +9,8 @@ from typing import Any, Literal
 
 from planward.contracts.durations import spell_duration
 from planward.contracts.errors import PlanwardError
+from planward.contracts.storage import Durability
+from planward.contracts.values import Json
 from planward.envelopes import PLANS_QUEUE, steps_queue
 from planward.machine.events import FORMAT
 from planward.machine.tool_spec import Listing, name_of
@@ -15,9 +18,15 @@ from planward.messaging import broker
 from planward.store.redis import health, outbox, queries, switches, timers, workers
 from planward.store.redis.connection import Connection
 
+log = logging.getLogger(__name__)
+
 _OLDEST_REDIS = (6, 2)
 _MANY_UNREAD = 1000
 _NAMED = 8
+_AFTER_A_LOSS = (
+    "Workers that outlive the loss put back their writes and open a store_rewound escalation, and lost plans must be "
+    "submitted again. If none outlives it, a write can be repeated."
+)
 
 
 @dataclass(frozen=True)
@@ -35,8 +44,8 @@ def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterato
         members, living = workers.remembered(connection), workers.living(connection)
         tools = workers.catalog(connection).tools if tools is None else tools
         yield from _version(connection, facts)
-        yield _persistence(connection, facts, members)
-        yield from _failover(facts, members)
+        yield from _forgetting(connection, facts, [member.durability for member in members])
+        yield from _rewinds(connection)
         yield _eviction(health.eviction(connection))
         yield _memory(connection, facts)
         yield from _workers(connection, living, tools)
@@ -47,6 +56,28 @@ def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterato
         if error.code != "store_unavailable":
             raise
         yield Diagnosis("broken", "redis", str(error), "Check PLANWARD_REDIS_URL, and that the server is up.")
+
+
+def warn_if_redis_can_forget(connection: Connection, durability: Durability) -> None:
+    """For a worker that starts with these settings."""
+    facts = health.info(connection, "persistence", "replication")
+    for risk in list(_forgetting(connection, facts, [durability.published()])):  # all or none, if Redis goes away
+        if risk.level != "ok":
+            log.warning("Redis at %s: %s %s", connection.address, risk.found, risk.remedy)
+
+
+def _forgetting(connection: Connection, facts: dict[str, Any], wanted: list[dict[str, Json]]) -> Iterator[Diagnosis]:
+    """`wanted` has each worker's `durability`."""
+    yield _persistence(connection, facts, wanted)
+    yield from _failover(facts, wanted or [Durability().published()])
+
+
+def _rewinds(connection: Connection) -> Iterator[Diagnosis]:
+    if groups := [group for group in queries.groups(connection) if group.reason == "store_rewound"]:
+        for name in queries.escalation_ids(connection, groups, _NAMED, None).items:
+            found = f"The store has gone backwards, and escalation {name} (store_rewound) is still open."
+            remedy = f"Read it and submit the lost plans again. Then: planward escalations resolve {name} dismiss"
+            yield Diagnosis("broken", "rewind", found, remedy)
 
 
 def _version(connection: Connection, facts: dict[str, Any]) -> Iterator[Diagnosis]:
@@ -66,14 +97,15 @@ def _version(connection: Connection, facts: dict[str, Any]) -> Iterator[Diagnosi
         yield Diagnosis("broken", "format", str(error), "Run the version of Planward that last wrote to it.")
 
 
-def _persistence(connection: Connection, facts: dict[str, Any], members: list[workers.Member]) -> Diagnosis:
+def _persistence(connection: Connection, facts: dict[str, Any], wanted: list[dict[str, Json]]) -> Diagnosis:
     remedy = "Set appendonly yes, appendfsync always and no-appendfsync-on-rewrite no."
     if "aof_enabled" not in facts:
         return Diagnosis(
             "warning", "persistence", "Redis does not say if it has an AOF.", f"Ask your provider. {remedy}"
         )
     if not facts["aof_enabled"]:
-        return Diagnosis("broken", "persistence", "There is no AOF, so a restart forgets plans and calls.", remedy)
+        found = f"There is no AOF, so a restart forgets plans and calls. {_AFTER_A_LOSS}"
+        return Diagnosis("broken", "persistence", found, remedy)
     if facts.get("aof_last_write_status", "ok") != "ok":
         return Diagnosis("broken", "persistence", "The AOF cannot be written.", "Free disk space; see Redis's log.")
     setting = health.settings(connection, "*appendfsync*")
@@ -82,17 +114,17 @@ def _persistence(connection: Connection, facts: dict[str, Any], members: list[wo
         return Diagnosis("warning", "persistence", found, f"Ask your provider. {remedy}")
     if setting["appendfsync"] == "always" and setting["no-appendfsync-on-rewrite"] == "no":
         return Diagnosis("ok", "persistence", "Every commit is on disk before it is acknowledged.")
-    if members and all(member.durability["fsync"] for member in members):
+    if wanted and all(one["fsync"] for one in wanted):
         found = "Writes wait for the disk, so none is repeated. A power cut can lose the plans of its last seconds."
         return Diagnosis("warning", "persistence", found, remedy)
-    found = "Commits are acknowledged before they are on disk, so a power cut can repeat a write or lose a plan."
+    synced = ", ".join(f"{name} {setting[name]}" for name in ("appendfsync", "no-appendfsync-on-rewrite"))
+    found = f"With {synced}, a power cut loses commits that were acknowledged. {_AFTER_A_LOSS}"
     return Diagnosis("broken", "persistence", found, f"{remedy} Or set durability.fsync in the configuration.")
 
 
-def _failover(facts: dict[str, Any], members: list[workers.Member]) -> Iterator[Diagnosis]:
+def _failover(facts: dict[str, Any], wanted: list[dict[str, Json]]) -> Iterator[Diagnosis]:
     replicas = facts.get("connected_slaves", 0)
     online = sum(isinstance(fact, dict) and fact.get("state") == "online" for fact in facts.values())
-    wanted = [member.durability for member in members] or [{"online": True}]
     awaited = [online if one.get("online") else one["replicas"] for one in wanted]
     if facts.get("role", "master") != "master":
         yield Diagnosis("broken", "failover", "This server is a replica.", "Point PLANWARD_REDIS_URL at its primary.")
@@ -107,7 +139,7 @@ def _failover(facts: dict[str, Any], members: list[workers.Member]) -> Iterator[
         remedy = "If that lasts after their first sync, set durability.replicas to their number."
         yield Diagnosis("warning", "failover", found, remedy)
     elif min(awaited) < replicas:
-        found = f"Writes wait for {min(awaited)} of {replicas} replicas. Promoting another can repeat a write."
+        found = f"Writes wait for {min(awaited)} of {replicas} replicas, so a failover loses commits. {_AFTER_A_LOSS}"
         remedy = "Remove durability.replicas, or set it to the number of replicas that can be promoted."
         yield Diagnosis("broken", "failover", found, remedy)
     elif replicas:

@@ -26,14 +26,13 @@ class Heartbeat:
 
 def _membership(configuration: Configuration) -> workers.Membership:
     gate, settings = configuration.gate, configuration.settings
-    wanted = settings.durability  # release 1 needs a number for `replicas`, so `online` stands for the default
     member = workers.Member(
         name=process_name(),
         version=version("planward"),
         started_at=time.time(),
         queues=tuple(gate.queues),
         broker=broker.address(),
-        durability={"fsync": wanted.fsync, "replicas": wanted.replicas or 0, "online": wanted.replicas is None},
+        durability=settings.durability.published(),
         format=FORMAT,
     )
     webhooks = {name: list[str](webhook.topics) for name, webhook in settings.webhooks.items()}
