@@ -16,7 +16,7 @@ from kombu import Queue
 
 from planward.contracts.errors import PlanwardError
 from planward.envelopes import steps_queue
-from planward.observe import assembly, logs
+from planward.observe import assembly, doctor, logs
 from planward.settings import Configuration
 from planward.store.journal import Journal
 from planward.store.redis import health
@@ -116,6 +116,7 @@ class _Process:
                 health.check(connection, self._configuration.settings.durability.fsync)
                 upgrade(connection)
                 self.maintenance.membership.join(connection)
+                doctor.warn_if_redis_can_forget(connection, self._configuration.settings.durability)
                 break
             except PlanwardError as error:
                 if error.code not in ("store_unavailable", "older_workers"):
