@@ -1,20 +1,23 @@
 """Kills and freezes workers and Redis under a stream of transfers, then compares the bank's books with the plans.
 
     .venv/bin/python benchmarks/crash.py storm --plans 1000 --blows 40 --seed 1
+    .venv/bin/python benchmarks/crash.py failovers --plans 1000 --blows 6 --seed 1
     .venv/bin/python benchmarks/crash.py recovery
     .venv/bin/python benchmarks/crash.py backlog --plans 20000
 
-Each prints one line of JSON. `storm` exits 1 if a transfer was made twice or not at all.
+Each prints one line of JSON. The first two exit 1 if a transfer was made twice or not at all.
 """
 
 import random
 import re
 import signal
 import sys
+import threading
 import time
 from collections import Counter
 from contextlib import suppress
 
+import redis
 from scenarios import main
 
 from planward import PlanwardError
@@ -22,6 +25,7 @@ from planward.store.redis import keys, timers
 from support.bank import HANG, LOST_REPLY, LOST_REQUEST, Mishap
 from support.deployment import POLICIES, send
 from support.processes import until
+from support.sentinels import SERVICE, Sentinels
 
 TOOLS = ["bank.send", "bank.send_keyed", "bank.send_findable"]
 MISHAPS = [LOST_REPLY, LOST_REQUEST, Mishap(applied=True, status=502), Mishap(status=502)]
@@ -81,6 +85,92 @@ def kill_redis(site, worker):
     site.redis.start()
 
 
+def failovers(site, options):
+    """Sentinel failovers, by turns unplanned and planned, with lagging replicas and Planward's default settings."""
+    dice, tally, servers = random.Random(options.seed), Counter(), Sentinels(site.folder)
+    site.bank.delay = 0.2
+    lookup = POLICIES["bank.send_findable"]["lookup"] | {"settle": "5s"}
+    site.start(workers=2, redis=servers, lease=None, tools={"bank.send_findable": {"lookup": lookup}})
+    site.await_workers(2)
+    plans = [
+        {"plan_id": f"p{n}", "steps": [send(f"{tool[5:]}-{n}", tool) for tool in dice.sample(TOOLS, 3)]}
+        for n in range(options.plans)
+    ]
+
+    def submit(plans, pause=0):
+        for plan in plans:
+            with suppress(PlanwardError):  # it is submitted again at the end
+                site.client.submit(plan)
+            time.sleep(pause)
+
+    for blow in range(options.blows):
+        sender = threading.Thread(target=submit, args=(plans[blow :: options.blows], 0.03))
+        sender.start()
+        made = len(site.bank.transfers)
+        until(lambda made=made: len(site.bank.transfers) > made + 40, timeout=120)
+        strike = planned_failover if blow % 2 else unplanned_failover
+        strike(servers, dice.uniform(0.3, 1.5))
+        tally[strike.__name__] += 1
+        sender.join()
+
+    def settled():
+        statuses = servers.primary().client.hgetall(keys.STATUSES)
+        submit(lost := [plan for plan in plans if plan["plan_id"] not in statuses])
+        tally["plans submitted again"] += len(lost)
+        for case in site.client.escalations():
+            made = case.step_id and site.bank.made(case.step_id)
+            action = "dismiss" if "dismiss" in case.actions else "done" if made else "resend"
+            if case.reason != "store_rewound" or not lost:
+                with suppress(PlanwardError):
+                    site.client.resolve(case.escalation_id, action, by="benchmark")
+                    tally[f"asked about {case.tool or 'the store'} ({case.reason})"] += 1
+                    tally["writes put back"] += sum(map(int, re.findall(r"Writes put back: (\d+)", case.error.message)))
+        return not lost and set(statuses.values()) == {"success"}
+
+    until(settled, timeout=300)
+    made = Counter(site.bank.refs())
+    faults = {
+        "made twice": sum(count > 1 for count in made.values()),
+        "never made": options.plans * len(TOOLS) - len(made),
+        "workers that exited": sum(worker.poll() is not None for worker in site.workers),
+    }
+    return {"transfers": len(made), **faults, **dict(sorted(tally.items()))}, any(faults.values())
+
+
+def unplanned_failover(servers, lag):
+    """The primary dies with `lag` seconds of commits that no replica has."""
+    replicas = servers.replicas_of(old := servers.primary())
+    for replica in replicas:
+        replica.process.signal_all(signal.SIGSTOP)
+    old.client.client_kill_filter(_type="replica")
+    time.sleep(lag)
+    old.crash()
+    for replica in replicas:
+        replica.process.signal_all(signal.SIGCONT)
+    until(lambda: servers.primary() is not old, timeout=60)
+    old.start()
+    await_replicas(servers)
+
+
+def planned_failover(servers, lag):
+    """The old primary goes on taking commits until Sentinel demotes it."""
+    replicas = servers.replicas_of(old := servers.primary())
+    for replica in replicas:
+        replica.client.client_pause(round(lag * 1000), all=False)
+
+    def begun():
+        with suppress(redis.ResponseError):  # Sentinel may not trust a replica that has just come back
+            return servers.sentinels[-1].client.execute_command("SENTINEL FAILOVER", SERVICE)
+
+    until(begun, timeout=60)
+    until(lambda: servers.primary() is not old, timeout=60)
+    await_replicas(servers)
+
+
+def await_replicas(servers):
+    until(lambda: len(servers.replicas_of(servers.primary())) == 2, timeout=120)
+
+
 def recovery(site, options):
     """Seconds until a plan moves again, on default settings."""
     site.start(lease=None)
@@ -125,4 +215,4 @@ def backlog(site, options):
 
 
 if __name__ == "__main__":
-    sys.exit(main(__doc__, [storm, recovery, backlog], plans=1000, blows=40, seed=1))
+    sys.exit(main(__doc__, [storm, failovers, recovery, backlog], plans=1000, blows=40, seed=1))

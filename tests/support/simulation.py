@@ -83,6 +83,7 @@ class Simulation:
             self.thaw: 1,
             self.signal: 1,
             self.race: 3,
+            self.overtake: 3,
             self.steer: self.dice.choice([0, 1]),
         }
 
@@ -136,6 +137,16 @@ class Simulation:
             self.log.append(("time out", flight.call.intent.token))
             self.rig.report(flight.call, Outcome("timeout", lingers=True))
 
+    def overtake(self):
+        """A call times out, and its next attempt is answered first."""
+        if slow := self.pick(f for f in self.flights if f.stage == "sent" and f.call.intent.effect == "idempotent"):
+            self.log.append(("overtake", slow.call.intent.token))
+            self.rig.report(slow.call, Outcome("timeout", lingers=True))
+            self.pass_time(3)
+            self.wake((slow.call.plan_id, slow.call.job))
+            while (last := self.flights[-1]) is not slow and last.call.job == slow.call.job and not last.frozen:
+                self.advance(last)
+
     def crash(self, flight=None):
         if flight := flight or self.pick(self.flights):
             if flight.stage == "sent" and self.dice.random() < 0.5:
@@ -154,7 +165,7 @@ class Simulation:
             return
         plan, token = flight.call.plan_id, flight.call.intent.token
         state = self.rig.states[plan]
-        job = state.jobs[flight.call.job] if flight.call.job in state.jobs else None
+        job = next((job for job in state.jobs if job.id == flight.call.job), None)  # a rewind may have lost it
         if job and job.escalation_id and token in self.rig.leases and not (state.held or state.stopping):
             self.log.append(("cut off", token))
             flight.was_cut_off = True

@@ -5,7 +5,8 @@ below. They are stored and sent as the plain types are, and remember what `canon
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from datetime import UTC, datetime
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 
@@ -24,6 +25,8 @@ class Fields(dict[str, Json]):
         super().__init__(fields or {})
         self.counted = dict(self)
         """What is compared. A field at its default is left out, so that adding one to a tool changes no key."""
+        self.ignored: set[str] = set()
+        """What `same_if` leaves out."""
         self.generated: set[str] = set()
         """The fields that another reading could fill differently, as with `uuid4`."""
         self.private: dict[str, Json] = {}
@@ -115,12 +118,39 @@ def _count_only(value: Json, paths: list[list[str]]) -> None:
         return
     if isinstance(value, Fields):
         paths = [[value.names.get(first, first), *rest] for first, *rest in paths]
-        below = {name: [path[1:] for path in paths if path[0] == name] for name in value.counted}
+        below = {name: [path[1:] for path in paths if path[0] == name] for name in value | value.counted}
+        value.ignored = {name for name in below if not below[name]}
         value.counted = {name: item for name, item in value.counted.items() if below[name]}
         for name, item in value.counted.items():
             _count_only(item, below[name])
     for item in value if isinstance(value, list) else ():
         _count_only(item, paths)
+
+
+def defaults_in(value: Json, at: str = "") -> Iterator[tuple[str, Json]]:
+    """The place and the value of each field that is not compared because it has its default."""
+    if isinstance(value, Fields):
+        yield from ((f"{at}.{name}", canonical(item)) for name, item in _at_defaults(value).items())
+    parts = value.counted if isinstance(value, Fields) else value if isinstance(value, dict) else {}
+    for name, item in parts.items() if not isinstance(value, list) else (("*", item) for item in value):
+        yield from defaults_in(item, f"{at}.{name}")
+
+
+def with_defaults_counted(value: Json) -> Json:
+    """What the value would be equal to after a deploy that has changed its defaults."""
+    if isinstance(value, Fields):
+        spelled = copy(value)
+        counted = value.counted | _at_defaults(value)
+        spelled.counted = {name: with_defaults_counted(item) for name, item in counted.items()}
+        spelled.update({name: item for name, item in spelled.counted.items() if counted[name] is value.get(name)})
+        return spelled
+    if isinstance(value, dict):
+        return {name: with_defaults_counted(item) for name, item in value.items()}
+    return type(value)(map(with_defaults_counted, value)) if isinstance(value, list) else value
+
+
+def _at_defaults(value: Fields) -> dict[str, Json]:
+    return {name: value[name] for name in value.keys() - value.counted.keys() - value.generated - value.ignored}
 
 
 def _is_generated(value: Json, path: list[str]) -> bool:

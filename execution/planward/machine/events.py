@@ -43,11 +43,15 @@ class Fault:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """A job's claim on an idempotency record that plans share. Two calls are one if any of their digests agree."""
+    """A job's claim on an idempotency record that plans share. Two calls are one if any of their digests agree.
+
+    `args` leaves out the fields that have their defaults. Each of those is in `defaults`, as `<place>=<value>`.
+    """
 
     record: str
     args: Digest
     also: tuple[Digest, ...] = ()
+    defaults: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from planward.contracts.equality import PRIVATE
+from planward.contracts.equality import without_private
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import Digest, Json, encode
 from planward.machine.job import Job, item_of
@@ -77,7 +77,7 @@ def shown_args(state: PlanState, job: Job, value: Values) -> Json:
 
 def shown_value(state: PlanState, job: Job, value: Values) -> Json:
     """What the tool's model has made of the arguments, if that differs. A validator may have copied a secret."""
-    return Mask([PRIVATE])(Mask.around(state, job, value)(value(job.value))) if job.value else None
+    return Mask.around(state, job, value)(without_private(value(job.value))) if job.value else None
 
 
 def unmask(amended: Json, shown: Json, original: Json) -> Json:

@@ -68,6 +68,16 @@ def as_asked(tx: Transaction, gate: Gate, job: Job) -> Arguments | None:
     return None
 
 
+def amend(tx: Transaction, gate: Gate, tool: str, given: Json, keeping: Json, amended: Json) -> tuple[Json, Json]:
+    """A reviewer's arguments for a follow-up, and the values to hold them to: those of the ones that are unchanged."""
+    if keeping:
+        with suppress(Refusal):  # which their reading will report
+            value = gate.read(tool, amended, legacy=tx.state.is_legacy).value
+            unchanged = (value.names.get(name, name) for name in amended if amended[name] == given.get(name))
+            return amended, with_private(value) | {name: keeping[name] for name in unchanged if name in keeping}
+    return amended, None
+
+
 def require_unredacted(args: Json) -> None:
     if REDACTED in encode(args):
         message = f"The arguments have {REDACTED}, where a credential was taken out of an earlier output."

@@ -223,12 +223,15 @@ class _Attempt:
             scheduler.finish(tx, job, e.Ended(job.id, "skipped"))
             return None
         self._describe(tool)
-        amended = job.request.amendment
+        given = keeping = None
         try:
-            given, keeping = (tx.value(amended), None) if amended else self._follow_up(write, "undo")[:2]
+            given, keeping, _ = self._follow_up(write, "undo")
         except (BadReference, Refusal):
-            self._prepare(tool, {})
-            raise
+            if not job.request.amendment:
+                self._prepare(tool, {})
+                raise
+        if job.request.amendment:
+            given, keeping = arguments.amend(tx, self.gate, tool, given, keeping, tx.value(job.request.amendment))
         args = self._read(tool, given, keeping)
         if self._takes_over():
             return None

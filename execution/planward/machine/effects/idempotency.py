@@ -7,9 +7,11 @@ person ended. There is none while the effect is known not to exist. A job has a 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TypeAlias
 
 from planward.contracts import legacy_keys
+from planward.contracts.equality import defaults_in, with_defaults_counted
 from planward.contracts.references import BadReference, resolve, resolve_key
 from planward.contracts.values import Json, digest, encode
 from planward.machine import events as e
@@ -33,24 +35,43 @@ class Unsearchable(Exception):
 
 def claims_of(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments) -> tuple[e.Claim, ...]:
     """The records that cover a call. One covers a step and its fallback, whose tool may have its own key too."""
-    claims_for = _claims_of_tool if job.request.primary else _claims_of_step
-    claims = {claim.record: claim for claim in claims_for(tx, gate, job, tool, args)}
-    if claims and (asked := arguments.as_asked(tx, gate, job)):  # a plan that asks the same again is a repeat
-        with suppress(BadReference):
-            for claim in claims_for(tx, gate, job, tool, asked):
-                if sent := claims.get(claim.record):
-                    claims[claim.record] = replace(sent, also=(*sent.also, claim.args, *claim.also))
-                elif not of_others(tx, job, (claim,)):
-                    claims[claim.record] = claim
-    if not job.request.primary:
-        return tuple(claims.values())
-    describe(tx, gate, job.request.primary.tool)
-    first = arguments.recall(tx, gate, job.request.primary)
-    shared = _claims_of_step(tx, gate, job, job.request.primary.tool, first)
+    asked = arguments.as_asked(tx, gate, job)
+    if not (primary := job.request.primary):
+        return _covering(tx, job, partial(_claims_of_step, tx, gate, job, tool), args, asked)
+    own = _covering(tx, job, partial(_claims_of_tool, tx, gate, job, tool), args, asked)
+    describe(tx, gate, primary.tool)
+    first, first_asked = arguments.recall(tx, gate, primary), None
+    with suppress(BadReference, Refusal):
+        first_asked = gate.read(primary.tool, resolve(job.step.args, plan_scope(tx, job)), legacy=tx.state.is_legacy)
+    shared = _covering(tx, job, partial(_claims_of_step, tx, gate, job, primary.tool), first, first_asked)
     if shared and first.given == job.step.args:
         resolve(first.given, plan_scope(tx, job))  # raises if they are still a template, which is no key
     covered = {claim.record for claim in shared}
-    return shared + tuple(own for name, own in claims.items() if name not in covered)
+    return shared + tuple(claim for claim in own if claim.record not in covered)
+
+
+def _covering(
+    tx: Transaction, job: Job, claims_for: Callable[[Arguments], tuple[e.Claim, ...]], *versions: Arguments | None
+) -> tuple[e.Claim, ...]:
+    """The claims of the first version of a call, and those by which a repeat of any version finds it.
+
+    A plan may ask again for what a reviewer has amended, or for a value that is no longer its field's default.
+    """
+    sent, *others = (args for args in versions if args)
+    claims = {claim.record: claim for claim in claims_for(sent)}
+    others = [args for args in others if args.given != sent.given]
+    if any(claim.defaults for claim in claims.values()):
+        others.append(replace(sent, value=with_defaults_counted(sent.value)))
+    for args in others if claims else ():
+        with suppress(BadReference):
+            for claim in claims_for(args):
+                if same := claims.get(claim.record):
+                    claims[claim.record] = replace(
+                        same, also=tuple(dict.fromkeys((*same.also, claim.args, *claim.also)))
+                    )
+                elif not of_others(tx, job, (claim,)):
+                    claims[claim.record] = claim
+    return tuple(claims.values())
 
 
 def _claims_of_tool(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments) -> tuple[e.Claim, ...]:
@@ -85,19 +106,36 @@ def _claims_on(
     """
     name, *legacy = (f"record:{digest([name_of(tool), one, *principal])}" for one in dict.fromkeys([key, *legacy_keys]))
     meaning, given = args.digests
-    return tuple(e.Claim(record, meaning, (given,)) for record in (name, *tx.world.existing(legacy)))
+    defaults = tuple(sorted({f"{digest(at)[:6]}={digest(item)[:8]}" for at, item in defaults_in(args.value)}))
+    return tuple(e.Claim(record, meaning, (given,), defaults) for record in (name, *tx.world.existing(legacy)))
 
 
 def rival(tx: Transaction, job: Job) -> Record | None:
     """The record, if any, by which another job has made this job's effect, or may have."""
     for claim in job.request.claims:
         record: Record | None = tx.shared(claim.record)
-        if record and not _owns(tx, job, record):
-            is_same = {record["args"], *record.get("also", ())} & {claim.args, *claim.also}
-            if not is_same and record["state"] != "held":
+        if record and _is_stale(tx, job, record):
+            tx.share(claim.record, None)
+        elif record and not _owns(tx, job, record):
+            if not _is_same(claim, record) and record["state"] != "held":
                 raise Refusal("key_conflict", "The idempotency key was used before with other arguments.")
             return record
     return None
+
+
+def _is_stale(tx: Transaction, job: Job, record: Record) -> bool:
+    """It points to an effect that has been undone, or has a doubt that this job has settled under another key."""
+    if record["state"] == "doubt" and job.calls.finding and job.sent and not _owns(tx, job, record):
+        return bool(job.sent.token) and record["calls"][-1]["token"] == job.sent.token
+    return "via" in record and not _is_done(tx.shared(record["via"]))
+
+
+def _is_same(claim: e.Claim, record: Record) -> bool:
+    theirs = {record["args"], *record.get("also", ())}
+    if theirs & set(claim.also):
+        return True
+    before, now = (dict(one.split("=") for one in found) for found in (record.get("defaults", ()), claim.defaults))
+    return claim.args in theirs and all(now.get(place, value) == value for place, value in before.items())
 
 
 def of_others(tx: Transaction, job: Job, claims: tuple[e.Claim, ...]) -> list[Record]:
@@ -163,7 +201,7 @@ def update(tx: Transaction, job: Job) -> None:
             continue
         content = _content(tx, job, held=record is not None)
         owner = {"owner": [tx.state.nonce, job.id], "plan_id": tx.state.plan_id}
-        owner |= {"args": claim.args, "also": list(claim.also)}
+        owner |= _about(claim)
         reliance = {"relied_on_by": record and record["relied_on_by"]}
         tx.share(claim.record, content and content | owner | reliance)
 
@@ -172,8 +210,12 @@ def put_back(tx: SharedTransaction, claim: e.Claim, owner: list[str], content: R
     """The record of a write that the store had lost, or with no content, of one that has turned out not to be made."""
     record = tx.shared(claim.record)
     if (record and record.get("put_back") and record["owner"] == owner) or (content and not _is_done(record)):
-        about = {"owner": owner, "args": claim.args, "also": list(claim.also), "put_back": True}
+        about = _about(claim) | {"owner": owner, "put_back": True}
         tx.share(claim.record, content and content | about | {"relied_on_by": None}, expires=True)
+
+
+def _about(claim: e.Claim) -> Record:
+    return {"args": claim.args, "also": list(claim.also), "defaults": list(claim.defaults)}
 
 
 def _is_done(record: Record | None) -> bool:
@@ -197,6 +239,11 @@ def _content(tx: Transaction, job: Job, held: bool) -> Record | None:
     has_read = job.ending == "success" and not (job.may_stand or job.request.primary or job.deduplicated)
     if job.is_applied or has_read:
         return {"state": "done", "output": tx.value(job.output), "verified": tx.value(job.verified)}
+    # One key of a step and its fallback may have led to another plan's effect. The others then point to that record.
+    if job.deduplicated and job.ending == "success":
+        theirs = (claim.record for claim in job.request.claims if of_others(tx, job, (claim,)))
+        via = next((name for name in theirs if _is_done(tx.shared(name))), None)
+        return tx.shared(via) | {"via": via} if via else None
     if job.uncertain and job.ending and job.tool and job.args:
         made_by_a_person = e.Intent("", job.tool, job.args, 0, effect="write", value=job.prepared.value)
         sent = job.sent or made_by_a_person

@@ -1,0 +1,270 @@
+"""A store that goes backwards: what workers put back, and what is in doubt if one of them cannot."""
+
+import pytest
+
+from planward.machine.effects.rewinds import REWINDS
+from planward.store import witness
+from support.rig import KEY_TTL, LEASE, Rig, gate_with, step, undo_with
+
+
+class Rewinding(Rig):
+    """The worker `sender` makes the calls. Another looks on."""
+
+    def __init__(self, *steps, gate=None, **fields):
+        super().__init__(gate or gate_with({"t.write": undo_with()}))
+        self.onlooker, self.sender = self.start_worker(), self.start_worker()
+        self.empty, self.plan = self.store.backup(), (steps, fields)
+        self.submit_again()
+        self.back_up()
+
+    def submit_again(self, plan="p"):
+        self.submit(*self.plan[0], plan=plan, **self.plan[1])
+
+    def back_up(self):
+        self.backup = self.store.backup()
+        self.now += 1
+
+    def rewind(self, to=None, *, kill=False):
+        self.look()
+        if kill:
+            self.kill(self.sender)
+        self.restart_store(to or self.backup)
+
+    def message(self):
+        [case] = [case for case in self.cases.values() if case.reason == "store_rewound"]
+        return case.error.message
+
+    def ran_out(self, plan="p"):
+        """The plan's status, once it has gone as far as it can with no further call."""
+        assert self.next_call(plan) is None
+        return self.status(plan)
+
+
+def test_a_restart_that_lost_nothing_pauses_writes_for_a_lease_and_opens_no_case():
+    rig = Rewinding(step("a", "t.read"), step("b"))
+    rig.store.restart()
+    began = rig.now
+    rig.look()
+    rig.play("success")
+    assert rig.wake("b") is None and "check the store" in rig.status().steps["b"].waiting_on
+    rig.now = began + LEASE
+    rig.look()
+    rig.play("success")
+    assert rig.status().status == "success" and not rig.cases
+
+
+def test_a_worker_that_has_not_looked_yet_cannot_commit_to_a_write():
+    rig = Rewinding(step("a"))
+    rig.play("success")
+    rig.store.restart(rig.backup)
+    assert rig.wake("a") is None
+
+
+def test_a_loss_is_noticed_although_later_commits_outnumber_it():
+    rig = Rewinding(step("a"))
+    rig.play("success")
+    rig.store.restart(rig.backup)
+    for name in "qrstuv":
+        rig.submit(step("a", "t.read"), plan=name)
+    rig.look()
+    rig.now += LEASE
+    rig.look()
+    assert "Writes put back: 1." in rig.message()
+
+
+@pytest.mark.parametrize("is_lost", [False, True], ids=["rewound", "submitted again"])
+def test_a_write_that_was_put_back_is_the_steps_own(is_lost):
+    rig = Rewinding(step("a"), step("b"))
+    rig.report(rig.next_call(), "success", output={"id": 7})
+    rig.rewind(rig.empty if is_lost else None)
+    if is_lost:
+        rig.submit_again()
+    assert [call.job for call in rig.play("success")] == ["b"]
+    assert rig.status().steps["a"].output == {"id": 7} and "No other write is in doubt" in rig.message()
+    rig.steer("roll_back")
+    assert [call.job for call in rig.play("success", "success")] == ["b:undo", "a:undo"]
+
+
+def test_an_outcome_is_put_back_if_the_store_has_kept_its_intent():
+    rig = Rewinding(step("a"))
+    call = rig.next_call()
+    rig.back_up()
+    rig.report(call, "success")
+    rig.rewind()
+    assert rig.ran_out().status == "success"
+
+
+@pytest.mark.parametrize(("outcome", "calls_again"), [("success", False), ("unavailable", True)])
+def test_a_call_in_flight_is_put_back_with_its_outcome_when_that_comes(outcome, calls_again):
+    rig = Rewinding(step("a"))
+    call = rig.next_call()
+    rig.rewind()
+    rig.report(call, outcome)
+    rig.look()
+    assert (rig.next_call() is not None) == calls_again and not rig.open_cases()
+
+
+def test_a_lost_unknown_outcome_is_still_in_doubt():
+    rig = Rewinding(step("a"))
+    rig.play("timeout")
+    rig.rewind()
+    assert rig.ran_out().status == "escalated" and rig.reasons() == ["in_doubt"]
+
+
+def test_a_lost_approval_with_an_amendment_is_not_asked_for_again():
+    rig = Rewinding(step("a", requires_approval=True))
+    rig.next_call()
+    rig.back_up()
+    rig.resolve("approve", args={"ref": "a", "n": 2})
+    rig.play("success")
+    rig.rewind()
+    assert rig.ran_out().status == "success" and rig.values["p"][rig.states["p"].jobs["a"].args]["n"] == 2
+
+
+def test_items_find_their_writes_when_a_list_is_read_again_in_another_order():
+    each = {"step_id": "each", "tool": "t.write", "for_each": "${steps.a.output.refs}", "args": {"ref": "${item}"}}
+    rig = Rewinding(step("a", "t.read"), each | {"parallel": 1})
+    rig.report(rig.next_call(), "success", output={"refs": ["x", "y"]})
+    rig.play("success", "success")
+    rig.rewind()
+    rig.report(rig.next_call(), "success", output={"refs": ["y", "x", "z"]})
+    assert [call.args for call in rig.play("success")] == [{"ref": "z"}] and rig.status().status == "success"
+
+
+def test_another_plan_finds_a_lost_write_by_its_idempotency_key_and_its_budget_stays_spent():
+    budget = {"name": "writes", "tool": "t.*", "max": 1, "per": "1d"}
+    rig = Rewinding(step("a", "t.named"), gate=gate_with(budgets=[budget]))
+    rig.play("success")
+    rig.rewind(rig.empty)
+    rig.submit_again("q")
+    rig.submit(step("b"), plan="r")
+    assert rig.ran_out("q").steps["a"].deduplicated and "has 0 left" in rig.ran_out("r").error.message
+
+
+def test_a_write_that_was_undone_in_the_lost_time_goes_to_a_person():
+    rig = Rewinding(step("a"), step("b"), on_failure="rollback")
+    rig.play("success", "rejected", "success")
+    rig.rewind()
+    assert rig.ran_out().status == "escalated" and "may have been undone" in rig.open_cases()[0].error.message
+
+
+@pytest.mark.parametrize(("command", "status"), [("hold", "held"), ("cancel", "cancelled")])
+@pytest.mark.parametrize("is_lost", [False, True], ids=["rewound", "submitted again"])
+def test_a_stop_is_put_back(command, status, is_lost):
+    rig = Rewinding(step("a"))
+    rig.steer(command)
+    rig.rewind(rig.empty if is_lost else None)
+    if is_lost:
+        rig.submit_again()
+    assert rig.ran_out().status == status
+
+
+def test_a_rejection_is_put_back():
+    rig = Rewinding(step("a", requires_approval=True))
+    rig.next_call()
+    rig.back_up()
+    rig.resolve("reject")
+    rig.rewind()
+    assert rig.ran_out().error.message == "ida rejected the call."
+
+
+def test_a_plan_that_ends_without_a_write_that_was_put_back_tells_a_person():
+    rig = Rewinding(step("a"), step("b"))
+    rig.play("success")
+    rig.steer("cancel")
+    rig.rewind()
+    assert rig.ran_out().status == "cancelled" and rig.reasons() == ["late_effect"]
+
+
+def test_a_second_rewind_loses_nothing_that_was_put_back():
+    rig = Rewinding(step("a"))
+    rig.play("success")
+    for _ in range(2):
+        rig.rewind()
+        assert rig.ran_out().status == "success"
+
+
+# With a worker that cannot report
+
+
+@pytest.mark.parametrize("tool", ["t.keyed", "t.idempotent"])
+@pytest.mark.parametrize("is_lost", [False, True], ids=["rewound", "submitted again"])
+def test_a_call_that_is_safe_to_repeat_is_repeated_with_its_key(tool, is_lost):
+    rig = Rewinding(step("a", tool))
+    [first] = rig.play("success")
+    if is_lost:
+        rig.back_up()
+        rig.submit_again("q")
+        [first] = rig.play("success", plan="q")
+    rig.rewind(kill=True)
+    if is_lost:
+        rig.submit_again("q")
+    [again] = rig.play("success", plan=first.plan_id)
+    assert again.intent.key == first.intent.key and "no full record from worker1" in rig.message()
+
+
+def test_a_write_is_looked_up_once_and_then_made_if_it_is_absent():
+    rig = Rewinding(step("a", "t.findable"), step("b", "t.read"))
+    rig.play("success")
+    rig.rewind(kill=True)
+    calls = rig.play("absent", "unavailable", "success")
+    assert [call.intent.purpose for call in calls] == ["lookup", "call", "call"]
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        step("b"),
+        step("b", "t.keyed", args={"ref": "${steps.a.output.ref}"}),
+        step("b", "t.findable", args={"ref": "${steps.a.output.ref}"}),
+        step("b", "t.findable", fallback={"tool": "t.write", "args": {"ref": "b"}}),
+    ],
+    ids=["a plain write", "a key over a new reading", "a lookup of a new reading", "a fallback"],
+)
+def test_a_write_that_nothing_can_find_goes_to_a_person(last):
+    rig = Rewinding(step("a", "t.read"), last)
+    for ref in ("first", "second"):
+        rig.report(rig.next_call(), "success", output={"ref": ref})
+        if ref == "first":
+            rig.play("success")
+            rig.rewind(kill=True)
+    assert rig.ran_out().status == "escalated" and rig.reasons() == ["in_doubt"]
+    rig.resolve("resend")
+    rig.play("success")
+    assert rig.status().status == "success"
+
+
+def test_a_key_that_may_have_expired_is_not_relied_on():
+    rig = Rewinding(step("a", "t.keyed"))
+    rig.play("success")
+    rig.now += KEY_TTL
+    rig.rewind(kill=True)
+    assert rig.ran_out().status == "escalated"
+
+
+def test_a_new_plan_with_an_id_of_its_own_is_in_doubt_until_the_case_is_dismissed():
+    rig = Rewinding(step("a"))
+    rig.play("success")
+    rig.rewind(kill=True)
+    rig.submit_again("q")
+    rig.records[REWINDS][0]["dismissed"], rig.now = rig.now, rig.now + 1
+    rig.submit_again("r")
+    assert rig.ran_out("q").status == "escalated" and rig.next_call("r")
+
+
+def test_a_record_that_does_not_reach_back_far_enough_raises_the_doubt(monkeypatch):
+    monkeypatch.setattr(witness, "REMEMBERED_BYTES", 1000)
+    rig = Rewinding(step("a"), step("b"))
+    rig.play("success", "success")
+    rig.rewind()
+    assert rig.ran_out().steps["a"].status == "escalated"
+
+
+def test_a_worker_that_had_left_before_the_loss_is_not_missed():
+    rig = Rewinding(step("a"))
+    rig.witnesses[rig.sender].leave(rig.store)
+    rig.kill(rig.sender)
+    rig.back_up()
+    rig.play("success")
+    rig.rewind()
+    assert "No other write is in doubt" in rig.message()
