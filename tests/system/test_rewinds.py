@@ -58,7 +58,7 @@ def test_a_lost_plan_is_submitted_again_and_repeats_nothing(site, bank, pool):
     assert (plan.status, bank.refs()) == ("success", ["before", *REFS])
     assert [plan.steps[ref].output for ref in REFS] == bank.transfers[1:]
     assert "Writes put back: 3." in case.error.message and case.body == "order-1"
-    assert "The store has gone backwards" in site.cli("escalations", "show", case.escalation_id).stdout
+    assert "Redis has lost some of what it had" in site.cli("escalations", "show", case.escalation_id).stdout
     assert "The store has gone backwards" in worker.output()
 
 
