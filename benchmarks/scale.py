@@ -81,6 +81,23 @@ def memory(executor):
         return {"bytes of Redis a step": round((used() - before) / 10_000), "MB a worker": worker}
 
 
+def large(executor):
+    """What 60 plans of 1 MB leave in a worker, and what 200 items that share an input of 0.5 MB leave in Redis."""
+    records = [{"id": n, "name": f"customer {n:06}", "note": "x" * 55} for n in range(10_000)]
+    with contender(executor) as one:
+        before = list(map(resident_megabytes, one.workers))
+        for n in range(60):
+            one.client.submit({"inputs": {"records": records}, "steps": [{"tool": "bench.step", "args": {"n": n}}]})
+            one.await_ends(1, 1)
+        grown = [round(resident_megabytes(worker) - was) for worker, was in zip(one.workers, before, strict=True)]
+        args = {"n": "${item}", "data": "${inputs.text}"}
+        each = {"tool": "bench.step", "for_each": list(range(200)), "args": args}
+        plan_id = one.client.submit({"inputs": {"text": "x" * 500_000}, "steps": [each]})
+        one.await_ends(1, 201)
+        used = sum(one.redis.client.memory_usage(key(plan_id), samples=0) for key in (keys.journal, keys.values))
+        return {"MB that each worker grows": grown, "MB of Redis for the items": round(used / 1e6, 2)}
+
+
 def start_up():
     """A bare Python, and `planward --help`."""
     commands = ([sys.executable, "-c", "pass"], [PLANWARD, "--help"])
@@ -89,7 +106,7 @@ def start_up():
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__.replace("_", "-"): measure for measure in (length, stored, memory, start_up)}
+    measures = {measure.__name__.replace("_", "-"): measure for measure in (length, stored, memory, large, start_up)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=["all", *measures])
     chosen = parser.parse_args().measure

@@ -1,5 +1,7 @@
 """Planward's step. It is a plain `write`, the effect that needs the most care."""
 
+from typing import Any
+
 from pydantic import BaseModel
 from work import work
 
@@ -9,6 +11,7 @@ import planward
 class Work(BaseModel):
     n: int
     seconds: float = 0
+    data: Any = None
 
 
 class Done(BaseModel):

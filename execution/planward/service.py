@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from planward import previews, traceparent
 from planward.contracts.controls import fingerprint, results_queue
@@ -33,6 +33,7 @@ from planward.machine.tool_spec import Listing, matches, name_of
 from planward.machine.transaction import Transaction
 from planward.messaging import consumer
 from planward.store import witness
+from planward.store.cache import Cached, PlanCache
 from planward.store.codec import read_entry
 from planward.store.interface import Tombstone
 from planward.store.journal import Journal
@@ -49,9 +50,11 @@ if TYPE_CHECKING:
 # With the store's types and pure helpers that callers need, so that none of them imports its backend.
 __all__ = ["Group", "ListedPlan", "Page", "Service", "flower_path", "group_of", "paged", "place_of"]
 
+C = TypeVar("C", bound=Cached)
 Command = Literal["hold", "resume", "cancel", "rollback"]
 
 _TIMEOUT = 10.0  # for retrying while Redis is away. With the socket timeouts of the last try, a call fails within 30 s.
+_ERASURE_TAKES = 60  # seconds at most, from the time that an erasure bears to its commit
 
 
 def locate_store(redis_url: str | None = None) -> StoreServer:
@@ -75,6 +78,8 @@ class Service:
         self.embedded = self._server.embedded
         self._connection = Journals(self._server.url, timeout)
         self._journal = Journal(self._connection)
+        self._caches: list[PlanCache[Any]] = []
+        self._erasures_read_at = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -148,6 +153,7 @@ class Service:
         """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
         _check(by, note)
         retention.erase(self._connection, plan_id, by, note)
+        self._forget(plan_id)
 
     def recover(self, *, by: str) -> Escalation:
         """Say that the store has gone backwards, when no worker was there to see it."""
@@ -178,6 +184,23 @@ class Service:
     def reading(self, plan_id: str) -> AbstractContextManager[Reader]:
         """This process's shared reader, up to date and locked."""
         return self._journal.reading(plan_id)
+
+    def plan_cache(self, make: Callable[[str], C]) -> PlanCache[C]:
+        """A new cache for what a caller makes of plans. Like the shared readers, it forgets those that are erased."""
+        self._caches.append(cache := PlanCache(make))
+        return cache
+
+    def forget_erased(self) -> None:
+        """Keep nothing of the plans that others have erased. A server calls this every so often."""
+        now = self.now()
+        for plan_id in self._connection.erased_since((self._erasures_read_at or now) - _ERASURE_TAKES):
+            self._forget(plan_id)
+        self._erasures_read_at = now
+
+    def _forget(self, plan_id: str) -> None:
+        self._journal.forget(plan_id)
+        for cache in self._caches:
+            cache.forget(plan_id)
 
     def listener(self, plan_id: str) -> live.Listener:
         return live.Listener(self._connection, plan_id)

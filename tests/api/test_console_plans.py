@@ -1,8 +1,10 @@
 """The console's pages of plans and tools, in this process, as each role sees them."""
 
+import gc
 import re
 
 from planward.contracts.storage import Storage
+from planward.store.reading import Reader
 from planward.store.redis import retention
 from planward.web.console.rendering import plan_url
 from support.bank import refusal
@@ -131,3 +133,23 @@ def test_secrets_stay_masked_wherever_they_turn_up(api, console):
         refused = {"plan_id": "refused", "goal": f"Charge {CARD}", "metadata": {"card": CARD}}
         site.ended(billing.submit(refused | {"steps": [{"tool": "bank.sned"}]}))
     assert "Charge •••" in words(owner.get("/plans/refused"))
+
+
+def test_a_secret_in_a_large_shared_value_is_masked_and_an_erased_plan_is_not_kept(api, console):
+    card, rita = "4242" * 1000, console("rita")
+    paying = {"tool": "bank.send", "args": {"ref": api.unique("large"), "cents": 1, "card": "${inputs.card}"}}
+    echo = {"tool": "py.echo", "args": {"data": "Paid by ${inputs.card}"}}
+    plan_id = api.submit("otto", paying, echo, inputs={"card": card}, until_it_is="success")
+    shown = api.ask("rita", f"GET /v1/plans/{plan_id}").text
+    assert "Paid by •••" in shown and card not in shown
+    assert rita.get(f"/plans/{plan_id}").status_code == 200
+
+    def readers():
+        return [one for one in gc.get_objects() if type(one) is Reader and one.plan_id == plan_id]
+
+    assert len(readers()) == 2
+    api.site.client.erase(plan_id, by="another process")
+    api.service.forget_erased()
+    gc.collect()
+    assert readers() == []
+    assert "erased" in rita.get(f"/plans/{plan_id}").text

@@ -8,19 +8,20 @@ from planward.contracts.values import encode
 from planward.machine.events import FORMAT
 from planward.machine.job import PLAN
 from planward.machine.transaction import NEVER, NOW
-from planward.store.interface import CLOCK_SLACK, Epoch, Mark
+from planward.store.interface import CLOCK_SLACK, Epoch, Mark, Tail
 
 _STORED = ("journals", "data", "records", "tombstones", "leases", "timers", "changes", "escalations")
-_STORED += ("history", "witnesses")
+_STORED += ("texts", "value_bytes", "history", "witnesses")
 
 
 class MemoryStore:
-    """Data and shared values are kept parsed, for tests to look at. They go in and out as text."""
+    """Shared values, and a copy of the plans' values in `data`, are kept parsed for tests to look at."""
 
     def __init__(self):
         self.clock, self.version, self.has_room, self.catalog = 1000.0, FORMAT, True, {}
         self.journals, self.data, self.records, self.tombstones = defaultdict(list), defaultdict(dict), {}, {}
         self.leases, self.timers, self.changes, self.escalations = {}, {}, defaultdict(list), {}
+        self.texts, self.value_bytes = defaultdict(dict), defaultdict(int)
         self.before_commit = self.after_lost_reply = None  # each is run once, by the next commit
         self.history, self.witnesses, self.servers = {}, {}, 0
         self.restart()
@@ -37,7 +38,7 @@ class MemoryStore:
         self.history[self.epoch] = Epoch(0, self.clock, 0)
 
     def tail(self, plan_id, start):
-        return self.journals[plan_id][start:], self.clock
+        return Tail(self.journals[plan_id][start:], self.clock, self.value_bytes[plan_id])
 
     def commit(self, reads, changes):
         before, after, self.before_commit, self.after_lost_reply = self.before_commit, self.after_lost_reply, None, None
@@ -86,6 +87,10 @@ class MemoryStore:
             self.timers[plan_id, PLAN] = NOW
         if changes.entry:
             self.journals[plan_id].append(changes.entry)
+        for name, text in changes.values.items():
+            if name not in self.texts[plan_id]:
+                self.texts[plan_id][name] = text
+                self.value_bytes[plan_id] += len(name) + len(text.encode()) if changes.counts_values else 0
         for name, value in tx.values.items():
             self.data[plan_id].setdefault(name, json.loads(encode(value)))
         _merge(self.timers, {(plan_id, job): None if due == NEVER else due for job, due in tx.timers.items()})
@@ -102,7 +107,7 @@ class MemoryStore:
         assert entry in self.journals[plan_id]
 
     def values(self, plan_id, names):
-        return _texts(self.data[plan_id], names)
+        return [self.texts[plan_id].get(name) for name in names]
 
     def shared_values(self, names):
         return _texts(self.records, names)

@@ -41,9 +41,21 @@ def hold(tx):
     commands.hold(tx, "ida", None)
 
 
+def test_a_value_that_is_there_already_is_not_counted_again(store):
+    def keep(tx):
+        return [tx.keep({"n": n, "text": "é" * 5000}) for n in range(3)]
+
+    before = store.tail("p", 0).value_bytes
+    names = Journal(store).decide("p", keep)
+    assert 10_000 < (added := store.tail("p", 0).value_bytes - before) < 10_400
+    Journal(store).decide("p", keep)
+    assert store.tail("p", 0).value_bytes == before + added
+    assert Reader(store, "p").values(names) == {name: {"n": n, "text": "é" * 5000} for n, name in enumerate(names)}
+
+
 def test_a_tail_is_the_entries_from_an_index_on(store):
     Journal(store).decide("p", hold)
-    entries, now = store.tail("p", 0)
+    entries, now, _ = store.tail("p", 0)
     assert [store.tail("p", start)[0] for start in (1, 2)] == [entries[1:], []]
     assert (len(entries), store.tail("other", 0)[0]) == (2, []) and now >= json.loads(entries[-1])[1]
 
@@ -81,7 +93,7 @@ def test_data_shared_values_and_leases_come_back_until_they_are_removed(store):
 
 
 def test_a_commit_compares_all_that_was_read(store):
-    [entry], now = store.tail("p", 0)
+    [entry], now, _ = store.tail("p", 0)
     reads = ReadSet("p", 1, entry, {"s": None})
     stale = [
         {"length": 2},

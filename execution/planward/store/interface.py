@@ -30,6 +30,12 @@ class Epoch(NamedTuple):
     last_commit: float
 
 
+class Tail(NamedTuple):
+    entries: list[str]
+    now: float  # when they were read
+    value_bytes: int  # of all the plan's values
+
+
 @dataclass(slots=True)
 class ReadSet:
     """What a decision has read. Its commit is a conflict if any of this is no longer true."""
@@ -46,12 +52,14 @@ class ReadSet:
 
 @dataclass(slots=True)
 class ChangeSet:
-    """What a commit writes: a journal entry, and the data, shared values, leases, timers and messages in `tx`."""
+    """What a commit writes: a journal entry, values, and the shared values, leases, timers and messages in `tx`."""
 
     tx: Transaction
     entry: str | None  # None if the decision emitted no event
     status_before: str | None
     wake_up: WakeUp
+    values: dict[str, str]  # texts by name, as `parts.py` makes them. One that is there already stays.
+    counts_values: bool  # towards `value_bytes`
     webhooks: dict[str, list[str]] | None = None
     needs_observer: bool = False  # it is made outside a worker, so a worker is asked to log it
 
@@ -71,8 +79,8 @@ class Tombstone:
 
 
 class JournalStore(Protocol):
-    def tail(self, plan_id: str, start: int) -> tuple[list[str], float]:
-        """The journal's entries from that index on, and the time at which they were read."""
+    def tail(self, plan_id: str, start: int) -> Tail:
+        """The journal's entries from that index on."""
 
     def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:
         """Write all or nothing. False is a conflict, which after a lost reply may be with this very commit."""
@@ -86,7 +94,8 @@ class JournalStore(Protocol):
     def confirm(self, plan_id: str, entry: str) -> None:
         """Wait until the entry is as durable as the settings ask, or raise `store_unavailable`."""
 
-    def values(self, plan_id: str, names: list[Digest]) -> list[str | None]: ...
+    def values(self, plan_id: str, names: list[str]) -> list[str | None]:
+        """As they were stored. `parts.Joiner` makes them whole."""
 
     def shared_values(self, names: list[str]) -> list[str | None]: ...
 

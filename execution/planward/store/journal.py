@@ -1,16 +1,15 @@
 """The one write path. A decision's events, data, shared values, timers, leases and messages are committed together."""
 
 import secrets
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.plan import ExecutionPlan
-from planward.contracts.values import Digest, Json, digest
+from planward.contracts.values import Digest, Json, digest, encode
 from planward.envelopes import WakeUp, wake
 from planward.ids import unique
 from planward.machine import apply
@@ -21,6 +20,8 @@ from planward.machine.plan.conclusion import conclude
 from planward.machine.ports import Outcome
 from planward.machine.state import PlanState
 from planward.machine.transaction import SharedTransaction, Transaction
+from planward.store import parts
+from planward.store.cache import PlanCache
 from planward.store.codec import Entry, write_entry
 from planward.store.interface import CLOCK_SLACK, WEBHOOKS, ChangeSet, JournalStore, Mark, ReadSet, Tombstone
 from planward.store.reading import Lookups, Reader
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
     from planward.store.witness import Witness
 
 T = TypeVar("T")
-
-CACHED_PLANS = 512
 
 # A decision that has lost this often, for this many seconds, reserves what it changes. Others wait that out.
 _LOSSES, _LOSING_FOR = 3, 0.25
@@ -52,21 +51,23 @@ class Journal:
     ) -> None:
         self._store, self._grace, self._observe, self._witness, self._format = store, grace, observe, witness, 0
         self._shared_cache: dict[str, str | None] = {}
-        # The lock only spares threads a conflict. If two readers of one plan exist, the commit still compares.
-        self._cached = lru_cache(CACHED_PLANS)(lambda plan_id: (Reader(store, plan_id), threading.Lock()))
+        # Its lock only spares threads a conflict. If two readers of one plan exist, the commit still compares.
+        self._readers = PlanCache(partial(Reader, store))
 
     @contextmanager
     def reading(self, plan_id: str, *, fresh: bool = True) -> Iterator[Reader]:
         """The plan's cached reader, locked. Unless it has to be `fresh`, it is as this process last saw it."""
-        reader, lock = self._cached(plan_id)
-        with lock:
+        with self._readers.using(plan_id) as reader:
             if fresh or not reader.position:
                 reader.catch_up()
             yield reader
 
     def forget(self, plan_id: str) -> None:
-        """Keep nothing of a plan that was erased."""
-        self._cached.cache_clear()
+        """Keep nothing of a plan, as when it was erased."""
+        self._readers.forget(plan_id)
+
+    def cached_as_unfinished(self) -> list[str]:
+        return self._readers.unfinished()
 
     def submit(
         self,
@@ -137,8 +138,7 @@ class Journal:
         If `is_current` accepts the cached state, the first try reads nothing. A stale cache only costs a conflict.
         """
         self._check_format()
-        reader, lock = self._cached(plan_id)
-        with lock:
+        with self._readers.using(plan_id) as reader:
             reader.read_at = time.monotonic() - CLOCK_SLACK
             if estimate := self._store.estimate_time() if reader.position and is_current(reader.state) else None:
                 reader.now = estimate = max(estimate, reader.at)
@@ -211,11 +211,18 @@ class Journal:
         if reader.last_entry:
             self._store.confirm(reader.plan_id, reader.last_entry)
 
+    def _texts_of(self, tx: Transaction, reader: Reader) -> dict[str, str]:
+        if self._format == 1:  # release 1 knows no parts
+            return {name: encode(value) for name, value in tx.values.items()}
+        # A store that has lost a part has lost the entry that came with it, and so refuses this commit.
+        return {name: text for name, text in parts.split(tx.values).items() if name not in reader.stored_parts}
+
     def _commit(
         self, reader: Reader, tx: Transaction, reads: ReadSet, wake_up: WakeUp, mark: Mark | None = None
     ) -> bool:
         entry = write_entry(Entry(unique(6), tx.now, tx.events)) if tx.events else None
-        changes = ChangeSet(tx, entry, reader.state.status if reader.position else None, wake_up)
+        status, values = reader.state.status if reader.position else None, self._texts_of(tx, reader)
+        changes = ChangeSet(tx, entry, status, wake_up, values, counts_values=self._format > 1)
         changes.needs_observer = bool(entry and reader.position and not self._observe)
         if tx.changes or tx.escalations:
             changes.webhooks = tx.shared(WEBHOOKS)
@@ -237,7 +244,7 @@ class Journal:
             self._shared_cache.clear()
             reader.catch_up(missed)
         elif entry:
-            reader.adopt(tx, entry)
+            reader.adopt(tx, entry, values)
         return committed
 
 

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from time import monotonic
+
+from cachetools import LRUCache
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import StateChange, StateSnapshot
@@ -18,11 +20,16 @@ from planward.machine.limits.admission import SWITCHES
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import Transaction
+from planward.store.cache import footprint_of
 from planward.store.codec import read_entry
 from planward.store.interface import WEBHOOKS, JournalStore, Mark, ReadSet, Tombstone
+from planward.store.parts import PART, Joiner
 
 _SELDOM_CHANGED = (SWITCHES, UPGRADE, REWINDS, WEBHOOKS, breaker.shared_name(""))  # prefixes that every call reads
 _AT_ONCE = 1000  # shared values in one read
+_VALUE_BYTES = 16_000_000  # of memory, for the values that a reader keeps
+# Bytes of memory, roughly: for a reader, for each step, for each byte of the journal, and for a digest.
+_PER_READER, _PER_STEP, _PER_BYTE, _PER_NAME = 10_000, 2000, 3, 200
 
 
 class Reader:
@@ -36,9 +43,12 @@ class Reader:
         self.at = 0.0  # of the last entry
         self.now = 0.0  # the store's time at the last fetch
         self.read_at = 0.0  # on the monotonic clock, a moment no later than that
-        # Not a method, which would make a cycle that keeps a whole plan in memory until a full collection.
-        self._fetch_value = partial(_fetch_value, store, plan_id)
-        self.value = lru_cache(maxsize=8)(self._fetch_value)
+        self.stored_parts: set[str] = set()  # those that this reader's commits have written
+        self._values: LRUCache[Digest, tuple[Json, int]] = LRUCache(_VALUE_BYTES, _size_when_kept)
+        self._plan_footprint = 0
+        self._journal_bytes = 0
+        self._value_bytes = 0  # as of the last fetch
+        self._bytes_sent = 0  # of values since then, some of which the store may have had already
 
     @property
     def state(self) -> PlanState:
@@ -46,10 +56,31 @@ class Reader:
             raise self._not_found()
         return self._state
 
+    @property
+    def has_ended(self) -> bool:
+        return self._state is not None and self._state.ending is not None
+
+    @property
+    def footprint(self) -> int:
+        folded = self._plan_footprint + _PER_BYTE * self._journal_bytes + _PER_NAME * len(self.stored_parts)
+        return _PER_READER + folded + int(self._values.currsize) if self.position else 0
+
+    @property
+    def stored_size(self) -> int:
+        """The bytes of the plan's journal and values, or more if this reader has committed since its last fetch."""
+        return self._journal_bytes + self._value_bytes + self._bytes_sent
+
+    def has_stored(self, size: int) -> bool:
+        """Whether the plan has that many bytes in the store. It only asks the store if the answer may be yes."""
+        if self.stored_size >= size and self._bytes_sent:
+            self._value_bytes, self._bytes_sent = self.store.tail(self.plan_id, self.position).value_bytes, 0
+        return self.stored_size >= size
+
     def fetch(self) -> list[str]:
         """The entries past `position`. If the journal is not the one that was read so far, start again from nothing."""
         start, self.read_at = max(0, self.position - 1), monotonic()
-        entries, self.now = self.store.tail(self.plan_id, start)
+        entries, self.now, self._value_bytes = self.store.tail(self.plan_id, start)
+        self._bytes_sent = 0
         if not self.position:
             return entries
         if entries[:1] == [self.last_entry]:
@@ -63,9 +94,12 @@ class Reader:
             for text in entries:
                 entry = read_entry(text)
                 self.position, self.last_entry, self.at = self.position + 1, text, entry.at
+                self._journal_bytes += len(text.encode())
                 for event in entry.events:
                     if isinstance(event, Submitted):
-                        plan = ExecutionPlan.model_validate(self._fetch_value(event.plan))
+                        content, footprint = self._fetch_value(event.plan)
+                        plan = ExecutionPlan.model_validate(content)
+                        self._plan_footprint = footprint + _PER_STEP * len(plan.steps)
                         self._state = apply.begin(self.plan_id, plan, event, entry.at)
                     apply.apply(self.state, event, entry.at)
                     yield event
@@ -120,15 +154,36 @@ class Reader:
         found = self.values([name for name in (state.output, *data) if name])
         return projections.snapshot(state, self.position, self.at, lambda name: found[name] if name else None)
 
+    def value(self, name: Digest | None) -> Json:
+        if name is None:
+            return None
+        if name not in self._values:
+            self._values[name] = self._fetch_value(name)
+        return self._values[name][0]
+
     def values(self, names: list[Digest]) -> dict[Digest, Json]:
         names = list(set(names))
-        texts = self.store.values(self.plan_id, names) if names else []
+        texts = self._texts(names) if names else []
         return {name: json.loads(text or "null") for name, text in zip(names, texts, strict=True)}
 
-    def adopt(self, tx: Transaction, entry: str) -> None:
+    def adopt(self, tx: Transaction, entry: str, values: dict[str, str]) -> None:
         """Take a committed transaction's state, in place of folding its entry again."""
         tx.state.jobs.flatten()
         self._state, self.position, self.last_entry, self.at = tx.state, self.position + 1, entry, tx.now
+        self._journal_bytes += len(entry.encode())
+        for name, text in values.items():
+            self._bytes_sent += len(name) + len(text.encode())
+            if name.startswith(PART):
+                self.stored_parts.add(name)
+
+    def _texts(self, names: list[Digest]) -> list[str | None]:
+        return Joiner(partial(self.store.values, self.plan_id)).read(names)
+
+    def _fetch_value(self, name: Digest) -> tuple[Json, int]:
+        [text] = self._texts([name])
+        if text is None:
+            raise PlanwardError("not_found", f"The data of plan {quoted(self.plan_id, 210)} is gone from Redis.")
+        return json.loads(text), footprint_of(text)
 
     def _not_found(self) -> PlanwardError:
         name = quoted(self.plan_id, 210)
@@ -139,15 +194,14 @@ class Reader:
 
     def _forget(self) -> None:
         self._state, self.position, self.last_entry = None, 0, None
+        self._journal_bytes = 0
+        self.stored_parts.clear()
+        self._values.clear()
 
 
-def _fetch_value(store: JournalStore, plan_id: str, name: Digest | None) -> Json:
-    if name is None:
-        return None
-    [text] = store.values(plan_id, [name])
-    if text is None:
-        raise PlanwardError("not_found", f"The data of plan {quoted(plan_id, 210)} is gone from Redis.")
-    return json.loads(text)
+def _size_when_kept(kept: tuple[Json, int]) -> int:
+    """A very large value is kept too, since each item of a `for_each` reads the whole list."""
+    return min(kept[1] + _PER_NAME, _VALUE_BYTES // 4)
 
 
 class Lookups:
@@ -190,6 +244,9 @@ class Lookups:
 
     def has_room(self) -> bool:
         return self._store.has_room_for_calls()
+
+    def has_stored(self, size: int) -> bool:
+        return self._reader.has_stored(size)
 
     def may_write(self) -> bool:
         return self.mark is not None

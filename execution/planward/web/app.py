@@ -3,8 +3,10 @@
 import errno
 import logging
 import socket
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from string import punctuation
 from urllib.parse import quote
 
@@ -108,7 +110,17 @@ class Server(uvicorn.Server):
                 timeout_graceful_shutdown=_GRACE,
             )
         )
-        self._keep_running = keep_running
+        self._keep_running, self._service = keep_running, service.unguarded
+
+    async def main_loop(self) -> None:
+        threading.Thread(target=self._forget_erased, name="planward-erasures", daemon=True).start()
+        await super().main_loop()
+
+    def _forget_erased(self) -> None:
+        while not self.should_exit:
+            with suppress(PlanwardError):  # Redis is away, and the next look makes up for this one
+                self._service.forget_erased()
+            time.sleep(1)
 
     async def on_tick(self, counter: int) -> bool:
         if not self._keep_running():

@@ -31,7 +31,7 @@ from planward.machine.transaction import Transaction
 from planward.observe.observer import Observer, Observers
 from planward.settings import Configuration
 from planward.store.journal import Journal
-from planward.store.redis import health, live
+from planward.store.redis import health, live, queries
 from planward.store.redis.journals import Journals
 from planward.store.witness import Witness
 from planward.worker.leases import Leases
@@ -135,6 +135,9 @@ class Executor:
         while not self._closed.wait(self.leases.length / 10):
             try:
                 self._look()
+                # Another worker may have ended them, and then nothing would bring this one back to them.
+                for plan_id in queries.finished(self.connection, self.journal.cached_as_unfinished()):
+                    self.journal.forget(plan_id)
             except Exception:
                 log.exception("The store could not be checked for a loss. That will be tried again.")
 

@@ -5,12 +5,13 @@ import json
 from pydantic import TypeAdapter
 
 from planward import envelopes
-from planward.contracts.values import Digest, encode
+from planward.contracts.values import encode
 from planward.machine import events as e
 from planward.machine.job import PLAN
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, SharedTransaction, Transaction
-from planward.store.interface import ChangeSet, Epoch, ReadSet, Tombstone
+from planward.store.interface import ChangeSet, Epoch, ReadSet, Tail, Tombstone
+from planward.store.parts import SIZE
 from planward.store.redis import epochs, escalations, health, keys, outbox, workers
 from planward.store.redis.connection import Batch, Connection, millis
 
@@ -22,9 +23,11 @@ class Journals(Connection):
         super().__init__(url, timeout)
         self.gauge = health.Gauge(self)
 
-    def tail(self, plan_id: str, start: int) -> tuple[list[str], float]:
-        entries, time = self.execute_many(("LRANGE", keys.journal(plan_id), start, -1), ("TIME",))
-        return entries, self.seconds_of(time)
+    def tail(self, plan_id: str, start: int) -> Tail:
+        entries, time, size = self.execute_many(
+            ("LRANGE", keys.journal(plan_id), start, -1), ("TIME",), ("HGET", keys.values(plan_id), SIZE)
+        )
+        return Tail(entries, self.seconds_of(time), int(size or 0))
 
     def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:
         batch = Batch(estimated_now=reads.estimated_now)
@@ -38,7 +41,7 @@ class Journals(Connection):
                 outbox.write_notice(batch, outbox.COMMITTED, plan_id=reads.plan_id, position=reads.length + 1)
             if changes.entry:
                 _write_entry(batch, changes.tx, changes.entry, changes.status_before)
-            _write_values(batch, changes.tx)
+            _write_values(batch, changes)
             _write_timers(batch, changes.tx, changes.wake_up)
             self._write_shared(batch, changes.tx)
             self._write_messages(batch, changes.tx, changes.webhooks)
@@ -66,7 +69,7 @@ class Journals(Connection):
     def confirm(self, plan_id: str, entry: str) -> None:
         health.confirm(self, self.gauge.storage().durability, "LPOS", keys.journal(plan_id), entry, "RANK", -1)
 
-    def values(self, plan_id: str, names: list[Digest]) -> list[str | None]:
+    def values(self, plan_id: str, names: list[str]) -> list[str | None]:
         return list(self.execute("HMGET", keys.values(plan_id), *names))
 
     def shared_values(self, names: list[str]) -> list[str | None]:
@@ -187,9 +190,9 @@ def _write_entry(batch: Batch, tx: Transaction, entry: str, status_before: str |
         batch.write("ZADD", keys.ENDED, millis(tx.now), plan_id)
 
 
-def _write_values(batch: Batch, tx: Transaction) -> None:
-    for name, value in tx.values.items():
-        batch.write("HSETNX", keys.values(tx.state.plan_id), name, encode(value))
+def _write_values(batch: Batch, changes: ChangeSet) -> None:
+    for name, text in changes.values.items():
+        batch.write("KEEP" if changes.counts_values else "HSETNX", keys.values(changes.tx.state.plan_id), name, text)
 
 
 def _write_timers(batch: Batch, tx: Transaction, wake_up: envelopes.WakeUp) -> None:

@@ -9,8 +9,9 @@ from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 from planward.contracts.errors import PlanwardError
-from planward.contracts.messages import Escalation
+from planward.contracts.messages import ENDED, Escalation
 from planward.contracts.values import Json, encode
+from planward.store.parts import PART, SIZE, Joiner
 from planward.store.redis import keys
 from planward.store.redis.connection import Connection, first_time, millis
 
@@ -84,6 +85,12 @@ def status(connection: Connection, plan_id: str) -> str | None:
     return connection.execute_text("HGET", keys.STATUSES, plan_id)
 
 
+def finished(connection: Connection, plan_ids: list[str]) -> list[str]:
+    """Those of these plans that have ended, or are gone."""
+    statuses = connection.execute("HMGET", keys.STATUSES, *plan_ids) if plan_ids else []
+    return [plan_id for plan_id, status in zip(plan_ids, statuses, strict=True) if status in (None, *ENDED)]
+
+
 def journal_entry(connection: Connection, plan_id: str, index: int) -> str | None:
     return connection.execute_text("LINDEX", keys.journal(plan_id), index)
 
@@ -93,13 +100,16 @@ def journal_lengths(connection: Connection, plan_ids: list[str]) -> list[int]:
 
 
 def values(connection: Connection, plan_id: str) -> Iterator[Json]:
-    cursor = None
+    cursor, joiner = None, Joiner(lambda names: connection.execute("HMGET", keys.values(plan_id), *names))
     while cursor != 0:
         cursor, found = connection.execute("HSCAN", keys.values(plan_id), cursor or 0, "COUNT", 500)
-        yield from map(json.loads, found.values())
+        texts = [text for name, text in found.items() if name != SIZE and not name.startswith(PART)]
+        joiner.fetch_parts(texts)
+        yield from (json.loads(whole) for whole in map(joiner.join, texts) if whole)
 
 
 def value_count(connection: Connection, plan_id: str) -> int:
+    """It grows whenever a value is added."""
     return int(connection.execute("HLEN", keys.values(plan_id)))
 
 

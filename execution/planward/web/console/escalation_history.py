@@ -1,7 +1,7 @@
 """An escalation's history, from the journal and masked: the calls that led to it, and how it was resolved."""
 
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache
 
 from planward.contracts.messages import Escalation, ExecutionEvent, Receipt
 from planward.contracts.values import Json
@@ -10,6 +10,9 @@ from planward.machine import projections
 from planward.machine.masking import shown_args
 from planward.machine.tool_spec import ToolSpec
 from planward.service import Service
+from planward.store.cache import PlanCache
+
+_OVERHEAD = 10  # bytes of memory for a character of an object's repr, generously
 
 
 @dataclass(frozen=True)
@@ -40,19 +43,36 @@ class EscalationHistory:
     receipt: Receipt | None = None
 
 
+@dataclass
+class _LastPast:
+    """That of the escalation which was shown last. The journal up to an escalation never changes."""
+
+    of: tuple[str, bool] | None = None  # the escalation, and whether it was open
+    past: Past = field(default_factory=Past)
+    footprint: int = 0
+    has_ended: bool = False
+
+
 def history_of(service: Service, escalation: Escalation, is_open: bool) -> EscalationHistory:
     if escalation.reason == "dead_letter" or escalation.plan_id is None:
         dismissal = service.dismissal(escalation.escalation_id)
         return EscalationHistory(Past(verdict=Verdict("dismiss", **dismissal) if dismissal else None))
     with service.reading(escalation.plan_id) as reader:
         state = reader.state
-        status, receipt, nonce = state.status, projections.receipt(state), state.nonce
-    return EscalationHistory(_past(service, state.plan_id, nonce, escalation.escalation_id, is_open), status, receipt)
+        status, receipt = state.status, projections.receipt(state)
+    with _pasts(service).using(state.plan_id) as last:
+        if last.of != (wanted := (escalation.escalation_id, is_open)):
+            last.past, last.of = _past(service, state.plan_id, *wanted), wanted
+            last.footprint, last.has_ended = _OVERHEAD * len(repr(last.past)), not is_open
+        return EscalationHistory(last.past, status, receipt)
 
 
-@lru_cache(64)
-def _past(service: Service, plan_id: str, nonce: str, escalation_id: str, is_open: bool) -> Past:
-    """Cached, since the journal up to this point never changes. `nonce` tells apart plans that reuse an id."""
+@cache
+def _pasts(service: Service) -> PlanCache[_LastPast]:
+    return service.plan_cache(lambda plan_id: _LastPast())
+
+
+def _past(service: Service, plan_id: str, escalation_id: str, is_open: bool) -> Past:
     reader, past, mask = service.reader(plan_id), Past(), service.mask(plan_id)
     before: list[tuple[e.Returned | e.Resolved, float]] = []
     for event in reader.news():

@@ -1,20 +1,18 @@
 """A cached view of a plan: its state, timeline and masked data. A refresh reads only what is new in the journal."""
 
 import json
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, partial
 
 from planward.contracts.values import Json
 from planward.machine.events import Submitted
 from planward.machine.masking import Mask
 from planward.machine.state import PlanState
 from planward.service import sensitive_in
+from planward.store.cache import PlanCache
 from planward.web.console.timeline import Timeline
 from planward.web.permissions import GuardedService
-
-_CACHED_PLANS = 128
 
 
 class PlanView:
@@ -26,6 +24,16 @@ class PlanView:
     @property
     def state(self) -> PlanState:
         return self.reader.state
+
+    @property
+    def has_ended(self) -> bool:
+        return self.reader.has_ended
+
+    @property
+    def footprint(self) -> int:
+        """The timeline is about as large as the state, and the mask may hold any of the data."""
+        mask = self.reader.stored_size if self._masked and self._masked[1] else 0
+        return 2 * self.reader.footprint + mask if self.reader.position else 0
 
     def catch_up(self) -> None:
         for event in self.reader.news():
@@ -48,15 +56,14 @@ class PlanView:
 
 @contextmanager
 def view_of(service: GuardedService, plan_id: str) -> Iterator[PlanView]:
-    view, lock = _cached(service, plan_id)
-    with lock:
+    with _views(service).using(plan_id) as view:
         view.catch_up()
         yield view
 
 
-@lru_cache(_CACHED_PLANS)
-def _cached(service: GuardedService, plan_id: str) -> tuple[PlanView, threading.Lock]:
-    return PlanView(service, plan_id), threading.Lock()
+@cache
+def _views(service: GuardedService) -> PlanCache[PlanView]:
+    return service.unguarded.plan_cache(partial(PlanView, service))
 
 
 def _pruned(data: Json, room: list[int]) -> Json:

@@ -43,6 +43,10 @@ local at = 9
 local function run()
   local first, last = at + 1, at + ARGV[at]
   at = last + 1
+  if ARGV[first] == "KEEP" then -- HSETNX, which also adds the bytes of a new field to the hash's "size"
+    local hash, field, text = unpack(ARGV, first + 1, last)
+    return redis.call("HSETNX", hash, field, text) == 1 and redis.call("HINCRBY", hash, "size", #field + #text)
+  end
   return redis.call(unpack(ARGV, first, last))
 end
 
