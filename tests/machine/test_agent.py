@@ -327,3 +327,16 @@ def test_an_agent_is_checked_before_the_plan_starts(agent, problem):
     except planward.PlanwardError as refusal:
         message = str(refusal)
     assert message.startswith(problem)
+
+
+@pytest.mark.parametrize("action", ["retry", "fail"])
+@pytest.mark.parametrize("requests", [0, 1], ids=["at its request", "at its call"])
+def test_a_turn_that_meets_the_cap_on_what_a_plan_stores_waits_for_a_person(requests, action):
+    turn = Turn(calling(READ), FINISH)
+    for call in (turn.next_call() for _ in range(requests)):
+        turn.report(call, turn.gate.perform(call, float("inf"), None))
+    roomy, turn.gate = turn.gate, gate_with(limits={"stored_size": "1kB"})
+    assert turn.next_call() is None and [case.actions for case in turn.open_cases()] == [["retry", "fail"]]
+    turn.gate = roomy
+    turn.resolve(action)
+    assert turn.run().status == ("success" if action == "retry" else "failed")

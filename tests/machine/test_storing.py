@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from planward.contracts.controls import Controls
 from planward.contracts.values import digest, encode
 from planward.machine.plan import commands
+from planward.machine.ports import Outcome
 from planward.payloads import Redactor
 from planward.store import cache, parts, reading
 from planward.store.journal import Journal
@@ -17,7 +18,7 @@ from planward.store.reading import Reader
 from planward.tools.declaration import Tool
 from planward.tools.gate import Gate
 from planward.tools.registry import Registry
-from support.rig import Rig, step
+from support.rig import Rig, gate_with, step, undo_with
 
 TEXT = "".join(f"línea {n}\n\x1e" for n in range(5000))
 RECORDS = [{"id": n, "name": f"customer {n}"} for n in range(2000)]
@@ -141,3 +142,70 @@ def test_a_plan_that_is_larger_than_the_bounds_is_not_read_again_for_each_step(m
     assert not {0, state.content, state.jobs["each"].for_each.items} & {
         at if type(at) is int else at[0] for _, at in reads
     }
+
+
+def noise(n, size=20_000):
+    return {"data": f"{n}" * size}
+
+
+def test_at_its_cap_a_plan_asks_a_person_and_goes_on_once_that_is_raised():
+    rig = Rig(gate_for_data(stored_size="50kB"))
+    rig.submit(*(step(name, on_failure="continue") for name in "abcd"))
+    for n in range(3):
+        rig.report(rig.next_call(), "success", output=noise(n))
+    assert rig.next_call() is None and rig.status().receipt.applied == ["a", "b", "c"]
+    [case] = rig.open_cases()
+    assert (case.step_id, case.reason, case.actions) == ("d", "failed", ["retry", "skip", "fail"])
+    assert "50,000 (limits.stored_size). Raise it" in case.error.message
+
+    rig.resolve("retry")
+    assert rig.next_call() is None and rig.reasons() == ["failed"]
+    rig.gate = gate_for_data(stored_size="1MB")
+    rig.resolve("retry")
+    rig.play("success")
+    assert rig.status().status == "success"
+
+
+def test_the_journal_counts_and_one_item_asks_for_all():
+    rig = Rig(gate_for_data(stored_size="10kB"))
+    rig.submit(step("each", for_each=list(range(100)), parallel=5))
+    while call := rig.next_call():
+        rig.report(call, "success")
+    assert rig.reasons() == ["failed"] and rig.store.value_bytes["p"] < 1000 and 10_000 < stored(rig) < 12_000
+
+
+def test_what_is_shared_counts_once_whichever_worker_stores_it():
+    rig = Rig(gate_for_data(stored_size=2 * len(encode(TEXT).encode())))
+    rig.submit(each("${inputs.data}", 10), inputs={"data": TEXT})
+    for _ in range(10):
+        rig.start_worker()
+        rig.play("success")
+    assert rig.status().status == "success"
+
+
+def test_the_cap_costs_a_step_no_read(monkeypatch):
+    def reads_under(cap):
+        rig = Rig(gate_for_data(stored_size=cap))
+        rig.submit(each("${inputs.data}", parallel=1), inputs={"data": TEXT})
+        reads = count_reads(rig, monkeypatch)
+        call = rig.next_call()
+        while call:
+            call = rig.report_and_go_on(call, Outcome("success", {}))
+        assert rig.status().status == "success"
+        return len(reads)
+
+    assert reads_under("300kB") == reads_under("256MB")
+
+
+@pytest.mark.parametrize(("tool", "purpose"), [("t.findable", "lookup"), ("t.keyed", "call")])
+def test_past_the_cap_a_doubt_is_still_settled_and_an_undo_still_runs(tool, purpose):
+    rig = Rig(gate_with({tool: undo_with()}, limits={"stored_size": "10kB"}))
+    rig.submit(step("a", tool), step("b"), step("c"))
+    first = rig.next_call()
+    rig.decide("p", lambda tx: tx.keep(noise(1)))
+    rig.report(first, "timeout")
+    assert stored(rig) > 10_000 and rig.play("success")[0].intent.purpose == purpose
+    assert rig.next_call() is None and rig.reasons() == ["failed"]
+    rig.steer("roll_back")
+    rig.play("success")
+    assert (rig.status().status, rig.status().receipt.undone) == ("rolled_back", ["a"])

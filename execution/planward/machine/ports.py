@@ -43,6 +43,9 @@ class World(SharedValues, Protocol):
     def has_room(self) -> bool:
         """False if the store is so full that it might not take the outcome of one more call."""
 
+    def has_stored(self, size: int) -> bool:
+        """Whether the plan's journal and values have come to that many bytes."""
+
     def may_write(self) -> bool:
         """False after a restart or a failover of the store, until the workers have checked that it has lost nothing."""
 

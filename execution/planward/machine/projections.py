@@ -18,6 +18,9 @@ def actions_for(state: PlanState, opened: e.Escalated) -> tuple[str, ...]:
     job = state.jobs[opened.job]
     if job.id == PLAN:  # it has failed as a whole, so there is no step to retry or skip
         return ("fail",)
+    # Planward itself has stopped it, perhaps before it had a call. An agent's turn cannot go on without its job.
+    if opened.error and opened.error.kind in ("too_large", "internal_error") and (job.is_ask or not job.tool):
+        return ("retry", "fail") if job.is_ask or job.given else ("retry", "skip", "fail")
     # No call was prepared, so none can be recorded as made.
     if job.is_step and job.step.tool and not (job.tool or job.for_each.items):
         return ("skip", "fail")

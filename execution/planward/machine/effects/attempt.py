@@ -121,6 +121,10 @@ class _Attempt:
             return None
         if job.uncertain:
             return self.repeat()
+        if not job.undoes and tx.world.has_stored((limits := self.gate.limits()).stored_size):
+            full = f"The plan has stored as many bytes as it may. {limits.stated('stored_size')}"
+            escalate(tx, job, "failed", e.Fault("too_large", f"{full} Raise it, restart the workers, and retry."))
+            return None
         if job.is_ask:
             return self.ask(tx.state.jobs[job.step_id])
         return self.undo(tx.state.jobs[job.undoes]) if job.undoes else self.call()
