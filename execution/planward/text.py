@@ -19,6 +19,7 @@ KNOWN = {
     "late_effect": "A call took effect, or may have, after it had been given up on. Put that right in the service.",
     "dead_letter": "This message could not become a plan, and none of it ran.",
     "store_rewound": "Redis has lost some of what it had, as in a failover or a restore. No write is repeated blindly.",
+    "plan_stuck": "Planward fails whenever it looks at this plan, and cannot tell what became of its writes.",
 }
 HEADLINES = {
     "exhausted": "{} keeps failing",
@@ -33,6 +34,7 @@ HEADLINES = {
     "late_effect": "{} was heard from after it was given up on",
     "dead_letter": "A message could not become a plan",
     "store_rewound": "The store has gone backwards",
+    "plan_stuck": "Planward cannot go on with a plan",
 }
 # For each reason: what is known, and what is not. The console shows the two side by side.
 CERTAINTY = {

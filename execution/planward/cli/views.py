@@ -7,6 +7,7 @@ from planward.cli.terminal import COLOURS, brief, clock, command, note, say, tab
 from planward.contracts.messages import AT_REST, Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.contracts.references import as_text
+from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.masking import Mask
 from planward.machine.plan.graph import Graph
 from planward.previews import edges
@@ -56,7 +57,8 @@ def show_ending(plan: StateSnapshot, mask: Mask, *, err: bool = False) -> None:
 
 
 def show_escalation(service: Service, escalation: Escalation, *, err: bool = False) -> None:
-    plan = service.status(escalation.plan_id) if escalation.plan_id and escalation.reason != "dead_letter" else None
+    plan_id = None if escalation.reason in OUTSIDE_PLANS else escalation.plan_id
+    plan = service.status(plan_id) if plan_id else None
     calls = [call for call in service.events(plan.plan_id) if call.step_id == escalation.step_id] if plan else []
     fields = [
         ("Escalation", f"{escalation.escalation_id} ({escalation.reason}), opened {clock(escalation.timestamp)}"),

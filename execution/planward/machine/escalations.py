@@ -49,8 +49,9 @@ OFFERED: dict[str, tuple[str, ...]] = {
     "late_effect": ("dismiss",),
     "dead_letter": ("dismiss",),
     "store_rewound": ("dismiss",),
+    "plan_stuck": ("dismiss",),
 }
-OUTSIDE_PLANS = ("dead_letter", "store_rewound")  # the reasons of escalations that are in no journal
+OUTSIDE_PLANS = ("dead_letter", "store_rewound", "plan_stuck")  # the reasons of escalations that are in no journal
 
 
 def action_named(name: str) -> Action:

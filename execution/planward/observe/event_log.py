@@ -7,6 +7,7 @@ from collections.abc import Callable
 from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine import projections
+from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.job import Applied, is_listed
 from planward.machine.ports import Call
 from planward.machine.tool_spec import name_of
@@ -47,7 +48,7 @@ class Logging(Observer):
             self._write(lines)
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
-        level = logging.WARNING if action in ("dead_letter", "store_rewound", "tools_held") else logging.INFO
+        level = logging.WARNING if action in (*OUTSIDE_PLANS, "tools_held") else logging.INFO
         if log.isEnabledFor(level):
             self._write([logs.line(time.time(), logging.getLevelName(level).lower(), action, **self._shown(fields))])
 

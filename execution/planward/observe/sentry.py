@@ -67,6 +67,8 @@ class Reporting(Observer):
             self.send("escalated", f"A message cannot become a plan ({fields['kind']})", fields | {"reason": action})
         elif action == "store_rewound":
             self.send("escalated", "The store has gone backwards", fields | {"reason": action})
+        elif action == "plan_stuck":
+            self.send("escalated", "Planward cannot go on with a plan", fields | {"reason": action})
 
     def close(self) -> None:
         logging.getLogger("planward").removeHandler(self._own_errors)

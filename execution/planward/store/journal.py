@@ -179,19 +179,19 @@ class Journal:
                     reserved = self._reserve(reader, reads, tx, time.monotonic() - tried_at)
 
     def decide_shared(
-        self, decision: Callable[[SharedTransaction], None], *, in_epoch: str | None = None, ends_it: bool = False
-    ) -> None:
+        self, decision: Callable[[SharedTransaction], T], *, in_epoch: str | None = None, ends_it: bool = False
+    ) -> T:
         """A decision that is about no plan. One that is meant for an epoch is dropped if that has ended."""
         while True:
             lookups = Lookups(Reader(self._store, ""))
             lookups.reads.at_least = Mark(in_epoch, 0) if in_epoch else None
-            decision(tx := SharedTransaction(lookups, self._store.estimate_time() or self._store.now()))
+            result = decision(tx := SharedTransaction(lookups, self._store.estimate_time() or self._store.now()))
             if not (tx.shared_writes or tx.leases or ends_it):
-                return
+                return result
             if self._store.commit_shared(lookups.reads, tx, ends_epoch=ends_it):
-                return
+                return result
             if in_epoch and lookups.reads.mark and lookups.reads.mark.epoch != in_epoch:
-                return
+                return result
 
     def _reserve(self, reader: Reader, reads: ReadSet, tx: Transaction, took: float) -> set[str]:
         """Keep others from what a decision is to change, for about as long as its next try will take."""

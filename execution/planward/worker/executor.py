@@ -6,9 +6,9 @@ first job that each one readies, so that an outcome and the next intent share a 
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +23,7 @@ from planward.fault_points import reach
 from planward.ids import process_name, unique
 from planward.machine.effects import attempt, outcomes
 from planward.machine.job import PLAN, Scheduled
-from planward.machine.plan import scheduler
+from planward.machine.plan import breakdown, scheduler
 from planward.machine.ports import Call, Outcome
 from planward.machine.projections import step_status
 from planward.machine.state import PlanState
@@ -102,30 +102,73 @@ class Executor:
     def dispatch(self, plan_id: str, job: str) -> None:
         """Look at a job, or at the plan as a whole. The commit publishes a chain for each run that is ready."""
         look = partial(scheduler.look_at_plan, gate=self._gate) if job == PLAN else partial(attempt.is_due, job_id=job)
-        reach("before_publish", job)
-        self.journal.decide(plan_id, _in_a_new_context(look), chain)
+        with self._counting_failures(plan_id, job):
+            reach("before_publish", job)
+            self.journal.decide(plan_id, _in_a_new_context(look), chain)
         reach("after_publish", job)
 
     def step(self, plan_id: str, job: str, wake_up: WakeUp) -> str:
         """Make the job's next call, if it is due and nobody else has begun it. Returns the job's status after."""
         begin = partial(self._begin_job, job)
-        if leased := self._decide_with_lease(plan_id, begin, wake_up, partial(_is_scheduled, job)):
+        with self._counting_failures(plan_id, job):
+            leased = self._decide_with_lease(plan_id, begin, wake_up, partial(_is_scheduled, job))
+        if leased:
             self._perform(leased, wake_up, go_on=lambda: False)
         return self._status(plan_id, job)
 
     def run_inline(self, plan_id: str, job: str, go_on: Callable[[], bool] = lambda: True) -> str:
         """Follow one line of the plan from a job while `go_on` says so. Returns the status of the last job it ran."""
-
-        def begin(tx: Transaction, token: str) -> Call | None:
-            if job == PLAN:
-                scheduler.look_at_plan(tx, self._gate)
-            return (job != PLAN and self._begin_job(job, tx, token)) or self._begin_next(tx, token)
-
-        leased, last = self._decide_with_lease(plan_id, begin, wake, partial(_is_scheduled, job)), job
+        with self._counting_failures(plan_id, job):
+            leased, last = self._begin_line(plan_id, job), job
         while leased:
             last = leased.call.job
             leased = self._perform(leased, wake, go_on)
         return self._status(plan_id, last)
+
+    def _begin_line(self, plan_id: str, job: str) -> _LeasedCall | None:
+        went_on = False
+
+        def begin(tx: Transaction, token: str) -> Call | None:
+            if job != PLAN:
+                return self._begin_job(job, tx, token)
+            scheduler.look_at_plan(tx, self._gate)
+            return None
+
+        def begin_or_go_on(tx: Transaction, token: str) -> Call | None:
+            nonlocal went_on
+            if call := begin(tx, token):
+                return call
+            went_on = True
+            return self._begin_next(tx, token)
+
+        try:
+            return self._decide_with_lease(plan_id, begin_or_go_on, wake, partial(_is_scheduled, job))
+        except Exception:
+            if not went_on:
+                raise
+        # The failure may be the next job's, which then meets it under a wake-up of its own.
+        return self._decide_with_lease(plan_id, begin, wake, lambda _: False)
+
+    @contextmanager
+    def _counting_failures(self, plan_id: str, job: str, token: str | None = None) -> Iterator[None]:
+        """A job that keeps raising goes to a person. `token` is that of the call that this process has made for it."""
+        try:
+            yield
+        except Exception as error:
+            is_excused = _is_an_outage(error) or getattr(error, "code", None) == "newer_format"
+            if not is_excused and queries.status(self.connection, plan_id):
+                self._count_failure(plan_id, job, type(error).__name__, token)
+            raise
+
+    def _count_failure(self, plan_id: str, job: str, raised: str, token: str | None) -> None:
+        failures = self.journal.decide_shared(lambda tx: breakdown.count(tx, plan_id, job))
+        if failures <= breakdown.TOLERATED:
+            return
+        with suppress(Exception):  # most likely the same error, which the caller raises
+            if self.journal.decide(plan_id, lambda tx: breakdown.hand_over(tx, job, raised, token)):
+                return
+        self.journal.decide_shared(lambda tx: breakdown.report(tx, plan_id, job, raised))
+        self.connection.postpone(plan_id, job, breakdown.pause(failures, self.leases.length))
 
     def _look(self) -> None:
         while self.witness.look(self.journal):
@@ -176,13 +219,14 @@ class Executor:
     def _perform(self, leased: _LeasedCall, wake_up: WakeUp, go_on: Callable[[], bool]) -> _LeasedCall | None:
         call, lingering = leased.call, None
         try:
-            reach("after_intent", call.job)
-            outcome, lingering = self._call(call, leased.send_by)
-            self.witness.returned(call.intent.token, outcome)
-            reach("before_commit", call.job)
-            # The outcome of a write must not wait for the next step's hooks, which may hang or crash.
-            can_share = outcome.kind == "success" and (call.intent.effect == "read" or not self._has_hooks)
-            following = self._record(call, outcome, wake_up, go_on=can_share and go_on())
+            with self._counting_failures(call.plan_id, call.job, call.intent.token):
+                reach("after_intent", call.job)
+                outcome, lingering = self._call(call, leased.send_by)
+                self.witness.returned(call.intent.token, outcome)
+                reach("before_commit", call.job)
+                # The outcome of a write must not wait for the next step's hooks, which may hang or crash.
+                can_share = outcome.kind == "success" and (call.intent.effect == "read" or not self._has_hooks)
+                following = self._record(call, outcome, wake_up, go_on=can_share and go_on())
             reach("after_commit", call.job)
         finally:
             if lingering:  # the lease lasts as long as the call, so that nobody resends meanwhile

@@ -66,6 +66,15 @@ class Journals(Connection):
             batch.write("SET", keys.reserved(name), 1, "PX", millis(seconds))
         reads.reserved = reads.reserved | names if self.execute_batch(batch) else reads.reserved
 
+    def postpone(self, plan_id: str, job: str, seconds: float) -> None:
+        """Have a wake-up that came to nothing sent again only after that long. A timer that has moved is left alone."""
+        member, due = keys.timer(plan_id, job), millis(self.now() + seconds)
+        for sent in map(keys.sent, (None, *self.execute("SMEMBERS", keys.ROUTES))):
+            if (sent_at := self.execute("ZSCORE", sent, member)) is not None:
+                batch = Batch(writes=[("ZREM", sent, member), ("ZADD", keys.DUE, due, member)])
+                batch.expect(int(sent_at), "ZSCORE", sent, member)
+                self.execute_batch(batch)
+
     def confirm(self, plan_id: str, entry: str) -> None:
         health.confirm(self, self.gauge.storage().durability, "LPOS", keys.journal(plan_id), entry, "RANK", -1)
 

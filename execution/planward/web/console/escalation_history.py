@@ -7,6 +7,7 @@ from planward.contracts.messages import Escalation, ExecutionEvent, Receipt
 from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine import projections
+from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.masking import shown_args
 from planward.machine.tool_spec import ToolSpec
 from planward.service import Service
@@ -54,7 +55,7 @@ class _LastPast:
 
 
 def history_of(service: Service, escalation: Escalation, is_open: bool) -> EscalationHistory:
-    if escalation.reason == "dead_letter" or escalation.plan_id is None:
+    if escalation.reason in OUTSIDE_PLANS or escalation.plan_id is None:
         dismissal = service.dismissal(escalation.escalation_id)
         return EscalationHistory(Past(verdict=Verdict("dismiss", **dismissal) if dismissal else None))
     with service.reading(escalation.plan_id) as reader:

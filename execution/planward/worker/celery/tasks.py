@@ -94,7 +94,7 @@ def _reported(plan_id: str, job: str) -> Iterator[None]:
         yield
     except Exception as error:
         about = {"action": "internal_error", "plan_id": plan_id} | ({"step_id": job} if job else {})
-        log.exception("A task met an unexpected error. Maintenance will pick its plan up.", extra=about)
+        log.exception("A task met an unexpected error. It is tried again, and escalated if that goes on.", extra=about)
         raise UnexpectedError(type(error).__name__) from None
 
 
