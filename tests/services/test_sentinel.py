@@ -36,6 +36,9 @@ def start_a_run(site, bank, cluster, replicas):
 def finish_the_run(site, bank):
     def finished():
         for case in site.client.escalations():  # as a person would, from the bank's books
+            if case.reason == "store_rewound":
+                site.client.resolve(case.escalation_id, by="ops", action="dismiss")
+                continue
             assert case.reason == "in_doubt"
             made = bank.made(case.step_id)
             decision = {"action": "done", "output": made[0]} if made else {"action": "resend"}
@@ -82,8 +85,8 @@ def test_the_primary_and_a_sentinel_are_killed(site, bank, tmp_path):
 @pytest.mark.parametrize("flags", [(), ("--min-replicas-to-write", "1")], ids=["accepting", "refusing"])
 def test_the_primary_is_demoted_while_it_runs(site, bank, tmp_path, flags):
     cluster = Sentinels(tmp_path, *flags)
-    # One is not enough here: the replica that is not promoted goes on confirming the old primary's intents.
-    flower, old = start_a_run(site, bank, cluster, replicas=2), cluster.primary()
+    # The default, which is both. The replica that is not promoted goes on confirming the old primary's intents.
+    flower, old = start_a_run(site, bank, cluster, replicas=None), cluster.primary()
     listener = live.Listener(site.connection, "listened-to")
 
     cluster.sentinels[-1].client.execute_command("SENTINEL FAILOVER", SERVICE)

@@ -100,7 +100,7 @@ class ForgetfulProxy:
     def _pump(self, source, sink):
         with suppress(OSError), source:
             while data := source.recv(65536):
-                if self.armed and data.startswith(b"*3\r\n:1\r\n"):
+                if self.armed and data.startswith(b"*4\r\n:1\r\n"):
                     self.armed = False
                     break
                 sink.sendall(data)

@@ -77,7 +77,8 @@ def test_two_installations_run_plans_with_the_same_ids(site, bank, server, tmp_p
             each.workers[0].terminate()
             assert each.workers[0].wait() == 0 and "s3cret" not in each.workers[0].output()
     assert {key.partition(":")[0] for key in server.client.scan_iter()} == set(sites)
-    assert server.client.acl_log() == []  # so no key or channel outside a prefix was even tried
+    # No key or channel outside a prefix was even tried. A worker asks how the AOF is synced, and can do without.
+    assert {refused["object"] for refused in server.client.acl_log()} <= {"config|get"}
 
 
 def test_a_worker_that_redis_refuses_says_why_and_exits(site, server):

@@ -13,10 +13,16 @@ from planward.store.redis.url import Address
         ("unix://:s3cret@/run/my%20redis.sock?db=1&prefix=a:", "unix:///run/my redis.sock?db=1&prefix=a:"),
         ("redis+sentinel://:s3cret@a,b:1/plans?sentinel_password=s3cret", "redis+sentinel://a:26379,b:1/plans/0"),
         ("rediss+sentinel://[::1]:1,[::1]:2/plans/4", "rediss+sentinel://[::1]:1,[::1]:2/plans/4"),
+        ("rediss+cluster://:s3cret@a,b:7000?prefix=acme:", "rediss+cluster://a:6379,b:7000/0?prefix=acme:"),
     ],
 )
 def test_an_address_shows_where_it_is_and_no_password(url, shown):
     assert repr(Address(url)) == shown
+
+
+def test_on_a_cluster_the_prefix_is_a_hash_tag():
+    urls = ("redis+cluster://a", "redis+cluster://a?prefix=acme:", "redis://a?prefix=acme:")
+    assert [Address(url).key_prefix for url in urls] == ["{planward}:", "{acme}:", "acme:"]
 
 
 def test_passwords_are_decoded_once():
@@ -38,6 +44,8 @@ def test_passwords_are_decoded_once():
         ("redis://a..b", "host or a port"),
         ("redis://host/zero", "not a number"),
         ("redis://a,b", "If they are Sentinels"),
+        ("redis+cluster://a/1", "only 0"),
+        ("redis://host?max_connections=0", "from 1 to 999"),
         ("unix://redis.sock", "whole path"),
         ("redis+sentinel://a,b", "SERVICE"),
         ("redis+sentinel://a/plans?sentinel_password=x&s3cret", "%26"),

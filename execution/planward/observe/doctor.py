@@ -85,8 +85,8 @@ def _version(connection: Connection, facts: dict[str, Any]) -> Iterator[Diagnosi
     numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
     if numbers and numbers < _OLDEST_REDIS:
         yield Diagnosis("broken", "redis", f"Redis {version} lacks the moves that keep plans safe.", "Upgrade to 7.")
-    elif facts.get("redis_mode", facts.get("server_mode")) == "cluster":
-        yield Diagnosis("broken", "redis", "It is a cluster, in which no commit is atomic.", "Use a single primary.")
+    elif facts.get("redis_mode", facts.get("server_mode")) == "cluster" and not connection.address.is_cluster:
+        yield Diagnosis("broken", "redis", "It is part of a Cluster.", "Begin the URL with redis+cluster://.")
     elif not numbers:
         yield Diagnosis("warning", "redis", "Redis does not show its version.", "Make sure that it is 6.2 or later.")
     else:

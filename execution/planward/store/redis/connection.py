@@ -5,12 +5,13 @@ own, which tests/unit/test_store_boundary.py checks.
 """
 
 import hashlib
-import os
+import logging
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.resources import files
+from itertools import chain
 from typing import Any, TypeVar
 
 import hiredis
@@ -19,9 +20,11 @@ import tenacity
 
 from planward.contracts.errors import PlanwardError
 from planward.store.interface import CLOCK_SLACK, Mark
-from planward.store.redis import pools, refusals
-from planward.store.redis.keys import EPOCHS, NOTHING, REPLICAS, Key
+from planward.store.redis import refusals, sockets
+from planward.store.redis.keys import CONFIRMATIONS, EPOCHS, NOTHING, REPLICAS, Key
 from planward.store.redis.url import Address
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -33,7 +36,9 @@ _SHAS = {name: hashlib.sha1(text).hexdigest() for name, text in _SCRIPTS.items()
 REPLICA_MISSED_FOR = 15.0
 _REPLICAS_KNOWN_FOR = 0.5  # seconds after a commit has counted them
 
-# Transient errors: an outage, a restart, a failover (which `pools` makes a ConnectionError) or a full memory.
+_BLOCKING = {"BLMOVE", "BRPOP"}
+
+# Transient errors: an outage, a restart, a full memory, or a failover or a migration (ConnectionErrors, from `pools`).
 _AWAY = (
     redis.ConnectionError,
     redis.TimeoutError,
@@ -79,11 +84,10 @@ class Connection:
 
     def __init__(self, url: str, timeout: float) -> None:
         self.address = Address(url)
-        self.redis = pools.client(self.address)
+        self._sockets = sockets.shared(url, self.address, self)
+        self.redis = self._sockets.client
         self._endless = timeout == float("inf")
         self.skew = 0.0  # a rehearsal's clock runs this far ahead of Redis's
-        self._idle: list[Any] = []  # sockets for scripts. The pool would probe one each time that it lent it.
-        self._pid = os.getpid()
         self._ahead = float("-inf")  # Redis's clock is ahead of the monotonic one by at least this
         self._replicas, self._replicas_at = 0, float("-inf")
         self._retrying = tenacity.Retrying(
@@ -95,7 +99,7 @@ class Connection:
 
     def prefixed(self, key: Key) -> str:
         """The key as Redis knows it, for the few commands that do not go through this class."""
-        return self.address.prefix + key
+        return self.address.key_prefix + key
 
     def with_retry(self, operation: Callable[[], T]) -> T:
         """Run an operation that is safe to repeat, until Redis answers or the timeout is over."""
@@ -110,7 +114,7 @@ class Connection:
             raise self._failure(error) from error
 
     def execute(self, *command: Any) -> Any:
-        return self.with_retry(lambda: self.redis.execute_command(*self._with_prefix(command)))
+        return self.with_retry(lambda: self._send(command))
 
     def execute_text(self, *command: Any) -> str | None:
         reply: str | None = self.execute(*command)
@@ -118,20 +122,45 @@ class Connection:
 
     def execute_raw(self, *command: Any) -> Any:
         """For a queue, whose entries need not be text."""
-        return self.with_retry(lambda: self.redis.execute_command(*self._with_prefix(command), NEVER_DECODE=True))
+        return self.with_retry(lambda: self._send(command, NEVER_DECODE=True))
 
     def execute_many(self, *commands: tuple[Any, ...]) -> list[Any]:
         """The replies to several commands, as of one moment."""
-        words = [word for command in commands for word in (len(command), *self._with_prefix(command))]
-        replies, parsers = self.execute_script("read", [], words), self.redis.response_callbacks
-        return [
-            parsers[name](reply) if (name := command[0]) in parsers else reply
-            for command, reply in zip(commands, replies, strict=True)
-        ]
+        return self.with_retry(lambda: self._send_many(commands))
+
+    def execute_unless_away(self, *commands: tuple[Any, ...]) -> list[Any] | None:
+        """As `execute_many`, but with None for an error or an outage, which it does not wait out."""
+        try:
+            return _reconnecting(lambda: self._send_many(commands))
+        except redis.RedisError:
+            return None
 
     def execute_script(self, name: str, keys: list[Key], args: list[Any]) -> Any:
-        words = ("EVALSHA", _SHAS[name], len(keys), *map(self.prefixed, keys), *args)
-        return self.with_retry(lambda: self._evaluate(name, words))
+        talk = partial(_evaluate, name, self._script_call(name, keys, args))
+        return self.with_retry(lambda: self._sockets.exchange(talk))
+
+    def execute_wait(self, wait: tuple[Any, ...], least: tuple[int, ...], read: tuple[Any, ...]) -> bool:
+        """Whether `read` finds something, and the WAIT or WAITAOF that follows it counts at `least` so many copies."""
+
+        def talk(reads: list[tuple[Any, ...]], socket: Any) -> list[bool]:
+            # WAIT covers the writes of its own socket. So this one writes, after the commit, on a server that has it.
+            # The deletion gets that write past a Redis that is out of memory.
+            words = self._read_call([("DEL", NOTHING), ("INCR", CONFIRMATIONS), *reads])
+            socket.send_packed_command(socket.pack_commands([("EVAL", _SCRIPTS["read"], *words[2:]), wait]))
+            found, copies = socket.read_response()[2:], socket.read_response()
+            counts = copies if isinstance(copies, list) else [copies]
+            is_enough = all(count >= needed for count, needed in zip(counts, least, strict=True))
+            return [is_enough and one is not None for one in found]
+
+        def exchange(reads: list[tuple[Any, ...]]) -> list[bool]:
+            return _reconnecting(lambda: self._sockets.exchange(partial(talk, reads), "confirmations"))
+
+        try:
+            return self._sockets.confirmations.ask(wait, read, exchange)
+        except redis.RedisError as error:
+            if not _is_transient(error):
+                log.warning("Redis at %s refuses to confirm a commit, as `durability` asks: %s", self.address, error)
+            return False
 
     def execute_batch(self, batch: Batch) -> bool:
         """False on a conflict. If a reply was lost, the conflict may be with this very batch."""
@@ -139,11 +168,12 @@ class Connection:
         words: list[Any] = [estimate or 0, estimate + millis(CLOCK_SLACK) if estimate else 0, int(batch.urgent)]
         words += ("" if batch.counts is None else batch.counts, *(batch.at_least or ("", 0)))
         words += (millis(REPLICA_MISSED_FOR), len(batch.guards))
+        declared = [EPOCHS, NOTHING, REPLICAS, *self._keys_in(chain(batch.writes, (read for _, read in batch.guards)))]
         for expected, command in batch.guards:
             words += (expected, len(command), *self._with_prefix(command))
         for command in batch.writes:
             words += (len(command), *self._with_prefix(command))
-        committed, epoch, commits, replicas = self.execute_script("commit", [EPOCHS, NOTHING, REPLICAS], words)
+        committed, epoch, commits, replicas = self.execute_script("commit", declared, words)
         batch.mark = Mark(epoch, commits) if epoch else None
         if epoch:
             self._replicas, self._replicas_at = replicas, time.monotonic()
@@ -174,41 +204,50 @@ class Connection:
     def ping(self) -> None:
         """Tries only once, so that a readiness probe or a scrape gets its answer in time."""
         try:
-            self.redis.ping()
+            _reconnecting(lambda: self._send(("PING",)))
         except redis.RedisError as error:
             raise PlanwardError("store_unavailable", f"Redis does not answer: {error}") from None
 
     def close(self) -> None:
-        self.redis.close()
+        self._sockets.leave(self)
 
-    def _evaluate(self, script: str, words: tuple[Any, ...]) -> Any:
-        """Bypasses redis-py's client, which takes longer to send a command than a step takes to decide."""
-        if self._pid != os.getpid():
-            self._idle, self._pid = [], os.getpid()
-        try:
-            socket = self._idle.pop()
-        except IndexError:
-            socket = self.redis.connection_pool.get_connection()
-        try:
-            try:
-                socket.send_packed_command([hiredis.pack_command(words)])
-                reply = socket.read_response()
-            except redis.exceptions.NoScriptError:
-                socket.send_command("EVAL", _SCRIPTS[script], *words[2:])
-                reply = socket.read_response()
-        except BaseException:
-            self._disconnect(socket)
-            raise
-        self._idle.append(socket)
-        return reply
+    def _send(self, command: tuple[Any, ...], **options: Any) -> Any:
+        # Any node of a Cluster answers a command with no key. So one with a key goes first, and fails on a wrong node.
+        is_keyless = self.address.is_cluster and not self._keys_in([command])
+        commands = [("EXISTS", NOTHING), command] if is_keyless else [command]
 
-    def _disconnect(self, socket: Any) -> None:
-        """The idle sockets go too, since they lead to the same server, which may have been replaced."""
-        with suppress(IndexError):
-            while True:
-                socket.disconnect()
-                self.redis.connection_pool.release(socket)
-                socket = self._idle.pop()
+        def talk(socket: Any) -> Any:
+            socket.send_packed_command(socket.pack_commands(map(self._with_prefix, commands)))
+            if is_keyless:
+                socket.read_response()
+            return self.redis.parse_response(socket, command[0], **options)
+
+        return self._sockets.exchange(talk, "blocking" if command[0] in _BLOCKING else "commands")
+
+    def _send_many(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
+        replies = self._sockets.exchange(partial(_evaluate, "read", self._read_call(commands)))
+        parsers = self.redis.response_callbacks
+        return [
+            parsers[name](reply) if (name := command[0]) in parsers else reply
+            for command, reply in zip(commands, replies, strict=True)
+        ]
+
+    def _read_call(self, commands: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+        words = [word for command in commands for word in (len(command), *self._with_prefix(command))]
+        return self._script_call("read", self._keys_in(commands), words)
+
+    def _script_call(self, name: str, keys: list[Key], args: list[Any]) -> tuple[Any, ...]:
+        if self.address.is_cluster and NOTHING not in keys:
+            # A script that began while its slot migrates could fail halfway, at a key that it had deleted or that has
+            # moved. Redis does not begin one that names a missing key.
+            keys = [*keys, NOTHING]
+        return ("EVALSHA", _SHAS[name], len(keys), *map(self.prefixed, keys), *args)
+
+    def _keys_in(self, commands: Iterable[tuple[Any, ...]]) -> list[Key]:
+        """Those that a script must declare. Only a Cluster needs that, so other servers are spared the work."""
+        if not self.address.is_cluster:
+            return []
+        return list(dict.fromkeys(word for command in commands for word in command if type(word) is Key))
 
     def _failure(self, error: redis.RedisError) -> PlanwardError:
         reason = refusals.explain(error)
@@ -221,9 +260,26 @@ class Connection:
         return PlanwardError(code, f"Redis at {self.address} cannot be used. {reason}")
 
     def _with_prefix(self, command: tuple[Any, ...]) -> tuple[Any, ...]:
-        if prefix := self.address.prefix:
+        if prefix := self.address.key_prefix:
             return tuple(prefix + part if type(part) is Key else part for part in command)
         return command
+
+
+def _reconnecting(operation: Callable[[], T]) -> T:
+    """For what must not wait out an outage. A socket may have been closed while it was idle, which is none."""
+    try:
+        return operation()
+    except redis.ConnectionError:
+        return operation()
+
+
+def _evaluate(script: str, words: tuple[Any, ...], socket: Any) -> Any:
+    try:
+        socket.send_packed_command([hiredis.pack_command(words)])
+        return socket.read_response()
+    except redis.exceptions.NoScriptError:
+        socket.send_command("EVAL", _SCRIPTS[script], *words[2:])
+        return socket.read_response()
 
 
 def _is_transient(error: BaseException) -> bool:

@@ -4,8 +4,6 @@ import logging
 import time
 from typing import Any, NamedTuple
 
-import redis
-
 from planward.contracts.errors import PlanwardError
 from planward.contracts.storage import Durability, Storage
 from planward.machine.events import FORMAT
@@ -92,18 +90,9 @@ def _is_durable(connection: Connection, wanted: Durability, command: str, key: k
     replicas = connection.count_replicas() if wanted.replicas is None else wanted.replicas
     if not (wanted.fsync or replicas):
         return True
-    # WAIT covers the writes of its own connection. So this one writes, after the commit, on a server that has it.
-    wait = ("WAITAOF", 1, replicas) if wanted.fsync else ("WAIT", replicas)
-    try:
-        with connection.redis.pipeline(transaction=False) as pipeline:
-            pipeline.execute_command(command, connection.prefixed(key), *arguments)
-            pipeline.incr(connection.prefixed(keys.CONFIRMATIONS))
-            pipeline.execute_command(*wait, max(1, millis(wanted.timeout.total_seconds())))
-            found, _, confirmed = pipeline.execute()
-    except redis.RedisError:
-        return False
-    local, copies = confirmed if wanted.fsync else (1, confirmed)
-    return bool(found is not None and local >= 1 and copies >= replicas)
+    least = (1, replicas) if wanted.fsync else (replicas,)
+    wait = ("WAITAOF" if wanted.fsync else "WAIT", *least, max(1, millis(wanted.timeout.total_seconds())))
+    return connection.execute_wait(wait, least, (command, key, *arguments))
 
 
 def is_intent_durable(connection: Connection, wanted: Durability, token: str) -> bool:

@@ -13,12 +13,9 @@ from planward.store.redis.connection import Connection
 
 def publish(connection: Connection, event: LiveEvent) -> str | None:
     """Returns the plan's status, or None while Redis is away, which must not hold a call up."""
-    with suppress(redis.RedisError), connection.redis.pipeline(transaction=False) as pipeline:
-        if event.text:
-            pipeline.publish(_channel(connection, event.plan_id), event.model_dump_json())
-        pipeline.hget(connection.prefixed(keys.STATUSES), event.plan_id)
-        return str(pipeline.execute()[-1])
-    return None
+    sending = [("PUBLISH", _channel(connection, event.plan_id), event.model_dump_json())] if event.text else []
+    replies = connection.execute_unless_away(*sending, ("HGET", keys.STATUSES, event.plan_id))
+    return str(replies[-1]) if replies else None
 
 
 class Listener:

@@ -10,10 +10,12 @@ import redis
 from planward.store.redis.url import Address, spell_server
 
 _PROBE_TIMEOUT = 1.0
+_FROM_A_CLUSTER = (redis.exceptions.AskError, redis.exceptions.ClusterDownError, redis.exceptions.ClusterCrossSlotError)
 
 _REPLIES = {
     "DB index is out of range": "It has no database with the URL's number.",
-    "cluster mode": "It is part of a Redis Cluster, which Planward cannot use.",
+    "cluster mode": "It is part of a Cluster. Begin the URL with redis+cluster://, and name no database.",
+    "cluster support disabled": "It is not part of a Cluster. Begin the URL with redis://.",
     "protected mode": "It is in protected mode. Give it a password.",
     **dict.fromkeys(
         (f"unknown command '{command}'" for command in ("GET", "EXISTS", "MULTI", "TIME", "SELECT")),
@@ -23,13 +25,13 @@ _REPLIES = {
 }
 
 
-class SentinelsRefuse(redis.ConnectionError):
-    """Most of the Sentinels refuse this client, or do not know its service."""
+class DiscoveryRefused(redis.ConnectionError):
+    """Most of the Sentinels or of a Cluster's nodes refuse this client, or do not know its service."""
 
 
 def explain(error: BaseException, login: str = "the user name and password in the URL") -> str | None:
     """What is wrong and what to do, or None if the error may be an outage."""
-    if isinstance(error, SentinelsRefuse):
+    if isinstance(error, DiscoveryRefused):
         return str(error)
     if isinstance(error, redis.AuthenticationError):
         if "without any password configured" in str(error):
@@ -44,7 +46,7 @@ def explain(error: BaseException, login: str = "the user name and password in th
         return f"Its certificate is not trusted: {cause.verify_message.rstrip('.')}. Check the host and ssl_ca_certs."
     if cause and any(word in str(cause) for word in ("ALERT_CERTIFICATE", "ALERT_BAD_CERT", "ALERT_UNKNOWN_CA")):
         return "It wants a client certificate from an authority that it trusts. Check ssl_certfile and ssl_keyfile."
-    if isinstance(error, redis.exceptions.AskError | redis.exceptions.ClusterDownError):
+    if isinstance(error, _FROM_A_CLUSTER):  # with redis+cluster://, `pools` has made an outage of a redirection
         return _REPLIES["cluster mode"]
     return next((reason for words, reason in _REPLIES.items() if words in str(error)), None)
 

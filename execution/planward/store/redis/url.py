@@ -7,17 +7,19 @@ from urllib.parse import unquote, urlsplit
 
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 
-_SCHEMES = ("redis", "rediss", "redis+sentinel", "rediss+sentinel", "unix")
+_SCHEMES = ("redis", "rediss", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster", "unix")
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_TLS_FILES, "ssl_password", "ssl_cert_reqs", "ssl_check_hostname")
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
-_OPTIONS = ("prefix", "db", "username", "password", *_TLS_OPTIONS, *_SENTINEL_OPTIONS)
+_OPTIONS = ("prefix", "db", "username", "password", "max_connections", *_TLS_OPTIONS, *_SENTINEL_OPTIONS)
+_MAX_CONNECTIONS = "4"
 _ESCAPE = "In a password, write / ? # @ & [ ] % as %2F %3F %23 %40 %26 %5B %5D %25."
 
 
 class Address:
-    """`servers` are the Sentinels if there is a `service`, and none if there is a Unix `socket`.
+    """`servers` are the Sentinels if there is a `service`, some nodes if it `is_cluster`, and none for a `socket`.
 
+    `prefix` is as the URL gives it, and `key_prefix` is what goes before each key and channel.
     `login`, `sentinel_login` and `tls` are arguments for redis-py.
     """
 
@@ -28,9 +30,11 @@ class Address:
             raise _invalid(f"cannot be read. {_ESCAPE}") from None
         if parts.scheme not in _SCHEMES or "://" not in url:
             raise _invalid(
-                "must look like redis://host:6379/0, rediss://…, redis+sentinel://host:26379,…/SERVICE or unix:///path."
+                "must look like redis://host:6379/0, rediss://…, redis+sentinel://host:26379,…/SERVICE, "
+                "redis+cluster://host:6379,… or unix:///path."
             )
         self.scheme, by_socket, by_sentinel = parts.scheme, parts.scheme == "unix", parts.scheme.endswith("+sentinel")
+        self.is_cluster = parts.scheme.endswith("+cluster")
         if "#" in url or "@" in parts.query or ("@" in parts.path and not by_socket):
             raise _invalid(f"has a # or an @ out of place. {_ESCAPE}")
         options = _options(parts.query, self.scheme)
@@ -46,11 +50,19 @@ class Address:
             if not service:
                 raise _invalid("needs the name that the Sentinels know the primary by: …:26379/SERVICE.")
             self.service = unquote(service)
-        elif len(self.servers) > 1:
-            raise _invalid("has several hosts. If they are Sentinels, begin it with redis+sentinel://.")
+        elif len(self.servers) > 1 and not self.is_cluster:
+            raise _invalid(
+                "has several hosts. If they are Sentinels, begin it with redis+sentinel://, "
+                "and if they are a Cluster's nodes, with redis+cluster://."
+            )
 
         self.db = _database(options.get("db") or ("" if by_socket else path) or "0")
         self.prefix = _prefix(options["prefix"]) if "prefix" in options else ""
+        if self.is_cluster and self.db:
+            raise _invalid("names a database, but a Cluster has only 0. Use a prefix to share it: ?prefix=acme:")
+        # A hash tag, so that all the installation's keys are in one slot.
+        self.key_prefix = f"{{{self.prefix[:-1] or 'planward'}}}:" if self.is_cluster else self.prefix
+        self.max_connections = _max_connections(options.get("max_connections", _MAX_CONNECTIONS))
         self.login = {
             name: unquote(given) if (given := getattr(parts, name)) else options.get(name)
             for name in ("username", "password")
@@ -92,7 +104,7 @@ def _options(query: str, scheme: str) -> dict[str, str]:
         if name in options:
             raise _invalid(f"has {name} twice.")
         if name in _TLS_OPTIONS and not scheme.startswith("rediss"):
-            raise _invalid(f"has {name} but does not use TLS. Begin it with rediss:// or rediss+sentinel://.")
+            raise _invalid(f"has {name} but does not use TLS. Begin it with rediss in place of redis.")
         if name in _SENTINEL_OPTIONS and not scheme.endswith("+sentinel"):
             raise _invalid(f"has {name} but names no Sentinel. Begin it with redis+sentinel://.")
         options[name] = value
@@ -112,6 +124,12 @@ def _server(text: str, usual_port: int) -> tuple[str, int]:
 def _database(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text):
         raise _invalid("has a database that is not a number.")
+    return int(text)
+
+
+def _max_connections(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,2}", text):
+        raise _invalid("takes a number from 1 to 999 for max_connections.")
     return int(text)
 
 

@@ -54,7 +54,7 @@ class BrokerApp(celery.Celery):
             broker_channel_error_retry=True,
             broker_transport_options={
                 "address": address,
-                "global_keyprefix": address.prefix,
+                "global_keyprefix": address.key_prefix,
                 # kombu would track unacknowledged messages in Redis, to redeliver them an hour after a crash. The store
                 # already tracks each wake-up, and maintenance resends a lost one within seconds.
                 "ack_emulation": False,

@@ -34,6 +34,7 @@ class Channel(kombu_redis.Channel):
     def client(self) -> Any:
         client = self._create_client(asynchronous=True)
         client.set_response_callback("BRPOP", self._screen)
+        client.ping = self._create_client().ping  # or a channel that only publishes would keep a socket for one ping
         return client
 
     def _screen(self, popped: tuple[bytes, bytes] | None, **options: Any) -> tuple[bytes, bytes] | None:

@@ -10,6 +10,7 @@ from planward.messaging import broker
 from planward.settings import Configuration
 from planward.store.redis import workers
 from planward.store.redis.connection import Connection
+from planward.store.redis.sockets import use_reserved_socket
 
 
 class Heartbeat:
@@ -19,6 +20,7 @@ class Heartbeat:
         self.membership = _membership(configuration)
 
     def beat(self) -> float:
+        use_reserved_socket()
         self._watch()
         self.membership.beat(self._connection, self._lease)
         return self._lease / 10

@@ -3,6 +3,7 @@
 -- KEYS[1]     the epochs
 -- KEYS[2]     a key that is never there
 -- KEYS[3]     the most replicas that the server has had online lately
+-- KEYS[4..]   on a Cluster, every key that the commands name
 -- ARGV[1..2]  the earliest and the latest time at which the commit may be made, in milliseconds, or 0 and 0
 -- ARGV[3]     1 to be taken even by a Redis that is out of memory
 -- ARGV[4]     what to add to the epoch's count of commits, or "" to leave the epochs alone

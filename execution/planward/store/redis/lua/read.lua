@@ -1,5 +1,6 @@
 -- Run several commands as of one moment. MULTI would do, but a Redis that is out of memory refuses it, even for reads.
 --
+-- KEYS     on a Cluster, every key that the commands name
 -- ARGV     commands, each as the number of its words and then those
 -- Returns their replies.
 
