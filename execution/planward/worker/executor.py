@@ -33,6 +33,7 @@ from planward.settings import Configuration
 from planward.store.journal import Journal
 from planward.store.redis import health, live, queries
 from planward.store.redis.journals import Journals
+from planward.store.redis.sockets import use_reserved_socket
 from planward.store.witness import Witness
 from planward.worker.leases import Leases
 from planward.worker.runner import Runner
@@ -175,6 +176,7 @@ class Executor:
             pass
 
     def _watch_the_store(self) -> None:
+        use_reserved_socket()
         while not self._closed.wait(self.leases.length / 10):
             try:
                 self._look()

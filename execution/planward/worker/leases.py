@@ -6,6 +6,7 @@ import threading
 from planward.contracts.errors import PlanwardError
 from planward.store.redis import timers
 from planward.store.redis.connection import Connection
+from planward.store.redis.sockets import use_reserved_socket
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class Leases:
         return len(self._tokens)
 
     def _renew_forever(self) -> None:
+        use_reserved_socket()
         while not self._closed.wait(self.length / 5):
             try:
                 if self._tokens:
