@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from planward import PlanwardError
-from planward.store.redis import connection, keys
+from planward.machine.limits.admission import SWITCHES
+from planward.store.redis import connection, keys, switches
 from support.deployment import send
 from support.processes import RedisServer, until
 
@@ -69,3 +70,15 @@ def test_release_1_can_read_what_is_published(site):
     [member] = site.redis.client.hvals(keys.MEMBERS)
     assert json.loads(member)["durability"]["replicas"] == 0
     assert json.loads(site.redis.client.get(keys.STORAGE))["durability"].keys() == {"fsync", "timeout"}
+
+
+def test_a_stop_switch_takes_effect_and_is_not_acknowledged_until_the_replica_has_it(site):
+    start(site)
+    replica = add_replica(site)
+    replica.process.signal_all(signal.SIGSTOP)
+    with pytest.raises(PlanwardError, match="not confirmed it as durable"):
+        site.client.hold_tools("bank.*", by="ida")
+    assert list(switches.read(site.connection)) == ["bank.*"]
+    replica.process.signal_all(signal.SIGCONT)
+    site.client.hold_tools("bank.*", by="ida")
+    assert "bank.*" in replica.client.get(keys.shared(SWITCHES))

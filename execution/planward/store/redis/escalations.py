@@ -95,6 +95,9 @@ def dismiss(connection: Connection, escalation: Escalation, decision: Decision) 
         notice = f"{escalation.reason}_dismissed"
         outbox.write_notice(batch, notice, escalation_id=name, by=decision.by, note=decision.note)
         if connection.execute_batch(batch) or dismissal(connection, name) == resolution:
+            health.confirm(
+                connection, workers.storage(connection).durability, "HGET", keys.escalation(name), "resolution"
+            )
             return
     raise PlanwardError("already_resolved", f"Escalation {name} is already resolved.")
 

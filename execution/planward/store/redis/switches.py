@@ -5,7 +5,7 @@ import json
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json, encode
 from planward.machine.limits.admission import SWITCHES, fenced, switches_in
-from planward.store.redis import keys, outbox
+from planward.store.redis import health, keys, outbox, workers
 from planward.store.redis.connection import Batch, Connection
 
 _KEY = keys.shared(SWITCHES)
@@ -26,6 +26,7 @@ def change(connection: Connection, pattern: str, *, stop: bool, by: str, note: s
         before = connection.execute("GET", _KEY)
         switches = switches_in(stored := json.loads(before or "{}"))
         if (pattern in switches) == stop:
+            health.confirm(connection, workers.storage(connection).durability, "GET", _KEY)
             return
         others = {name: switch for name, switch in switches.items() if name != pattern}
         after = others | ({pattern: decision} if stop else {})
