@@ -33,7 +33,8 @@ def explain(error: BaseException, login: str = "the user name and password in th
     """What is wrong and what to do, or None if the error may be an outage."""
     if isinstance(error, DiscoveryRefused):
         return str(error)
-    if isinstance(error, redis.AuthenticationError):
+    # Without a login, Redis refuses a command of more than ten words as a breach of its protocol.
+    if isinstance(error, redis.AuthenticationError) or "Protocol error: unauthenticated" in str(error):
         if "without any password configured" in str(error):
             return f"It has no password. Remove {login}."
         return f"It did not accept the login. Check {login}."
