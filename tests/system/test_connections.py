@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -37,9 +39,9 @@ def all_in_use(connection):
         yield
 
 
-def test_a_client_has_4_however_many_threads_use_it_and_a_busy_worker_12(site, bank):
+def test_a_client_has_4_however_many_threads_use_it_and_a_busy_worker_13(site, bank):
     bank.delay = 0.02
-    site.start(workers=0)
+    site.start(workers=0).hold_tools("bank.*", by="ida")
     with ThreadPoolExecutor(32) as threads:
         list(threads.map(lambda plan: site.submit(*(send(f"{plan}-{step}") for step in range(5))), range(64)))
     assert connected(site) <= 4
@@ -48,9 +50,13 @@ def test_a_client_has_4_however_many_threads_use_it_and_a_busy_worker_12(site, b
     until(lambda: not connected(site))
 
     site.add_worker()
+    ping = f"import celery; assert celery.Celery(broker='{site.redis.url}').control.ping(timeout=5, limit=1)"
+    until(lambda: not subprocess.run([sys.executable, "-c", ping], env=site.env).returncode)  # its reply takes one
+    site.client.resume_tools("bank.*", by="ida")
+    site.client.close()
     counts = []
     until(lambda: counts.append(connected(site)) or len(bank.transfers) == 64 * 5, timeout=60)
-    assert max(counts) <= 12
+    assert max(counts) <= 13
 
 
 def test_a_full_pool_is_waited_for_and_then_is_an_outage(site, monkeypatch):
