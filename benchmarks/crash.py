@@ -114,7 +114,7 @@ def failovers(site, options):
         sender.join()
 
     def settled():
-        statuses = servers.primary().client.hgetall(keys.STATUSES)
+        statuses = site.connection.execute("HGETALL", keys.STATUSES)
         submit(lost := [plan for plan in plans if plan["plan_id"] not in statuses])
         tally["plans submitted again"] += len(lost)
         for case in site.client.escalations():
