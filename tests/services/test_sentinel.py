@@ -4,10 +4,11 @@ import signal
 from contextlib import closing
 
 import pytest
+import redis
 
 from planward import PlanwardError
 from planward.contracts.messages import ENDED
-from planward.store.redis import live
+from planward.store.redis import live, pools
 from planward.store.redis.connection import Connection
 from support.certificates import Certificates
 from support.deployment import send
@@ -95,6 +96,60 @@ def test_the_primary_is_demoted_while_it_runs(site, bank, tmp_path, flags):
 
     finish_the_run(site, bank)
     check_that_channels_work(site, flower, listener)
+
+
+def promote_another(cluster):
+    """A planned failover after which the old primary is never demoted, so that no error sends anybody away."""
+    old = cluster.primary()
+    old.client.execute_command("ACL SETUSER default -slaveof -replicaof")
+    cluster.sentinels[-1].client.execute_command("SENTINEL FAILOVER", SERVICE)
+    until(lambda: cluster.primary() is not old)
+    return cluster.primary()
+
+
+def test_every_socket_leaves_a_primary_that_has_been_replaced_and_still_answers(site, bank, tmp_path):
+    cluster = Sentinels(tmp_path)
+    site.start(redis=cluster)
+    site.add_worker("--pool", "prefork", "--concurrency", "2")
+    site.await_workers(2)
+    assert site.run(send("before")).status == "success"
+    old, listener = cluster.primary(), live.Listener(site.connection, "after")
+
+    new = promote_another(cluster)
+
+    def ours(server):  # the Sentinels and the test's own clients use database 0
+        return [client for client in server.client.client_list() if client["db"] == "1"]
+
+    until(lambda: sum(client["cmd"] == "brpop" for client in ours(new)) == 2)
+    until(lambda: all(int(client["idle"]) > 1 for client in ours(old)))
+    scripts_run = old.client.info("commandstats")["cmdstat_evalsha"]["calls"]
+    list(listener.heard(0))
+    say = {"step_id": "say", "tool": "py.context", "args": {"data": "hello"}}
+    assert site.run(send("after"), say, plan_id="after").status == "success"
+    assert [event.text for event in until(lambda: list(listener.heard(1)))] == ["hello"]
+    assert old.client.info("commandstats")["cmdstat_evalsha"]["calls"] == scripts_run
+    assert old.client.role()[0] == "master" and not any(int(client["psub"]) for client in ours(old))
+    assert bank.refs() == ["before", "after"] and [worker.poll() for worker in site.workers] == [None] * 2
+
+
+def test_a_sentinel_that_lags_leads_no_socket_back(site, tmp_path, monkeypatch):
+    site.redis = cluster = Sentinels(tmp_path)
+    with closing(Connection(cluster.url, timeout=0)) as connection:
+
+        def port():
+            return connection.execute("INFO", "server")["tcp_port"]
+
+        old = port()
+        stale = pools._sentinels_of(connection.address)._ask(connection.address.servers[0])
+        new = promote_another(cluster).port
+        until(lambda: port() == new)
+
+        monkeypatch.setattr(pools._Sentinels, "_ask", lambda *_: stale)
+        with pytest.raises(redis.ConnectionError, match="has not heard of the last failover"):
+            pools.client(connection.address).ping()
+        assert port() == new
+        monkeypatch.setattr(pools, "_LAG_LASTS", 0)  # as when the Sentinels have been set up afresh
+        until(lambda: port() == old)
 
 
 def test_a_submit_that_no_replica_has_is_not_acknowledged_and_can_be_repeated(site, bank, tmp_path):

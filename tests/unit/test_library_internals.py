@@ -56,6 +56,8 @@ SIGNATURES = {
     f"{CHANNEL}._restore": "self message leftmost",
     f"{CHANNEL}.conn_or_acquire": "self client",
     "kombu.transport.redis:Transport.as_uri": "self uri include_password mask",
+    "redis:Connection.can_read": "self timeout",
+    "redis:Connection.send_packed_command": "self command check_health",
     "redis:Connection.read_response": "self disable_decoding timeout disconnect_on_error push_request",
     "redis.sentinel:Sentinel.discover_master": "self service_name",
 }
