@@ -7,7 +7,11 @@ import celery
 import pytest
 
 import planward
+from planward import envelopes
+from planward.service import Service
+from planward.store.journal import Journal
 from planward.store.redis import keys
+from planward.worker.celery import compat, tasks
 from support.bank import HANG, LOST_REPLY, Mishap, refusal
 from support.deployment import balance, send
 from support.processes import PLANWARD, until
@@ -168,6 +172,24 @@ def test_a_revoke_holds_the_plan_and_kills_no_call(site, bank, terminate):
     until(lambda: client.status("ré fund/1").steps["a"].status == "success")
     assert site.cli("resume", "ré fund/1").returncode == 0
     assert (site.ended("ré fund/1").status, bank.refs()) == ("success", ["a", "b"])
+
+
+def test_a_revoke_holds_a_busy_plan_on_which_it_wins_no_commit(site, bank, monkeypatch):
+    client, decide, handlers = site.start(), Journal.decide, []
+    bank.delay = 0.05
+    site.submit(send("each", for_each=list(range(2000)), args={"ref": "r${item}", "cents": 1}), plan_id="p")
+    until(bank.refs)
+
+    def lose_while_it_runs(*arguments):
+        until(lambda: client.status("p").status != "running")
+        return decide(*arguments)
+
+    monkeypatch.setattr(Journal, "decide", lose_while_it_runs)
+    monkeypatch.setattr(compat, "replace_revoke", handlers.append)
+    with Service(site.redis.url) as service:
+        tasks.hold_on_revoke(service)
+        assert handlers[0]([json.loads(envelopes.dispatch("p", "", 0))["headers"]["id"]]) == "plans ['p'] are held"
+    assert client.status("p").status == "held" and len(bank.refs()) < 2000
 
 
 def test_a_rollback_survives_its_worker_and_leaves_a_history(site, bank):

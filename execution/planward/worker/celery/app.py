@@ -17,8 +17,8 @@ from kombu import Queue
 from planward.contracts.errors import PlanwardError
 from planward.envelopes import steps_queue
 from planward.observe import assembly, doctor, logs
+from planward.service import Service
 from planward.settings import Configuration
-from planward.store.journal import Journal
 from planward.store.redis import health
 from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
@@ -55,7 +55,7 @@ def create_app(configuration: Configuration, server: StoreServer) -> celery.Cele
     _prepare_for_users_code(configuration)
     process = _Process(configuration, server)
     tasks.register(app, process.executor, inline=configuration.settings.executor == "inline")
-    tasks.hold_on_revoke(Journal(Journals(server.url, timeout=5)))
+    tasks.hold_on_revoke(Service(server.url, timeout=5))
 
     class MaintenanceStep(bootsteps.StartStopStep):
         requires = ("celery.worker.components:Pool",)  # so that prefork children are forked before any thread starts

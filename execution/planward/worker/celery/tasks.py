@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import celery
@@ -13,9 +12,8 @@ from celery.exceptions import Retry
 from planward import envelopes
 from planward.contracts.errors import PlanwardError
 from planward.envelopes import wake
-from planward.machine.plan import commands
 from planward.machine.transaction import Transaction
-from planward.store.journal import Journal
+from planward.service import Service
 from planward.store.redis import timers
 from planward.worker.celery import compat
 from planward.worker.executor import Executor
@@ -69,7 +67,7 @@ def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bo
             raise StepDidNotSucceed(status)
 
 
-def hold_on_revoke(journal: Journal) -> None:
+def hold_on_revoke(service: Service) -> None:
     """Make a revoke, as from Flower, hold the task's plan.
 
     Celery's own would skip one wake-up, which maintenance would resend, or kill a write in flight.
@@ -79,7 +77,7 @@ def hold_on_revoke(journal: Journal) -> None:
         held = []
         for plan_id in filter(None, map(envelopes.plan_of_task, task_ids)):
             try:
-                journal.decide(plan_id, partial(commands.hold, by="flower", note="A task was revoked."))
+                service.steer(plan_id, "hold", by="flower", note="A task was revoked.")
                 held.append(plan_id)
             except PlanwardError as error:
                 log.warning("A revoke held nothing: %s", error)
