@@ -12,6 +12,7 @@ from decimal import Decimal
 from pathlib import Path
 from pkgutil import resolve_name
 from types import SimpleNamespace
+from unittest.mock import Mock
 from uuid import UUID
 
 import celery
@@ -75,6 +76,7 @@ USES = {
     "celery.events.dispatcher:EventDispatcher.send": "on_send_buffered",
     "celery.loaders.base:BaseLoader": "read_configuration",
     "celery.worker.consumer:Consumer": "connection_errors hub timer",
+    "celery.worker.consumer:Consumer.ensure_connected": "ensure_connection",
     "celery.worker.consumer.events:Events.start": "event_dispatcher",
     "celery.worker.state:maybe_shutdown": "should_stop",
     "flower.views.broker:BrokerView": "get_broker queues",
@@ -146,6 +148,15 @@ def test_the_signal_handlers_of_celery_and_its_pool_are_recognized(monkeypatch):
     worker_program.install_worker_term_handler(None)
     assert compat.is_celery_signal_handler(installed["SIGTERM"])
     assert compat.is_celery_signal_handler(resolve_name("billiard.common:_shutdown_cleanup"))
+
+
+def test_celery_tries_to_reconnect_every_second(monkeypatch):
+    monkeypatch.setattr(kombu.utils.functional, "sleep", lambda seconds: None)
+    monkeypatch.setattr(transport.Transport, "establish_connection", Mock(side_effect=ConnectionRefusedError))
+    pauses = []
+    with pytest.raises(kombu.exceptions.OperationalError):
+        compat.BrokerApp(NOWHERE).connection_for_read().ensure_connection(lambda _, pause: pauses.append(pause), 4)
+    assert pauses == [1] * 4
 
 
 def test_the_boot_steps_that_planward_waits_for_exist():

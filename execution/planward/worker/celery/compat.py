@@ -8,6 +8,7 @@ import logging
 import multiprocessing.process
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import celery
@@ -75,7 +76,10 @@ class BrokerApp(celery.Celery):
         pass
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_read(self._broker_url, **options)
+        connection = super().connection_for_read(self._broker_url, **options)
+        # Celery has no setting for this. Its pauses would grow to 30 s, and outlast a failover by as much.
+        connection.ensure_connection = partial(connection.ensure_connection, interval_start=1, interval_max=1)
+        return connection
 
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
         return super().connection_for_write(self._broker_url, **options)
