@@ -35,9 +35,18 @@ def test_it_judges_the_server(site, settings, subject, level):
     assert levels(site)[subject] == level
 
 
-def test_a_server_that_hides_its_settings_is_a_warning(site):
+def test_a_server_that_hides_its_settings_is_a_warning(site, caplog):
     site.start(workers=0, redis=RedisServer(site.folder / "redis", "--rename-command", "CONFIG", ""))
     assert levels(site)["persistence"] == "warning"
+    warn_if_redis_can_forget(site.connection, Durability())
+    assert "how often it is synced" in caplog.text
+
+
+def test_only_doctor_mentions_the_settings_that_an_acl_hides(site, caplog):
+    site.start(workers=0)
+    site.redis.client.execute_command("ACL SETUSER default -config")
+    warn_if_redis_can_forget(site.connection, Durability())
+    assert caplog.messages == [] and levels(site)["persistence"] == "warning"
 
 
 def hide(monkeypatch, is_hidden):

@@ -76,6 +76,7 @@ def test_two_installations_run_plans_with_the_same_ids(site, bank, server, tmp_p
             assert [name.partition("@")[0] for name in reply] == [f"planward-{each.workers[0].pid}"]
             each.workers[0].terminate()
             assert each.workers[0].wait() == 0 and "s3cret" not in each.workers[0].output()
+            assert "Redis at" not in each.workers[0].output()  # no warning about the server
     assert {key.partition(":")[0] for key in server.client.scan_iter()} == set(sites)
     # No key or channel outside a prefix was even tried. A worker asks how the AOF is synced, and can do without.
     assert {refused["object"] for refused in server.client.acl_log()} <= {"config|get"}

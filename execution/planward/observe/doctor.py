@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _OLDEST_REDIS = (6, 2)
 _MANY_UNREAD = 1000
 _NAMED = 8
+_SYNC_HIDDEN = "There is an AOF, but Redis does not say how often it is synced."
 _AFTER_A_LOSS = (
     "Workers that outlive the loss put back their writes and open a store_rewound escalation, and lost plans must be "
     "submitted again. If none outlives it, a write can be repeated."
@@ -62,7 +63,7 @@ def warn_if_redis_can_forget(connection: Connection, durability: Durability) -> 
     """For a worker that starts with these settings."""
     facts = health.info(connection, "persistence", "replication")
     for risk in list(_forgetting(connection, facts, [durability.published()])):  # all or none, if Redis goes away
-        if risk.level != "ok":
+        if risk.level != "ok" and not (risk.found == _SYNC_HIDDEN and health.is_confined(connection)):
             log.warning("Redis at %s: %s %s", connection.address, risk.found, risk.remedy)
 
 
@@ -110,8 +111,8 @@ def _persistence(connection: Connection, facts: dict[str, Any], wanted: list[dic
         return Diagnosis("broken", "persistence", "The AOF cannot be written.", "Free disk space; see Redis's log.")
     setting = health.settings(connection, "*appendfsync*")
     if not {"appendfsync", "no-appendfsync-on-rewrite"} <= setting.keys():
-        found = "There is an AOF, but Redis does not say how often it is synced."
-        return Diagnosis("warning", "persistence", found, f"Ask your provider. {remedy}")
+        ask = "Run doctor as a user that may CONFIG GET." if health.is_confined(connection) else "Ask your provider."
+        return Diagnosis("warning", "persistence", _SYNC_HIDDEN, f"{ask} {remedy}")
     if setting["appendfsync"] == "always" and setting["no-appendfsync-on-rewrite"] == "no":
         return Diagnosis("ok", "persistence", "Every commit is on disk before it is acknowledged.")
     if wanted and all(one["fsync"] for one in wanted):

@@ -4,6 +4,8 @@ import logging
 import time
 from typing import Any, NamedTuple
 
+import redis
+
 from planward.contracts.errors import PlanwardError
 from planward.contracts.storage import Durability, Storage
 from planward.machine.events import FORMAT
@@ -25,6 +27,15 @@ def settings(connection: Connection, pattern: str) -> dict[str, str]:
         return dict(connection.execute("CONFIG GET", pattern))
     except PlanwardError:
         return {}
+
+
+def is_confined(connection: Connection) -> bool:
+    """Whether the user's ACL keeps it from the settings, as it should on a shared server: passwords are among them."""
+    try:
+        connection.execute("CONFIG GET", "appendfsync")
+    except PlanwardError as error:
+        return isinstance(error.__cause__, redis.exceptions.NoPermissionError)
+    return False
 
 
 class Eviction(NamedTuple):
