@@ -2,9 +2,10 @@
 
 import pytest
 
+from planward.machine.effects import rewinds
 from planward.machine.effects.rewinds import REWINDS
 from planward.store import witness
-from support.rig import KEY_TTL, LEASE, Rig, gate_with, step, undo_with
+from support.rig import KEY_TTL, LEASE, SETTLE, Rig, gate_with, step, undo_with
 
 
 class Rewinding(Rig):
@@ -122,8 +123,7 @@ def test_a_lost_approval_with_an_amendment_is_not_asked_for_again():
 
 
 def test_items_find_their_writes_when_a_list_is_read_again_in_another_order():
-    each = {"step_id": "each", "tool": "t.write", "for_each": "${steps.a.output.refs}", "args": {"ref": "${item}"}}
-    rig = Rewinding(step("a", "t.read"), each | {"parallel": 1})
+    rig = Rewinding(step("a", "t.read"), items("t.write", parallel=1))
     rig.report(rig.next_call(), "success", output={"refs": ["x", "y"]})
     rig.play("success", "success")
     rig.rewind()
@@ -184,7 +184,182 @@ def test_a_second_rewind_loses_nothing_that_was_put_back():
         assert rig.ran_out().status == "success"
 
 
+def test_a_second_rewind_that_loses_only_the_putting_back_is_mended_too():
+    rig = Rewinding(step("a"), step("b"))
+    rig.play("success")
+    rig.steer("hold")
+    rig.now += 10 * LEASE
+    rig.look()
+    rig.store.restart(rig.backup)
+    rig.submit(step("a", "t.read"), plan="q")
+    before_the_workers_looked = rig.store.backup()
+    rig.pause()
+    rig.rewind(before_the_workers_looked)
+    assert rig.ran_out().status == "held"
+    rig.steer("resume")
+    assert rig.next_call().job == "b"
+
+
+def items(tool, **fields):
+    return {"step_id": "each", "tool": tool, "for_each": "${steps.a.output.refs}", "args": {"ref": "${item}"}} | fields
+
+
+def test_items_that_have_changed_places_find_their_writes_after_a_second_rewind():
+    rig = Rewinding(step("a", "t.read"), items("t.write", parallel=1))
+    rig.report(rig.next_call(), "success", output={"refs": ["x"]})
+    rig.play("success")
+    for is_first in (True, False):
+        rig.rewind()
+        rig.report(rig.next_call(), "success", output={"refs": ["y", "x"]})
+        if is_first:  # the lost call may have been this one, amended
+            assert rig.ran_out().steps["each[0]"].status == "escalated"
+            rig.resolve("resend")
+            rig.play("success")
+        assert rig.ran_out().status == "success" and not rig.open_cases()
+
+
+def test_an_item_whose_twin_has_taken_its_write_over_does_not_use_that_key():
+    rig = Rewinding(step("a", "t.read"), items("t.keyed", parallel=2))
+    rig.report(rig.next_call(), "success", output={"refs": ["x", "x"]})
+    rig.wake("each")
+    rig.back_up()
+    rig.report(first := rig.wake("each[1]"), "success")
+    rig.rewind()
+    assert rig.wake("each[0]") is None
+    assert rig.wake("each[1]").intent.key != first.intent.key
+
+
+def named_and_undone():
+    rig = Rewinding(step("a", "t.named"), gate=gate_with({"t.named": undo_with()}))
+    rig.play("success")
+    rig.back_up()
+    rig.steer("roll_back")
+    rig.play("success")
+    return rig
+
+
+def test_no_plan_relies_on_a_write_whose_undo_was_lost():
+    rig = named_and_undone()
+    rig.rewind()
+    rig.submit_again("q")
+    assert rig.ran_out("q").status == "escalated"
+    assert rig.ran_out().status == "rolled_back" and not rig.open_cases()
+
+
+def test_a_write_that_was_made_again_after_a_lost_undo_keeps_its_idempotency_key():
+    rig = named_and_undone()
+    rig.submit_again("q")
+    rig.play("success", plan="q")
+    rig.rewind()
+    assert rig.ran_out().status == "rolled_back"
+    rig.submit_again("r")
+    assert rig.ran_out("r").steps["a"].deduplicated
+
+
+@pytest.mark.parametrize(
+    ("commands", "status"),
+    [(["roll_back", "hold"], "held"), (["roll_back", "cancel"], "cancelled"), (["hold", "cancel"], "cancelled")],
+)
+def test_stops_are_put_back_in_their_order_whichever_worker_saw_each(commands, status):
+    rig = Rewinding(step("a"), step("b"))
+    rig.play("success")
+    rig.back_up()
+    for worker, command in zip((rig.sender, rig.onlooker), commands, strict=True):
+        rig.switch_to(worker)
+        rig.steer(command)
+        rig.now += 1
+    rig.rewind()
+    assert rig.ran_out().status == status
+
+
+def test_a_lost_rollback_does_not_lift_a_hold_that_came_after_the_rewind():
+    rig = Rewinding(step("a"), step("b"))
+    rig.play("success")
+    rig.back_up()
+    rig.steer("roll_back")
+    rig.look()
+    rig.store.restart(rig.backup)
+    rig.look()
+    rig.now += 1
+    rig.steer("hold")
+    rig.pause()
+    assert rig.ran_out().status == "held"
+    rig.steer("resume")
+    assert rig.next_call().job == "a:undo"
+
+
+def test_a_broken_plan_does_not_keep_the_others_waiting(monkeypatch, caplog):
+    rig = Rewinding(step("a"))
+    rig.play("success")
+    monkeypatch.setattr(rewinds, "revisit", lambda tx, job_ids: 1 / 0)
+    rig.rewind()
+    rig.submit_again("q")
+    assert rig.next_call("q") and "could not be given to a plan" in caplog.text
+
+
+def test_a_slow_worker_is_waited_for_and_a_later_one_tells_of_the_repeat():
+    rig = Rewinding(step("a"))
+    rig.look()
+    rig.play("success")
+    slow = rig.witnesses.pop(rig.sender)
+    rig.switch_to(rig.onlooker)
+    rig.store.restart(rig.backup)
+    rig.pause()
+    assert rig.wake("a") is None
+    rig.now += 2 * LEASE
+    rig.look()
+    rig.play("success")
+    rig.witnesses[rig.sender] = slow
+    rig.pause()
+    assert "may exist twice" in rig.open_cases()[0].error.message
+
+
 # With a worker that cannot report
+
+
+@pytest.mark.parametrize("has_its_intent", [False, True])
+def test_an_idempotent_write_is_not_repeated_over_a_later_one(has_its_intent):
+    rig = Rewinding(step("a", "t.idempotent"), step("b"))
+    call = rig.next_call()
+    if has_its_intent:
+        rig.back_up()
+    rig.report(call, "success")
+    rig.switch_to(rig.onlooker)
+    rig.play("success")
+    rig.rewind(kill=True)
+    assert rig.ran_out().status == "escalated" and "b was called after it" in rig.open_cases()[0].error.message
+    rig.resolve("done")
+    assert rig.ran_out().status == "success"
+
+
+@pytest.mark.parametrize("amendment", [None, {"ref": "a", "n": 2}], ids=["a new key", "other arguments"])
+def test_a_key_is_not_relied_on_if_a_reviewers_retry_was_lost(amendment):
+    rig = Rewinding(step("a", "t.keyed", on_failure="escalate"))
+    rig.play("rejected")
+    rig.resolve("retry", args=amendment)
+    rig.play("success")
+    rig.rewind(kill=True)
+    assert rig.ran_out().status == "escalated" and rig.reasons() == ["in_doubt"]
+
+
+def test_a_key_over_the_reply_to_a_repeated_call_is_not_relied_on():
+    rig = Rewinding(step("a", "t.idempotent"), step("b", "t.keyed", args={"ref": "${steps.a.output.version}"}))
+    rig.report(rig.next_call(), "success", output={"version": "1"})
+    rig.play("success")
+    rig.rewind(kill=True)
+    rig.report(rig.next_call(), "success", output={"version": "2"})
+    assert rig.ran_out().steps["b"].status == "escalated"
+
+
+def test_a_lookup_just_after_a_rewind_does_not_clear_a_call_that_was_lost():
+    rig = Rewinding(step("a", "t.findable"))
+    rig.play("timeout")
+    rig.back_up()
+    rig.play("absent", "success")
+    rig.rewind(kill=True)
+    rewound_at = rig.now - LEASE
+    assert [call.intent.purpose for call in rig.play("absent", "success")] == ["lookup", "lookup"]
+    assert rig.now > rewound_at + SETTLE and rig.status().status == "success"
 
 
 @pytest.mark.parametrize("tool", ["t.keyed", "t.idempotent"])

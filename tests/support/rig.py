@@ -149,6 +149,9 @@ class Rig:
         """And let the pause after it go by."""
         self.look()
         self.store.restart(backup)
+        self.pause()
+
+    def pause(self):
         self.look()
         self.now += LEASE
         self.look()

@@ -66,7 +66,7 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
         case e.Redacted():
             state.redacted = True
         case e.Held():
-            state.held_by = event.by
+            state.held_by, state.steered_at = event.by, at
         case e.Resumed():
             state.held_by = None
             for job in state.jobs:  # time on hold does not count against `max_wait`
@@ -74,6 +74,7 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
                     job.phase = replace(job.phase, blocked_since=at)
         case e.Stopping():
             state.stopping, state.undo_order, state.ending, state.output = event, None, None, None
+            state.steered_at = at if event.by else state.steered_at
         case e.RollingBack():
             state.undo_order, state.undos_begun = event.order, 0
         case e.Undoing():

@@ -5,8 +5,9 @@ later commits cannot hide a loss. Each worker process is a *witness*: it remembe
 the writes that it has sent, and people's stops. It commits to a write only in an epoch that it has found to be open.
 
 A new epoch is closed for a lease. Meanwhile each witness compares its counts, puts back what is missing, and reports.
-Then any of them opens the epoch. If a report tells of a loss, that commit also opens an escalation and records the
-rewind for `machine/effects/rewinds.py`: as doubted, unless every witness of that time has reported in full.
+Then any of them opens the epoch. If a report tells of a loss, that commit also gives the lost stops again, opens an
+escalation and records the rewind for `machine/effects/rewinds.py`: as doubted, unless every witness of that time has
+reported in full.
 """
 
 import json
@@ -26,7 +27,7 @@ from planward.contracts.messages import Error, Escalation
 from planward.contracts.values import Json, digest
 from planward.machine import events as e
 from planward.machine.effects import outcomes, rewinds
-from planward.machine.effects.rewinds import REWINDS, Rewind, SentWrite
+from planward.machine.effects.rewinds import AMENDED, REWINDS, Rewind, SentWrite
 from planward.machine.escalations import OFFERED
 from planward.machine.limits.admission import SWITCHES, fenced, switches_in
 from planward.machine.plan import commands
@@ -44,6 +45,7 @@ REMEMBERED_BYTES = 32_000_000  # of writes. A small one takes about 1,000.
 _REMEMBERED_STOPS = 10_000
 _REMEMBERED_EPOCHS = 10  # fewer than the store keeps, or dropping one would look like a loss
 _REWINDS_KEPT = 20
+_PATIENCE = 3  # pauses that an epoch waits for a silent witness, which may be the only one to have seen a loss
 _PLANS_NAMED = 1000  # in one report
 _OVERHEAD = 400  # bytes that a remembered write takes beside its text
 
@@ -53,9 +55,11 @@ _WRITE = TypeAdapter(SentWrite)
 class Report(TypedDict):
     since: float | None  # the last commit before those that the witness has found to be lost
     roster: dict[str, float]  # each witness that it knew of, and until when that one may have sent writes
+    alive: list[str]  # those that were when it last found the store in order
+    amended_at: float
     remembers_from: float
     writes: int
-    stops: int
+    stops: list[tuple[str, commands.Stop]]  # with their plans
     plans: list[str]
 
 
@@ -69,6 +73,8 @@ class Witness:
         self._open_epoch: str | None = None
         self._lost_since: float | None = None  # until an epoch has opened with that in its reports
         self._roster: dict[str, float] = {}
+        self._alive: list[str] = []
+        self._plans_put_back: set[str] = set()  # until the epoch has opened
         self._switches: Json = None
         self._rewinds: list[Rewind] | None = None
         self._stops: OrderedDict[tuple[str, str | None], tuple[float, commands.Stop]] = OrderedDict()
@@ -76,6 +82,7 @@ class Witness:
         self._returned: OrderedDict[str, tuple[float, str, bytes]] = OrderedDict()  # when, the plan, and the write
         self._unsettled: set[str] = set()  # the tokens of writes that were put back while they ran
         self._bytes, self._remembers_from, self._last_write, self._looked_at = 0, 0.0, 0.0, 0.0
+        self._amended_at = 0.0
 
     # Remembering
 
@@ -114,6 +121,7 @@ class Witness:
         """Note the stops in a decision, which may be a client's."""
         for event in tx.events:
             if stop := commands.stop_in(event):
+                stop["at"] = tx.now
                 with self._lock:
                     self._stops[tx.state.plan_id, stop.get("job", stop["command"])] = tx.now, stop
                     if len(self._stops) > _REMEMBERED_STOPS:
@@ -143,7 +151,8 @@ class Witness:
             counts = dict(self._counts)
         now = self._store.now()
         # These come first. If the counts hold after, they are not from a store that had gone backwards.
-        switches, known_rewinds = map(_parsed, self._store.shared_values([SWITCHES, REWINDS]))
+        switches, known_rewinds, amended_at = map(_parsed, self._store.shared_values([SWITCHES, REWINDS, AMENDED]))
+        self._amended_at = max(self._amended_at, amended_at or 0)
         roster = self._store.attend(self._name, now + self._lease)
         epoch, epochs = self._store.epochs()
         self._compare(counts, epochs)
@@ -153,7 +162,10 @@ class Witness:
         is_open, report = progress.get("is_open") or len(epochs) == 1, progress["reports"].get(self._name)
         has_reported = report is not None and report["since"] == self._lost_since
         if is_open and (self._lost_since is None or has_reported):
+            if self._lost_since is not None:
+                self._finish_putting_back(journal, self._lost_since, now)
             self._open_epoch, self._lost_since, self._roster = epoch, None, roster
+            self._alive = [name for name, until in roster.items() if until > now]
             self._switches, self._rewinds = switches, known_rewinds
             return False
         self._open_epoch = None
@@ -162,7 +174,7 @@ class Witness:
         elif not has_reported:
             report = self._put_back(journal, roster)
             journal.decide_shared(partial(_add_report, epoch=epoch, witness=self._name, report=report), in_epoch=epoch)
-        elif now >= epochs[epoch].began + self._pause:
+        elif now >= epochs[epoch].began + self._pause * (_PATIENCE if _awaits_a_witness(progress["reports"]) else 1):
             journal.decide_shared(partial(self._open, epoch=epoch, began=epochs[epoch].began), in_epoch=epoch)
         else:
             return False
@@ -210,12 +222,29 @@ class Witness:
             for write in (*map(_WRITE.validate_json, texts), *running):
                 by_plan[write.plan_id].append(write)
             writes = [write for sent in by_plan.values() for write in self._put_back_writes(journal, sent)]
-            for plan_id, stop in stops:
-                journal.decide_shared(partial(commands.post, plan_id=plan_id, stop=stop))
+            self._plans_put_back |= {write.plan_id for write in writes}
         plans = sorted({write.plan_id for write in writes} | {plan_id for plan_id, _ in stops})[:_PLANS_NAMED]
         known = {name: max(roster.get(name, 0), self._roster.get(name, 0)) for name in roster | self._roster}
-        counted = {"writes": len(writes), "stops": len(stops), "plans": plans}
-        return cast(Report, {"since": since, "roster": known, "remembers_from": self._remembers_from} | counted)
+        return Report(
+            since=since,
+            roster=known,
+            alive=self._alive,
+            amended_at=self._amended_at,
+            remembers_from=self._remembers_from,
+            writes=len(writes),
+            stops=stops,
+            plans=plans,
+        )
+
+    def _finish_putting_back(self, journal: "Journal", since: float, now: float) -> None:
+        """The store has had it only from now on, so a further rewind may lose it again."""
+        with self._lock:
+            for token, (at, plan_id, text) in self._returned.items():
+                self._returned[token] = now if at > since - self._lease else at, plan_id, text
+            for name, (at, stop) in self._stops.items():
+                self._stops[name] = now if at > since - CLOCK_SLACK else at, stop
+        while self._plans_put_back:  # only now, since a rollback that another has put back may take the writes over
+            _if_stored(journal, self._plans_put_back.pop(), _warn_if_ended)
 
     def _put_back_shared_values(self, tx: SharedTransaction) -> None:
         switches = switches_in(self._switches) | switches_in(stored := tx.shared(SWITCHES))
@@ -257,20 +286,26 @@ class Witness:
         progress = tx.shared(_progress_of(epoch))
         if not progress or progress.get("is_open"):
             return
-        tx.share(_progress_of(epoch), progress | {"is_open": True}, expires=True)
         reports: dict[str, Report] = progress["reports"]
+        heard = {name: {"since": report["since"]} for name, report in reports.items()}
+        tx.share(_progress_of(epoch), {"reports": heard, "is_open": True}, expires=True)
         if not (losses := [report["since"] for report in reports.values() if report["since"] is not None]):
             return
         since, missing = min(losses), set()
         for name, report in reports.items():
             missing |= {other for other, until in report["roster"].items() if until > since and other not in reports}
             missing |= {name} if report["remembers_from"] > max(since - self._lease, 0) else set()
-        writes, stops = sum(one["writes"] for one in reports.values()), sum(one["stops"] for one in reports.values())
-        put_back = f"Writes put back: {writes:,}. Holds, cancels, rollbacks and rejections put back: {stops:,}."
+        stops = sorted((stop for one in reports.values() for stop in one["stops"]), key=lambda one: one[1]["at"])
+        for plan_id, stop in stops:
+            commands.post(tx, plan_id, stop)
+        writes = sum(one["writes"] for one in reports.values())
+        put_back = f"Writes put back: {writes:,}. Holds, cancels, rollbacks and rejections put back: {len(stops):,}."
         if missing:
             put_back += f" There is no full record from {', '.join(sorted(missing)[:5])}."
         plans = sorted({plan_id for report in reports.values() for plan_id in report["plans"]})
-        declare(tx, rewind_of(self._store, epoch, since, began, is_doubted=bool(missing)), put_back, plans)
+        rewind = rewind_of(self._store, epoch, since, began, is_doubted=bool(missing))
+        rewind["has_amendments"] = any(report["amended_at"] > since - CLOCK_SLACK for report in reports.values())
+        declare(tx, rewind, put_back, plans)
 
 
 def recover(store: JournalStore, journal: "Journal", by: str) -> str:
@@ -292,6 +327,7 @@ def rewind_of(store: JournalStore, name: str, since: float, noticed: float, *, i
         since=since,
         noticed=max(noticed, since),  # the new server's clock may be behind the old one's
         is_doubted=is_doubted,
+        has_amendments=False,
         same_keys_until=(since // period + 1) * period,
         dismissed=None,
     )
@@ -327,6 +363,17 @@ def _add_report(tx: SharedTransaction, epoch: str, witness: str, report: Report)
         tx.share(_progress_of(epoch), {"reports": progress["reports"] | {witness: report}}, expires=True)
 
 
+def _awaits_a_witness(reports: dict[str, Report]) -> bool:
+    """Once a loss is known, a silent witness only raises the doubt."""
+    is_silent = any(name not in reports for report in reports.values() for name in report["alive"])
+    return is_silent and all(report["since"] is None for report in reports.values())
+
+
+def _warn_if_ended(tx: Transaction) -> None:
+    if tx.state.ending:
+        rewinds.warn_of_leftovers(tx)
+
+
 def _report_again(tx: Transaction, writes: list[SentWrite]) -> None:
     """The store may have kept an intent and lost its outcome. One that it has kept changes nothing."""
     for write in writes:
@@ -337,8 +384,11 @@ def _report_again(tx: Transaction, writes: list[SentWrite]) -> None:
 
 
 def _if_stored(journal: "Journal", plan_id: str, decision: Callable[[Transaction], None]) -> None:
-    with suppress(PlanwardError):
-        journal.decide(plan_id, decision)
+    try:
+        with suppress(PlanwardError):
+            journal.decide(plan_id, decision)
+    except Exception:  # one broken plan must not keep the epoch closed for all
+        log.exception("What the store had lost could not be given to a plan.", extra={"plan_id": plan_id})
 
 
 def _progress_of(epoch: str) -> str:

@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import cache
@@ -22,6 +22,7 @@ from planward.machine.plan.review import Decision
 from planward.observe.observer import Observer
 from planward.settings import load_config
 from planward.store.redis import embedded, queries, timers, workers
+from planward.store.redis.connection import Connection
 from planward.testing.stubs import Crash, Fault, FaultyRunner, Stubs, as_model_reply, require_fit
 from planward.tools.declaration import Tool
 from planward.worker.executor import Executor
@@ -49,9 +50,10 @@ class Rehearsal:
         url = f"{_server()[0].url}?db={next(_databases)}"
         settings = loaded.settings.model_copy(update={"durability": Durability()})
         self._caller = FaultyRunner(self._gate)
+        with closing(Connection(url, timeout=10)) as connection:  # first, or the executor would see a loss in it
+            embedded.empty(connection)
         self._executor = Executor(replace(loaded, settings=settings), url, Observer(), self._caller, alone=True)
         self._connection = self._executor.connection
-        embedded.empty(self._connection)
         workers.publish_limits(self._connection, settings.limits)
         self._reviews: list[tuple[str, str | None, Decision]] = []
         self._plan_id: str | None = None

@@ -168,13 +168,14 @@ class _Attempt:
     def _may_have_been_sent(self, intent: e.Intent, args: Arguments, costs: _Costs) -> bool:
         """Whether the store may have lost this write, with no worker to put it back. If so it is in doubt."""
         tx, job = self.tx, self.job
-        if job.uncertain or not tx.shared(rewinds.REWINDS):
+        if not tx.shared(rewinds.REWINDS):
             return False
         is_generated = without_generated(args.value) != with_private(args.value)
         if not (seen := rewinds.doubt(tx, job, intent, is_generated=is_generated)):
             return False
         then = transitions.advance(tx, job, seen)
-        budgets.reserve(tx, job, costs or ())  # if that is refused, the write is settled and not repeated
+        if costs is not None:
+            budgets.reserve(tx, job, costs)  # if that is refused, the write is settled and not repeated
         carry_out(tx, job, then, seen)
         return True
 
@@ -223,6 +224,10 @@ class _Attempt:
         """The call that takes a write back. It is the operator's own, so it meets no rule and no budget."""
         tx, job = self.tx, self.job
         assert write.tool
+        if tx.state.undos_begun == 1 and tx.state.tally.may_stand > tx.state.tally.applied:
+            for other in tx.state.jobs:  # a person may have failed a step whose call still runs
+                if transitions.could_overwrite(tx, other):
+                    self._await_writes_of(other)
         if (tool := self._describe(write.tool).undo) is None:
             scheduler.finish(tx, job, e.Ended(job.id, "skipped"))
             return None
@@ -330,7 +335,8 @@ class _Attempt:
         tool, name = job.prepared.tool, digest(args.given) if job.is_ask else job.prepared.args
         claims, value = job.request.claims, job.prepared.value
         owner = [state.nonce, state.principal] if (state := self.tx.state).is_named else [state.nonce]
-        new_key = digest([*owner, job.id, tool, name, job.request.key_generation])
+        place = job.id if spec.effect == "read" else rewinds.place_of(self.tx, job.id)
+        new_key = digest([*owner, place, tool, name, job.request.key_generation])
         key = (job.uncertain and job.sent and job.sent.key) or new_key
         intent = e.Intent(self.token, tool, name, job.attempts + 1, "call", spec.effect, key, claims, value)
         timeout = job.step.timeout.total_seconds() if job.step.timeout else spec.timeout

@@ -147,7 +147,7 @@ def hold(tx: Transaction, job: Job, claims: tuple[e.Claim, ...]) -> None:
     """Make these the job's claims, and free the records that it held for other arguments."""
     if claims != job.request.claims:
         for claim in set(job.request.claims) - set(claims):
-            if (record := tx.shared(claim.record)) and _owns(tx, job, record) and not record.get("put_back"):
+            if (record := tx.shared(claim.record)) and _owns(tx, job, record) and "put_back" not in record:
                 tx.share(claim.record, None)
         tx.emit(e.Claimed(job.id, claims))
 
@@ -190,27 +190,32 @@ def objection_to_undoing(tx: Transaction, job: Job) -> str | None:
     return None
 
 
-def update(tx: Transaction, job: Job) -> None:
+def update(tx: Transaction, job: Job, *, may_be_undone: bool = False) -> None:
     """Bring the job's records in line with what is known of its effect."""
     for claim in job.request.claims:
         record = tx.shared(claim.record)
         # An effect that turns out to stand takes the record back, so that its new owner does not make it again.
-        if record and not _owns(tx, job, record) and (not job.is_applied or record["state"] == "done"):
+        if record and not _owns(tx, job, record) and (not job.is_applied or _is_done(record) or "put_back" in record):
             continue
-        if record and record.get("put_back") and not job.may_stand:  # the job has yet to take its write over
+        if record and "put_back" in record and not job.may_stand:  # the job has yet to take its write over
             continue
-        content = _content(tx, job, held=record is not None)
+        content = _doubt(tx, job) if may_be_undone else _content(tx, job, held=record is not None)
         owner = {"owner": [tx.state.nonce, job.id], "plan_id": tx.state.plan_id}
         owner |= _about(claim)
         reliance = {"relied_on_by": record and record["relied_on_by"]}
         tx.share(claim.record, content and content | owner | reliance)
 
 
-def put_back(tx: SharedTransaction, claim: e.Claim, owner: list[str], content: Record | None) -> None:
-    """The record of a write that the store had lost, or with no content, of one that has turned out not to be made."""
-    record = tx.shared(claim.record)
-    if (record and record.get("put_back") and record["owner"] == owner) or (content and not _is_done(record)):
-        about = _about(claim) | {"owner": owner, "put_back": True}
+def put_back(tx: SharedTransaction, claim: e.Claim, owner: list[str], content: Record | None, sent_at: float) -> None:
+    """The record of a write that the store had lost, or with no content, of one that has turned out not to be made.
+
+    The latest write has the record. Since that one was sent, any earlier effect must have been undone.
+    """
+    record = tx.shared(claim.record) or {}
+    is_its_own = "put_back" in record and record["owner"] == owner
+    is_disputed = record.get("is_disputed") if is_its_own else _is_done(record or None)
+    if (content and (is_its_own or record.get("put_back", 0) <= sent_at)) or (is_its_own and not is_disputed):
+        about = _about(claim) | {"owner": owner, "put_back": sent_at, "is_disputed": is_disputed}
         tx.share(claim.record, content and content | about | {"relied_on_by": None}, expires=True)
 
 
@@ -245,20 +250,24 @@ def _content(tx: Transaction, job: Job, held: bool) -> Record | None:
         via = next((name for name in theirs if _is_done(tx.shared(name))), None)
         return tx.shared(via) | {"via": via} if via else None
     if job.uncertain and job.ending and job.tool and job.args:
-        made_by_a_person = e.Intent("", job.tool, job.args, 0, effect="write", value=job.prepared.value)
-        sent = job.sent or made_by_a_person
-        calls = [*(call for call in job.calls.unanswered if call != sent), sent]
-        return {
-            "state": "doubt",
-            "calls": [_stored(call) for call in calls],
-            "sent_args": tx.value(sent.args),
-            "sent_value": tx.value(sent.value or None),
-            "reported": isinstance(job.effect, Reported),
-            "output": tx.value(job.output),
-        }
+        return _doubt(tx, job)
     if job.uncertain or isinstance(job.phase, Running) or (held and isinstance(job.phase, Scheduled)):
         return {"state": "held"}
     return None
+
+
+def _doubt(tx: Transaction, job: Job) -> Record:
+    tool, args, value = job.prepared
+    sent = job.sent or e.Intent("", tool, args, 0, effect="write", value=value)  # a person may have made it
+    calls = [*(call for call in job.calls.unanswered if call != sent), sent]
+    return {
+        "state": "doubt",
+        "calls": [_stored(call) for call in calls],
+        "sent_args": tx.value(sent.args),
+        "sent_value": tx.value(sent.value or None),
+        "reported": isinstance(job.effect, Reported),
+        "output": tx.value(job.output),
+    }
 
 
 def _stored(call: e.Intent) -> dict[str, Json]:

@@ -26,6 +26,7 @@ from planward.machine.transaction import SharedTransaction, Transaction
 from planward.payloads import REDACTED
 
 REWINDS = "rewinds"  # a shared value: a list of Rewind. Until it is there, no job looks for what was put back.
+AMENDED = "amended"  # another: when a reviewer last gave any call other arguments or a new key
 
 
 class Rewind(TypedDict):
@@ -33,6 +34,7 @@ class Rewind(TypedDict):
     since: float  # the last commit that the store has kept
     noticed: float
     is_doubted: bool  # some write may not have been put back
+    has_amendments: bool  # so any lost call may have had other arguments or another key
     same_keys_until: float  # a plan that comes again before this gets the provider keys that it had
     dismissed: float | None
 
@@ -84,14 +86,15 @@ def put_back(tx: SharedTransaction, write: SentWrite, *, only_if_there: bool = F
         return
     tx.share(REWINDS, tx.shared(REWINDS) or [])
     after = sorted([*others, write] if write.may_stand else others, key=lambda one: one.at)
-    tx.share(_name(write, write.job), _WRITES.dump_python(after, mode="json") or None, expires=True)
+    _store(tx, write, after)
     for index in (_name(write), _name(write, name_of(write.intent.tool), write.intent.args)) if after else ():
         tx.share(index, list(dict.fromkeys([*(tx.shared(index) or ()), write.job])), expires=True)
     budgets.put_back(tx, _charges(after), in_place_of=_charges(before))
     made = write.job.removesuffix(UNDO)
     last, undos = _writes_of(tx, write, made)[-1:], _writes_of(tx, write, undo_of(made))
     for claim in (last[0] if last else write).intent.claims:
-        idempotency.put_back(tx, claim, [write.nonce, made], _record(last[0], bool(undos)) if last else None)
+        content = _record(last[0], bool(undos)) if last else None
+        idempotency.put_back(tx, claim, [write.nonce, made], content, (last[0] if last else write).at)
 
 
 def _record(write: SentWrite, has_an_undo: bool) -> idempotency.Record:
@@ -104,12 +107,19 @@ def _record(write: SentWrite, has_an_undo: bool) -> idempotency.Record:
 
 def revisit(tx: Transaction, job_ids: Iterable[str]) -> None:
     """Writes of these jobs have been put back. A person need not decide what the job can now find out."""
-    for job in (tx.state.jobs[name] for name in job_ids if name in tx.state.jobs):
-        if job.escalation_id and job.tool and _writes_of(tx, tx.state, job.id):
+    jobs = tx.state.jobs
+    for job_id in job_ids:
+        if job_id in jobs and (job := jobs[job_id]).escalation_id and job.tool and _writes_of(tx, tx.state, job_id):
             withdraw(tx, job, "A worker has put back a call that the store had lost.")
             tx.emit(e.Scheduled(job.id))
-    if tx.state.ending:
-        warn_of_leftovers(tx)
+        if (made := job_id.removesuffix(UNDO)) != job_id and made in jobs:
+            update_records(tx, jobs[made])
+
+
+def update_records(tx: Transaction, job: Job) -> None:
+    """No other plan may rely on a write whose undo has been put back."""
+    is_suspect = job.is_applied and job.request.claims and tx.shared(REWINDS) is not None
+    idempotency.update(tx, job, may_be_undone=bool(is_suspect and _writes_of(tx, tx.state, undo_of(job.id))))
 
 
 def warn_of_leftovers(tx: Transaction) -> None:
@@ -124,12 +134,20 @@ def warn_of_leftovers(tx: Transaction) -> None:
         job = state.jobs[job_id if job_id in state.jobs else state.plan.steps[0].step_id]
         cancels_out = writes and undos and undos[-1].outcome == "success"
         for write in () if cancels_out else (writes if job_id == made else undos)[-1:]:
-            if write.intent.token not in told and not (job.may_stand and is_same_call(write.intent, job.sent)):
+            if write.intent.token not in told and (since := _what_became_of(write, job)):
                 did = "went through" if write.outcome in e.REPLIES else "may have gone through"
                 message = f"Before the store went backwards, a call of {name_of(write.intent.tool)} for {job_id} {did}."
-                escalate(tx, job, "late_effect", e.Fault("late_effect", f"{message} The plan has ended without it."))
+                escalate(tx, job, "late_effect", e.Fault("late_effect", f"{message} {since}"))
                 told = [*told, write.intent.token]
     tx.share(_name(state, PLAN), told or None, expires=True)
+
+
+def _what_became_of(write: SentWrite, job: Job) -> str | None:
+    """None if the job has come by that very effect in another way."""
+    if not (job.may_stand and job.calls.last and is_same_call(write.intent, job.sent)):
+        return "The plan has ended without it."
+    is_made_again = write.intent.effect == "write" and job.calls.last.sent_at > write.at
+    return "Its worker reported too late, and it was made again: it may exist twice." if is_made_again else None
 
 
 def kept_for(tx: SharedTransaction, state: PlanState) -> list[str]:
@@ -142,23 +160,47 @@ def kept_for(tx: SharedTransaction, state: PlanState) -> list[str]:
 
 def take_over(tx: Transaction, job: Job) -> Evidence | None:
     """The writes that were put back for the job's prepared call, if there are any."""
-    state, (tool, args, _) = tx.state, job.prepared
+    state, call = tx.state, (name_of(job.prepared.tool), job.prepared.args)
     if tx.shared(REWINDS) is None:
         return None
-    for owner in dict.fromkeys([job.id, *(tx.shared(_name(state, name_of(tool), args)) or ())]):
-        writes = _writes_of(tx, state, owner)
-        is_same = any((name_of(write.intent.tool), write.intent.args) == (name_of(tool), args) for write in writes)
-        # A step makes one effect, whatever its arguments have become. An item's or an agent's place says nothing.
-        is_its_step = owner == job.id and isinstance(job.kind, Plain | Undo)
-        if writes and (is_same or (is_its_step and writes[-1].content == state.content)):
-            return _take(tx, job, writes)
+    # A step makes one effect, whatever its arguments have become. An item's or an agent's place says nothing.
+    if (
+        (own := _writes_of(tx, state, job.id))
+        and isinstance(job.kind, Plain | Undo)
+        and own[-1].content == state.content
+    ):
+        return _take(tx, job, own)
+    for owner in dict.fromkeys([job.id, *(tx.shared(_name(state, *call)) or ())]):
+        for writes in _by_effect(_writes_of(tx, state, owner)):
+            if any((name_of(write.intent.tool), write.intent.args) == call for write in writes):
+                return _take(tx, job, writes)
     return None
 
 
+def place_of(tx: Transaction, job_id: str) -> str:
+    """What stands for a job in its provider keys. One that takes over another's write swaps places with it."""
+    return (tx.shared(REWINDS) is not None and tx.shared(_name(tx.state, "place", job_id))) or job_id
+
+
+def _by_effect(writes: list[SentWrite]) -> list[list[SentWrite]]:
+    """The attempts at each. After an earlier rewind, an item's place may have gone to another call."""
+    effects: list[list[SentWrite]] = []
+    for before, write in zip([None, *writes], writes, strict=False):
+        is_another = before and (before.outcome == "success" or before.intent.args != write.intent.args)
+        if not before or (is_another and write.intent.attempt <= before.intent.attempt):
+            effects.append([])
+        effects[-1].append(write)
+    return effects
+
+
 def _take(tx: Transaction, job: Job, writes: list[SentWrite]) -> Evidence:
-    last, undos = writes[-1], _name(tx.state, undo_of(writes[-1].job))
+    state, last = tx.state, writes[-1]
+    undos = _name(state, undo_of(last.job))
     is_unclear = not last.data or last.outcome == "invalid_output" or tx.shared(undos) is not None
-    tx.share(_name(tx.state, last.job), None)
+    _store(tx, last, [other for other in _writes_of(tx, state, last.job) if other not in writes])
+    if last.job != job.id:
+        for name, place in {job.id: place_of(tx, last.job), last.job: place_of(tx, job.id)}.items():
+            tx.share(_name(state, "place", name), place, expires=True)
     tx.share(undos, None)
     tx.values |= last.data
     budgets.take_over(tx, job, _charges(writes))
@@ -180,9 +222,17 @@ def _take(tx: Transaction, job: Job, writes: list[SentWrite]) -> Evidence:
 
 def doubt(tx: Transaction, job: Job, intent: e.Intent, *, is_generated: bool) -> Evidence | None:
     """Whether the job may have made a write that nobody has put back. `intent` is the one that it would make now."""
-    state, (last, _, _, finding) = tx.state, job.calls
-    known_at = max(last.sent_at if last else 0, finding.at if finding else 0)
+    state, (last, _, last_heard, finding) = tx.state, job.calls
+    # A lookup vouches only for the time up to `settle` before it.
+    found_until = max(finding.at - tx.spec(job).settle, min(last_heard, finding.at)) if finding else 0
+    known_at = max(last.sent_at if last else 0, found_until)
     rewinds: list[Rewind] = [rewind for rewind in tx.shared(REWINDS) or () if known_at <= rewind["noticed"]]
+    if rewinds and intent.effect == "idempotent" and (later := _later_write(tx, job)):
+        message = f"The store has lost this step's outcome, but {later} was called after it. A repeat could undo that."
+        lost = () if job.uncertain else (replace(intent, token="", attempt=0),)
+        return Evidence(Saw.FORGOTTEN_OTHER, error=e.Fault("error", message), inherited=lost)
+    if job.uncertain:
+        return None
     has_another_call = bool(rewinds and _writes_of(tx, state, job.id))
     if not (rewinds := [one for one in rewinds if has_another_call or _reaches(one, state, job)]):
         return None
@@ -192,6 +242,7 @@ def doubt(tx: Transaction, job: Job, intent: e.Intent, *, is_generated: bool) ->
         has_come_again and bool(intent.claims)  # the lost plan may have had another id
     )
     may_differ = has_another_call or (is_generated and not job.attempts) or _may_differ(state, job, since)
+    may_differ = may_differ or any(rewind["has_amendments"] for rewind in rewinds)
     message = "The store has gone backwards, and may have lost a call for this step"
     if may_differ and intent.effect != "idempotent":
         saw, error = Saw.FORGOTTEN_OTHER, e.Fault("error", f"{message}, perhaps with other arguments.")
@@ -199,6 +250,18 @@ def doubt(tx: Transaction, job: Job, intent: e.Intent, *, is_generated: bool) ->
         saw, error = Saw.FORGOTTEN, e.Fault("error", f"{message}.")
     key_since = 0 if has_another_key else min(since, last.key_since) if last else since
     return Evidence(saw, error=error, inherited=(replace(intent, token="", attempt=0),), key_since=key_since)
+
+
+def _later_write(tx: Transaction, job: Job) -> str | None:
+    """A job that was put back, and that can only have begun after this one had ended."""
+    state = tx.state
+    others: list[str] = tx.shared(_name(state)) or []
+    if job.undoes:
+        later = set(map(undo_of, (state.undo_order or ())[state.undos_begun :]))
+    else:
+        steps = state.graph.later_than(job.step.step_id) if others else ()
+        later = {other for other in others if other.removesuffix(UNDO).partition("[")[0] in steps}
+    return next((other for other in others if other in later and _writes_of(tx, state, other)), None)
 
 
 def _reaches(rewind: Rewind, state: PlanState, job: Job) -> bool:
@@ -212,7 +275,11 @@ def _may_differ(state: PlanState, job: Job, since: float) -> bool:
     """Whether a lost call may have had another tool or other arguments, which no key or lookup would then find."""
 
     def is_as_it_was(step: Job) -> bool:
-        return step.is_applied or step.deduplicated or (isinstance(step.phase, Ended) and step.phase.at <= since)
+        if step.deduplicated or (isinstance(step.phase, Ended) and step.phase.at <= since):
+            return True
+        # An idempotent repeat gets a reply of its own, and a person may have typed one.
+        is_repeated = step.sent and step.sent.effect == "idempotent" and step.attempts
+        return step.is_applied and not (is_repeated or step.was_escalated)
 
     chosen_afresh = job.given or job.step.fallback or job.request.approved or job.request.amendment
     return bool(chosen_afresh) or not all(is_as_it_was(state.jobs[name]) for name in steps_read_by(job.step))
@@ -222,10 +289,14 @@ def _writes_of(tx: SharedTransaction, plan: PlanState | SentWrite, job_id: str) 
     return _WRITES.validate_python(tx.shared(_name(plan, job_id)) or [])
 
 
+def _store(tx: SharedTransaction, like: SentWrite, writes: list[SentWrite]) -> None:
+    tx.share(_name(like, like.job), _WRITES.dump_python(writes, mode="json") or None, expires=True)
+
+
 def _name(plan: PlanState | SentWrite, *parts: str) -> str:
     """With a job's id, its writes. With nothing, or a tool and arguments, the ids of the jobs that have such writes.
 
-    With PLAN, the tokens of those that a person has been told of.
+    With PLAN, the tokens of those that a person has been told of. With "place", see `place_of`.
     """
     return f"lost:{digest([plan.plan_id, plan.principal, *parts])}"
 

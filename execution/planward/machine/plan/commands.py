@@ -13,7 +13,7 @@ from planward.machine.job import PLAN, Scheduled
 from planward.machine.plan import review, rollback, scheduler
 from planward.machine.plan.conclusion import conclude
 from planward.machine.state import PlanState
-from planward.machine.transaction import SharedTransaction, Transaction
+from planward.machine.transaction import NEVER, SharedTransaction, Transaction
 
 INBOX = "inbox:"  # before a plan's id
 
@@ -24,6 +24,7 @@ class Stop(TypedDict):
     note: str | None
     job: NotRequired[str]  # whose approval is rejected
     holder: NotRequired[str | None]  # it is dropped if somebody else has held the plan by then
+    at: NotRequired[float]  # when it was first given, if the store had lost it
 
 
 def post(tx: SharedTransaction, plan_id: str, stop: Stop) -> None:
@@ -33,16 +34,27 @@ def post(tx: SharedTransaction, plan_id: str, stop: Stop) -> None:
 
 
 def obey(tx: Transaction) -> None:
-    state = tx.state
+    state, steered_at = tx.state, tx.state.steered_at
     for stop in tx.shared(INBOX + state.plan_id):
         with suppress(PlanwardError):  # the plan, or the approval, has ended meanwhile
             if stop["command"] == "reject":
                 opened = state.jobs[stop["job"]].escalation_id if stop["job"] in state.jobs else None
                 review.resolve(tx, opened or "", review.Decision("reject", stop["by"], stop["note"]))
+            elif stop.get("at", NEVER) <= steered_at and stop["command"] != "hold":
+                _obey_outdated(tx, stop)
             elif state.held_by in (None, stop.get("holder", state.held_by)):
                 BY_NAME[stop["command"]](tx, stop["by"], stop["note"])
         conclude(tx)
     tx.share(INBOX + state.plan_id, None)
+
+
+def _obey_outdated(tx: Transaction, stop: Stop) -> None:
+    """A lost cancel or rollback must neither replace a later one nor lift a later hold."""
+    state, holder = tx.state, tx.state.held_by
+    if not (state.stopping and state.stopping.by):
+        BY_NAME[stop["command"]](tx, stop["by"], stop["note"])
+        if holder:
+            hold(tx, holder, None)
 
 
 def has_obeyed(state: PlanState, stop: Stop) -> bool:

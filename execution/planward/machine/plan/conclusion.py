@@ -2,7 +2,7 @@
 
 from planward.contracts.references import BadReference
 from planward.machine import events as e
-from planward.machine.effects import idempotency, outcomes, rewinds
+from planward.machine.effects import outcomes, rewinds
 from planward.machine.effects.consequences import give_up
 from planward.machine.escalations import escalate
 from planward.machine.job import PLAN
@@ -26,7 +26,7 @@ def conclude(tx: Transaction) -> None:
             cancel_if_idle(tx, job)
         _advance_leaders(tx)
     for job in tx.touched():
-        idempotency.update(tx, state.jobs[job.undoes or job.id])
+        rewinds.update_records(tx, state.jobs[job.undoes or job.id])
         budgets.update(tx, job)
     admission.update(tx)
     if not state.ending and not state.tally.open:

@@ -40,6 +40,14 @@ class Graph:
             until = len(self.steps) if step.on_success == END else self._positions[step.on_success]
         return [passed.step_id for passed in self.steps[after:until]]
 
+    def later_than(self, step_id: str) -> set[str]:
+        """The steps that can only start once this one has ended."""
+        reached, ahead = set[str](), [step_id]
+        while ahead:
+            ahead += (new := set(self.followers[ahead.pop()]) - reached)
+            reached |= new
+        return reached
+
     def position(self, step_id: str) -> int:
         return self._positions[step_id]
 

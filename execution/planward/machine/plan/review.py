@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json
 from planward.machine import events as e
-from planward.machine.effects import arguments, idempotency, transitions
+from planward.machine.effects import arguments, idempotency, rewinds, transitions
 from planward.machine.effects.consequences import act_on, give_up
 from planward.machine.effects.transitions import Evidence, Saw
 from planward.machine.escalations import ACTIONS
@@ -77,6 +77,8 @@ def resolve(tx: Transaction, escalation_id: str, decision: Decision) -> None:
     # A provider may replay its refusal for as long as it keeps the key.
     new_key = decision.action == "retry" and job.error is not None and job.error.kind in _REFUSALS
     tx.emit(e.Resolved(job.id, escalation_id, decision.action, decision.by, decision.note, args, answer, new_key))
+    if args or new_key:
+        tx.share(rewinds.AMENDED, tx.now)
     _act(tx, job, escalation, decision)
 
 
