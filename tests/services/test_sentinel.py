@@ -152,6 +152,19 @@ def test_a_sentinel_that_lags_leads_no_socket_back(site, tmp_path, monkeypatch):
         until(lambda: port() == old)
 
 
+def test_an_open_socket_works_while_every_sentinel_is_silent(site, tmp_path):
+    site.redis = cluster = Sentinels(tmp_path)
+    with closing(Connection(cluster.url, timeout=0)) as connection:
+        socket, sentinels = connection.execute("CLIENT ID"), pools._sentinels_of(connection.address)
+        for sentinel in cluster.sentinels:
+            sentinel.process.signal_all(signal.SIGSTOP)
+        until(lambda: connection.execute("CLIENT ID") and sentinels._is_asking)
+        for sentinel in cluster.sentinels:
+            sentinel.crash()
+        until(lambda: not sentinels._is_asking)
+        assert connection.execute("CLIENT ID") == socket
+
+
 def test_a_submit_that_no_replica_has_is_not_acknowledged_and_can_be_repeated(site, bank, tmp_path):
     cluster = Sentinels(tmp_path)
     client, old = site.start(redis=cluster, durability={"replicas": 1}), cluster.primary()
