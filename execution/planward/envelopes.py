@@ -15,7 +15,7 @@ from planward.contracts.errors import Location, PlanwardError, Problem, quoted
 from planward.contracts.values import DEEPEST, Json, encode
 from planward.ids import unique
 from planward.machine.job import PLAN
-from planward.machine.plan.graph import Graph
+from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
 
 WakeUp = Callable[[Transaction, str], str]  # gives the message for a job that a decision has made ready
@@ -49,7 +49,7 @@ def steps_queue(route: str | None) -> str:
 def wake(tx: Transaction, job: str) -> str:
     """The dispatcher makes a chain of a run of steps. A job that leads to no other needs none."""
     state = tx.state
-    if job == PLAN or len(_straight_run(state.graph, job, 2)) > 1:
+    if job == PLAN or len(_straight_run(state, job, 2)) > 1:
         return dispatch(state.plan_id, job, tx.now)
     return step(state.plan_id, job, state.jobs[job].label, tx.now)
 
@@ -59,13 +59,16 @@ def chain(tx: Transaction, job: str) -> str:
     state = tx.state
     if job == PLAN:
         return wake(tx, job)
-    tail = tail_of(state.plan_id, _straight_run(state.graph, job, CHAIN_LENGTH)[1:])
+    tail = tail_of(state.plan_id, _straight_run(state, job, CHAIN_LENGTH)[1:])
     return step(state.plan_id, job, state.jobs[job].label, tx.now, tail)
 
 
-def _straight_run(graph: Graph, first: str, longest: int) -> list[str]:
-    """`first` and the steps that follow it one after another, with no branch or join between."""
-    run = [first]
+def _straight_run(state: PlanState, first: str, longest: int) -> list[str]:
+    """`first` and the steps that follow it one after another, with no branch or join between.
+
+    Items and a group's steps get no chain, since a trip to the dispatcher for each would cost as much as a step.
+    """
+    graph, run = state.graph, [first]
     while len(run) < longest:
         followers = graph.followers.get(run[-1], [])
         if len(followers) != 1 or len(graph.needs[followers[0]]) != 1:

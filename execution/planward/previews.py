@@ -27,12 +27,14 @@ def edges(graph: Graph) -> Iterator[Edge]:
         if step.on_success:
             yield Edge(step.step_id, None if step.on_success == END else step.on_success, "jump")
             # A step that is skipped or continued takes no jump, unless it would fall into a handler.
-            if not (step.when or step.on_failure == "continue") or graph.jumped_over(step, "skipped"):
+            if not (step.when or step.on_failure == "continue" or graph.rolls_back(step)) or graph.jumped_over(
+                step, "skipped"
+            ):
                 followers = []
         for follower in followers:
             yield Edge(step.step_id, follower, "otherwise" if step.on_success else "next")
-        if step.handler:
-            yield Edge(step.step_id, step.handler, "fails")
+        if handler := graph.handler_of(step):
+            yield Edge(step.step_id, handler, "fails")
 
 
 class Fate(NamedTuple):
@@ -48,7 +50,7 @@ def fates(tx: Transaction) -> list[Fate]:
     """Each write's fate, by the tools as the plan last saw them."""
 
     def fate(job: Job) -> tuple[bool, str]:
-        if job.deduplicated:
+        if job.deduplicated and not job.is_applied:
             return False, "is left alone: another step made it"
         if not job.is_applied and job.ending:
             return False, "is left alone: its effect is unknown"
@@ -61,4 +63,5 @@ def fates(tx: Transaction) -> list[Fate]:
         return True, f"will be undone with {name_of(undo)}" + (f", if approved. {objection}" if objection else "")
 
     others = [job for job in tx.state.jobs if not job.undoes and (job.uncertain or job.writing or job.deduplicated)]
+    others = [job for job in others if not job.is_applied]
     return [Fate(job.id, job.label, *fate(job)) for job in (*applied_writes(tx.state), *others)]

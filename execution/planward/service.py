@@ -14,6 +14,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from planward import previews, traceparent
+from planward.contracts import callbacks
 from planward.contracts.controls import fingerprint, results_queue
 from planward.contracts.errors import PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.limits import Limits
@@ -26,7 +27,7 @@ from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.masking import Mask, shown_args, unmask
-from planward.machine.plan import commands, review
+from planward.machine.plan import commands, inbox, review
 from planward.machine.state import PlanState
 from planward.machine.steps import wait
 from planward.machine.tool_spec import Listing, matches, name_of
@@ -132,13 +133,13 @@ class Service:
             commands.BY_NAME[command](tx, by, note)
 
         if command != "resume" and self.known_status(plan_id) not in (None, *ENDED):
-            stop = commands.Stop(command=command, by=by, note=note)
+            stop = inbox.Stop(command=command, by=by, note=note)
             if check:
                 with self._journal.reading(plan_id) as reader:
                     check(reader.state)
                     if command != "hold":
                         stop["holder"] = reader.state.held_by
-            self._journal.decide_shared(partial(commands.post, plan_id=plan_id, stop=stop))
+            self._journal.decide_shared(partial(inbox.post, plan_id=plan_id, stop=stop))
             if self._journal.decide(plan_id, lambda tx: commands.has_obeyed(tx.state, stop)):
                 return
         self._journal.decide(plan_id, decide)  # it makes no call now, or this raises to say why nothing was done
@@ -148,6 +149,27 @@ class Service:
         _require_json(name=name, data=data)
         self._require_fit("A signal's data", data)
         self._journal.decide(plan_id, lambda tx: wait.signal(tx, name, data))
+
+    def call_back(self, token: str, data: Json) -> None:
+        """The signal that a callback's URL stands for, given its last part. A wrong one is `not_found`."""
+        unknown = PlanwardError("not_found", "There is no such callback.")
+        if not (callback := callbacks.parse(token)) or not self.known_status(callback.plan_id):
+            raise unknown
+        with self._journal.reading(callback.plan_id) as reader:
+            if not (reader.state.issuer and callback.is_from(reader.value(reader.state.issuer))):
+                raise unknown
+        _require_json(data=data)
+        self._require_fit("A signal's data", data)
+
+        def signal_or_successor(tx: Transaction) -> str | None:
+            if not tx.state.successor or callback.signal in tx.state.signals:
+                wait.signal(tx, callback.signal, data)
+                return None
+            return tx.state.successor
+
+        plan_id: str | None = callback.plan_id
+        while plan_id:
+            plan_id = self._journal.decide(plan_id, signal_or_successor)
 
     def erase(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""

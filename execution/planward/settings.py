@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, timedelta
 from importlib.metadata import EntryPoint, entry_points
 from itertools import islice
 from pathlib import Path
@@ -35,6 +35,8 @@ from planward.tools.gate import Gate
 from planward.tools.hooks import Hook
 from planward.tools.models.drivers import ModelDriver
 from planward.tools.models.tool import model_tool
+from planward.tools.preflight import preflight
+from planward.tools.procedures import ProcedureFile, ProcedureTool
 from planward.tools.registry import Registry
 
 DEFAULT_FILE = "planward.yaml"
@@ -62,6 +64,7 @@ class Settings(Controls, Storage):
     lease: Annotated[PositiveDuration, Field(ge=timedelta(seconds=1))] = timedelta(seconds=10)
     executor: Literal["celery", "inline"] = "celery"
     tools: dict[str, ToolPolicy] = {}
+    procedures: dict[str, ProcedureFile] = {}
     webhooks: dict[str, Webhook] = {}
     models: dict[str, Annotated[ModelDriver, PlainValidator(_driver)]] = {}
 
@@ -208,8 +211,23 @@ def _configure(
     models = [
         model_tool(name, driver, hooks, lambda pin: registry[pin].tool) for name, driver in settings.models.items()
     ]
-    registry: Registry = Registry(map(stand_in, tools), settings.tools, map(stand_in, models))
+    procedures = [_procedure(name, entry) for name, entry in settings.procedures.items()]
+    registry: Registry = Registry([*map(stand_in, tools), *procedures], settings.tools, map(stand_in, models))
+    for procedure in procedures:
+        if problems := preflight(procedure.body, registry, date.min, settings.limits).problems:
+            where = settings.procedures[procedure.name].file
+            raise PlanwardError.listing(
+                "invalid_config", [Problem(("procedures", procedure.name), f"{where}: {one}") for one in problems]
+            )
     return Configuration(path, settings, Gate(registry, redact, settings, hooks, queues), services)
+
+
+def _procedure(name: str, entry: ProcedureFile) -> ProcedureTool:
+    try:
+        return entry.tool(name, [document.data for document in read_documents(entry.file, "invalid_config")])
+    except PlanwardError as error:
+        problems = [Problem(("procedures", name), line) for line in str(error).splitlines()]
+        raise PlanwardError.listing("invalid_config", problems) from None
 
 
 def _load(adapter: EntryPoint) -> Any:

@@ -1,5 +1,7 @@
 """Escalations, choices, tools and a journal's events in plain words, for the command line and the console."""
 
+from datetime import timedelta
+
 from planward.contracts.durations import spell_duration
 from planward.contracts.messages import Escalation
 from planward.contracts.plan import Step
@@ -135,8 +137,10 @@ def headline(escalation: Escalation) -> str:
 
 
 def what_it_does(step: Step) -> str:
-    if step.sleep is not None:
+    if isinstance(step.sleep, timedelta):
         return f"sleep {spell_duration(step.sleep.total_seconds())}"
+    if step.sleep is not None:
+        return f"sleep {step.sleep}" if isinstance(step.sleep, str) else f"sleep until {step.sleep:%Y-%m-%dT%H:%M:%SZ}"
     if step.agent:
         return f"agent with {', '.join(step.agent.allowed_actions)}"
     return f"wait for {step.wait_for}" if step.wait_for else step.tool or step.kind

@@ -63,7 +63,7 @@ def fan_out(count, tool="t.write", **fields):
         ([step("a", parallel=2)], "steps[0]: parallel goes with for_each."),
         (
             [step("a", sleep=1)],
-            "steps[0]: A step has one of tool, sleep, wait_for and agent, and this has tool and sleep.",
+            "steps[0]: A step has one of tool, steps, compute, sleep, wait_for and agent, and this has tool and sleep.",
         ),
         ([{"sleep": 1, "timeout": 2}], "steps[0]: With sleep, a step takes no timeout."),
     ],

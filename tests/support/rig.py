@@ -5,13 +5,14 @@ from contextlib import contextmanager
 from functools import partial
 
 from planward.contracts.controls import Controls, fingerprint
+from planward.contracts.plan import Procedure
 from planward.contracts.policy import ToolPolicy
 from planward.contracts.soundness import parse_plan, unsound
 from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.effects import attempt, outcomes
 from planward.machine.job import PLAN
-from planward.machine.plan import commands, review, scheduler
+from planward.machine.plan import commands, inbox, review, scheduler
 from planward.machine.ports import Outcome
 from planward.machine.steps import wait
 from planward.payloads import Redactor
@@ -22,6 +23,7 @@ from planward.tools.declaration import Tool
 from planward.tools.gate import Gate
 from planward.tools.models.drivers import ModelDriver
 from planward.tools.models.tool import model_tool
+from planward.tools.procedures import ProcedureTool
 from planward.tools.registry import Registry
 from support.memory_store import MemoryStore
 
@@ -54,14 +56,15 @@ def undo_with(tool="t.undo"):
     return {"undo": {"tool": tool, "args": {"ref": "${args.ref}"}}}
 
 
-def gate_with(tools=None, serve=None, hooks=(), driver=None, **controls):
+def gate_with(tools=None, serve=None, hooks=(), driver=None, procedures=None, **controls):
     declared = [
         Tool(name, partial(serve, name) if serve else None, input=_ARGS, output={"type": "object"}, **policy)
         for name, policy in POLICIES.items()
     ]
     settings = {name: ToolPolicy.model_validate(policy) for name, policy in (tools or {}).items()}
     model = model_tool("default", driver or ModelDriver(driver="none"), hooks, lambda pin: registry[pin].tool)
-    registry = Registry(declared, settings, [model])
+    named = [ProcedureTool(name, Procedure.model_validate(body)) for name, body in (procedures or {}).items()]
+    registry = Registry([*declared, *named], settings, [model])
     return Gate(registry, Redactor(), Controls.model_validate(controls), hooks)
 
 
@@ -233,15 +236,16 @@ class Rig:
 
     def post(self, command, plan="p"):
         """A stop from a client that gets no further than the inbox."""
-        stop = commands.Stop(command=command, by="ida", note=None)
-        Journal(self.store).decide_shared(lambda tx: commands.post(tx, plan, stop))
+        stop = inbox.Stop(command=command, by="ida", note=None)
+        Journal(self.store).decide_shared(lambda tx: inbox.post(tx, plan, stop))
 
     def signal(self, name, data=None, plan="p"):
         self.decide(plan, lambda tx: wait.signal(tx, name, data))
 
     def status(self, plan="p"):
         values = self.values[plan]
-        return projections.snapshot(self.states[plan], len(self.journals[plan]), self.now, lambda n: n and values[n])
+        position = len(self.journals[plan])
+        return projections.snapshot(self.states[plan], position, self.now, lambda n: n and values[n], values)
 
     def refold(self, plan="p"):
         """The state and the StateChanges, from the journal's text alone."""

@@ -298,7 +298,8 @@ class Simulation:
             assert last_word == {name: step.status for name, step in report.steps.items()}
             if report.status == "success":
                 assert not report.receipt.undone
-        assert not [record for record in self.rig.records.values() if record.get("state") == "held"]
+        records = [record for name, record in self.rig.records.items() if name.startswith("record:")]
+        assert not [record for record in records if record["state"] == "held"]
 
     def stopped_by_may_send(self):
         return [case.error.message for case in self.rig.cases.values() if case.error and UNSAFE in case.error.message]

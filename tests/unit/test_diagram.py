@@ -14,7 +14,7 @@ from planward.web.console.diagram import HEIGHT, MOST_BOXES, WIDTH, draw
 
 def drawn(*steps, look=lambda number: "same", focus=0):
     plan = ExecutionPlan.model_validate({"steps": [{"tool": "t", **step} for step in steps]})
-    return draw({step.step_id: look(n) for n, step in enumerate(plan.steps)}, edges(Graph(plan)), focus)
+    return draw({step.step_id: look(n) for n, step in enumerate(plan.steps)}, edges(Graph(plan.steps)), focus)
 
 
 def arrows(diagram):

@@ -71,7 +71,7 @@ def test_every_problem_is_listed_in_order_with_suggestions():
         ("input", 'There is no field "input". Did you mean "inputs"?'),
         ("steps[0].timout", 'There is no field "timout". Did you mean "timeout"?'),
         ('steps[1].args["first name"][0]', '${steps.fnd.output}: there is no step "fnd". Did you mean "find"?'),
-        ("steps[2]", "A step has one of tool, sleep, wait_for and agent, and this has none."),
+        ("steps[2]", "A step has one of tool, steps, compute, sleep, wait_for and agent, and this has none."),
     ]
 
 
@@ -92,7 +92,7 @@ def test_every_problem_is_listed_in_order_with_suggestions():
         ({"args": {1: 1}}, "args", "not valid text"),
         ({"args": {"a": "${steps.2.output}"}}, "args.a", "earlier step only"),
         ({"args": {"a": "${steps.1.ouput}"}}, "args.a", 'Did you mean "output"?'),
-        ({"args": {"a": "${env.HOME}"}}, "args.a", "starts with inputs, steps or plan_id"),
+        ({"args": {"a": "${env.HOME}"}}, "args.a", "starts with inputs, steps, callbacks or plan_id"),
         ({"idempotency_key": "${inputs.a}"}, "idempotency_key", 'inputs has no "a"'),
         ({"fallback": {"tool": "u", "args": {"a": "${"}}}, "fallback.args.a", "not a reference"),
     ],

@@ -107,7 +107,7 @@ def mermaid(plan: ExecutionPlan) -> Iterator[str]:
     yield "flowchart TD"
     for step in plan.steps:
         yield f'    {nodes[step.step_id]}["{"<br>".join(map(_escaped, _label(step)))}"]'
-    for source, target, kind in edges(Graph(plan)):
+    for source, target, kind in edges(Graph(plan.steps)):
         yield f"    {nodes[source]} {_ARROWS[kind]} {nodes[target] if target else 'done([end])'}"
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
@@ -45,6 +46,12 @@ def results_queue(queue: str) -> str:
     return queue
 
 
+def _web_address(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", url) and "${env." not in url:
+        raise ValueError("Give the address at which others reach planward serve, like https://planward.example.com.")
+    return url.rstrip("/")
+
+
 def _plan_or_duration(value: object) -> object:
     return value if value == "plan" else parse_duration(value)
 
@@ -58,6 +65,7 @@ class Principal(Options):
     roles: Annotated[list[Role], BeforeValidator(_listed), Field(min_length=1)] = ["submitter"]
     allow: Annotated[list[str], BeforeValidator(_listed)] = []
     results: Annotated[list[Annotated[str, AfterValidator(results_queue)]], BeforeValidator(_listed)] = []
+    strict: bool = False
 
     @property
     def submits(self) -> bool:
@@ -92,3 +100,4 @@ class Controls(Options):
     rules: list[Rule] = []
     budgets: list[Budget] = []
     limits: Limits = DEFAULT_LIMITS
+    public_url: Annotated[str, AfterValidator(_web_address)] | None = None

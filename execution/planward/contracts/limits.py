@@ -41,6 +41,7 @@ class Limits(Options):
     )  # escaped and in base64, it must fit Redis's 512 MB
     steps: Annotated[Positive, _up_to(100_000)] = 10_000
     depth: Annotated[Positive, Field(ge=10), _up_to(DEEPEST)] = 100
+    nesting: Annotated[Positive, _up_to(20)] = 5
     file_size: _Size = 64 * MB
     yaml_size: _Size = 4 * MB
     output_size: Annotated[_Size, _up_to(8 * MB, " bytes")] = MB  # under what references and adapters can carry
@@ -52,6 +53,7 @@ class Limits(Options):
     iterations: Positive = 50
     condition_length: Annotated[Positive, _up_to(LONGEST_CONDITION)] = 1000
     condition_time: Annotated[PositiveDuration, Field(le=timedelta(seconds=5))] = timedelta(seconds=2)
+    expression_time: PositiveDuration = timedelta(minutes=10)
 
     def stated(self, name: str) -> str:
         """A sentence that states the limit, for the end of an error message."""

@@ -108,6 +108,7 @@ class ExecutionEvent(_Message):
 class StepSnapshot(_Report):
     status: str
     tool: str | None = None
+    args: Json = None
     output: Json = None
     verified: Json = None
     error: Error | None = None

@@ -1,21 +1,23 @@
 """Checks on the order of a plan's steps. Every need points back and every jump forward, so there can be no cycle."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from planward.contracts.errors import Location, Problem, did_you_mean, quoted
-from planward.contracts.plan import END, HANDLINGS, ExecutionPlan
+from planward.contracts.plan import END, HANDLINGS, ROLLBACK, Step
 
 
-def disorder(plan: ExecutionPlan, positions: dict[str, int]) -> Iterator[Problem]:
-    with_needs = next((n for n, step in enumerate(plan.steps) if step.needs is not None), None)
-    for position, step in enumerate(plan.steps):
+def disorder(steps: Sequence[Step], positions: dict[str, int]) -> Iterator[Problem]:
+    with_needs = next((n for n, step in enumerate(steps) if step.needs is not None), None)
+    for position, step in enumerate(steps):
         for index, need in enumerate(step.needs or ()):
             at = ("steps", position, "needs", index)
             if need not in positions:
                 yield _unknown(at, need, positions)
             elif positions[need] >= position:
                 yield Problem(at, f"A step needs earlier steps only, which rules out cycles. Move {quoted(need)} up.")
-        for field, words in (("on_failure", HANDLINGS), ("on_success", (END,))):
+        # A tool may be a procedure. If it is not, the check against the tools says so.
+        may_roll_back = step.steps or (step.tool is not None and ROLLBACK not in positions)
+        for field, words in (("on_failure", HANDLINGS + (ROLLBACK,) * bool(may_roll_back)), ("on_success", (END,))):
             if (target := getattr(step, field)) is None:
                 continue
             here = ("steps", position, field)
@@ -26,11 +28,11 @@ def disorder(plan: ExecutionPlan, positions: dict[str, int]) -> Iterator[Problem
                     here, f"A plan has jumps or needs, and steps[{with_needs}] has needs. Use `when` instead."
                 )
             elif target not in words:
-                yield from _jump_problems(plan, here, target, positions, words)
+                yield from _jump_problems(steps, here, target, positions, words)
 
 
 def _jump_problems(
-    plan: ExecutionPlan, here: tuple[str, int, str], target: str, known: dict[str, int], words: tuple[str, ...]
+    steps: Sequence[Step], here: tuple[str, int, str], target: str, known: dict[str, int], words: tuple[str, ...]
 ) -> Iterator[Problem]:
     _, position, field = here
     if target not in known:
@@ -39,7 +41,7 @@ def _jump_problems(
         yield Problem(
             here, f"A jump goes forward only, and {quoted(target)} is not later. To repeat a call, use retry."
         )
-    elif field == "on_failure" and plan.steps[known[target] - 1].on_success is None:
+    elif field == "on_failure" and steps[known[target] - 1].on_success is None:
         message = (
             f"The next step, {quoted(target)}, handles a failure, and this one would fall into it. Add on_success: end."
         )

@@ -1,6 +1,7 @@
 """The shape of an ExecutionPlan."""
 
 import re
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
@@ -18,16 +19,19 @@ from pydantic import (
 
 from planward.contracts.agent import Agent
 from planward.contracts.durations import Duration, PositiveDuration, parse_duration
-from planward.contracts.errors import quoted
+from planward.contracts.errors import Location, quoted
 from planward.contracts.options import Count, Label, Options, Positive
-from planward.contracts.values import Json
+from planward.contracts.values import Json, encode
 
 HANDLINGS = ("stop", "continue", "escalate")  # what `on_failure` takes, besides a step's id
+ROLLBACK = "rollback"  # and what a group's takes too
 END = "end"
 
-_FOR_CALLS = ("args", "idempotency_key", "fallback", "for_each")
+_FOR_CALLS = ("args", "idempotency_key", "fallback", "for_each", "poll", "outputs")
 _NOT_FOR = {
-    "tool": (),
+    "tool": ("outputs",),
+    "steps": ("args", "requires_approval", "poll"),
+    "compute": ("args", "idempotency_key", "fallback", "retry", "requires_approval", "timeout", "poll", "outputs"),
     "agent": _FOR_CALLS,
     "wait_for": (*_FOR_CALLS, "retry", "requires_approval"),
     "sleep": (*_FOR_CALLS, "retry", "requires_approval", "timeout"),
@@ -63,11 +67,17 @@ class Fallback(Options):
     args: dict[str, Json] = {}
 
 
+def _not_too_often(interval: timedelta) -> timedelta:
+    if interval < timedelta(milliseconds=100):
+        raise ValueError("It must be at least 100ms.")
+    return interval
+
+
 def _as_condition(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-def _time_or_duration(value: object) -> datetime | timedelta:
+def time_or_duration(value: object) -> datetime | timedelta:
     if isinstance(value, str) and re.match(r"\s*\d{4}-\d\d-\d\d", value):
         value = datetime.fromisoformat(value.strip())
     if not isinstance(value, datetime):
@@ -80,23 +90,60 @@ def _time_or_duration(value: object) -> datetime | timedelta:
     return value.astimezone(UTC)
 
 
+def _as_written(value: datetime | timedelta | str) -> str | float:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
 Deadline = Annotated[
     datetime | timedelta,
-    PlainValidator(_time_or_duration),
-    PlainSerializer(lambda value: value.isoformat() if isinstance(value, datetime) else value.total_seconds()),
+    PlainValidator(time_or_duration),
+    PlainSerializer(_as_written),
     WithJsonSchema({"type": ["string", "number"], "description": "A time with its zone, or a duration from now."}),
 ]
 
 
+Sleep = Annotated[
+    datetime | timedelta | str,
+    PlainValidator(lambda value: value if isinstance(value, str) and "${" in value else time_or_duration(value)),
+    PlainSerializer(_as_written),
+    WithJsonSchema({"type": ["string", "number"], "description": "A duration, a time with its zone, or a reference."}),
+]
+ConditionText = Annotated[str, BeforeValidator(_as_condition, json_schema_input_type=str | bool)]
+Interval = Annotated[Duration, AfterValidator(_not_too_often)]
+
+
+def _as_expression(value: object) -> object:
+    return encode(value) if isinstance(value, int | float) else value
+
+
+class Poll(Options):
+    """Read again until the output is as wanted."""
+
+    until: ConditionText = Field(description="A CEL condition, like ${output.status} == 'done'.")
+    fail_when: ConditionText | None = None
+    every: Interval = timedelta(seconds=5)
+    within: Duration = timedelta(minutes=10)
+
+
 class Step(Options):
-    """A call of a `tool`, a `sleep`, a `wait_for` a signal, or an `agent`'s turn."""
+    """A call of a `tool`, a group of `steps`, a `compute`, a `sleep`, a `wait_for` a signal, or an `agent`'s turn."""
 
     may_be_blank = ("step_id", "id", "args", "retry", "timeout", "fallback", "on_failure", "on_success", "parallel")
 
     step_id: StepId = Field(default="", validation_alias=AliasChoices("step_id", "id"))
     tool: str | None = Field(default=None, description="A tool's name, or name@version.")
     args: dict[str, Json] = Field(default={}, description="Values may hold ${steps.ID.output.x} or ${inputs.x}.")
-    sleep: Duration | None = None
+    steps: Annotated[list["Step"], Field(min_length=1), AfterValidator(lambda steps: numbered(steps))] | None = Field(
+        default=None, description="A group, which runs as a plan's steps do."
+    )
+    outputs: dict[str, Json] | None = Field(default=None, description="A group's output, in place of its last step's.")
+    compute: Annotated[dict[str, Annotated[str, BeforeValidator(_as_expression)]], Field(min_length=1)] | None = Field(
+        default=None, description="Names and CEL expressions, whose values are the output."
+    )
+    poll: Poll | None = None
+    sleep: Sleep | None = None
     wait_for: Annotated[Label, Field(min_length=1, max_length=200)] | None = None
     agent: Agent | None = None
     retry: RetryOption | None = None
@@ -104,14 +151,14 @@ class Step(Options):
     idempotency_key: Annotated[Label, Field(min_length=1)] | None = None
     requires_approval: StrictBool = False
     fallback: Fallback | None = None
-    on_failure: StepId | None = Field(default=None, description="stop, continue, escalate, or a later step's id.")
+    on_failure: StepId | None = Field(
+        default=None, description="stop, continue, escalate, a later step's id, or for a group rollback."
+    )
     on_success: StepId | None = Field(default=None, description="A later step's id, or end.")
     needs: list[StepId] | None = Field(default=None, description="Earlier steps to wait for, not the previous one.")
-    when: Annotated[str, BeforeValidator(_as_condition, json_schema_input_type=str | bool)] | None = Field(
-        default=None, description="A CEL condition, like ${steps.1.output.total} > 100."
-    )
+    when: ConditionText | None = Field(default=None, description="A CEL condition, like ${steps.1.output.total} > 100.")
     for_each: Annotated[Json, WithJsonSchema({"type": ["array", "string"]})] = Field(
-        default=None, description="A list, or a reference to one. The tool is called once for each ${item}."
+        default=None, description="A list, or a reference to one. It runs once for each ${item}."
     )
     parallel: Positive = 8
 
@@ -122,21 +169,45 @@ class Step(Options):
 
     @property
     def handler(self) -> str | None:
-        """The step that a failure jumps to."""
+        """The step that a failure jumps to, if there is one of that id: `rollback` may be a step's, or a keyword."""
         return None if self.on_failure in HANDLINGS else self.on_failure
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> "Step":
         kinds = [kind for kind in _NOT_FOR if getattr(self, kind) is not None]
         if len(kinds) != 1:
-            raise ValueError(
-                f"A step has one of tool, sleep, wait_for and agent, and this has {' and '.join(kinds) or 'none'}."
-            )
+            has = " and ".join(kinds) or "none"
+            raise ValueError(f"A step has one of tool, steps, compute, sleep, wait_for and agent, and this has {has}.")
         if misplaced := [name for name in _NOT_FOR[kinds[0]] if getattr(self, name) != Step.model_fields[name].default]:
             raise ValueError(f"With {kinds[0]}, a step takes no {' or '.join(misplaced)}.")
         if self.for_each is None and self.parallel != Step.model_fields["parallel"].default:
             raise ValueError("parallel goes with for_each. To run steps side by side, use needs.")
+        if self.poll and self.idempotency_key:
+            raise ValueError("A step that polls takes no idempotency_key, which would give it an old reading.")
         return self
+
+
+def numbered(steps: list[Step]) -> list[Step]:
+    return [step if step.step_id else step.model_copy(update={"step_id": str(n)}) for n, step in enumerate(steps, 1)]
+
+
+def all_steps(steps: Sequence[Step], at: Location = ()) -> Iterator[tuple[Location, Step]]:
+    """Each step and its place, also inside groups."""
+    for position, step in enumerate(steps):
+        yield (here := (*at, "steps", position)), step
+        if step.steps:
+            yield from all_steps(step.steps, here)
+
+
+Steps = Annotated[list[Step], Field(min_length=1), AfterValidator(numbered)]
+PlanId = Annotated[Label, Field(min_length=1, max_length=200)]
+
+
+class Procedure(Options):
+    """A group that the operator has named, and that is called as a tool is. Its arguments are its `${inputs…}`."""
+
+    steps: Steps
+    outputs: dict[str, Json] | None = None
 
 
 class ExecutionPlan(Options):
@@ -144,8 +215,8 @@ class ExecutionPlan(Options):
 
     may_be_blank = ("inputs", "outputs", "on_failure", "deadline", "metadata")
 
-    plan_id: Annotated[Label, Field(min_length=1, max_length=200)] | None = None
-    steps: list[Step] = Field(min_length=1)
+    plan_id: PlanId | None = None
+    steps: Steps
     inputs: dict[str, Json] = {}
     outputs: dict[str, Json] | None = Field(default=None, description="The plan's output, with references in it.")
     on_failure: Literal["escalate", "stop", "rollback"] = "escalate"
@@ -153,13 +224,8 @@ class ExecutionPlan(Options):
     correlation_id: Label | None = None
     goal: str | None = None
     metadata: dict[str, Json] = {}
-
-    @model_validator(mode="after")
-    def _number_steps(self) -> "ExecutionPlan":
-        for position, step in enumerate(self.steps):
-            if not step.step_id:
-                self.steps[position] = step.model_copy(update={"step_id": str(position + 1)})
-        return self
+    continues: PlanId | None = Field(default=None, description="A plan that this replaces, and whose writes it keeps.")
+    strict: StrictBool = Field(default=False, description="Refuse the plan for what would be only a warning.")
 
     def content(self) -> dict[str, Any]:
         """What is stored and compared: the same for every way of writing the same plan."""

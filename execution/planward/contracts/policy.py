@@ -12,7 +12,7 @@ from planward.contracts.conditions import expression
 from planward.contracts.durations import Duration, PositiveDuration, parse_duration
 from planward.contracts.objectives import Objectives
 from planward.contracts.options import Options, Positive
-from planward.contracts.plan import Retry, RetryOption
+from planward.contracts.plan import Interval, Retry, RetryOption
 from planward.contracts.references import Reference, references_in, require_roots
 from planward.contracts.values import Json
 
@@ -48,6 +48,8 @@ class Verify(Options):
     tool: str
     args: Annotated[dict[str, Json], only_references("args", "output", "key")] = {}
     expect: Annotated[str, condition_on("found", "args", "output", "key")] | None = None
+    fail_when: Annotated[str, condition_on("found", "args", "output", "key")] | None = None
+    every: Interval | None = None
     within: Duration = timedelta(seconds=30)
 
 

@@ -1,8 +1,10 @@
 """Everything that can be checked about a plan without knowing the tools."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from pydantic import ValidationError
@@ -12,7 +14,7 @@ from planward.contracts.errors import Location, PlanwardError, Problem, did_you_
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.options import problems_in
 from planward.contracts.ordering import disorder
-from planward.contracts.plan import ExecutionPlan, Step
+from planward.contracts.plan import ExecutionPlan, Procedure, Step
 from planward.contracts.references import BadReference, Reference, references_in, texts_in
 from planward.contracts.values import Json, json_problems, size_of
 
@@ -81,47 +83,78 @@ def _well_formed_part(data: Json, problems: list[Problem]) -> ExecutionPlan | No
     return ExecutionPlan.model_validate(fields | {"steps": steps})
 
 
+@dataclass(frozen=True)
+class _Reach:
+    """What references can name at one place. `inputs` is None in a procedure, whose callers give them."""
+
+    inputs: dict[str, Json] | None
+    steps: MutableMapping[str, bool] = field(default_factory=dict)  # and whether each comes earlier
+    signals: frozenset[str] = frozenset()
+    roots: tuple[str, ...] = ()  # item and output, where they have a value
+
+    def with_root(self, root: str) -> "_Reach":
+        return replace(self, roots=(*self.roots, root))
+
+
 def unsound(plan: ExecutionPlan) -> Iterator[Problem]:
     """Repeated ids, an order that cannot be walked, and references and conditions that can never have a value."""
+    if plan.continues and plan.continues == plan.plan_id:
+        yield Problem(("continues",), "A plan cannot continue itself. Give this one a new plan_id.")
+    yield from _unsound(plan.steps, plan.outputs, _Reach(plan.inputs))
+
+
+def unsound_procedure(procedure: Procedure) -> Iterator[Problem]:
+    return _unsound(procedure.steps, procedure.outputs, _Reach(None))
+
+
+def _unsound(steps: Sequence[Step], outputs: Json, outer: _Reach) -> Iterator[Problem]:
     positions: dict[str, int] = {}
-    for position, step in enumerate(plan.steps):
+    for position, step in enumerate(steps):
         if (first := positions.setdefault(step.step_id, position)) != position:
             yield Problem(("steps", position, "step_id"), f"steps[{first}] has the id {quoted(step.step_id)} too.")
-    yield from disorder(plan, positions)
-    for position, step in enumerate(plan.steps):
-        for location, text in texts_in(templates_of(step), ("steps", position)):
-            has_item = step.for_each is not None and location[2] not in ("when", "for_each")
-            yield from _reference_problems(location, text, plan, positions, position, has_item)
-        if not (isinstance(step.for_each, list | None) or _is_one_reference(step.for_each)):
-            yield Problem(("steps", position, "for_each"), "It takes a list, or one reference to a list.")
-        if step.agent:
-            yield from (problem.under("steps", position, "agent") for problem in step.agent.problems())
+    yield from disorder(steps, positions)
+    has_ended = dict.fromkeys(positions, False)
+    signals = outer.signals | {step.wait_for for step in steps if step.wait_for}
+    reach = replace(outer, steps=ChainMap(has_ended, outer.steps) if outer.steps else has_ended, signals=signals)
+    for position, step in enumerate(steps):
+        yield from (problem.under("steps", position) for problem in _step_problems(step, reach))
+        has_ended[step.step_id] = True
+    for location, text in texts_in(outputs, ("outputs",)):
+        yield from _reference_problems(location, text, reach)
+
+
+def _step_problems(step: Step, reach: _Reach) -> Iterator[Problem]:
+    of_an_item = reach if step.for_each is None else reach.with_root("item")
+    for location, text in texts_in(templates_of(step)):
+        here = reach if location[0] in ("when", "for_each") else of_an_item
+        yield from _reference_problems(location, text, here.with_root("output") if location[0] == "poll" else here)
+    if not (isinstance(step.for_each, list | None) or _is_one_reference(step.for_each)):
+        yield Problem(("for_each",), "It takes a list, or one reference to a list.")
+    if step.agent:
+        yield from (problem.under("agent") for problem in step.agent.problems())
+    if step.steps:
+        yield from _unsound(step.steps, step.outputs, of_an_item)
+    for location, text in expressions_of(step):
         try:
-            if step.when is not None:
-                bounded_expression(step.when)
+            bounded_expression(text)
         except BadCondition as error:
-            yield Problem(("steps", position, "when"), str(error))
-    for location, text in texts_in(plan.outputs, ("outputs",)):
-        yield from _reference_problems(location, text, plan, positions, len(plan.steps), False)
+            yield Problem(location, str(error))
 
 
 def _is_one_reference(template: Json) -> bool:
     return isinstance(template, str) and bool(re.fullmatch(r"\$\{(?:(?!\$\{).)*\}", template))
 
 
-def _reference_problems(
-    location: Location, text: str, plan: ExecutionPlan, positions: dict[str, int], position: int, has_item: bool
-) -> Iterator[Problem]:
+def _reference_problems(location: Location, text: str, reach: _Reach) -> Iterator[Problem]:
     try:
         for reference in references_in(text):
-            if not (has_item and reference.path[0] == "item"):
-                _check_reference(reference, plan, positions, position)
+            _check_reference(reference, reach)
     except BadReference as error:
         yield Problem(location, str(error))
 
 
 def templates_of(step: Step) -> dict[str, Json]:
-    """The parts of a step that may hold references, under their names in the plan."""
+    """The parts of a step that may hold references, under their names in the plan. A group's body is not among them."""
     return {
         "when": step.when,
         "for_each": step.for_each,
@@ -129,20 +162,42 @@ def templates_of(step: Step) -> dict[str, Json]:
         "agent": step.agent.prompt if step.agent else None,
         "idempotency_key": step.idempotency_key,
         "fallback": {"args": step.fallback.args} if step.fallback else None,
+        "compute": step.compute,
+        "poll": {"until": step.poll.until, "fail_when": step.poll.fail_when} if step.poll else None,
+        "sleep": step.sleep if isinstance(step.sleep, str) else None,
     }
 
 
-def _check_reference(reference: Reference, plan: ExecutionPlan, positions: dict[str, int], position: int) -> None:
+def expressions_of(step: Step) -> Iterator[tuple[Location, str]]:
+    """The parts of a step that are CEL."""
+    if step.when is not None:
+        yield ("when",), step.when
+    yield from ((("compute", name), text) for name, text in (step.compute or {}).items())
+    for name in ("until", "fail_when") if step.poll else ():
+        if (text := getattr(step.poll, name)) is not None:
+            yield ("poll", name), text
+
+
+def _check_reference(reference: Reference, reach: _Reach) -> None:
     match reference.path:
         case ("plan_id",):
+            pass
+        case (root, *_) if root in reach.roots:
             pass
         case ("item", *_):
             raise BadReference(f"{reference} has a value only in the call of a step that has for_each.")
         case ("inputs", *_):
-            reference.read({"inputs": plan.inputs})
-        case ("steps", name, *_) if str(name) not in positions:
-            raise BadReference(f"{reference}: there is no step {quoted(name)}.{did_you_mean(name, positions)}")
-        case ("steps", name, *_) if positions[str(name)] >= position:
+            if reach.inputs is not None:
+                reference.read({"inputs": reach.inputs})
+        case ("callbacks", *rest):
+            if len(rest) != 1 or str(rest[0]) not in reach.signals:
+                hint = did_you_mean(rest[0], reach.signals) if rest else ""
+                raise BadReference(
+                    f"{reference}: a callback is named after a signal that a step has as wait_for.{hint}"
+                )
+        case ("steps", name, *_) if str(name) not in reach.steps:
+            raise BadReference(f"{reference}: there is no step {quoted(name)}.{did_you_mean(name, reach.steps)}")
+        case ("steps", name, *_) if not reach.steps[str(name)]:
             raise BadReference(f"{reference}: a reference names an earlier step only. Move {quoted(name)} up.")
         case ("steps", _, "output" | "verified", *_) | ("steps", _, "status"):
             pass
@@ -150,5 +205,5 @@ def _check_reference(reference: Reference, plan: ExecutionPlan, positions: dict[
             hint = did_you_mean(rest[1], _STEP_FIELDS) if len(rest) > 1 else ""
             raise BadReference(f"{reference}: a step has an output, a status and what was verified.{hint}")
         case (root, *_):
-            hint = did_you_mean(root, ("inputs", "steps", "plan_id"))
-            raise BadReference(f"{reference}: a reference starts with inputs, steps or plan_id.{hint}")
+            hint = did_you_mean(root, ("inputs", "steps", "plan_id", "callbacks"))
+            raise BadReference(f"{reference}: a reference starts with inputs, steps, callbacks or plan_id.{hint}")

@@ -11,19 +11,22 @@ from planward.contracts.plan import ExecutionPlan, Step
 from planward.machine import events as e
 from planward.machine import job as j
 from planward.machine.escalations import action_named
-from planward.machine.job import PLAN, Job, ask_of, is_listed, item_of, undo_of
-from planward.machine.plan.graph import Graph
+from planward.machine.job import PLAN, Job, ask_of, is_listed, item_of, path_in, undo_of
+from planward.machine.plan.graph import Graph, graph_of_procedure
 from planward.machine.state import PlanState, Tally, share_of
-from planward.machine.tool_spec import model_named
+from planward.machine.tool_spec import model_named, name_of
 
 _DECIDING = j.Deciding()
+_NO_CALL = j.Prepared("", "", None)
 
 
 def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) -> PlanState:
-    state = PlanState(plan_id, plan, submitted.plan, submitted.nonce, at, submitted.signer, Graph(plan))
+    state = PlanState(
+        plan_id, plan, submitted.plan, submitted.nonce, at, submitted.signer, Graph(plan.steps, plan.outputs)
+    )
     for step in plan.steps:
-        state.jobs.add(Job(step.step_id, step, j.kind_of(step), j.Pending(len(state.graph.needs[step.step_id]))))
-    state.tally, state.trace = Tally(open=len(state.graph.needs)), submitted.trace
+        state.jobs.add(_job_for(step, state.graph, PLAN))
+    state.tally, state.trace, state.began_at = Tally(open=len(state.graph.needs)), submitted.trace, at
     state.is_legacy, state.is_named = submitted.format == 1, submitted.is_named
     return state
 
@@ -59,6 +62,16 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
             state.principal, state.results = event.principal, event.results
         case e.Accepted():
             state.accepted, state.pins, state.warnings = True, event.pins, event.warnings
+        case e.CallbacksIssued():
+            state.issuer = event.issuer
+        case e.Continued():
+            state.successor = event.by
+        case e.Inherited():
+            _inherit(state, event)
+        case e.InheritanceIndexed():
+            _index(state, [((event.tool, ""), ""), *(((event.tool, name), job) for name, job in event.meanings)])
+        case e.Evaluated():
+            state.expression_time += event.seconds
         case e.ToolDescribed():
             state.specs = state.specs | {event.tool: event.facts}
         case e.Signalled():
@@ -78,7 +91,7 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
         case e.RollingBack():
             state.undo_order, state.undos_begun = event.order, 0
         case e.Undoing():
-            _add_undo(state, event.write)
+            _add_undo(state, event.write, event.group)
         case e.StatusChanged():
             state.announced = event.status
         case e.Finished():
@@ -115,13 +128,13 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.Charged():
             job.request = job.request._replace(charges=event.charges)
         case e.FellBack():
-            job.request = job.request._replace(primary=job.prepared, amendment=None, answer=None)
+            job.request = job.request._replace(primary=job.request.prepared or _NO_CALL, amendment=None, answer=None)
             job.retry = job.retry._replace(counted=0, inconclusive=0)
         case e.Parked():
             job.phase, job.error = j.Parked(event.waiting_on), event.error
             if event.error:
                 state.undecided += (job.id,)
-            elif job.index is not None:
+            elif job.index is not None and not job.group:
                 leader = state.leader_of(job)
                 leader.kind = replace(leader.for_each, held_back=(*leader.for_each.held_back, job.id))
         case e.Escalated():
@@ -136,15 +149,29 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
                 _resolve(job, event, at)
         case e.Expanded():
             job.kind = j.ForEach(event.items, event.count, event.parallel)
+            state.nested_items += event.count if job.within else 0
+        case e.Opened():
+            _open(state, job)
+        case e.GroupStopping():
+            assert job.group
+            job.group = replace(job.group, error=event.error)
+        case e.Took():
+            source = state.jobs[event.source]
+            job.request = job.request._replace(prepared=source.prepared, claims=source.request.claims)
+            job.effect, job.output, job.verified = source.effect, source.output, source.verified
+            job.calls = source.calls._replace(unanswered=job.calls.unanswered + source.calls.unanswered, last_heard=at)
         case e.Launched():
             assert isinstance(job.kind, j.ForEach | j.Turn)
             # An agent's call has its step's retries and timeout.
             step = job.step.model_copy(update={"tool": event.tool, "agent": None}) if event.tool else job.step
-            _add(state, item := Job(item_of(job.id, job.launched), step, j.Item(job.launched, event.args)))
+            _add(
+                state,
+                item := Job(item_of(job.id, job.launched), step, j.Item(job.launched, event.args), job.id, job.within),
+            )
             job.kind = replace(job.kind, active=(*job.active, item.id), launched=job.launched + 1)
         case e.ModelAsked():
             assert job.step.agent
-            _add(state, Job(ask_of(job.id), Step(step_id=job.id, tool=model_named(job.step.agent.model)), j.Ask()))
+            _add(state, Job(ask_of(job.id), Step(tool=model_named(job.step.agent.model)), j.Ask(), job.id, job.within))
             job.kind = replace(job.turn, active=(ask_of(job.id),), asking="last" if event.last else "next")
         case e.ModelReplied() | e.CallChosen() | e.ModelCorrected():
             job.kind = replace(job.turn, moves=(*job.turn.moves, event), asking=None)
@@ -172,7 +199,10 @@ def _intend(job: Job, intent: e.Intent, at: float) -> None:
         last, unanswered, last_heard, finding = job.calls
         sent = j.SentCall(intent, at, last.key_since if last and last.intent.key == intent.key else at)
         job.calls = j.Calls(sent, unanswered if intent.effect == "read" else (*unanswered, intent), last_heard, finding)
-        job.retry = job.retry._replace(attempts=intent.attempt, counted=job.retry.counted + 1)
+        _, counted, inconclusive, checking_since = job.retry
+        job.retry = j.RetryState(
+            intent.attempt, counted + 1, inconclusive, checking_since or (at if job.step.poll else 0)
+        )
 
 
 def _record_return(job: Job, event: e.Returned, at: float) -> None:
@@ -182,6 +212,8 @@ def _record_return(job: Job, event: e.Returned, at: float) -> None:
         inconclusive = 0 if event.outcome == "unmet" else inconclusive + 1
     elif event.outcome == "unsent":
         attempts, counted, inconclusive = attempts - 1, counted - 1, inconclusive + 1
+    elif event.outcome == "unmet":  # a poll
+        counted, inconclusive, last_heard, job.error = 0, 0, at, None
     else:
         inconclusive, last_heard = 0, at
         job.error = None if event.outcome == "success" else e.Fault(event.outcome, event.message)
@@ -258,20 +290,72 @@ def _gave_a_new_key(job: Job, event: e.Resolved) -> bool:
 
 def _end(state: PlanState, job: Job, event: e.Ended, at: float) -> None:
     if not job.ending:  # a rollback ends a job a second time
-        for follower in (state.jobs[name] for name in state.graph.followers.get(job.id, ())):
-            if type(follower.phase) is j.Pending:
+        for name in state.graph_in(job.within).followers[job.step.step_id] if job.is_step else ():
+            if type((follower := state.jobs[path_in(job.within, name)]).phase) is j.Pending:
                 follower.phase = j.Pending(follower.phase.unmet - 1)
-        if type(job.kind) in (j.Item, j.Ask):
+        if job.led_by and (leader := state.leader_of(job)).group:
+            leader.group = replace(leader.group, open=leader.group.open - 1)
+        elif job.led_by:
             step = state.leader_of(job)
             assert isinstance(step.kind, j.ForEach | j.Turn)
             step.kind = replace(step.kind, active=tuple(other for other in step.active if other != job.id))
-            if type(step.kind) is j.ForEach and event.status == "failed" and job.step.on_failure != "continue":
+            if type(step.kind) is j.ForEach and event.status == "failed" and not _goes_on_after_failure(state, job):
                 step.error = step.error or event.error
     _enter(state, job, j.Ended(event.status, event.deduplicated, at))
     job.output, job.verified, job.error = event.output or job.output, event.verified or job.verified, event.error
     if event.status == "rolled_back":
         state.writes_settled += 1
         job.effect = j.Undone(state.writes_settled)
+
+
+def _goes_on_after_failure(state: PlanState, job: Job) -> bool:
+    return job.step.on_failure == "continue" or state.graph_in(job.within).rolls_back(job.step)
+
+
+def _job_for(step: Step, graph: Graph, group: str) -> Job:
+    phase = j.Pending(len(graph.needs[step.step_id]))
+    return Job(path_in(group, step.step_id), step, j.kind_of(step), group, group, phase)
+
+
+def _open(state: PlanState, job: Job) -> None:
+    if job.step.steps:
+        graph = state.graph_in(job.within).of_group(job.step)
+    else:
+        graph = graph_of_procedure(state.specs[job.prepared.tool].procedure)
+    job.group = j.Group(graph, len(graph.steps))
+    for step in graph.steps:
+        # A group is never tried again as a whole, so what it says of attempts is for its calls.
+        unset = [name for name in ("retry", "timeout") if getattr(job.step, name) and not getattr(step, name)]
+        if unset and step.kind in ("tool", "steps", "agent"):
+            step = step.model_copy(update={name: getattr(job.step, name) for name in unset})
+        _add(state, _job_for(step, graph, job.id))
+
+
+def _inherit(state: PlanState, event: e.Inherited) -> None:
+    state.predecessors, state.began_at = event.plans, event.since or state.began_at
+    state.inheritance = tuple(write.job for write in event.writes)
+    for write in event.writes:
+        call, is_applied = write.call, write.effect == "applied"
+        job = Job(write.job, Step(tool=name_of(call.tool)), j.Inheritance(write))
+        job.phase = j.Ended("success" if is_applied else "skipped", False, 0)
+        state.writes_settled += 1
+        job.effect = j.Reported(True) if write.effect == "reported" else j.InDoubt(False)
+        job.effect = j.Applied(state.writes_settled, False) if is_applied else job.effect
+        job.request = j.Request(j.Prepared(call.tool, call.args, call.value), claims=call.claims)
+        job.calls, job.output, job.verified = j.Calls(j.SentCall(call), write.unanswered), write.output, write.verified
+        state.jobs.add(job)
+        state.tally = Tally(*map(add, state.tally, share_of(job)))
+    versions = [(write, call) for write in event.writes for call in (write.call, *write.asked)]
+    _index(
+        state, [((name_of(call.tool), key), write.job) for write, call in versions for key in (write.step, call.args)]
+    )
+
+
+def _index(state: PlanState, pairs: list[tuple[tuple[str, str], str]]) -> None:
+    found: dict[tuple[str, str], dict[str, None]] = {}
+    for key, job in pairs:
+        found.setdefault(key, {})[job] = None
+    state.inherited_by = state.inherited_by | {key: tuple(jobs) for key, jobs in found.items()}
 
 
 def _enter(state: PlanState, job: Job, phase: j.Phase) -> None:
@@ -283,9 +367,9 @@ def _enter(state: PlanState, job: Job, phase: j.Phase) -> None:
     job.phase = phase
 
 
-def _add_undo(state: PlanState, write: str) -> None:
+def _add_undo(state: PlanState, write: str, group: str) -> None:
     """An undo is the operator's own call, so nothing that the plan says about the step applies to it."""
-    undo = Job(undo_of(write), Step(tool=state.jobs[write].label), j.Undo(write))
+    undo = Job(undo_of(write), Step(tool=state.jobs[write].label), j.Undo(write), group)
     if undo.id in state.jobs:  # an earlier rollback gave up on it
         earlier = state.jobs[undo.id]
         amendment = earlier.request.amendment if earlier.ending == "cancelled" else None  # if it was never refused
@@ -294,7 +378,10 @@ def _add_undo(state: PlanState, write: str) -> None:
         undo.calls = j.Calls(last, earlier.calls.unanswered, finding=finding and j.Finding(finding.at))
         undo.retry = j.RetryState(earlier.attempts)
     _add(state, undo)
-    state.undos_begun += 1
+    if group and (opened := state.jobs[group].group):
+        state.jobs[group].group = replace(opened, open=1, undone=(*opened.undone, write))
+    else:
+        state.undos_begun += 1
 
 
 def _add(state: PlanState, job: Job) -> None:

@@ -78,6 +78,20 @@ class Charge:
     amount: str
 
 
+@dataclass(frozen=True, slots=True)
+class InheritedWrite:
+    """A write of a plan that is continued. `step` made it, perhaps having `asked` for other calls first."""
+
+    job: str
+    step: str
+    effect: Literal["applied", "reported", "doubt"]
+    call: Intent
+    output: Digest | None = None
+    verified: Digest | None = None
+    asked: tuple[Intent, ...] = ()
+    unanswered: tuple[Intent, ...] = ()
+
+
 @stored_as("Submitted")
 class Submitted:
     """`signer` is the fingerprint of the token that the plan came with, and `trace` its W3C traceparent.
@@ -105,6 +119,51 @@ class Accepted:
 
     pins: dict[str, str]
     warnings: tuple[str, ...] = ()
+    public_url: str | None = None  # if it has callbacks
+
+
+@stored_as("Addressed")
+class CallbacksIssued:
+    issuer: Digest
+
+
+@stored_as("Continued")
+class Continued:
+    """Another plan has taken this one's place."""
+
+    by: str
+
+
+@stored_as("Inherited")
+class Inherited:
+    """The plans that this one continues have settled. The first came at `since`. With none, it has been refused."""
+
+    plans: tuple[str, ...] = ()
+    since: float = 0
+    writes: tuple[InheritedWrite, ...] = ()
+
+
+@stored_as("Indexed")
+class InheritanceIndexed:
+    """What the arguments of the inherited writes mean to a tool, as pairs of a digest and a job."""
+
+    tool: str
+    meanings: tuple[tuple[Digest, str], ...]
+
+
+@stored_as("Took")
+class Took:
+    """The inherited write of the job `source` is this job's from now on."""
+
+    job: str
+    source: str
+
+
+@stored_as("Evaluated")
+class Evaluated:
+    """An expression was slow."""
+
+    seconds: float
 
 
 @stored_as("Described")
@@ -145,6 +204,21 @@ class Expanded:
     items: Digest
     count: int
     parallel: int
+
+
+@stored_as("Opened")
+class Opened:
+    """The steps of a group, or of the procedure that the job has prepared a call of, become jobs."""
+
+    job: str
+
+
+@stored_as("Halted")
+class GroupStopping:
+    """None of the group's steps starts from here on, since one has failed."""
+
+    job: str
+    error: Fault
 
 
 @stored_as("Launched")
@@ -368,6 +442,7 @@ class RollingBack:
 @stored_as("Undoing")
 class Undoing:
     write: str
+    group: str = ""  # that rolls back, if the plan does not
 
 
 @stored_as("Announced")
@@ -386,12 +461,14 @@ class Finished:
 JobEvent: TypeAlias = (
     Scheduled | Parked | Escalated | Resolved | Ended  # its phase
     | Prepared | Claimed | Charged | FellBack | Intended | Returned | ReturnedLate  # its calls
-    | Doubted | Cleared | Replied | Confirmed  # its effect
+    | Doubted | Cleared | Replied | Confirmed | Took  # its effect
     | Expanded | Launched | ModelAsked | ModelReplied | CallChosen | ModelCorrected | Reopened  # the jobs that it leads
+    | Opened | GroupStopping
 )  # fmt: skip
 PlanEvent: TypeAlias = (
     Submitted | Identified | Accepted | ToolDescribed | Signalled | Redacted
     | Held | Resumed | Stopping | RollingBack | Undoing | StatusChanged | Finished
+    | CallbacksIssued | Continued | Inherited | InheritanceIndexed | Evaluated
 )  # fmt: skip
 Event: TypeAlias = JobEvent | PlanEvent
 

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from planward.contracts.plan import Fallback, Step
 from planward.contracts.values import Digest
 from planward.machine import events as e
+from planward.machine.plan.graph import Graph
 from planward.machine.tool_spec import name_of
 
 PLAN = ""  # in place of a job's id: the plan as a whole
@@ -21,7 +22,7 @@ ASK = ":ask"  # after an agent step's id: the job that asks its model
 
 @dataclass(frozen=True, slots=True)
 class Plain:
-    """A step that calls a tool, or with the id PLAN, what holds an escalation about the whole plan."""
+    """A step that calls a tool, computes or is a group. With the id PLAN, it holds an escalation about the plan."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +59,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A call for an item of a `for_each` step, or one that an agent has chosen and `given` its arguments."""
+    """An item of a `for_each` step, or a call that an agent has chosen and `given` its arguments."""
 
     index: int
     given: Digest | None = None
@@ -74,7 +75,26 @@ class Undo:
     write: str
 
 
-Kind: TypeAlias = Plain | Wait | ForEach | Turn | Item | Ask | Undo
+@dataclass(frozen=True, slots=True)
+class Inheritance:
+    """A write of a plan that this one continues. It is not made here, but a step may take it, or a rollback undo it."""
+
+    write: e.InheritedWrite
+
+
+Kind: TypeAlias = Plain | Wait | ForEach | Turn | Item | Ask | Undo | Inheritance
+_STEPS = (Plain, Wait, ForEach, Turn)
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """What a step or an item leads, if it has `steps` or calls a procedure. Each of those is a job under its path."""
+
+    graph: Graph = field(compare=False)
+    open: int  # its steps, or while it rolls back its undo, that have not ended
+    error: e.Fault | None = None  # that has stopped it
+    undone: tuple[str, ...] = ()  # the writes whose undo it has begun
+
 
 # Where it has got to.
 
@@ -174,7 +194,7 @@ class Request(NamedTuple):
     """The call that the job is to make, and what it has been granted for it."""
 
     prepared: Prepared | None = None
-    primary: Prepared | None = None  # the call that it has fallen back from
+    primary: Prepared | None = None  # the call that it has fallen back from. A group's may have no tool.
     amendment: Digest | None = None  # a person's arguments, in place of the plan's
     approved: tuple[str | None, Digest | None] | None = None  # the tool and the arguments
     answer: Digest | None = None  # a person's, to the tool's question
@@ -209,7 +229,7 @@ class RetryState(NamedTuple):
     attempts: int = 0
     counted: int = 0  # the attempts that count against `retry.max`. A fallback or a person starts again from none.
     inconclusive: int = 0  # calls in a row that told nothing: unsent ones, and failed lookups or verifications
-    checking_since: float = 0  # when the present run of lookups or verifications began
+    checking_since: float = 0  # when the present run of lookups, verifications or polls began
 
 
 @dataclass(slots=True)
@@ -217,6 +237,8 @@ class Job:
     id: str
     step: Step
     kind: Kind
+    led_by: str = PLAN  # the step of an item or a request, or the group of a step or an undo
+    within: str = PLAN  # the group that lists its step
     phase: Phase = field(default=Pending())
     effect: EffectState = field(default=NotMade())
     purpose: e.Purpose = "call"  # of its next or present call
@@ -228,13 +250,14 @@ class Job:
     error: e.Fault | None = None
     queued_for: frozenset[str] = frozenset()  # the tools that may keep a slot or a reservation for it
     was_escalated: bool = False
+    group: Group | None = None
 
     # By its kind.
 
     @property
     def is_step(self) -> bool:
-        """Whether the plan lists it."""
-        return self.id == self.step.step_id != PLAN
+        """Whether the plan or a group lists it."""
+        return type(self.kind) in _STEPS and self.id != PLAN
 
     @property
     def is_ask(self) -> bool:
@@ -268,6 +291,15 @@ class Job:
     @property
     def active(self) -> tuple[str, ...]:
         return self.kind.active if isinstance(self.kind, (ForEach, Turn)) else ()
+
+    @property
+    def is_group(self) -> bool:
+        """Whether it has opened as one, and has not turned to its fallback since."""
+        return self.group is not None and self.request.primary is None
+
+    @property
+    def is_in_an_item(self) -> bool:
+        return "[" in self.id
 
     @property
     def step_id(self) -> str:
@@ -363,13 +395,20 @@ class Job:
     @property
     def label(self) -> str:
         """What the job does, for people."""
-        return name_of(self.tool or self.step.tool or self.step.kind)
+        return name_of(self.tool or self.step.tool or ("group" if self.step.steps else self.step.kind))
 
 
 def kind_of(step: Step) -> Kind:
-    if step.tool is not None:
-        return Plain() if step.for_each is None else ForEach()
-    return Turn() if step.agent else Wait()
+    if step.for_each is not None:
+        return ForEach()
+    if step.agent:
+        return Turn()
+    return Plain() if step.sleep is None and step.wait_for is None else Wait()
+
+
+def path_in(group: str, name: str) -> str:
+    """The id of a group's step, or the name of its signal."""
+    return f"{group}.{name}" if group else name
 
 
 def undo_of(write: str) -> str:

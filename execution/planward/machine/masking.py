@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from planward.contracts import callbacks
 from planward.contracts.equality import without_private
 from planward.contracts.errors import PlanwardError
+from planward.contracts.soundness import templates_of
 from planward.contracts.values import Digest, Json, encode
 from planward.machine.job import Job, item_of
-from planward.machine.plan.graph import steps_read_by
+from planward.machine.plan.graph import steps_named_in
 from planward.machine.state import PlanState
 
 Values = Callable[[Digest | None], Json]
@@ -16,7 +18,10 @@ _SHORTEST = 4  # a shorter value would match ordinary text
 
 
 class Mask:
-    """Hides the named fields at any depth, and the values that they have in `sources` wherever those turn up."""
+    """Hides the named fields at any depth, and the values that they have in `sources` wherever those turn up.
+
+    It hides the secret in a callback's URL too.
+    """
 
     def __init__(self, names: Collection[str] = (), sources: Iterable[Json] = ()) -> None:
         self._names = names
@@ -42,7 +47,7 @@ class Mask:
         if isinstance(data, str):
             for text in self._texts:
                 data = data.replace(text, MASK)
-            return data
+            return callbacks.hidden_in(data, MASK)
         return MASK if str(data) in self._texts else data
 
     def _secrets(self, data: Json, inside: bool) -> Iterator[str]:
@@ -69,7 +74,8 @@ def shown_args(state: PlanState, job: Job, value: Values) -> Json:
         if isinstance(args, list) and isinstance(template, list) and len(args) == len(template):
             return list(map(show, args, template))
         written = encode(template)
-        return borrowed(args) if job.undoes or job.given or "${steps" in written or "${item" in written else args
+        is_passed_on = job.undoes or job.given or "${steps" in written or "${item" in written
+        return borrowed(args) if is_passed_on or (job.within and "${inputs" in written) else args
 
     own = state.specs[job.tool].sensitive if job.tool in state.specs else ()
     return Mask(own)(show(value(job.args), job.wanted.args))
@@ -100,8 +106,17 @@ def unmask(amended: Json, shown: Json, original: Json) -> Json:
 
 def _sources_of(state: PlanState, job: Job) -> Iterator[Job]:
     """The jobs whose data may be in this one's arguments."""
-    step = state.leader_of(job) if job.given else state.jobs[job.step_id]
-    earlier_calls = [item_of(step.id, index) for index in range(job.index or 0)] if job.given else []
-    for name in (job.undoes, *earlier_calls, *steps_read_by(step.step)):
-        if name is not None and name in state.jobs:
-            yield state.jobs[name]
+    call = state.jobs[job.undoes or job.id]
+    ahead, seen = [call, *state.above(call)], {job.id}
+    while ahead:
+        one = ahead.pop()
+        earlier_calls = [item_of(one.led_by, index) for index in range(one.index or 0)] if one.given else []
+        read = (state.step_named(name, one.within) for name in steps_named_in(templates_of(one.step)))
+        for source in (one, *(state.jobs[name] for name in earlier_calls), *filter(None, read)):
+            if source.id not in seen:
+                seen.add(source.id)
+                yield source
+                if source is not one and source.step.compute:  # it may have renamed a sensitive field
+                    ahead.append(source)
+                elif source is not one and (source.group or source.step.steps):  # and so may a group's outputs
+                    yield from state.below(source)

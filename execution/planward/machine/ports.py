@@ -8,10 +8,11 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from planward.contracts.equality import canonical
 from planward.contracts.limits import Limits
-from planward.contracts.plan import ExecutionPlan
+from planward.contracts.plan import ExecutionPlan, Poll
 from planward.contracts.references import Scope
 from planward.contracts.values import Digest, Json, digest
 from planward.machine.events import Accepted, Fault, Identified, Intent, ToolDescribed
+from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing, ToolSpec
 
 
@@ -48,6 +49,9 @@ class World(SharedValues, Protocol):
 
     def may_write(self) -> bool:
         """False after a restart or a failover of the store, until the workers have checked that it has lost nothing."""
+
+    def other_plan(self, plan_id: str) -> "tuple[PlanState, World] | None":
+        """As it stands now. The commit does not compare it."""
 
     def catalog(self) -> dict[str, Listing]:
         """The tools that any worker has."""
@@ -97,6 +101,7 @@ class Proposal:
     plan_id: str
     step_id: str
     principal: str | None
+    procedure: str | None = None  # that the plan has called, and that this call is part of
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,8 +134,13 @@ class Gate(Protocol):
     def serves(self, queue: str | None) -> bool:
         """Whether this worker makes the calls that are routed to that queue. None is the default one."""
 
-    def holds(self, condition: str, scope: Scope) -> bool:
-        """A plan's condition, or a Refusal if it cannot be evaluated within bounds."""
+    def holds(self, condition: str, scope: Scope, took: Callable[[float], None] = ...) -> bool:
+        """A plan's condition, or a Refusal if it cannot be evaluated within bounds. `took` is told the seconds."""
+
+    def evaluate(self, expression: str, scope: Scope, took: Callable[[float], None]) -> Json:
+        """The same for any value."""
+
+    def new_secret(self) -> str: ...
 
     def limits(self) -> Limits: ...
 
@@ -177,6 +187,7 @@ class Call:
     answer: Json = None
     for_tool: Any = None  # `args` as the tool takes them, if that is not as they are
     is_legacy: bool = False  # as its plan
+    poll: Poll | None = None
     repeats_legacy: bool = False  # it repeats a call that release 1 left in doubt
 
 
@@ -200,8 +211,9 @@ OutcomeKind: TypeAlias = Literal[
     "absent",
     "ambiguous",
     "misfit",
-    # A verification read something other than what is expected.
+    # A verification or a poll read something other than what is expected, or what its `fail_when` names.
     "unmet",
+    "refuted",
 ]
 
 

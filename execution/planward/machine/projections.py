@@ -1,14 +1,15 @@
 """The state, as messages and snapshots. The live commit and a replay of the journal both report through here."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from planward.contracts import messages as m
-from planward.contracts.values import Json
+from planward.contracts.values import Digest, Json
 from planward.machine import events as e
 from planward.machine import job as j
 from planward.machine.apply import changes_status
 from planward.machine.escalations import OFFERED
-from planward.machine.job import PLAN, Job, ask_of, is_listed, undo_of
+from planward.machine.job import PLAN, Job, ask_of, undo_of
 from planward.machine.masking import Mask, Values, shown_args, shown_value
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import name_of, version_of
@@ -18,11 +19,15 @@ def actions_for(state: PlanState, opened: e.Escalated) -> tuple[str, ...]:
     job = state.jobs[opened.job]
     if job.id == PLAN:  # it has failed as a whole, so there is no step to retry or skip
         return ("fail",)
+    if job.is_group:  # its steps have ended
+        return ("skip", "fail")
     # Planward itself has stopped it, perhaps before it had a call. An agent's turn cannot go on without its job.
     if opened.error and opened.error.kind in ("too_large", "internal_error") and (job.is_ask or not job.tool):
         return ("retry", "fail") if job.is_ask or job.given else ("retry", "skip", "fail")
     # No call was prepared, so none can be recorded as made.
-    if job.is_step and job.step.tool and not (job.tool or job.for_each.items):
+    if job.step.tool and job.is_step and not (job.tool or job.for_each.items):
+        return ("skip", "fail")
+    if job.step.steps and not (job.tool or job.for_each.items):
         return ("skip", "fail")
     return OFFERED[opened.reason]
 
@@ -98,7 +103,8 @@ def receipt(state: PlanState) -> m.Receipt:
     unknown = {job.step_id for job in state.jobs if job.uncertain or job.writing}
     listed = _in_plan_order(state)
     jobs = [job for job in listed if job.id not in unknown]
-    undone = {job.effect.order: job.id for job in jobs if isinstance(job.effect, j.Undone) and not job.launched}
+    calls = (job for job in jobs if not (job.launched or job.is_group))
+    undone = {job.effect.order: job.id for job in calls if isinstance(job.effect, j.Undone)}
     return m.Receipt(
         applied=[job.id for job in jobs if job.is_applied],
         failed=[job.id for job in jobs if job.ending == "failed" and not job.may_stand and not job.given],
@@ -107,7 +113,7 @@ def receipt(state: PlanState) -> m.Receipt:
     )
 
 
-def snapshot(state: PlanState, position: int, at: float, value: Values) -> m.StateSnapshot:
+def snapshot(state: PlanState, position: int, at: float, value: Values, args: Mapping[Digest, Json]) -> m.StateSnapshot:
     return m.StateSnapshot(
         timestamp=moment(at),
         plan_id=state.plan_id,
@@ -117,7 +123,7 @@ def snapshot(state: PlanState, position: int, at: float, value: Values) -> m.Sta
         output=value(state.output),
         error=_plan_error(state),
         receipt=receipt(state),
-        steps={job.id: _shown(state, job, value) for job in _in_plan_order(state)},
+        steps={job.id: _shown(state, job, value, args.get(job.args or "")) for job in _in_plan_order(state)},
         principal=state.principal,
         correlation_id=state.plan.correlation_id,
         goal=state.plan.goal,
@@ -146,25 +152,29 @@ def step_status(job: Job) -> str:
 
 
 def _in_plan_order(state: PlanState) -> list[Job]:
-    """The steps, each followed by its items."""
-    listed = (job for job in state.jobs if is_listed(job.id))
-    return sorted(listed, key=lambda job: state.graph.position(job.step.step_id))
+    """The inherited writes that no step has taken, and then the steps, each followed by what it leads."""
+    inherited = (state.jobs[name] for name in state.inheritance)
+    steps = (state.jobs[name] for name in state.graph.needs)
+    listed = [job for job in inherited if not isinstance(job.effect, j.NotMade)]
+    return listed + [job for step in steps for job in (step, *state.below(step))]
 
 
-def _shown(state: PlanState, job: Job, value: Values) -> m.StepSnapshot:
+def _shown(state: PlanState, job: Job, value: Values, args: Json) -> m.StepSnapshot:
+    step = _step(job, value, args)
     if job.active == (ask_of(job.id),):
-        return _step(job, value).model_copy(update={"waiting_on": state.jobs[job.active[0]].waiting_on or "its model"})
+        return step.model_copy(update={"waiting_on": state.jobs[job.active[0]].waiting_on or "its model"})
     if undo_of(job.id) not in state.jobs or (undo := state.jobs[undo_of(job.id)]).ending:
-        return _step(job, value)
+        return step
     if undo.escalation_id:
-        return _step(undo, value)
-    return _step(job, value).model_copy(update={"waiting_on": undo.waiting_on or "its undo"})
+        return _step(undo, value, None)
+    return step.model_copy(update={"waiting_on": undo.waiting_on or "its undo"})
 
 
-def _step(job: Job, value: Values) -> m.StepSnapshot:
+def _step(job: Job, value: Values, args: Json) -> m.StepSnapshot:
     due = job.phase.due if isinstance(job.phase, j.Scheduled) else 0
     return m.StepSnapshot(
         tool=job.label,
+        args=args,
         verified=value(job.verified),
         waiting_on=job.waiting_on,
         due=moment(due) if 0 < due < float("inf") else None,

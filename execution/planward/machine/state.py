@@ -9,7 +9,19 @@ from typing import NamedTuple
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import Digest
 from planward.machine import events as e
-from planward.machine.job import Deciding, Ended, Escalated, Job, Parked, Running, Scheduled, Undo, item_of
+from planward.machine.job import (
+    PLAN,
+    Deciding,
+    Ended,
+    Escalated,
+    Job,
+    Parked,
+    Running,
+    Scheduled,
+    Undo,
+    item_of,
+    path_in,
+)
 from planward.machine.plan.graph import Graph
 from planward.machine.tool_spec import ToolSpec
 
@@ -88,6 +100,15 @@ class PlanState:
     pins: dict[str, str] = field(default_factory=dict)
     specs: dict[str, ToolSpec] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    issuer: Digest | None = None  # of its callbacks
+    nested_items: int = 0  # of the `for_each` steps inside groups
+    expression_time: float = 0
+
+    predecessors: tuple[str, ...] | None = None  # the plans that it continues, latest first, once they have settled
+    began_at: float = 0  # when the first of those came, or else itself
+    inheritance: tuple[str, ...] = ()  # jobs
+    inherited_by: dict[tuple[str, str], tuple[str, ...]] = field(default_factory=dict)  # a tool, and a step or a digest
+    successor: str | None = None
 
     escalations: dict[str, e.Escalated] = field(default_factory=dict)  # the open ones
     escalations_opened: int = 0
@@ -113,12 +134,65 @@ class PlanState:
         return [self.jobs[item_of(step.id, index)] for index in range(step.launched)]
 
     def leader_of(self, job: Job) -> Job:
-        """The `for_each` or agent step that has started an item, a call or a request."""
-        return self.jobs[job.step.step_id]
+        return self.jobs[job.led_by]
+
+    def above(self, job: Job) -> Iterator[Job]:
+        """Its leader, that one's, and so on."""
+        while job.led_by:
+            yield (job := self.jobs[job.led_by])
+
+    def led_by(self, job: Job) -> list[Job]:
+        if job.group:
+            return [self.jobs[path_in(job.id, step.step_id)] for step in job.group.graph.steps]
+        return self.items_of(job)
+
+    def below(self, job: Job) -> Iterator[Job]:
+        """The steps and items that it leads, each followed by those that it leads in turn."""
+        for other in self.led_by(job):
+            yield other
+            if other.group or other.launched:
+                yield from self.below(other)
+
+    def open_below(self, job: Job) -> Iterator[Job]:
+        """The same for those that have not ended, with requests to a model, at a cost that ended items do not raise."""
+        for other in self.led_by(job) if job.group else [self.jobs[name] for name in job.active]:
+            if not other.ending:
+                yield other
+                yield from self.open_below(other)
+
+    def graph_in(self, group: str) -> Graph:
+        if group == PLAN:
+            return self.graph
+        opened = self.jobs[group].group
+        assert opened
+        return opened.graph
+
+    def step_named(self, name: str, group: str) -> Job | None:
+        """The step that a reference in the group means."""
+        while name not in self.graph_in(group).needs:
+            if group == PLAN or not self.jobs[group].step.steps:  # a procedure sees nothing of its caller
+                return None
+            group = self.jobs[group].within
+        return self.jobs[path_in(group, name)]
 
     def is_leading(self, job: Job) -> bool:
-        """Whether it is a `for_each` or agent step that waits for the jobs which it has started."""
-        return job.is_step and type(job.phase) is Parked and job.id not in self.undecided
+        """Whether it is a group, or a `for_each` or agent step, that waits for the jobs which it has started."""
+        return type(job.phase) is Parked and (job.is_step or job.is_group) and job.id not in self.undecided
+
+    def stopping_above(self, job: Job) -> e.Stopping | None:
+        """What keeps the job from starting anything more: the plan's stop, or that of a group that it is in."""
+        if self.stopping or not job.within:
+            return self.stopping
+        errors = (leader.group.error for leader in self.above(job) if leader.group)
+        return next((e.Stopping("failed", error) for error in errors if error), None)
+
+    def is_rolling_back(self, undo: Job) -> bool:
+        """Whether an undo is still wanted. Only a person's stop of the plan ends a group's rollback."""
+        return not (self.stopping and self.stopping.by) if undo.led_by else self.undo_order is not None
+
+    @property
+    def awaits_predecessor(self) -> bool:
+        return self.accepted and self.plan.continues is not None and self.predecessors is None
 
     @property
     def held(self) -> bool:

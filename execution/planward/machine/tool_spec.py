@@ -50,6 +50,8 @@ class ToolSpec:
     concurrency: int | None = None
     sensitive: tuple[str, ...] = ()
     queue: str | None = None
+    verify_every: float | None = None
+    procedure: str | None = None  # if it is one, its text as JSON
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from planward.ids import unique
 from planward.machine import apply
 from planward.machine import events as e
 from planward.machine.effects import rewinds
-from planward.machine.plan import commands
+from planward.machine.plan import commands, inbox
 from planward.machine.plan.conclusion import conclude
 from planward.machine.ports import Outcome
 from planward.machine.state import PlanState
@@ -144,15 +144,15 @@ class Journal:
                 reader.now = estimate = max(estimate, reader.at)
             else:
                 reader.catch_up()
-            inbox, reserved, losses, began = commands.INBOX + plan_id, set[str](), 0, time.monotonic()
+            stops, reserved, losses, began = inbox.INBOX + plan_id, set[str](), 0, time.monotonic()
             while True:
                 tried_at, lookups = time.monotonic(), Lookups(reader, self._grace, self._shared_cache)
                 reads, lookups.mark = lookups.reads, self._witness.mark if self._witness else None
                 reads.estimated_now, reads.reserved, estimate = estimate, reserved, None
                 if not losses:  # the inbox is nearly always empty, and the commit checks that
-                    reads.shared[inbox] = None
+                    reads.shared[stops] = None
                 tx = Transaction(reader.state, lookups, reader.now)
-                tx.read_at, has_stops = reader.read_at, bool(tx.shared(inbox))
+                tx.read_at, has_stops = reader.read_at, bool(tx.shared(stops))
                 try:
                     if has_stops:
                         commands.obey(tx)
@@ -252,4 +252,6 @@ def _require_same(plan_id: str, stored: PlanState | Tombstone, new: e.Submitted,
     same_sender = stored.signer == new.signer or (known and known.principal == stored.principal)  # by another token
     if differs := "another principal" if not same_sender else "other content" if stored.content != new.plan else None:
         message = f"Plan {quoted(plan_id, 210)} exists with {differs}. Give this one a new plan_id."
+        if same_sender:
+            message += f" To keep the writes that it has made, also give it continues: {quoted(plan_id, 210)}."
         raise PlanwardError("plan_conflict", message)

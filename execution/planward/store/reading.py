@@ -10,11 +10,12 @@ from cachetools import LRUCache
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
-from planward.contracts.values import Digest, Json
+from planward.contracts.values import MAX_GATHERED_BYTES, Digest, Json
 from planward.machine import apply, projections
 from planward.machine.effects.idempotency import UPGRADE
 from planward.machine.effects.rewinds import REWINDS
 from planward.machine.events import Event, Submitted
+from planward.machine.job import is_listed
 from planward.machine.limits import breaker
 from planward.machine.limits.admission import SWITCHES
 from planward.machine.state import PlanState
@@ -152,7 +153,8 @@ class Reader:
         state = self.state
         data = (name for job in state.jobs for name in (job.output, job.verified))
         found = self.values([name for name in (state.output, *data) if name])
-        return projections.snapshot(state, self.position, self.at, lambda name: found[name] if name else None)
+        args = self._first_values([job.args for job in state.jobs if job.args and is_listed(job.id)])
+        return projections.snapshot(state, self.position, self.at, lambda name: found[name] if name else None, args)
 
     def value(self, name: Digest | None) -> Json:
         if name is None:
@@ -165,6 +167,17 @@ class Reader:
         names = list(set(names))
         texts = self._texts(names) if names else []
         return {name: json.loads(text or "null") for name, text in zip(names, texts, strict=True)}
+
+    def _first_values(self, names: list[Digest]) -> dict[Digest, Json]:
+        """Up to a total size. A plan stores a shared value once, but each of many calls would show it."""
+        found, room, joiner = {}, MAX_GATHERED_BYTES, Joiner(partial(self.store.values, self.plan_id))
+        texts = self.store.values(self.plan_id, names) if names else []
+        joiner.fetch_parts(texts)
+        for name, text in zip(names, map(joiner.join, texts), strict=True):
+            if (room := room - len(text or "")) < 0:
+                break
+            found[name] = json.loads(text or "null")
+        return found
 
     def adopt(self, tx: Transaction, entry: str, values: dict[str, str]) -> None:
         """Take a committed transaction's state, in place of folding its entry again."""
@@ -250,6 +263,10 @@ class Lookups:
 
     def may_write(self) -> bool:
         return self.mark is not None
+
+    def other_plan(self, plan_id: str) -> "tuple[PlanState, Lookups] | None":
+        (reader := Reader(self._store, plan_id)).catch_up()
+        return (reader.state, Lookups(reader, self._grace)) if reader.position else None
 
     def catalog(self) -> dict[str, Listing]:
         return self._store.tools()

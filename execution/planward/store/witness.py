@@ -30,7 +30,7 @@ from planward.machine.effects import outcomes, rewinds
 from planward.machine.effects.rewinds import AMENDED, REWINDS, Rewind, SentWrite
 from planward.machine.escalations import OFFERED
 from planward.machine.limits.admission import SWITCHES, fenced, switches_in
-from planward.machine.plan import commands
+from planward.machine.plan import commands, inbox
 from planward.machine.ports import Outcome, OutcomeKind
 from planward.machine.projections import moment
 from planward.machine.transaction import SharedTransaction, Transaction
@@ -59,7 +59,7 @@ class Report(TypedDict):
     amended_at: float
     remembers_from: float
     writes: int
-    stops: list[tuple[str, commands.Stop]]  # with their plans
+    stops: list[tuple[str, inbox.Stop]]  # with their plans
     plans: list[str]
 
 
@@ -77,7 +77,7 @@ class Witness:
         self._plans_put_back: set[str] = set()  # until the epoch has opened
         self._switches: Json = None
         self._rewinds: list[Rewind] | None = None
-        self._stops: OrderedDict[tuple[str, str | None], tuple[float, commands.Stop]] = OrderedDict()
+        self._stops: OrderedDict[tuple[str, str | None], tuple[float, inbox.Stop]] = OrderedDict()
         self._running: dict[str, SentWrite] = {}
         self._returned: OrderedDict[str, tuple[float, str, bytes]] = OrderedDict()  # when, the plan, and the write
         self._unsettled: set[str] = set()  # the tokens of writes that were put back while they ran
@@ -297,7 +297,7 @@ class Witness:
             missing |= {name} if report["remembers_from"] > max(since - self._lease, 0) else set()
         stops = sorted((stop for one in reports.values() for stop in one["stops"]), key=lambda one: one[1]["at"])
         for plan_id, stop in stops:
-            commands.post(tx, plan_id, stop)
+            inbox.post(tx, plan_id, stop)
         writes = sum(one["writes"] for one in reports.values())
         put_back = f"Writes put back: {writes:,}. Holds, cancels, rollbacks and rejections put back: {len(stops):,}."
         if missing:

@@ -71,7 +71,9 @@ class Authorization:
 
     def admit(self, request: Proposal) -> Admission:
         entry = self._registry[request.tool]
-        if why := self.forbids(request.principal, entry):
+        if (granted := self._registry.find(request.procedure or request.tool)) is None:
+            raise Refusal("denied", f"The call is part of {request.procedure}, which is no longer configured.")
+        if why := self.forbids(request.principal, granted):
             raise Refusal("denied", why)
         scope = {
             "args": request.args,
@@ -90,7 +92,8 @@ class Authorization:
             if applies:
                 approvals.append(f"The rule {rule.name} asks for approval.")
         self.run_hooks("before", request)
-        costs = tuple(_cost(budget, scope) for budget in self.controls.budgets if entry.matches(budget.tool))
+        budgets = () if entry.procedure else self.controls.budgets  # its calls meet them
+        costs = tuple(_cost(budget, scope) for budget in budgets if entry.matches(budget.tool))
         return Admission(" ".join(approvals) or None, costs)
 
     def run_hooks(self, moment: str, request: Proposal) -> None:
@@ -118,6 +121,12 @@ class Authorization:
             yield from self._naming_problems(("rules", position), rule.tool, "when", rule.when)
         for position, budget in enumerate(controls.budgets):
             yield from self._naming_problems(("budgets", position), budget.tool, "sum", budget.sum)
+            if (met := [entry for entry in self._registry if entry.matches(budget.tool)]) and all(
+                one.procedure for one in met
+            ):
+                yield Problem(
+                    ("budgets", position, "tool"), "A budget counts the calls inside a procedure. Name their tool."
+                )
         for name, count in Counter(budget.name for budget in controls.budgets).items():
             if count > 1:
                 yield Problem(("budgets",), f"{count} budgets are named {quoted(name)}.")

@@ -2,6 +2,8 @@
 
 import inspect
 import logging
+import secrets
+import time
 import traceback
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
@@ -16,9 +18,9 @@ from planward.contracts import legacy_keys
 from planward.contracts.conditions import BadCondition, bounded_expression
 from planward.contracts.controls import Controls
 from planward.contracts.equality import count_only, with_aliases, with_private
-from planward.contracts.errors import Problem
+from planward.contracts.errors import Problem, quoted
 from planward.contracts.limits import Limits
-from planward.contracts.plan import ExecutionPlan
+from planward.contracts.plan import ExecutionPlan, all_steps
 from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope, resolve_key
 from planward.contracts.soundness import in_plan_order, unsound
@@ -36,7 +38,15 @@ from planward.tools.declaration import ToolContext
 from planward.tools.hooks import Hook
 from planward.tools.preflight import Preflight, calls_in, preflight
 from planward.tools.registry import Registered, Registry
-from planward.tools.replies import MAX_MESSAGE, judge_error, judge_lookup, judge_reply, judge_verification, summary
+from planward.tools.replies import (
+    MAX_MESSAGE,
+    judge_error,
+    judge_lookup,
+    judge_poll,
+    judge_reply,
+    judge_verification,
+    summary,
+)
 from planward.tools.schemas import Invalid
 
 WaitFor = Callable[[Awaitable[Any]], Any]
@@ -73,7 +83,8 @@ class Gate:
             raise Refusal("denied" if found.denials else "invalid_plan", "\n".join(map(str, problems)))
         for warning in found.warnings:
             log.warning("%s", warning)
-        return [Accepted(found.pins, tuple(found.warnings)), *starmap(ToolDescribed, found.specs.items())]
+        public_url = self.authorization.controls.public_url if found.callbacks else None
+        return [Accepted(found.pins, tuple(found.warnings), public_url), *starmap(ToolDescribed, found.specs.items())]
 
     def inspect(
         self, plan: ExecutionPlan, principal: str | None, today: date, catalog: Callable[[], dict[str, Listing]]
@@ -82,8 +93,10 @@ class Gate:
         found = self._inspect(plan, principal, today, {})
         if found.problems or found.denials:
             names = {name_of(call.tool) for _, call in calls_in(plan)}
-            names |= {name_of(model_named(step.agent.model)) for step in plan.steps if step.agent}
-            others = {pin: tool for pin, tool in catalog().items() if name_of(pin) in names and not self.spec(pin)}
+            names |= {name_of(model_named(step.agent.model)) for _, step in all_steps(plan.steps) if step.agent}
+            lacking = {pin: tool for pin, tool in catalog().items() if not self.spec(pin)}
+            others = {pin: tool for pin, tool in lacking.items() if name_of(pin) in names}
+            others = lacking if any(tool.spec.procedure for tool in others.values()) else others
             return self._inspect(plan, principal, today, others) if others else found
         return found
 
@@ -91,7 +104,11 @@ class Gate:
         self, plan: ExecutionPlan, principal: str | None, today: date, others: dict[str, Listing]
     ) -> Preflight:
         registry = self.registry.with_others(others) if others else self.registry
-        found = preflight(plan, registry, today, self.limits())
+        found, controls = preflight(plan, registry, today, self.limits()), self.authorization.controls
+        if found.callbacks and not controls.public_url:
+            found.problems.append(
+                Problem(found.callbacks, "A callback needs public_url in the workers' configuration.")
+            )
 
         def forbids(entry: Registered) -> str | None:
             if entry.pin not in others:
@@ -124,12 +141,23 @@ class Gate:
     def serves(self, queue: str | None) -> bool:
         return queue in self.queues
 
-    def holds(self, condition: str, scope: Scope) -> bool:
+    def holds(self, condition: str, scope: Scope, took: Callable[[float], None] = lambda seconds: None) -> bool:
+        if not isinstance(value := self.evaluate(condition, scope, took), bool):
+            raise Refusal("invalid_args", f"{quoted(condition)} is neither true nor false.")
+        return value
+
+    def evaluate(self, expression: str, scope: Scope, took: Callable[[float], None]) -> Json:
+        began = time.monotonic()
         confined = partial(_confinement.execute, seconds=self.limits().condition_time.total_seconds())
         try:
-            return bounded_expression(condition).holds(scope, confined)
+            return bounded_expression(expression).evaluate(scope, confined)
         except BadCondition as error:
             raise Refusal("invalid_args", str(error)) from None
+        finally:
+            took(time.monotonic() - began)
+
+    def new_secret(self) -> str:
+        return secrets.token_hex(32)
 
     def limits(self) -> Limits:
         return self.authorization.controls.limits
@@ -205,6 +233,9 @@ class Gate:
             outcome = self._run_hooks(Proposal(tool, seen, call.plan_id, call.step_id, call.principal), outcome)
             if outcome.kind != "success" and call.intent.purpose == "lookup":
                 outcome = replace(outcome, kind="misfit")
+        if call.poll:
+            read = {**call.scope, "output": outcome.output}
+            outcome = judge_poll(call.poll, outcome, lambda condition: self.holds(condition, read))
         if outcome.message:
             outcome = replace(outcome, message=self._fit_to_store(outcome.message, call.subject, [args, call.args]))
         if (output := self.redact(outcome.output)) != outcome.output or had_credential:

@@ -7,11 +7,14 @@ from copy import copy
 from dataclasses import dataclass
 
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
+from planward.contracts.plan import Procedure
 from planward.contracts.policy import Lookup, ToolPolicy, Undo, Verify
 from planward.contracts.references import texts_in
 from planward.contracts.values import Json
 from planward.machine.tool_spec import Backoff, Listing, ToolSpec, matches, name_of, version_of
+from planward.tools import procedures
 from planward.tools.declaration import Tool
+from planward.tools.procedures import ProcedureTool
 from planward.tools.schemas import has_field
 
 
@@ -23,6 +26,10 @@ class Registered:
     @property
     def pin(self) -> str:
         return f"{self.tool.name}@{self.tool.version}"
+
+    @property
+    def procedure(self) -> Procedure | None:
+        return self.tool.body if isinstance(self.tool, ProcedureTool) else None
 
     def matches(self, pattern: str) -> bool:
         return matches(self.pin, pattern)
@@ -63,6 +70,15 @@ class Registry:
             problems += (Problem(("tools", pattern), message) for message in self.unmatched(pattern))
         for entry in self:
             problems += (problem.under("tools", entry.tool.name) for problem in self._policy_problems(entry))
+            if isinstance(entry.tool, ProcedureTool):
+                given = {
+                    name
+                    for key in (entry.tool.name, entry.pin)
+                    if key in settings
+                    for name in settings[key].model_fields_set
+                }
+                problems += (one.under("tools", entry.tool.name) for one in procedures.misplaced(entry.tool, given))
+                problems += (Problem(("procedures", entry.tool.name), why) for why in self._classify(entry.tool, entry))
         if problems:
             raise PlanwardError.listing("invalid_config", problems)
         self._specs = {entry.pin: self.spec_of(entry) for entry in (*self, *self.models.values())}
@@ -114,6 +130,18 @@ class Registry:
         """An error message if the pattern matches no tool, since a typo would silently switch a safeguard off."""
         return [] if any(entry.matches(pattern) for entry in self) else [self.not_found(pattern)]
 
+    def _classify(self, tool: ProcedureTool, entry: Registered) -> list[str]:
+        """Give a procedure its effect class, or say why it has none."""
+        try:
+            reads = tool.only_reads(lambda name: self[name].tool, lambda name: self[name].policy.effect == "read")
+        except KeyError as error:
+            return [self.not_found(error.args[0])]
+        except ValueError as error:
+            return [str(error)]
+        policy = entry.policy.model_copy(update={"effect": "read" if reads else "write"})
+        self._versions[tool.name][tool.version] = Registered(tool, policy)
+        return []
+
     def _policy_problems(self, entry: Registered) -> Iterator[Problem]:
         if (effect := entry.policy.effect) not in entry.tool.effects:
             yield Problem(("effect",), f"{effect} cannot be true of it. Make it {' or '.join(entry.tool.effects)}.")
@@ -125,6 +153,8 @@ class Registry:
             companion = self.find(call.tool)
             if companion is None:
                 yield Problem((role, "tool"), self.not_found(call.tool))
+            elif companion.procedure:
+                yield Problem((role, "tool"), f"A {role} is one call, and {call.tool} is a procedure.")
             elif role != "undo" and companion.policy.effect != "read":
                 yield Problem((role, "tool"), f"A {role} only reads, and {call.tool} does not have effect: read.")
             else:
@@ -154,6 +184,8 @@ class Registry:
             concurrency=policy.concurrency,
             sensitive=entry.sensitive(),
             queue=policy.queue,
+            verify_every=policy.verify.every.total_seconds() if policy.verify and policy.verify.every else None,
+            procedure=entry.tool.text if isinstance(entry.tool, ProcedureTool) else None,
         )
 
 
@@ -162,6 +194,12 @@ def _stand_in(pin: str, listing: Listing) -> Registered:
         raise AssertionError(f"{pin} is another worker's.")
 
     tool = Tool("other", call, input=listing.input, version=version_of(pin), deprecated=listing.deprecated)
+    if text := listing.spec.procedure:
+        policy, tool = (
+            tool.policy,
+            ProcedureTool("other", Procedure.model_validate_json(text), listing.input, tool.version),
+        )
+        tool.policy = policy
     tool.name = name_of(pin)  # set afterwards, since Tool would refuse a model's name
     return Registered(tool, tool.policy)
 
@@ -171,6 +209,8 @@ def _configured(tool: Tool, settings: Mapping[str, ToolPolicy]) -> Registered:
     entry = Registered(tool, tool.policy)
     for pattern in sorted(filter(entry.matches, settings), key=lambda p: (p == entry.pin, p == tool.name)):
         given = {name: getattr(settings[pattern], name) for name in settings[pattern].model_fields_set}
+        if isinstance(tool, ProcedureTool):  # a glob is meant for the tools beside it
+            given = {name: value for name, value in given.items() if name in procedures.KEYWORDS}
         entry = Registered(tool, entry.policy.model_copy(update=given))
     return entry
 

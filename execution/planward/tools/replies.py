@@ -3,20 +3,22 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import cast
 
 from pydantic import BaseModel
 
-from planward.contracts.conditions import expression
+from planward.contracts.conditions import BadCondition, expression
 from planward.contracts.durations import LONGEST
 from planward.contracts.errors import NoEffect, Problem
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
+from planward.contracts.plan import Poll
 from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope
 from planward.contracts.values import Json, json_problems, size_of
-from planward.machine.ports import Outcome, OutcomeKind
+from planward.machine.ports import Outcome, OutcomeKind, Refusal
 from planward.payloads import has_redacted, says_more
 from planward.tools.declaration import Tool
 from planward.tools.schemas import Invalid
@@ -94,11 +96,29 @@ def judge_verification(verify: Verify, outcome: Outcome, scope: Scope) -> Outcom
         return Outcome("unmet", message=outcome.message)
     if outcome.kind != "success":
         return outcome
+    with suppress(BadCondition):  # a field that tells of a failure may be missing until there is one
+        if verify.fail_when and expression(verify.fail_when).holds({**scope, "found": outcome.output}):
+            return Outcome("refuted", message=f"{verify.fail_when} is true.")
     if verify.expect and not expression(verify.expect).holds({**scope, "found": outcome.output}):
         return Outcome("unmet", message=f"{verify.expect} is false.")
     if not verify.expect and _found_nothing(outcome.output):
         return Outcome("unmet", message="The read gave an empty list.")
     return outcome
+
+
+def judge_poll(poll: Poll, outcome: Outcome, holds: Callable[[str], bool]) -> Outcome:
+    """What has only just been started may not be found yet, and may lack the fields that it will have."""
+    if outcome.kind == "not_found":
+        return replace(outcome, kind="unmet")
+    if outcome.kind != "success":
+        return outcome
+    with suppress(Refusal):
+        if poll.fail_when and holds(poll.fail_when):
+            return Outcome("refuted", message=f"{poll.fail_when} is true.")
+    try:
+        return outcome if holds(poll.until) else Outcome("unmet", message=f"{poll.until} is false.")
+    except Refusal as refusal:
+        return Outcome("unmet", message=str(refusal))
 
 
 def _found_nothing(reply: Json) -> bool:

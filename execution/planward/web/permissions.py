@@ -54,7 +54,7 @@ Status = Literal[
 NO_TOOL = "(none)"  # as a filter, it finds the escalations that are about no call
 
 Report = TypeVar("Report", StateChange, StateSnapshot, StepSnapshot)
-_DATA = ("output", "verified", "goal", "metadata")
+_DATA = ("args", "output", "verified", "goal", "metadata")
 
 
 @dataclass(frozen=True)

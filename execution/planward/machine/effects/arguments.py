@@ -17,7 +17,7 @@ from planward.machine.ports import Arguments, Gate, Refusal
 from planward.machine.transaction import Transaction
 from planward.payloads import REDACTED
 
-_REFERENCE = re.compile(r"(\$?)\$\{(?=(?:steps|inputs|item|plan_id|args|output|key)[.\[}])")
+_REFERENCE = re.compile(r"(\$?)\$\{(?=(?:steps|inputs|item|plan_id|callbacks|args|output|key)[.\[}])")
 
 
 def read(

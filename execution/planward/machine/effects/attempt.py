@@ -1,7 +1,7 @@
 """Waking a job: whether it may call now, and the intent that is committed before it does."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from planward.contracts.equality import with_private, without_generated
 from planward.contracts.references import BadReference, Scope, resolve
@@ -13,12 +13,13 @@ from planward.machine.effects.transitions import Evidence, Saw, Then
 from planward.machine.escalations import ask, escalate, withdraw
 from planward.machine.job import PLAN, Job, Scheduled
 from planward.machine.limits import admission, budgets, routing
-from planward.machine.plan import scheduler
+from planward.machine.plan import continuing, scheduler
 from planward.machine.plan.conclusion import conclude
+from planward.machine.plan.graph import steps_named_in
 from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Admission, Arguments, Blocked, Call, Cost, Gate, Proposal, Refusal
 from planward.machine.projections import usage_of
-from planward.machine.steps import for_each, start
+from planward.machine.steps import for_each, group, start
 from planward.machine.steps.agent import turn
 from planward.machine.steps.agent.conversation import so_far
 from planward.machine.tool_spec import ToolSpec, name_of
@@ -105,7 +106,9 @@ class _Attempt:
         tx, job = self.tx, self.job
         if job.purpose == "call" and not tx.world.has_room():  # lookups go on, since they only settle what was sent
             raise Blocked("room in the store", job.label, tx.now + _WHILE_FULL, endless=True)
-        if job.is_step and job.tool is None and not start.leads_to_a_call(tx, job, self.gate):
+        if (job.step.compute or (job.within and not job.step.tool)) and job.purpose == "call" and self._is_full():
+            return None
+        if job.tool is None and not start.leads_to_a_call(tx, job, self.gate):
             return None
         if job.purpose == "wait":  # its write is made, and an earlier attempt may yet land
             self._await_writes_of(job)
@@ -121,13 +124,19 @@ class _Attempt:
             return None
         if job.uncertain:
             return self.repeat()
-        if not job.undoes and tx.world.has_stored((limits := self.gate.limits()).stored_size):
-            full = f"The plan has stored as many bytes as it may. {limits.stated('stored_size')}"
-            escalate(tx, job, "failed", e.Fault("too_large", f"{full} Raise it, restart the workers, and retry."))
+        if not job.undoes and self._is_full():
             return None
         if job.is_ask:
             return self.ask(tx.state.jobs[job.step_id])
         return self.undo(tx.state.jobs[job.undoes]) if job.undoes else self.call()
+
+    def _is_full(self) -> bool:
+        if is_full := self.tx.world.has_stored((limits := self.gate.limits()).stored_size):
+            full = f"The plan has stored as many bytes as it may. {limits.stated('stored_size')}"
+            escalate(
+                self.tx, self.job, "failed", e.Fault("too_large", f"{full} Raise it, restart the workers, and retry.")
+            )
+        return is_full
 
     def call(self) -> Call | None:
         """The step's own call, or its fallback's."""
@@ -141,13 +150,26 @@ class _Attempt:
         args = self._read(tool, given)
         if self._takes_over():
             return None
+        if job.step.poll and not job.request.primary and tx.spec(job).effect != "read":  # it was, on acceptance
+            raise Refusal("invalid_args", f"Only a read can be polled, and {job.label} is none any more.")
+        if continuing.take(tx, self.gate, job, args):
+            if job.is_applied:
+                scheduler.finish(tx, job, e.Ended(job.id, "success", deduplicated=True))
+            else:
+                give_up(tx, job, e.Fault("error", "An earlier plan made this call, with an unknown outcome."))
+            return None
         granted = self._admit(tool, args)
         if job.given and (ended := turn.recheck(tx, self.gate, job, args)):
             scheduler.finish(tx, job, ended)
             return None
         why = granted.needs_approval or (job.step.requires_approval and "The plan asks for approval.")
+        if tx.state.inheritance:
+            why = " ".join(filter(None, [why or None, continuing.reason_to_ask(tx, job)]))
         if why and not job.is_approved:
             ask(tx, job, "approval", why)
+            return None
+        if tx.spec(job).procedure:
+            group.begin(tx, job)
             return None
         self._await_writes_of(job)
         return self._send(args, costs=granted.costs) if self._is_first(tool, args) else None
@@ -156,6 +178,8 @@ class _Attempt:
         """Whether the store had lost the job's write, and a worker has put it back."""
         tx, job = self.tx, self.job
         if not job.uncertain and self._describe(job.prepared.tool).effect == "read" and not job.step.fallback:
+            return False
+        if not job.uncertain and tx.spec(job).procedure and not job.step.fallback:
             return False
         self._await_the_store()
         if seen := rewinds.take_over(tx, job):
@@ -224,8 +248,9 @@ class _Attempt:
         """The call that takes a write back. It is the operator's own, so it meets no rule and no budget."""
         tx, job = self.tx, self.job
         assert write.tool
-        if tx.state.undos_begun == 1 and tx.state.tally.may_stand > tx.state.tally.applied:
-            for other in tx.state.jobs:  # a person may have failed a step whose call still runs
+        if (job.led_by or tx.state.undos_begun == 1) and tx.state.tally.may_stand > tx.state.tally.applied:
+            # A person may have failed a step whose call still runs.
+            for other in tx.state.below(tx.state.leader_of(job)) if job.led_by else tx.state.jobs:
                 if transitions.could_overwrite(tx, other):
                     self._await_writes_of(other)
         if (tool := self._describe(write.tool).undo) is None:
@@ -244,7 +269,7 @@ class _Attempt:
         args = self._read(tool, given, keeping)
         if self._takes_over():
             return None
-        if (objection := idempotency.objection_to_undoing(tx, write)) and not job.is_approved:
+        if (objection := idempotency.objection_to_undoing(tx, write, job.led_by)) and not job.is_approved:
             ask(tx, job, "approval", f"{objection} Undo it all the same?")
             return None
         self._await_writes_of(write)
@@ -322,7 +347,9 @@ class _Attempt:
 
     def _admit(self, tool: str, args: Arguments) -> Admission:
         state = self.tx.state
-        return self.gate.admit(Proposal(tool, args.value, state.plan_id, self.job.id, state.principal))
+        callers = [one.tool for one in state.above(self.job) if one.group and not one.step.steps]
+        procedure = callers[-1] if callers else None
+        return self.gate.admit(Proposal(tool, args.value, state.plan_id, self.job.id, state.principal, procedure))
 
     def _await_writes_of(self, job: Job) -> None:
         assert job.tool
@@ -340,7 +367,13 @@ class _Attempt:
         key = (job.uncertain and job.sent and job.sent.key) or new_key
         intent = e.Intent(self.token, tool, name, job.attempts + 1, "call", spec.effect, key, claims, value)
         timeout = job.step.timeout.total_seconds() if job.step.timeout else spec.timeout
-        return self._intend(intent, args, {"args": args.value}, timeout, within, costs)
+        if not job.step.poll or job.request.primary:
+            return self._intend(intent, args, {"args": args.value}, timeout, within, costs)
+        scope = plan_scope(self.tx, job)  # its conditions are judged after the call, outside any decision
+        steps = {name: scope["steps"][name] for name in steps_named_in([job.step.poll.until, job.step.poll.fail_when])}
+        known = {**scope, "steps": steps, "callbacks": {}, "args": args.value}
+        call = self._intend(intent, args, known, timeout, within, costs)
+        return call and replace(call, poll=job.step.poll)
 
     def _intend(
         self, intent: e.Intent, args: Arguments, scope: Scope, timeout: float, within: float, costs: _Costs

@@ -16,7 +16,7 @@ from planward.contracts.references import BadReference, resolve, resolve_key
 from planward.contracts.values import Json, digest, encode
 from planward.machine import events as e
 from planward.machine.effects import arguments
-from planward.machine.job import Job, Reported, Running, Scheduled, undo_of
+from planward.machine.job import PLAN, Job, Reported, Running, Scheduled, undo_of
 from planward.machine.limits.routing import describe
 from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Arguments, Gate, Refusal
@@ -35,10 +35,14 @@ class Unsearchable(Exception):
 
 def claims_of(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments) -> tuple[e.Claim, ...]:
     """The records that cover a call. One covers a step and its fallback, whose tool may have its own key too."""
+    if job.step.poll and not job.request.primary:  # it wants a new reading
+        return ()
     asked = arguments.as_asked(tx, gate, job)
     if not (primary := job.request.primary):
         return _covering(tx, job, partial(_claims_of_step, tx, gate, job, tool), args, asked)
     own = _covering(tx, job, partial(_claims_of_tool, tx, gate, job, tool), args, asked)
+    if job.group:
+        return own
     describe(tx, gate, primary.tool)
     first, first_asked = arguments.recall(tx, gate, primary), None
     with suppress(BadReference, Refusal):
@@ -81,11 +85,22 @@ def _claims_of_tool(tx: Transaction, gate: Gate, job: Job, tool: str, args: Argu
 
 
 def _claims_of_step(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments) -> tuple[e.Claim, ...]:
-    if (claims := _claims_of_tool(tx, gate, job, tool, args)) or not (template := job.step.idempotency_key):
+    if claims := _claims_of_tool(tx, gate, job, tool, args):
         return claims
+    if not (template := job.step.idempotency_key):
+        return _claims_of_group(tx, job, tool, args)
     key = resolve_key(template, scope := plan_scope(tx, job))
     legacy = _legacy(tx, job, lambda: legacy_keys.spellings(template, scope))
     return _claims_on(tx, tool, key, legacy, args, tx.state.principal)
+
+
+def _claims_of_group(tx: Transaction, job: Job, tool: str, args: Arguments) -> tuple[e.Claim, ...]:
+    """A group's key, with a write's path in the group, is that write's."""
+    for group in tx.state.above(job) if job.within and tx.state.specs[tool].effect != "read" else ():
+        if group.group and (template := group.step.idempotency_key):
+            key = encode([resolve_key(template, plan_scope(tx, group)), job.id.removeprefix(group.id)])
+            return _claims_on(tx, tool, key, [], args, tx.state.principal)
+    return ()
 
 
 def _legacy(tx: Transaction, job: Job, spellings: Callable[[], list[str] | None]) -> list[str]:
@@ -162,16 +177,31 @@ def inherit(tx: Transaction, job: Job, record: Record) -> tuple[e.Intent, ...]:
     return tuple(e.Intent(**call | {"claims": job.request.claims}) for call in record["calls"])
 
 
+def transfer(tx: Transaction, job: Job, owner: list[str]) -> None:
+    """The job has taken over another's write, so it gets that one's records."""
+    for claim in job.request.claims:
+        if (record := tx.shared(claim.record)) and record["owner"] == owner:
+            tx.share(claim.record, record | {"owner": [tx.state.nonce, job.id], "plan_id": tx.state.plan_id})
+
+
 def adopt(tx: Transaction, job: Job, record: Record | None) -> e.Ended:
     """End a job with another's effect, and note that in the record, so that nobody undoes the effect unasked."""
     assert record
     for claim in job.request.claims:
         if tx.shared(claim.record) == record and record["plan_id"] != tx.state.plan_id:
             tx.share(claim.record, record | {"relied_on_by": tx.state.plan_id})
+        elif tx.shared(claim.record) == record:  # of several, the one that shares the fewest groups with the owner
+            others = filter(None, [job.id, record.get("relied_on_in")])
+            farthest = min(others, key=partial(_groups_shared, record["owner"][1]))
+            tx.share(claim.record, record | {"relied_on_in": farthest})
     if REDACTED in encode([record["output"], record["verified"]]):
         tx.emit(e.Redacted(job.id))
     verified = None if record["verified"] is None else tx.keep(record["verified"])
     return e.Ended(job.id, "success", tx.keep(record["output"]), deduplicated=True, verified=verified)
+
+
+def _groups_shared(job_id: str, other: str) -> int:
+    return sum(other.startswith(job_id[: end + 1]) for end, character in enumerate(job_id) if character == ".")
 
 
 def of_another(tx: Transaction, job: Job, state: str = "done") -> Record | None:
@@ -179,14 +209,16 @@ def of_another(tx: Transaction, job: Job, state: str = "done") -> Record | None:
     return next((record for record in of_others(tx, job, job.request.claims) if record["state"] == state), None)
 
 
-def objection_to_undoing(tx: Transaction, job: Job) -> str | None:
-    """Why the job's effect is not its alone to undo, if it is not."""
+def objection_to_undoing(tx: Transaction, job: Job, group: str = PLAN) -> str | None:
+    """Why the job's effect is not for its plan, or for the group that rolls back, alone to undo, if it is not."""
     for claim in job.request.claims:
         record = tx.shared(claim.record)
         if not record or not _owns(tx, job, record):
             return "Another plan has counted this effect as its own, and may have undone it."
         if record["relied_on_by"]:
             return f"Plan {record['relied_on_by']} has relied on this effect."
+        if group and (other := record.get("relied_on_in")) and not other.startswith(f"{group}."):
+            return f"{other} has relied on this effect."
     return None
 
 
@@ -202,7 +234,7 @@ def update(tx: Transaction, job: Job, *, may_be_undone: bool = False) -> None:
         content = _doubt(tx, job) if may_be_undone else _content(tx, job, held=record is not None)
         owner = {"owner": [tx.state.nonce, job.id], "plan_id": tx.state.plan_id}
         owner |= _about(claim)
-        reliance = {"relied_on_by": record and record["relied_on_by"]}
+        reliance = {"relied_on_by": None} | {name: one for name, one in (record or {}).items() if "relied_on" in name}
         tx.share(claim.record, content and content | owner | reliance)
 
 

@@ -72,6 +72,8 @@ def _on_time(tx: Transaction, job: Job, outcome: Outcome) -> None:
         _looked_up(tx, job, intent, outcome, began)
     elif intent.purpose == "verify":
         _read_back(tx, job, intent, outcome)
+    elif outcome.kind in ("unmet", "refuted"):
+        _polled(tx, job, outcome)
     else:
         _called(tx, job, intent, outcome)
 
@@ -112,17 +114,38 @@ def _looked_up(tx: Transaction, job: Job, lookup: e.Intent, outcome: Outcome, be
 
 
 def _read_back(tx: Transaction, job: Job, read: e.Intent, outcome: Outcome) -> None:
-    within, backoff = tx.spec(job).verify_within, tx.state.specs[read.tool].backoff
-    waited = tx.now - job.retry.checking_since
+    spec, backoff = tx.spec(job), tx.state.specs[read.tool].backoff
+    # A read that failed saw nothing, so it has its retries even when the time is up.
+    has_a_retry = outcome.kind != "unmet" and job.retry.inconclusive <= backoff.retries
     if outcome.kind == "success":
         act_on(tx, job, Evidence(Saw.DONE, output=job.output, verified=tx.keep(outcome.output)))
-    # A read that failed saw nothing, so it has its retries even when the time is up.
-    elif waited < within or (outcome.kind != "unmet" and job.retry.inconclusive <= backoff.retries):
-        wait = max(min(max(0.2, waited / 4), within - waited), 0.05, outcome.retry_after)
-        tx.emit(e.Scheduled(job.id, "verify", tx.now + wait, "verification"))
-    else:
-        message = f"The change was not read back within {spell_duration(within)}: {outcome.message}"
+    elif outcome.kind == "refuted":
+        give_up(tx, job, e.Fault("unverified", f"The change was read back as failed: {outcome.message}"))
+    elif not _reads_again(
+        tx, job, outcome, spec.verify_every, spec.verify_within, "verification", even_late=has_a_retry
+    ):
+        message = f"The change was not read back within {spell_duration(spec.verify_within)}: {outcome.message}"
         give_up(tx, job, e.Fault("unverified", message))
+
+
+def _polled(tx: Transaction, job: Job, outcome: Outcome) -> None:
+    assert job.step.poll
+    every, within = job.step.poll.every.total_seconds(), job.step.poll.within.total_seconds()
+    if outcome.kind == "refuted":
+        give_up(tx, job, e.Fault("rejected", outcome.message))
+    elif not _reads_again(tx, job, outcome, every, within, "its next poll"):
+        give_up(tx, job, e.Fault("exhausted", f"It has polled for {spell_duration(within)}: {outcome.message}"))
+
+
+def _reads_again(
+    tx: Transaction, job: Job, last: Outcome, every: float | None, within: float, what: str, *, even_late: bool = False
+) -> bool:
+    """With no interval, it reads ever less often. The last read is at the end of the time."""
+    waited = tx.now - job.retry.checking_since
+    if has_time := waited < within or even_late:
+        wait = max(min(every or max(0.2, waited / 4), within - waited), 0.05, last.retry_after)
+        tx.emit(e.Scheduled(job.id, job.purpose, tx.now + wait, what))
+    return has_time
 
 
 def _late(tx: Transaction, job: Job, intent: e.Intent, outcome: Outcome) -> None:

@@ -6,20 +6,23 @@ not, any write may be missing, so each is in doubt until its effect class has se
 A plan may be lost too, and come again. So what is put back is kept in shared values, under the plan's id.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from pydantic import TypeAdapter
 
+from planward.contracts.references import references_in
+from planward.contracts.soundness import templates_of
 from planward.contracts.values import Digest, Json, digest, encode
 from planward.machine import events as e
 from planward.machine.effects import idempotency
 from planward.machine.effects.transitions import Evidence, Saw, is_same_call
 from planward.machine.escalations import escalate, withdraw
-from planward.machine.job import PLAN, UNDO, Ended, Job, Plain, Undo, undo_of
+from planward.machine.job import PLAN, UNDO, Ended, Job, path_in, undo_of
 from planward.machine.limits import budgets
-from planward.machine.plan.graph import steps_read_by
+from planward.machine.plan.graph import steps_named_in
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import name_of
 from planward.machine.transaction import SharedTransaction, Transaction
@@ -61,6 +64,7 @@ class SentWrite:
         return self.outcome in (None, *e.UNKNOWN, *e.REPLIES)
 
 
+_END_OF_A_STEP = re.compile(r"[.:\[]|$")  # in a job's id
 _WRITES = TypeAdapter(list[SentWrite])
 
 
@@ -166,14 +170,15 @@ def take_over(tx: Transaction, job: Job) -> Evidence | None:
     # A step makes one effect, whatever its arguments have become. An item's or an agent's place says nothing.
     if (
         (own := _writes_of(tx, state, job.id))
-        and isinstance(job.kind, Plain | Undo)
+        and (job.undoes or not job.is_in_an_item)
         and own[-1].content == state.content
     ):
         return _take(tx, job, own)
-    for owner in dict.fromkeys([job.id, *(tx.shared(_name(state, *call)) or ())]):
-        for writes in _by_effect(_writes_of(tx, state, owner)):
-            if any((name_of(write.intent.tool), write.intent.args) == call for write in writes):
-                return _take(tx, job, writes)
+    for plan in _lineage(state):
+        for owner in dict.fromkeys([job.id, *(tx.shared(_name(plan, *call)) or ())]):
+            for writes in _by_effect(_writes_of(tx, plan, owner)):
+                if any((name_of(write.intent.tool), write.intent.args) == call for write in writes):
+                    return _take(tx, job, writes)
     return None
 
 
@@ -195,10 +200,10 @@ def _by_effect(writes: list[SentWrite]) -> list[list[SentWrite]]:
 
 def _take(tx: Transaction, job: Job, writes: list[SentWrite]) -> Evidence:
     state, last = tx.state, writes[-1]
-    undos = _name(state, undo_of(last.job))
+    undos = _name(last, undo_of(last.job))
     is_unclear = not last.data or last.outcome == "invalid_output" or tx.shared(undos) is not None
-    _store(tx, last, [other for other in _writes_of(tx, state, last.job) if other not in writes])
-    if last.job != job.id:
+    _store(tx, last, [other for other in _writes_of(tx, last, last.job) if other not in writes])
+    if last.job != job.id and last.plan_id == state.plan_id:
         for name, place in {job.id: place_of(tx, last.job), last.job: place_of(tx, job.id)}.items():
             tx.share(_name(state, "place", name), place, expires=True)
     tx.share(undos, None)
@@ -233,14 +238,13 @@ def doubt(tx: Transaction, job: Job, intent: e.Intent, *, is_generated: bool) ->
         return Evidence(Saw.FORGOTTEN_OTHER, error=e.Fault("error", message), inherited=lost)
     if job.uncertain:
         return None
-    has_another_call = bool(rewinds and _writes_of(tx, state, job.id))
+    has_another_call = bool(rewinds) and any(_writes_of(tx, plan, job.id) for plan in _lineage(state))
     if not (rewinds := [one for one in rewinds if has_another_call or _reaches(one, state, job)]):
         return None
     since = min(rewind["since"] for rewind in rewinds)
     has_come_again = state.submitted_at > max(rewind["noticed"] for rewind in rewinds)
-    has_another_key = state.submitted_at >= min(rewind["same_keys_until"] for rewind in rewinds) or (
-        has_come_again and bool(intent.claims)  # the lost plan may have had another id
-    )
+    had_another_id = state.predecessors or (has_come_again and intent.claims)
+    has_another_key = had_another_id or state.submitted_at >= min(rewind["same_keys_until"] for rewind in rewinds)
     may_differ = has_another_call or (is_generated and not job.attempts) or _may_differ(state, job, since)
     may_differ = may_differ or any(rewind["has_amendments"] for rewind in rewinds)
     message = "The store has gone backwards, and may have lost a call for this step"
@@ -257,35 +261,68 @@ def _later_write(tx: Transaction, job: Job) -> str | None:
     state = tx.state
     others: list[str] = tx.shared(_name(state)) or []
     if job.undoes:
-        later = set(map(undo_of, (state.undo_order or ())[state.undos_begun :]))
+        to_come = map(undo_of, (state.undo_order or ())[state.undos_begun :])
+        later = {other for other in others if other.startswith(f"{job.led_by}.")} if job.led_by else set(to_come)
+        later = {other for other in later if other.endswith(UNDO) and other != job.id}
     else:
-        steps = state.graph.later_than(job.step.step_id) if others else ()
-        later = {other for other in others if other.removesuffix(UNDO).partition("[")[0] in steps}
+        steps = (one for one in (job, *state.above(job)) if one.is_step and others)
+        paths = {
+            path_in(one.within, name)
+            for one in steps
+            for name in state.graph_in(one.within).later_than(one.step.step_id)
+        }
+        later = {
+            other for other in others if any(other[: end.start()] in paths for end in _END_OF_A_STEP.finditer(other))
+        }
     return next((other for other in others if other in later and _writes_of(tx, state, other)), None)
 
 
 def _reaches(rewind: Rewind, state: PlanState, job: Job) -> bool:
-    may_have_run = (state.is_named or bool(job.request.claims)) and (
-        rewind["dismissed"] is None or state.submitted_at <= rewind["dismissed"]
+    may_have_run = bool(state.is_named or state.predecessors or job.request.claims) and (
+        rewind["dismissed"] is None or state.began_at <= rewind["dismissed"]
     )
-    return rewind["is_doubted"] and (state.submitted_at <= rewind["noticed"] or may_have_run)
+    return rewind["is_doubted"] and (state.began_at <= rewind["noticed"] or may_have_run)
 
 
 def _may_differ(state: PlanState, job: Job, since: float) -> bool:
     """Whether a lost call may have had another tool or other arguments, which no key or lookup would then find."""
-
-    def is_as_it_was(step: Job) -> bool:
-        if step.deduplicated or (isinstance(step.phase, Ended) and step.phase.at <= since):
+    ahead, seen = [job, *state.above(job)], set[str]()
+    while ahead:
+        one = ahead.pop()
+        templates = templates_of(one.step)
+        if one.given or one.step.fallback or one.request.approved or one.request.amendment:
             return True
-        # An idempotent repeat gets a reply of its own, and a person may have typed one.
-        is_repeated = step.sent and step.sent.effect == "idempotent" and step.attempts
-        return step.is_applied and not (is_repeated or step.was_escalated)
+        if any(reference.path[0] == "callbacks" for reference in references_in(templates)):
+            return True
+        for source in filter(None, (state.step_named(name, one.within) for name in steps_named_in(templates))):
+            if source.id in seen or _is_as_it_was(source, since):
+                continue
+            if not source.step.compute:
+                return True
+            seen.add(source.id)
+            ahead.append(source)
+    return False
 
-    chosen_afresh = job.given or job.step.fallback or job.request.approved or job.request.amendment
-    return bool(chosen_afresh) or not all(is_as_it_was(state.jobs[name]) for name in steps_read_by(job.step))
+
+def _is_as_it_was(step: Job, since: float) -> bool:
+    if step.deduplicated or (isinstance(step.phase, Ended) and step.phase.at <= since):
+        return True
+    # An idempotent repeat gets a reply of its own, and a person may have typed one.
+    is_repeated = step.sent and step.sent.effect == "idempotent" and step.attempts
+    return step.is_applied and not (is_repeated or step.was_escalated)
 
 
-def _writes_of(tx: SharedTransaction, plan: PlanState | SentWrite, job_id: str) -> list[SentWrite]:
+class _Plan(NamedTuple):
+    plan_id: str
+    principal: str | None
+
+
+def _lineage(state: PlanState) -> list[_Plan]:
+    """A plan's predecessors may have lost writes too."""
+    return [_Plan(plan_id, state.principal) for plan_id in (state.plan_id, *(state.predecessors or ()))]
+
+
+def _writes_of(tx: SharedTransaction, plan: PlanState | SentWrite | _Plan, job_id: str) -> list[SentWrite]:
     return _WRITES.validate_python(tx.shared(_name(plan, job_id)) or [])
 
 
@@ -293,7 +330,7 @@ def _store(tx: SharedTransaction, like: SentWrite, writes: list[SentWrite]) -> N
     tx.share(_name(like, like.job), _WRITES.dump_python(writes, mode="json") or None, expires=True)
 
 
-def _name(plan: PlanState | SentWrite, *parts: str) -> str:
+def _name(plan: PlanState | SentWrite | _Plan, *parts: str) -> str:
     """With a job's id, its writes. With nothing, or a tool and arguments, the ids of the jobs that have such writes.
 
     With PLAN, the tokens of those that a person has been told of. With "place", see `place_of`.

@@ -10,9 +10,12 @@ from planward.machine.transaction import NOW, Transaction
 def describe(tx: Transaction, gate: Gate, tool: str) -> ToolSpec:
     """The tool's spec as this worker has it. It is journaled, so that clients can decide with no configuration."""
     spec = gate.spec(tool)
-    if spec is None:
+    known = tx.state.specs.get(tool)
+    if spec is None or (known and spec.procedure and not known.procedure):
         raise Blocked(f"a worker that has {tool}", tool)
-    if spec != tx.state.specs.get(tool):
+    if known and known.procedure:  # its text is as it was when the plan was accepted
+        return known
+    if spec != known:
         tx.emit(e.ToolDescribed(tool, spec))
     return spec
 
@@ -24,7 +27,8 @@ def forwards(tx: Transaction, job: Job, gate: Gate) -> bool:
     spec = gate.spec(tool) or ((listing := tx.world.catalog().get(tool)) and listing.spec)
     if not spec or gate.serves(spec.queue):
         return False
-    known = tx.state.specs.get(tool)
+    if (known := tx.state.specs.get(tool)) and known.procedure:
+        return False
     if not known or known.queue != spec.queue:
         tx.emit(e.ToolDescribed(tool, spec))
     if known and known.queue != spec.queue:  # or workers that disagree would hand it back and forth at full speed

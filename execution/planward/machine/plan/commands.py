@@ -1,36 +1,16 @@
-"""A person's commands to a whole plan: hold, resume, cancel and roll back.
-
-A stop is a decision on every step, so on a busy plan it could lose to the workers' commits for ever. It is therefore
-posted to the plan's inbox, a shared value that every commit compares, and whoever decides next obeys it first.
-"""
+"""A person's commands to a whole plan: hold, resume, cancel and roll back."""
 
 from contextlib import suppress
-from typing import Literal, NotRequired, TypedDict
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.machine import events as e
-from planward.machine.job import PLAN, Scheduled
-from planward.machine.plan import review, rollback, scheduler
+from planward.machine.escalations import ITSELF
+from planward.machine.job import Scheduled
+from planward.machine.plan import continuing, review, rollback, scheduler
 from planward.machine.plan.conclusion import conclude
+from planward.machine.plan.inbox import INBOX, Stop
 from planward.machine.state import PlanState
-from planward.machine.transaction import NEVER, SharedTransaction, Transaction
-
-INBOX = "inbox:"  # before a plan's id
-
-
-class Stop(TypedDict):
-    command: Literal["hold", "cancel", "rollback", "reject"]
-    by: str
-    note: str | None
-    job: NotRequired[str]  # whose approval is rejected
-    holder: NotRequired[str | None]  # it is dropped if somebody else has held the plan by then
-    at: NotRequired[float]  # when it was first given, if the store had lost it
-
-
-def post(tx: SharedTransaction, plan_id: str, stop: Stop) -> None:
-    if stop not in (waiting := tx.shared(INBOX + plan_id) or []):
-        tx.share(INBOX + plan_id, [*waiting, stop], expires=True)
-        tx.wake_ups.append((plan_id, PLAN))
+from planward.machine.transaction import NEVER, Transaction
 
 
 def obey(tx: Transaction) -> None:
@@ -40,6 +20,9 @@ def obey(tx: Transaction) -> None:
             if stop["command"] == "reject":
                 opened = state.jobs[stop["job"]].escalation_id if stop["job"] in state.jobs else None
                 review.resolve(tx, opened or "", review.Decision("reject", stop["by"], stop["note"]))
+            elif stop["command"] == "continue":
+                if continuing.consent(tx, stop["by"]) and not state.ending:
+                    cancel(tx, state.principal or ITSELF, f"Plan {stop['by']} continues it.")
             elif stop.get("at", NEVER) <= steered_at and stop["command"] != "hold":
                 _obey_outdated(tx, stop)
             elif state.held_by in (None, stop.get("holder", state.held_by)):
@@ -102,6 +85,9 @@ def cancel(tx: Transaction, by: str, note: str | None) -> None:
 
 def roll_back(tx: Transaction, by: str, note: str | None) -> None:
     state = tx.state
+    if state.successor:
+        message = f"Plan {quoted(state.successor, 210)} continues this one, and has its writes. Roll that one back."
+        raise PlanwardError("invalid_action", message)
     if state.ending and not rollback.applied_writes(state):
         raise PlanwardError("invalid_action", f"Plan {quoted(state.plan_id, 210)} has no write to undo.")
     if not state.ending:

@@ -7,9 +7,9 @@ from planward.machine.effects.consequences import give_up
 from planward.machine.escalations import escalate
 from planward.machine.job import PLAN
 from planward.machine.limits import admission, budgets
-from planward.machine.plan import failure, rollback
+from planward.machine.plan import continuing, failure, rollback
 from planward.machine.plan.scheduler import cancel_if_idle, finish, stop
-from planward.machine.plan.scope import plan_output
+from planward.machine.plan.scope import output_of
 from planward.machine.steps import start
 from planward.machine.transaction import NEVER, Transaction
 
@@ -22,14 +22,15 @@ def conclude(tx: Transaction) -> None:
         for job in tx.touched():
             outcomes.doubt_again(tx, job)
         failure.settle_undecided(tx)
-        for job in tx.touched() if state.stopping else ():
-            cancel_if_idle(tx, job)
+        for job in tx.touched():
+            if state.stopping_above(job):
+                cancel_if_idle(tx, job)
         _advance_leaders(tx)
     for job in tx.touched():
         rewinds.update_records(tx, state.jobs[job.undoes or job.id])
         budgets.update(tx, job)
     admission.update(tx)
-    if not state.ending and not state.tally.open:
+    if not state.ending and not state.tally.open and not state.awaits_predecessor:
         _end(tx)
     status = state.status if state.status in ("held", "escalated") else "running"
     if not state.ending and status != state.announced:
@@ -38,10 +39,10 @@ def conclude(tx: Transaction) -> None:
 
 
 def _advance_leaders(tx: Transaction) -> None:
-    """A `for_each` step and an agent step move on when the jobs that they lead do."""
+    """A group, a `for_each` step and an agent step move on when the jobs that they lead do."""
     state = tx.state
-    for step_id in dict.fromkeys(job.step.step_id for job in tx.touched() if job.step.step_id):
-        if state.is_leading(step := state.jobs[step_id]):
+    for step in {one.id: one for job in tx.touched() for one in (job, *state.above(job))}.values():
+        if state.is_leading(step):
             match start.advance(tx, step):
                 case e.Ended() as ended:
                     finish(tx, step, ended)
@@ -53,7 +54,7 @@ def _end(tx: Transaction) -> None:
     state, output = tx.state, None
     if not state.stopping and state.plan.outputs is not None:
         try:
-            output = tx.keep(plan_output(tx))
+            output = tx.keep(output_of(tx))
         except BadReference as error:
             stop(tx, e.Stopping("failed", e.Fault("invalid_args", f"outputs: {error}"), state.plan.on_failure))
     stopping = state.stopping
@@ -65,3 +66,4 @@ def _end(tx: Transaction) -> None:
     tx.timers[PLAN] = NEVER
     rewinds.warn_of_leftovers(tx)
     tx.emit(e.Finished("rolled_back" if state.undo_order else stopping.status if stopping else "success", output))
+    continuing.tell_successor(tx)

@@ -1,9 +1,14 @@
 """What a plan does about a job that has failed and certainly had no effect."""
 
+from collections.abc import Iterator
+from functools import partial
+
 from planward.machine import events as e
 from planward.machine.escalations import escalate
 from planward.machine.job import Job
 from planward.machine.plan import scheduler
+from planward.machine.state import PlanState
+from planward.machine.steps.agent.turn import OBSERVED
 from planward.machine.transaction import Transaction
 
 # The error kinds that reach a person when the plan does not say what to do, and the reason that they are given.
@@ -19,26 +24,78 @@ ESCALATES_AS = {
 
 def handle(tx: Transaction, job: Job, error: e.Fault, *, by_a_person: bool) -> None:
     """The first of these that applies decides."""
-    step = job.step
-    if job.undoes and (by_a_person or not tx.state.undo_order):
+    state = tx.state
+    if job.undoes and (by_a_person or not state.is_rolling_back(job)):
         scheduler.finish(tx, job, e.Ended(job.id, "skipped", error=error))
     elif job.undoes:
         escalate(tx, job, "undo_failed", error)
-    elif tx.state.stopping or job.given or job.is_ask:  # an agent's turn sees to its own jobs' failures
-        tx.emit(e.Ended(job.id, "failed", error=error))
-    elif step.fallback and job.tool and not job.request.primary and error.kind != "denied":
+    elif state.stopping_above(job) or job.is_ask or (job.given and not has_written(state, job)):
+        tx.emit(e.Ended(job.id, "failed", error=error))  # an agent's turn sees to its own jobs' failures
+    elif _can_fall_back(state, job, error):
         tx.emit(e.FellBack(job.id))
         tx.emit(e.Scheduled(job.id))
-    elif step.on_failure == "continue" or step.handler:
+    elif _goes_on(state, job):
         scheduler.finish(tx, job, e.Ended(job.id, "failed", error=error))
-    elif step.on_failure == "stop" or by_a_person:
+    else:
+        _pass_up(tx, job, error, by_a_person=by_a_person)
+
+
+def fail(tx: Transaction, job: Job, error: e.Fault) -> None:
+    """A person's word. It fails the nearest group that the plan can go on without, or else the plan."""
+    state = tx.state
+    if job.undoes or state.stopping or not (group := next(filter(partial(_goes_on, state), _groups(state, job)), None)):
         scheduler.fail(tx, job, error)
-    elif step.on_failure == "escalate" or error.kind in ESCALATES_AS:
+    else:
+        _fail_group(tx, job, group, error)
+
+
+def has_written(state: PlanState, group: Job) -> bool:
+    return any(job.may_stand or job.writing or job.deduplicated for job in state.below(group))
+
+
+def _pass_up(tx: Transaction, job: Job, error: e.Fault, *, by_a_person: bool) -> None:
+    """The failure meets each group around the job, and then the plan. A case is about the job, so `retry` resumes."""
+    state, wish = tx.state, job.step.on_failure
+    for group in _groups(state, job):
+        if wish == "escalate" and not by_a_person:
+            break
+        is_told = group.given and error.kind in OBSERVED and not has_written(state, group)
+        if is_told or _can_fall_back(state, group, error) or _goes_on(state, group):
+            _fail_group(tx, job, group, error)
+            return
+        wish = group.step.on_failure if group.step.on_failure and not group.given else wish
+        if group.given:  # what its agent's step says is about the turn
+            break
+    if wish == "stop" or by_a_person:
+        scheduler.fail(tx, job, error)
+    elif wish == "escalate" or error.kind in ESCALATES_AS:
         escalate(tx, job, ESCALATES_AS.get(error.kind, "failed"), error)
-    elif tx.state.plan.on_failure == "escalate":
+    elif state.plan.on_failure == "escalate":
         tx.emit(e.Parked(job.id, "writes in flight", error))
     else:
         scheduler.fail(tx, job, error)
+
+
+def _fail_group(tx: Transaction, job: Job, group: Job, error: e.Fault) -> None:
+    has_stopped = tx.state.stopping_above(job)
+    tx.emit(e.Ended(job.id, "failed", error=error))
+    if not has_stopped:
+        scheduler.stop_group(tx, group, error)
+
+
+def _groups(state: PlanState, job: Job) -> Iterator[Job]:
+    return (leader for leader in state.above(job) if leader.group)
+
+
+def _can_fall_back(state: PlanState, job: Job, error: e.Fault) -> bool:
+    if not job.step.fallback or job.request.primary or error.kind == "denied":
+        return False
+    return not has_written(state, job) if job.group else job.tool is not None
+
+
+def _goes_on(state: PlanState, job: Job) -> bool:
+    graph, step = state.graph_in(job.within), job.step
+    return not job.given and bool(step.on_failure == "continue" or graph.handler_of(step) or graph.rolls_back(step))
 
 
 def settle_undecided(tx: Transaction) -> None:

@@ -11,7 +11,7 @@ from planward.machine.effects.transitions import Evidence, Saw
 from planward.machine.escalations import ACTIONS
 from planward.machine.job import Job
 from planward.machine.masking import Mask, shown_args, unmask
-from planward.machine.plan import scheduler
+from planward.machine.plan import failure, scheduler
 from planward.machine.projections import actions_for
 from planward.machine.transaction import Transaction
 
@@ -104,4 +104,4 @@ def _act(tx: Transaction, job: Job, escalation: e.Escalated, decision: Decision)
         case "skip":
             scheduler.finish(tx, job, e.Ended(job.id, "skipped", error=escalation.error))
         case "fail":
-            scheduler.fail(tx, job, escalation.error or e.Fault("rejected", f"{decision.by} failed the step."))
+            failure.fail(tx, job, escalation.error or e.Fault("rejected", f"{decision.by} failed the step."))

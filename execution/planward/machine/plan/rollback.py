@@ -1,5 +1,7 @@
 """Undoing a plan's writes, one at a time and latest first. Each undo is a job, with the life of any other."""
 
+from collections.abc import Iterable
+
 from planward.machine import events as e
 from planward.machine.effects import transitions
 from planward.machine.effects.transitions import Evidence, Saw
@@ -8,9 +10,10 @@ from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
 
 
-def applied_writes(state: PlanState) -> list[Job]:
-    """The writes of the plan's own that are known to stand, latest first."""
-    applied = {job.effect.order: job for job in state.jobs if isinstance(job.effect, Applied) and not job.undoes}
+def applied_writes(state: PlanState, group: Job | None = None) -> list[Job]:
+    """The writes of the plan's own, or of one group's, that are known to stand, latest first."""
+    jobs = state.below(group) if group else state.jobs
+    applied = {job.effect.order: job for job in jobs if isinstance(job.effect, Applied) and not job.undoes}
     return [applied[order] for order in sorted(applied, reverse=True)]
 
 
@@ -23,7 +26,7 @@ def proceed(tx: Transaction) -> bool:
         tx.emit(e.RollingBack(tuple(job.id for job in writes)))
     assert state.undo_order is not None
     if state.undos_begun == len(state.undo_order):
-        _mark_leaders(tx)
+        _mark_leaders(tx, state.jobs)
         return False
     write = state.undo_order[state.undos_begun]
     tx.emit(e.Undoing(write))
@@ -31,12 +34,24 @@ def proceed(tx: Transaction) -> bool:
     return True
 
 
-def _mark_leaders(tx: Transaction) -> None:
-    """A `for_each` or agent step is rolled back once some of its calls are, and none stands."""
-    for step in [job for job in tx.state.jobs if job.launched and job.ending != "rolled_back"]:
-        items = tx.state.items_of(step)
-        if any(item.ending == "rolled_back" for item in items) and not any(item.may_stand for item in items):
-            tx.emit(e.Ended(step.id, "rolled_back"))
+def proceed_in(tx: Transaction, group: Job) -> bool:
+    """The same for a group."""
+    assert group.group
+    begun = set(group.group.undone)
+    if not (write := next((job.id for job in applied_writes(tx.state, group) if job.id not in begun), None)):
+        _mark_leaders(tx, tx.state.below(group))
+        return False
+    tx.emit(e.Undoing(write, group.id))
+    tx.emit(e.Scheduled(undo_of(write)))
+    return True
+
+
+def _mark_leaders(tx: Transaction, jobs: Iterable[Job]) -> None:
+    """A group, or a `for_each` or agent step, is rolled back once some of its calls are, and none stands."""
+    for leader in reversed([job for job in jobs if (job.launched or job.is_group) and job.ending != "rolled_back"]):
+        below = list(tx.state.below(leader))
+        if any(job.ending == "rolled_back" for job in below) and not any(job.may_stand for job in below):
+            tx.emit(e.Ended(leader.id, "rolled_back"))
 
 
 def settle(tx: Transaction, undo: Job) -> None:

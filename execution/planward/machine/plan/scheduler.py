@@ -1,10 +1,11 @@
 """Which jobs start when others end, and how a plan starts and stops."""
 
+from planward.contracts.callbacks import Issuer
 from planward.machine import events as e
 from planward.machine.escalations import withdraw
-from planward.machine.job import PLAN, Deciding, Ended, Escalated, Job, Parked, Pending, Running
-from planward.machine.plan import rollback
-from planward.machine.ports import Gate, Refusal
+from planward.machine.job import PLAN, Deciding, Ended, Escalated, Job, Parked, Pending, Running, path_in
+from planward.machine.plan import continuing, rollback
+from planward.machine.ports import Blocked, Gate, Refusal
 from planward.machine.projections import moment
 from planward.machine.transaction import NEVER, Transaction
 
@@ -14,6 +15,8 @@ def look_at_plan(tx: Transaction, gate: Gate) -> None:
     state = tx.state
     if not state.accepted and not state.ending:
         _accept(tx, gate)
+    elif state.awaits_predecessor and _awaits_a_call(tx):
+        return
     heed_deadline(tx)
     tx.timers[PLAN] = NEVER if state.stopping or state.ending else state.deadline
 
@@ -32,14 +35,38 @@ def _accept(tx: Transaction, gate: Gate) -> None:
         if identified and (identified.principal, identified.results) != (state.principal, state.results):
             tx.emit(identified)
         accepted = gate.examine(state.plan, state.principal, moment(state.submitted_at).date(), tx.world.catalog)
+        if state.plan.continues:
+            continuing.ask(tx)
     except Refusal as refusal:
         stop(tx, e.Stopping("failed", refusal.fault))
         return
     for event in accepted:
         tx.emit(event)
-    for step_id, needs in tx.state.graph.needs.items():
+        if isinstance(event, e.Accepted) and event.public_url:
+            issuer = Issuer(public_url=event.public_url, plan_id=state.plan_id, secret=gate.new_secret())
+            tx.emit(e.CallbacksIssued(tx.keep(issuer)))
+    start(tx, PLAN)
+
+
+def _awaits_a_call(tx: Transaction) -> bool:
+    """Start the plan if the one that it continues has settled. True if it has to look again soon."""
+    try:
+        if continuing.inherit(tx) and not tx.state.stopping:
+            start(tx, PLAN)
+    except Refusal as refusal:
+        stop(tx, e.Stopping("failed", refusal.fault))
+    except Blocked as blocked:
+        tx.timers[PLAN] = blocked.until or NEVER
+        return True
+    return False
+
+
+def start(tx: Transaction, group: str) -> None:
+    """Ready the first steps of the plan, or of a group."""
+    waiting_on = f"plan {tx.state.plan.continues} to settle" if tx.state.awaits_predecessor else None
+    for step_id, needs in tx.state.graph_in(group).needs.items():
         if not needs:
-            tx.emit(e.Scheduled(step_id))
+            tx.emit(e.Scheduled(path_in(group, step_id), "call", None if waiting_on else 0, waiting_on))
 
 
 def finish(tx: Transaction, job: Job, ended: e.Ended) -> None:
@@ -47,17 +74,18 @@ def finish(tx: Transaction, job: Job, ended: e.Ended) -> None:
     tx.emit(ended)
     if job.undoes:
         rollback.settle(tx, job)
-    elif job.is_step and not tx.state.stopping:
-        skipped = tx.state.graph.jumped_over(job.step, ended.status)
+    elif job.is_step and not tx.state.stopping_above(job):
+        graph = tx.state.graph_in(job.within)
+        skipped = graph.jumped_over(job.step, ended.status)
         for step_id in skipped:
-            tx.emit(e.Ended(step_id, "skipped"))
-        for step_id in tx.state.graph.followers[skipped[-1] if skipped else job.id]:
-            if tx.state.jobs[step_id].phase == Pending(unmet=0):
-                tx.emit(e.Scheduled(step_id))
+            tx.emit(e.Ended(path_in(job.within, step_id), "skipped"))
+        for step_id in graph.followers[skipped[-1] if skipped else job.step.step_id]:
+            if (follower := tx.state.jobs[path_in(job.within, step_id)]).phase == Pending(unmet=0):
+                tx.emit(e.Scheduled(follower.id))
 
 
 def fail(tx: Transaction, job: Job, error: e.Fault) -> None:
-    """End a job, and its plan with it. To fail an undo is to give up the rollback."""
+    """End a job, and its plan with it. To fail an undo is to give up the rollback, a group's too."""
     state = tx.state
     tx.emit(e.Ended(job.id, "failed", error=error))
     if job.undoes:
@@ -74,13 +102,20 @@ def stop(tx: Transaction, stopping: e.Stopping) -> None:
         cancel_if_idle(tx, job)
 
 
+def stop_group(tx: Transaction, group: Job, error: e.Fault) -> None:
+    """The same for one group."""
+    tx.emit(e.GroupStopping(group.id, error))
+    for job in list(tx.state.open_below(group)):
+        cancel_if_idle(tx, job)
+
+
 def cancel_if_idle(tx: Transaction, job: Job) -> None:
-    if isinstance(job.phase, Ended | Running | Deciding) or job.uncertain or (job.undoes and tx.state.undo_order):
+    if isinstance(job.phase, Ended | Running | Deciding) or job.uncertain:
         return
-    if tx.state.is_leading(job):  # it ends when the jobs that it has started have
+    if tx.state.is_leading(job) or (job.undoes and tx.state.is_rolling_back(job)):  # a leader ends after its jobs
         return
     had_failed = job.error and isinstance(job.phase, Parked | Escalated)
-    withdraw(tx, job, "The plan has stopped.")
+    withdraw(tx, job, "The plan has stopped." if tx.state.stopping else "Its group has stopped.")
     tx.emit(e.Ended(job.id, "failed", error=job.error) if had_failed else e.Ended(job.id, "cancelled"))
     if job.undoes:
         rollback.settle(tx, job)

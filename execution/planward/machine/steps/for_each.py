@@ -1,5 +1,7 @@
 """A `for_each` step. Each item is a job, made only when there is room for it, so a long list costs no more per item."""
 
+import math
+
 from planward.contracts.references import resolve
 from planward.contracts.values import MAX_GATHERED_BYTES, Json, encode
 from planward.machine import events as e
@@ -7,6 +9,7 @@ from planward.machine.escalations import escalate
 from planward.machine.job import Job
 from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Gate, Refusal
+from planward.machine.steps import group
 from planward.machine.transaction import Transaction
 
 _FETCHED_AT_ONCE = 50
@@ -14,34 +17,42 @@ _FETCHED_AT_ONCE = 50
 
 def begin(tx: Transaction, job: Job, gate: Gate) -> None:
     if job.for_each.items is None:
-        items, limits = resolve(job.step.for_each, plan_scope(tx)), gate.limits()
+        items, limits = resolve(job.step.for_each, plan_scope(tx, job)), gate.limits()
         if not isinstance(items, list):
             raise Refusal("invalid_args", f"for_each takes a list, and {job.step.for_each} is not one.")
         if len(items) > limits.items:
             raise Refusal("invalid_args", f"for_each has {len(items):,} items. {limits.stated('items')}")
-        tx.emit(e.Expanded(job.id, tx.keep(items), len(items), min(job.step.parallel, limits.parallel)))
+        if job.within and (count := tx.state.nested_items + len(items)) > limits.items:
+            raise Refusal("invalid_args", f"The plan's groups would have {count:,} items. {limits.stated('items')}")
+        around = math.prod(min(one.for_each.parallel, one.for_each.count) or 1 for one in tx.state.above(job))
+        parallel = min(job.step.parallel, max(limits.parallel // around, 1))
+        tx.emit(e.Expanded(job.id, tx.keep(items), len(items), parallel))
     tx.emit(e.Parked(job.id, "its items"))
 
 
 def advance(tx: Transaction, step: Job) -> e.Ended | None:
     """Start the items that there is room for. Returns the step's end, once that has come."""
     state = tx.state
+    stopping = state.stopping_above(step)
     if step.error:
         for item in (state.jobs[name] for name in step.active):
             if _is_unstarted(item) and not item.escalation_id:
                 tx.emit(e.Ended(item.id, "cancelled"))
-    elif not state.stopping and not _awaits_a_verdict(tx, step):
+    elif not stopping and _has_room(step) and not _awaits_a_verdict(tx, step):
         for name in step.for_each.held_back:
             tx.emit(e.Scheduled(name))
         while len(step.active) < step.for_each.parallel and step.launched < step.for_each.count:
             tx.emit(e.Launched(step.id))
-            tx.emit(e.Scheduled(step.active[-1]))
+            if step.step.steps:  # which needs no wake-up of its own
+                group.begin(tx, state.jobs[step.active[-1]])
+            else:
+                tx.emit(e.Scheduled(step.active[-1]))
     if step.active:
         return None
     if step.error:
         return e.Ended(step.id, "failed", error=step.error)
     items = state.items_of(step)
-    if state.stopping and (error := state.stopping.error) and any(item.error == error for item in items):
+    if stopping and (error := stopping.error) and any(item.error == error for item in items):
         return e.Ended(step.id, "failed", error=error)
     if step.launched < step.for_each.count or any(item.ending == "cancelled" for item in items):
         return e.Ended(step.id, "cancelled")
@@ -74,7 +85,12 @@ def holds_back(tx: Transaction, job: Job) -> bool:
 
 
 def _is_unstarted(item: Job) -> bool:
-    return not (item.attempts or item.uncertain)
+    return not (item.attempts or item.uncertain or item.group)
+
+
+def _has_room(step: Job) -> bool:
+    items = step.for_each
+    return bool(items.held_back) or (len(items.active) < items.parallel and items.launched < items.count)
 
 
 def _awaits_a_verdict(tx: Transaction, step: Job) -> bool:
@@ -82,8 +98,7 @@ def _awaits_a_verdict(tx: Transaction, step: Job) -> bool:
     state = tx.state
     if not state.undecided and not state.tally.escalated:
         return False
-    items = [state.jobs[name] for name in step.active]
     return any(
         item.id in state.undecided or (item.escalation_id and state.escalations[item.escalation_id].reason == "failed")
-        for item in items
+        for item in state.open_below(step)
     )

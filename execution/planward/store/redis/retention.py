@@ -9,6 +9,7 @@ from planward.contracts.values import encode
 from planward.machine import events as e
 from planward.machine.effects import idempotency, rewinds
 from planward.machine.limits import budgets
+from planward.machine.plan.inbox import INBOX
 from planward.machine.state import PlanState
 from planward.machine.transaction import SharedTransaction
 from planward.store.interface import Tombstone
@@ -35,7 +36,7 @@ def expire(connection: Journals, storage: Storage) -> int:
         state = removal.state
         if not state.ending or state.escalations or _is_in_doubt(state):
             removal.batch.write("ZREM", keys.ENDED, plan_id)  # the commit that changes that puts it back
-        elif removal.a_call_still_runs():
+        elif removal.a_call_still_runs() or removal.successor():
             removal.batch.write("ZADD", keys.ENDED, millis(removal.reader.now), plan_id)
         elif millis(removal.reader.at) <= horizon:
             removal.remove(keys_until=removal.reader.at + storage.key_retention.total_seconds())
@@ -44,8 +45,9 @@ def expire(connection: Journals, storage: Storage) -> int:
 
 
 def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None:
-    """Remove a plan that has ended, and its outputs from the idempotency records that it has made."""
+    """Remove a plan that has ended, those that it continues, and their outputs from their idempotency records."""
     storage = workers.storage(connection)
+    predecessors: tuple[str, ...] = ()
     while not (gone := connection.tombstone(plan_id)):
         removal = _Removal(connection, plan_id)
         state, name = removal.state, quoted(plan_id, 210)
@@ -55,6 +57,12 @@ def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None
             raise PlanwardError("invalid_action", f"Plan {name} has an open escalation. Resolve it first.")
         if removal.a_call_still_runs():
             raise PlanwardError("invalid_action", f"A worker is still running a call of plan {name}. Wait for it.")
+        if successor := removal.successor():
+            message = (
+                f"Plan {quoted(successor, 210)} continues {name} and has its data. Erase that one, which erases both."
+            )
+            raise PlanwardError("invalid_action", message)
+        predecessors = state.predecessors or ()
         lasts = max(storage.key_retention, storage.retention).total_seconds()
         removal.remove(keys_until=removal.reader.now + lasts, erased_by=by)
         epochs.write_erasure(removal.batch, plan_id, removal.reader.now)
@@ -62,6 +70,8 @@ def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None
         removal.commit()
     while not gone.erased_by and not _erase_expired(connection, plan_id, gone, by, note):
         pass
+    if predecessors:
+        erase(connection, predecessors[0], by, note)
 
 
 def _erase_expired(connection: Journals, plan_id: str, gone: Tombstone, by: str, note: str | None) -> bool:
@@ -101,6 +111,16 @@ class _Removal:
     def a_call_still_runs(self) -> bool:
         calls = (call for job in self.state.jobs for call in job.calls.unanswered)
         return any(self._lookups.lease_until(call.token) > self.reader.now for call in calls)
+
+    def successor(self) -> str | None:
+        """A plan that continues this one, or has asked to. A callback finds it through this one."""
+        asked = (
+            stop["by"]
+            for stop in self._lookups.shared(INBOX + self.state.plan_id) or ()
+            if stop["command"] == "continue"
+        )
+        successor = self.state.successor or next(asked, None)
+        return successor if successor and self._connection.execute("EXISTS", keys.journal(successor)) else None
 
     def remove(self, keys_until: float, erased_by: str | None = None) -> None:
         state, batch, plan_id = self.state, self.batch, self.state.plan_id

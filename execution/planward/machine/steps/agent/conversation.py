@@ -16,7 +16,7 @@ NOT_RUN = {"error": "This was not run."}
 def so_far(tx: Transaction, step: Job, agent: Agent) -> dict[str, Json]:
     """All that a request to the model is made from."""
     return {
-        **resolve(agent.prompt, plan_scope(tx)),
+        **resolve(agent.prompt, plan_scope(tx, step)),
         "actions": [tx.state.pins[action] for action in agent.allowed_actions],
         "missing": Results(tx, step, agent).outputs()[1],
         "exchanges": exchanges(tx, step),

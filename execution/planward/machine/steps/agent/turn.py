@@ -26,7 +26,7 @@ _OBSERVATIONS_SHOWN = 4
 
 def begin(tx: Transaction, step: Job) -> None:
     assert step.step.agent
-    resolve(step.step.agent.prompt, plan_scope(tx))  # so that a missing value fails the step before any request
+    resolve(step.step.agent.prompt, plan_scope(tx, step))  # so that a missing value fails the step before any request
     tx.emit(e.Parked(step.id, "its agent"))
 
 
@@ -35,9 +35,9 @@ def advance(tx: Transaction, step: Job) -> e.Ended | e.Fault | None:
     agent = step.step.agent
     assert agent
     while not step.active:
-        if tx.state.stopping:
+        if stopping := tx.state.stopping_above(step):
             calls = tx.state.items_of(step)
-            error = next((call.error for call in calls if call.error and call.error == tx.state.stopping.error), None)
+            error = next((call.error for call in calls if call.error and call.error == stopping.error), None)
             return e.Ended(step.id, "failed" if error else "cancelled", error=error)
         if end := (_hear(tx, step, agent) if step.turn.asking else _move(tx, step, agent)):
             return end
@@ -157,6 +157,8 @@ def _past_its_writes(tx: Transaction, calls: list[Job], agent: Agent, action: st
 
 def _has_written(tx: Transaction, call: Job) -> bool:
     """One that took another plan's effect counts. One that repeated a call of this turn has no claim, and does not."""
+    if call.group:
+        return any(job.may_stand or job.deduplicated for job in tx.state.below(call))
     return call.may_stand or (call.deduplicated and bool(call.request.claims) and _writes(tx, call.step.tool))
 
 

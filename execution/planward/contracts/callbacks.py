@@ -1,0 +1,53 @@
+"""A callback's URL. Whoever has it may send one signal to one plan, so it is a secret."""
+
+import hmac
+import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from typing import NamedTuple, TypedDict
+
+from planward.contracts.controls import signature
+
+PATH = "/callbacks/"
+_PROOF = re.compile(r"(?<=~pw)[0-9a-f]{32}")  # `~` is one of the few characters that no URL encoding changes
+
+
+class Issuer(TypedDict):
+    """What a plan makes its URLs from. One that continues another has the other's."""
+
+    public_url: str
+    plan_id: str
+    secret: str
+
+
+class Callback(NamedTuple):
+    plan_id: str
+    signal: str
+    proof: str
+
+    def is_from(self, issuer: Issuer) -> bool:
+        return hmac.compare_digest(self.proof, _proof(issuer, self.signal))
+
+
+def url_for(issuer: Issuer, signal: str) -> str:
+    plan, name = (urlsafe_b64encode(text.encode()).decode().rstrip("=") for text in (issuer["plan_id"], signal))
+    return f"{issuer['public_url']}{PATH}{plan}.{name}~pw{_proof(issuer, signal)}"
+
+
+def parse(token: str) -> Callback | None:
+    """The last part of a URL."""
+    if not (found := re.fullmatch(r"([\w-]+)\.([\w-]+)~pw([0-9a-f]{32})", token, re.ASCII)):
+        return None
+    try:
+        return Callback(
+            urlsafe_b64decode(f"{found[1]}==").decode(), urlsafe_b64decode(f"{found[2]}==").decode(), found[3]
+        )
+    except ValueError:
+        return None
+
+
+def hidden_in(text: str, mask: str) -> str:
+    return _PROOF.sub(mask, text) if "~pw" in text else text
+
+
+def _proof(issuer: Issuer, signal: str) -> str:
+    return signature(issuer["secret"], signal)[:32]
