@@ -60,7 +60,7 @@ def test_mistakes_show_before_any_value_is_known(text, why):
         ("${rows}[-1] == 1", "no item -1"),
         ("${rows}.filter(row, row.id) == []", "expected true or false"),
         ("${absent} > 1 || false", 'has no "absent"'),
-        ("duration('1h')", "not JSON"),
+        ("type(1)", "not JSON"),
         ("${n}", "neither true nor false"),
     ],
 )

@@ -1,6 +1,6 @@
-"""Evaluating a plan's condition in a child process, with limits on its time and memory.
+"""Evaluating a plan's expression in a child process, with limits on its time and memory.
 
-CEL has no limits of its own. In the worker, a slow condition would block the renewal of leases, and one that ran out of
+CEL has no limits of its own. In the worker, a slow one would block the renewal of leases, and one that ran out of
 memory would abort the process. This file is also the child's script: it reads `(source, variables, seconds)` and
 answers `(value, error)`. Both are pickled, because JSON would turn a `DecimalText` into plain text.
 """
@@ -15,6 +15,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from planward.contracts.cel.syntax import Source
 from planward.contracts.values import MAX_GATHERED_BYTES
 
 MEMORY_BYTES = 1_500_000_000
@@ -25,7 +26,7 @@ class CelSandbox:
         self._lock = threading.Lock()
         self._children: dict[int, subprocess.Popen[bytes]] = {}  # by parent, since a prefork child needs its own
 
-    def execute(self, source: str, variables: dict[str, Any], seconds: float) -> Any:
+    def execute(self, source: Source, variables: dict[str, Any], seconds: float) -> Any:
         with self._lock:
             child, reply = self._child(), None
             assert child.stdin and child.stdout

@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-from planward.contracts.cel.functions import Opaque, in_library, type_name
+from planward.contracts.cel.functions import Opaque, in_library, time_type, type_name
 from planward.contracts.cel.numbers import Number, Text, decimal_text, is_number, number
 
 T = TypeVar("T")
@@ -26,6 +26,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 TIMES = (Opaque, datetime, timedelta)
 _LONGEST_CACHED = 100
 _PLAIN_NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")  # with a leading zero it is a code, such as 01234
+_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):(\d\d(?:\.\d+)?)(Z|[-+]\d\d:?\d\d|)", re.IGNORECASE | re.ASCII)
 
@@ -98,6 +99,16 @@ def as_time(value: Any) -> Any:
     """Text that spells an instant, as a timestamp."""
     is_instant = isinstance(value, str) and (meaning := _meaning(value)) and meaning.kind == "instant"
     return Opaque("timestamp({})", (value,)) if is_instant else value
+
+
+def time_kind(value: Any) -> str | None:
+    """Two values of the same kind can be put in order of time."""
+    if not isinstance(value, str):
+        kind = time_type(value)
+        return "a time with its zone" if kind is datetime else "a duration" if kind else None
+    if meaning := _meaning(value):
+        return {"instant": "a time with its zone", "local time": "a time with no zone"}.get(meaning.kind)
+    return "a date" if _DATE.fullmatch(value) else None
 
 
 def _as_numbers(left: Any, right: Any) -> tuple[Number | float, Number | float] | None:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fractions import Fraction
@@ -12,8 +13,14 @@ from typing import Any
 import cel
 
 from planward.contracts.cel.numbers import Text, decimal_text, fraction, is_number, is_numeral, number
+from planward.contracts.durations import parse_duration
 
 _compiled = lru_cache(maxsize=256)(cel.compile)
+_NANOSECONDS = {"h": 3600 * 10**9, "m": 60 * 10**9, "s": 10**9, "ms": 10**6, "us": 1000, "µs": 1000, "ns": 1}
+_DURATION_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,30})?)(ms|us|µs|ns|h|m|s)")
+_DURATION = re.compile(rf"[-+]?(?:{_DURATION_PART.pattern}){{1,7}}")
+_ISO_DURATION = re.compile(r"(-?)PT([0-9.HMS]+)")
+_MOST_YEARS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +29,7 @@ class Opaque:
 
     template: str
     operands: tuple[Any, ...] = ()
+    kind: type | None = None  # Python's type for it
 
 
 class Unsigned(int):
@@ -40,13 +48,18 @@ def in_library(template: str, *operands: Any) -> Any:
         variables[name := f"v{len(variables)}"] = value
         return f"uint({name})" if isinstance(value, Unsigned) else name
 
-    call = Opaque(template, operands)
     try:
-        result = _compiled(spell(call)).execute(variables)
+        result = _compiled(spell(Opaque(template, operands))).execute(variables)
     except (ArithmeticError, LookupError, RuntimeError, TypeError) as error:
         raise ValueError(str(error)) from None
     is_opaque = isinstance(result, (datetime, timedelta, cel.OptionalValue)) or template == "type({})"
-    return call if is_opaque else result
+    return Opaque(template, operands, type(result)) if is_opaque else result
+
+
+def time_type(value: Any) -> type | None:
+    """`datetime` for a timestamp, and `timedelta` for a duration."""
+    kind = value.kind if isinstance(value, Opaque) else type(value)
+    return kind if kind in (datetime, timedelta) else None
 
 
 def _double(value: Any) -> Any:
@@ -71,7 +84,39 @@ def _string(value: Any) -> Any:
         return Text(value)
     if isinstance(value, (int, Fraction)) and is_number(value) and (text := decimal_text(Fraction(value))):
         return str(text)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if time_type(value) is timedelta and in_library("({} < duration('0s'))", value):  # the library's would wrap around
+        return "-" + in_library("string(duration('0s') - {})", value)
     return in_library("string({})", value)
+
+
+def exact_duration(value: Any) -> Any:
+    """Reads CEL's spellings and those of the rest of Planward: `2d`, `PT1H30M` or a number of seconds."""
+    if time_type(value) is timedelta:
+        return value
+    if isinstance(value, str) and (iso := _ISO_DURATION.fullmatch(value)):
+        value = iso[1] + iso[2].lower()
+    if isinstance(value, str) and _DURATION.fullmatch(value):
+        length = sum(Fraction(amount) * _NANOSECONDS[unit] for amount, unit in _DURATION_PART.findall(value))
+        nanoseconds: int | Fraction = -length if value[0] == "-" else length
+    elif (exact := number(value)) is not None:
+        nanoseconds = fraction(exact) * 10**9
+    elif isinstance(value, str):
+        nanoseconds = parse_duration(value) // timedelta(microseconds=1) * 1000
+    else:
+        raise ValueError(f"duration takes text or a number of seconds, and got {type_name(value)}.")
+    seconds, rest = divmod(nanoseconds, 10**9)
+    if rest.denominator != 1 or abs(seconds) > _MOST_YEARS * 366 * 86400:
+        raise ValueError(f"a duration is a whole number of nanoseconds, and at most {_MOST_YEARS:,} years.")
+    return in_library("({} + duration({}))", timedelta(seconds=seconds), f"{rest}ns")
+
+
+def _duration(value: Any) -> Any:
+    """The library rounds, and reads `1h 30m` as `1h`. It still comes first, so that no condition changes its answer."""
+    with suppress(ValueError):
+        return in_library("duration({})", value)
+    return exact_duration(value)
 
 
 def _size(value: Any) -> Any:
@@ -80,6 +125,7 @@ def _size(value: Any) -> Any:
 
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "double": _double,
+    "duration": _duration,
     "dyn": lambda value: value,
     "int": _int,
     "size": _size,

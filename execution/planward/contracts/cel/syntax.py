@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 STRING = re.compile(
@@ -29,11 +29,40 @@ class Node(NamedTuple):
     parts: tuple["Node", ...] = ()
 
 
+class Source(NamedTuple):
+    """A `strict` one's value will be passed on, so what would round it or could be read in two ways is an error."""
+
+    text: str
+    strict: bool = False
+
+
 def parse(source: str) -> Node:
     parser = _Parser(source)
     tree = parser.expression()
     parser.expect("")
     return tree
+
+
+def split_path(node: Node) -> tuple[Node, list[Node]]:
+    """A value, and the fields and indexes that it ends with: `f(a).b[0]` is `f(a)`, and `'b'` and `0`."""
+    if node.kind != "chain":
+        return node, []
+    first, *steps = node.parts
+    keys: list[Node] = []
+    while steps and (steps[-1].kind == "field" or steps[-1].text == "[]"):
+        step = steps.pop()
+        keys.insert(0, step.parts[0] if step.parts else Node("literal", f"'{step.text}'"))
+    start, earlier = (_chain(first, steps), []) if steps else split_path(first)
+    return start, earlier + keys
+
+
+def defaulted_names(node: Node) -> Iterator[str]:
+    """The variables that `default` allows to have no value."""
+    if (node.kind, node.text) == ("call", "default"):
+        starts = (split_path(choice)[0] for choice in node.parts[:-1])
+        yield from (start.text for start in starts if start.kind == "name")
+    for part in node.parts:
+        yield from defaulted_names(part)
 
 
 def _chain(first: Node, steps: list[Node]) -> Node:
