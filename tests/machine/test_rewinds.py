@@ -5,6 +5,7 @@ import pytest
 from planward.machine.effects import rewinds
 from planward.machine.effects.rewinds import REWINDS
 from planward.store import witness
+from planward.store.journal import Journal
 from support.rig import KEY_TTL, LEASE, SETTLE, Rig, gate_with, step, undo_with
 
 
@@ -288,6 +289,70 @@ def test_a_lost_rollback_does_not_lift_a_hold_that_came_after_the_rewind():
     assert rig.next_call().job == "a:undo"
 
 
+@pytest.mark.parametrize(("commands", "is_undone"), [(["cancel", "roll_back"], True), (["roll_back", "cancel"], False)])
+def test_two_lost_stops_keep_their_order_under_a_later_hold(commands, is_undone):
+    rig = Rewinding(step("a"), step("b"))
+    rig.play("success")
+    rig.back_up()
+    for command in commands:
+        rig.steer(command)
+        rig.now += 1
+    rig.look()
+    rig.store.restart(rig.backup)
+    rig.steer("hold")
+    rig.pause()
+    if rig.ran_out().status == "held":
+        rig.steer("resume")
+    assert (rig.next_call() is not None) == is_undone
+
+
+def test_the_rejection_of_a_step_named_hold_does_not_replace_a_hold():
+    rig = Rewinding(step("hold", requires_approval=True, on_failure="continue"), step("pay"))
+    rig.next_call()
+    rig.back_up()
+    rig.steer("hold")
+    rig.resolve("reject")
+    rig.rewind()
+    assert rig.ran_out().status == "held"
+
+
+@pytest.mark.parametrize("how", ["fallback", "amendment"])
+def test_an_item_that_has_changed_places_finds_its_write_by_what_the_plan_had_asked_for(how):
+    other = {"fallback": {"tool": "t.undo_once", "args": {"ref": "${item}"}}} if how == "fallback" else {}
+    rig = Rewinding(step("a", "t.read"), items("t.write", parallel=1, on_failure="escalate", **other))
+    rig.report(rig.next_call(), "success", output={"refs": ["x", "y"]})
+    rig.play("rejected")
+    if how == "amendment":
+        rig.resolve("retry", args={"ref": "x", "n": 2})
+    rig.play("success", "success")
+    rig.rewind()
+    rig.report(rig.next_call(), "success", output={"refs": ["y", "x"]})
+    assert rig.ran_out().status == "success" and not rig.open_cases()
+
+
+def test_a_lost_undo_that_a_person_has_dealt_with_is_not_put_back_again():
+    rig = Rewinding(step("a"), step("b", "t.read"), on_failure="rollback")
+    rig.play("success", "rejected", "success")
+    rig.rewind()
+    rig.ran_out()
+    rig.resolve("resend")
+    rig.play("success")
+    rig.back_up()
+    rig.play("success")
+    rig.rewind()
+    rig.play("success")
+    rig.steer("roll_back")
+    assert rig.next_call().job == "a:undo" and not rig.open_cases()
+
+
+def test_no_plan_relies_on_an_erased_write_that_was_undone():
+    rig = named_and_undone()
+    rig.store.erased_since = lambda since: ["p"]
+    rig.rewind(rig.empty)
+    rig.submit_again("q")
+    assert rig.ran_out("q").status == "escalated" and rig.open_cases("q")[0].args == {"ref": "a"}
+
+
 def test_a_broken_plan_does_not_keep_the_others_waiting(monkeypatch, caplog):
     rig = Rewinding(step("a"))
     rig.play("success")
@@ -340,6 +405,75 @@ def test_a_key_is_not_relied_on_if_a_reviewers_retry_was_lost(amendment):
     rig.play("success")
     rig.rewind(kill=True)
     assert rig.ran_out().status == "escalated" and rig.reasons() == ["in_doubt"]
+
+
+FALLBACK = {"fallback": {"tool": "t.write", "args": {"ref": "a"}}}
+
+
+def test_a_repeated_read_does_not_vouch_for_its_fallback():
+    rig = Rewinding(step("a", "t.read", **FALLBACK))
+    rig.play("not_found", "success")
+    rig.rewind(kill=True)
+    rig.play("not_found")
+    assert rig.ran_out().status == "escalated"
+
+
+@pytest.mark.parametrize("how", ["fallback", "amendment"])
+@pytest.mark.parametrize("tool", ["t.findable", "t.keyed"])
+def test_a_call_that_was_in_doubt_already_may_have_been_followed_by_another(tool, how):
+    rig = Rewinding(step("a", tool, on_failure="escalate", **FALLBACK if how == "fallback" else {}))
+    call = rig.next_call()
+    rig.back_up()
+    rig.report(call, "rejected")
+    if how == "amendment":
+        rig.resolve("retry", args={"ref": "other"})
+    rig.play("success")
+    rig.rewind(kill=True)
+    rig.play(*["absent"] * (tool == "t.findable"))
+    assert rig.ran_out().status == "escalated" and "other arguments" in rig.open_cases()[0].error.message
+    rig.resolve("resend")
+    assert rig.next_call().intent.purpose == "call"
+
+
+def test_a_provider_key_is_not_relied_on_if_another_plan_may_have_had_the_idempotency_key():
+    rig = Rewinding(step("a", "t.keyed", idempotency_key="a"))
+    rig.submit_again("q")
+    rig.back_up()
+    rig.play("success")
+    rig.rewind(kill=True)
+    assert rig.ran_out("q").status == "escalated"
+
+
+def test_a_plan_whose_id_was_generated_has_its_keys_again_under_that_id():
+    rig = Rewinding(step("a", "t.keyed"))
+    Journal(rig.store).submit("q", rig.states["p"].plan, None, is_named=False)
+    [first] = rig.play("success", plan="q")
+    rig.rewind(kill=True)
+    rig.submit_again("q")
+    assert rig.next_call("q").intent.key == first.intent.key
+
+
+def test_recover_dates_the_loss_from_before_a_further_restart():
+    rig = Rewinding(step("a", "t.keyed"))
+    rig.play("success")
+    rig.kill(rig.sender)
+    rig.kill(rig.onlooker)
+    rig.now += KEY_TTL
+    rig.store.restart(rig.backup)
+    Journal(rig.store).submit("q", rig.states["p"].plan, None)
+    rig.store.restart()
+    witness.recover(rig.store, Journal(rig.store), "ida")
+    rig.start_worker()
+    rig.pause()
+    assert rig.ran_out().status == "escalated"
+
+
+def test_a_write_waits_for_replicas_for_as_long_as_for_anything():
+    rig = Rewinding(step("a"))
+    for _ in range(50):
+        rig.report(rig.next_call(), "unsent", lost=True, retry_after=1)
+    rig.play("success")
+    assert rig.status().status == "success"
 
 
 def test_a_key_over_the_reply_to_a_repeated_call_is_not_relied_on():

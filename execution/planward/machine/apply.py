@@ -79,7 +79,7 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
         case e.Redacted():
             state.redacted = True
         case e.Held():
-            state.held_by, state.steered_at = event.by, at
+            state.held_by, state.held_at = event.by, at
         case e.Resumed():
             state.held_by = None
             for job in state.jobs:  # time on hold does not count against `max_wait`
@@ -87,7 +87,7 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
                     job.phase = replace(job.phase, blocked_since=at)
         case e.Stopping():
             state.stopping, state.undo_order, state.ending, state.output = event, None, None, None
-            state.steered_at = at if event.by else state.steered_at
+            state.stopped_at = at if event.by else state.stopped_at
         case e.RollingBack():
             state.undo_order, state.undos_begun = event.order, 0
         case e.Undoing():
@@ -238,6 +238,7 @@ def _move_effect(state: PlanState, job: Job, event: e.Replied | e.Confirmed | e.
                 last = j.SentCall(calls[-1], job.calls.last.sent_at if job.calls.last else 0, event.key_since)
                 job.calls = job.calls._replace(last=last, unanswered=job.calls.unanswered + calls, last_heard=at)
             _turn_to(job, None)
+            job.suspected_at = at if event.is_suspicion else job.suspected_at
             job.effect, job.error = j.InDoubt(only_the_last=type(before) is j.NotMade), event.error or job.error
         case e.Cleared():
             job.effect, job.output = j.NotMade(), None

@@ -331,6 +331,7 @@ class Doubted:
     inherited: tuple[Intent, ...] = ()
     error: Fault | None = None  # the cause, if it is not the last call's outcome
     key_since: float = 0  # when the provider may first have seen the inherited key
+    is_suspicion: bool = False  # the store has gone backwards, and nobody knows whether it has lost a call of this job
 
 
 @stored_as("Cleared")

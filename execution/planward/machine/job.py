@@ -250,6 +250,7 @@ class Job:
     error: e.Fault | None = None
     queued_for: frozenset[str] = frozenset()  # the tools that may keep a slot or a reservation for it
     was_escalated: bool = False
+    suspected_at: float = 0  # when it last took into account that the store may have lost a call
     group: Group | None = None
 
     # By its kind.

@@ -225,6 +225,6 @@ class Outcome:
     retry_after: float = 0
     latency_ms: float = 0
     lingers: bool = False  # the call may still be running
-    lost: bool = False  # its worker fell silent, which says nothing about the service
+    lost: bool = False  # its worker fell silent, or the store did, which says nothing about the service
     redacted: bool = False  # a credential was taken out of the output
     cause: BaseException | None = field(default=None, compare=False)  # what the tool raised unexpectedly

@@ -117,7 +117,8 @@ class PlanState:
     signals: dict[str, Digest] = field(default_factory=dict)
     held_by: str | None = None
     stopping: e.Stopping | None = None
-    steered_at: float = 0  # when a person last held or stopped it
+    held_at: float = 0
+    stopped_at: float = 0  # when a person last cancelled it or rolled it back
     undo_order: tuple[str, ...] | None = None  # set while a rollback runs
     undos_begun: int = 0
     announced: str = "running"  # the status that was last published

@@ -1,6 +1,5 @@
 """The one write path. A decision's events, data, shared values, timers, leases and messages are committed together."""
 
-import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -84,7 +83,7 @@ class Journal:
             self._check_format()
             content = plan.content()
             name = digest(content)
-            nonce = self._nonce(plan_id, name) if is_named else secrets.token_hex(16)
+            nonce = self._nonce(plan_id, name)
             submitted = e.Submitted(name, nonce, self._format, signer, trace, is_named)
             return self._submit(plan_id, plan, content, submitted, known or self._store.principal_of(signer))
         except PlanwardError as error:

@@ -77,7 +77,7 @@ class Witness:
         self._plans_put_back: set[str] = set()  # until the epoch has opened
         self._switches: Json = None
         self._rewinds: list[Rewind] | None = None
-        self._stops: OrderedDict[tuple[str, str | None], tuple[float, inbox.Stop]] = OrderedDict()
+        self._stops: OrderedDict[tuple[str, str, str | None], tuple[float, inbox.Stop]] = OrderedDict()
         self._running: dict[str, SentWrite] = {}
         self._returned: OrderedDict[str, tuple[float, str, bytes]] = OrderedDict()  # when, the plan, and the write
         self._unsettled: set[str] = set()  # the tokens of writes that were put back while they ran
@@ -123,12 +123,12 @@ class Witness:
             if stop := commands.stop_in(event):
                 stop["at"] = tx.now
                 with self._lock:
-                    self._stops[tx.state.plan_id, stop.get("job", stop["command"])] = tx.now, stop
+                    self._stops[tx.state.plan_id, stop["command"], stop.get("job")] = tx.now, stop
                     if len(self._stops) > _REMEMBERED_STOPS:
                         self._stops.popitem(last=False)
             elif type(event) is e.Resumed:
                 with self._lock:
-                    self._stops.pop((tx.state.plan_id, "hold"), None)
+                    self._stops.pop((tx.state.plan_id, "hold", None), None)
 
     def leave(self, store: JournalStore) -> None:
         """Say that a loss of later commits cannot be of this witness's writes. `store` must not wait out an outage."""
@@ -213,7 +213,7 @@ class Witness:
             journal.decide_shared(self._put_back_shared_values)
             with self._lock:
                 stops = [
-                    (plan_id, stop) for (plan_id, _), (at, stop) in self._stops.items() if at > since - CLOCK_SLACK
+                    (plan_id, stop) for (plan_id, *_), (at, stop) in self._stops.items() if at > since - CLOCK_SLACK
                 ]
                 running = list(self._running.values())
                 self._unsettled |= self._running.keys()
@@ -312,7 +312,11 @@ def recover(store: JournalStore, journal: "Journal", by: str) -> str:
     """Declare a loss that no worker has seen. Returns the id of its escalation."""
     while True:
         epoch, epochs = store.epochs()
-        since = max((one.last_commit for name, one in epochs.items() if name != epoch), default=0)
+        # The store may have restarted again since the loss, in epochs that no worker has opened.
+        earlier = [name for name in epochs if name != epoch]
+        progress = map(_parsed, store.shared_values([_progress_of(name) for name in earlier]) if earlier else ())
+        opened = [name for name, one in zip(earlier, progress, strict=True) if one and one.get("is_open")]
+        since = max((epochs[name].last_commit for name in (*earlier[:1], *opened)), default=0)
         rewind = rewind_of(store, f"{epoch} recovered", since, store.now(), is_doubted=True)
         declared = partial(declare, rewind=rewind, put_back=f"{by} has said so, and nothing was put back.")
         journal.decide_shared(declared, in_epoch=epoch, ends_it=True)

@@ -240,7 +240,9 @@ class Executor:
     def _call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
         intent = call.intent
         if intent.effect != "read" and not health.is_intent_durable(self.connection, self._durability, intent.token):
-            return Outcome("unsent", message="Redis did not confirm the intent as durable.", retry_after=1), None
+            return Outcome(
+                "unsent", message="Redis did not confirm the intent as durable.", retry_after=1, lost=True
+            ), None
         return self.caller.call(call, send_by)
 
     def _record(self, call: Call, outcome: Outcome, wake_up: WakeUp, *, go_on: bool) -> _LeasedCall | None:

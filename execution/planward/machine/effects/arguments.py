@@ -4,13 +4,14 @@ The first reading is journaled. Each later one, on any worker, is held to it, so
 """
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from planward.contracts.equality import with_private, without_generated, without_private
 from planward.contracts.errors import Location, PlanwardError, Problem
 from planward.contracts.references import BadReference, resolve, texts_in
-from planward.contracts.values import Digest, Json, encode
+from planward.contracts.values import Digest, Json, digest, encode
 from planward.machine.job import Job, Prepared
 from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Arguments, Gate, Refusal
@@ -66,6 +67,15 @@ def as_asked(tx: Transaction, gate: Gate, job: Job) -> Arguments | None:
             asked = tx.value(job.given) if job.given else resolve(job.wanted.args, plan_scope(tx, job))
             return gate.read(job.tool, asked, legacy=tx.state.is_legacy)
     return None
+
+
+def asked_for(tx: Transaction, job: Job) -> Iterator[tuple[str, Json]]:
+    """The tools and arguments that the plan itself gives a job, where they are not those that it has prepared."""
+    for wanted in () if job.undoes else (job.step, *([job.wanted] if job.request.primary else ())):
+        with suppress(BadReference):
+            args = tx.value(job.given) if job.given else resolve(wanted.args, plan_scope(tx, job))
+            if wanted.tool and (tool := tx.state.pins[wanted.tool], digest(args)) != (job.tool, job.args):
+                yield tool, args
 
 
 def amend(tx: Transaction, gate: Gate, tool: str, given: Json, keeping: Json, amended: Json) -> tuple[Json, Json]:

@@ -361,7 +361,11 @@ class _Attempt:
         job, spec = self.job, self.tx.spec(self.job)
         tool, name = job.prepared.tool, digest(args.given) if job.is_ask else job.prepared.args
         claims, value = job.request.claims, job.prepared.value
-        owner = [state.nonce, state.principal] if (state := self.tx.state).is_named else [state.nonce]
+        owner = (
+            [state.nonce, state.principal]
+            if (state := self.tx.state).is_named or not state.is_legacy
+            else [state.nonce]
+        )
         place = job.id if spec.effect == "read" else rewinds.place_of(self.tx, job.id)
         new_key = digest([*owner, place, tool, name, job.request.key_generation])
         key = (job.uncertain and job.sent and job.sent.key) or new_key

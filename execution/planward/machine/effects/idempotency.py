@@ -174,7 +174,9 @@ def inherit(tx: Transaction, job: Job, record: Record) -> tuple[e.Intent, ...]:
     for claim in job.request.claims:
         if tx.shared(claim.record) == record:
             tx.share(claim.record, None)
-    return tuple(e.Intent(**call | {"claims": job.request.claims}) for call in record["calls"])
+    is_erased = record["sent_args"] is None  # and then they were equal to the job's own
+    own = {"claims": job.request.claims} | (job.prepared._asdict() if is_erased else {})
+    return tuple(e.Intent(**call | own) for call in record["calls"])
 
 
 def transfer(tx: Transaction, job: Job, owner: list[str]) -> None:

@@ -86,9 +86,11 @@ def _called(tx: Transaction, job: Job, intent: e.Intent, outcome: Outcome) -> No
         saw = Saw.UNKNOWN if kind in e.UNKNOWN and writes else Saw.REFUSAL
         seen = Evidence(saw, intent, error=e.Fault(kind, outcome.message), retry_after=outcome.retry_after)
     then = transitions.advance(tx, job, seen)
+    # If the store's replicas are the cause, each try takes a second or more, and it is a wait like any other.
+    most_unsent = max(tx.spec(job).max_wait, MAX_UNSENT) if outcome.lost else MAX_UNSENT
     if then is Then.RETRY and kind in ("needs_approval", "needs_answer") and not job.uncertain:
         ask(tx, job, "approval" if kind == "needs_approval" else "question", outcome.message)
-    elif then is Then.RETRY and kind == "unsent" and job.retry.inconclusive < MAX_UNSENT:  # it costs no attempt
+    elif then is Then.RETRY and kind == "unsent" and job.retry.inconclusive < most_unsent:  # it costs no attempt
         tx.emit(e.Scheduled(job.id, "call", tx.now + outcome.retry_after))
     elif then is Then.RETRY and kind == "unsent":
         give_up(tx, job, e.Fault("unavailable", outcome.message))

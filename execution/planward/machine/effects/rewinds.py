@@ -17,7 +17,7 @@ from planward.contracts.references import references_in
 from planward.contracts.soundness import templates_of
 from planward.contracts.values import Digest, Json, digest, encode
 from planward.machine import events as e
-from planward.machine.effects import idempotency
+from planward.machine.effects import arguments, idempotency
 from planward.machine.effects.transitions import Evidence, Saw, is_same_call
 from planward.machine.escalations import escalate, withdraw
 from planward.machine.job import PLAN, UNDO, Ended, Job, path_in, undo_of
@@ -58,6 +58,12 @@ class SentWrite:
     data: dict[Digest, Json]  # its arguments, as given and as read
     outcome: str | None = None
     output: Json = None
+    asked: tuple[tuple[str, Digest], ...] = ()  # the plan's own call, if a reviewer or a fallback has made another
+
+    @property
+    def calls(self) -> list[tuple[str, Digest]]:
+        """By which it is found."""
+        return [(name_of(tool), args) for tool, args in ((self.intent.tool, self.intent.args), *self.asked)]
 
     @property
     def may_stand(self) -> bool:
@@ -76,7 +82,10 @@ def sent_in(tx: Transaction) -> Iterable[SentWrite]:
             job, data = state.jobs[event.job], {name: tx.value(name) for name in (intent.args, intent.value) if name}
             assert job.calls.last
             plan = state.plan_id, state.principal, state.content, state.nonce
-            yield SentWrite(*plan, job.id, intent, tx.now, job.calls.last.key_since, job.request.charges, data)
+            write = SentWrite(*plan, job.id, intent, tx.now, job.calls.last.key_since, job.request.charges, data)
+            if job.request.amendment or job.request.primary:
+                write = replace(write, asked=tuple((tool, digest(args)) for tool, args in arguments.asked_for(tx, job)))
+            yield write
 
 
 # Putting back
@@ -91,7 +100,7 @@ def put_back(tx: SharedTransaction, write: SentWrite, *, only_if_there: bool = F
     tx.share(REWINDS, tx.shared(REWINDS) or [])
     after = sorted([*others, write] if write.may_stand else others, key=lambda one: one.at)
     _store(tx, write, after)
-    for index in (_name(write), _name(write, name_of(write.intent.tool), write.intent.args)) if after else ():
+    for index in (_name(write), *(_name(write, *call) for call in write.calls)) if after else ():
         tx.share(index, list(dict.fromkeys([*(tx.shared(index) or ()), write.job])), expires=True)
     budgets.put_back(tx, _charges(after), in_place_of=_charges(before))
     made = write.job.removesuffix(UNDO)
@@ -103,9 +112,9 @@ def put_back(tx: SharedTransaction, write: SentWrite, *, only_if_there: bool = F
 
 def _record(write: SentWrite, has_an_undo: bool) -> idempotency.Record:
     record = {"plan_id": write.plan_id, "output": write.output}
-    if (write.outcome == "success" and not has_an_undo) or not write.data:
+    if write.outcome == "success" and not has_an_undo:
         return record | {"state": "done", "verified": None}
-    sent = {"sent_args": write.data[write.intent.args], "sent_value": write.data.get(write.intent.value or "")}
+    sent = {"sent_args": write.data.get(write.intent.args), "sent_value": write.data.get(write.intent.value or "")}
     return record | sent | {"state": "doubt", "calls": [asdict(write.intent)], "reported": False}
 
 
@@ -177,7 +186,7 @@ def take_over(tx: Transaction, job: Job) -> Evidence | None:
     for plan in _lineage(state):
         for owner in dict.fromkeys([job.id, *(tx.shared(_name(plan, *call)) or ())]):
             for writes in _by_effect(_writes_of(tx, plan, owner)):
-                if any((name_of(write.intent.tool), write.intent.args) == call for write in writes):
+                if any(call in write.calls for write in writes):
                     return _take(tx, job, writes)
     return None
 
@@ -200,19 +209,23 @@ def _by_effect(writes: list[SentWrite]) -> list[list[SentWrite]]:
 
 def _take(tx: Transaction, job: Job, writes: list[SentWrite]) -> Evidence:
     state, last = tx.state, writes[-1]
-    undos = _name(last, undo_of(last.job))
-    is_unclear = not last.data or last.outcome == "invalid_output" or tx.shared(undos) is not None
+    undos = _writes_of(tx, last, undo_of(last.job))
+    is_unclear = not last.data or last.outcome == "invalid_output" or bool(undos)
     _store(tx, last, [other for other in _writes_of(tx, last, last.job) if other not in writes])
     if last.job != job.id and last.plan_id == state.plan_id:
         for name, place in {job.id: place_of(tx, last.job), last.job: place_of(tx, job.id)}.items():
             tx.share(_name(state, "place", name), place, expires=True)
-    tx.share(undos, None)
+    tx.share(_name(last, undo_of(last.job)), None)
     tx.values |= last.data
     budgets.take_over(tx, job, _charges(writes))
     idempotency.hold(tx, job, last.intent.claims)
-    calls = [write.intent for write in writes]
+    calls = []
+    for write in (*undos, *writes):  # what the journal names is not put back again
+        if is_over := bool(undos) and write.outcome in e.REPLIES:  # nor must its reply count as news
+            tx.emit(e.ReturnedLate(job.id, write.intent.token, write.outcome or ""))
+        calls.append(replace(write.intent, token="") if is_over else write.intent)
     if not last.data:
-        calls[-1] = replace(last.intent, tool=job.prepared.tool, args=job.prepared.args, value=job.prepared.value)
+        calls[-1] = replace(calls[-1], tool=job.prepared.tool, args=job.prepared.args, value=job.prepared.value)
     output = tx.keep(last.output) if last.outcome == "success" and not is_unclear else None
     if output and REDACTED in encode(last.output):
         tx.emit(e.Redacted(job.id))
@@ -226,34 +239,37 @@ def _take(tx: Transaction, job: Job, writes: list[SentWrite]) -> Evidence:
 
 
 def doubt(tx: Transaction, job: Job, intent: e.Intent, *, is_generated: bool) -> Evidence | None:
-    """Whether the job may have made a write that nobody has put back. `intent` is the one that it would make now."""
-    state, (last, _, last_heard, finding) = tx.state, job.calls
-    # A lookup vouches only for the time up to `settle` before it.
-    found_until = max(finding.at - tx.spec(job).settle, min(last_heard, finding.at)) if finding else 0
-    known_at = max(last.sent_at if last else 0, found_until)
-    rewinds: list[Rewind] = [rewind for rewind in tx.shared(REWINDS) or () if known_at <= rewind["noticed"]]
-    if rewinds and intent.effect == "idempotent" and (later := _later_write(tx, job)):
-        message = f"The store has lost this step's outcome, but {later} was called after it. A repeat could undo that."
-        lost = () if job.uncertain else (replace(intent, token="", attempt=0),)
-        return Evidence(Saw.FORGOTTEN_OTHER, error=e.Fault("error", message), inherited=lost)
-    if job.uncertain:
+    """Whether the job may have made a write that nobody has put back. `intent` is the one that it would make now.
+
+    It is raised once for each rewind, just before a write.
+    """
+    state, (last, _, _, finding) = tx.state, job.calls
+    known_at = max(job.suspected_at, last.sent_at if last and last.intent.effect != "read" else 0)
+    if not (rewinds := [rewind for rewind in tx.shared(REWINDS) or () if known_at <= rewind["noticed"]]):
         return None
-    has_another_call = bool(rewinds) and any(_writes_of(tx, plan, job.id) for plan in _lineage(state))
+    lost = () if job.uncertain else (replace(intent, token="", attempt=0),)
+    if intent.effect == "idempotent" and (later := _later_write(tx, job)):
+        message = f"The store has lost this step's outcome, but {later} was called after it. A repeat could undo that."
+        return Evidence(Saw.FORGOTTEN_OTHER, error=e.Fault("error", message), inherited=lost, is_suspicion=True)
+    has_another_call = any(_writes_of(tx, plan, job.id) for plan in _lineage(state))
     if not (rewinds := [one for one in rewinds if has_another_call or _reaches(one, state, job)]):
         return None
-    since = min(rewind["since"] for rewind in rewinds)
-    has_come_again = state.submitted_at > max(rewind["noticed"] for rewind in rewinds)
-    had_another_id = state.predecessors or (has_come_again and intent.claims)
-    has_another_key = had_another_id or state.submitted_at >= min(rewind["same_keys_until"] for rewind in rewinds)
-    may_differ = has_another_call or (is_generated and not job.attempts) or _may_differ(state, job, since)
-    may_differ = may_differ or any(rewind["has_amendments"] for rewind in rewinds)
+    since, noticed = min(one["since"] for one in rewinds), max(one["noticed"] for one in rewinds)
+    may_differ = has_another_call or any(rewind["has_amendments"] for rewind in rewinds)
+    if not job.uncertain:  # or its arguments are the ones that it had
+        may_differ = may_differ or (is_generated and not job.attempts) or _may_differ(state, job, since)
     message = "The store has gone backwards, and may have lost a call for this step"
-    if may_differ and intent.effect != "idempotent":
+    if (may_differ and intent.effect != "idempotent") or any(one.step.fallback for one in (job, *state.above(job))):
         saw, error = Saw.FORGOTTEN_OTHER, e.Fault("error", f"{message}, perhaps with other arguments.")
+    elif job.uncertain or (finding and finding.at - tx.spec(job).settle > noticed):
+        return None
     else:
         saw, error = Saw.FORGOTTEN, e.Fault("error", f"{message}.")
+    # Another plan may have made the call, under a provider key of its own.
+    has_another_key = state.predecessors or intent.claims
+    has_another_key = has_another_key or state.submitted_at >= min(rewind["same_keys_until"] for rewind in rewinds)
     key_since = 0 if has_another_key else min(since, last.key_since) if last else since
-    return Evidence(saw, error=error, inherited=(replace(intent, token="", attempt=0),), key_since=key_since)
+    return Evidence(saw, error=error, inherited=lost, key_since=key_since, is_suspicion=True)
 
 
 def _later_write(tx: Transaction, job: Job) -> str | None:
@@ -285,12 +301,12 @@ def _reaches(rewind: Rewind, state: PlanState, job: Job) -> bool:
 
 
 def _may_differ(state: PlanState, job: Job, since: float) -> bool:
-    """Whether a lost call may have had another tool or other arguments, which no key or lookup would then find."""
+    """Whether a lost call may have had other arguments, which no key or lookup would then find."""
     ahead, seen = [job, *state.above(job)], set[str]()
     while ahead:
         one = ahead.pop()
         templates = templates_of(one.step)
-        if one.given or one.step.fallback or one.request.approved or one.request.amendment:
+        if one.given or one.request.approved or one.request.amendment:
             return True
         if any(reference.path[0] == "callbacks" for reference in references_in(templates)):
             return True

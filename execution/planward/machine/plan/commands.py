@@ -10,11 +10,11 @@ from planward.machine.plan import continuing, review, rollback, scheduler
 from planward.machine.plan.conclusion import conclude
 from planward.machine.plan.inbox import INBOX, Stop
 from planward.machine.state import PlanState
-from planward.machine.transaction import NEVER, Transaction
+from planward.machine.transaction import Transaction
 
 
 def obey(tx: Transaction) -> None:
-    state, steered_at = tx.state, tx.state.steered_at
+    state, held_at, stopped_at = tx.state, tx.state.held_at, tx.state.stopped_at
     for stop in tx.shared(INBOX + state.plan_id):
         with suppress(PlanwardError):  # the plan, or the approval, has ended meanwhile
             if stop["command"] == "reject":
@@ -23,20 +23,20 @@ def obey(tx: Transaction) -> None:
             elif stop["command"] == "continue":
                 if continuing.consent(tx, stop["by"]) and not state.ending:
                     cancel(tx, state.principal or ITSELF, f"Plan {stop['by']} continues it.")
-            elif stop.get("at", NEVER) <= steered_at and stop["command"] != "hold":
-                _obey_outdated(tx, stop)
+            elif "at" in stop and stop["command"] != "hold":
+                _obey_again(tx, stop, held_at, stopped_at)
             elif state.held_by in (None, stop.get("holder", state.held_by)):
                 BY_NAME[stop["command"]](tx, stop["by"], stop["note"])
         conclude(tx)
     tx.share(INBOX + state.plan_id, None)
 
 
-def _obey_outdated(tx: Transaction, stop: Stop) -> None:
+def _obey_again(tx: Transaction, stop: Stop, held_at: float, stopped_at: float) -> None:
     """A lost cancel or rollback must neither replace a later one nor lift a later hold."""
-    state, holder = tx.state, tx.state.held_by
-    if not (state.stopping and state.stopping.by):
+    if stop["at"] > stopped_at:
+        holder = tx.state.held_by
         BY_NAME[stop["command"]](tx, stop["by"], stop["note"])
-        if holder:
+        if holder and held_at >= stop["at"]:
             hold(tx, holder, None)
 
 

@@ -15,14 +15,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from planward.contracts.errors import quoted
-from planward.contracts.references import BadReference, resolve
-from planward.contracts.values import Digest, digest
+from planward.contracts.references import BadReference
+from planward.contracts.values import Digest
 from planward.machine import events as e
 from planward.machine.effects import arguments, idempotency, transitions
 from planward.machine.job import PLAN, Applied, Inheritance, Job, Prepared, Reported
 from planward.machine.limits.routing import describe
 from planward.machine.plan import inbox
-from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Arguments, Blocked, Gate, Refusal
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import name_of
@@ -162,7 +161,7 @@ def _take_on(tx: Transaction, old: Transaction, jobs: list[Job]) -> None:
     names = [*(name for call in calls for name in (call.args, call.value)), before.issuer, *before.signals.values()]
     names += (name for write in writes for name in (write.output, write.verified))
     tx.values |= old.world.values([name for name in names if name and name not in old.values]) | old.values
-    for tool in sorted({call.tool for call in calls} - state.specs.keys()):
+    for tool in sorted({write.call.tool for write in writes} - state.specs.keys()):
         tx.emit(e.ToolDescribed(tool, before.specs[tool]))
     tx.emit(e.Inherited(plans, before.began_at, tuple(writes)))
     for job, write in zip(jobs, writes, strict=True):
@@ -182,7 +181,8 @@ def _as_inherited(old: Transaction, job: Job, generation: int) -> e.InheritedWri
     if isinstance(job.kind, Inheritance):
         name, step, asked = job.id, job.kind.write.step, job.kind.write.asked
     else:
-        name, step, asked = f"earlier{generation}:{job.id}", job.id, tuple(_asked(old, job))
+        name, step = f"earlier{generation}:{job.id}", job.id
+        asked = tuple(e.Intent("", pin, old.keep(given), 0) for pin, given in arguments.asked_for(old, job))
     return e.InheritedWrite(
         name,
         step,
@@ -193,15 +193,6 @@ def _as_inherited(old: Transaction, job: Job, generation: int) -> e.InheritedWri
         asked,
         () if job.is_applied else job.calls.unanswered,
     )
-
-
-def _asked(old: Transaction, job: Job) -> Iterator[e.Intent]:
-    """What the plan wrote, if a reviewer or a fallback has made something else of it."""
-    for wanted in (job.step, *([job.wanted] if job.request.primary else ())):
-        with suppress(BadReference):
-            args = old.value(job.given) if job.given else resolve(wanted.args, plan_scope(old, job))
-            if wanted.tool and (tool := old.state.pins[wanted.tool], digest(args)) != (job.tool, job.args):
-                yield e.Intent("", tool, old.keep(args), 0)
 
 
 def _meanings(tx: Transaction, gate: Gate, tool: str) -> Iterator[tuple[Digest, str]]:
