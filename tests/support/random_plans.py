@@ -5,26 +5,63 @@ from support.scripted_model import calling
 
 _TOOLS = [tool for tool in POLICIES if tool not in ("t.undo", "t.undo_once", "t.find")]
 _WRITES = [tool for tool in _TOOLS if tool != "t.read"]
+PROCEDURES = {
+    "t.procedure": {
+        "steps": [{"tool": tool, "args": {"ref": f"${{inputs.ref}}-{tool}"}} for tool in ("t.findable", "t.write")],
+        "outputs": {"ref": "${inputs.ref}"},
+    }
+}
 
 
 def random_plan(dice, name):
-    steps = [_step(dice, name, f"s{n}") for n in range(dice.randint(1, 5))]
-    dice.choice([lambda *_: None, _add_needs, _add_jumps])(dice, steps)
     return {
-        "steps": steps,
+        "steps": _steps(dice, name, 5),
         "on_failure": dice.choice(["escalate", "escalate", "stop", "rollback"]),
         "deadline": dice.choice([None] * 6 + [20, 1000]),
         "outputs": dice.choice([None] * 4 + [{"last": "${steps.s0.output}"}, {"odd": "${steps.s0.output.missing}"}]),
     }
 
 
+def _steps(dice, plan, most):
+    """`plan` begins their refs."""
+    steps = [_step(dice, plan, f"s{n}") for n in range(dice.randint(1, most))]
+    dice.choice([lambda *_: None, _add_needs, _add_jumps])(dice, steps)
+    return steps
+
+
+def _group(dice, plan, name):
+    group, ref = (
+        {"on_failure": dice.choice([None, "stop", "continue", "escalate", *["rollback"] * 4])},
+        f"{plan}-{name}",
+    )
+    if "${item}" not in ref and dice.random() < 0.6:
+        group |= {"for_each": list(range(dice.randint(0, 3))), "parallel": dice.randint(1, 3)}
+        ref += "-${item}"
+    if dice.random() < 0.25:
+        return group | {"tool": "t.procedure", "args": {"ref": ref}, "requires_approval": dice.random() < 0.2}
+    group |= {
+        "steps": _steps(dice, ref, 3),
+        "outputs": dice.choice([None] * 5 + [{"odd": "${steps.s0.output.missing}"}]),
+    }
+    if dice.random() < 0.2:
+        group["fallback"] = {"tool": dice.choice(_WRITES), "args": {"ref": f"{ref}-instead"}}
+    return group
+
+
 def _step(dice, plan, name):
     step = {"step_id": name, "on_failure": dice.choice([None, None, None, "stop", "continue", "escalate"])}
     step["when"] = dice.choice([None] * 12 + ["true", "false", "1 / 0 > 0"])
+    if dice.random() < 0.2 and plan.count("-s") < 2:
+        return step | _group(dice, plan, name)
+    if dice.random() < 0.05:
+        poll = {"until": dice.choice(["true", "false"]), "every": 5, "within": 12}
+        return step | dice.choice(
+            [{"compute": {"n": "1 + 1"}}, {"tool": "t.read", "args": {"ref": plan}, "poll": poll}]
+        )
     if dice.random() < 0.12:
         return step | dice.choice([{"sleep": 5}, {"wait_for": "go"}, {"wait_for": "go", "timeout": 30}])
     if dice.random() < 0.15:
-        actions = dice.sample([tool for tool in _TOOLS if tool != "t.named"], 2)
+        actions = dice.sample([tool for tool in _TOOLS if tool != "t.named"] + list(PROCEDURES), 2)
         bounds = {
             "max_iterations": dice.randint(1, 4),
             "max_writes": dice.randint(0, 2),
@@ -37,7 +74,7 @@ def _step(dice, plan, name):
     step["requires_approval"] = dice.random() < 0.1
     if tool == "t.named" or dice.random() < 0.2:
         step |= {"args": {"ref": f"shared-{tool}"}, "idempotency_key": "k"}
-    elif dice.random() < 0.25:
+    elif "${item}" not in plan and dice.random() < 0.25:
         step |= {"for_each": list(range(dice.randint(0, 4))), "parallel": dice.randint(1, 3)}
         step["args"]["ref"] += "-${item}"
     if tool in _WRITES and dice.random() < 0.25:

@@ -63,8 +63,8 @@ class RewindingSimulation(Simulation):
 
     def check_the_end(self):
         """With every worker's record, each effect is in a receipt or a person has been told of it."""
-        receipts = {plan: self.rig.status(plan).receipt for plan in self.rig.states}
-        assert all(self.rig.status(plan).status in ENDED for plan in receipts)
+        receipts = {plan: self.rig.status(plan).receipt for plan in self.accountable()}
+        assert all(self.rig.status(plan).status in ENDED for plan in self.rig.states)
         if self.has_deaths or any(case.reason == "late_effect" for case in self.rig.cases.values()):
             return
         applied, unknown = (

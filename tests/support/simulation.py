@@ -12,8 +12,9 @@ from planward.machine.effects.transitions import UNSAFE
 from planward.machine.job import NotMade, Running, Scheduled
 from planward.machine.ports import Call, Outcome
 from planward.machine.state import Tally, share_of
+from planward.machine.steps.wait import signal_of
 from support.provider import Provider
-from support.random_plans import random_plan, random_reply
+from support.random_plans import PROCEDURES, random_plan, random_reply
 from support.rig import LEASE, Rig, gate_with, undo_with
 from support.scripted_model import Scripted
 
@@ -44,7 +45,7 @@ class Simulation:
         self.dice = dice
         self.provider = Provider(dice, lambda: self.rig.now)
         model = Scripted(answer=lambda request: random_reply(dice, request))
-        self.rig = Rig(gate_with(TOOLS, self.provider.serve, driver=model, budgets=[BUDGET]))
+        self.rig = Rig(gate_with(TOOLS, self.provider.serve, driver=model, procedures=PROCEDURES, budgets=[BUDGET]))
         self.flights, self.inline = [], dice.choice([0, 0.5, 1])  # the share of workers that run steps inline
         self.log = []
 
@@ -85,6 +86,7 @@ class Simulation:
             self.race: 3,
             self.overtake: 3,
             self.steer: self.dice.choice([0, 1]),
+            self.continue_plan: self.dice.choice([0, 0.5]),
         }
 
     def pick(self, choices):
@@ -198,16 +200,33 @@ class Simulation:
         try:
             self.rig.steer(command, plan)
         except PlanwardError:
-            assert self.rig.states[plan].ending
+            assert self.rig.states[plan].ending or self.is_continued(plan)
+
+    def continue_plan(self):
+        """With the same steps, so that each write of the old plan is one that the new one could repeat."""
+        if len(self.plans) < 6:
+            old, new = self.pick(self.plans), f"next{len(self.plans)}"
+            self.plans[new] = self.plans[old] | {"continues": old}
+            self.log.append(("continue", old, new))
+            self.submit()
+
+    def is_continued(self, plan):
+        """A decision may have found that in the plan's inbox."""
+        self.rig.refresh()
+        return self.rig.states[plan].successor
 
     def signal(self, plan=None):
         plan = plan or self.pick(self.rig.states)
         state = self.rig.states[plan]
-        if not (state.ending or state.stopping or state.deadline <= self.rig.now) and any(
-            step.wait_for for step in state.plan.steps
-        ):
-            self.log.append(("signal", plan))
-            self.rig.signal("go", {"ref": "signal"}, plan)
+        awaited = sorted({signal_of(job) for job in state.jobs if job.step.wait_for} - state.signals.keys())
+        if awaited and not (state.ending or state.stopping or state.deadline <= self.rig.now):
+            self.log.append(("signal", plan, name := self.pick(awaited)))
+            try:
+                self.rig.signal(name, {"ref": "signal"}, plan)
+            except PlanwardError:
+                assert self.is_continued(plan)
+            return True
+        return False
 
     def review(self, case=None):
         """A reviewer looks in the provider's books, and cannot see a request that is still on its way."""
@@ -225,13 +244,12 @@ class Simulation:
             self.rig.resolve(action, case.plan_id, case, **fields)
         except PlanwardError as refusal:
             reasons = {"resend": "still running", "skip": "could overwrite", "done": "is making this effect"}
-            assert reasons.get(action, "expired") in str(refusal)
+            assert reasons.get(action, "expired") in str(refusal) or self.is_continued(case.plan_id)
 
     def calm_down(self):
         self.provider.calm = True
         self.thaw()
         for plan in self.rig.states:
-            self.signal(plan)
             if self.rig.states[plan].held:
                 self.rig.steer("resume", plan)
         for _ in range(2000):
@@ -239,6 +257,8 @@ class Simulation:
                 self.advance()
             elif any(due <= self.rig.now for due in self.rig.timers.values()):
                 self.wake()
+            elif any(map(self.signal, self.rig.states)):
+                pass
             elif any(state.escalations for state in self.rig.states.values()):
                 self.review()
                 self.pass_time(1)
@@ -267,10 +287,11 @@ class Simulation:
         assert len([f for f in self.flights if f.call.intent.tool == "t.verified@1" and not f.was_frozen]) <= 1
         for plan, state in self.rig.states.items():
             moving = [job for job in state.jobs if isinstance(job.phase, Scheduled | Running)]
-            assert moving or state.status in {*ENDED, "held", "queued"} or state.escalations, "Stuck."
+            is_at_rest = state.status in {*ENDED, "held", "queued"} or state.awaits_predecessor
+            assert moving or is_at_rest or state.escalations, "Stuck."
             assert (state.status == "escalated") == (bool(state.tally.escalated) and not moving and not state.held)
             for job in moving:
-                assert (plan, job.id) in self.rig.timers or state.held or job.waiting_on == "the signal go"
+                assert (plan, job.id) in self.rig.timers or is_at_rest or job.waiting_on.startswith("the signal")
             for job in state.jobs:
                 assert job.ending or state.status not in ENDED
                 assert len(job.active) <= max(job.for_each.parallel, 1)
@@ -278,7 +299,12 @@ class Simulation:
                     calls = [state.jobs[f"{job.id}[{n}]"] for n in range(job.launched)]
                     assert {call.step.tool for call in calls} <= set(agent.allowed_actions)
                     assert disputed or sum(call.effect != NotMade() for call in calls) <= agent.max_writes
-                assert not job.attempts or all(state.jobs[need].ending for need in state.graph.needs.get(job.id, ()))
+                for need in state.graph_in(job.within).needs[job.step.step_id] if job.is_step and job.attempts else ():
+                    assert state.step_named(need, job.within).ending
+                if job.group and job.ending:
+                    self.check_a_group(state, job)
+            if plan not in self.accountable():
+                continue
             receipt = self.rig.status(plan).receipt
             applied = {self.ref_of(state.jobs[name]) for name in receipt.applied}
             assert all(self.provider.stands(ref) for ref in applied - disputed), "Not applied."
@@ -286,6 +312,22 @@ class Simulation:
         assert {ref for ref in self.provider.made if self.provider.stands(ref)} <= claimed, "A receipt hides an effect."
         budgeted = [job for job in self.jobs() if job.is_applied and "findable" in job.tool]
         assert len([job for job in budgeted if job.request.charges]) <= BUDGET["max"], "Over budget."
+
+    def accountable(self):
+        """The plans whose writes no other has inherited."""
+        inherited = {plan for state in self.rig.states.values() for plan in state.predecessors or ()}
+        return [plan for plan in self.rig.states if plan not in inherited]
+
+    def check_a_group(self, state, job):
+        below = list(state.below(job))
+        assert all(one.ending for one in below)
+        if not any(case.reason == "late_effect" for case in self.rig.cases.values()):
+            was_asked = state.stopping or any(one.was_escalated for one in state.jobs)
+            must_be_undone = job.ending == "failed" and job.step.on_failure == "rollback" and not job.within
+            undoable = [one for one in below if one.is_applied and state.specs[one.tool].undo]
+            assert was_asked or not (must_be_undone and undoable), "A group is not rolled back."
+            has_no_effect = job.ending == "rolled_back" or job.request.primary
+            assert not (has_no_effect and any(one.may_stand for one in below)), "A group is half done."
 
     def check_the_end(self):
         for plan, state in self.rig.states.items():
@@ -295,9 +337,10 @@ class Simulation:
             assert [change.sequence for change in changes] == list(range(1, len(changes) + 1))
             assert report.status in ENDED and report.status == [c for c in changes if not c.step_id][-1].status
             last_word = {change.step_id: change.status for change in changes if change.step_id}
-            assert last_word == {name: step.status for name, step in report.steps.items()}
+            untold = {name: report.steps[name].status for name in state.inheritance if name in report.steps}
+            assert untold | last_word == {name: step.status for name, step in report.steps.items()}
             if report.status == "success":
-                assert not report.receipt.undone
+                assert all(state.jobs[name].within for name in report.receipt.undone)
         records = [record for name, record in self.rig.records.items() if name.startswith("record:")]
         assert not [record for record in records if record["state"] == "held"]
 
