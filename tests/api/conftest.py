@@ -52,6 +52,7 @@ def _deployment(tmp_path_factory):
     try:
         site.start(
             principals=PRINCIPALS | {"shop": PRINCIPALS["shop"] | {"allow": ["bank.balance", "py.ask"]}},
+            public_url="https://planward.example.com",
             rules=[{"name": "keyed", "tool": "bank.send_keyed", "then": "require_approval"}],
             # One test's failures must not open the breaker on the next.
             tools={"bank.send": {"sensitive": ["card"], "undo": undo, "breaker": {"failures": 1000}}},

@@ -32,6 +32,7 @@ STATUSES = {
     "list_stop_switches": (401, 403, 403, 200, 200, 200, 200),
     "hold_tools": (401, 403, 403, 403, 403, 403, 204),
     "resume_tools": (401, 403, 403, 403, 403, 403, 204),
+    "call_back": (404, 404, 404, 404, 404, 404, 404),
     "get_metrics": (401, 403, 403, 200, 200, 200, 200),
     "get_health": (200, 200, 200, 200, 200, 200, 200),
     "get_readiness": (200, 200, 200, 200, 200, 200, 200),
@@ -47,7 +48,7 @@ ROUTES = list(iter_route_contexts(create_api(None, None, lambda: False).routes))
 
 def a_path_for(api, route):
     """With a new plan, case or switch for the route to act on."""
-    ids = {"name": "go", "pattern": "bank.show"}
+    ids = {"name": "go", "pattern": "bank.show", "token": "wrong"}
     if "{escalation_id}" in route.path:
         plan_id = api.submit("billing", balance("b", requires_approval=True), until_it_is="escalated")
         ids["escalation_id"] = api.site.case(plan_id).escalation_id

@@ -36,8 +36,16 @@ T = TypeVar("T")
 
 
 def plain(text: object) -> str:
-    """One line, with control characters spelled out."""
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+    """One line, with control characters spelled out, and no callback's secret."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), _without_callbacks(str(text)))
+
+
+def _without_callbacks(text: str, mask: str = "•••") -> str:
+    if "pw" not in text:
+        return text
+    from planward.contracts.callbacks import hidden_in  # which `--help` can do without
+
+    return hidden_in(text, mask)
 
 
 def _writable(text: str) -> str:
@@ -88,7 +96,7 @@ def note(text: str = "", colour: str | None = None) -> None:
 def emit(record: "BaseModel | dict[str, Any]") -> None:
     """One line of JSON, written out before this returns."""
     data = record if isinstance(record, dict) else record.model_dump(mode="json")
-    sys.stdout.write(json.dumps(data) + "\n")
+    sys.stdout.write(_without_callbacks(json.dumps(data), r"\u2022" * 3) + "\n")
     sys.stdout.flush()
 
 

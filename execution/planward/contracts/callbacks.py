@@ -8,7 +8,8 @@ from typing import NamedTuple, TypedDict
 from planward.contracts.controls import signature
 
 PATH = "/callbacks/"
-_PROOF = re.compile(r"(?<=~pw)[0-9a-f]{32}")  # `~` is one of the few characters that no URL encoding changes
+# Also if it is cut short, or its `~` is escaped for a URL (as PHP and Java do), for JSON or for HTML.
+_PROOF = re.compile(r"((?:~|%(?:25)*7[eE]|\\u007[eE]|&#126;|&#x7[eE];)pw)[0-9a-f]{8,32}")
 
 
 class Issuer(TypedDict):
@@ -45,8 +46,8 @@ def parse(token: str) -> Callback | None:
         return None
 
 
-def hidden_in(text: str, mask: str) -> str:
-    return _PROOF.sub(mask, text) if "~pw" in text else text
+def hidden_in(text: str, mask: str = "•••") -> str:
+    return _PROOF.sub(lambda found: found[1] + mask, text) if "pw" in text else text
 
 
 def _proof(issuer: Issuer, signal: str) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict
 
+from planward.contracts import callbacks
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import Json
 from planward.observe import tracebacks
@@ -78,7 +79,7 @@ class Output(logging.Handler):
         return {name: self.redact(value) for name, value in made.items()}
 
     def _send(self, text: str) -> None:
-        data = text.encode(errors="backslashreplace")
+        data = callbacks.hidden_in(text).encode(errors="backslashreplace")
         assert self.lock
         with self.lock, suppress(RuntimeError):  # no thread can be started
             self._writer = self._writer or LogWriter(self._descriptor, self._say_dropped)

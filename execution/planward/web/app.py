@@ -15,14 +15,16 @@ from fastapi import FastAPI
 from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Scope, Send
 
+from planward.contracts import callbacks
 from planward.contracts.errors import PlanwardError
+from planward.machine.masking import MASK
 from planward.observe import logs
 from planward.web import console
 from planward.web.api import NO_TELEMETRY, create_api
 from planward.web.permissions import Authenticator, GuardedService
 
 _PROBES = {"healthz", "readyz", "metrics"}
-_OF_THE_API = {"v1", "openapi.json", *_PROBES}
+_OF_THE_API = {"v1", "openapi.json", "callbacks", *_PROBES}
 _UNLESS_SET = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 _log = logging.getLogger(__name__)
@@ -57,6 +59,8 @@ class _ConsoleAndApi(FastAPI):
 def _log_request(method: str, path: str, status: int, caller: str | None, began: float) -> None:
     """The query string is left out, since a sign-in link has a token in it."""
     took = round((time.monotonic() - began) * 1000, 1)
+    if path.startswith(callbacks.PATH):  # one with a slip in it would give the rest away
+        path = callbacks.PATH + MASK
     fields = {"method": method, "path": logs.output.redact(path), "status": status, "principal": caller}
     logs.output.write([logs.line(time.time(), "info", "request", **fields, latency_ms=took)])
 

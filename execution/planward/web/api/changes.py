@@ -46,7 +46,7 @@ class _Feed:
     """A plan's changes past a sequence number, as a viewer may see them."""
 
     def __init__(self, service: GuardedService, viewer: Viewer, plan_id: str, after: int) -> None:
-        service.require_visible(viewer, plan_id)
+        self._is_own = service.require_visible(viewer, plan_id)
         self._mask = partial(service.mask_for, viewer, plan_id)
         self._reader, self._after = service.unguarded.reader(plan_id), after
         self._unread = self._news()
@@ -56,8 +56,8 @@ class _Feed:
         changes = list(islice(self._unread, limit))
         if len(changes) < limit:
             self._unread, self.ended = self._news(), bool(self._reader.state.ending)
-        if not changes:
-            return []
+        if self._is_own or not changes:
+            return changes
         mask = self._mask()  # made after reading, so that it covers every value in these changes
         return [masked(change, mask) for change in changes]
 

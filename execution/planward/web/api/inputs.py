@@ -43,18 +43,18 @@ PAGE = 50
 
 async def _plan_body(request: Request, service: Guarded, viewer: Caller) -> bytes:
     viewer.require("submit")
-    return await _read(request, service.limits.plan_size, "limits.plan_size")
+    return await read_body(request, service.limits.plan_size, "limits.plan_size")
 
 
 async def _body(request: Request, service: Guarded, viewer: Caller) -> bytes:
-    return await _read(request, 2 * service.limits.output_size, "twice limits.output_size")
+    return await read_body(request, 2 * service.limits.output_size, "twice limits.output_size")
 
 
 PlanBody = Annotated[bytes, Depends(_plan_body)]
 Body = Annotated[bytes, Depends(_body)]
 
 
-async def _read(request: Request, limit: int, setting: str) -> bytes:
+async def read_body(request: Request, limit: int, setting: str) -> bytes:
     too_large = PlanwardError("too_large", f"This request's body may have up to {limit:,} bytes ({setting}).")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large

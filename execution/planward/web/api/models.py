@@ -95,6 +95,10 @@ class StopSwitch(BaseModel):
     note: str | None
 
 
+class CallbackReceipt(BaseModel):
+    taken: bool = Field(description="False if the signal has come with other data, or the plan has stopped.")
+
+
 class Health(BaseModel):
     status: str
 

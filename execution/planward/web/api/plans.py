@@ -77,9 +77,9 @@ def list_plans(
 @router.get("/{plan_id}", responses=fails_with("not_found"))
 def get_plan(service: Guarded, viewer: Caller, plan_id: Segment) -> StateSnapshot:
     """The plan as it stands, with each of its steps."""
-    service.require_visible(viewer, plan_id)
+    own = service.require_visible(viewer, plan_id)
     plan = service.unguarded.status(plan_id)
-    return masked(plan, service.mask_for(viewer, plan_id))  # made after reading, to cover every value in it
+    return plan if own else masked(plan, service.mask_for(viewer, plan_id))  # made last, to cover every value
 
 
 @router.delete("/{plan_id}", status_code=204, responses=fails_with("forbidden", "not_found", "invalid_action"))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 
+from planward.contracts.callbacks import hidden_in
 from planward.contracts.values import Json
 from planward.machine.events import Submitted
 from planward.machine.masking import Mask
@@ -49,7 +50,7 @@ class PlanView:
     def text(self, data: Json, most: int) -> tuple[str, bool]:
         """Masked JSON of about `most` lines, and whether that is all of it."""
         room = [most]
-        text = json.dumps(self.mask(_pruned(data, room)), indent=2, ensure_ascii=False)
+        text = hidden_in(json.dumps(self.mask(_pruned(data, room)), indent=2, ensure_ascii=False))  # in keys too
         longest = most * 100  # cut after masking, or half a secret would show
         return (text[:longest] + "…", False) if len(text) > longest else (text, room[0] >= 0)
 
