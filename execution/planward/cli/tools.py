@@ -54,18 +54,32 @@ def tools(context: click.Context, config_path: str | None, as_json: bool) -> Non
 
 @click.command()
 @click.option("--tools", "narrow", is_flag=True, help="Allow only the configured tools, each with its arguments.")
+@click.option("--strict", is_flag=True, help="For a model in OpenAI's or Anthropic's strict mode. Implies --tools.")
+@click.option("--only", multiple=True, metavar="GLOB", help="Only the tools that match. Repeatable. Implies --tools.")
 @options.config
-def schema(narrow: bool, config_path: str | None) -> None:
+def schema(narrow: bool, strict: bool, only: tuple[str, ...], config_path: str | None) -> None:
     """Print the JSON Schema of a plan, for an editor or a planner.
 
     \b
     planward schema --tools > plan.schema.json
+    planward schema --tools --strict --only 'bank.*'
     """
     from planward.settings import load_config
-    from planward.tools.plan_schema import plan_schema
+    from planward.tools.offers import offers
+    from planward.tools.plan_schema import plan_schema, schema_for_planner
 
-    registry = load_config(config_path, secrets=False).gate.registry if narrow or config_path else None
-    click.echo(json.dumps(plan_schema(registry), indent=2))
+    if not (narrow or strict or only or config_path):
+        click.echo(json.dumps(plan_schema(), indent=2))
+        return
+    offered = offers(load_config(config_path, secrets=False).gate.listings(), only)
+    found, excesses = schema_for_planner(offered, strict)
+    click.echo(json.dumps(found, indent=2))
+    if not offered.tools:
+        note(
+            "warning: There are no tools. Declare them in planward.yaml, or name another file with --config.", "yellow"
+        )
+    for excess in excesses:
+        note(f"warning: {excess} Choose fewer tools with --only.", "yellow")
 
 
 @tools.command()

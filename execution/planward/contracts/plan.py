@@ -3,16 +3,18 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     AliasChoices,
     BeforeValidator,
     Field,
+    ModelWrapValidatorHandler,
     PlainSerializer,
     PlainValidator,
     StrictBool,
+    ValidationError,
     WithJsonSchema,
     model_validator,
 )
@@ -20,7 +22,8 @@ from pydantic import (
 from planward.contracts.agent import Agent
 from planward.contracts.durations import Duration, PositiveDuration, parse_duration
 from planward.contracts.errors import Location, quoted
-from planward.contracts.options import Count, Label, Options, Positive
+from planward.contracts.folding import MORE, is_folded, unfold
+from planward.contracts.options import Count, Label, Options, Positive, problems_in
 from planward.contracts.values import Json, encode
 
 HANDLINGS = ("stop", "continue", "escalate")  # what `on_failure` takes, besides a step's id
@@ -36,6 +39,7 @@ _NOT_FOR = {
     "wait_for": (*_FOR_CALLS, "retry", "requires_approval"),
     "sleep": (*_FOR_CALLS, "retry", "requires_approval", "timeout"),
 }
+KINDS = tuple(_NOT_FOR)
 
 
 def _step_id(text: str) -> str:
@@ -226,6 +230,21 @@ class ExecutionPlan(Options):
     metadata: dict[str, Json] = {}
     continues: PlanId | None = Field(default=None, description="A plan that this replaces, and whose writes it keeps.")
     strict: StrictBool = Field(default=False, description="Refuse the plan for what would be only a warning.")
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _unfolded(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if not is_folded(data):
+            return validate(data)
+        unfolded, hidden = unfold(data), unfold({MORE: data[MORE]})
+        try:
+            return validate(unfolded)
+        except ValidationError as error:
+            problems = problems_in(error)
+            if not any(name in hidden for problem in problems for name in problem.location[:1]):
+                raise
+            # `parse_plan` would set a bad field aside and read the rest, but cannot reach one that is folded away.
+            raise ValueError(" ".join(map(str, problems))) from None
 
     def content(self) -> dict[str, Any]:
         """What is stored and compared: the same for every way of writing the same plan."""

@@ -3,61 +3,83 @@
 from collections.abc import Iterable
 from typing import Any
 
-from planward.contracts.plan import ExecutionPlan
+from planward.contracts.plan import KINDS, ExecutionPlan
 from planward.contracts.values import Json
-from planward.tools.registry import Registry
+from planward.tools.offers import Offers
+from planward.tools.schemas.choices import Node, target
+from planward.tools.schemas.provider_limits import excesses
+from planward.tools.strict_schema import strict_schema
 
 _REFERENCE = {"type": "string", "pattern": r"\$\{", "description": "Text with a ${…} reference in it."}
-_ONE_SCHEMA = ("items", "additionalProperties")
-_COMBINED = ("anyOf", "allOf", "oneOf")
+_DATA = ("const", "enum", "default", "examples", "example", "dependentRequired")
+_DROPPED = ("$schema", "$id", "$defs", "definitions", "discriminator")
 
 
-def plan_schema(registry: Registry | None = None) -> dict[str, Any]:
-    """With a registry, a step names one of its tools that is not deprecated, with that tool's arguments."""
+def plan_schema(offers: Offers | None = None) -> dict[str, Any]:
+    """With offers, a step names one of those tools, with that tool's arguments."""
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **ExecutionPlan.model_json_schema()}
     definitions = schema["$defs"]
     step, fallback = definitions["Step"], definitions["Fallback"]
     step["properties"]["id"] = step["properties"]["step_id"]
-    calls = [{"required": ["tool"]}] if registry is None else list(_calls(registry, definitions))
-    step["anyOf"] = [*calls, {"required": ["sleep"]}, {"required": ["wait_for"]}, {"required": ["agent"]}]
+    calls = [{"required": ["tool"]}] if offers is None else list(_calls(offers, definitions))
+    step["anyOf"] = [*calls, *({"required": [kind]} for kind in KINDS if kind != "tool")]
     fallback["anyOf"] = calls or [False]
     return schema
 
 
-def _calls(registry: Registry, definitions: dict[str, Json]) -> Iterable[dict[str, Json]]:
+def schema_for_planner(offers: Offers, strict: bool) -> tuple[dict[str, Any], list[str]]:
+    """The schema, and the providers' limits that it is over."""
+    if not strict:
+        return plan_schema(offers), []
+    return (schema := strict_schema(offers)), list(excesses(schema))
+
+
+def _calls(offers: Offers, definitions: dict[str, Json]) -> Iterable[dict[str, Json]]:
     definitions["Reference"] = _REFERENCE
-    for entry in registry:
-        if not entry.policy.deprecated:
-            tool, home = entry.tool, f"{entry.tool.name}-{entry.tool.version}"
-            definitions[home] = args = _opened(tool.input.json_schema(), f"#/$defs/{home}")
-            names = [tool.name, entry.pin] if registry[tool.name] is entry else [entry.pin]
-            yield {
-                "description": tool.description,
-                "properties": {"tool": {"enum": names}, "args": {"$ref": f"#/$defs/{home}"}},
-                "required": ["tool", "args"] if args.get("required") else ["tool"],
-            }
+    for tool in offers.tools:
+        home = tool.pin
+        _define(args := tool.listing.input, home, definitions)
+        definitions[f"{home}@call"] = {
+            "description": tool.description,
+            "properties": {"tool": {"enum": sorted({tool.name, tool.pin})}, "args": {"$ref": f"#/$defs/{home}"}},
+            "required": ["tool", "args"] if args.get("required") else ["tool"],
+        }
+        yield {"$ref": f"#/$defs/{home}@call"}
 
 
-def _opened(schema: Json, home: str) -> Json:
-    """The schema as it reads at `home`, and with a reference allowed in place of each value inside it."""
-    if not isinstance(schema, dict):
-        return schema
+def _define(root: Node, home: str, definitions: dict[str, Json]) -> None:
+    """Add a tool's input, with a reference allowed in place of each value inside it.
+
+    Each target of a `$ref` becomes a definition, since a path into the input would no longer lead there.
+    """
+    names: dict[str, str] = {}
+
+    def moved(ref: str) -> str:
+        if ref not in names:
+            names[ref] = name = f"{home}@{len(names)}" if names else home
+            definitions[name] = opened(target(root, ref) or {})
+        return f"#/$defs/{names[ref]}"
 
     def or_reference(part: Json) -> Json:
-        return {"anyOf": [_opened(part, home), {"$ref": "#/$defs/Reference"}]} if isinstance(part, dict) else part
+        return {"anyOf": [opened(part), {"$ref": "#/$defs/Reference"}]} if isinstance(part, dict) else opened(part)
 
-    opened: dict[str, Json] = {}
-    for keyword, value in schema.items():
-        if keyword == "$ref" and str(value).startswith("#"):
-            opened[keyword] = home + value[1:]
-        elif keyword in ("$defs", "definitions"):
-            opened[keyword] = {name: _opened(part, home) for name, part in value.items()}
-        elif keyword == "properties":
-            opened[keyword] = {name: or_reference(part) for name, part in value.items()}
-        elif keyword in _ONE_SCHEMA:
-            opened[keyword] = or_reference(value)
-        elif keyword in _COMBINED:  # a reference may fit several of a `oneOf`
-            opened["anyOf" if keyword == "oneOf" else keyword] = [_opened(part, home) for part in value]
-        elif keyword not in ("$schema", "$id"):
-            opened[keyword] = value
-    return opened
+    def opened(schema: Json) -> Json:
+        if not isinstance(schema, dict):
+            return list(map(opened, schema)) if isinstance(schema, list) else schema
+        found: Node = {}
+        for keyword, value in schema.items():
+            if keyword == "$ref":
+                found[keyword] = moved(value)
+            elif keyword in ("properties", "patternProperties"):
+                found[keyword] = {name: or_reference(part) for name, part in value.items()}
+            elif keyword in ("items", "prefixItems") and isinstance(value, list):
+                found["prefixItems"] = list(map(or_reference, value))
+            elif keyword in ("items", "additionalProperties"):
+                found[keyword] = or_reference(value)
+            elif keyword in _DATA:
+                found[keyword] = value
+            elif keyword not in _DROPPED:  # a reference may fit several of a `oneOf`
+                found["anyOf" if keyword == "oneOf" else keyword] = opened(value)
+        return found
+
+    moved("#")

@@ -11,18 +11,17 @@ from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 
 from planward.contracts.equality import Fields, Spelling, Unordered, are_equal
 from planward.contracts.errors import Location, did_you_mean, quoted
 from planward.contracts.values import DecimalText, Json, encode
+from planward.tools.schemas.choices import Node, choices, target
 from planward.tools.schemas.interface import Invalid, Reading, Violation
 
 COMPOSED = {"allOf", "anyOf", "oneOf", "$ref", "then", "else", "dependentSchemas"}
 
-Node = dict[str, Json]
 Defaults = tuple[int, ...]  # the ids of the schemas whose defaults a value is inside
 
 _TYPES = {dict: {"object"}, list: {"array"}, str: {"string"}, int: {"integer", "number"}, float: {"integer", "number"}}
@@ -80,7 +79,13 @@ class JsonSchema:
         if error.kind.name == "required":
             yield Violation((*location, detail["property"]), "This field is required.", certain)
         elif error.kind.name in ("additionalProperties", "unevaluatedProperties"):
-            for name in detail["unexpected"]:
+            # One bad value, or a reference, leaves all the fields of its part of the schema unevaluated.
+            is_composed = error.kind.name == "unevaluatedProperties" and not location
+            parts = choices(self._schema, self._schema) if is_composed else ()
+            known = {name for part in parts for name in part.get("properties", ())}
+            if names := [quoted(name) for name in detail["unexpected"] if name in known]:
+                yield Violation((), f"No form of the arguments takes {', '.join(names)} with these values.")
+            for name in (name for name in detail["unexpected"] if name not in known):
                 hint = "" if location else did_you_mean(name, self._schema.get("properties", ()))
                 yield Violation((*location, name), f"{self._lacks} {quoted(name)}.{hint}", certain)
         else:
@@ -127,7 +132,7 @@ class JsonSchema:
         yield schema
         parts = list(schema.get("allOf", ()))
         if str(ref := schema.get("$ref")).startswith("#") and ref not in seen:
-            parts.append(self._target(str(ref)))
+            parts.append(target(self._schema, str(ref)))
             seen = (*seen, str(ref))
         for part in parts:
             yield from self._applying(part, data, seen)
@@ -135,14 +140,6 @@ class JsonSchema:
             choices = [list(self._applying(choice, data, seen)) for choice in schema.get(keyword, ())]
             fitting = [nodes for nodes in choices if all(_may_fit(node, data) for node in nodes)]
             yield from fitting[0] if len(fitting) == 1 else ()
-
-    def _target(self, ref: str) -> Json:
-        node: Json = self._schema
-        with suppress(LookupError, ValueError, TypeError):
-            for part in unquote(ref).split("/")[1:]:
-                node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
-            return node if ref == "#" or ref.startswith("#/") else None
-        return None
 
 
 def sensitive_fields(node: Json) -> set[str]:

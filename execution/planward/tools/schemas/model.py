@@ -11,7 +11,7 @@ from planward.contracts.options import sentence
 from planward.contracts.values import Json, encode
 from planward.tools.schemas import instances, made_up, pydantic_json
 from planward.tools.schemas.interface import Invalid, Reading, Violation
-from planward.tools.schemas.json_schema import JsonSchema, sensitive_fields
+from planward.tools.schemas.json_schema import COMPOSED, JsonSchema, sensitive_fields
 from planward.tools.schemas.restoring import restore
 
 
@@ -62,7 +62,11 @@ class ModelSchema:
 
     def json_schema(self) -> dict[str, Any]:
         schema = pydantic_json.json_schema(self._model, "validation" if self._is_input else "serialization")
-        return schema | ({"additionalProperties": False} if self._is_input else {})
+        if not self._is_input:
+            return schema
+        if "properties" not in schema and COMPOSED & schema.keys():  # it is recursive, or a union
+            return schema | {"unevaluatedProperties": False}
+        return schema | ({"additionalProperties": False} if "properties" in schema else {})
 
     def _validate(self, data: Json, legacy: bool) -> BaseModel:
         try:

@@ -151,6 +151,12 @@ class _Generator(GenerateJsonSchema):
         is_default = not {"val_json_bytes", "ser_json_bytes"} & self._config.config_dict.keys()
         return {"type": "string", "contentEncoding": "base64"} if is_default else published
 
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> dict[str, Any]:
+        published = super().decimal_schema(schema)
+        for choice in published.get("anyOf", [published]):  # or it would pass for any text
+            choice |= {"format": "decimal"} if choice.get("type") == "string" else {}
+        return published
+
 
 @cache
 def _serializer(model: type[BaseModel], legacy: bool) -> SchemaSerializer:

@@ -1,9 +1,13 @@
 """The tools, and the switches that stop calls to them."""
 
-from fastapi import APIRouter
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
 
 from planward.machine.tool_spec import name_of, version_of
 from planward.service import paged
+from planward.tools.offers import offers
+from planward.tools.plan_schema import plan_schema, schema_for_planner
 from planward.web.api.document import OF_A_BODY, fails_with, takes
 from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, parsed
 from planward.web.api.models import Note, StopSwitch, StopSwitchPage, Tool, ToolPage
@@ -29,6 +33,26 @@ def list_tools(service: Guarded, viewer: Caller, limit: Limit = PAGE, after: Aft
         for pin, tool in page.items
     ]
     return ToolPage(items=items, next=page.next)
+
+
+@router.get("/schema", responses=fails_with("forbidden"))
+def get_schema(
+    service: Guarded,
+    viewer: Caller,
+    response: Response,
+    tools: Annotated[bool, Query(description="Allow only the tools that the caller may call.")] = False,
+    strict: Annotated[bool, Query(description="For a model in a provider's strict mode. Implies `tools`.")] = False,
+    only: Annotated[tuple[str, ...], Query(description="Only the tools that match a glob. Implies `tools`.")] = (),
+) -> dict[str, Any]:
+    """The JSON Schema of a plan. The header `Planward-Warning` names any provider's limit that it is over."""
+    viewer.require("submit")
+    if not (tools or strict or only):
+        return plan_schema()
+    catalog = service.unguarded.catalog() | service.tools(viewer)
+    schema, excesses = schema_for_planner(offers(catalog, only, viewer.principal), strict)
+    if excesses:
+        response.headers["Planward-Warning"] = f"{' '.join(excesses)} Choose fewer tools with the parameter only."
+    return schema
 
 
 @router.get("/stop-switches", responses=fails_with("forbidden"))
