@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.plan import END
 from planward.machine.effects import idempotency
-from planward.machine.job import Job
+from planward.machine.job import Inheritance, Job
 from planward.machine.plan.graph import Graph
 from planward.machine.plan.rollback import applied_writes
+from planward.machine.state import PlanState
 from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
 
@@ -48,6 +50,9 @@ class Fate(NamedTuple):
 
 def fates(tx: Transaction) -> list[Fate]:
     """Each write's fate, by the tools as the plan last saw them."""
+    if successor := tx.state.successor:
+        message = f"Plan {quoted(successor, 210)} has taken this one's writes over, so only it can be rolled back."
+        raise PlanwardError("invalid_action", message)
 
     def fate(job: Job) -> tuple[bool, str]:
         if job.deduplicated and not job.is_applied:
@@ -63,5 +68,14 @@ def fates(tx: Transaction) -> list[Fate]:
         return True, f"will be undone with {name_of(undo)}" + (f", if approved. {objection}" if objection else "")
 
     others = [job for job in tx.state.jobs if not job.undoes and (job.uncertain or job.writing or job.deduplicated)]
-    others = [job for job in others if not job.is_applied]
-    return [Fate(job.id, job.label, *fate(job)) for job in (*applied_writes(tx.state), *others)]
+    found = []
+    for job in (*applied_writes(tx.state), *(job for job in others if not job.is_applied)):
+        is_undone, words = fate(job)
+        source = f"was made by plan {maker_of(tx.state, job)}, and " if isinstance(job.kind, Inheritance) else ""
+        found.append(Fate(job.id, job.label, is_undone, source + words))
+    return found
+
+
+def maker_of(state: PlanState, inherited: Job) -> str:
+    assert state.predecessors
+    return state.predecessors[-int(inherited.id.removeprefix("earlier").partition(":")[0])]

@@ -1,19 +1,23 @@
 """Escalations, choices, tools and a journal's events in plain words, for the command line and the console."""
 
 from datetime import timedelta
+from typing import NamedTuple
 
 from planward.contracts.durations import spell_duration
 from planward.contracts.messages import Escalation
 from planward.contracts.plan import Step
 from planward.machine import events as e
+from planward.machine.job import is_listed
+from planward.machine.plan import failure
 from planward.machine.tool_spec import ToolSpec, name_of
+from planward.machine.transaction import Transaction
 
 KNOWN = {
     "exhausted": "The call had no effect, and its attempts are used up.",
     "unauthorized": "The service refused the credentials. The call had no effect.",
     "failed": "It failed with no effect of its own. Earlier writes of the plan may stand.",
     "in_doubt": "Nobody knows whether the call took effect. Look in the service before you choose.",
-    "unverified": "The service reported success, but the change could not be read back.",
+    "unverified": "The service reported success, but reading the change back did not confirm it.",
     "invalid_output": "The service replied with something that breaks the tool's contract. A write may stand.",
     "undo_failed": "The undo had no effect, so the step's write still stands.",
     "approval": "The call is not made until someone approves it.",
@@ -88,6 +92,43 @@ STEP_CHOICES = CHOICES | {
     "retry": "Take the step up again. An agent gets fresh iterations and tokens, and a wait starts afresh.",
     "done": "The plan goes on, with the output that you give for the step.",
 }
+GROUP_KNOWN = "The group has failed, and its steps have ended. Its writes that were not undone still stand."
+POLL_KNOWN = "The read was made again and again, and its time ran out before its output was as wanted."
+POLL_CHOICES = CHOICES | {
+    "retry": "Poll for as long again. You may amend the arguments.",
+    "done": STEP_CHOICES["done"],
+}
+
+
+class Setting(NamedTuple):
+    """What an escalation's message does not say: whether its step `is_a_group`, and what `fail` would do."""
+
+    is_a_group: bool = False
+    fails: str | None = None  # the group that would fail in place of the plan
+    rolls_back: bool = False  # that group
+
+
+def setting_of(tx: Transaction, escalation_id: str) -> Setting | None:
+    """It tries `fail` on the transaction, which must not be committed. None once the escalation is closed."""
+    state = tx.state
+    if not (opened := state.escalations.get(escalation_id)):
+        return None
+    job = state.jobs[opened.job]
+    if job.within and not job.ending:
+        if halted := next((one for one in state.above(job) if one.group and one.group.error), None):
+            fails = halted.id  # it has stopped already, and only waits for this step's doubt
+        else:
+            failure.fail(tx, job, e.Fault("rejected", ""))
+            fails = next((event.job for event in tx.events if isinstance(event, e.GroupStopping)), "")
+        if fails and not state.stopping:
+            group = state.jobs[fails]
+            return Setting(job.is_group, fails, state.graph_in(group.within).rolls_back(group.step))
+    return Setting(job.is_group)
+
+
+def is_inherited(job_id: str) -> bool:
+    """For a view that has only the id."""
+    return ":" in job_id and is_listed(job_id)
 
 
 def counted(count: int, noun: str) -> str:
@@ -100,24 +141,46 @@ def status_sentence(plan_id: str, status: str) -> str:
 
 
 def _is_about_a_whole_step(escalation: Escalation) -> bool:
-    return escalation.step_id is not None and escalation.tool is None
+    """A procedure has a tool's name, but once it has begun there is no call to make again."""
+    return escalation.step_id is not None and (escalation.tool is None or escalation.actions == ["skip", "fail"])
 
 
-def known(escalation: Escalation) -> str | None:
+def _is_about_a_poll(escalation: Escalation) -> bool:
+    """Any other call that is exhausted has the error of its last attempt."""
+    return bool(escalation.tool and escalation.error and escalation.reason == escalation.error.kind == "exhausted")
+
+
+def known(escalation: Escalation, setting: Setting | None = None) -> str | None:
+    if setting and setting.is_a_group:
+        return GROUP_KNOWN
+    if _is_about_a_poll(escalation):
+        return POLL_KNOWN
     return STEP_KNOWN if _is_about_a_whole_step(escalation) else KNOWN.get(escalation.reason)
 
 
-def certainty(escalation: Escalation) -> tuple[str | None, str | None]:
-    fallback = known(escalation), None
-    return CERTAINTY.get(escalation.reason, fallback) if escalation.tool else fallback
+def certainty(escalation: Escalation, setting: Setting | None = None) -> tuple[str | None, str | None]:
+    fallback = known(escalation, setting), None
+    is_about_a_call = escalation.tool and not (_is_about_a_whole_step(escalation) or _is_about_a_poll(escalation))
+    return CERTAINTY.get(escalation.reason, fallback) if is_about_a_call else fallback
 
 
-def choices_for(escalation: Escalation) -> dict[str, str]:
+def choices_for(escalation: Escalation, setting: Setting | None = None) -> dict[str, str]:
+    """With no `setting`, what is said of a step in a group holds for any group."""
     if escalation.step_id is None:
         return CHOICES | {"fail": "End the plan as failed. Its writes stand."}
-    if _is_about_a_whole_step(escalation):
-        return STEP_CHOICES
-    return UNDO_CHOICES if escalation.undo else CHOICES
+    if escalation.undo:
+        return UNDO_CHOICES
+    choices = CHOICES | (
+        STEP_CHOICES if _is_about_a_whole_step(escalation) else POLL_CHOICES if _is_about_a_poll(escalation) else {}
+    )
+    if setting and setting.is_a_group:
+        choices["skip"] = "Go on without this group's output. Its writes that were not undone stay."
+    if setting and setting.fails:
+        writes = "is rolled back" if setting.rolls_back else "fails, with its writes left as they are"
+        choices["fail"] = f"Give up on this step. Just {setting.fails} {writes}, and the plan goes on."
+    elif not setting and "." in escalation.step_id:
+        choices["fail"] = "Give up on this step. The plan fails, unless a group around the step handles that."
+    return choices
 
 
 def meaning_in_bulk(escalation: Escalation, action: str) -> str:
@@ -127,12 +190,16 @@ def meaning_in_bulk(escalation: Escalation, action: str) -> str:
         "retry": "Call again, with fresh attempts." if escalation.tool else STEP_CHOICES["retry"],
         "done": UNDO_CHOICES["done"] if escalation.undo else "It happened. The plan goes on.",
     }
+    if _is_about_a_poll(escalation):
+        plain |= {"retry": "Poll for as long again.", "done": "The plan goes on, with no output from the step."}
     return (choices_for(escalation) | plain)[action]
 
 
 def headline(escalation: Escalation) -> str:
     if _is_about_a_whole_step(escalation):
         return f"The step {escalation.step_id} could not finish"
+    if _is_about_a_poll(escalation):
+        return f"{escalation.tool} has not given what the step polls for"
     return HEADLINES.get(escalation.reason, "{} needs a person").format(escalation.tool or "The plan")
 
 
@@ -143,10 +210,18 @@ def what_it_does(step: Step) -> str:
         return f"sleep {step.sleep}" if isinstance(step.sleep, str) else f"sleep until {step.sleep:%Y-%m-%dT%H:%M:%SZ}"
     if step.agent:
         return f"agent with {', '.join(step.agent.allowed_actions)}"
+    if step.steps:
+        return f"group of {counted(len(step.steps), 'step')}"
+    if step.compute:
+        return f"compute {', '.join(step.compute)}"
+    if step.poll:
+        return f"poll {step.tool}"
     return f"wait for {step.wait_for}" if step.wait_for else step.tool or step.kind
 
 
 def after_a_lost_reply(tool: ToolSpec) -> str:
+    if tool.procedure:
+        return "it is as for the tool that the procedure was calling"
     otherwise = "a person is asked"
     if tool.lookup:
         otherwise = f"{name_of(tool.lookup)} finds out after {spell_duration(tool.settle)}"
@@ -161,6 +236,8 @@ def after_a_lost_reply(tool: ToolSpec) -> str:
 def undone_by(tool: ToolSpec) -> str:
     if tool.effect == "read":
         return "-"
+    if tool.procedure:
+        return "as its steps can be"
     return name_of(tool.undo) if tool.undo else "cannot be undone"
 
 
@@ -178,7 +255,23 @@ def narrate(event: e.Event, at: float) -> str | None:
                 else f"waits for {event.waiting_on}"
             )
         case e.Expanded():
-            return f"has {counted(event.count, 'item')}, to call {event.parallel} at a time"
+            return f"has {counted(event.count, 'item')}, to run {event.parallel} at a time"
+        case e.Opened():
+            return "its steps begin"
+        case e.GroupStopping():
+            return f"starts no more of its steps ({event.error.kind})"
+        case e.Undoing(group=group) if group:
+            return f"{group} rolls back, and undoes {event.write}"
+        case e.CallbacksIssued():
+            return "it has its callback URLs"
+        case e.Continued():
+            return f"plan {event.by} continues it"
+        case e.Inherited(plans=plans) if plans:
+            return f"it inherits {counted(len(event.writes), 'write')} from {', '.join(plans)}"
+        case e.Took():
+            return f"takes the inherited write {event.source}, and makes no call"
+        case e.Cleared() if is_inherited(event.job):
+            return "a step has taken it"
         case e.ModelReplied():
             return f"the model replies, for {event.tokens:,} tokens"
         case e.ModelCorrected():
@@ -188,6 +281,9 @@ def narrate(event: e.Event, at: float) -> str | None:
         case e.Intended(intent=intent):
             verb = {"lookup": "looks up with", "verify": "verifies with"}.get(intent.purpose, "calls")
             return f"{verb} {intent.tool}, attempt {intent.attempt}"
+        case e.Returned(outcome="unmet" | "refuted"):
+            found = "is not as wanted yet" if event.outcome == "unmet" else "tells of a failure"
+            return f"the reading, after {event.latency_ms:.0f} ms, {found}: {event.message}"
         case e.Returned():
             return f"{event.outcome} after {event.latency_ms:.0f} ms" + (f": {event.message}" if event.message else "")
         case e.ReturnedLate():

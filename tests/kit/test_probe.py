@@ -81,3 +81,18 @@ def test_a_probe_catches_gitea_ignoring_the_key_as_the_manual_shows(site, pytest
         assert result.returncode == 1 and gitea.api(issues) == []
     assert result.stdout.strip() in (pytestconfig.rootpath / "docs/testing.md").read_text()
     assert "keyed   broken" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("conditions", "verdict", "reads"),
+    [
+        ({"expect": "${found.cents} == 1"}, "holds", 1),
+        ({"expect": "false", "fail_when": "${found.cents} == ${args.cents}"}, "unclear", 1),
+        ({"expect": "false", "every": "1h"}, "broken", 2),
+    ],
+)
+def test_a_probe_verifies_as_a_worker_would(site, conditions, verdict, reads):
+    verify = {"tool": "bank.show", "args": {"id": "${output.id}"}, "within": "800ms", **conditions}
+    site.configure(tools={"bank.send": {"verify": verify}})
+    result = probe(site, "bank.send", "--yes", "--json")
+    assert (verdicts(result), result.stderr.count("bank.show: ")) == ({"verify": verdict}, reads)

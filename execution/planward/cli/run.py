@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from planward.cli import options
+from planward.cli import continuing, options
 from planward.cli.terminal import command, note, plain
 from planward.contracts.errors import PlanwardError
 
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 @options.config
 @options.as_json
 @click.option("--stubs", metavar="FILE", help="Only rehearse, with the replies in this file in place of the tools.")
-def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) -> None:
+@continuing.option
+def run(file: str, config_path: str | None, as_json: bool, stubs: str | None, continues: str | None) -> None:
     """Submit a plan and follow it until it ends or needs a person.
 
     With no PLANWARD_REDIS_URL it brings its own server and worker. Run again, it picks the plan up. Once a plan has
@@ -28,10 +29,11 @@ def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) ->
     \b
     planward run plan.yaml
     planward run plan.yaml --stubs stubs.yaml
+    planward run mended.yaml --continues order-1042
     """
     from planward.cli import plan_files, views
     from planward.cli.processes import local_worker
-    from planward.cli.progress import follow
+    from planward.cli.progress import follow, waits_for_a_person_in
     from planward.contracts.messages import AT_REST, ENDED
     from planward.settings import load_config, load_limits
 
@@ -47,8 +49,10 @@ def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) ->
     if stubs is not None:
         from planward.cli.stubs import rehearse
 
-        raise SystemExit(_exit_status(rehearse(plan, stubs, config_path, as_json)))
+        raise SystemExit(_exit_status(rehearse(plan, stubs, config_path, as_json, continues)))
     with options.connect() as service, ExitStack() as stack:
+        if continues is not None:
+            plan = continuing.in_place_of(continues, plan, service)
         plan_id = service.id_for_run(plan)
         before = service.known_status(plan_id)
         config = load_config(config_path) if service.embedded and before not in AT_REST else None
@@ -57,22 +61,30 @@ def run(file: str, config_path: str | None, as_json: bool, stubs: str | None) ->
             plan_files.validate(documents, limits, config.gate, warn=False)
         if service.embedded:
             service.publish_limits(limits)
-        service.submit(plan.model_copy(update={"plan_id": plan_id}))
+        try:
+            service.submit(plan.model_copy(update={"plan_id": plan_id}))
+        except PlanwardError as error:
+            raise continuing.with_the_way_out(error, plan) from None
         if before:
             again = f"Plan {plain(plan_id)} has run before, so nothing is done again. This is how it went:"
             note(again if before in ENDED else f"Picking up plan {plain(plan_id)}.")
         worker = stack.enter_context(local_worker(config.path)) if config else None
         ending = follow(service, plan_id, as_json, worker)
         views.show_ending(ending, service.mask(plan_id), err=as_json)
+        with service.reading(plan_id) as reader:
+            awaited = waits_for_a_person_in(service, reader.state)
+        views.show_line(service, plan_id, err=as_json)
+        if awaited:
+            note(plain(f"It starts once a person has settled the writes of plan {awaited}."), "yellow")
         if ending.status == "held":
             note(f"\nNext: {command('resume', plan_id)}")
         if ending.status in ENDED and not plan.plan_id:
             service.end_run(plan)
-        for escalation in service.escalations(plan_id)[:3]:
+        for escalation in service.escalations(awaited or plan_id)[:3]:
             note()
             views.show_escalation(service, escalation, err=True)
             note(f"\nNext: {views.resolve_command(escalation)}")
-    raise SystemExit(_exit_status(ending))
+    raise SystemExit(3 if awaited else _exit_status(ending))
 
 
 def _exit_status(plan: "StateSnapshot") -> int:

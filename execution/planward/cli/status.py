@@ -26,6 +26,7 @@ def status(plan_id: str, as_json: bool) -> None:
             emit(plan)
             return
         views.show_steps(plan, service.mask(plan_id))
+        views.show_line(service, plan_id)
         for escalation in service.escalations(plan_id)[:10]:
             note(f"Next: {views.resolve_command(escalation)}")
         views.warn_if_no_worker(service, plan.status)

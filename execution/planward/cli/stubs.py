@@ -1,13 +1,14 @@
 """`planward run --stubs`: a rehearsal whose script is a file."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ValidationError
 
-from planward.cli import views
-from planward.cli.terminal import emit, note
+from planward.cli import continuing, views
+from planward.cli.terminal import emit, note, plain
 from planward.contracts.durations import Duration, spell_duration
-from planward.contracts.errors import NoEffect, PlanwardError
+from planward.contracts.errors import NoEffect, PlanwardError, quoted
 from planward.contracts.messages import StateSnapshot
 from planward.contracts.options import Label, Options, problems_in
 from planward.contracts.plan import ExecutionPlan
@@ -15,7 +16,7 @@ from planward.loader import read_documents
 from planward.machine.masking import Mask
 from planward.testing.rehearsal import Rehearsal
 from planward.testing.stubs import Fault
-from planward.text import counted
+from planward.text import counted, status_sentence
 
 _ERRORS: dict[str, type[Exception]] = {error.kind: error for error in NoEffect.__subclasses__()}
 
@@ -44,6 +45,7 @@ class Review(Options):
 
 
 class Script(Options):
+    earlier: list[str] = []  # files of plans to run first, for this one to continue
     tools: dict[str, Annotated[list[Reply], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]] = {}
     reviews: list[Review] = []
     signals: dict[str, Any] = {}
@@ -51,7 +53,9 @@ class Script(Options):
     duration: Duration | None = None
 
 
-def rehearse(plan: ExecutionPlan, stubs: str, config: str | None, as_json: bool) -> StateSnapshot:
+def rehearse(
+    plan: ExecutionPlan, stubs: str, config: str | None, as_json: bool, continues: str | None
+) -> StateSnapshot:
     documents = read_documents(stubs, "invalid_input")
     try:
         script = Script.model_validate(documents[0].data if documents else {})
@@ -60,8 +64,18 @@ def rehearse(plan: ExecutionPlan, stubs: str, config: str | None, as_json: bool)
     with Rehearsal(config) as rehearsal:
         try:
             _apply_script(rehearsal, script)
+            ran = [rehearsal.run(Path(stubs).parent / file, principal=script.principal) for file in script.earlier]
         except PlanwardError as error:
             raise PlanwardError("invalid_input", f"{stubs}: {error}") from None
+        for one in ran:
+            note(plain(f"First: {status_sentence(one.plan_id, one.status)}"))
+        if (old_id := continues or plan.continues) and old_id not in [one.plan_id for one in ran]:
+            advice = f"List the file of plan {quoted(old_id, 210)} under `earlier` in {stubs}."
+            raise PlanwardError(
+                "invalid_input", f"A rehearsal has a store of its own, with no plan to continue. {advice}"
+            )
+        if continues:
+            plan = continuing.in_place_of(continues, plan, rehearsal.client._service)
         ending = rehearsal.run(plan, principal=script.principal, signals=script.signals, duration=script.duration)
         if as_json:
             for change in rehearsal.client.changes(ending.plan_id):

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from planward.cli import options
+from planward.cli import continuing, options
 from planward.cli.terminal import emit, note, plain, say, with_progress
 from planward.contracts.errors import PlanwardError
 
@@ -16,14 +16,16 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@continuing.option
 @options.as_json
-def submit(files: tuple[str, ...], as_json: bool) -> None:
+def submit(files: tuple[str, ...], continues: str | None, as_json: bool) -> None:
     """Store plans for the workers, and print their ids.
 
     A file may hold several plans, and - is standard input. If any plan is malformed, none is stored.
 
     \b
     planward submit plans.jsonl
+    planward submit mended.yaml --continues order-1042
     """
     from planward.cli import plan_files, views
 
@@ -31,6 +33,10 @@ def submit(files: tuple[str, ...], as_json: bool) -> None:
         limits = service.limits()
         try:
             plans = plan_files.validate([one for file in files for one in plan_files.read(file, limits)], limits)
+            if continues is not None:
+                if len(plans) > 1:
+                    raise PlanwardError("invalid_input", f"--continues takes one plan, and there are {len(plans):,}.")
+                plans = [(document, continuing.in_place_of(continues, plan, service)) for document, plan in plans]
         except PlanwardError as error:
             raise PlanwardError(error.code, f"{error}\nNo plan was stored.") from None
         stored = _store(service, plans, as_json)
@@ -48,7 +54,7 @@ def _store(service: "Service", plans: "list[tuple[Document, ExecutionPlan]]", as
             plan_id = service.submit(plan)
         except (PlanwardError, KeyboardInterrupt) as error:
             if isinstance(error, PlanwardError) and error.code == "plan_conflict":
-                note(plain(f"{document.source}: {error}"), "red")
+                note(plain(f"{document.source}: {continuing.with_the_way_out(error, plan)}"), "red")
                 continue
             so_far = f"{stored:,} of {len(plans):,} plans are stored, and their ids were printed."
             note(plain(f"Stopped at {document.source}. {so_far} None after it was sent."), "red")

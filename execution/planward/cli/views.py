@@ -10,9 +10,11 @@ from planward.contracts.references import as_text
 from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.masking import Mask
 from planward.machine.plan.graph import Graph
+from planward.machine.transaction import Transaction
 from planward.previews import edges
 from planward.service import Service
-from planward.text import choices_for, counted, known, what_it_does
+from planward.store.reading import Lookups
+from planward.text import choices_for, counted, is_inherited, known, setting_of, what_it_does
 
 _LATEST_CALLS = 6
 _ARROWS = {"next": "-->", "jump": "-->", "otherwise": "-. otherwise .->", "fails": "-. fails .->"}
@@ -36,7 +38,14 @@ def detail(step: StepSnapshot | StateChange, mask: Mask) -> str:
 
 
 def show_steps(plan: StateSnapshot, mask: Mask) -> None:
-    rows = [(name, s.tool, s.status, s.attempts or "", detail(s, mask)) for name, s in plan.steps.items()]
+    unknown = set(plan.receipt.unknown)
+
+    def source(name: str) -> str:
+        return f"(inherited{', and may or may not stand' if name in unknown else ''}) " if is_inherited(name) else ""
+
+    rows = [
+        (name, s.tool, s.status, s.attempts or "", source(name) + detail(s, mask)) for name, s in plan.steps.items()
+    ]
     table(("STEP", "TOOL", "STATUS", "ATTEMPTS", "DETAIL"), rows)
     say()
     show_ending(plan, mask)
@@ -56,10 +65,24 @@ def show_ending(plan: StateSnapshot, mask: Mask, *, err: bool = False) -> None:
             say(f"  {name}: {brief(', '.join(steps), 500)}", err=err)
 
 
+def show_line(service: Service, plan_id: str, *, err: bool = False) -> None:
+    """The plans before and after this one."""
+    with service.reading(plan_id) as reader:
+        before, after = reader.state.predecessors, reader.state.successor
+    if before:
+        say(f"  continues: {', '.join(before)}", err=err)
+    if after:
+        say(f"  continued by: {after}", err=err)
+
+
 def show_escalation(service: Service, escalation: Escalation, *, err: bool = False) -> None:
     plan_id = None if escalation.reason in OUTSIDE_PLANS else escalation.plan_id
     plan = service.status(plan_id) if plan_id else None
     calls = [call for call in service.events(plan.plan_id) if call.step_id == escalation.step_id] if plan else []
+    setting = None
+    if plan_id:
+        with service.reading(plan_id) as reader:
+            setting = setting_of(Transaction(reader.state, Lookups(reader), reader.now), escalation.escalation_id)
     fields = [
         ("Escalation", f"{escalation.escalation_id} ({escalation.reason}), opened {clock(escalation.timestamp)}"),
         ("Plan", escalation.plan_id),
@@ -80,11 +103,11 @@ def show_escalation(service: Service, escalation: Escalation, *, err: bool = Fal
             "Plans" if escalation.reason == "store_rewound" else "Message",
             escalation.body and brief(escalation.body, 1000),
         ),
-        ("Known", known(escalation)),
+        ("Known", known(escalation, setting)),
     ]
     table((), [(name, value) for name, value in fields if value], err=err)
     say(err=err)
-    choices = choices_for(escalation)
+    choices = choices_for(escalation, setting)
     table((), [(f"  {action}", choices.get(action, "")) for action in escalation.actions], err=err)
 
 
@@ -102,24 +125,39 @@ def resolve_command(escalation: Escalation) -> str:
 
 def mermaid(plan: ExecutionPlan) -> Iterator[str]:
     """The lines of a flowchart."""
-    # Numbered, since Mermaid has keywords, such as `end`, that are fine as step ids.
-    nodes = {step.step_id: f"s{position}" for position, step in enumerate(plan.steps, 1)}
     yield "flowchart TD"
-    for step in plan.steps:
-        yield f'    {nodes[step.step_id]}["{"<br>".join(map(_escaped, _label(step)))}"]'
-    for source, target, kind in edges(Graph(plan.steps)):
-        yield f"    {nodes[source]} {_ARROWS[kind]} {nodes[target] if target else 'done([end])'}"
+    yield from _flowchart(Graph(plan.steps), "", "    ")
 
 
-def _label(step: Step) -> Iterator[str]:
+def _flowchart(graph: Graph, group: str, indent: str) -> Iterator[str]:
+    # Numbered, since Mermaid has keywords, such as `end`, that are fine as step ids.
+    nodes = {step.step_id: f"{group}s{position}" for position, step in enumerate(graph.steps, 1)}
+    for step in graph.steps:
+        node, label = nodes[step.step_id], map(_escaped, _label(step, graph))
+        if step.steps:
+            yield f'{indent}subgraph {node} ["{", ".join(label)}"]'  # Mermaid leaves a title room for one line
+            yield from _flowchart(graph.of_group(step), f"{node}_", f"{indent}    ")
+            yield f"{indent}end"
+        else:
+            yield f'{indent}{node}["{"<br>".join(label)}"]'
+    for source, target, kind in edges(graph):
+        yield f"{indent}{nodes[source]} {_ARROWS[kind]} {nodes[target] if target else f'{group}done([end])'}"
+
+
+def _label(step: Step, graph: Graph) -> Iterator[str]:
     yield step.step_id
-    yield what_it_does(step)
+    if not step.steps:
+        yield what_it_does(step)
+    if step.poll:
+        yield f"until {step.poll.until}"
     if step.fallback:
         yield f"or {step.fallback.tool}"
     if step.for_each is not None:
         yield f"for each of {as_text(step.for_each)}"
     if step.when:
         yield f"when {step.when}"
+    if graph.rolls_back(step):
+        yield "rolled back if it fails"
 
 
 def _escaped(text: str) -> str:

@@ -8,7 +8,7 @@ from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.escalations import OUTSIDE_PLANS
-from planward.machine.job import Applied, is_listed
+from planward.machine.job import Applied, Inheritance, is_listed
 from planward.machine.ports import Call
 from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
@@ -17,8 +17,13 @@ from planward.observe.observer import ANSWERS, Observer, WhenReturned
 
 log = logging.getLogger(__name__)
 
-_SCHEDULED = {"retry": "retry_scheduled", "lookup": "lookup_scheduled", "verification": "verification_scheduled"}
-_ALWAYS_TROUBLE = {e.Doubted, e.ReturnedLate, e.FellBack, e.Escalated}
+_SCHEDULED = {
+    "retry": "retry_scheduled",
+    "lookup": "lookup_scheduled",
+    "verification": "verification_scheduled",
+    "its next poll": "poll_scheduled",
+}
+_ALWAYS_TROUBLE = {e.Doubted, e.ReturnedLate, e.FellBack, e.Escalated, e.GroupStopping}
 
 
 class Logging(Observer):
@@ -90,7 +95,7 @@ def _of_job(tx: Transaction, event: e.JobEvent) -> tuple[str, logs.Line] | None:
             return "step_waiting", {"tool": job.label, "waiting_on": event.waiting_on}
         case e.Doubted():
             return "in_doubt", {"tool": job.label, "attempts": job.attempts}
-        case e.Cleared():
+        case e.Cleared() if not isinstance(job.kind, Inheritance):  # which is cleared when a step takes it
             return "doubt_cleared", {"tool": job.label, "by": event.by}
         case e.Confirmed() if isinstance(job.effect, Applied) and job.effect.was_doubted:
             return "effect_confirmed", {"tool": job.label}
@@ -104,6 +109,10 @@ def _of_job(tx: Transaction, event: e.JobEvent) -> tuple[str, logs.Line] | None:
         case e.Resolved():
             decision = {"decision": event.action, "by": event.by, "note": event.note}
             return "resolved", {"escalation_id": event.escalation_id, **decision, "amended": bool(event.args) or None}
+        case e.GroupStopping():
+            return "group_stopping", {"kind": event.error.kind}
+        case e.Took():
+            return "write_taken", {"tool": job.label, "source": event.source}
         case e.CallChosen():
             return "agent_acted", {"call": event.call}
         case e.ModelCorrected():
@@ -127,6 +136,12 @@ def _of_plan(tx: Transaction, event: e.PlanEvent) -> tuple[str, logs.Line] | Non
             return "plan_held" if isinstance(event, e.Held) else "plan_resumed", {"by": event.by, "note": event.note}
         case e.Signalled():
             return "signalled", {"signal": event.name}
+        case e.Continued():
+            return "plan_continued", {"successor": event.by}
+        case e.Inherited(plans=plans) if plans:
+            return "plan_inherited", {"continues": plans[0], "writes": len(event.writes)}
+        case e.Undoing(group=group) if group:
+            return "group_undoing", {"step_id": group, "write": event.write}
         case e.RollingBack():
             return "rolling_back", {"writes": len(event.order)}
         case e.Finished():

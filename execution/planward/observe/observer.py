@@ -14,7 +14,8 @@ T = TypeVar("T")
 
 WhenReturned = Callable[[Outcome], None]
 
-ANSWERS = frozenset({"success", "absent", "unmet", "needs_approval", "needs_answer"})  # outcomes that are no trouble
+# Outcomes that are no fault of the tool's.
+ANSWERS = frozenset({"success", "absent", "unmet", "refuted", "needs_approval", "needs_answer"})
 CLOSE_TIMEOUT = 2  # seconds that an observer may take to close
 
 

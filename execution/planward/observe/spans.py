@@ -76,6 +76,8 @@ class Tracing(Observer):
         state = tx.state
         own = self._plan_span(state.nonce, state.trace)
         attributes = _ids(state.plan_id, state.plan.correlation_id) | {"planward.status": status}
+        if state.plan.continues:
+            attributes["planward.continues"] = state.plan.continues
         if reopened_at := self._reopened_at(tx):  # the plan's span has gone out with its first ending
             span = self._tracer.start_span("roll_back_plan", _inside(own), start_time=_nanos(reopened_at))
         else:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self, get_args
 
 from planward.client import Client
+from planward.contracts import callbacks
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import AT_REST, StateSnapshot
@@ -25,9 +26,11 @@ from planward.store.redis import embedded, queries, timers, workers
 from planward.store.redis.connection import Connection
 from planward.testing.stubs import Crash, Fault, FaultyRunner, Stubs, as_model_reply, require_fit
 from planward.tools.declaration import Tool
+from planward.tools.procedures import ProcedureTool
 from planward.worker.executor import Executor
 
 _databases = itertools.cycle(range(16))
+_NO_SERVER = "https://rehearsal.invalid"  # so that a `real` tool can send no provider to the real one
 
 
 @cache
@@ -47,6 +50,8 @@ class Rehearsal:
         self._stubs = Stubs()
         loaded = load_config(config, secrets=False, stand_in=self._stubs.stand_in)
         self._gate = loaded.gate
+        authorization = self._gate.authorization
+        authorization.controls = authorization.controls.model_copy(update={"public_url": _NO_SERVER})
         url = f"{_server()[0].url}?db={next(_databases)}"
         settings = loaded.settings.model_copy(update={"durability": Durability()})
         self._caller = FaultyRunner(self._gate)
@@ -113,11 +118,16 @@ class Rehearsal:
         decision.check(reason, OFFERED[reason])
         self._reviews.append((reason, step, decision))
 
+    def call_back(self, url: str, data: Any = None) -> None:
+        """Post to a `${callbacks.NAME}` URL, as its provider would: from a stub's function, or before `proceed`."""
+        self._service.call_back(url.rpartition(callbacks.PATH)[2].partition("?")[0], data)
+
     def calls(self, tool: str | None = None) -> list[Any]:
         """The arguments of each call that reached the tool. With no tool, the name of each that was called."""
         if tool is None:
             return [name for name, _ in self._caller.calls]
-        return [args for name, args in self._caller.calls if name == self._tool(tool).name]
+        wanted = self._tool(tool).name
+        return [args for name, args in self._caller.calls if name == wanted]
 
     def run(
         self,
@@ -180,6 +190,10 @@ class Rehearsal:
 
     def _tool(self, name: str) -> Tool:
         if entry := self._gate.registry.find(name) or self._gate.registry.models.get(f"{name}@1"):
+            if isinstance(entry.tool, ProcedureTool):
+                inner = ", ".join(dict.fromkeys(entry.tool.tools_called())) or "none"
+                message = f"{name} is a procedure, and a rehearsal runs its steps. Name the tools that it calls"
+                raise PlanwardError("invalid_input", f"{message}: {inner}.")
             return entry.tool
         raise PlanwardError("invalid_input", self._gate.registry.not_found(name))
 

@@ -1,4 +1,4 @@
-"""Checking a tool's declared key, idempotence, lookup and undo by calling it. The calls are real, so use a sandbox."""
+"""Checking a tool's declared key, idempotence, lookup, verification and undo by really calling it, in a sandbox."""
 
 import asyncio
 import re
@@ -16,6 +16,7 @@ from planward.contracts.values import Json, digest
 from planward.machine.events import Intent, Purpose
 from planward.machine.ports import Arguments, Call, Outcome, Refusal
 from planward.tools.gate import Gate
+from planward.tools.procedures import ProcedureTool
 from planward.tools.registry import Registered
 
 _ID_FIELD = re.compile(r"(?!(?i:request|trace|correlation))(id|uuid|number|path|sha|\w+_id|\w+Id)")
@@ -23,7 +24,7 @@ _ID_FIELD = re.compile(r"(?!(?i:request|trace|correlation))(id|uuid|number|path|
 
 @dataclass(frozen=True)
 class ProbeResult:
-    """The result of one check: `lookup`, `keyed`, `idempotent` or `undo`."""
+    """The result of one check: `lookup`, `verify`, `keyed`, `idempotent` or `undo`."""
 
     check: str
     verdict: Literal["holds", "broken", "unclear"]
@@ -32,16 +33,22 @@ class ProbeResult:
 
 class Probe:
     def __init__(self, gate: Gate, entry: Registered, args: Json, progress: Callable[[str], None]) -> None:
+        if isinstance(entry.tool, ProcedureTool):
+            inner = ", ".join(dict.fromkeys(entry.tool.tools_called())) or "none"
+            message = f"{entry.tool.name} is a procedure, and claims nothing itself. Probe the tools that it calls"
+            raise PlanwardError("invalid_input", f"{message}: {inner}.")
         self._gate, self._entry, self._progress = gate, entry, progress
         self._companions, self._key = entry.companions(), secrets.token_hex(16)
         self._undos: dict[str | None, Json] = {}
         effect = entry.policy.effect
         self.checks = [
-            check for check in ("lookup", effect, "undo") if check in ("keyed", "idempotent", *self._companions)
+            check
+            for check in ("verify", "lookup", effect, "undo")
+            if check in ("keyed", "idempotent", *self._companions)
         ]
         if not self.checks:
             raise PlanwardError(
-                "invalid_input", f"{entry.tool.name} claims no key, idempotence, lookup or undo to probe."
+                "invalid_input", f"{entry.tool.name} claims no key, idempotence, lookup, verification or undo to probe."
             )
         try:
             self._args = gate.read(entry.pin, args)
@@ -57,6 +64,8 @@ class Probe:
             if first.kind != "success":
                 raise PlanwardError("probe_failed", f"The call itself gave {_describe(first)}.")
             made = [first.output]
+            if "verify" in self.checks:
+                yield self._judge_verification(first.output)
             if "lookup" in self.checks:
                 yield self._judge_lookup(first.output)
             if self._entry.policy.effect in self.checks:
@@ -65,6 +74,21 @@ class Probe:
                 yield result
             if "undo" in self.checks:
                 yield self._judge_undo(made)
+
+    def _judge_verification(self, output: Json) -> ProbeResult:
+        verify = self._entry.policy.verify
+        assert verify
+        read, within, began = self._gate.registry[verify.tool], verify.within.total_seconds(), time.monotonic()
+        while (found := self._companion_call("verify", read, {"output": output, "key": self._key})).kind != "success":
+            if found.kind == "refuted":
+                seen = f"It read the change back as failed: {found.message} Try arguments that the service carries out."
+                return ProbeResult("verify", "unclear", seen)
+            if (waited := time.monotonic() - began) >= within:
+                seen = f"After {spell_duration(within)} it gave {_describe(found)}, so each call would need a person."
+                return ProbeResult("verify", "broken", seen)
+            every = verify.every.total_seconds() if verify.every else max(0.2, waited / 4)
+            time.sleep(max(min(every, within - waited), found.retry_after))
+        return ProbeResult("verify", "holds", "It read the change back.")
 
     def _judge_lookup(self, discarded: Json) -> ProbeResult:
         found = self._look()
@@ -133,7 +157,13 @@ class Probe:
             time.sleep(lookup.settle.total_seconds())
         return self._companion_call("lookup", self._gate.registry[lookup.tool], {"key": self._key})
 
-    def _companion_call(self, role: str, tool: Registered, scope: dict[str, Json], key: str | None = None) -> Outcome:
+    def _companion_call(
+        self,
+        role: Literal["lookup", "verify", "undo"],
+        tool: Registered,
+        scope: dict[str, Json],
+        key: str | None = None,
+    ) -> Outcome:
         try:
             given, keeping = self._gate.follow_up(self._entry.pin, role, self._args, scope, legacy=False)
             # The repeat of an undo has the generated defaults of its first call.
@@ -141,12 +171,18 @@ class Probe:
             self._undos |= {key: with_private(args.value)} if key else {}
         except (BadReference, Refusal) as error:
             return Outcome("invalid_args", message=str(error))
-        return self._call(tool, args, key, {**scope, "args": self._args.value} if role == "lookup" else None)
+        if role == "undo":
+            return self._call(tool, args, key)
+        return self._call(tool, args, key, role, {**scope, "args": self._args.value})
 
     def _call(
-        self, tool: Registered, args: Arguments, key: str | None, looking_for: dict[str, Json] | None = None
+        self,
+        tool: Registered,
+        args: Arguments,
+        key: str | None,
+        purpose: Purpose = "call",
+        looking_for: dict[str, Json] | None = None,
     ) -> Outcome:
-        purpose: Purpose = "lookup" if looking_for else "call"
         timeout = tool.policy.timeout.total_seconds()
         intent = Intent("probe", tool.pin, digest(args.given), 1, purpose, tool.policy.effect, key)
         subject = self._entry.pin if looking_for else tool.pin

@@ -17,10 +17,16 @@ TITLES: dict[Command, str] = {"hold": "Hold", "resume": "Resume", "cancel": "Can
 def obstacle(state: PlanState, viewer: Viewer, command: Command) -> str | None:
     """Why the command would do nothing to the plan as it is."""
     if command == "rollback":
+        if state.successor:
+            return f"Plan {state.successor} continues it, and has its writes. Roll that one back."
         if state.undo_order is not None or (not state.ending and state.stopping and state.stopping.then == "rollback"):
             return "It has been rolled back already." if state.ending else "It is being rolled back already."
         undoable = any(job.tool and state.specs[job.tool].undo for job in applied_writes(state))
-        return None if undoable or state.tally.unsettled else "It has no write that can be undone."
+        return (
+            None
+            if undoable or state.tally.unsettled or state.awaits_predecessor
+            else "It has no write that can be undone."
+        )
     if state.ending:
         return "It has ended."
     if command == "cancel":
@@ -45,7 +51,7 @@ def premise(state: PlanState) -> str:
 def consequences(state: PlanState, command: Command) -> Iterator[str]:
     jobs = list(state.jobs)
     in_flight = sum(job.running is not None for job in jobs)
-    unstarted = sum(job.is_step and not (job.ending or job.attempts or job.launched) for job in jobs)
+    unstarted = sum(job.is_step and not (job.ending or job.attempts or job.launched or job.group) for job in jobs)
     if command == "hold":
         yield "No further call starts until the plan is resumed."
         if state.held:
@@ -75,5 +81,7 @@ def consequences(state: PlanState, command: Command) -> Iterator[str]:
         )
     if command == "rollback":
         yield "Its writes are undone one at a time, latest first. An undo is a real call, and cannot be taken back."
+        if state.awaits_predecessor:
+            yield f"It first inherits the writes of plan {state.plan.continues}, and those are undone too."
         if state.status not in AT_REST:
             yield "The plan is still moving, so writes that it makes before you confirm are undone too."

@@ -91,7 +91,7 @@ def _show(ctx: ViewerContext, escalation_id: str, filters: Filters, error: Planw
     return ctx.render(
         "escalation.html",
         status_of(error) if error else 200,
-        **_context(ctx, escalation, filters),
+        **_context(ctx, escalation, filters) | {"choices": choices_for(escalation, history.setting)},
         is_open=is_open,
         history=history,
         amendments=list(differences(escalation.args, verdict.args)) if verdict and verdict.args is not None else [],

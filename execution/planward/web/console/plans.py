@@ -62,21 +62,17 @@ def plan_page(ctx: SignedIn, plan_id: Segment, status: str = "", page: int = 0) 
         return gone
     with view_of(ctx.service, plan_id) as view:
         state, flower = view.state, ctx.console.flower_url
-        jobs = [job for job in state.jobs if job.is_step]
-        statuses = {job.id: steps.status_of(state, job) for job in jobs}
-        listing = _listing(view, jobs, status, page)
-        shown = [job.id for job in listing["pagination"].items] or [jobs[0].id]
-        focus = next((name for name in shown if statuses[name] in steps.PRESSING), shown[0])
-        diagram, nodes = steps.graph(state, statuses, list(statuses).index(focus))
+        listing, inherited = _listing(view, _steps_of(state), status, page), steps.inherited(state)
+        if listing["pagination"].number == 1 and not status and view.timeline.spans(PLAN, view.reader.now):
+            listing |= _waterfall([steps.row_of_the_plan(view), *listing["rows"]])
         return ctx.render(
             "plan.html",
             **listing,
             state=state,
             mask=view.mask,
             seconds=(view.reader.at if state.ending else view.reader.now) - state.submitted_at,
-            diagram=diagram,
-            nodes=nodes,
-            pages={name: position // SIZE + 1 for position, name in enumerate(statuses)},
+            **steps.graph(state, PLAN, listing["pagination"].items),
+            inherited=inherited,
             receipt=projections.receipt(state),
             escalations=ctx.service.unguarded.escalations_by_id(list(state.escalations)[:_ESCALATIONS_SHOWN]),
             decisions=steps.decisions(view),
@@ -98,10 +94,11 @@ def step_page(ctx: SignedIn, plan_id: Segment, step_id: Segment, status: str = "
             raise PlanwardError("not_found", "The plan has no such step.")
         job = state.jobs[step_id]
         step = steps.row(view, job, _LINES_ON_A_PAGE)
-        listing = _listing(view, state.items_of(job), status, page)
+        listing = _listing(view, state.led_by(job), status, page)
         if not job.for_each.count:  # a long fan-out would crowd its own page of items out of the axis
-            listing |= {"rows": [step, *listing["rows"]]}
-            listing |= {"axis": Axis(span for row in listing["rows"] for span in row.spans)}
+            listing |= _waterfall([step, *listing["rows"]])
+        listing |= steps.graph(state, job.id, listing["pagination"].items) if job.group else {}
+        listing |= {"above": [one.id for one in state.above(job)][::-1], "by_step": steps.counts_by_step(state, job)}
         context = {"state": state, "mask": view.mask, "job": job, "step": step, "history": steps.history(view, job)}
         return ctx.render("step.html", **listing, **context)
 
@@ -181,21 +178,30 @@ def _listing(view: PlanView, jobs: list[Job], status: str, page: int) -> dict[st
     pressing = (place for wanted in steps.PRESSING for place, job in enumerate(chosen) if statuses[job.id] == wanted)
     part, rows, room = paginate(chosen, page or next(pressing, 0) // SIZE + 1), [], _ITEMS_IN_ALL
     for job in part.items:
+        rows.append(steps.row(view, job, _LINES_IN_A_ROW))
+        if not job.is_step:  # an item's row has its steps' calls
+            continue
         items = steps.notable_items(state, job, min(room, _ITEMS_UNDER_A_STEP))
-        rows += [steps.row(view, one, _LINES_IN_A_ROW) for one in (job, *items)]
-        if len(items) < job.launched:
+        rows += [replace(steps.row(view, one, _LINES_IN_A_ROW), is_indented=True) for one in items]
+        if len(items) < (len(job.group.graph.steps) if job.group else job.launched):
             rows[-1] = replace(rows[-1], then_all_of=job)
         room -= len(items)
-    if jobs and jobs[0].is_step and part.number == 1 and not status and view.timeline.spans(PLAN, view.reader.now):
-        rows.insert(0, steps.row_of_the_plan(view))
     counts = Counter(statuses.values())
     return {
         "pagination": part,
-        "rows": rows,
-        "axis": Axis(span for row in rows for span in row.spans),
+        **_waterfall(rows),
         "counts": {name: counts[name] for name in steps.STATUSES if counts[name] or name == status},
         "status": status,
     }
+
+
+def _waterfall(rows: list[steps.Row]) -> dict[str, Any]:
+    return {"rows": rows, "axis": Axis(span for row in rows for span in row.spans)}
+
+
+def _steps_of(state: PlanState) -> list[Job]:
+    """Without those inside groups."""
+    return [state.jobs[name] for name in state.graph.needs]
 
 
 class PlanSummary(NamedTuple):
@@ -242,7 +248,7 @@ def _summaries(ctx: ViewerContext, plans: list[ListedPlan]) -> dict[str, PlanSum
         # One that has just been erased, or is of a newer format, is listed by its id alone.
         with suppress(PlanwardError), view_of(ctx.service, plan.plan_id) as view:
             state = view.state
-            jobs = [job for job in state.jobs if job.is_step]
+            jobs = _steps_of(state)
             about = view.mask(state.plan.goal or ", ".join(dict.fromkeys(map(steps.does, jobs))))
             # A failure counts as done if the plan went on after it.
             ended = sum(bool(job.ending and not (state.stopping and job.ending in _CUT_SHORT)) for job in jobs)

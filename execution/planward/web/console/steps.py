@@ -4,18 +4,19 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from planward.contracts.durations import spell_duration
 from planward.contracts.values import Json
 from planward.machine import events as e
-from planward.machine.job import PLAN, Job, undo_of
+from planward.machine.job import PLAN, Inheritance, Job, NotMade, Pending, path_in, undo_of
 from planward.machine.projections import step_status, usage_of
 from planward.machine.state import PlanState
-from planward.previews import edges
+from planward.previews import Edge, edges, maker_of
 from planward.text import counted, narrate, what_it_does
 from planward.web.console import diagram
 from planward.web.console.plan_view import PlanView
+from planward.web.console.rendering import SIZE
 from planward.web.console.timeline import Span
 
 # Most pressing first.
@@ -33,6 +34,9 @@ STATUSES = (
     "pending",
 )
 PRESSING = STATUSES[:6]
+
+# Among many that went well, one that was rolled back stands out.
+_NOTABLE = (*PRESSING, "rolled_back", "success", "cancelled", "skipped", "pending")
 
 _LATEST_SPANS = 100
 _LATEST_MOMENTS = 300
@@ -60,7 +64,8 @@ class Row:
     error: e.Fault | None
     escalation: str | None
     data: list[Data]
-    then_all_of: Job | None = None  # on the last row of a step with more items than are shown
+    is_indented: bool = False
+    then_all_of: Job | None = None  # on the last row of a step that leads more than are shown
 
 
 class Decision(NamedTuple):
@@ -85,19 +90,35 @@ class Node(NamedTuple):
 
 
 def status_of(state: PlanState, job: Job) -> str:
-    """A step with items or agent calls shows their status, and a write that is being undone shows its undo's."""
+    """A step that leads others shows their status, and a write that is being undone shows its undo's."""
     if undo := _unfinished_undo(state, job):
         return "escalated" if undo.escalation_id else "undoing"
-    if state.is_leading(job):
-        return "escalated" if any(state.jobs[name].escalation_id for name in job.active) else "running"
-    return step_status(job)
+    if not state.is_leading(job):
+        return step_status(job)
+    among = {status_of(state, one) for one in _held_up_by(state, job)}
+    if "escalated" in among:
+        return "escalated"
+    if job.group and job.group.undone:
+        return "undoing"
+    return "waiting" if among == {"waiting"} and not job.step.agent else "running"
+
+
+def _held_up_by(state: PlanState, leader: Job) -> Iterator[Job]:
+    """The jobs below it that are under way and lead no others, and the write that a group there is undoing."""
+    for job in (leader, *state.open_below(leader)):
+        if not state.is_leading(job):
+            yield from () if isinstance(job.phase, Pending) else [job]
+        elif job.group and job.group.undone and _unfinished_undo(state, write := state.jobs[job.group.undone[-1]]):
+            yield write
 
 
 def row(view: PlanView, job: Job, lines: int) -> Row:
     state, spans = view.state, view.timeline.spans(job.id, view.reader.now)
     acting = _unfinished_undo(state, job) or job
-    below = (view.timeline.spans(item.id, view.reader.now) for item in state.items_of(job))
-    counted = [span for span in chain(spans, *below) if span.kind != "leading"]
+    below = [span for one in state.below(job) for span in view.timeline.spans(one.id, view.reader.now)]
+    counted = [span for span in spans + below if span.kind != "leading"]
+    if job.group:  # it makes no call of its own, so its row has those of its steps
+        spans = sorted(counted, key=lambda span: span.start)
     return Row(
         id=job.id,
         does=does(job),
@@ -107,7 +128,7 @@ def row(view: PlanView, job: Job, lines: int) -> Row:
         earlier=max(0, len(spans) - _LATEST_SPANS),
         worked=sum(span.seconds for span in counted if span.working),
         waited=sum(span.seconds for span in counted if not span.working),
-        remark=view.mask(" ".join(_remarks(state, job, acting))),
+        remark=view.mask(" ".join(_remarks(view, job, acting))),
         error=acting.error,
         escalation=acting.escalation_id,
         data=[Data(title, *view.text(data, lines)) for title, data in _data(view, job)],
@@ -122,9 +143,24 @@ def row_of_the_plan(view: PlanView) -> Row:
 
 
 def notable_items(state: PlanState, step: Job, most: int) -> list[Job]:
-    """The most pressing of its items, in their order."""
-    pressing = heapq.nsmallest(most, state.items_of(step), key=lambda item: STATUSES.index(status_of(state, item)))
-    return sorted(pressing, key=lambda item: item.index or 0)
+    """The most pressing of its items, or of a group's steps, in their order."""
+    led = state.led_by(step)
+    places = heapq.nsmallest(most, range(len(led)), key=lambda place: _NOTABLE.index(status_of(state, led[place])))
+    return [led[place] for place in sorted(places)]
+
+
+def counts_by_step(state: PlanState, step: Job) -> dict[str, dict[str, int]]:
+    """For a `for_each` of groups: how each of their steps stands, over the items that have begun."""
+    found: dict[str, Counter[str]] = {}
+    for item in state.items_of(step) if step.for_each.count else ():
+        for one in state.led_by(item):
+            found.setdefault(one.step.step_id, Counter())[status_of(state, one)] += 1
+    return {name: {status: among[status] for status in STATUSES if among[status]} for name, among in found.items()}
+
+
+def inherited(state: PlanState) -> list[Job]:
+    """The inherited writes that no step has taken."""
+    return [job for name in state.inheritance if not isinstance((job := state.jobs[name]).effect, NotMade)]
 
 
 def data_of_the_plan(view: PlanView, lines: int) -> list[Data]:
@@ -165,16 +201,29 @@ def history(view: PlanView, job: Job) -> list[tuple[float, str]]:
     return told
 
 
-def graph(state: PlanState, statuses: dict[str, str], focus: int) -> tuple[diagram.Diagram, list[Node]]:
+def graph(state: PlanState, group: str, shown: list[Job]) -> dict[str, Any]:
+    """What `plan_graph.html` takes, for the plan or a group. A large one is drawn around the steps that are `shown`."""
+    order = state.graph_in(group)
+    statuses = {(path := path_in(group, name)): status_of(state, state.jobs[path]) for name in order.needs}
+    names = [job.id for job in shown] or list(statuses)
+    focus = next((name for name in names if statuses[name] in PRESSING), names[0])
+
     def look(job: Job) -> object:
         return statuses[job.id] if _shape(job) in ("call", "wait") else job.id
 
-    drawn = diagram.draw({name: look(state.jobs[name]) for name in statuses}, edges(state.graph), focus)
-    return drawn, [_node(state, statuses, box) for box in drawn.boxes]
+    ways = [Edge(path_in(group, one), other and path_in(group, other), kind) for one, other, kind in edges(order)]
+    drawn = diagram.draw({name: look(state.jobs[name]) for name in statuses}, ways, list(statuses).index(focus))
+    return {
+        "diagram": drawn,
+        "nodes": [_node(state, statuses, box) for box in drawn.boxes],
+        "pages": {name: position // SIZE + 1 for position, name in enumerate(statuses)},
+    }
 
 
 def does(job: Job) -> str:
-    return job.label if job.step.kind == "tool" else what_it_does(job.step)
+    if job.step.kind == "tool" or job.tool:  # a group's, once it has fallen back
+        return f"poll {job.label}" if job.step.poll and not job.request.primary else job.label
+    return what_it_does(job.step)
 
 
 def _unfinished_undo(state: PlanState, job: Job) -> Job | None:
@@ -184,7 +233,9 @@ def _unfinished_undo(state: PlanState, job: Job) -> Job | None:
 
 def _shape(job: Job) -> str:
     step = job.step
-    return "agent" if step.agent else "each" if step.for_each is not None else "call" if step.tool else "wait"
+    if step.agent or step.for_each is not None:
+        return "agent" if step.agent else "each"
+    return "group" if step.steps or job.group else "call" if step.tool or step.compute else "wait"
 
 
 def _node(state: PlanState, statuses: dict[str, str], box: diagram.Box) -> Node:
@@ -193,19 +244,25 @@ def _node(state: PlanState, statuses: dict[str, str], box: diagram.Box) -> Node:
     job = state.jobs[box.steps[0]]
     if (count := len(box.steps)) > 1:
         among = Counter(statuses[name] for name in box.steps)
-        status, span = min(among, key=STATUSES.index), f"{box.steps[0]} … {box.steps[-1]}"
+        status, span = (
+            min(among, key=STATUSES.index),
+            " … ".join(state.jobs[box.steps[n]].step.step_id for n in (0, -1)),
+        )
         aside = f"{among[status]:,} of them" if len(among) > 1 else ""
         return Node(box, "many", status, f"{count:,} steps", span, aside, _shares(among, count) if aside else [])
-    among = Counter(status_of(state, item) for item in state.items_of(job))
+    among = Counter(status_of(state, item) for item in state.led_by(job))
     if job.step.agent:
         aside = counted(job.launched, "call") if job.turn.moves else ""
     elif job.step.for_each is not None:
         aside = f"{job.launched - len(job.active):,}/{job.for_each.count:,}" if job.for_each.items else "for each"
+    elif job.is_group:
+        aside = f"{sum(bool(one.ending) for one in state.led_by(job)):,}/{among.total():,}"
     else:
-        attempts = f"{job.attempts} attempts" if job.attempts > 1 else ""
+        attempts = f"{job.attempts} {'readings' if job.step.poll else 'attempts'}" if job.attempts > 1 else ""
         aside = "fallback" if job.request.primary else attempts or ("conditional" if job.step.when else "")
-    shares = _shares(among, job.for_each.count) if job.for_each.count else []
-    return Node(box, _shape(job), statuses[job.id], job.id, does(job), aside, shares)
+    total = among.total() if job.is_group else job.for_each.count
+    shares = _shares(among, total) if total else []
+    return Node(box, _shape(job), statuses[job.id], job.step.step_id, does(job), aside, shares)
 
 
 def _shares(among: Counter[str], total: int) -> list[tuple[str, float, float]]:
@@ -218,39 +275,62 @@ def _shares(among: Counter[str], total: int) -> list[tuple[str, float, float]]:
     return shares
 
 
-def _remarks(state: PlanState, job: Job, acting: Job) -> Iterator[str]:
-    step = job.step
-    if acting.waiting_on and not state.is_leading(job):
+def _remarks(view: PlanView, job: Job, acting: Job) -> Iterator[str]:
+    state, step, taken = view.state, job.step, view.timeline.taken.get(job.id)
+    if isinstance(job.kind, Inheritance):
+        yield f"It is inherited from the step {job.kind.write.step} of plan {maker_of(state, job)}."
+        yield f"The step {taken} has taken it." if taken else "No step has taken it."
+    if state.is_leading(job):
+        yield from _what_holds_up(state, job)
+    elif acting.waiting_on:
         waits_for = f"its next {acting.waiting_on}" if acting.waiting_on.isalpha() else acting.waiting_on
         yield f"{'Its undo' if acting.undoes else 'It'} waits for {waits_for}."
     if job.uncertain:
         yield "Its write may or may not stand."
-    if job.deduplicated:
+    if taken and not isinstance(job.kind, Inheritance):
+        yield f"It has taken the inherited write {taken}."
+    elif job.deduplicated:
         yield "Another step had made this call, so it was not made again."
     if job.request.primary:
-        yield f"It fell back from {job.request.primary.tool}."
+        yield f"It fell back from {job.request.primary.tool or 'its steps'}."
     if job.request.amendment:
         yield "A person amended its arguments."
+    if step.poll and state.accepted:
+        every, within = (spell_duration(time.total_seconds()) for time in (step.poll.every, step.poll.within))
+        yield f"It reads every {every}, for up to {within}, until {step.poll.until}."
     if not job.is_step:
         return
     if step.when and state.accepted:
         yield f"It runs when {step.when}."
     if job.for_each.items:
-        yield f"It has {counted(job.for_each.count, 'item')}, to call {job.for_each.parallel} at a time."
+        yield f"It has {counted(job.for_each.count, 'item')}, to run {job.for_each.parallel} at a time."
     if step.agent and job.turn.moves:
         used = usage_of(job)
         yield f"Iterations: {used.iterations}. Calls: {used.tool_calls}. Tokens: {used.tokens:,}."
+
+
+def _what_holds_up(state: PlanState, leader: Job) -> Iterator[str]:
+    below = [(status_of(state, job), job) for job in _held_up_by(state, leader)]
+    for wanted in ("escalated", "waiting"):
+        if jobs := [job for status, job in below if status == wanted]:
+            what = "needs a person" if wanted == "escalated" else f"waits for {jobs[0].waiting_on}"
+            yield f"{jobs[0].id} {what}" + (f", and {len(jobs) - 1:,} more are {wanted}." if jobs[1:] else ".")
+            return
 
 
 def _data(view: PlanView, job: Job) -> Iterator[tuple[str, Json]]:
     state, value, step = view.state, view.reader.value, job.step
     if not state.accepted:  # until then nobody knows which fields are sensitive
         return
+    if job.index is not None and not job.given and (step.steps or step.compute):
+        yield "Item", value(state.leader_of(job).for_each.items)[job.index]
     if sent := job.args or job.given:
         yield "Input", value(sent)
         yield from [("Input, as the tool reads it", value(job.value))] if job.value else []
     elif step.agent:
         yield "Input, as written", {name: part for name, part in step.agent.prompt.items() if part}
+    elif step.compute:
+        yield "Expressions", step.compute
     elif step.tool:
         yield (
             "Input of each item, as written" if job.is_step and _shape(job) == "each" else "Input, as written",

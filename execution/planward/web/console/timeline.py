@@ -48,7 +48,7 @@ class Span:
 
     @property
     def went_wrong(self) -> bool:
-        return self.outcome not in (None, "success", "unmet", "question")
+        return self.outcome not in (None, "success", "unmet", "refuted", "question")
 
     @property
     def seconds(self) -> float:
@@ -70,18 +70,21 @@ class Timeline:
     def __init__(self) -> None:
         self.decisions: list[Moment] = []
         self.moments: defaultdict[str, list[Moment]] = defaultdict(list)
+        self.taken: dict[str, str] = {}  # an inherited write and the step that has taken it, each by the other
         self._closed: defaultdict[str, list[Span]] = defaultdict(list)
         self._open: defaultdict[str, dict[str, Span]] = defaultdict(dict)  # by step, then by job
 
     def record(self, state: PlanState, event: e.Event, at: float) -> None:
         """`state` is as the event has left it."""
         moment = Moment(at, PLAN, event)
-        if isinstance(event, e.JobEvent):
+        if e.is_about_a_job(event):
             job = state.jobs[event.job]
             moment = Moment(at, job.step_id, event, bool(job.undoes))
             # The end of a request to the model would read as the end of its step.
             if not (isinstance(event, e.Launched) or (job.is_ask and isinstance(event, e.Ended))):
                 self.moments[job.step_id].append(moment)
+            if isinstance(event, e.Took):
+                self.taken |= {event.job: event.source, event.source: event.job}
             if isinstance(event, e.Returned):
                 self._close(job.step_id, job.id, at, event.outcome, event.message)
             self._switch_to(job.step_id, job.id, _activity(state, job, at), at)
@@ -148,8 +151,10 @@ def _activity(state: PlanState, job: Job, at: float) -> Span | None:
         return None
     if state.held:
         return Span("person", "on hold", at)
-    if (due := job.phase.due) > at and job.purpose == "wait":
+    if (due := job.phase.due) > at and (job.purpose == "wait" or job.waiting_on == "its next poll"):
         return Span("timer", f"wait for {job.waiting_on}", at, due=due)
+    if state.awaits_predecessor:
+        return Span("timer", f"wait for {job.waiting_on}", at)
     if due > at:
         return Span("backoff", _PAUSES.get(job.waiting_on or "", "pause that the service asked for"), at, due=due)
     if job.waiting_on and not due:
