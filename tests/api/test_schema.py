@@ -33,3 +33,10 @@ def test_a_plan_written_under_the_strict_schema_runs(api):
     ended = api.site.ended(ref)
     assert (ended.status, ended.steps["pay"].args) == ("success", {"ref": ref, "cents": 42})
     assert json.loads(api.site.cli("schema", "--strict", "--only", "bank.send").stdout) == reply.json()
+
+
+def test_a_schema_over_a_limit_comes_with_a_warning(api, monkeypatch):
+    monkeypatch.setattr("planward.tools.plan_schema.excesses", lambda schema: ["It is too large."])
+    reply = api.ask("shop", "GET /v1/schema?strict=true")
+    assert reply.status_code == 200
+    assert reply.headers["Planward-Warning"] == "It is too large. Choose fewer tools with the parameter only."

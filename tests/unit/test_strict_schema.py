@@ -279,6 +279,7 @@ def test_in_an_ordinary_plan_more_is_data():
         {"tool": "bare", "args": {}, "_more": [{"parallel": 2}]},
         {"tool": "bare", "args": {}, "_more": [{"on_failure": "rollback"}]},
         {"tool": "bare", "args": {}, "_more": [{"fallback": {"tool": "invoice", "args": {"cents": 1}}}]},
+        {"tool": "bare", "args": {}, "_more": [{"timeout": "2h"}]},
         {"sleep": "1s", "_more": [{"retry": 1}]},
     ],
 )

@@ -107,7 +107,7 @@ class _Steps:
         for length in (_DURATION, _TIME, self._defs.reference):
             yield self._step("sleep", {"sleep": length}, "", "Waits for a duration, or until a time.")
         about = "Waits for the signal of this name, whose data is its output. ${callbacks.NAME} is a URL that sends it."
-        yield self._step("wait", {"wait_for": _NAME}, "timeout on_failure", about)
+        yield self._step("wait", {"wait_for": _NAME}, "wait_timeout on_failure", about)
         if self._offers.models and (actions := [tool.name for tool in self._offers.tools if _suits_an_agent(tool)]):
             fields = {
                 "goal": _SOME_TEXT,
@@ -129,13 +129,14 @@ class _Steps:
             ("when", _SOME_TEXT, "A condition. If it is false the step is skipped, and has no output."),
             ("needs", list_of([_NAME]), "Earlier steps to wait for, in place of the previous one."),
             ("retry", one_of([0, 1, 2, 3, 5, 10], "integer"), "Attempts after the first."),
-            ("timeout", _DURATION, ""),
+            ("timeout", TEXT | {"pattern": "^([1-9]|[1-5][0-9])[sm]$"}, "For each call, like 30s or 5m."),
             ("requires_approval", {"type": "boolean"}, "Whether a person must approve it first."),
             ("idempotency_key", _SOME_TEXT, "Names the effect, so that no plan makes it twice."),
             ("on_failure", one_of(HANDLINGS), ""),
             ("outputs", defs.any_object(level), ""),
         ):
             yield name, optional(name, [option], about)
+        yield "wait_timeout", optional("timeout", [_DURATION])
         about = "With rollback its writes are undone, and the plan goes on."
         yield "on_group_failure", optional("on_failure", [one_of([*HANDLINGS, ROLLBACK])], about)
         parallel = described(one_of([1, 2, 4, 8, 16, 32, 64], "integer"), "Items at a time, usually 8.")
