@@ -178,6 +178,8 @@ def choices_for(escalation: Escalation, setting: Setting | None = None) -> dict[
     if setting and setting.fails:
         writes = "is rolled back" if setting.rolls_back else "fails, with its writes left as they are"
         choices["fail"] = f"Give up on this step. Just {setting.fails} {writes}, and the plan goes on."
+        if setting.rolls_back and "resend" in escalation.actions:
+            choices["fail"] += " This call's own write is not undone, and may stand."
     elif not setting and "." in escalation.step_id:
         choices["fail"] = "Give up on this step. The plan fails, unless a group around the step handles that."
     return choices

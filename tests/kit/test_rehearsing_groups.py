@@ -22,8 +22,8 @@ UNDO = {"tool": "bank.reverse", "args": {"id": "${output.id}"}}
 
 @pytest.fixture
 def stage(site):
-    procedures = {"billing.invoice": {"file": site.write("invoice.yaml", {"steps": INVOICE})}}
-    site.configure(tools={"bank.send": {"undo": UNDO}}, procedures=procedures)
+    invoice = {"file": site.write("invoice.yaml", {"steps": INVOICE}), "input": {"properties": {"ref": {}}}}
+    site.configure(tools={"bank.send": {"undo": UNDO}}, procedures={"billing.invoice": invoice})
     with Rehearsal(site.folder / "planward.yaml") as rehearsal:
         yield rehearsal
 
