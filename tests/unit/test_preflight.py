@@ -47,7 +47,7 @@ def test_tools_and_fallbacks_are_pinned_or_named():
 
 def test_a_deprecated_tool_warns_once_until_its_sunset_is_past():
     step = {"tool": "pay@1", "args": {"cents": 1}}
-    found = check(step, step)
+    found = check(step, step | {"args": {"cents": 2}})
     assert found.problems == []
     assert found.warnings == ["pay@1 is deprecated, and new plans may use it until 2030-06-01. Use pay@2."]
     [problem] = check(step, today=date(2030, 6, 2)).problems

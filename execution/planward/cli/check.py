@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import click
 
 from planward.cli import options
-from planward.cli.terminal import emit, note, table
+from planward.cli.terminal import emit, note, plain, table
 
 
 @click.command()
@@ -13,7 +13,8 @@ from planward.cli.terminal import emit, note, table
 @options.config
 @options.as_json
 @click.option("--graph", is_flag=True, help="Print the plan as a Mermaid flowchart instead.")
-def check(file: str, config_path: str | None, as_json: bool, graph: bool) -> None:
+@click.option("--strict", is_flag=True, help="Make each warning an error, as for a strict principal.")
+def check(file: str, config_path: str | None, as_json: bool, graph: bool, strict: bool) -> None:
     """Validate a plan and explain each step's risk.
 
     It needs no server and no secret, and calls no tool.
@@ -28,8 +29,12 @@ def check(file: str, config_path: str | None, as_json: bool, graph: bool) -> Non
     config = load_config(config_path, secrets=False)
     gate, limits = config.gate, config.gate.limits()
     plan_files.warn_if_no_config(config.path)
-    for document, plan in plan_files.validate(plan_files.read(file, limits), limits, gate):
-        rows = list(risks_in(plan, preflight(plan, gate.registry, datetime.now(UTC).date())))
+    documents, today, called = plan_files.read(file, limits), datetime.now(UTC).date(), dict[str, str]()
+    for data in (document.data for document in documents if strict and isinstance(document.data, dict)):
+        data["strict"] = True
+    for document, plan in plan_files.validate(documents, limits, gate):
+        found = preflight(plan, gate.registry, today, limits)
+        rows, called = list(risks_in(plan, found)), called | found.pins
         if graph:
             click.echo("\n".join(views.mermaid(plan)))
         elif as_json:
@@ -38,3 +43,8 @@ def check(file: str, config_path: str | None, as_json: bool, graph: bool) -> Non
         else:
             table(("STEP", "TOOL", "EFFECT", "UNDO", "IF ITS REPLY IS LOST"), rows)
         note(f"{document.source} is valid.", "green")
+    for entry in gate.registry:
+        if entry.procedure and entry.pin in called.values():
+            body = preflight(entry.procedure, gate.registry, today, limits)
+            for warning in body.warnings[len(body.deprecations) :]:
+                note(plain(f"warning: In {entry.pin}, {warning}"), "yellow")

@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import ClassVar
@@ -119,6 +119,13 @@ def quoted(value: object, limit: int = 80) -> str:
     """Show a user's value in a message, escaped and short."""
     text = json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace").decode()
     return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def known_as(word: object, words: Mapping[str, str], known: Container[str]) -> str:
+    """As `did_you_mean`, for the word of another format. `words` has, for each of ours, others' with spaces between."""
+    plain = re.sub(r"[-_ ]", "", str(word)[:100]).lower()
+    ours = (own for own, others in words.items() if own in known and plain in (own.replace("_", ""), *others.split()))
+    return next((f" Did you mean {quoted(own)}?" for own in ours), "")
 
 
 def did_you_mean(word: object, known: Iterable[str]) -> str:

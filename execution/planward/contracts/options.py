@@ -17,7 +17,35 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
-from planward.contracts.errors import Problem, did_you_mean, quoted
+from planward.contracts.errors import Problem, did_you_mean, known_as, quoted
+
+# What other formats call a field, in lower case and with no _ or -. The first that the model has is suggested.
+_OTHER_WORDS = {
+    "args": "arguments parameters params input inputs with kwargs payload toolinput actioninput toolargs",
+    "tool": "action function toolname uses use call task activity operation",
+    "id": "name key ref label stepname step",
+    "needs": "dependson depends dependencies after requires runafter upstream",
+    "when": "if condition runif onlyif",
+    "for_each": "loop withitems items each map iterate over",
+    "parallel": "concurrency maxconcurrency maxparallel parallelism",
+    "retry": "retries maxretries maxattempts attempts retrypolicy retrycount",
+    "max": "retries maxretries maxattempts attempts count limit times",
+    "backoff": "delay interval wait initialinterval",
+    "on_failure": "onerror onfail catch errorhandler continueonerror ignoreerrors",
+    "on_success": "next then goto",
+    "sleep": "wait delay pause",
+    "wait_for": "signal event waitforevent",
+    "every": "interval",
+    "within": "timeout",
+    "requires_approval": "approval needsapproval humanapproval confirm",
+    "steps": "tasks actions jobs nodes plan workflow do calls toolcalls",
+    "inputs": "input variables vars parameters params args arguments context",
+    "outputs": "output result results returns return",
+    "plan_id": "id name workflowid",
+    "goal": "description objective summary title prompt instructions",
+    "allowed_actions": "tools allowedtools actions",
+    "deadline": "timeout",
+}
 
 
 class Options(BaseModel):
@@ -57,7 +85,8 @@ class Options(BaseModel):
     def _reworded(cls, line: ErrorDetails) -> InitErrorDetails:
         if line["type"] == "extra_forbidden":
             name = line["loc"][-1]
-            message = f"There is no field {quoted(name)}.{did_you_mean(name, cls._names())}"
+            hint = known_as(name, _OTHER_WORDS, cls._names()) or did_you_mean(name, cls._names())
+            message = f"There is no field {quoted(name)}.{hint}"
             if name in cls._names():
                 message = f"{quoted(name)} repeats a field that is given under another name. Keep one."
         else:

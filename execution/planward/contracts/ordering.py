@@ -2,8 +2,22 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from planward.contracts.errors import Location, Problem, did_you_mean, quoted
+from planward.contracts.errors import Location, Problem, did_you_mean, known_as, quoted
 from planward.contracts.plan import END, HANDLINGS, ROLLBACK, Step
+
+_OTHER_WORDS = {
+    "stop": "abort fail halt raise throw error exit terminate cancel end",
+    "continue": "ignore skip proceed next warn log",
+    "escalate": "ask human manual pause review notify alert",
+    ROLLBACK: "undo compensate revert",
+    END: "stop done finish exit complete return terminate",
+}
+_ELSEWHERE = {
+    ("on_failure", "retry"): "Retries come first, and have a field of their own: write retry: 3.",
+    ("on_failure", "fallback"): "A fallback comes first, and has a field of its own: write fallback: {tool: …}.",
+    ("on_success", "continue"): "The next step follows anyway: leave on_success out.",
+    ("on_success", "next"): "The next step follows anyway: leave on_success out.",
+}
 
 
 def disorder(steps: Sequence[Step], positions: dict[str, int]) -> Iterator[Problem]:
@@ -23,12 +37,19 @@ def disorder(steps: Sequence[Step], positions: dict[str, int]) -> Iterator[Probl
             here = ("steps", position, field)
             if target in words and positions.get(target, -1) > position:
                 yield Problem(here, f"{quoted(target)} is a keyword here, and a later step's id too. Rename the step.")
+            elif target not in words and target not in positions and (hint := _meant(field, target, words)):
+                yield Problem(here, f"There is no step {quoted(target)}.{hint}")
             elif with_needs is not None and (field == "on_success" or target not in words):
                 yield Problem(
                     here, f"A plan has jumps or needs, and steps[{with_needs}] has needs. Use `when` instead."
                 )
             elif target not in words:
                 yield from _jump_problems(steps, here, target, positions, words)
+
+
+def _meant(field: str, target: str, words: tuple[str, ...]) -> str:
+    remedy = _ELSEWHERE.get((field, target.lower()))
+    return f" {remedy}" if remedy else known_as(target, _OTHER_WORDS, words)
 
 
 def _jump_problems(

@@ -2,7 +2,7 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -10,7 +10,7 @@ from itertools import islice
 from pydantic import ValidationError
 
 from planward.contracts.conditions import BadCondition, bounded_expression
-from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
+from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, known_as, quoted
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.options import problems_in
 from planward.contracts.ordering import disorder
@@ -22,6 +22,13 @@ Check = Callable[[ExecutionPlan], Iterable[Problem]]
 
 MAX_PROBLEMS = 200
 _STEP_FIELDS = ("output", "status", "verified")
+_ROOTS = ("inputs", "steps", "plan_id", "callbacks")
+_OTHER_WORDS = {
+    "output": "result results response data body value return out",
+    "status": "state outcome conclusion",
+    "inputs": "params parameters vars variables args context",
+    "steps": "tasks jobs nodes needs results outputs",
+}
 
 
 def parse_plan(data: object, *checks: Check, limits: Limits = DEFAULT_LIMITS) -> ExecutionPlan:
@@ -125,30 +132,36 @@ def _unsound(steps: Sequence[Step], outputs: Json, outer: _Reach) -> Iterator[Pr
 
 def _step_problems(step: Step, reach: _Reach) -> Iterator[Problem]:
     of_an_item = reach if step.for_each is None else reach.with_root("item")
+    defaulted: dict[Location, set[Reference]] = {}
+    for location, text in expressions_of(step):
+        try:
+            parsed = bounded_expression(text)
+            defaulted[location] = set(parsed.references.values()).difference(parsed.required)
+        except BadCondition as error:
+            yield Problem(location, str(error))
     for location, text in texts_in(templates_of(step)):
         here = reach if location[0] in ("when", "for_each") else of_an_item
-        yield from _reference_problems(location, text, here.with_root("output") if location[0] == "poll" else here)
+        here = here.with_root("output") if location[0] == "poll" else here
+        yield from _reference_problems(location, text, here, defaulted.get(location, ()))
     if not (isinstance(step.for_each, list | None) or _is_one_reference(step.for_each)):
         yield Problem(("for_each",), "It takes a list, or one reference to a list.")
     if step.agent:
         yield from (problem.under("agent") for problem in step.agent.problems())
     if step.steps:
         yield from _unsound(step.steps, step.outputs, of_an_item)
-    for location, text in expressions_of(step):
-        try:
-            bounded_expression(text)
-        except BadCondition as error:
-            yield Problem(location, str(error))
 
 
 def _is_one_reference(template: Json) -> bool:
     return isinstance(template, str) and bool(re.fullmatch(r"\$\{(?:(?!\$\{).)*\}", template))
 
 
-def _reference_problems(location: Location, text: str, reach: _Reach) -> Iterator[Problem]:
+def _reference_problems(
+    location: Location, text: str, reach: _Reach, defaulted: Container[Reference] = ()
+) -> Iterator[Problem]:
     try:
         for reference in references_in(text):
-            _check_reference(reference, reach)
+            if not (reference.path[0] == "inputs" and reference in defaulted):
+                _check_reference(reference, reach)
     except BadReference as error:
         yield Problem(location, str(error))
 
@@ -202,8 +215,18 @@ def _check_reference(reference: Reference, reach: _Reach) -> None:
         case ("steps", _, "output" | "verified", *_) | ("steps", _, "status"):
             pass
         case ("steps", *rest):
-            hint = did_you_mean(rest[1], _STEP_FIELDS) if len(rest) > 1 else ""
+            hint = _hint(rest[1], _STEP_FIELDS) if len(rest) > 1 else ""
+            hint = hint or (f" Did you mean {Reference(('steps', rest[0], 'output', *rest[1:]))}?" if rest else "")
             raise BadReference(f"{reference}: a step has an output, a status and what was verified.{hint}")
-        case (root, *_):
-            hint = did_you_mean(root, ("inputs", "steps", "plan_id", "callbacks"))
+        case (root, *rest):
+            hint = _hint(root, _ROOTS)
+            if root in reach.steps:
+                field = () if rest and rest[0] in _STEP_FIELDS else ("output",)
+                hint = f" Did you mean {Reference(('steps', root, *field, *rest))}?"
+            elif root in (reach.inputs or ()):
+                hint = f" Did you mean {Reference(('inputs', root, *rest))}?"
             raise BadReference(f"{reference}: a reference starts with inputs, steps, callbacks or plan_id.{hint}")
+
+
+def _hint(word: object, known: tuple[str, ...]) -> str:
+    return known_as(word, _OTHER_WORDS, known) or did_you_mean(word, known)

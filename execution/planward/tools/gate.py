@@ -23,7 +23,7 @@ from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan, all_steps
 from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope, resolve_key
-from planward.contracts.soundness import in_plan_order, unsound
+from planward.contracts.soundness import MAX_PROBLEMS, in_plan_order, unsound
 from planward.contracts.values import Json, json_problems
 from planward.machine.events import Accepted, Identified, ToolDescribed
 from planward.machine.job import UNDO
@@ -71,6 +71,7 @@ class Gate:
         self.queues = list(dict.fromkeys(queues or [None, *(entry.policy.queue for entry in registry)]))
         self.authorization = Authorization(controls or Controls(), registry, hooks)
         self._after_call = [hook.function for hook in hooks if hook.moment == "after"]
+        registry.outputs_may_change = bool(self._after_call)
 
     def identify(self, signer: str | None) -> Identified | None:
         return self.authorization.identify(signer)
@@ -79,10 +80,12 @@ class Gate:
         self, plan: ExecutionPlan, principal: str | None, today: date, catalog: Callable[[], dict[str, Listing]]
     ) -> list[Accepted | ToolDescribed]:
         found = self.inspect(plan, principal, today, catalog)
-        if problems := in_plan_order([*found.denials, *unsound(plan), *found.problems]):
+        if problems := in_plan_order([*found.denials, *islice(unsound(plan), MAX_PROBLEMS), *found.problems]):
             raise Refusal("denied" if found.denials else "invalid_plan", "\n".join(map(str, problems)))
-        for warning in found.warnings:
-            log.warning("%s", warning)
+        for notice in found.deprecations:
+            log.warning("%s", notice)
+        if others := len(found.warnings) - len(found.deprecations):  # they quote the plan
+            log.info("The plan's status has %d warnings from its check.", others)
         public_url = self.authorization.controls.public_url if found.callbacks else None
         return [Accepted(found.pins, tuple(found.warnings), public_url), *starmap(ToolDescribed, found.specs.items())]
 
@@ -95,6 +98,7 @@ class Gate:
             names = {name_of(call.tool) for _, call in calls_in(plan)}
             names |= {name_of(model_named(step.agent.model)) for _, step in all_steps(plan.steps) if step.agent}
             lacking = {pin: tool for pin, tool in catalog().items() if not self.spec(pin)}
+            names |= {name_of(tool.spec.verify or "") for pin, tool in lacking.items() if name_of(pin) in names}
             others = {pin: tool for pin, tool in lacking.items() if name_of(pin) in names}
             others = lacking if any(tool.spec.procedure for tool in others.values()) else others
             return self._inspect(plan, principal, today, others) if others else found
@@ -104,7 +108,9 @@ class Gate:
         self, plan: ExecutionPlan, principal: str | None, today: date, others: dict[str, Listing]
     ) -> Preflight:
         registry = self.registry.with_others(others) if others else self.registry
-        found, controls = preflight(plan, registry, today, self.limits()), self.authorization.controls
+        controls = self.authorization.controls
+        strict = principal in controls.principals and controls.principals[principal].strict
+        found = preflight(plan, registry, today, self.limits(), strict=strict)
         if found.callbacks and not controls.public_url:
             found.problems.append(
                 Problem(found.callbacks, "A callback needs public_url in the workers' configuration.")
@@ -130,13 +136,17 @@ class Gate:
                 spec=spec,
                 description=entry.tool.description,
                 input=self.redact(entry.tool.input.json_schema()),
-                output=self.redact(entry.tool.output.json_schema()) if entry.tool.output else None,
+                output=self.redact(self._published_output(entry)),
                 principals=self.authorization.allowed(entry),
                 **entry.policy.model_dump(mode="json", include={"deprecated", "slo"}),
             )
             for entry in (*self.registry, *self.registry.models.values())
             if (spec := self.registry.spec(entry.pin))
         }
+
+    def _published_output(self, entry: Registered) -> Json:
+        """With a hook at work, it does not claim to list every field."""
+        return entry.tool.output.json_schema() if self._after_call and entry.tool.output else entry.output_schema
 
     def serves(self, queue: str | None) -> bool:
         return queue in self.queues

@@ -17,8 +17,11 @@ from planward.machine.job import path_in
 from planward.machine.plan.graph import graph_of_procedure
 from planward.machine.tool_spec import ToolSpec, model_named
 from planward.text import after_a_lost_reply, undone_by
+from planward.tools.analysis.walk import Findings, analyse, analyse_procedure
 from planward.tools.procedures import tools_of
 from planward.tools.registry import Registered, Registry
+
+_LONGEST_WARNING = 500
 
 
 class Wanted(NamedTuple):
@@ -43,6 +46,7 @@ class Preflight:
     problems: list[Problem] = field(default_factory=list)
     denials: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    deprecations: list[str] = field(default_factory=list)  # those of the warnings that say nothing of the plan's data
     pins: dict[str, str] = field(default_factory=dict)
     specs: dict[str, ToolSpec] = field(default_factory=dict)
     callbacks: Location | None = None  # the first place that leads to one
@@ -50,17 +54,40 @@ class Preflight:
 
 
 def preflight(
-    plan: ExecutionPlan | Procedure, registry: Registry, today: date, limits: Limits = DEFAULT_LIMITS
+    plan: ExecutionPlan | Procedure,
+    registry: Registry,
+    today: date,
+    limits: Limits = DEFAULT_LIMITS,
+    *,
+    strict: bool = False,
 ) -> Preflight:
-    _check(plan, registry, today, limits, found := Preflight())
+    """`strict` makes each warning a problem, as the plan's own field does."""
+    strict = strict or (isinstance(plan, ExecutionPlan) and plan.strict)
+    _check(plan, registry, today, limits, found := Preflight(), strict)
     steps, nesting = _size(plan.steps, found)
     found.problems[:0] = too_many_steps(steps, limits)  # its sender may have had other limits
     if nesting > limits.nesting:
         found.problems.append(Problem(("steps",), f"Groups nest {nesting} deep. {limits.stated('nesting')}"))
+    findings = Findings() if steps > limits.steps or nesting > limits.nesting else _analyse(plan, registry)
+    warnings = findings.warnings + [Problem((), f"There are {findings.more:,} more warnings.")] * bool(findings.more)
+    found.problems += findings.errors
+    if strict:
+        found.problems += (Problem(one.location, f"{one.message} (strict)") for one in warnings)
+    else:
+        found.warnings = [*found.deprecations, *(str(one)[:_LONGEST_WARNING] for one in warnings)]
     return found
 
 
-def _check(plan: ExecutionPlan | Procedure, registry: Registry, today: date, limits: Limits, found: Preflight) -> None:
+def _analyse(plan: ExecutionPlan | Procedure, registry: Registry) -> Findings:
+    """A procedure's body is the operator's to mend, so a plan that calls it is not told what is amiss there."""
+    if isinstance(plan, ExecutionPlan):
+        return analyse(plan, registry)
+    return analyse_procedure(next(entry for entry in registry if entry.procedure is plan), registry)[0]
+
+
+def _check(
+    plan: ExecutionPlan | Procedure, registry: Registry, today: date, limits: Limits, found: Preflight, strict: bool
+) -> None:
     for location, step in all_steps(plan.steps):
         found.problems += (problem.under(*location) for problem in _excesses(step, limits))
         if step.agent and model_named(step.agent.model) not in registry.models:
@@ -83,14 +110,16 @@ def _check(plan: ExecutionPlan | Procedure, registry: Registry, today: date, lim
             found.problems.append(Problem(location, "An agent cannot call it: its argument save_as would name a slot."))
         if (old := entry.policy.deprecated) and old.sunset and today > old.sunset:
             found.problems.append(Problem(location, deprecation_notice(entry, today)))
+        elif old and call.tool not in found.pins and strict:
+            found.problems.append(Problem(location, f"{deprecation_notice(entry, today)} (strict)"))
         elif old and call.tool not in found.pins:
-            found.warnings.append(deprecation_notice(entry, today))
+            found.deprecations.append(deprecation_notice(entry, today))
         is_new, found.pins[call.tool] = entry.pin not in found.specs, entry.pin
         if spec := registry.spec(entry.pin):
             found.specs[entry.pin] = spec
         if entry.procedure and is_new:
             inside = replace(found, problems=[], callbacks=None)  # it shares the rest
-            _check(entry.procedure, registry, today, limits, inside)
+            _check(entry.procedure, registry, today, limits, inside, strict)
             found.problems += (Problem(location, f"In {entry.pin}, {problem}") for problem in inside.problems)
             found.callbacks = found.callbacks or (inside.callbacks and location)
             found.sizes[entry.pin] = _size(entry.procedure.steps, found)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.plan import Procedure
@@ -13,6 +14,8 @@ from planward.contracts.references import texts_in
 from planward.contracts.values import Json
 from planward.machine.tool_spec import Backoff, Listing, ToolSpec, matches, name_of, version_of
 from planward.tools import procedures
+from planward.tools.analysis.outlines import Outline, of_schema
+from planward.tools.analysis.outputs import output_schema
 from planward.tools.declaration import Tool
 from planward.tools.procedures import ProcedureTool
 from planward.tools.schemas import has_field
@@ -22,6 +25,7 @@ from planward.tools.schemas import has_field
 class Registered:
     tool: Tool
     policy: ToolPolicy
+    listing: Listing | None = None  # if it is another worker's
 
     @property
     def pin(self) -> str:
@@ -30,6 +34,18 @@ class Registered:
     @property
     def procedure(self) -> Procedure | None:
         return self.tool.body if isinstance(self.tool, ProcedureTool) else None
+
+    @cached_property
+    def takes(self) -> Outline:
+        return of_schema(self.tool.input.json_schema())
+
+    @cached_property
+    def gives(self) -> Outline:
+        return of_schema(self.output_schema)
+
+    @cached_property
+    def output_schema(self) -> dict[str, Json] | None:
+        return self.listing.output if self.listing else output_schema(self.tool)
 
     def matches(self, pattern: str) -> bool:
         return matches(self.pin, pattern)
@@ -61,6 +77,8 @@ class Registry:
         """`models` are there for agent steps to ask. No plan can call one, and `settings` do not apply to them."""
         self.models = {entry.pin: entry for entry in (Registered(model, model.policy) for model in models)}
         self._versions: dict[str, dict[str, Registered]] = defaultdict(dict)
+        self.procedure_outputs: dict[str, Outline] = {}  # by pin, as checks work them out
+        self.outputs_may_change = False  # a hook has the last word on them, so their schemas prove nothing
         problems = []
         for tool in sorted(set(tools), key=lambda tool: (tool.name, _natural(tool.version))):
             if tool.version in self._versions[tool.name]:
@@ -107,7 +125,7 @@ class Registry:
         """These tools and other workers', which a plan can be checked against though they cannot be called here."""
         joined = copy(self)
         joined.models, joined._specs, joined._versions = dict(self.models), dict(self._specs), defaultdict(dict)
-        others = []
+        joined.procedure_outputs, others = {}, []
         for pin in listings.keys() - self._specs.keys():
             joined._specs[pin], entry = listings[pin].spec, _stand_in(pin, listings[pin])
             if pin.startswith("model:"):
@@ -193,15 +211,13 @@ def _stand_in(pin: str, listing: Listing) -> Registered:
     def call(*_: object) -> None:
         raise AssertionError(f"{pin} is another worker's.")
 
-    tool = Tool("other", call, input=listing.input, version=version_of(pin), deprecated=listing.deprecated)
+    policy: dict[str, Json] = {"deprecated": listing.deprecated, "effect": listing.spec.effect}
+    tool = Tool("other", call, input=listing.input, version=version_of(pin), **policy)
+    settings = tool.policy
     if text := listing.spec.procedure:
-        policy, tool = (
-            tool.policy,
-            ProcedureTool("other", Procedure.model_validate_json(text), listing.input, tool.version),
-        )
-        tool.policy = policy
+        tool = ProcedureTool("other", Procedure.model_validate_json(text), listing.input, tool.version)
     tool.name = name_of(pin)  # set afterwards, since Tool would refuse a model's name
-    return Registered(tool, tool.policy)
+    return Registered(tool, settings, listing)
 
 
 def _configured(tool: Tool, settings: Mapping[str, ToolPolicy]) -> Registered:
