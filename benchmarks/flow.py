@@ -1,6 +1,7 @@
 """What long fan-outs and sleeping plans cost.
 
     .venv/bin/python benchmarks/flow.py fan-out
+    .venv/bin/python benchmarks/flow.py groups
     .venv/bin/python benchmarks/flow.py sleepers
 
 Each prints one line of JSON, and exits 1 if it misses its target.
@@ -33,12 +34,34 @@ def fan_out(site, options):
 
 def milliseconds_an_item(site, count):
     step = {"tool": "py.echo", "args": {"data": "${item}"}, "for_each": "${inputs.items}", "parallel": 100}
+    return round(seconds_for(site, [step], count) / count * 1000, 2)
+
+
+def seconds_for(site, steps, count):
     began = time.monotonic()
-    plan_id = site.submit(step, inputs={"items": list(range(count))})
+    plan_id = site.submit(*steps, inputs={"items": list(range(count))})
     until(lambda: site.redis.client.hget(keys.STATUSES, plan_id) == "success", timeout=900)
     elapsed = time.monotonic() - began
     assert site.client.status(plan_id).steps["1"].output == [{"data": n} for n in range(count)]
-    return round(elapsed / count * 1000, 2)
+    return elapsed
+
+
+def groups(site, options):
+    """Milliseconds a call, in a group of three for each item and in three `for_each` steps. Target: a ratio of 1.3."""
+    site.start(workers=2, lease=None)
+    site.await_workers(2)
+    calls, each = (
+        [{"tool": "py.echo", "args": {"data": "${item}"}}] * 3,
+        {"for_each": "${inputs.items}", "parallel": 100},
+    )
+    plans = {"outside": [call | each for call in calls], "inside": [each | {"steps": calls}]}
+    seconds_for(site, plans["inside"], 300)  # to warm up
+    figures = {}
+    for count in (1000, 10_000):
+        runs = [[seconds_for(site, steps, count) / count / 3 * 1000 for steps in plans.values()] for _ in range(3)]
+        outside, inside = map(statistics.median, zip(*runs, strict=True))
+        figures[count] = {"outside": round(outside, 2), "inside": round(inside, 2), "ratio": round(inside / outside, 2)}
+    return figures, any(one["ratio"] > 1.3 for one in figures.values())
 
 
 def sleepers(site, options):
@@ -60,4 +83,4 @@ def cpu_seconds(process):
 
 
 if __name__ == "__main__":
-    sys.exit(main(__doc__, [fan_out, sleepers]))
+    sys.exit(main(__doc__, [fan_out, groups, sleepers]))

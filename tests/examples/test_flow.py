@@ -13,14 +13,16 @@ SKIPPED = {"when": ["top-up"], "jumps": ["fee"], "outputs": ["tip"]}
 
 def test_the_page_works_as_written(checkout, site, bank):
     *texts, limits = checkout.blocks("docs/flow.md", "yaml")
-    client = site.start(**YAML(typ="safe").load(limits))
+    client = site.start(public_url="https://example.com", **YAML(typ="safe").load(limits))
     bank.plan("send", "closed-account", refusal(402))
     names = site.cli("submit", "-", stdin="---\n".join(texts)).stdout.split()
     until(lambda: client.status("return-77").steps["parcel"].waiting_on == "the signal parcel-arrived")
     checkout.shell(*checkout.commands("docs/flow.md"))
 
+    client.signal("callback", "printed")
+
     plans = {name: site.ended(name) for name in names}
-    assert [plan.status for plan in plans.values()] == ["success"] * 7
+    assert [plan.status for plan in plans.values()] == ["success"] * 10
     skipped = {name: [s for s, step in plan.steps.items() if step.status == "skipped"] for name, plan in plans.items()}
     assert skipped == {name: SKIPPED.get(name, []) for name in names}
     assert plans["needs"].steps["both"].output == {"data": [750, 750]}
@@ -34,6 +36,7 @@ def test_the_page_works_as_written(checkout, site, bank):
         "wen": 500,
         "first-half": 50,
         "second-half": 50,
+        "tea-pot": 3450,
         "return-77": 1800,
         "invoice-9": 120,
     }

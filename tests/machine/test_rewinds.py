@@ -36,11 +36,6 @@ class Rewinding(Rig):
         [case] = [case for case in self.cases.values() if case.reason == "store_rewound"]
         return case.error.message
 
-    def ran_out(self, plan="p"):
-        """The plan's status, once it has gone as far as it can with no further call."""
-        assert self.next_call(plan) is None
-        return self.status(plan)
-
 
 def test_a_restart_that_lost_nothing_pauses_writes_for_a_lease_and_opens_no_case():
     rig = Rewinding(step("a", "t.read"), step("b"))

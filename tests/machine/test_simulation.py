@@ -7,16 +7,31 @@ import pytest
 
 from planward.machine.effects import idempotency, rewinds, transitions
 from planward.machine.effects.transitions import Then
+from planward.machine.plan import continuing
+from support.random_plans import with_items_first
 from support.rewinding import RewindingSimulation
 from support.simulation import Simulation
 
 RUNS = int(os.environ.get("SIMULATION_RUNS", 300))
 
 
+class GroupSimulation(Simulation):
+    """Items often fail half done, and plans are often continued."""
+
+    def new_plan(self, name):
+        self.provider.luck["refused"] = 6
+        return with_items_first(self.dice, super().new_plan(name), name)
+
+    def moves(self):
+        return super().moves() | {self.wake: 20, self.advance: 40, self.continue_plan: 1}
+
+
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("kind", [Simulation, RewindingSimulation])
-def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies(kind):
-    for seed in range(RUNS):
+@pytest.mark.parametrize(
+    ("kind", "runs"), [(Simulation, RUNS), (RewindingSimulation, RUNS), (GroupSimulation, RUNS // 5)]
+)
+def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies(kind, runs):
+    for seed in range(runs):
         kind(Random(seed)).run()
 
 
@@ -34,6 +49,13 @@ def test_the_simulation_fails_if_a_step_ends_while_an_idempotent_attempt_runs(mo
     with pytest.raises(AssertionError, match="out of order"):
         for seed in range(1000):
             Simulation(Random(seed)).run()
+
+
+def test_the_simulation_fails_if_a_plan_takes_nothing_that_it_has_inherited(monkeypatch):
+    monkeypatch.setattr(continuing, "take", lambda *_: False)
+    with pytest.raises(AssertionError, match="happened twice"):
+        for seed in range(1000):
+            GroupSimulation(Random(seed)).run()
 
 
 def retry_blindly(patch):

@@ -13,7 +13,7 @@ _REFUSALS["asks"] = planward.NeedsApproval
 class Provider:
     def __init__(self, dice, clock):
         self._dice, self._clock = dice, clock
-        self.calm = False
+        self.calm, self.luck = False, dict(_LUCK)
         self.made = Counter()
         self._keys = {}
 
@@ -21,7 +21,7 @@ class Provider:
         return self.made[ref] > 0
 
     def serve(self, tool, args, ctx):
-        luck = "fine" if self.calm else self._dice.choices(list(_LUCK), list(_LUCK.values()))[0]
+        luck = "fine" if self.calm else self._dice.choices(list(self.luck), list(self.luck.values()))[0]
         if luck in _REFUSALS:
             raise _REFUSALS[luck](luck)
         reply = None if luck == "lost request" else self._act(tool, args["ref"], ctx.idempotency_key)

@@ -22,6 +22,18 @@ def random_plan(dice, name):
     }
 
 
+def with_items_first(dice, plan, name):
+    """The plan, after a group of writes that rolls back."""
+    tools = dice.choices([tool for tool in _WRITES if tool != "t.named"], k=3)
+    steps = [
+        {"step_id": f"s{n}", "tool": tool, "args": {"ref": f"{name}-g-${{item}}-{n}"}} for n, tool in enumerate(tools)
+    ]
+    dice.choice([lambda *_: None, _add_needs])(dice, steps)
+    return plan | {
+        "steps": [{"step_id": "g", "for_each": [0, 1], "steps": steps, "on_failure": "rollback"}, *plan["steps"]]
+    }
+
+
 def _steps(dice, plan, most):
     """`plan` begins their refs."""
     steps = [_step(dice, plan, f"s{n}") for n in range(dice.randint(1, most))]

@@ -221,6 +221,11 @@ class Rig:
             self.report(call, self.gate.perform(call, float("inf"), None))
         return self.status(plan)
 
+    def ran_out(self, plan="p"):
+        """The plan's status, once it has gone as far as it can with no further call."""
+        assert self.next_call(plan) is None
+        return self.status(plan)
+
     def open_cases(self, plan="p"):
         return [self.cases[name] for name in self.states[plan].escalations]
 

@@ -50,7 +50,7 @@ class Simulation:
         self.log = []
 
     def run(self):
-        self.plans = {name: random_plan(self.dice, name) for name in "pqr"[: self.dice.randint(1, 3)]}
+        self.plans = {name: self.new_plan(name) for name in "pqr"[: self.dice.randint(1, 3)]}
         self.log.append(self.plans)
         self.submit()
         moves = self.moves()
@@ -63,6 +63,9 @@ class Simulation:
         except Exception as error:
             error.add_note("\n".join(map(str, self.log)))
             raise
+
+    def new_plan(self, name):
+        return random_plan(self.dice, name)
 
     def submit(self):
         for name, plan in self.plans.items():

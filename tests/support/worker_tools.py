@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import threading
 import time
@@ -83,4 +84,4 @@ def _fail_at(signal_name, point, job, crowd):
 
 
 if "FAULT" in os.environ:
-    _fail_at(*os.environ["FAULT"].split(":"))
+    _fail_at(*re.fullmatch(r"(\w+):(\w+):(.*):(\d+)", os.environ["FAULT"]).groups())

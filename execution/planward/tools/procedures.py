@@ -8,7 +8,8 @@ from pydantic import ValidationError
 from planward.contracts.errors import PlanwardError, Problem
 from planward.contracts.options import Label, Options, problems_in
 from planward.contracts.plan import Procedure, Step, all_steps
-from planward.contracts.soundness import unsound_procedure
+from planward.contracts.references import references_in
+from planward.contracts.soundness import templates_of, unsound_procedure
 from planward.contracts.values import Json, json_problems
 from planward.tools.declaration import Tool
 from planward.tools.templates import ConfigPath
@@ -27,7 +28,7 @@ class ProcedureTool(Tool):
         description: str = "",
     ) -> None:
         super().__init__(
-            name, _never_called, input=input or {"type": "object"}, version=version, description=description
+            name, _never_called, input=input or _inputs_read_by(body), version=version, description=description
         )
         self.body = body
 
@@ -81,6 +82,12 @@ def tools_of(step: Step) -> list[str]:
 def misplaced(tool: ProcedureTool, given: set[str]) -> Iterator[Problem]:
     for name in sorted(given - KEYWORDS):
         yield Problem((name,), f"{tool.name} is a procedure. Give {name} to the tools that it calls.")
+
+
+def _inputs_read_by(body: Procedure) -> dict[str, Json]:
+    templates = [body.outputs, *([templates_of(step), step.outputs] for _, step in all_steps(body.steps))]
+    paths = [reference.path[1:2] for reference in references_in(templates) if reference.path[0] == "inputs"]
+    return {"properties": {str(path[0]): {} for path in paths if path}, "additionalProperties": () in paths}
 
 
 def _never_called(*_: object) -> NoReturn:
