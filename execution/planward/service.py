@@ -8,7 +8,7 @@ import os
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
@@ -39,17 +39,18 @@ from planward.store.codec import read_entry
 from planward.store.interface import Tombstone
 from planward.store.journal import Journal
 from planward.store.reading import Lookups, Reader
-from planward.store.redis import clients, escalations, live, outbox, queries, retention, switches, workers
+from planward.store.redis import clients, escalations, live, outbox, queries, retention, schedules, switches, workers
 from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
 from planward.store.redis.queries import Group, ListedPlan, Page, group_of, paged, place_of
+from planward.store.redis.schedules import ListedSchedule
 
 if TYPE_CHECKING:
     from planward.observe import doctor, slo
     from planward.tools.registry import Registry
 
 # With the store's types and pure helpers that callers need, so that none of them imports its backend.
-__all__ = ["Group", "ListedPlan", "Page", "Service", "flower_path", "group_of", "paged", "place_of"]
+__all__ = ["Group", "ListedPlan", "ListedSchedule", "Page", "Service", "flower_path", "group_of", "paged", "place_of"]
 
 C = TypeVar("C", bound=Cached)
 Command = Literal["hold", "resume", "cancel", "rollback"]
@@ -375,6 +376,23 @@ class Service:
         Like `consume_results`, it reads from the broker at PLANWARD_BROKER_URL if that is set.
         """
         return consumer.open_escalations(self._connection, follow)
+
+    # Schedules
+
+    def schedules(self, name: str | None = None) -> list[ListedSchedule]:
+        """Those that workers have published, or just the one of that name."""
+        return schedules.listed(self._connection, self._journal, name)
+
+    def switch_schedule(self, name: str, *, pause: bool, by: str, note: str | None = None) -> None:
+        _check(by, note)
+        schedules.switch(self._connection, self._journal, name, pause=pause, by=by, note=note)
+
+    def run_schedule(
+        self, name: str, *, by: str, at: datetime | None = None, note: str | None = None
+    ) -> tuple[str, bool]:
+        """Have a worker start the run for a time, by default now. Returns its id, and whether it is new."""
+        _check(by, note)
+        return schedules.run(self._connection, self._journal, name, at, by, note)
 
     # Tools and workers
 

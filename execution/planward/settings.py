@@ -7,7 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 from importlib.metadata import EntryPoint, entry_points
 from itertools import islice
@@ -38,6 +38,7 @@ from planward.tools.models.tool import model_tool
 from planward.tools.preflight import preflight
 from planward.tools.procedures import ProcedureFile, ProcedureTool
 from planward.tools.registry import Registry
+from planward.tools.schedules import Schedule, ScheduleEntry
 
 DEFAULT_FILE = "planward.yaml"
 
@@ -65,6 +66,7 @@ class Settings(Controls, Storage):
     executor: Literal["celery", "inline"] = "celery"
     tools: dict[str, ToolPolicy] = {}
     procedures: dict[str, ProcedureFile] = {}
+    schedules: dict[str, ScheduleEntry] = {}
     webhooks: dict[str, Webhook] = {}
     models: dict[str, Annotated[ModelDriver, PlainValidator(_driver)]] = {}
 
@@ -75,6 +77,7 @@ class Configuration:
     settings: Settings
     gate: Gate
     services: dict[Location, list[Tool]]  # the tools of each adapter's entry
+    schedules: dict[str, Schedule] = field(default_factory=dict)
 
 
 def find_config(given: str | Path | None = None) -> Path | None:
@@ -219,7 +222,19 @@ def _configure(
             raise PlanwardError.listing(
                 "invalid_config", [Problem(("procedures", procedure.name), f"{where}: {one}") for one in problems]
             )
-    return Configuration(path, settings, Gate(registry, redact, settings, hooks, queues), services)
+    gate = Gate(registry, redact, settings, hooks, queues)
+    schedules = {name: _schedule(name, entry, gate) for name, entry in settings.schedules.items()}
+    return Configuration(path, settings, gate, services, schedules)
+
+
+def _schedule(name: str, entry: ScheduleEntry, gate: Gate) -> Schedule:
+    if not (problems := list(entry.problems(name, gate.authorization.controls))):
+        try:
+            documents = read_documents(entry.plan, "invalid_config", gate.limits())
+            return entry.schedule([document.data for document in documents], gate)
+        except PlanwardError as error:
+            problems = [Problem(("plan",), line) for line in str(error).splitlines()]
+    raise PlanwardError.listing("invalid_config", [problem.under("schedules", name) for problem in problems])
 
 
 def _procedure(name: str, entry: ProcedureFile) -> ProcedureTool:

@@ -26,6 +26,7 @@ KNOWN = {
     "dead_letter": "This message could not become a plan, and none of it ran.",
     "store_rewound": "Redis has lost some of what it had, as in a failover or a restore. No write is repeated blindly.",
     "plan_stuck": "Planward fails whenever it looks at this plan, and cannot tell what became of its writes.",
+    "schedule_skipped": "A schedule's time has come, and its plan was not submitted. None of it ran.",
 }
 HEADLINES = {
     "exhausted": "{} keeps failing",
@@ -41,6 +42,7 @@ HEADLINES = {
     "dead_letter": "A message could not become a plan",
     "store_rewound": "The store has gone backwards",
     "plan_stuck": "Planward cannot go on with a plan",
+    "schedule_skipped": "A scheduled run was skipped",
 }
 # For each reason: what is known, and what is not. The console shows the two side by side.
 CERTAINTY = {

@@ -11,6 +11,7 @@ from planward.cli import (
     init,
     recover,
     run,
+    schedules,
     serve,
     slo,
     status,
@@ -65,6 +66,7 @@ for _command in (
     *(init.init, check.check, run.run, submit.submit, tools.tools, tools.schema, escalations.escalations),
     *(status.status, status.snapshot, status.plans, status.history, status.results),
     *(steer.hold, steer.resume, steer.cancel, steer.rollback, steer.signal, steer.replay, steer.erase),
+    schedules.schedules,
     *(slo.slo, doctor.doctor, recover.recover, worker.worker, worker.flower, serve.serve, serve.dev),
 ):
     main.add_command(_command)

@@ -50,8 +50,10 @@ OFFERED: dict[str, tuple[str, ...]] = {
     "dead_letter": ("dismiss",),
     "store_rewound": ("dismiss",),
     "plan_stuck": ("dismiss",),
+    "schedule_skipped": ("dismiss",),
 }
-OUTSIDE_PLANS = ("dead_letter", "store_rewound", "plan_stuck")  # the reasons of escalations that are in no journal
+# The reasons of escalations that are in no journal.
+OUTSIDE_PLANS = ("dead_letter", "store_rewound", "plan_stuck", "schedule_skipped")
 
 
 def action_named(name: str) -> Action:

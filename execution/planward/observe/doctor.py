@@ -189,7 +189,7 @@ def _workers(connection: Connection, workers: list[workers.Member], tools: dict[
         yield Diagnosis("broken", "workers", found, "Kill them.")
     if len({worker.catalog for worker in workers}) > 1:
         remedy = "That is fine during a deploy. Afterwards, give them one configuration."
-        yield Diagnosis("warning", "workers", "They differ in their tools or webhooks.", remedy)
+        yield Diagnosis("warning", "workers", "They differ in their tools, webhooks or schedules.", remedy)
     needed = {None, *(tool.spec.queue for tool in tools.values()), *timers.routes(connection)}
     for queue in sorted(needed.difference(*(worker.queues for worker in workers)), key=str):
         name, [waiting] = queue or "default", queries.queue_depths(connection, [steps_queue(queue)])

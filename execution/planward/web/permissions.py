@@ -19,7 +19,7 @@ from planward.machine.events import Identified
 from planward.machine.masking import Mask
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing, matches
-from planward.service import Command, Group, ListedPlan, Page, Service, place_of
+from planward.service import Command, Group, ListedPlan, ListedSchedule, Page, Service, place_of
 from planward.settings import Configuration
 from planward.tools.preflight import Preflight
 
@@ -36,7 +36,7 @@ _IN_WORDS: dict[Right, str] = {
     "submit": "submit plans",
     "see": "see more than their own plans",
     "review": "resolve escalations",
-    "operate": "steer other principals' plans, erase plans or turn stop switches",
+    "operate": "steer schedules or other principals' plans, erase plans or turn stop switches",
 }
 
 Status = Literal[
@@ -269,6 +269,18 @@ class GuardedService:
     def resume_tools(self, viewer: Viewer, pattern: str, note: str | None = None) -> None:
         viewer.require("operate")
         self.unguarded.resume_tools(pattern, by=viewer.name, note=note)
+
+    def schedules(self, viewer: Viewer, name: str | None = None) -> list[ListedSchedule]:
+        viewer.require("see")
+        return self.unguarded.schedules(name)
+
+    def switch_schedule(self, viewer: Viewer, name: str, *, pause: bool, note: str | None) -> None:
+        viewer.require("operate")
+        self.unguarded.switch_schedule(name, pause=pause, by=viewer.name, note=note)
+
+    def run_schedule(self, viewer: Viewer, name: str, at: datetime, note: str | None) -> tuple[str, bool]:
+        viewer.require("operate")
+        return self.unguarded.run_schedule(name, by=viewer.name, at=at, note=note)
 
     def metrics(self, viewer: Viewer) -> bytes:
         viewer.require("see")

@@ -13,6 +13,7 @@ from planward.contracts.limits import Limits
 from planward.contracts.storage import Storage
 from planward.contracts.values import Json, digest, encode
 from planward.machine.events import Identified
+from planward.machine.schedules import Definition
 from planward.machine.tool_spec import Listing
 from planward.store.interface import WEBHOOKS
 from planward.store.redis import keys, outbox
@@ -40,6 +41,7 @@ class Member:
 class Catalog:
     tools: dict[str, Listing] = field(default_factory=dict)
     webhooks: dict[str, list[str]] = field(default_factory=dict)
+    schedules: dict[str, Definition] = field(default_factory=dict)
 
 
 _MEMBER, _CATALOG = TypeAdapter(Member), TypeAdapter(Catalog)
@@ -142,6 +144,7 @@ def catalog(connection: Connection, members: list[Member] | None = None) -> Cata
             one = _fetch_catalog(connection, member.catalog)
             merged.tools.update(one.tools)
             merged.webhooks.update(one.webhooks)
+            merged.schedules.update(one.schedules)
     return merged
 
 

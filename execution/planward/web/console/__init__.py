@@ -7,7 +7,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
 from planward.contracts.errors import PlanwardError
-from planward.web.console import errors, escalation, inbox, plans, sign_in, tools
+from planward.web.console import errors, escalation, inbox, plans, schedules, sign_in, tools
 from planward.web.console.context import Console
 from planward.web.console.rendering import HEADERS
 from planward.web.permissions import Authenticator, GuardedService
@@ -16,7 +16,7 @@ from planward.web.permissions import Authenticator, GuardedService
 def mount(app: FastAPI, service: GuardedService, auth: Authenticator, flower_url: str | None) -> None:
     """It also makes the app's errors into pages."""
     app.state.console = Console(service, auth, flower_url)
-    for module in (sign_in, inbox, escalation, plans, tools):
+    for module in (sign_in, inbox, escalation, plans, schedules, tools):
         app.include_router(module.router)
     app.mount("/static", _Assets(packages=[(__name__, "static")]))
     for kind in (PlanwardError, HTTPException, RequestValidationError):

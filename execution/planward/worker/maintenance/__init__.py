@@ -15,6 +15,7 @@ from planward.settings import Configuration
 from planward.store.redis.journals import Journals
 from planward.worker.maintenance import relays
 from planward.worker.maintenance.cleaner import Cleaner
+from planward.worker.maintenance.cron import Cron
 from planward.worker.maintenance.heartbeat import Heartbeat
 from planward.worker.maintenance.scheduler import Scheduler
 
@@ -37,6 +38,7 @@ class Maintenance:
             "backlog": scheduler.start_backlog,
             "rescue": scheduler.rescue,
             "intake": intake.take,
+            "cron": Cron(connection, configuration).tick,
             "cleaner": Cleaner(connection, configuration, self.membership.name).clean,
             **relays.loops(connection, configuration, self.membership.name, observer),
         }

@@ -1,4 +1,4 @@
-"""Telling the store that this worker is alive, and which tools, queues and webhooks it has."""
+"""Telling the store that this worker is alive, and which tools, queues, webhooks and schedules it has."""
 
 import time
 from collections.abc import Callable
@@ -38,4 +38,6 @@ def _membership(configuration: Configuration) -> workers.Membership:
         format=FORMAT,
     )
     webhooks = {name: list[str](webhook.topics) for name, webhook in settings.webhooks.items()}
-    return workers.Membership(member, workers.Catalog(gate.listings(), webhooks), gate.authorization.signers, settings)
+    schedules = {name: schedule.definition for name, schedule in configuration.schedules.items()}
+    catalog = workers.Catalog(gate.listings(), webhooks, schedules)
+    return workers.Membership(member, catalog, gate.authorization.signers, settings)
