@@ -250,3 +250,16 @@ def test_an_error_that_maintenance_keeps_meeting_reaches_sentry_once():
 def test_a_bad_dsn_is_refused_without_being_quoted(dsn):
     with pytest.raises(planward.PlanwardError, match=r"^SENTRY_DSN must look like https://KEY@HOST/PROJECT_ID\.$"):
         sentry.check(dsn)
+
+
+def test_a_poll_that_fails_its_group_is_no_failure_of_the_tool(logged):
+    rig, lines = logged
+    rig.submit({"id": "g", "on_failure": "continue", "steps": [step("a", "t.read", poll={"until": "false"})]})
+    rig.make("unmet", "refuted")
+    told = [(line["action"], line["level"]) for line in lines if line["action"] not in ("step_waiting", "step_ended")]
+    assert told[1:-1] == [
+        ("called", "info"),
+        ("poll_scheduled", "info"),
+        ("called", "info"),
+        ("group_stopping", "warning"),
+    ]

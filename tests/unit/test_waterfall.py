@@ -122,6 +122,11 @@ def test_with_no_call_the_long_wait_takes_most_of_the_width():
     assert Axis(spans).bar(waiting).width > 5 * Axis(spans).bar(queued).width
 
 
+def test_a_polls_pauses_are_all_drawn_alike():
+    calls = [Span("call", "", second, second + 0.02) for second in range(30)]
+    assert len(Axis(calls).cuts) == 29
+
+
 def test_many_long_waits_leave_half_the_width_to_the_calls():
     spans = in_turn(*[("call", 0.01), ("timer", 3600)] * 40)
     axis = Axis(spans)

@@ -62,7 +62,8 @@ def show_ending(plan: StateSnapshot, mask: Mask, *, err: bool = False) -> None:
         say(f"  output: {brief(mask(plan.output), None)}", err=err)
     for name, steps in plan.receipt:
         if steps:
-            say(f"  {name}: {brief(', '.join(steps), 500)}", err=err)
+            listed = brief(whole := ", ".join(steps), 500)
+            say(f"  {name}: {listed}" + ("" if listed == whole else f" ({len(steps):,} in all)"), err=err)
 
 
 def show_line(service: Service, plan_id: str, *, err: bool = False) -> None:

@@ -14,6 +14,7 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
 from planward import text
+from planward.contracts.callbacks import hidden_in
 from planward.contracts.durations import spell_duration
 from planward.contracts.values import Json
 from planward.machine.escalations import action_named
@@ -60,7 +61,7 @@ def inline(data: Json) -> str:
 
 
 def brief(data: Json, limit: int = 100) -> str:
-    text = inline(data)
+    text = hidden_in(inline(data))  # no mask knows of a dead letter, or of a warning that quotes the plan
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 

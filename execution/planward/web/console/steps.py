@@ -322,8 +322,6 @@ def _data(view: PlanView, job: Job) -> Iterator[tuple[str, Json]]:
     state, value, step = view.state, view.reader.value, job.step
     if not state.accepted:  # until then nobody knows which fields are sensitive
         return
-    if job.index is not None and not job.given and (step.steps or step.compute):
-        yield "Item", value(state.leader_of(job).for_each.items)[job.index]
     if sent := job.args or job.given:
         yield "Input", value(sent)
         yield from [("Input, as the tool reads it", value(job.value))] if job.value else []

@@ -25,6 +25,7 @@ _PAUSES = {
 _QUEUED = "queued for a worker"
 _SHORTEST_CUT = 0.1  # seconds
 _IDLE_PER_WORK = 4
+_ALIKE = 0.8
 _WIDEST_CUT, _ALL_CUTS = 12, 50
 _NARROWEST_BAR = 0.5
 
@@ -207,4 +208,6 @@ def _worth_cutting(lengths: list[float], idle: list[int]) -> set[int]:
             break
         cut.add(index)
         waiting -= length
-    return cut
+    # A poll's pauses are alike, and one that was left to scale would look longer than the others.
+    alike = max(_SHORTEST_CUT, _ALIKE * min((lengths[index] for index in cut), default=float("inf")))
+    return cut | {index for index in idle if lengths[index] >= alike}
