@@ -361,3 +361,15 @@ def test_hints_know_the_words_of_other_formats(fields, hint):
     with pytest.raises(PlanwardError) as refusal:
         verdict([A, {"tool": "echo", **fields}])
     assert str(refusal.value).endswith(hint)
+
+
+def test_a_model_is_asked_only_a_few_times_about_a_long_list():
+    asked = []
+
+    class Counted(BaseModel):
+        ids: Annotated[list[int], BeforeValidator(lambda ids: asked.append(len(ids)) or ids)]
+
+    said = verdict(
+        [{"tool": "many", "args": {"ids": ["${plan_id}"] * 500}}], gate_of([Tool("many", print, input=Counted)])
+    )
+    assert said[-1] == "warning There are 480 more warnings." and len(asked) < 20

@@ -62,14 +62,16 @@ class Registered:
 
     def literal_problems(self, template: Json) -> Iterator[Problem]:
         """What is wrong with arguments, as far as can be told before their references have values."""
-        open_places = [location for location, _ in texts_in(template)]
+        open_places = {location for location, _ in texts_in(template)}
+        around = {outer for place in open_places for outer in _prefixes(place)}
         for violation in self.tool.input.violations(template):
-            if violation.of_names or not any(_overlap(violation.location, place) for place in open_places):
+            is_open = violation.location in around or not open_places.isdisjoint(_prefixes(violation.location))
+            if violation.of_names or not is_open:
                 yield Problem(violation.location, violation.message)
 
 
-def _overlap(one: Location, other: Location) -> bool:
-    return one[: len(other)] == other[: len(one)]
+def _prefixes(location: Location) -> Iterator[Location]:
+    return (location[:length] for length in range(len(location) + 1))
 
 
 class Registry:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Sequence
 from planward.contracts.references import Reference
 from planward.tools.analysis.outlines import NUMBERS, Outline
 
-_BRACES = re.compile(r"\{\{-?\s{0,9}\$?([\w-]{1,200})([.\[]?)[^{}]{0,200}\}\}")
+_BRACES = re.compile(r"\{\{-?\s{0,9}\$?([\w-]{1,200})(?![\w-])([.\[]?)[^{}]{0,200}\}\}")
 _UNMARKED = re.compile(r"(?<!\$\{)(?<![\w./])steps\.([\w-]{1,200})\.output\b|(?:\$|(?<!\$)\{)inputs\.([\w-]{1,200})")
 _ROOTS = {"steps", "inputs", "input", "callbacks"}
 

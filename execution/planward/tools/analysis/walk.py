@@ -37,6 +37,7 @@ MAX_WARNINGS = 20
 _STATUS = Outline(TEXT.kinds, ("success", "failed", "skipped", "rolled_back"))
 _SAMPLES: dict[str, Json] = {"string": "1", "integer": 1, "fraction": 1.5, "boolean": True, "array": [], "object": {}}
 _MOST_GUARDS = 100
+_MOST_QUESTIONS = 500
 _MOST_NAMES = 200  # among which a hint is sought
 
 
@@ -109,6 +110,7 @@ def analyse_procedure(entry: Registered, registry: Registry, via: tuple[str, ...
 class _Walk:
     def __init__(self, registry: Registry, via: tuple[str, ...] = (), inputs_are_checked: bool = False) -> None:
         self.found, self._registry, self._via, self._inputs_are_checked = Findings(), registry, via, inputs_are_checked
+        self._answers: dict[tuple[str, Location, str], bool] = {}
 
     def steps(self, steps: Sequence[Step], outputs: Json, at: Location, outer: _Place) -> Outline:
         """The output of a plan, a group or a procedure."""
@@ -186,7 +188,9 @@ class _Walk:
         entry, at = self._registry.find(tool), (*at, "args")
         for path, text in _texts(args):
             value = self._text(text, (*at, *path), place)
-            if entry and "${" in text and value is not ANYTHING and (why := _misfit(entry, path, text, value, place)):
+            if not entry or "${" not in text or value is ANYTHING:
+                continue
+            if why := _misfit(entry, path, text, value, place, self._refuses):
                 self.found.add((*at, *path), partial(str, why))
         if entry is None or entry.pin in self._via:  # workers' versions of two procedures could call each other
             return ANYTHING
@@ -195,6 +199,13 @@ class _Walk:
         if entry.pin not in (known := self._registry.procedure_outputs):
             known[entry.pin] = analyse_procedure(entry, self._registry, self._via)[1]
         return known[entry.pin]
+
+    def _refuses(self, entry: Registered, path: Location, kind: str) -> bool:
+        """Asking the tool is slow, so each question is asked once, and past a number of them none is."""
+        here = tuple(min(key, 9) if isinstance(key, int) else key for key in path)
+        if (question := (entry.pin, here, kind)) not in self._answers and len(self._answers) < _MOST_QUESTIONS:
+            self._answers[question] = _refuses_a_sample(entry, here, kind)
+        return self._answers.get(question, False)
 
     def _verified(self, step: Step) -> Outline | None:
         if not step.tool or step.for_each is not None or step.fallback:
@@ -227,14 +238,20 @@ class _Walk:
     def _template(self, template: Json, at: Location, place: _Place) -> Outline:
         if isinstance(template, str):
             return self._text(template, at, place)
-        if not any(texts_in(template)):
-            for location, text in _texts(template, at):
-                self._text(text, location, place)
-            return Values([template])
-        if isinstance(template, dict):
-            return Record({key: self._template(item, (*at, key), place) for key, item in template.items()})
-        members = [self._template(item, (*at, n), place) for n, item in enumerate(template)]
-        return ListOf(one_of(members), True, members)
+        filled = {location: self._text(text, location, place) for location, text in _texts(template, at)}
+        open_places = {location[:n] for location, _ in texts_in(template, at) for n in range(len(location) + 1)}
+
+        def outline(part: Json, here: Location) -> Outline:
+            if here not in open_places:
+                return Values([part])
+            if isinstance(part, dict):
+                return Record({key: outline(item, (*here, key)) for key, item in part.items()})
+            if isinstance(part, str):
+                return filled[here]
+            members = [outline(item, (*here, n)) for n, item in enumerate(part)]
+            return ListOf(one_of(members), True, members)
+
+        return outline(template, at)
 
     def _text(self, text: str, at: Location, place: _Place) -> Outline:
         if ("{{" in text or "steps." in text or "inputs." in text) and has_a_foreign_reference(
@@ -308,7 +325,8 @@ def _texts(template: Json, at: Location = ()) -> Iterator[tuple[Location, str]]:
         yield at, template
     elif isinstance(template, dict | list):
         for key, item in template.items() if isinstance(template, dict) else enumerate(template):
-            yield from _texts(item, (*at, key))
+            if isinstance(item, str | dict | list):
+                yield from _texts(item, (*at, key))
 
 
 def _conjuncts(step: Step) -> frozenset[str]:
@@ -367,7 +385,14 @@ def _described(value: Outline) -> str:
     return f"{in_words(value.kinds)}." + (f" Did you mean its {quoted(lists[0])}?" if lists else "")
 
 
-def _misfit(entry: Registered, path: Location, text: str, value: Outline, place: _Place) -> str | None:
+def _misfit(
+    entry: Registered,
+    path: Location,
+    text: str,
+    value: Outline,
+    place: _Place,
+    refuses: Callable[[Registered, Location, str], bool],
+) -> str | None:
     """Why the tool would refuse the value as this argument."""
     wanted = reduce(lambda outline, key: outline.part(str(key)).outline, path, entry.takes)
     for suffix in ("", " for each item"):
@@ -375,7 +400,7 @@ def _misfit(entry: Registered, path: Location, text: str, value: Outline, place:
         if refused != value.kinds and not value.is_exact:  # it may well be of a kind that fits
             is_asked_about = value is not TEXT and place.subject_of(_only(text)) in place.guards
             refused &= frozenset() if suffix or is_asked_about or value.kinds == EVERY_KIND else NULL.kinds
-        if refused := frozenset(kind for kind in refused if _refuses(entry, path, kind)):
+        if refused := frozenset(kind for kind in refused if refuses(entry, path, kind)):
             verb = "is" if refused == value.kinds else "may be"
             remedy = "Convert it in a compute step."
             if refused == NULL.kinds:
@@ -396,9 +421,9 @@ def _only(text: str) -> Reference:
     return next(piece for piece in split(text) if isinstance(piece, Reference))
 
 
-def _refuses(entry: Registered, path: Location, kind: str) -> bool:
+def _refuses_a_sample(entry: Registered, here: Location, kind: str) -> bool:
     """A model may take more than its schema says, so it is asked about a sample, with no other arguments."""
-    sample, here = _SAMPLES.get(kind), tuple(min(key, 9) if isinstance(key, int) else key for key in path)
+    sample = _SAMPLES.get(kind)
     for key in reversed(here):
         sample = [sample] * (key + 1) if isinstance(key, int) else {key: sample}
     places = {violation.location for violation in entry.tool.input.violations(sample)}
