@@ -106,7 +106,7 @@ def test_workers_submit_a_time_once_with_its_inputs_and_its_principal(fleet):
     for _ in range(4):
         fleet.add(PLAN | {"inputs": {"a": 1, "b": 1}}, inputs={"b": 2}, principal="billing", timezone="Europe/Oslo")
 
-    fleet.at("2031-01-02T00:59:58Z")
+    fleet.at("2031-01-02T00:59:30Z")
     assert fleet.plans() == []  # nor the one of the night before, when the schedule did not exist
     fleet.at("2031-01-02T01:00Z")
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
@@ -42,8 +43,13 @@ def checked_cron(text: str) -> str:
     return " ".join(fields)
 
 
+@cache
+def _zones() -> set[str]:
+    return available_timezones() - {"localtime"}  # which would differ between hosts
+
+
 def checked_zone(name: str) -> str:
-    if name not in (zones := available_timezones() - {"localtime"}):  # which would differ between hosts
+    if name not in (zones := _zones()):
         cities = [zone for zone in sorted(zones) if zone.lower().endswith(f"/{name.lower()}")]
         hint = f" Did you mean {quoted(cities[0])}?" if cities else did_you_mean(name, zones)
         raise ValueError(f"There is no time zone {quoted(name)}.{hint or ' Name one like Europe/Oslo.'}")
