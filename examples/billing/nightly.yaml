@@ -1,4 +1,6 @@
 goal: Bill the invoices that are due
+inputs:
+  scheduled_at: "2000-01-01T00:00:00Z" # the schedule replaces it
 steps:
   - id: due
     tool: provider.due

@@ -151,26 +151,21 @@ class Service:
         self._require_fit("A signal's data", data)
         self._journal.decide(plan_id, lambda tx: wait.signal(tx, name, data))
 
+    def callback(self, token: str) -> callbacks.Callback:
+        """What the last part of a callback's URL stands for. A wrong one is `not_found`."""
+        if (callback := callbacks.parse(token)) and self.known_status(callback.plan_id):
+            with self._journal.reading(callback.plan_id) as reader:
+                if reader.state.issuer and callback.is_from(reader.value(reader.state.issuer)):
+                    return callback
+        raise PlanwardError("not_found", "There is no such callback.")
+
     def call_back(self, token: str, data: Json) -> None:
-        """The signal that a callback's URL stands for, given its last part. A wrong one is `not_found`."""
-        unknown = PlanwardError("not_found", "There is no such callback.")
-        if not (callback := callbacks.parse(token)) or not self.known_status(callback.plan_id):
-            raise unknown
-        with self._journal.reading(callback.plan_id) as reader:
-            if not (reader.state.issuer and callback.is_from(reader.value(reader.state.issuer))):
-                raise unknown
+        callback = self.callback(token)
         _require_json(data=data)
         self._require_fit("A signal's data", data)
-
-        def signal_or_successor(tx: Transaction) -> str | None:
-            if not tx.state.successor or callback.signal in tx.state.signals:
-                wait.signal(tx, callback.signal, data)
-                return None
-            return tx.state.successor
-
         plan_id: str | None = callback.plan_id
         while plan_id:
-            plan_id = self._journal.decide(plan_id, signal_or_successor)
+            plan_id = self._journal.decide(plan_id, partial(wait.call_back, name=callback.signal, data=data))
 
     def erase(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""

@@ -273,7 +273,7 @@ def narrate(event: e.Event, at: float) -> str | None:
         case e.Inherited(plans=plans) if plans:
             return f"it inherits {counted(len(event.writes), 'write')} from {', '.join(plans)}"
         case e.Took():
-            return f"takes the inherited write {event.source}, and makes no call"
+            return f"takes the inherited write {event.source}"
         case e.Cleared() if is_inherited(event.job):
             return "a step has taken it"
         case e.ModelReplied():

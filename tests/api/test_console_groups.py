@@ -56,8 +56,8 @@ def test_run_continues_a_plan_from_the_file_that_has_its_id(api, console, monkey
     assert re.findall(rf"planward signal {new} '(.*)'", run.output()) == ["g[0].go", "g[1].go", "g[2].go"]
     page = words(otto.get(f"/plans/{new}"))
     assert f"Continues {old}" in page
-    assert "2 inherited writes that no step has taken earlier1:dropped" in page
-    assert "The step kept has taken it" in words(otto.get(f"/plans/{new}/steps/earlier1:kept"))
+    assert "2 inherited writes that no step has taken dropped@earlier1" in page
+    assert "The step kept has taken it" in words(otto.get(f"/plans/{new}/steps/kept@earlier1"))
     assert f"Plan {new} continues this one" in words(otto.get(f"/plans/{old}"))
     assert "Roll that one back" in words(otto.get(f"/plans/{old}/rollback"), 409)
     api.service.steer(new, "cancel", by="otto")

@@ -75,12 +75,12 @@ def test_a_continued_plan_says_what_it_has_inherited(stage):
     stage.run({"plan_id": "old", "steps": [send("a"), send("b"), send("c", requires_approval=True)]})
     plan = stage.run({"plan_id": "new", "continues": "old", "steps": [send("a"), send("d")]})
     assert (plan.status, [args["ref"] for args in stage.calls("bank.send")]) == ("success", ["a", "b", "d"])
-    told = {"it inherits 2 writes from old", "takes the inherited write earlier1:a, and makes no call"}
+    told = {"it inherits 2 writes from old", "takes the inherited write a@earlier1"}
     assert told | {"a step has taken it"} <= {*story(stage, "new")}
     assert "plan new continues it" in story(stage, "old")
     fates = {fate.step_id: fate.words for fate in stage.client._service.rollback_preview("new")}
-    assert list(fates) == ["d", "earlier1:b", "a"]
-    assert fates["earlier1:b"] == "was made by plan old, and will be undone with bank.reverse"
+    assert list(fates) == ["d", "b@earlier1", "a"]
+    assert fates["b@earlier1"] == "was made by plan old, and will be undone with bank.reverse"
     with pytest.raises(planward.PlanwardError, match="only it can be rolled back"):
         stage.client._service.rollback_preview("old")
 

@@ -1,8 +1,11 @@
 """A plan that continues another."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from planward import PlanwardError
+from planward.machine.steps import wait
 from support.rig import LEASE, Rig, gate_with, step, undo_with
 
 
@@ -35,7 +38,7 @@ def test_equal_calls_are_taken_once_each_and_a_rollback_undoes_all_in_their_orde
     assert rig.refs() == ["a", "new"] and (rig.status().status, rig.open_cases()) == ("cancelled", [])
     plan = rig.status("q")
     assert (plan.steps["x"].output, plan.steps["x"].deduplicated) == ({"id": "d"}, True)
-    assert plan.receipt.applied == ["earlier1:b", "earlier1:c", "x", "a", "again", "new"]
+    assert plan.receipt.applied == ["b@earlier1", "c@earlier1", "x", "a", "again", "new"]
     with pytest.raises(PlanwardError, match="Roll that one back"):
         rig.steer("roll_back")
     rig.steer("roll_back", "q")
@@ -56,7 +59,7 @@ def test_a_changed_write_needs_an_approval_and_a_moved_one_does_not():
     assert rig.refs() == ["other"]
     rig = Continuing(step("a"))
     rig.go_on(step("a", args={"ref": "a", "n": 2}))
-    assert rig.refs() == [] and "earlier1:a" in rig.open_cases("q")[0].question
+    assert rig.refs() == [] and "a@earlier1" in rig.open_cases("q")[0].question
     rig.resolve("approve", "q")
     assert rig.refs() == ["a"]
 
@@ -100,12 +103,83 @@ def test_a_doubt_that_a_person_left_is_inherited_once_its_call_has_stopped(actio
     assert rig.refs() == ["b"] and rig.reasons("q") == ["in_doubt"] and rig.now >= began + LEASE
 
 
-def test_an_idempotent_write_is_made_again_and_undone_once():
-    rig = Continuing(step("a", "t.idempotent"))
-    rig.go_on(step("a", "t.idempotent"))
-    assert rig.refs() == ["a"]
+def test_an_idempotent_write_is_made_again_and_undone_once_by_its_first_reply():
+    rig = Continuing(step("a", "t.idempotent", args={"ref": "a", "n": 100}))
+    rig.gate = gate_with({"t.idempotent": {"undo": {"tool": "t.undo", "args": {"ref": "${output.id}"}}}})
+    rig.go_on(
+        {"steps": [step("x", "t.idempotent", args={"ref": "a", "n": 100.0}), step("b")], "on_failure": "rollback"}
+    )
+    rig.play("success", "rejected", plan="q")
+    assert rig.refs() == ["a!"] and rig.status("q").receipt.applied == []
+
+
+def test_a_step_named_ask_is_inherited_as_any_other():
+    rig = Continuing(step("ask"))
+    rig.go_on(step("b", "t.read"))
+    rig.refs()
     rig.steer("roll_back", "q")
-    assert rig.refs() == ["a!"]
+    assert rig.refs() == ["ask!"] and "ask@earlier1" in [change.step_id for change in rig.changes["q"]]
+
+
+PAY = {"p.pay": {"steps": [step("card", args={"ref": "${inputs.ref}"})]}}
+
+
+@pytest.mark.parametrize("body", [{"steps": [step("card")]}, {"tool": "p.pay", "args": {"ref": "card"}}])
+def test_a_groups_fallback_is_taken_in_the_groups_place(body):
+    rig, pay = Continuing(procedures=PAY), body | {"fallback": {"tool": "t.keyed", "args": {"ref": "invoice"}}}
+    rig.submit(pay, {"wait_for": "never"})
+    rig.play("rejected", "success")
+    rig.go_on(pay | {"step_id": "renamed"})
+    assert rig.refs() == [] and rig.status("q").receipt.applied == ["renamed"]
+
+
+def test_a_write_is_found_although_a_reviewer_had_amended_its_procedures_call():
+    rig = Continuing(procedures=PAY)
+    rig.submit(step("a", "p.pay", requires_approval=True), {"wait_for": "never"})
+    rig.next_call()
+    rig.resolve("approve", args={"ref": "less"})
+    rig.play("success")
+    rig.go_on(step("renamed", "p.pay", args={"ref": "a"}))
+    assert rig.refs() == [] and rig.status("q").status == "success"
+
+
+def test_an_item_that_has_not_reached_its_inherited_write_does_not_count_as_rolled_back():
+    rig = Continuing({"step_id": "g", "steps": [step("b")]})
+    rig.go_on({"step_id": "g", "steps": [step("a"), step("b")], "on_failure": "rollback"})
+    rig.play("rejected", plan="q")
+    assert rig.refs() == [] and "had not reached g.b@earlier1" in rig.open_cases("q")[0].error.message
+
+
+def test_it_waits_for_an_undo_that_a_person_has_given_up_on():
+    rig = Continuing(step("a"))
+    rig.gate = gate_with({"t.write": undo_with("t.undo_once")})
+    rig.steer("roll_back")
+    rig.report(rig.next_call(), "timeout", lingers=True)
+    began = rig.now
+    rig.resolve("skip")
+    rig.go_on(step("a"))
+    assert rig.refs() == [] and rig.reasons("q") == ["in_doubt"] and rig.now >= began + LEASE
+
+
+@pytest.mark.parametrize(("items", "status"), [(["x", "y", "z"], "running"), (["y"], "escalated")])
+def test_an_items_signal_never_goes_to_another_item(items, status):
+    each = {"step_id": "g", "steps": [{"wait_for": "paid"}, step("ship", args={"ref": "${item}"})]}
+    rig = Continuing()
+    rig.submit(each | {"for_each": ["x", "y"]})
+    rig.signal("g[0].paid")
+    rig.play("success")
+    rig.go_on(each | {"for_each": items})
+    assert rig.refs() == [] and rig.status("q").status == status
+
+
+def test_a_callback_that_comes_after_the_failure_is_kept():
+    steps = step("a", args={"ref": "${callbacks.ready}"}), step("b", "t.read"), {"wait_for": "ready"}
+    rig = Continuing(public_url="https://example.com")
+    rig.submit(*steps, on_failure="stop")
+    rig.play("success", "rejected")
+    rig.decide("p", lambda tx: wait.call_back(tx, "ready", 1))
+    rig.go_on(*steps)
+    assert rig.refs() == ["b"] and rig.status("q").status == "success"
 
 
 def test_an_items_rollback_undoes_what_it_has_taken_and_frees_its_key():
@@ -176,18 +250,53 @@ def test_an_invalid_plan_leaves_the_old_one_alone():
     assert (rig.status("q").status, rig.status().status) == ("failed", "escalated")
 
 
-@pytest.mark.parametrize(("is_killed", "status"), [(False, "success"), (True, "escalated")])
-def test_a_write_that_the_store_has_lost_from_the_old_plan_is_not_repeated(is_killed, status):
-    rig = Continuing()
-    _, sender = rig.start_worker(), rig.start_worker()
-    rig.submit(step("a", "t.keyed"))
-    backup = rig.store.backup()
-    rig.now += 1
-    rig.play("success")
-    rig.look()
-    if is_killed:
-        rig.kill(sender)
-    rig.restart_store(backup)
+class Rewound(Continuing):
+    def __init__(self, *steps, **config):
+        super().__init__(*steps, **config)
+        _, self.sender = self.start_worker(), self.start_worker()
+
+    @contextmanager
+    def losing(self, *, kill=False):
+        backup, self.now = self.store.backup(), self.now + 1
+        yield
+        self.look()
+        if kill:
+            self.kill(self.sender)
+        self.restart_store(backup)
+
+
+@pytest.mark.parametrize(("kill", "status"), [(False, "success"), (True, "escalated")])
+def test_a_write_that_the_store_has_lost_from_the_old_plan_is_not_repeated(kill, status):
+    rig = Rewound()
+    rig.submit(step("a", "t.findable", args={"ref": "a", "n": 100}), step("b"))
+    with rig.losing(kill=kill):
+        rig.play("success", "success")
     rig.steer("cancel")
-    rig.go_on(step("a", "t.keyed"))
+    rig.go_on(step("renamed", "t.findable", args={"ref": "a", "n": 100.0}))
     assert rig.refs() == [] and rig.status("q").status == status
+    rig.steer("roll_back", "q")
+    assert rig.refs() == ([] if kill else ["b!"])
+
+
+def test_a_write_whose_undo_the_store_has_lost_is_inherited_as_a_doubt():
+    rig, group = Rewound(), {"steps": [step("a"), step("b", "t.read")], "on_failure": "rollback"}
+    rig.submit(group)
+    rig.play("success")
+    with rig.losing():
+        rig.play("rejected", "success")
+    rig.submit(step("a"), plan="q", continues="p")
+    assert rig.refs("p") == rig.refs() == [] and rig.reasons("q") == ["in_doubt"]
+
+
+def test_a_lost_chain_of_plans_can_be_submitted_again_at_once():
+    rig = Rewound(step("a"))
+    chain = {"q": ("p", step("b"), {"wait_for": "never"}), "r": ("q", step("a"), step("b"), step("c"))}
+    with rig.losing():
+        for plan, (old, *steps) in chain.items():
+            rig.go_on(*steps, old=old, plan=plan)
+            rig.refs(plan)
+    for plan, (old, *steps) in chain.items():
+        rig.submit(*steps, plan=plan, continues=old, accept=False)
+    for plan in "rqpqrq":
+        rig.wake("", plan)
+    assert rig.refs("r") == [] and rig.status("r").receipt.applied == ["a", "b", "c"]

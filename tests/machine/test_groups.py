@@ -4,7 +4,7 @@ import pytest
 
 from planward import PlanwardError
 from planward.contracts import callbacks
-from planward.machine.masking import MASK
+from planward.machine.masking import MASK, Mask
 from support.rig import Rig, gate_with, step, undo_with
 from support.scripted_model import FINISH, Scripted, calling
 
@@ -135,6 +135,11 @@ def test_a_group_takes_its_fallback_only_if_it_has_written_nothing(has_written):
         assert rig.play("success")[0].args == {"ref": "instead"} and rig.status().receipt.applied == ["g"]
 
 
+def test_a_group_that_has_written_nothing_takes_its_fallback_before_it_would_roll_back():
+    rig = started(group(step("a"), fallback={"tool": "t.keyed", "args": {"ref": "instead"}}, on_failure="rollback"))
+    assert jobs(rig.play("rejected", "success")) == ["g.a", "g"]
+
+
 def test_a_failure_meets_the_groups_around_it_in_turn():
     nested = group(step("b"), step("c", on_failure="stop"))
     rig = started(group(step("a"), nested, step("d"), on_failure="rollback"))
@@ -226,6 +231,11 @@ def test_a_sensitive_value_stays_masked_under_another_name():
     assert rig.ran_out().status == "escalated" and rig.open_cases()[0].args == {"ref": MASK}
 
 
+def test_a_callback_is_masked_as_a_key_too():
+    url = callbacks.url_for({"public_url": "https://example.com", "plan_id": "p", "secret": "s"}, "ready")
+    assert Mask()({url: 1}) == {url[:-32] + MASK: 1}
+
+
 # Procedures
 
 PAY = {"steps": [step(name, args={"ref": f"{name}-${{inputs.ref}}"}) for name in "ab"]}
@@ -249,7 +259,7 @@ def test_a_principal_needs_only_the_procedure_and_its_calls_meet_rules_and_budge
 
 def test_a_procedures_text_is_pinned_on_acceptance():
     rig = started(step("pay", "p.pay"), procedures={"p.pay": PAY})
-    rig.gate = gate_with(procedures={"p.pay": {"steps": [step("other", "t.keyed", args={"ref": "${inputs.ref}"})]}})
+    rig.gate = gate_with(procedures={"p.pay": {"steps": [step("other", "t.keyed")]}})
     assert jobs(rig.play("success", "success")) == ["pay.a", "pay.b"]
 
 

@@ -170,6 +170,7 @@ def test_a_plan_that_ends_without_a_write_that_was_put_back_tells_a_person():
     rig.steer("cancel")
     rig.rewind()
     assert rig.ran_out().status == "cancelled" and rig.reasons() == ["late_effect"]
+    assert rig.open_cases()[0].actions == ["dismiss"]
 
 
 def test_a_second_rewind_loses_nothing_that_was_put_back():
@@ -346,6 +347,25 @@ def test_no_plan_relies_on_an_erased_write_that_was_undone():
     rig.rewind(rig.empty)
     rig.submit_again("q")
     assert rig.ran_out("q").status == "escalated" and rig.open_cases("q")[0].args == {"ref": "a"}
+
+
+def test_a_groups_fallback_is_put_back_in_the_groups_place():
+    rig = Rewinding({"step_id": "g", "steps": [step("a")], **FALLBACK})
+    rig.play("rejected", "success")
+    rig.rewind()
+    assert rig.ran_out().receipt.applied == ["g"] and not rig.open_cases()
+
+
+def test_a_plan_that_comes_again_finds_its_write_in_a_procedure_that_was_edited():
+    charge, reserve = ({"tool": "t.write", "args": {"ref": ref}} for ref in ("charge", "reserve"))
+    rig = Rewinding({"tool": "p.pay"}, gate=gate_with(procedures={"p.pay": {"steps": [charge]}}))
+    rig.play("success")
+    rig.rewind(rig.empty)
+    rig.gate = gate_with(procedures={"p.pay": {"steps": [reserve, charge]}})
+    rig.submit_again()
+    rig.ran_out()
+    rig.resolve("resend")
+    assert rig.play("success")[0].args == {"ref": "reserve"} and rig.ran_out().status == "success"
 
 
 def test_a_broken_plan_does_not_keep_the_others_waiting(monkeypatch, caplog):

@@ -5,9 +5,8 @@ from random import Random
 
 import pytest
 
-from planward.machine.effects import idempotency, rewinds, transitions
+from planward.machine.effects import idempotency, inheritance, rewinds, transitions
 from planward.machine.effects.transitions import Then
-from planward.machine.plan import continuing
 from support.random_plans import with_items_first
 from support.rewinding import RewindingSimulation
 from support.simulation import Simulation
@@ -52,7 +51,7 @@ def test_the_simulation_fails_if_a_step_ends_while_an_idempotent_attempt_runs(mo
 
 
 def test_the_simulation_fails_if_a_plan_takes_nothing_that_it_has_inherited(monkeypatch):
-    monkeypatch.setattr(continuing, "take", lambda *_: False)
+    monkeypatch.setattr(inheritance, "take", lambda *_: False)
     with pytest.raises(AssertionError, match="happened twice"):
         for seed in range(1000):
             GroupSimulation(Random(seed)).run()

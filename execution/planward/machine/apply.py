@@ -68,6 +68,7 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
             state.successor = event.by
         case e.Inherited():
             _inherit(state, event)
+            state.inherited_at = at
         case e.InheritanceIndexed():
             _index(state, [((event.tool, ""), ""), *(((event.tool, name), job) for name, job in event.meanings)])
         case e.Evaluated():
@@ -88,6 +89,8 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
         case e.Stopping():
             state.stopping, state.undo_order, state.ending, state.output = event, None, None, None
             state.stopped_at = at if event.by else state.stopped_at
+        case e.RollingBack() if event.group and (opened := state.jobs[event.group].group):
+            state.jobs[event.group].group = replace(opened, undo_order=event.order)
         case e.RollingBack():
             state.undo_order, state.undos_begun = event.order, 0
         case e.Undoing():
@@ -155,6 +158,10 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.GroupStopping():
             assert job.group
             job.group = replace(job.group, error=event.error)
+        case e.Repeating():
+            job.request = job.request._replace(repeats=event.source)
+        case e.Took() if job.is_applied and isinstance(first := state.jobs[event.source].effect, j.Applied):
+            job.effect = replace(first, first_output=state.jobs[event.source].output)
         case e.Took():
             source = state.jobs[event.source]
             job.request = job.request._replace(prepared=source.prepared, claims=source.request.claims)
@@ -334,7 +341,7 @@ def _open(state: PlanState, job: Job) -> None:
 
 def _inherit(state: PlanState, event: e.Inherited) -> None:
     state.predecessors, state.began_at = event.plans, event.since or state.began_at
-    state.inheritance = tuple(write.job for write in event.writes)
+    state.inheritance, state.inherited_lists = tuple(write.job for write in event.writes), dict(event.lists)
     for write in event.writes:
         call, is_applied = write.call, write.effect == "applied"
         job = Job(write.job, Step(tool=name_of(call.tool)), j.Inheritance(write))
@@ -346,6 +353,8 @@ def _inherit(state: PlanState, event: e.Inherited) -> None:
         job.calls, job.output, job.verified = j.Calls(j.SentCall(call), write.unanswered), write.output, write.verified
         state.jobs.add(job)
         state.tally = Tally(*map(add, state.tally, share_of(job)))
+    dots = [(write, at) for write in event.writes for at, character in enumerate(write.step) if character == "."]
+    _index(state, [(("", write.step[:at]), write.job) for write, at in dots])
     versions = [(write, call) for write in event.writes for call in (write.call, *write.asked)]
     _index(
         state, [((name_of(call.tool), key), write.job) for write, call in versions for key in (write.step, call.args)]
@@ -380,7 +389,7 @@ def _add_undo(state: PlanState, write: str, group: str) -> None:
         undo.retry = j.RetryState(earlier.attempts)
     _add(state, undo)
     if group and (opened := state.jobs[group].group):
-        state.jobs[group].group = replace(opened, open=1, undone=(*opened.undone, write))
+        state.jobs[group].group = replace(opened, open=1, undos_begun=opened.undos_begun + 1)
     else:
         state.undos_begun += 1
 

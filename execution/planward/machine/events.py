@@ -141,6 +141,7 @@ class Inherited:
     plans: tuple[str, ...] = ()
     since: float = 0
     writes: tuple[InheritedWrite, ...] = ()
+    lists: tuple[tuple[str, Digest], ...] = ()  # the steps whose items have signals, and those items
 
 
 @stored_as("Indexed")
@@ -151,9 +152,17 @@ class InheritanceIndexed:
     meanings: tuple[tuple[Digest, str], ...]
 
 
+@stored_as("Repeating")
+class Repeating:
+    """The job's call is the idempotent one that the job `source` has inherited, or with None is that no more."""
+
+    job: str
+    source: str | None
+
+
 @stored_as("Took")
 class Took:
-    """The inherited write of the job `source` is this job's from now on."""
+    """The inherited write of the job `source` is this job's from now on, in place of a call or after its repeat."""
 
     job: str
     source: str
@@ -438,12 +447,13 @@ class Stopping:
 @stored_as("RollingBack")
 class RollingBack:
     order: tuple[str, ...]
+    group: str = ""  # that rolls back, if the plan does not
 
 
 @stored_as("Undoing")
 class Undoing:
     write: str
-    group: str = ""  # that rolls back, if the plan does not
+    group: str = ""
 
 
 @stored_as("Announced")
@@ -464,7 +474,7 @@ JobEvent: TypeAlias = (
     | Prepared | Claimed | Charged | FellBack | Intended | Returned | ReturnedLate  # its calls
     | Doubted | Cleared | Replied | Confirmed | Took  # its effect
     | Expanded | Launched | ModelAsked | ModelReplied | CallChosen | ModelCorrected | Reopened  # the jobs that it leads
-    | Opened | GroupStopping
+    | Opened | GroupStopping | Repeating
 )  # fmt: skip
 PlanEvent: TypeAlias = (
     Submitted | Identified | Accepted | ToolDescribed | Signalled | Redacted

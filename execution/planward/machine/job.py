@@ -93,7 +93,8 @@ class Group:
     graph: Graph = field(compare=False)
     open: int  # its steps, or while it rolls back its undo, that have not ended
     error: e.Fault | None = None  # that has stopped it
-    undone: tuple[str, ...] = ()  # the writes whose undo it has begun
+    undo_order: tuple[str, ...] | None = None  # once it rolls back
+    undos_begun: int = 0
 
 
 # Where it has got to.
@@ -172,6 +173,7 @@ class Reported:
 class Applied:
     order: int  # among the plan's writes and undos
     was_doubted: bool
+    first_output: Digest | None = None  # for its undo, if it has repeated an inherited write
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,6 +203,7 @@ class Request(NamedTuple):
     key_generation: int = 0  # goes into the provider's key, so raising it gives a new one
     claims: tuple[e.Claim, ...] = ()
     charges: tuple[e.Charge, ...] = ()
+    repeats: str | None = None  # the job of an inherited write
 
 
 class SentCall(NamedTuple):
@@ -351,6 +354,11 @@ class Job:
     def may_stand(self) -> bool:
         """Whether its write stands, or may."""
         return type(self.effect) in (InDoubt, Reported, Applied)
+
+    @property
+    def first_output(self) -> Digest | None:
+        """The reply that tells what its write has changed."""
+        return (type(self.effect) is Applied and self.effect.first_output) or self.output
 
     @property
     def cause_of_doubt(self) -> e.Fault:

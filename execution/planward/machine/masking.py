@@ -41,7 +41,7 @@ class Mask:
 
     def __call__(self, data: Json) -> Json:
         if isinstance(data, dict):
-            return {key: MASK if key in self._names else self(item) for key, item in data.items()}
+            return {callbacks.hidden_in(key): MASK if key in self._names else self(item) for key, item in data.items()}
         if isinstance(data, list):
             return [self(item) for item in data]
         if isinstance(data, str):

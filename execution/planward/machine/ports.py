@@ -147,8 +147,10 @@ class Gate(Protocol):
     def spec(self, tool: str) -> ToolSpec | None:
         """None if this worker lacks the tool."""
 
-    def read(self, tool: str, given: Json, earlier: Json = None, *, legacy: bool = False) -> Arguments:
-        """A Refusal unless they fit the tool, and can have the value of an `earlier` reading."""
+    def read(
+        self, tool: str, given: Json, earlier: Json = None, *, legacy: bool = False, pinned: str | None = None
+    ) -> Arguments:
+        """A Refusal unless they fit the tool, or a procedure's `pinned` schema, and can have an `earlier` value."""
 
     def admit(self, request: Proposal) -> Admission:
         """Raise a Refusal unless the principal, the rules and the hooks allow the call."""

@@ -17,6 +17,8 @@ from planward.machine.tool_spec import name_of, version_of
 
 def actions_for(state: PlanState, opened: e.Escalated) -> tuple[str, ...]:
     job = state.jobs[opened.job]
+    if opened.reason == "late_effect":
+        return OFFERED[opened.reason]
     if job.id == PLAN:  # it has failed as a whole, so there is no step to retry or skip
         return ("fail",)
     if job.is_group:  # its steps have ended

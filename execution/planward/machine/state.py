@@ -106,8 +106,10 @@ class PlanState:
 
     predecessors: tuple[str, ...] | None = None  # the plans that it continues, latest first, once they have settled
     began_at: float = 0  # when the first of those came, or else itself
+    inherited_at: float = 0
     inheritance: tuple[str, ...] = ()  # jobs
     inherited_by: dict[tuple[str, str], tuple[str, ...]] = field(default_factory=dict)  # a tool, and a step or a digest
+    inherited_lists: dict[str, Digest] = field(default_factory=dict)
     successor: str | None = None
 
     escalations: dict[str, e.Escalated] = field(default_factory=dict)  # the open ones
@@ -186,6 +188,10 @@ class PlanState:
             return self.stopping
         errors = (leader.group.error for leader in self.above(job) if leader.group)
         return next((e.Stopping("failed", error) for error in errors if error), None)
+
+    def inherited(self, tool: str, key: str) -> Iterator[Job]:
+        """The writes that no step has taken, by a step or a digest. With no tool, by a group that they were in."""
+        return (job for name in self.inherited_by.get((tool, key), ()) if (job := self.jobs[name]).may_stand)
 
     def is_rolling_back(self, undo: Job) -> bool:
         """Whether an undo is still wanted. Only a person's stop of the plan ends a group's rollback."""

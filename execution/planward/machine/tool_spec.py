@@ -52,6 +52,7 @@ class ToolSpec:
     queue: str | None = None
     verify_every: float | None = None
     procedure: str | None = None  # if it is one, its text as JSON
+    procedure_input: str | None = None  # and its input schema
 
 
 @dataclass(frozen=True, slots=True)

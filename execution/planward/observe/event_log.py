@@ -142,7 +142,7 @@ def _of_plan(tx: Transaction, event: e.PlanEvent) -> tuple[str, logs.Line] | Non
             return "plan_inherited", {"continues": plans[0], "writes": len(event.writes)}
         case e.Undoing(group=group) if group:
             return "group_undoing", {"step_id": group, "write": event.write}
-        case e.RollingBack():
+        case e.RollingBack(group=""):
             return "rolling_back", {"writes": len(event.order)}
         case e.Finished():
             kind = _kind(state.stopping.error) if state.stopping else None

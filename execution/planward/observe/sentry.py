@@ -69,6 +69,8 @@ class Reporting(Observer):
             self.send("escalated", "The store has gone backwards", fields | {"reason": action})
         elif action == "plan_stuck":
             self.send("escalated", "Planward cannot go on with a plan", fields | {"reason": action})
+        elif action == "schedule_skipped":
+            self.send("escalated", "A scheduled run was skipped", fields | {"reason": action})
 
     def close(self) -> None:
         logging.getLogger("planward").removeHandler(self._own_errors)

@@ -76,6 +76,7 @@ class Tombstone:
     erased_by: str | None
     nonce: str
     records: tuple[str, ...]  # the idempotency records that the plan made
+    predecessor: str | None = None
 
 
 class JournalStore(Protocol):

@@ -37,6 +37,7 @@ from planward.tools.cel_sandbox import CelSandbox
 from planward.tools.declaration import ToolContext
 from planward.tools.hooks import Hook
 from planward.tools.preflight import Preflight, calls_in, preflight
+from planward.tools.procedures import pinned_input
 from planward.tools.registry import Registered, Registry
 from planward.tools.replies import (
     MAX_MESSAGE,
@@ -175,12 +176,16 @@ class Gate:
     def spec(self, tool: str) -> ToolSpec | None:
         return self.registry.spec(tool)
 
-    def read(self, tool: str, given: Json, earlier: Json = None, *, legacy: bool = False) -> Arguments:
+    def read(
+        self, tool: str, given: Json, earlier: Json = None, *, legacy: bool = False, pinned: str | None = None
+    ) -> Arguments:
         entry = self.registry[tool]
         problems: Sequence[Problem] = list(islice(json_problems(given, depth=self.limits().depth), 10))
         try:
             if not problems:
-                for_tool, value = entry.tool.input.read(given, earlier=earlier, legacy=legacy)
+                for_tool, value = (pinned_input(pinned) if pinned else entry.tool.input).read(
+                    given, earlier=earlier, legacy=legacy
+                )
                 problems = list(islice(json_problems(with_private(value)), 10))  # in what a validator has made
             if not problems:
                 if entry.policy.same_if:

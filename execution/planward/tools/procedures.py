@@ -1,6 +1,8 @@
 """Procedures: groups that the operator has named. To all but the machine one is a tool, with a name and a schema."""
 
+import json
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NoReturn
 
 from pydantic import ValidationError
@@ -12,6 +14,7 @@ from planward.contracts.references import references_in
 from planward.contracts.soundness import templates_of, unsound_procedure
 from planward.contracts.values import Json, json_problems
 from planward.tools.declaration import Tool
+from planward.tools.schemas import Schema, schema_for
 from planward.tools.templates import ConfigPath
 
 # Of a `tools:` entry. The other keywords are about calls, and a procedure's steps make those.
@@ -82,6 +85,11 @@ def tools_of(step: Step) -> list[str]:
 def misplaced(tool: ProcedureTool, given: set[str]) -> Iterator[Problem]:
     for name in sorted(given - KEYWORDS):
         yield Problem((name,), f"{tool.name} is a procedure. Give {name} to the tools that it calls.")
+
+
+@lru_cache(maxsize=256)
+def pinned_input(schema: str) -> Schema:
+    return schema_for(json.loads(schema), "procedure", is_input=True)
 
 
 def _inputs_read_by(body: Procedure) -> dict[str, Json]:

@@ -11,7 +11,7 @@ from planward.contracts.errors import Location, PlanwardError, Problem, did_you_
 from planward.contracts.plan import Procedure
 from planward.contracts.policy import Lookup, ToolPolicy, Undo, Verify
 from planward.contracts.references import texts_in
-from planward.contracts.values import Json
+from planward.contracts.values import Json, encode
 from planward.machine.tool_spec import Backoff, Listing, ToolSpec, matches, name_of, version_of
 from planward.tools import procedures
 from planward.tools.analysis.outlines import Outline, of_schema
@@ -206,6 +206,7 @@ class Registry:
             queue=policy.queue,
             verify_every=policy.verify.every.total_seconds() if policy.verify and policy.verify.every else None,
             procedure=entry.tool.text if isinstance(entry.tool, ProcedureTool) else None,
+            procedure_input=encode(entry.tool.input.json_schema()) if entry.procedure else None,
         )
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from planward.contracts.equality import with_private, without_generated, without_private
 from planward.contracts.errors import Location, PlanwardError, Problem
@@ -27,14 +28,14 @@ def read(
     """For a call that has had no effect so far. `name` is the digest of what is `given`."""
     if tx.state.redacted and not job.request.amendment:
         require_unredacted(given)
+    read = partial(gate.read, tool, given, legacy=tx.state.is_legacy, pinned=tx.state.specs[tool].procedure_input)
     if (tool, name) == (job.tool, job.args) and job.prepared.value is not None:
         with suppress(Refusal):
-            return gate.read(tool, given, tx.value(job.prepared.value or name), legacy=tx.state.is_legacy)
+            return read(tx.value(job.prepared.value or name))
         # A deploy has changed the model too much, so this becomes another call. But if the new values cannot be kept
         # either, each wake-up would make yet another, and void its approval.
-        afresh = gate.read(tool, given, keeping, legacy=tx.state.is_legacy)
-        return gate.read(tool, given, with_private(afresh.value), legacy=tx.state.is_legacy)
-    return gate.read(tool, given, keeping, legacy=tx.state.is_legacy)
+        return read(with_private(read(keeping).value))
+    return read(keeping)
 
 
 def read_again(tx: Transaction, gate: Gate, call: Prepared) -> Arguments:
@@ -69,11 +70,17 @@ def as_asked(tx: Transaction, gate: Gate, job: Job) -> Arguments | None:
     return None
 
 
+def is_amended(tx: Transaction, job: Job) -> bool:
+    """The job, or a call of a procedure that it is part of."""
+    return any(one.request.amendment for one in (job, *tx.state.above(job)))
+
+
 def asked_for(tx: Transaction, job: Job) -> Iterator[tuple[str, Json]]:
     """The tools and arguments that the plan itself gives a job, where they are not those that it has prepared."""
     for wanted in () if job.undoes else (job.step, *([job.wanted] if job.request.primary else ())):
         with suppress(BadReference):
-            args = tx.value(job.given) if job.given else resolve(wanted.args, plan_scope(tx, job))
+            scope = plan_scope(tx, job, as_asked=is_amended(tx, job))
+            args = tx.value(job.given) if job.given else resolve(wanted.args, scope)
             if wanted.tool and (tool := tx.state.pins[wanted.tool], digest(args)) != (job.tool, job.args):
                 yield tool, args
 

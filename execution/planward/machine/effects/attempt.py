@@ -1,19 +1,20 @@
 """Waking a job: whether it may call now, and the intent that is committed before it does."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from planward.contracts.equality import with_private, without_generated
 from planward.contracts.references import BadReference, Scope, resolve
 from planward.contracts.values import Digest, Json, digest
 from planward.machine import events as e
-from planward.machine.effects import arguments, idempotency, outcomes, rewinds, transitions
+from planward.machine.effects import arguments, idempotency, inheritance, outcomes, rewinds, transitions
 from planward.machine.effects.consequences import act_on, carry_out, give_up
 from planward.machine.effects.transitions import Evidence, Saw, Then
 from planward.machine.escalations import ask, escalate, withdraw
 from planward.machine.job import PLAN, Job, Scheduled
 from planward.machine.limits import admission, budgets, routing
-from planward.machine.plan import continuing, scheduler
+from planward.machine.plan import scheduler
 from planward.machine.plan.conclusion import conclude
 from planward.machine.plan.graph import steps_named_in
 from planward.machine.plan.scope import plan_scope
@@ -106,7 +107,7 @@ class _Attempt:
         tx, job = self.tx, self.job
         if job.purpose == "call" and not tx.world.has_room():  # lookups go on, since they only settle what was sent
             raise Blocked("room in the store", job.label, tx.now + _WHILE_FULL, endless=True)
-        if (job.step.compute or (job.within and not job.step.tool)) and job.purpose == "call" and self._is_full():
+        if job.step.compute and self._is_full():
             return None
         if job.tool is None and not start.leads_to_a_call(tx, job, self.gate):
             return None
@@ -141,6 +142,10 @@ class _Attempt:
     def call(self) -> Call | None:
         """The step's own call, or its fallback's."""
         tx, job = self.tx, self.job
+        if job.step.steps and not job.request.primary:
+            if not self._falls_back_again():
+                group.begin(tx, job)
+            return None
         tool, data = tx.state.pins[job.wanted.tool or ""], job.request.amendment or job.given
         try:
             given = tx.value(data) if data else resolve(job.wanted.args, plan_scope(tx, job))
@@ -152,11 +157,13 @@ class _Attempt:
             return None
         if job.step.poll and not job.request.primary and tx.spec(job).effect != "read":  # it was, on acceptance
             raise Refusal("invalid_args", f"Only a read can be polled, and {job.label} is none any more.")
-        if continuing.take(tx, self.gate, job, args):
+        if inheritance.take(tx, self.gate, job, args):
             if job.is_applied:
                 scheduler.finish(tx, job, e.Ended(job.id, "success", deduplicated=True))
             else:
                 give_up(tx, job, e.Fault("error", "An earlier plan made this call, with an unknown outcome."))
+            return None
+        if tx.spec(job).procedure and self._falls_back_again():
             return None
         granted = self._admit(tool, args)
         if job.given and (ended := turn.recheck(tx, self.gate, job, args)):
@@ -164,7 +171,7 @@ class _Attempt:
             return None
         why = granted.needs_approval or (job.step.requires_approval and "The plan asks for approval.")
         if tx.state.inheritance:
-            why = " ".join(filter(None, [why or None, continuing.reason_to_ask(tx, job)]))
+            why = " ".join(filter(None, [why or None, inheritance.reason_to_ask(tx, job)]))
         if why and not job.is_approved:
             ask(tx, job, "approval", why)
             return None
@@ -173,6 +180,24 @@ class _Attempt:
             return None
         self._await_writes_of(job)
         return self._send(args, costs=granted.costs) if self._is_first(tool, args) else None
+
+    def _falls_back_again(self) -> bool:
+        """Whether a group's fallback was called in its place, by an earlier plan or before a rewind."""
+        tx, job = self.tx, self.job
+        if not job.step.fallback:
+            return False
+        self._await_the_store()
+        tool, given, args = tx.state.pins[job.step.fallback.tool], None, None
+        if tx.state.inheritance or tx.shared(rewinds.REWINDS) is not None:
+            self._describe(tool)
+            with suppress(BadReference, Refusal):
+                args = self.gate.read(tool, given := resolve(job.step.fallback.args, plan_scope(tx, job)))
+        equal = inheritance.equal_to(tx, self.gate, job, tool, args) if args else None
+        is_inherited = equal or any(tx.state.inherited(name_of(tool), job.id))
+        if was_called := bool(is_inherited or rewinds.put_back_for(tx, job, tool, digest(given))):
+            tx.emit(e.FellBack(job.id))
+            tx.emit(e.Scheduled(job.id))
+        return was_called
 
     def _takes_over(self) -> bool:
         """Whether the store had lost the job's write, and a worker has put it back."""
@@ -248,7 +273,8 @@ class _Attempt:
         """The call that takes a write back. It is the operator's own, so it meets no rule and no budget."""
         tx, job = self.tx, self.job
         assert write.tool
-        if (job.led_by or tx.state.undos_begun == 1) and tx.state.tally.may_stand > tx.state.tally.applied:
+        rolling_back = (job.led_by and tx.state.leader_of(job).group) or tx.state
+        if rolling_back.undos_begun == 1 and tx.state.tally.may_stand > tx.state.tally.applied:
             # A person may have failed a step whose call still runs.
             for other in tx.state.below(tx.state.leader_of(job)) if job.led_by else tx.state.jobs:
                 if transitions.could_overwrite(tx, other):
@@ -317,7 +343,7 @@ class _Attempt:
     def _follow_up(self, job: Job, role: str) -> tuple[Json, Json, Scope]:
         """What to give the follow-up of the job's call, the values that it must keep, and what its condition reads."""
         sent = arguments.recall(self.tx, self.gate, job.prepared)
-        scope = {"output": self.tx.value(job.output)} | ({"key": job.sent.key} if job.sent else {})
+        scope = {"output": self.tx.value(job.first_output)} | ({"key": job.sent.key} if job.sent else {})
         if role == "lookup" and not sent.is_read:
             raise Refusal("error", f"{job.label} now refuses the arguments, so it is not known what to look for.")
         given, keeping = self.gate.follow_up(job.prepared.tool, role, sent, scope, legacy=self.tx.state.is_legacy)

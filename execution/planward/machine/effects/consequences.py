@@ -5,7 +5,7 @@ from typing import assert_never
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import digest
 from planward.machine import events as e
-from planward.machine.effects import idempotency, transitions
+from planward.machine.effects import idempotency, inheritance, transitions
 from planward.machine.effects.transitions import Evidence, Saw, Then
 from planward.machine.escalations import escalate
 from planward.machine.job import InDoubt, Job
@@ -34,6 +34,7 @@ def carry_out(tx: Transaction, job: Job, then: Then, seen: Evidence) -> None:
         case Then.AWAIT:
             tx.emit(e.Scheduled(job.id, "wait"))
         case Then.END:
+            inheritance.take_repeated(tx, job)
             output = None if job.output == seen.output else seen.output  # the journal has it already
             scheduler.finish(tx, job, e.Ended(job.id, "success", output, verified=seen.verified))
         case Then.ADOPT:

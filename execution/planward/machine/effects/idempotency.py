@@ -41,7 +41,7 @@ def claims_of(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments)
     if not (primary := job.request.primary):
         return _covering(tx, job, partial(_claims_of_step, tx, gate, job, tool), args, asked)
     own = _covering(tx, job, partial(_claims_of_tool, tx, gate, job, tool), args, asked)
-    if job.group:
+    if job.step.steps or tx.state.specs[primary.tool].procedure:
         return own
     describe(tx, gate, primary.tool)
     first, first_asked = arguments.recall(tx, gate, primary), None

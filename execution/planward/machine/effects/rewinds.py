@@ -7,9 +7,9 @@ A plan may be lost too, and come again. So what is put back is kept in shared va
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 from pydantic import TypeAdapter
 
@@ -83,7 +83,7 @@ def sent_in(tx: Transaction) -> Iterable[SentWrite]:
             assert job.calls.last
             plan = state.plan_id, state.principal, state.content, state.nonce
             write = SentWrite(*plan, job.id, intent, tx.now, job.calls.last.key_since, job.request.charges, data)
-            if job.request.amendment or job.request.primary:
+            if job.request.primary or arguments.is_amended(tx, job):
                 write = replace(write, asked=tuple((tool, digest(args)) for tool, args in arguments.asked_for(tx, job)))
             yield write
 
@@ -173,22 +173,30 @@ def kept_for(tx: SharedTransaction, state: PlanState) -> list[str]:
 
 def take_over(tx: Transaction, job: Job) -> Evidence | None:
     """The writes that were put back for the job's prepared call, if there are any."""
-    state, call = tx.state, (name_of(job.prepared.tool), job.prepared.args)
+    writes = put_back_for(tx, job, job.prepared.tool, job.prepared.args)
+    return _take(tx, job, writes) if writes else None
+
+
+def put_back_for(tx: Transaction, job: Job, tool: str, args: Digest) -> list[SentWrite]:
+    state, call = tx.state, (name_of(tool), args)
     if tx.shared(REWINDS) is None:
-        return None
-    # A step makes one effect, whatever its arguments have become. An item's or an agent's place says nothing.
-    if (
-        (own := _writes_of(tx, state, job.id))
-        and (job.undoes or not job.is_in_an_item)
-        and own[-1].content == state.content
-    ):
-        return _take(tx, job, own)
-    for plan in _lineage(state):
-        for owner in dict.fromkeys([job.id, *(tx.shared(_name(plan, *call)) or ())]):
-            for writes in _by_effect(_writes_of(tx, plan, owner)):
-                if any(call in write.calls for write in writes):
-                    return _take(tx, job, writes)
-    return None
+        return []
+    # A step makes one effect, whatever its arguments have become. But an item's or an agent's place says nothing, and
+    # a plan that comes again may find a procedure edited.
+    has_a_place = job.undoes or not (job.is_in_an_item or any(one.tool for one in state.above(job)))
+    if has_a_place and (own := _writes_of(tx, state, job.id)) and own[-1].content == state.content:
+        return own
+    for owner in dict.fromkeys([job.id, *(tx.shared(_name(state, *call)) or ())]):
+        for writes in _by_effect(_writes_of(tx, state, owner)):
+            if any(call in write.calls for write in writes):
+                return writes
+    return []
+
+
+def leftovers(tx: SharedTransaction, state: PlanState) -> Iterator[list[SentWrite]]:
+    """For each effect that was put back and that no job has taken over, its attempts. Undos are among them."""
+    for job_id in tx.shared(_name(state)) or () if tx.shared(REWINDS) is not None else ():
+        yield from _by_effect(_writes_of(tx, state, job_id))
 
 
 def place_of(tx: Transaction, job_id: str) -> str:
@@ -212,7 +220,7 @@ def _take(tx: Transaction, job: Job, writes: list[SentWrite]) -> Evidence:
     undos = _writes_of(tx, last, undo_of(last.job))
     is_unclear = not last.data or last.outcome == "invalid_output" or bool(undos)
     _store(tx, last, [other for other in _writes_of(tx, last, last.job) if other not in writes])
-    if last.job != job.id and last.plan_id == state.plan_id:
+    if last.job != job.id:
         for name, place in {job.id: place_of(tx, last.job), last.job: place_of(tx, job.id)}.items():
             tx.share(_name(state, "place", name), place, expires=True)
     tx.share(_name(last, undo_of(last.job)), None)
@@ -251,12 +259,13 @@ def doubt(tx: Transaction, job: Job, intent: e.Intent, *, is_generated: bool) ->
     if intent.effect == "idempotent" and (later := _later_write(tx, job)):
         message = f"The store has lost this step's outcome, but {later} was called after it. A repeat could undo that."
         return Evidence(Saw.FORGOTTEN_OTHER, error=e.Fault("error", message), inherited=lost, is_suspicion=True)
-    has_another_call = any(_writes_of(tx, plan, job.id) for plan in _lineage(state))
+    has_another_call = bool(_writes_of(tx, state, job.id))
     if not (rewinds := [one for one in rewinds if has_another_call or _reaches(one, state, job)]):
         return None
     since, noticed = min(one["since"] for one in rewinds), max(one["noticed"] for one in rewinds)
     may_differ = has_another_call or any(rewind["has_amendments"] for rewind in rewinds)
     if not job.uncertain:  # or its arguments are the ones that it had
+        may_differ = may_differ or (state.predecessors is not None and state.inherited_at > since)
         may_differ = may_differ or (is_generated and not job.attempts) or _may_differ(state, job, since)
     message = "The store has gone backwards, and may have lost a call for this step"
     if (may_differ and intent.effect != "idempotent") or any(one.step.fallback for one in (job, *state.above(job))):
@@ -266,8 +275,7 @@ def doubt(tx: Transaction, job: Job, intent: e.Intent, *, is_generated: bool) ->
     else:
         saw, error = Saw.FORGOTTEN, e.Fault("error", f"{message}.")
     # Another plan may have made the call, under a provider key of its own.
-    has_another_key = state.predecessors or intent.claims
-    has_another_key = has_another_key or state.submitted_at >= min(rewind["same_keys_until"] for rewind in rewinds)
+    has_another_key = intent.claims or state.submitted_at >= min(rewind["same_keys_until"] for rewind in rewinds)
     key_since = 0 if has_another_key else min(since, last.key_since) if last else since
     return Evidence(saw, error=error, inherited=lost, key_since=key_since, is_suspicion=True)
 
@@ -277,9 +285,8 @@ def _later_write(tx: Transaction, job: Job) -> str | None:
     state = tx.state
     others: list[str] = tx.shared(_name(state)) or []
     if job.undoes:
-        to_come = map(undo_of, (state.undo_order or ())[state.undos_begun :])
-        later = {other for other in others if other.startswith(f"{job.led_by}.")} if job.led_by else set(to_come)
-        later = {other for other in later if other.endswith(UNDO) and other != job.id}
+        rolling_back = (job.led_by and state.leader_of(job).group) or state
+        later = set(map(undo_of, (rolling_back.undo_order or ())[rolling_back.undos_begun :]))
     else:
         steps = (one for one in (job, *state.above(job)) if one.is_step and others)
         paths = {
@@ -328,17 +335,7 @@ def _is_as_it_was(step: Job, since: float) -> bool:
     return step.is_applied and not (is_repeated or step.was_escalated)
 
 
-class _Plan(NamedTuple):
-    plan_id: str
-    principal: str | None
-
-
-def _lineage(state: PlanState) -> list[_Plan]:
-    """A plan's predecessors may have lost writes too."""
-    return [_Plan(plan_id, state.principal) for plan_id in (state.plan_id, *(state.predecessors or ()))]
-
-
-def _writes_of(tx: SharedTransaction, plan: PlanState | SentWrite | _Plan, job_id: str) -> list[SentWrite]:
+def _writes_of(tx: SharedTransaction, plan: PlanState | SentWrite, job_id: str) -> list[SentWrite]:
     return _WRITES.validate_python(tx.shared(_name(plan, job_id)) or [])
 
 
@@ -346,7 +343,7 @@ def _store(tx: SharedTransaction, like: SentWrite, writes: list[SentWrite]) -> N
     tx.share(_name(like, like.job), _WRITES.dump_python(writes, mode="json") or None, expires=True)
 
 
-def _name(plan: PlanState | SentWrite | _Plan, *parts: str) -> str:
+def _name(plan: PlanState | SentWrite, *parts: str) -> str:
     """With a job's id, its writes. With nothing, or a tool and arguments, the ids of the jobs that have such writes.
 
     With PLAN, the tokens of those that a person has been told of. With "place", see `place_of`.

@@ -33,7 +33,6 @@ from planward.machine import events as e
 from planward.machine.effects import idempotency
 from planward.machine.escalations import escalate
 from planward.machine.job import Applied, EffectState, InDoubt, Job, NotMade, Reported, Undone
-from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
 
 # The last part of a key's life is not relied on: a request takes time to arrive, and clocks differ.
@@ -145,14 +144,6 @@ def made_by_another(tx: Transaction, job: Job, seen: Evidence) -> bool:
     return (not job.attempts or not job.may_stand) and idempotency.of_another(tx, job) is not None
 
 
-def repeats_an_inherited(tx: Transaction, job: Job, seen: Evidence) -> bool:
-    """it repeats an idempotent write that its plan has inherited"""
-    if not (tx.state.inheritance and job.sent and job.sent.effect == "idempotent") or job.undoes:
-        return False
-    names = tx.state.inherited_by.get((name_of(job.sent.tool), job.sent.args), ())
-    return any(tx.state.jobs[name].is_applied for name in names)
-
-
 def still_runs(tx: Transaction, job: Job, seen: Evidence) -> bool:
     """a call still runs"""
     return quiet_at(tx, job) > tx.now
@@ -240,7 +231,6 @@ TABLE = [Row(*row) for row in (
     (OPEN,               Saw.DONE,          made_by_another,       (NotMade,),          Then.ADOPT),
     ((NotMade,),         Saw.DONE,          only_reads,            (),                  Then.END),
     (OPEN,               Saw.DONE,          could_overwrite,       (Reported,),         Then.AWAIT),
-    (OPEN,               Saw.DONE,          repeats_an_inherited,  (NotMade,),          Then.END),
     (OPEN,               Saw.DONE,          None,                  (Applied,),          Then.END),
     ((NotMade,),         Saw.RESEND,        None,                  (),                  Then.SEND),
     (UNCERTAIN,          Saw.RESEND,        still_runs,            (),                  Then.REFUSE),

@@ -22,7 +22,7 @@ def obey(tx: Transaction) -> None:
                 review.resolve(tx, opened or "", review.Decision("reject", stop["by"], stop["note"]))
             elif stop["command"] == "continue":
                 if continuing.consent(tx, stop["by"]) and not state.ending:
-                    cancel(tx, state.principal or ITSELF, f"Plan {stop['by']} continues it.")
+                    cancel(tx, ITSELF, f"Plan {stop['by']} continues it.")
             elif "at" in stop and stop["command"] != "hold":
                 _obey_again(tx, stop, held_at, stopped_at)
             elif state.held_by in (None, stop.get("holder", state.held_by)):
@@ -50,6 +50,8 @@ def stop_in(event: e.Event) -> Stop | None:
     """The person's stop that has led to an event."""
     if type(event) is e.Held:
         return Stop(command="hold", by=event.by, note=event.note)
+    if type(event) is e.Stopping and event.by == ITSELF:  # its successor may be lost too, and will cancel it again
+        return Stop(command="hold", by=ITSELF, note=event.note)
     if type(event) is e.Stopping and event.by:
         return Stop(command="cancel" if event.status == "cancelled" else "rollback", by=event.by, note=event.note)
     if type(event) is e.Resolved and event.action == "reject":

@@ -5,34 +5,35 @@ No commit changes two plans, so they take turns:
 1. The new plan is accepted, and `ask`s in the old one's inbox. Its steps wait.
 2. The old one gives or refuses its `consent`, and is cancelled. From then on nobody can roll it back.
 3. When it has ended, the new plan `inherit`s: each write that stands, or may, becomes a job of its own.
-4. A call that equals one of those `take`s it in place of being made.
+4. A call that equals one of those takes it in place of being made: see `effects/inheritance.py`.
 
 The old plan answers in a shared value, which the new one's commit compares, so no wake-up can be missed.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from planward.contracts.errors import quoted
-from planward.contracts.references import BadReference
 from planward.contracts.values import Digest
 from planward.machine import events as e
-from planward.machine.effects import arguments, idempotency, transitions
-from planward.machine.job import PLAN, Applied, Inheritance, Job, Prepared, Reported
-from planward.machine.limits.routing import describe
+from planward.machine.effects import arguments, idempotency, rewinds, transitions
+from planward.machine.effects.rewinds import SentWrite
+from planward.machine.escalations import ITSELF
+from planward.machine.job import PLAN, UNDO, Applied, Inheritance, Job, Reported
 from planward.machine.plan import inbox
-from planward.machine.ports import Arguments, Blocked, Gate, Refusal
+from planward.machine.ports import Blocked, Refusal
 from planward.machine.state import PlanState
-from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
 
-_WHILE_A_CALL_RUNS = 1  # seconds between looks
+_BETWEEN_LOOKS = 1  # seconds
 
 
 def ask(tx: Transaction) -> None:
     """Raises a Refusal if it is plain already that the plan cannot be continued."""
     state, old = tx.state, _predecessor(tx).state
+    is_older = (old.submitted_at, old.plan_id) < (state.submitted_at, state.plan_id)  # so no two wait for each other
+    if old.plan.continues and old.status in ("queued", "held") and not old.accepted and is_older:
+        raise Blocked("its acceptance", "", tx.now + _BETWEEN_LOOKS)
     if why := _objection(old, state.plan_id):
         raise _refusal(state, why)
     tx.share(_answer_to(state.plan_id), None)  # an earlier plan may have had this id
@@ -65,51 +66,13 @@ def inherit(tx: Transaction) -> bool:
     except Refusal:
         tx.emit(e.Inherited())
         raise
-    jobs = [job for job in old.state.jobs if job.may_stand and not job.undoes and job.tool]
-    if any(transitions.quiet_at(old, job) > tx.now for job in jobs if job.uncertain):  # a person has given up on it
-        raise Blocked("a call that still runs", "", tx.now + _WHILE_A_CALL_RUNS)
-    jobs.sort(key=lambda job: job.effect.order if isinstance(job.effect, Applied) else 0)
-    _take_on(tx, old, jobs)
+    # A person may have given up on a call that still runs, and the store may be getting back writes that it had lost.
+    given_up = (job for job in old.state.jobs if job.uncertain)
+    if not tx.world.may_write() or any(transitions.quiet_at(old, job) > tx.now for job in given_up):
+        raise Blocked("the old plan's calls", "", tx.now + _BETWEEN_LOOKS)
+    _take_on(tx, old)
     tx.share(_answer_to(state.plan_id), None)
     return True
-
-
-def take(tx: Transaction, gate: Gate, job: Job, args: Arguments) -> bool:
-    """Whether the job's prepared call is one that the plan has inherited. If so, that write is now the job's."""
-    state, tool = tx.state, job.prepared.tool
-    if not state.inheritance or tx.spec(job).effect not in ("write", "keyed") or tx.spec(job).procedure:
-        return False
-    if (tool, "") not in state.inherited_by:
-        tx.emit(e.InheritanceIndexed(tool, tuple(_meanings(tx, gate, tool))))
-    meaning, given = args.digests
-    equal = [*_untaken(state, name_of(tool), given), *_untaken(state, tool, meaning)]
-    if not (
-        source := next((one for one in _untaken(state, name_of(tool), job.id) if one in equal), equal and equal[0])
-    ):
-        return False
-    own: tuple[e.Claim, ...] = ()
-    with suppress(BadReference, idempotency.Unsearchable):
-        own = idempotency.claims_of(tx, gate, job, tool, args)
-    if source.uncertain:
-        describe(tx, gate, source.prepared.tool)
-    idempotency.hold(tx, job, ())
-    tx.emit(e.Took(job.id, source.id))
-    idempotency.transfer(tx, job, [state.nonce, source.id])
-    tx.emit(e.Claimed(source.id, ()))
-    tx.emit(e.Cleared(source.id, "record"))
-    theirs = {claim.record for claim in job.request.claims}
-    free = (claim for claim in own if claim.record not in theirs and not tx.shared(claim.record))
-    idempotency.hold(tx, job, (*job.request.claims, *free))
-    return True
-
-
-def reason_to_ask(tx: Transaction, job: Job) -> str | None:
-    """For a call that has taken nothing: it may be an inherited write with a slip in it."""
-    state, tool = tx.state, name_of(job.prepared.tool)
-    if tx.spec(job).effect in ("write", "keyed") and (sources := _untaken(state, tool, job.id)):
-        did = "has called" if sources[0].is_applied else "may have called"
-        return f"In an earlier plan this step {did} {tool} with other arguments: see {sources[0].id}. Call it again?"
-    return None
 
 
 def _predecessor(tx: Transaction) -> Transaction:
@@ -129,7 +92,7 @@ def _objection(old: PlanState, successor: str) -> str | None:
         return "it has succeeded"
     if not old.ending and old.stopping and old.stopping.then == "rollback":
         return "it is rolling back"
-    if old.held_by not in (None, old.principal):
+    if old.held_by not in (None, old.principal, ITSELF):
         return f"{old.held_by} has held it"
     return None if old.awaits_predecessor else _unstarted(old)
 
@@ -153,19 +116,22 @@ def _answer_to(plan_id: str) -> str:
     return f"succession:{plan_id}"
 
 
-def _take_on(tx: Transaction, old: Transaction, jobs: list[Job]) -> None:
+def _take_on(tx: Transaction, old: Transaction) -> None:
     state, before = tx.state, old.state
     plans = (before.plan_id, *(before.predecessors or ()))
-    writes = [_as_inherited(old, job, len(plans)) for job in jobs]
+    owned = _writes_of(tx, old, f"@earlier{len(plans)}")
+    writes = [write for _, write in owned if write.call.tool in before.specs or write.call.tool in state.specs]
+    lists = before.inherited_lists | dict(_lists_with_signals(before))
     calls = [call for write in writes for call in (write.call, *write.asked, *write.unanswered)]
     names = [*(name for call in calls for name in (call.args, call.value)), before.issuer, *before.signals.values()]
-    names += (name for write in writes for name in (write.output, write.verified))
+    names += (*lists.values(), *(name for write in writes for name in (write.output, write.verified)))
     tx.values |= old.world.values([name for name in names if name and name not in old.values]) | old.values
     for tool in sorted({write.call.tool for write in writes} - state.specs.keys()):
         tx.emit(e.ToolDescribed(tool, before.specs[tool]))
-    tx.emit(e.Inherited(plans, before.began_at, tuple(writes)))
-    for job, write in zip(jobs, writes, strict=True):
-        idempotency.transfer(tx, state.jobs[write.job], [before.nonce, job.id])
+    tx.emit(e.Inherited(plans, before.began_at, tuple(writes), tuple(lists.items())))
+    for owner, write in owned:
+        if write.job in state.jobs:
+            idempotency.transfer(tx, state.jobs[write.job], owner)
     if before.issuer:
         tx.emit(e.CallbacksIssued(before.issuer))
     for name, data in before.signals.items():
@@ -175,35 +141,52 @@ def _take_on(tx: Transaction, old: Transaction, jobs: list[Job]) -> None:
         tx.emit(e.Redacted(PLAN))
 
 
-def _as_inherited(old: Transaction, job: Job, generation: int) -> e.InheritedWrite:
+def _writes_of(tx: Transaction, old: Transaction, suffix: str) -> list[tuple[list[str], e.InheritedWrite]]:
+    """In their order, each with the owner of its idempotency records. Those that were put back come last."""
+    lost = [writes for writes in rewinds.leftovers(tx, old.state) if writes[-1].data]
+    undone = {writes[-1].job.removesuffix(UNDO) for writes in lost if writes[-1].job.endswith(UNDO)}
+    lost = sorted((writes for writes in lost if not writes[-1].job.endswith(UNDO)), key=lambda writes: writes[-1].at)
+    known_better = {(writes[-1].job, writes[-1].intent.args) for writes in lost}
+    jobs = [job for job in old.state.jobs if job.may_stand and job.tool and not job.undoes]
+    jobs.sort(key=lambda job: job.effect.order if isinstance(job.effect, Applied) else 0)
+    owned = [
+        (old.state.nonce, job.id, _of_a_job(old, job, suffix)) for job in jobs if (job.id, job.args) not in known_better
+    ]
+    owned += [(one[-1].nonce, one[-1].job, _put_back(old, one, f"{suffix}-{n}")) for n, one in enumerate(lost, 1)]
+    return [([nonce, job], replace(write, effect="doubt") if job in undone else write) for nonce, job, write in owned]
+
+
+def _of_a_job(old: Transaction, job: Job, suffix: str) -> e.InheritedWrite:
     tool, args, value = job.prepared
     call = job.sent if job.sent and job.sent.args == args else e.Intent("", tool, args, 0, effect="write", value=value)
     if isinstance(job.kind, Inheritance):
         name, step, asked = job.id, job.kind.write.step, job.kind.write.asked
     else:
-        name, step = f"earlier{generation}:{job.id}", job.id
+        name, step = job.id + suffix, job.id
         asked = tuple(e.Intent("", pin, old.keep(given), 0) for pin, given in arguments.asked_for(old, job))
     return e.InheritedWrite(
         name,
         step,
         "applied" if job.is_applied else "reported" if isinstance(job.effect, Reported) else "doubt",
         replace(call, claims=job.request.claims),
-        job.output,
+        job.first_output,
         job.verified,
         asked,
         () if job.is_applied else job.calls.unanswered,
     )
 
 
-def _meanings(tx: Transaction, gate: Gate, tool: str) -> Iterator[tuple[Digest, str]]:
-    for name in tx.state.inheritance:
-        kind = tx.state.jobs[name].kind
-        assert isinstance(kind, Inheritance)
-        for call in (kind.write.call, *kind.write.asked):
-            if name_of(call.tool) == name_of(tool):
-                value = call.value if call.tool == tool else None  # another version has another model
-                yield arguments.recall(tx, gate, Prepared(tool, call.args, value)).digests[0], name
+def _put_back(old: Transaction, writes: list[SentWrite], suffix: str) -> e.InheritedWrite:
+    last = writes[-1]
+    old.values |= last.data
+    asked = tuple(e.Intent("", tool, args, 0) for tool, args in last.asked)
+    if last.outcome == "success":
+        return e.InheritedWrite(last.job + suffix, last.job, "applied", last.intent, old.keep(last.output), None, asked)
+    calls = tuple(write.intent for write in writes)
+    return e.InheritedWrite(last.job + suffix, last.job, "doubt", last.intent, None, None, asked, calls)
 
 
-def _untaken(state: PlanState, tool: str, key: str) -> list[Job]:
-    return [job for name in state.inherited_by.get((tool, key), ()) if (job := state.jobs[name]).may_stand]
+def _lists_with_signals(state: PlanState) -> Iterator[tuple[str, Digest]]:
+    for step in state.jobs:
+        if step.for_each.items and any(job.step.wait_for for job in state.below(step)):
+            yield step.id, step.for_each.items

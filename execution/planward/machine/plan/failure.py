@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 from planward.machine import events as e
 from planward.machine.escalations import escalate
@@ -31,7 +32,7 @@ def handle(tx: Transaction, job: Job, error: e.Fault, *, by_a_person: bool) -> N
         escalate(tx, job, "undo_failed", error)
     elif state.stopping_above(job) or job.is_ask or (job.given and not has_written(state, job)):
         tx.emit(e.Ended(job.id, "failed", error=error))  # an agent's turn sees to its own jobs' failures
-    elif _can_fall_back(state, job, error):
+    elif can_fall_back(state, job, error):
         tx.emit(e.FellBack(job.id))
         tx.emit(e.Scheduled(job.id))
     elif _goes_on(state, job):
@@ -50,7 +51,8 @@ def fail(tx: Transaction, job: Job, error: e.Fault) -> None:
 
 
 def has_written(state: PlanState, group: Job) -> bool:
-    return any(job.may_stand or job.writing or job.deduplicated for job in state.below(group))
+    jobs = chain(state.below(group), state.inherited("", group.id))
+    return any(job.may_stand or job.writing or job.deduplicated for job in jobs)
 
 
 def _pass_up(tx: Transaction, job: Job, error: e.Fault, *, by_a_person: bool) -> None:
@@ -60,7 +62,7 @@ def _pass_up(tx: Transaction, job: Job, error: e.Fault, *, by_a_person: bool) ->
         if wish == "escalate" and not by_a_person:
             break
         is_told = group.given and error.kind in OBSERVED and not has_written(state, group)
-        if is_told or _can_fall_back(state, group, error) or _goes_on(state, group):
+        if is_told or can_fall_back(state, group, error) or _goes_on(state, group):
             _fail_group(tx, job, group, error)
             return
         wish = group.step.on_failure if group.step.on_failure and not group.given else wish
@@ -87,7 +89,7 @@ def _groups(state: PlanState, job: Job) -> Iterator[Job]:
     return (leader for leader in state.above(job) if leader.group)
 
 
-def _can_fall_back(state: PlanState, job: Job, error: e.Fault) -> bool:
+def can_fall_back(state: PlanState, job: Job, error: e.Fault) -> bool:
     if not job.step.fallback or job.request.primary or error.kind == "denied":
         return False
     return not has_written(state, job) if job.group else job.tool is not None

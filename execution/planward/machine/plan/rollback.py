@@ -37,10 +37,13 @@ def proceed(tx: Transaction) -> bool:
 def proceed_in(tx: Transaction, group: Job) -> bool:
     """The same for a group."""
     assert group.group
-    begun = set(group.group.undone)
-    if not (write := next((job.id for job in applied_writes(tx.state, group) if job.id not in begun), None)):
+    if group.group.undo_order is None:
+        tx.emit(e.RollingBack(tuple(job.id for job in applied_writes(tx.state, group)), group.id))
+    order, begun = group.group.undo_order or (), group.group.undos_begun
+    if begun == len(order):
         _mark_leaders(tx, tx.state.below(group))
         return False
+    write = order[begun]
     tx.emit(e.Undoing(write, group.id))
     tx.emit(e.Scheduled(undo_of(write)))
     return True

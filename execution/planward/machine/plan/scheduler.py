@@ -13,9 +13,15 @@ from planward.machine.transaction import NEVER, Transaction
 def look_at_plan(tx: Transaction, gate: Gate) -> None:
     """Accept a new plan and ready its first steps, or refuse it. Later on, see to its deadline."""
     state = tx.state
-    if not state.accepted and not state.ending:
-        _accept(tx, gate)
-    elif state.awaits_predecessor and _awaits_a_call(tx):
+    try:
+        if not state.accepted and not state.ending:
+            _accept(tx, gate)
+        elif state.awaits_predecessor and continuing.inherit(tx) and not state.stopping:
+            start(tx, PLAN)
+    except Refusal as refusal:
+        stop(tx, e.Stopping("failed", refusal.fault))
+    except Blocked as blocked:
+        tx.timers[PLAN] = blocked.until or NEVER
         return
     heed_deadline(tx)
     tx.timers[PLAN] = NEVER if state.stopping or state.ending else state.deadline
@@ -30,35 +36,18 @@ def heed_deadline(tx: Transaction) -> None:
 
 def _accept(tx: Transaction, gate: Gate) -> None:
     state = tx.state
-    try:
-        identified = gate.identify(state.signer)
-        if identified and (identified.principal, identified.results) != (state.principal, state.results):
-            tx.emit(identified)
-        accepted = gate.examine(state.plan, state.principal, moment(state.submitted_at).date(), tx.world.catalog)
-        if state.plan.continues:
-            continuing.ask(tx)
-    except Refusal as refusal:
-        stop(tx, e.Stopping("failed", refusal.fault))
-        return
+    identified = gate.identify(state.signer)
+    if identified and (identified.principal, identified.results) != (state.principal, state.results):
+        tx.emit(identified)
+    accepted = gate.examine(state.plan, state.principal, moment(state.submitted_at).date(), tx.world.catalog)
+    if state.plan.continues:
+        continuing.ask(tx)
     for event in accepted:
         tx.emit(event)
         if isinstance(event, e.Accepted) and event.public_url:
             issuer = Issuer(public_url=event.public_url, plan_id=state.plan_id, secret=gate.new_secret())
             tx.emit(e.CallbacksIssued(tx.keep(issuer)))
     start(tx, PLAN)
-
-
-def _awaits_a_call(tx: Transaction) -> bool:
-    """Start the plan if the one that it continues has settled. True if it has to look again soon."""
-    try:
-        if continuing.inherit(tx) and not tx.state.stopping:
-            start(tx, PLAN)
-    except Refusal as refusal:
-        stop(tx, e.Stopping("failed", refusal.fault))
-    except Blocked as blocked:
-        tx.timers[PLAN] = blocked.until or NEVER
-        return True
-    return False
 
 
 def start(tx: Transaction, group: str) -> None:

@@ -29,9 +29,9 @@ class _Lazy(Mapping[str, Json]):
         return sum(1 for _ in self)
 
 
-def plan_scope(tx: Transaction, job: Job) -> Scope:
-    """For the job's own templates."""
-    scope = _scope_in(tx, job.within)
+def plan_scope(tx: Transaction, job: Job, *, as_asked: bool = False) -> Scope:
+    """For the job's own templates. `as_asked`, it is as if no reviewer had amended the procedures around it."""
+    scope = _scope_in(tx, job.within, as_asked=as_asked)
     if job.index is not None and not job.given:
         scope["item"] = tx.value(tx.state.leader_of(job).for_each.items)[job.index]
     return scope
@@ -52,15 +52,19 @@ def output_of(tx: Transaction, group: str = PLAN) -> Json:
     return output
 
 
-def _scope_in(tx: Transaction, group: str) -> dict[str, Json]:
+def _scope_in(tx: Transaction, group: str, *, as_asked: bool = False) -> dict[str, Json]:
     state = tx.state
     scope: dict[str, Json]
     if group == PLAN:
         scope = {"plan_id": state.plan_id, "inputs": state.plan.inputs}
     elif (job := state.jobs[group]).step.steps:
-        scope = dict(plan_scope(tx, job))
+        scope = dict(plan_scope(tx, job, as_asked=as_asked))
     else:
         scope = {"plan_id": state.plan_id, "inputs": tx.value(job.value or job.args)}
+        if as_asked and job.given:
+            scope["inputs"] = scope["inputs"] | tx.value(job.given)
+        elif as_asked:
+            scope["inputs"] = scope["inputs"] | resolve(job.step.args, plan_scope(tx, job, as_asked=True))
 
     def fields_of(step_id: str) -> Json:
         step = state.jobs[path_in(group, step_id)]

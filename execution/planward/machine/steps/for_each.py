@@ -1,6 +1,7 @@
 """A `for_each` step. Each item is a job, made only when there is room for it, so a long list costs no more per item."""
 
 import math
+from operator import ne
 
 from planward.contracts.references import resolve
 from planward.contracts.values import MAX_GATHERED_BYTES, Json, encode
@@ -24,6 +25,11 @@ def begin(tx: Transaction, job: Job, gate: Gate) -> None:
             raise Refusal("invalid_args", f"for_each has {len(items):,} items. {limits.stated('items')}")
         if job.within and (count := tx.state.nested_items + len(items)) > limits.items:
             raise Refusal("invalid_args", f"The plan's groups would have {count:,} items. {limits.stated('items')}")
+        if (earlier := tx.state.inherited_lists.get(job.id)) and any(map(ne, tx.value(earlier), items)):
+            why = (
+                "Its items are not those of the plan that this one continues, whose signals and callbacks go by place."
+            )
+            raise Refusal("invalid_args", f"{why} Give it the same items in the same order. New ones may follow.")
         around = math.prod(min(one.for_each.parallel, one.for_each.count) or 1 for one in tx.state.above(job))
         parallel = min(job.step.parallel, max(limits.parallel // around, 1))
         tx.emit(e.Expanded(job.id, tx.keep(items), len(items), parallel))
@@ -43,7 +49,7 @@ def advance(tx: Transaction, step: Job) -> e.Ended | None:
             tx.emit(e.Scheduled(name))
         while len(step.active) < step.for_each.parallel and step.launched < step.for_each.count:
             tx.emit(e.Launched(step.id))
-            if step.step.steps:  # which needs no wake-up of its own
+            if step.step.steps and not step.step.fallback:  # which needs no wake-up of its own
                 group.begin(tx, state.jobs[step.active[-1]])
             else:
                 tx.emit(e.Scheduled(step.active[-1]))

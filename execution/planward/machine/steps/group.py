@@ -8,7 +8,7 @@ from planward.contracts.references import BadReference
 from planward.machine import events as e
 from planward.machine.escalations import escalate
 from planward.machine.job import Job, undo_of
-from planward.machine.plan import rollback, scheduler
+from planward.machine.plan import failure, rollback, scheduler
 from planward.machine.plan.scope import output_of
 from planward.machine.transaction import Transaction
 
@@ -27,7 +27,8 @@ def advance(tx: Transaction, job: Job) -> e.Ended | e.Fault | None:
         return None
     stopping = state.stopping_above(job)
     if group.error:
-        is_wanted = not (state.stopping and state.stopping.by) if group.undone else not stopping
+        is_wanted = not (state.stopping and state.stopping.by) if group.undos_begun else not stopping
+        is_wanted = is_wanted and (group.undos_begun > 0 or not failure.can_fall_back(state, job, group.error))
         rolls_back = is_wanted and not job.given and state.graph_in(job.within).rolls_back(job.step)
         return _roll_back(tx, job, group.error) if rolls_back else group.error
     steps = state.led_by(job)
@@ -50,11 +51,14 @@ def _roll_back(tx: Transaction, job: Job, error: e.Fault) -> e.Ended | None:
     if rollback.proceed_in(tx, job):
         return None
     # A person knows of any other that stands: its doubt or its undo was a case.
-    left = [
-        write.id for write in rollback.applied_writes(state, job) if not state.jobs[undo_of(write.id)].was_escalated
-    ]
-    if left and not state.stopping_above(job):
-        stays = f"It cannot be rolled back: there is no undo for {', '.join(left[:5])}."
+    undos = {write.id: undo_of(write.id) for write in rollback.applied_writes(state, job)}
+    left = [write for write, undo in undos.items() if undo not in state.jobs or not state.jobs[undo].was_escalated]
+    inherited = [write.id for write in state.inherited("", job.id)]  # the place may be another item's now
+    if (left or inherited) and not state.stopping_above(job):
+        why = (
+            f"there is no undo for {', '.join(left[:5])}" if left else f"it had not reached {', '.join(inherited[:5])}"
+        )
+        stays = f"It cannot be rolled back: {why}."
         escalate(tx, job, "failed", e.Fault(error.kind, f"{error.message} {stays}"))
         return None
     below = list(state.below(job))

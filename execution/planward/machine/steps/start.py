@@ -21,16 +21,14 @@ from planward.machine.transaction import Transaction
 
 
 def leads_to_a_call(tx: Transaction, job: Job, gate: Gate) -> bool:
-    """Start a step or an item that has made no call yet. False if it makes none of its own."""
-    has_begun = not job.is_step or job.purpose == "wait" or job.for_each.items or job.turn.moves or job.group
+    """Start a step or an item that has made no call yet. False if it makes none of its own, and is no group."""
+    has_begun = not job.is_step or job.purpose == "wait" or job.for_each.items or job.turn.moves or job.request.primary
     if job.step.when and not has_begun and not compute.holds(tx, job, gate, job.step.when):
         scheduler.finish(tx, job, e.Ended(job.id, "skipped"))
         return False
     match job.kind:
         case Plain() | Item() if job.step.compute:
             scheduler.finish(tx, job, e.Ended(job.id, "success", compute.output(tx, job, gate)))
-        case Plain() | Item() if job.step.steps and not job.group:
-            group.begin(tx, job)
         case Plain() | Item() | Ask() | Undo() | Inheritance():
             return True
         case Wait():

@@ -51,7 +51,7 @@ def signal(tx: Transaction, name: str, data: Json) -> None:
     state = tx.state
     if name in state.signals and state.signals[name] == digest(data):
         return
-    if not (waiters := list(_waiters(state, state.graph, PLAN, name))):
+    if not any(_waiters(state, state.graph, PLAN, name)):
         awaited = {*state.graph.waits, *filter(None, map(signal_of, state.jobs))}
         hint = did_you_mean(name, awaited) or (f" Its signals are {quoted(sorted(awaited), 200)}." if awaited else "")
         raise PlanwardError("invalid_action", f"No step waits for {quoted(name)}.{hint}")
@@ -60,8 +60,26 @@ def signal(tx: Transaction, name: str, data: Json) -> None:
         stopped = f"is continued by {quoted(state.successor, 210)}" if state.successor else "has stopped"
         why = "has had it already, with other data" if name in state.signals else stopped
         raise PlanwardError("invalid_action", f"The signal {quoted(name)} was not taken: the plan {why}.")
+    _deliver(tx, name, data)
+
+
+def call_back(tx: Transaction, name: str, data: Json) -> str | None:
+    """Returns the plan to pass it on to, if any. A plan that has stopped keeps it, since it may be continued."""
+    state = tx.state
+    if name in state.signals or state.ending == "success":
+        signal(tx, name, data)
+    elif state.successor:
+        return state.successor
+    else:
+        scheduler.heed_deadline(tx)
+        _deliver(tx, name, data)
+    return None
+
+
+def _deliver(tx: Transaction, name: str, data: Json) -> None:
+    state = tx.state
     tx.emit(e.Signalled(name, tx.keep(data)))
-    for job in (state.jobs[waiter] for waiter in waiters if waiter in state.jobs):
+    for job in (state.jobs[waiter] for waiter in _waiters(state, state.graph, PLAN, name) if waiter in state.jobs):
         if job.purpose == "wait" and not job.ending:
             withdraw(tx, job, "The signal has come after all.")
             if state.held:

@@ -47,7 +47,6 @@ def expire(connection: Journals, storage: Storage) -> int:
 def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None:
     """Remove a plan that has ended, those that it continues, and their outputs from their idempotency records."""
     storage = workers.storage(connection)
-    predecessors: tuple[str, ...] = ()
     while not (gone := connection.tombstone(plan_id)):
         removal = _Removal(connection, plan_id)
         state, name = removal.state, quoted(plan_id, 210)
@@ -62,7 +61,6 @@ def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None
                 f"Plan {quoted(successor, 210)} continues {name} and has its data. Erase that one, which erases both."
             )
             raise PlanwardError("invalid_action", message)
-        predecessors = state.predecessors or ()
         lasts = max(storage.key_retention, storage.retention).total_seconds()
         removal.remove(keys_until=removal.reader.now + lasts, erased_by=by)
         epochs.write_erasure(removal.batch, plan_id, removal.reader.now)
@@ -70,8 +68,9 @@ def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None
         removal.commit()
     while not gone.erased_by and not _erase_expired(connection, plan_id, gone, by, note):
         pass
-    if predecessors:
-        erase(connection, predecessors[0], by, note)
+    old = gone.predecessor and Reader(connection, gone.predecessor).state_or_tombstone()
+    if gone.predecessor and old and (isinstance(old, Tombstone) or old.successor == plan_id):  # its id may be reused
+        erase(connection, gone.predecessor, by, note)
 
 
 def _erase_expired(connection: Journals, plan_id: str, gone: Tombstone, by: str, note: str | None) -> bool:
@@ -97,7 +96,7 @@ def _look_again_later(connection: Journals, plan_id: str, is_gone: bool) -> None
 
 
 def _is_in_doubt(state: PlanState) -> bool:
-    return any(job.uncertain for job in state.jobs)
+    return not state.successor and any(job.uncertain for job in state.jobs)  # a successor has its doubts
 
 
 class _Removal:
@@ -142,7 +141,15 @@ class _Removal:
                 batch.write("SET", keys.shared(name), encode(idempotency.without_data(self._lookups.shared(name))))
             batch.write("PEXPIREAT", keys.shared(name), millis(keys_until))
         sender = state.content, state.signer, state.principal
-        tombstone = Tombstone(*sender, state.status, self.reader.at, erased_by, state.nonce, made)
+        tombstone = Tombstone(
+            *sender,
+            state.status,
+            self.reader.at,
+            erased_by,
+            state.nonce,
+            made,
+            next(iter(state.predecessors or ()), None),
+        )
         batch.write("SET", keys.tombstone(plan_id), encode(asdict(tombstone)))
         if not _is_in_doubt(state):
             batch.write("PEXPIREAT", keys.tombstone(plan_id), millis(keys_until))

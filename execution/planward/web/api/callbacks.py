@@ -9,7 +9,6 @@ from fastapi import APIRouter, Request
 from planward.contracts import callbacks
 from planward.contracts.errors import PlanwardError
 from planward.observe import logs
-from planward.service import Service
 from planward.web.api.callback_body import data_in
 from planward.web.api.document import fails_with
 from planward.web.api.inputs import Guarded, read_body
@@ -30,15 +29,14 @@ _OF_ITS_BODY = ("invalid_json", "invalid_input", "too_large")
 async def call_back(request: Request, service: Guarded, token: Segment) -> CallbackReceipt:
     """Send a JSON, form or text body as the signal that the URL stands for. It takes no principal's token."""
     store = service.unguarded
-    if not (callback := await run_sync(_genuine, store, token)):  # first, so that no stranger's body is read
-        raise _unknown()
     try:
+        callback = await run_sync(store.callback, token)  # first, so that no stranger's body is read
         limits = await run_sync(store.limits)
         body = await read_body(request, limits.output_size, "limits.output_size")
         await run_sync(lambda: store.call_back(token, data_in(body, request.headers, limits)))
     except PlanwardError as error:
-        if error.code == "not_found":  # it was erased just now
-            raise _unknown() from None
+        if error.code == "not_found":  # which must not say whether its plan was erased just now
+            raise PlanwardError("not_found", "There is no such callback.") from None
         if error.code in (*_OF_ITS_BODY, "invalid_action") and _log.isEnabledFor(logging.WARNING):
             about = {"plan_id": callback.plan_id, "signal": callback.signal, "kind": error.code}
             logs.output.write([logs.line(time.time(), "warning", "callback_refused", **about)])
@@ -46,20 +44,3 @@ async def call_back(request: Request, service: Guarded, token: Segment) -> Callb
             raise
         return CallbackReceipt(taken=False)  # most providers send again after anything but a 2xx, and for days
     return CallbackReceipt(taken=True)
-
-
-def _genuine(store: Service, token: str) -> callbacks.Callback | None:
-    if not (callback := callbacks.parse(token)):
-        return None
-    try:
-        with store.reading(callback.plan_id) as reader:
-            issuer = reader.value(reader.state.issuer)
-    except PlanwardError as error:
-        if error.code != "not_found":
-            raise
-        return None
-    return callback if issuer and callback.is_from(issuer) else None
-
-
-def _unknown() -> PlanwardError:
-    return PlanwardError("not_found", "There is no such callback.")

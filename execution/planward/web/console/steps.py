@@ -98,7 +98,7 @@ def status_of(state: PlanState, job: Job) -> str:
     among = {status_of(state, one) for one in _held_up_by(state, job)}
     if "escalated" in among:
         return "escalated"
-    if job.group and job.group.undone:
+    if job.group and job.group.undos_begun:
         return "undoing"
     return "waiting" if among == {"waiting"} and not job.step.agent else "running"
 
@@ -108,8 +108,9 @@ def _held_up_by(state: PlanState, leader: Job) -> Iterator[Job]:
     for job in (leader, *state.open_below(leader)):
         if not state.is_leading(job):
             yield from () if isinstance(job.phase, Pending) else [job]
-        elif job.group and job.group.undone and _unfinished_undo(state, write := state.jobs[job.group.undone[-1]]):
-            yield write
+        elif (group := job.group) and group.undo_order:
+            write = state.jobs[group.undo_order[group.undos_begun - 1]]
+            yield from [write] if _unfinished_undo(state, write) else ()
 
 
 def row(view: PlanView, job: Job, lines: int) -> Row:
