@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.plan import END
 from planward.machine.effects import idempotency
-from planward.machine.job import Inheritance, Job
+from planward.machine.job import EARLIER, Inheritance, Job
 from planward.machine.plan.graph import Graph
 from planward.machine.plan.rollback import applied_writes
 from planward.machine.state import PlanState
@@ -78,4 +78,4 @@ def fates(tx: Transaction) -> list[Fate]:
 
 def maker_of(state: PlanState, inherited: Job) -> str:
     assert state.predecessors
-    return state.predecessors[-int(inherited.id.removeprefix("earlier").partition(":")[0])]
+    return state.predecessors[-int(inherited.id.rpartition(EARLIER)[2].partition("-")[0])]

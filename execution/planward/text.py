@@ -7,7 +7,7 @@ from planward.contracts.durations import spell_duration
 from planward.contracts.messages import Escalation
 from planward.contracts.plan import Step
 from planward.machine import events as e
-from planward.machine.job import is_listed
+from planward.machine.job import EARLIER, is_listed
 from planward.machine.plan import failure
 from planward.machine.tool_spec import ToolSpec, name_of
 from planward.machine.transaction import Transaction
@@ -130,7 +130,7 @@ def setting_of(tx: Transaction, escalation_id: str) -> Setting | None:
 
 def is_inherited(job_id: str) -> bool:
     """For a view that has only the id."""
-    return ":" in job_id and is_listed(job_id)
+    return EARLIER in job_id and is_listed(job_id)
 
 
 def counted(count: int, noun: str) -> str:

@@ -4,6 +4,7 @@ import pytest
 
 from planward.machine.effects import rewinds
 from planward.machine.effects.rewinds import REWINDS
+from planward.machine.job import PLAN
 from planward.store import witness
 from planward.store.journal import Journal
 from support.rig import KEY_TTL, LEASE, SETTLE, Rig, gate_with, step, undo_with
@@ -366,6 +367,32 @@ def test_a_plan_that_comes_again_finds_its_write_in_a_procedure_that_was_edited(
     rig.ran_out()
     rig.resolve("resend")
     assert rig.play("success")[0].args == {"ref": "reserve"} and rig.ran_out().status == "success"
+
+
+@pytest.mark.parametrize("is_early", [False, True])
+def test_no_other_plan_takes_the_place_of_a_successor_that_was_lost(is_early):
+    rig = Rewinding(step("a"))
+    rig.steer("cancel")
+    rig.back_up()
+
+    def go_on(plan):
+        rig.submit(step("a"), plan=plan, continues="p")
+        assert rig.next_call("p") is None
+        return rig.next_call(plan)
+
+    rig.report(go_on("q"), "success")
+    rig.look()
+    if is_early:  # before any worker has noticed
+        rig.store.restart(rig.backup)
+        rig.submit(step("a"), plan="r", continues="p")
+        rig.wake(PLAN)
+        rig.pause()
+        assert rig.next_call("r") is rig.next_call("p") is None
+    else:
+        rig.rewind()
+        assert go_on("r") is None
+    assert 'plan "q" has continued it already' in rig.ran_out("r").error.message
+    assert go_on("q") is None and rig.ran_out("q").receipt.applied == ["a"]
 
 
 def test_a_broken_plan_does_not_keep_the_others_waiting(monkeypatch, caplog):

@@ -262,6 +262,7 @@ class Lookups:
         return self._reader.has_stored(size)
 
     def may_write(self) -> bool:
+        self.reads.at_least = self.mark  # the commit checks that this is still so
         return self.mark is not None
 
     def other_plan(self, plan_id: str) -> "tuple[PlanState, Lookups] | None":

@@ -120,10 +120,11 @@ class Witness:
     def committed(self, tx: Transaction) -> None:
         """Note the stops in a decision, which may be a client's."""
         for event in tx.events:
-            if stop := commands.stop_in(event):
+            if found := commands.stop_behind(tx.state, event):
+                plan_id, stop = found
                 stop["at"] = tx.now
                 with self._lock:
-                    self._stops[tx.state.plan_id, stop["command"], stop.get("job")] = tx.now, stop
+                    self._stops[plan_id, stop["command"], stop.get("job")] = tx.now, stop
                     if len(self._stops) > _REMEMBERED_STOPS:
                         self._stops.popitem(last=False)
             elif type(event) is e.Resumed:

@@ -46,8 +46,14 @@ def has_obeyed(state: PlanState, stop: Stop) -> bool:
     return not state.held and state.stopping is not None and (state.stopping.by is not None or not state.ending)
 
 
-def stop_in(event: e.Event) -> Stop | None:
-    """The person's stop that has led to an event."""
+def stop_behind(state: PlanState, event: e.Event) -> tuple[str, Stop] | None:
+    """The stop that has led to an event, and the plan that it was for."""
+    if type(event) is e.Inherited and event.plans:  # from here on this plan writes, so no other may take its place
+        return event.plans[0], Stop(command="continue", by=state.plan_id, note=None)
+    return (state.plan_id, stop) if (stop := _stop_in(event)) else None
+
+
+def _stop_in(event: e.Event) -> Stop | None:
     if type(event) is e.Held:
         return Stop(command="hold", by=event.by, note=event.note)
     if type(event) is e.Stopping and event.by == ITSELF:  # its successor may be lost too, and will cancel it again

@@ -19,7 +19,7 @@ from planward.machine import events as e
 from planward.machine.effects import arguments, idempotency, rewinds, transitions
 from planward.machine.effects.rewinds import SentWrite
 from planward.machine.escalations import ITSELF
-from planward.machine.job import PLAN, UNDO, Applied, Inheritance, Job, Reported
+from planward.machine.job import EARLIER, PLAN, UNDO, Applied, Inheritance, Job, Reported
 from planward.machine.plan import inbox
 from planward.machine.ports import Blocked, Refusal
 from planward.machine.state import PlanState
@@ -34,6 +34,8 @@ def ask(tx: Transaction) -> None:
     is_older = (old.submitted_at, old.plan_id) < (state.submitted_at, state.plan_id)  # so no two wait for each other
     if old.plan.continues and old.status in ("queued", "held") and not old.accepted and is_older:
         raise Blocked("its acceptance", "", tx.now + _BETWEEN_LOOKS)
+    if not tx.world.may_write():  # the store may be getting back another plan's claim to it
+        raise Blocked("the store's check", "", tx.now + _BETWEEN_LOOKS)
     if why := _objection(old, state.plan_id):
         raise _refusal(state, why)
     tx.share(_answer_to(state.plan_id), None)  # an earlier plan may have had this id
@@ -119,7 +121,7 @@ def _answer_to(plan_id: str) -> str:
 def _take_on(tx: Transaction, old: Transaction) -> None:
     state, before = tx.state, old.state
     plans = (before.plan_id, *(before.predecessors or ()))
-    owned = _writes_of(tx, old, f"@earlier{len(plans)}")
+    owned = _writes_of(tx, old, f"{EARLIER}{len(plans)}")
     writes = [write for _, write in owned if write.call.tool in before.specs or write.call.tool in state.specs]
     lists = before.inherited_lists | dict(_lists_with_signals(before))
     calls = [call for write in writes for call in (write.call, *write.asked, *write.unanswered)]
