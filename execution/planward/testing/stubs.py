@@ -3,7 +3,7 @@
 from collections import defaultdict
 from concurrent.futures import Future
 from copy import copy
-from functools import partial
+from functools import partial, wraps
 from typing import Any, Literal
 
 from planward.contracts.errors import PlanwardError
@@ -32,7 +32,7 @@ class Stubs:
 
     def stand_in(self, tool: Tool) -> Tool:
         double = copy(tool)
-        double.call = partial(self._answer, tool)
+        double.call = wraps(tool.call)(partial(self._answer, tool))  # `check` reads its annotations
         return double
 
     def _answer(self, tool: Tool, args: Any, ctx: ToolContext) -> Any:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from types import ModuleType
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -168,7 +168,7 @@ def _passing(function: Callable[..., Any]) -> Callable[[Any, ToolContext], Any]:
     parameters = list(inspect.signature(function).parameters.values())
     named = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
     unnamed = len(parameters) - len(named)
-    return lambda *given: function(*given[:unnamed], **dict(zip(named, given[unnamed:], strict=False)))
+    return wraps(function)(lambda *given: function(*given[:unnamed], **dict(zip(named, given[unnamed:], strict=False))))
 
 
 def declared_in(module: ModuleType) -> list[object]:

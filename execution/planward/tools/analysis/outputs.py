@@ -1,9 +1,7 @@
 """A tool's output schema, with what only its pydantic model can tell: that a reply has these fields and no others."""
 
-import inspect
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from typing import Any, get_type_hints
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
@@ -11,6 +9,7 @@ from pydantic_core import core_schema
 
 from planward.contracts.values import Json
 from planward.tools.declaration import Tool
+from planward.tools.schemas.model import ModelSchema
 
 _MARK = "x-planward-changes"
 
@@ -19,9 +18,9 @@ def output_schema(tool: Tool) -> dict[str, Json] | None:
     if tool.output is None:
         return None
     published = tool.output.json_schema()
-    model: type[BaseModel] | None = getattr(tool.output, "_model", None)
-    if model is None:
+    if not isinstance(tool.output, ModelSchema):
         return published
+    model = tool.output.model
     generator = _Closing if _returns(tool.call, model) else _Open
     exact = model.model_json_schema(mode="serialization", schema_generator=generator)
     return _marked(published, exact)  # type: ignore[no-any-return]
@@ -29,11 +28,8 @@ def output_schema(tool: Tool) -> dict[str, Json] | None:
 
 def _returns(call: Any, model: type[BaseModel]) -> bool:
     """Whether it says that it gives an instance. A dict that only fits the model keeps its own fields."""
-    if isinstance(call, partial) and call.args and isinstance(call.args[0], Tool):  # a rehearsal's stand-in
-        call = call.args[0].call
-    with suppress(TypeError, ValueError):
-        is_decorated = getattr(call, "__module__", None) == Tool.__module__  # `@tool` took the model from the result
-        return is_decorated or inspect.signature(call).return_annotation in (model, model.__name__)
+    with suppress(TypeError, ValueError, NameError):
+        return get_type_hints(call).get("return") is model
     return False
 
 

@@ -17,7 +17,7 @@ from planward.tools.schemas.restoring import restore
 
 class ModelSchema:
     def __init__(self, model: type[BaseModel], lacks: str, is_input: bool) -> None:
-        self._model, self._lacks, self._is_input = model, lacks, is_input
+        self.model, self._lacks, self._is_input = model, lacks, is_input
 
     def violations(self, data: Json, *, legacy: bool = False) -> list[Violation]:
         try:
@@ -29,7 +29,7 @@ class ModelSchema:
     def read(self, given: Json, *, earlier: Json = None, legacy: bool = False) -> Reading:
         # Always from what was given, so that no validator meets its own result.
         instance = self._validate(given, legacy)
-        place = instances.Place("utf8" if legacy else "base64", pydantic_json.runs_own_code(self._model))
+        place = instances.Place("utf8" if legacy else "base64", pydantic_json.runs_own_code(self.model))
         earlier, known = made_up.split(earlier)
         if earlier is not None:
             instance = restore(instance, earlier, given, place)
@@ -52,16 +52,16 @@ class ModelSchema:
         return reply
 
     def describes(self, value: object) -> bool:
-        return isinstance(value, self._model)
+        return isinstance(value, self.model)
 
     def validators(self) -> frozenset[object]:
-        return pydantic_json.validators(self._model)
+        return pydantic_json.validators(self.model)
 
     def secret_fields(self) -> set[str]:
-        return sensitive_fields(self.json_schema()) | pydantic_json.secret_fields(self._model)
+        return sensitive_fields(self.json_schema()) | pydantic_json.secret_fields(self.model)
 
     def json_schema(self) -> dict[str, Any]:
-        schema = pydantic_json.json_schema(self._model, "validation" if self._is_input else "serialization")
+        schema = pydantic_json.json_schema(self.model, "validation" if self._is_input else "serialization")
         if not self._is_input:
             return schema
         if "properties" not in schema and COMPOSED & schema.keys():  # it is recursive, or a union
@@ -70,7 +70,7 @@ class ModelSchema:
 
     def _validate(self, data: Json, legacy: bool) -> BaseModel:
         try:
-            validator = pydantic_json.validator(self._model, legacy)
+            validator = pydantic_json.validator(self.model, legacy)
             instance: BaseModel = validator.validate_json(encode(data), extra="forbid" if self._is_input else None)
         except ValidationError as error:
             raise Invalid(self._explain(error, data)) from None
@@ -83,7 +83,7 @@ class ModelSchema:
             location = _within(data, line["loc"])
             whole = len(location) >= len(line["loc"]) - (line["type"] == "missing")
             if line["type"] == "extra_forbidden":
-                name, names = line["loc"][-1], (field.alias or own for own, field in self._model.model_fields.items())
+                name, names = line["loc"][-1], (field.alias or own for own, field in self.model.model_fields.items())
                 hint = did_you_mean(name, names) if len(location) == 1 else ""
                 yield Violation(location, f"{self._lacks} {quoted(name)}.{hint}", whole)
             elif line["type"] == "missing" and whole:
