@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test test-services bench lint setup
+.PHONY: demo test test-slow test-services bench lint setup
 
 # The demo has a store of its own beside its shop, so removing out/ starts both afresh.
 demo: .venv/demo.stamp
@@ -15,7 +15,10 @@ demo: .venv/demo.stamp
 	@cat examples/refund/out/receipt-1042.txt
 
 test: setup
-	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -m "not services" $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -m "not services and not slow" $(ARGS)
+
+test-slow: setup
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -m "slow and not services" $(ARGS)
 
 # Those that need more than Redis: other servers, a browser, shells, a package index. .ci/run lists them.
 test-services: setup

@@ -83,6 +83,14 @@ class OnlyCountsWrites(Simulation):
 
     check = check_the_end = Simulation.check_nothing_happened_twice
 
+    def new_plan(self, name):
+        """One write, often in doubt, so that a few runs meet each fault."""
+        tool = self.dice.choice(["t.write", "t.keyed", "t.findable", "t.named"])
+        return {"steps": [{"tool": tool, "args": {"ref": tool if tool == "t.named" else name}}]}
+
+    def moves(self):
+        return super().moves() | {self.time_out: 10, self.cut_off: 10, self.steer: 0, self.continue_plan: 0}
+
 
 def repeats_a_write(seed):
     try:
