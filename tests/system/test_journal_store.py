@@ -1,7 +1,7 @@
 """What every `JournalStore` must do. The machine's tests run on the one in memory, so it must behave as Redis does."""
 
 import json
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import asdict, replace
 
 import pytest
@@ -9,11 +9,12 @@ import pytest
 from planward import PlanwardError
 from planward.contracts.soundness import parse_plan
 from planward.machine.plan import commands
-from planward.store.interface import ReadSet, Tombstone
+from planward.store.interface import Mark, ReadSet, Tombstone
 from planward.store.journal import Journal
-from planward.store.reading import Reader
+from planward.store.reading import Lookups, Reader
 from planward.store.redis import keys
 from planward.store.redis.journals import Journals
+from planward.store.witness import Witness
 from support.memory_store import MemoryStore
 from support.processes import RedisServer
 from support.rig import Rig, step
@@ -103,6 +104,34 @@ def test_a_commit_compares_all_that_was_read(store):
     ]
     assert store.commit(reads, None)
     assert not any(store.commit(replace(reads, **change), None) for change in stale)
+
+
+@pytest.mark.parametrize("refuses", [False, True], ids=["waits", "refuses"])
+def test_a_decision_that_may_write_and_makes_no_entry_runs_once(store, refuses):
+    witness, runs = Witness(store, "worker", 10, pause=0), []
+    journal = Journal(store, observe=witness.committed, witness=witness)
+    while witness.look(journal):
+        pass
+
+    def decision(tx):
+        runs.append(tx.world.may_write())
+        if len(runs) > 1:
+            pytest.fail("It conflicted, and nothing had changed.")
+        if refuses:
+            raise LookupError
+        tx.timers["a"] = tx.now + 1
+
+    with pytest.raises(LookupError) if refuses else nullcontext():
+        journal.decide("p", decision)
+    assert runs == [True]
+
+
+def test_a_commit_with_no_entry_compares_where_the_store_is(store):
+    epoch, epochs = store.epochs()
+    reads, commits = Lookups(Reader(store, "p").up_to(1)).reads, epochs[epoch].commits
+    marks = [Mark(epoch, commits), Mark(epoch, commits + 1), Mark("another", 0)]
+    assert [store.commit(replace(reads, at_least=mark), None) for mark in marks] == [True, False, False]
+    assert store.epochs() == (epoch, epochs)
 
 
 def test_a_decision_that_loses_writes_nothing_and_runs_again(store):

@@ -129,6 +129,8 @@ class Journals(Connection):
 
     def _execute_commit(self, batch: Batch, reads: ReadSet) -> bool:
         batch.at_least = reads.at_least
+        if batch.at_least and batch.counts is None:  # only a batch that counts has a mark to compare
+            batch.counts = 0
         batch.writes += [("DEL", keys.reserved(name)) for name in reads.reserved]
         committed, reads.mark = self.execute_batch(batch), batch.mark
         return committed
