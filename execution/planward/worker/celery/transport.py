@@ -73,9 +73,10 @@ class Transport(kombu_redis.Transport):
     brpop_timeout = 0.25  # a stopping worker waits this long for its last BRPOP
     can_parse_url = True
 
-    def as_uri(self, *_: Any) -> str:
-        """What logs and Flower call the broker."""
-        return repr(self.client.transport_options["address"])
+    def as_uri(self, uri: str, *_: Any) -> str:
+        """What logs and Flower call the broker. To list its settings, Celery makes a transport from the URL alone."""
+        address = self.client.transport_options.get("address")
+        return repr(address) if address else uri
 
 
 kombu.transport.TRANSPORT_ALIASES[NAME] = f"{__name__}:Transport"
