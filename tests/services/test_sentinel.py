@@ -120,7 +120,8 @@ def test_every_socket_leaves_a_primary_that_has_been_replaced_and_still_answers(
     def ours(server):  # the Sentinels and the test's own clients use database 0
         return [client for client in server.client.client_list() if client["db"] == "1"]
 
-    until(lambda: sum(client["cmd"] == "brpop" for client in ours(new)) == 2)
+    # Each worker waits for wake-ups on one socket, and for notices on another.
+    until(lambda: sum(client["cmd"] == "brpop" for client in ours(new)) == 2 * len(site.workers))
     until(lambda: all(int(client["idle"]) > 1 for client in ours(old)))
     scripts_run = old.client.info("commandstats")["cmdstat_evalsha"]["calls"]
     list(listener.heard(0))
