@@ -300,3 +300,80 @@ def test_a_lost_chain_of_plans_can_be_submitted_again_at_once():
     for plan in "rqpqrq":
         rig.wake("", plan)
     assert rig.refs("r") == [] and rig.status("r").receipt.applied == ["a", "b", "c"]
+
+
+def test_a_lost_write_that_a_reviewer_had_amended_is_inherited():
+    rig = Rewound()
+    rig.submit(step("a", requires_approval=True), {"wait_for": "never"})
+    with rig.losing():
+        rig.next_call()
+        rig.resolve("approve", args={"ref": "less"})
+        rig.play("success")
+    rig.go_on(step("renamed", args={"ref": "a"}))
+    assert rig.refs() == [] and rig.status("q").status == "success"
+
+
+@pytest.mark.parametrize("stop", ["cancel", "continue", None])
+def test_a_lost_plan_that_is_stopped_before_its_acceptance_keeps_its_writes(stop):
+    rig = Rewound(principals={"shop": {"token": "s" * 32, "allow": ["*"]}})
+    steps, sent = (step("a"), {"wait_for": "never"}), {"token": "s" * 32}
+    with rig.losing():
+        rig.submit(*steps, **sent)
+        rig.refs("p")
+        if stop == "cancel":
+            rig.steer("cancel")
+        elif stop:
+            rig.go_on(*steps, **sent)
+    rig.submit(*steps, accept=stop is not None, **sent)
+    rig.go_on(step("a"), step("b"), **sent)
+    assert rig.refs() == ["b"] and rig.status("q").receipt.applied == ["a", "b"]
+
+
+@pytest.mark.parametrize("command", ["hold", "roll_back"])
+def test_a_lost_successor_keeps_its_place_whatever_the_old_plan_is_back_at(command):
+    rig = Rewound(step("a"))
+    rig.steer(command)
+    with rig.losing():
+        if command == "hold":
+            rig.steer("resume")
+        rig.refs("p")
+        rig.go_on(step("b"))
+        assert rig.refs() == ["b"]
+    assert rig.refs("p") == [] and rig.status().status == ("cancelled" if command == "hold" else "rolled_back")
+    rig.go_on(step("b"), plan="r")
+    assert '"q" has continued it already' in rig.ran_out("r").error.message
+    rig.go_on(step("b"))
+    assert rig.refs() == [] and rig.status("q").status == "success"
+
+
+def test_a_lost_successor_that_was_cancelled_can_be_continued():
+    rig, steps = Rewound(step("a")), (step("b"), {"wait_for": "never"})
+    with rig.losing():
+        rig.go_on(*steps)
+        rig.refs()
+        rig.steer("cancel", "q")
+    rig.go_on(*steps)
+    assert rig.refs() == [] and rig.status("q").status == "cancelled"
+    rig.go_on(step("a"), step("b"), step("c"), old="q", plan="r")
+    assert rig.refs("r") == ["c"]
+
+
+def test_a_worker_that_has_left_is_missed_if_it_saw_a_lost_stop():
+    rig = Rewound()
+    rig.submit(step("a"))
+    with rig.losing(kill=True):
+        rig.steer("cancel")
+        rig.witnesses[rig.sender].leave(rig.store)
+    assert rig.ran_out().status == "escalated"
+
+
+def test_the_items_of_a_signal_are_remembered_past_a_plan_with_fewer():
+    each = {"step_id": "g", "steps": [{"wait_for": "paid"}, step("ship", args={"ref": "${item}"})]}
+    rig = Continuing()
+    rig.submit(each | {"for_each": ["x", "y"], "parallel": 2})
+    rig.signal("g[1].paid")
+    rig.play("success")
+    rig.go_on(each | {"for_each": ["x"]})
+    rig.refs()
+    rig.go_on(each | {"for_each": ["x", "z"], "parallel": 2}, old="q", plan="r")
+    assert rig.refs("r") == [] and "not those of the plan" in rig.open_cases("r")[0].error.message

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypedDict
 from planward.contracts.controls import signature
 
 PATH = "/callbacks/"
+_TOKEN = re.compile(r"(?<![\w-])([\w-]++)\.([\w-]++)~pw([0-9a-f]{32})", re.ASCII)
 # Also if it is cut short, or its `~` is escaped for a URL (as PHP and Java do), for JSON or for HTML.
 _PROOF = re.compile(r"((?:~|%(?:25)*7[eE]|\\u007[eE]|&#126;|&#x7[eE];)pw)[0-9a-f]{8,32}")
 
@@ -36,7 +37,7 @@ def url_for(issuer: Issuer, signal: str) -> str:
 
 def parse(token: str) -> Callback | None:
     """The last part of a URL."""
-    if not (found := re.fullmatch(r"([\w-]+)\.([\w-]+)~pw([0-9a-f]{32})", token, re.ASCII)):
+    if not (found := _TOKEN.fullmatch(token)):
         return None
     try:
         return Callback(
@@ -48,6 +49,11 @@ def parse(token: str) -> Callback | None:
 
 def hidden_in(text: str, mask: str = "•••") -> str:
     return _PROOF.sub(lambda found: found[1] + mask, text) if "pw" in text else text
+
+
+def blanked_in(text: str) -> str:
+    """With nothing left of each URL that tells it from another."""
+    return _TOKEN.sub("", text) if "~pw" in text else text
 
 
 def _proof(issuer: Issuer, signal: str) -> str:

@@ -13,7 +13,7 @@ from planward.machine import job as j
 from planward.machine.escalations import action_named
 from planward.machine.job import PLAN, Job, ask_of, is_listed, item_of, path_in, undo_of
 from planward.machine.plan.graph import Graph, graph_of_procedure
-from planward.machine.state import PlanState, Tally, share_of
+from planward.machine.state import ANY, PlanState, Tally, share_of
 from planward.machine.tool_spec import model_named, name_of
 
 _DECIDING = j.Deciding()
@@ -355,10 +355,8 @@ def _inherit(state: PlanState, event: e.Inherited) -> None:
         state.tally = Tally(*map(add, state.tally, share_of(job)))
     dots = [(write, at) for write in event.writes for at, character in enumerate(write.step) if character == "."]
     _index(state, [(("", write.step[:at]), write.job) for write, at in dots])
-    versions = [(write, call) for write in event.writes for call in (write.call, *write.asked)]
-    _index(
-        state, [((name_of(call.tool), key), write.job) for write, call in versions for key in (write.step, call.args)]
-    )
+    calls = [(write, name_of(call.tool), call.args) for write in event.writes for call in (write.call, *write.asked)]
+    _index(state, [((tool, key), write.job) for write, tool, args in calls for key in (write.step, args, ANY)])
 
 
 def _index(state: PlanState, pairs: list[tuple[tuple[str, str], str]]) -> None:

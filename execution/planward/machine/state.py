@@ -25,6 +25,8 @@ from planward.machine.job import (
 from planward.machine.plan.graph import Graph
 from planward.machine.tool_spec import ToolSpec
 
+ANY = "*"  # as a key of inherited writes
+
 
 class Tally(NamedTuple):
     """Counts of a plan's jobs, kept up by `apply` so that no decision has to visit them all."""
@@ -65,6 +67,10 @@ class Jobs:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Jobs) and list(self) == list(other)
+
+    def may_stand(self, job_id: str) -> bool:
+        """Without the copy."""
+        return (self._own.get(job_id) or self._under[job_id]).may_stand
 
     def add(self, job: Job) -> None:
         self._own[job.id] = job
@@ -190,12 +196,16 @@ class PlanState:
         return next((e.Stopping("failed", error) for error in errors if error), None)
 
     def inherited(self, tool: str, key: str) -> Iterator[Job]:
-        """The writes that no step has taken, by a step or a digest. With no tool, by a group that they were in."""
-        return (job for name in self.inherited_by.get((tool, key), ()) if (job := self.jobs[name]).may_stand)
+        """The writes that no step has taken, by a step, a digest or ANY. With no tool, by a group that they were in."""
+        return (self.jobs[name] for name in self.inherited_by.get((tool, key), ()) if self.jobs.may_stand(name))
 
     def is_rolling_back(self, undo: Job) -> bool:
         """Whether an undo is still wanted. Only a person's stop of the plan ends a group's rollback."""
         return not (self.stopping and self.stopping.by) if undo.led_by else self.undo_order is not None
+
+    @property
+    def is_to_roll_back(self) -> bool:
+        return not self.ending and self.stopping is not None and self.stopping.then == "rollback"
 
     @property
     def awaits_predecessor(self) -> bool:

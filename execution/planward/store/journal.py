@@ -151,7 +151,7 @@ class Journal:
                 if not losses:  # the inbox is nearly always empty, and the commit checks that
                     reads.shared[stops] = None
                 tx = Transaction(reader.state, lookups, reader.now)
-                tx.read_at, has_stops = reader.read_at, bool(tx.shared(stops))
+                tx.read_at, has_stops = reader.read_at, commands.has_stops(tx)
                 try:
                     if has_stops:
                         commands.obey(tx)

@@ -31,6 +31,7 @@ from planward.machine.effects.rewinds import AMENDED, REWINDS, Rewind, SentWrite
 from planward.machine.escalations import OFFERED
 from planward.machine.limits.admission import SWITCHES, fenced, switches_in
 from planward.machine.plan import commands, inbox
+from planward.machine.plan.scheduler import CALLBACK_SECRET
 from planward.machine.ports import Outcome, OutcomeKind
 from planward.machine.projections import moment
 from planward.machine.transaction import SharedTransaction, Transaction
@@ -76,6 +77,7 @@ class Witness:
         self._alive: list[str] = []
         self._plans_put_back: set[str] = set()  # until the epoch has opened
         self._switches: Json = None
+        self._callback_secret: str | None = None
         self._rewinds: list[Rewind] | None = None
         self._stops: OrderedDict[tuple[str, str, str | None], tuple[float, inbox.Stop]] = OrderedDict()
         self._running: dict[str, SentWrite] = {}
@@ -119,12 +121,14 @@ class Witness:
 
     def committed(self, tx: Transaction) -> None:
         """Note the stops in a decision, which may be a client's."""
+        self._callback_secret = tx.shared_writes.get(CALLBACK_SECRET, self._callback_secret)
         for event in tx.events:
             if found := commands.stop_behind(tx.state, event):
                 plan_id, stop = found
                 stop["at"] = tx.now
                 with self._lock:
                     self._stops[plan_id, stop["command"], stop.get("job")] = tx.now, stop
+                    self._last_write = max(self._last_write, tx.now + CLOCK_SLACK)
                     if len(self._stops) > _REMEMBERED_STOPS:
                         self._stops.popitem(last=False)
             elif type(event) is e.Resumed:
@@ -132,7 +136,7 @@ class Witness:
                     self._stops.pop((tx.state.plan_id, "hold", None), None)
 
     def leave(self, store: JournalStore) -> None:
-        """Say that a loss of later commits cannot be of this witness's writes. `store` must not wait out an outage."""
+        """Say that this witness has nothing to put back of later commits. `store` must not wait out an outage."""
         with suppress(PlanwardError):
             store.attend(self._name, self._last_write)
 
@@ -152,7 +156,8 @@ class Witness:
             counts = dict(self._counts)
         now = self._store.now()
         # These come first. If the counts hold after, they are not from a store that had gone backwards.
-        switches, known_rewinds, amended_at = map(_parsed, self._store.shared_values([SWITCHES, REWINDS, AMENDED]))
+        shared = self._store.shared_values([SWITCHES, REWINDS, AMENDED, CALLBACK_SECRET])
+        switches, known_rewinds, amended_at, secret = map(_parsed, shared)
         self._amended_at = max(self._amended_at, amended_at or 0)
         roster = self._store.attend(self._name, now + self._lease)
         epoch, epochs = self._store.epochs()
@@ -168,6 +173,7 @@ class Witness:
             self._open_epoch, self._lost_since, self._roster = epoch, None, roster
             self._alive = [name for name, until in roster.items() if until > now]
             self._switches, self._rewinds = switches, known_rewinds
+            self._callback_secret = secret or self._callback_secret
             return False
         self._open_epoch = None
         if is_open:  # the others must stop too, and this witness has yet to be heard
@@ -251,6 +257,8 @@ class Witness:
         switches = switches_in(self._switches) | switches_in(stored := tx.shared(SWITCHES))
         if switches != switches_in(stored):
             tx.share(SWITCHES, fenced(switches) if isinstance(stored, list) else switches)
+        if self._callback_secret:
+            tx.share(CALLBACK_SECRET, self._callback_secret)
         known = {rewind["escalation_id"] for rewind in tx.shared(REWINDS) or ()}
         for rewind in self._rewinds or ():
             if rewind["escalation_id"] not in known:

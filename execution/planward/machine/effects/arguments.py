@@ -9,15 +9,20 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from planward.contracts.equality import with_private, without_generated, without_private
+from planward.contracts import callbacks
+from planward.contracts.equality import canonical, with_private, without_generated, without_private
 from planward.contracts.errors import Location, PlanwardError, Problem
-from planward.contracts.references import BadReference, resolve, texts_in
+from planward.contracts.plan import Step
+from planward.contracts.references import BadReference, Reference, references_in, resolve, texts_in
+from planward.contracts.soundness import templates_of
 from planward.contracts.values import Digest, Json, digest, encode
 from planward.machine.job import Job, Prepared
 from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Arguments, Gate, Refusal
 from planward.machine.transaction import Transaction
 from planward.payloads import REDACTED
+
+GROUP = "(group)"  # in place of a tool, for what a group was to do
 
 _REFERENCE = re.compile(r"(\$?)\$\{(?=(?:steps|inputs|item|plan_id|callbacks|args|output|key)[.\[}])")
 
@@ -77,12 +82,36 @@ def is_amended(tx: Transaction, job: Job) -> bool:
 
 def asked_for(tx: Transaction, job: Job) -> Iterator[tuple[str, Json]]:
     """The tools and arguments that the plan itself gives a job, where they are not those that it has prepared."""
+    if job.step.steps:
+        yield GROUP, of_group(tx, job)
     for wanted in () if job.undoes else (job.step, *([job.wanted] if job.request.primary else ())):
         with suppress(BadReference):
             scope = plan_scope(tx, job, as_asked=is_amended(tx, job))
             args = tx.value(job.given) if job.given else resolve(wanted.args, scope)
             if wanted.tool and (tool := tx.state.pins[wanted.tool], digest(args)) != (job.tool, job.args):
                 yield tool, args
+
+
+def of_group(tx: Transaction, job: Job) -> Digest:
+    """What stands for a group's arguments: its steps, and the values that they read from outside it."""
+    steps, values = job.step.model_dump(mode="json", include={"steps"}, exclude_defaults=True), {}
+    scope = plan_scope(tx, job, as_asked=is_amended(tx, job))
+    for reference in _references_below(job.step):
+        with suppress(BadReference):  # to one of its own steps
+            values[str(reference)] = reference.read(scope)
+    return digest([steps, values])
+
+
+def _references_below(group: Step) -> Iterator[Reference]:
+    for step in group.steps or ():
+        yield from references_in(templates_of(step))
+        yield from _references_below(step)
+
+
+def but_for_callbacks(args: Json) -> Digest | None:
+    """Shared by arguments that differ in their callbacks' URLs alone. None if they have none."""
+    text = encode(canonical(args))
+    return digest(blanked) if (blanked := callbacks.blanked_in(text)) != text else None
 
 
 def amend(tx: Transaction, gate: Gate, tool: str, given: Json, keeping: Json, amended: Json) -> tuple[Json, Json]:

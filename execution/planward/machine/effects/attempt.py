@@ -1,14 +1,13 @@
 """Waking a job: whether it may call now, and the intent that is committed before it does."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from planward.contracts.equality import with_private, without_generated
 from planward.contracts.references import BadReference, Scope, resolve
 from planward.contracts.values import Digest, Json, digest
 from planward.machine import events as e
-from planward.machine.effects import arguments, idempotency, inheritance, outcomes, rewinds, transitions
+from planward.machine.effects import arguments, idempotency, inheritance, lookalikes, outcomes, rewinds, transitions
 from planward.machine.effects.consequences import act_on, carry_out, give_up
 from planward.machine.effects.transitions import Evidence, Saw, Then
 from planward.machine.escalations import ask, escalate, withdraw
@@ -17,6 +16,7 @@ from planward.machine.limits import admission, budgets, routing
 from planward.machine.plan import scheduler
 from planward.machine.plan.conclusion import conclude
 from planward.machine.plan.graph import steps_named_in
+from planward.machine.plan.inbox import INBOX
 from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Admission, Arguments, Blocked, Call, Cost, Gate, Proposal, Refusal
 from planward.machine.projections import usage_of
@@ -87,6 +87,8 @@ def begin_next(tx: Transaction, begin_job: Callable[[str], Call | None]) -> Call
     """Go on, in the same commit, with the first job that the decision has made ready for this worker."""
     for _ in range(_MOST_WITHOUT_A_CALL):
         conclude(tx)
+        if tx.shared(INBOX + tx.state.plan_id):  # stops that have waited for the plan's acceptance
+            return None
         ready = (job for job, due in tx.timers.items() if NOW <= due <= tx.now and job != PLAN and job not in tx.routes)
         if (job := next(ready, None)) is None:
             return None
@@ -163,15 +165,12 @@ class _Attempt:
             else:
                 give_up(tx, job, e.Fault("error", "An earlier plan made this call, with an unknown outcome."))
             return None
-        if tx.spec(job).procedure and self._falls_back_again():
-            return None
         granted = self._admit(tool, args)
         if job.given and (ended := turn.recheck(tx, self.gate, job, args)):
             scheduler.finish(tx, job, ended)
             return None
         why = granted.needs_approval or (job.step.requires_approval and "The plan asks for approval.")
-        if tx.state.inheritance:
-            why = " ".join(filter(None, [why or None, inheritance.reason_to_ask(tx, job)]))
+        why = " ".join(filter(None, [why or None, lookalikes.reason_to_ask(tx, self.gate, job, args)]))
         if why and not job.is_approved:
             ask(tx, job, "approval", why)
             return None
@@ -182,22 +181,18 @@ class _Attempt:
         return self._send(args, costs=granted.costs) if self._is_first(tool, args) else None
 
     def _falls_back_again(self) -> bool:
-        """Whether a group's fallback was called in its place, by an earlier plan or before a rewind."""
+        """Whether this very group has had its fallback called, by an earlier plan or before a rewind."""
         tx, job = self.tx, self.job
         if not job.step.fallback:
             return False
         self._await_the_store()
-        tool, given, args = tx.state.pins[job.step.fallback.tool], None, None
-        if tx.state.inheritance or tx.shared(rewinds.REWINDS) is not None:
-            self._describe(tool)
-            with suppress(BadReference, Refusal):
-                args = self.gate.read(tool, given := resolve(job.step.fallback.args, plan_scope(tx, job)))
-        equal = inheritance.equal_to(tx, self.gate, job, tool, args) if args else None
-        is_inherited = equal or any(tx.state.inherited(name_of(tool), job.id))
-        if was_called := bool(is_inherited or rewinds.put_back_for(tx, job, tool, digest(given))):
+        if not rewinds.has_earlier_writes(tx):
+            return False
+        call = arguments.GROUP, digest(arguments.of_group(tx, job))
+        if has_fallen_back := bool(any(tx.state.inherited(*call)) or rewinds.put_back_for(tx, job, *call)):
             tx.emit(e.FellBack(job.id))
             tx.emit(e.Scheduled(job.id))
-        return was_called
+        return has_fallen_back
 
     def _takes_over(self) -> bool:
         """Whether the store had lost the job's write, and a worker has put it back."""

@@ -6,7 +6,7 @@ from itertools import chain, starmap
 
 from planward.contracts.equality import with_private
 from planward.contracts.references import BadReference
-from planward.contracts.values import Digest
+from planward.contracts.values import Digest, digest
 from planward.machine import events as e
 from planward.machine.effects import arguments, idempotency
 from planward.machine.job import Inheritance, Job, Prepared
@@ -15,7 +15,7 @@ from planward.machine.ports import Arguments, Gate, Refusal
 from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
 
-_UNCLEAR = "unclear"  # in place of a digest
+UNCLEAR = "unclear"  # in place of a digest
 
 
 def equal_to(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments) -> Job | None:
@@ -34,8 +34,8 @@ def equal_to(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments) 
 def take(tx: Transaction, gate: Gate, job: Job, args: Arguments) -> bool:
     """Whether the job's prepared call is one that the plan has inherited. If so, that write is now the job's."""
     state, tool, effect = tx.state, job.prepared.tool, tx.spec(job).effect
-    source = None if effect == "read" else equal_to(tx, gate, job, tool, args)
-    is_repeated = source and effect == "idempotent" and not source.request.claims
+    source = None if effect == "read" else _fallback_of(tx, job) or equal_to(tx, gate, job, tool, args)
+    is_repeated = source and effect == "idempotent" and source.label == job.label and not source.request.claims
     if (repeats := source.id if source and is_repeated else None) != job.request.repeats:
         tx.emit(e.Repeating(job.id, repeats))
     if not source or is_repeated:
@@ -56,22 +56,18 @@ def take(tx: Transaction, gate: Gate, job: Job, args: Arguments) -> bool:
     return True
 
 
+def _fallback_of(tx: Transaction, job: Job) -> Job | None:
+    if job.step.steps and tx.state.inheritance:
+        return next(tx.state.inherited(arguments.GROUP, digest(arguments.of_group(tx, job))), None)
+    return None
+
+
 def take_repeated(tx: Transaction, job: Job) -> None:
     """An idempotent write and its repeat are one effect, with one undo."""
     if job.request.repeats and job.is_applied and (source := tx.state.jobs[job.request.repeats]).may_stand:
         if source.is_applied:
             tx.emit(e.Took(job.id, source.id))
         tx.emit(e.Cleared(source.id, "record"))
-
-
-def reason_to_ask(tx: Transaction, job: Job) -> str | None:
-    """For a call that has taken nothing: it may be an inherited write with a slip in it."""
-    state, tool = tx.state, job.prepared.tool
-    sources = chain(state.inherited(name_of(tool), job.id), state.inherited(tool, _UNCLEAR))
-    if tx.spec(job).effect in ("write", "keyed") and (source := next(sources, None)):
-        did = "has called" if source.is_applied else "may have called"
-        return f"An earlier plan {did} {name_of(tool)} with other arguments: see {source.id}. Call it again?"
-    return None
 
 
 def _meanings(tx: Transaction, gate: Gate, tool: str) -> Iterator[tuple[Digest, str]]:
@@ -83,8 +79,10 @@ def _meanings(tx: Transaction, gate: Gate, tool: str) -> Iterator[tuple[Digest, 
                 value = call.value if call.tool == tool else None  # another version has another model
                 args = arguments.recall(tx, gate, Prepared(tool, call.args, value))
                 yield args.digests[0], name
+                if blanked := arguments.but_for_callbacks(args.value):
+                    yield blanked, name
                 if call.token and call.value is None and _has_bytes(gate, tool, args):
-                    yield _UNCLEAR, name
+                    yield UNCLEAR, name
 
 
 def _has_bytes(gate: Gate, tool: str, args: Arguments) -> bool:

@@ -63,7 +63,8 @@ class SentWrite:
     @property
     def calls(self) -> list[tuple[str, Digest]]:
         """By which it is found."""
-        return [(name_of(tool), args) for tool, args in ((self.intent.tool, self.intent.args), *self.asked)]
+        own = filter(None, (self.intent.args, arguments.but_for_callbacks(self.data.get(self.intent.args))))
+        return [(name_of(tool), args) for tool, args in (*((self.intent.tool, args) for args in own), *self.asked)]
 
     @property
     def may_stand(self) -> bool:
@@ -173,8 +174,15 @@ def kept_for(tx: SharedTransaction, state: PlanState) -> list[str]:
 
 def take_over(tx: Transaction, job: Job) -> Evidence | None:
     """The writes that were put back for the job's prepared call, if there are any."""
-    writes = put_back_for(tx, job, job.prepared.tool, job.prepared.args)
+    is_a_group = job.step.steps and has_earlier_writes(tx)
+    writes = put_back_for(tx, job, arguments.GROUP, digest(arguments.of_group(tx, job))) if is_a_group else []
+    writes = writes or put_back_for(tx, job, job.prepared.tool, job.prepared.args)
     return _take(tx, job, writes) if writes else None
+
+
+def has_earlier_writes(tx: Transaction) -> bool:
+    """Whether the plan has inherited any, or had any put back."""
+    return bool(tx.state.inheritance or (tx.shared(REWINDS) is not None and tx.shared(_name(tx.state))))
 
 
 def put_back_for(tx: Transaction, job: Job, tool: str, args: Digest) -> list[SentWrite]:

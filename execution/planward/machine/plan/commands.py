@@ -13,6 +13,12 @@ from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
 
 
+def has_stops(tx: Transaction) -> bool:
+    """Those that were put back wait until a lost plan has its principal and its predecessor again."""
+    state, stops = tx.state, tx.shared(INBOX + tx.state.plan_id)
+    return bool(stops) and bool(state.accepted or state.ending or not any("at" in stop for stop in stops))
+
+
 def obey(tx: Transaction) -> None:
     state, held_at, stopped_at = tx.state, tx.state.held_at, tx.state.stopped_at
     for stop in tx.shared(INBOX + state.plan_id):
@@ -21,7 +27,8 @@ def obey(tx: Transaction) -> None:
                 opened = state.jobs[stop["job"]].escalation_id if stop["job"] in state.jobs else None
                 review.resolve(tx, opened or "", review.Decision("reject", stop["by"], stop["note"]))
             elif stop["command"] == "continue":
-                if continuing.consent(tx, stop["by"]) and not state.ending:
+                is_continued = continuing.consent(tx, stop["by"], was_given="at" in stop)
+                if is_continued and not (state.ending or state.is_to_roll_back):
                     cancel(tx, ITSELF, f"Plan {stop['by']} continues it.")
             elif "at" in stop and stop["command"] != "hold":
                 _obey_again(tx, stop, held_at, stopped_at)

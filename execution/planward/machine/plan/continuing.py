@@ -25,7 +25,7 @@ from planward.machine.ports import Blocked, Refusal
 from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
 
-_BETWEEN_LOOKS = 1  # seconds
+BETWEEN_LOOKS = 1  # seconds
 
 
 def ask(tx: Transaction) -> None:
@@ -33,17 +33,16 @@ def ask(tx: Transaction) -> None:
     state, old = tx.state, _predecessor(tx).state
     is_older = (old.submitted_at, old.plan_id) < (state.submitted_at, state.plan_id)  # so no two wait for each other
     if old.plan.continues and old.status in ("queued", "held") and not old.accepted and is_older:
-        raise Blocked("its acceptance", "", tx.now + _BETWEEN_LOOKS)
-    if not tx.world.may_write():  # the store may be getting back another plan's claim to it
-        raise Blocked("the store's check", "", tx.now + _BETWEEN_LOOKS)
+        raise Blocked("its acceptance", "", tx.now + BETWEEN_LOOKS)
     if why := _objection(old, state.plan_id):
         raise _refusal(state, why)
     tx.share(_answer_to(state.plan_id), None)  # an earlier plan may have had this id
     inbox.post(tx, old.plan_id, inbox.Stop(command="continue", by=state.plan_id, note=None))
 
 
-def consent(tx: Transaction, successor: str) -> bool:
-    if why := _objection(tx.state, successor):
+def consent(tx: Transaction, successor: str, *, was_given: bool) -> bool:
+    """If it `was_given` before a rewind, the successor may have written, whatever state this plan is back in."""
+    if (tx.state.successor or not was_given) and (why := _objection(tx.state, successor)):
         _answer(tx, successor, why)
         return False
     tx.emit(e.Continued(successor))
@@ -71,7 +70,7 @@ def inherit(tx: Transaction) -> bool:
     # A person may have given up on a call that still runs, and the store may be getting back writes that it had lost.
     given_up = (job for job in old.state.jobs if job.uncertain)
     if not tx.world.may_write() or any(transitions.quiet_at(old, job) > tx.now for job in given_up):
-        raise Blocked("the old plan's calls", "", tx.now + _BETWEEN_LOOKS)
+        raise Blocked("the old plan's calls", "", tx.now + BETWEEN_LOOKS)
     _take_on(tx, old)
     tx.share(_answer_to(state.plan_id), None)
     return True
@@ -83,16 +82,16 @@ def _predecessor(tx: Transaction) -> Transaction:
     if found := tx.world.other_plan(state.plan.continues):
         old, world = found
         if old.principal == state.principal or (old.signer == state.signer and not old.accepted):
-            return Transaction(old, world, tx.now)
+            return Transaction(replace(old, principal=state.principal), world, tx.now)
     raise _refusal(state, "its sender has no such plan, or it has expired or was erased")
 
 
 def _objection(old: PlanState, successor: str) -> str | None:
-    if old.successor not in (None, successor):
-        return f"plan {quoted(old.successor, 210)} has continued it already"
+    if old.successor:
+        return None if old.successor == successor else f"plan {quoted(old.successor, 210)} has continued it already"
     if old.ending == "success":
         return "it has succeeded"
-    if not old.ending and old.stopping and old.stopping.then == "rollback":
+    if old.is_to_roll_back:
         return "it is rolling back"
     if old.held_by not in (None, old.principal, ITSELF):
         return f"{old.held_by} has held it"
@@ -123,7 +122,7 @@ def _take_on(tx: Transaction, old: Transaction) -> None:
     plans = (before.plan_id, *(before.predecessors or ()))
     owned = _writes_of(tx, old, f"{EARLIER}{len(plans)}")
     writes = [write for _, write in owned if write.call.tool in before.specs or write.call.tool in state.specs]
-    lists = before.inherited_lists | dict(_lists_with_signals(before))
+    lists = before.inherited_lists | dict(_lists_with_signals(old))
     calls = [call for write in writes for call in (write.call, *write.asked, *write.unanswered)]
     names = [*(name for call in calls for name in (call.args, call.value)), before.issuer, *before.signals.values()]
     names += (*lists.values(), *(name for write in writes for name in (write.output, write.verified)))
@@ -188,7 +187,10 @@ def _put_back(old: Transaction, writes: list[SentWrite], suffix: str) -> e.Inher
     return e.InheritedWrite(last.job + suffix, last.job, "doubt", last.intent, None, None, asked, calls)
 
 
-def _lists_with_signals(state: PlanState) -> Iterator[tuple[str, Digest]]:
+def _lists_with_signals(old: Transaction) -> Iterator[tuple[str, Digest]]:
+    """Unless it has inherited a longer one, whose signals it still has."""
+    state = old.state
     for step in state.jobs:
-        if step.for_each.items and any(job.step.wait_for for job in state.below(step)):
+        is_longer = step.for_each.count > len(old.value(state.inherited_lists.get(step.id)) or ())
+        if is_longer and step.for_each.items and any(job.step.wait_for for job in state.below(step)):
             yield step.id, step.for_each.items

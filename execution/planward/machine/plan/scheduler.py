@@ -1,6 +1,7 @@
 """Which jobs start when others end, and how a plan starts and stops."""
 
 from planward.contracts.callbacks import Issuer
+from planward.contracts.controls import signature
 from planward.machine import events as e
 from planward.machine.escalations import withdraw
 from planward.machine.job import PLAN, Deciding, Ended, Escalated, Job, Parked, Pending, Running, path_in
@@ -8,6 +9,9 @@ from planward.machine.plan import continuing, rollback
 from planward.machine.ports import Blocked, Gate, Refusal
 from planward.machine.projections import moment
 from planward.machine.transaction import NEVER, Transaction
+
+# A shared value. Each plan's own secret comes of this and its nonce, so a lost plan that comes again has its URLs.
+CALLBACK_SECRET = "callback-secret"
 
 
 def look_at_plan(tx: Transaction, gate: Gate) -> None:
@@ -40,13 +44,18 @@ def _accept(tx: Transaction, gate: Gate) -> None:
     if identified and (identified.principal, identified.results) != (state.principal, state.results):
         tx.emit(identified)
     accepted = gate.examine(state.plan, state.principal, moment(state.submitted_at).date(), tx.world.catalog)
+    public_url = next(event.public_url for event in accepted if isinstance(event, e.Accepted))
+    # The store may be getting back another plan's claim to the predecessor, or the callbacks' secret.
+    if (state.plan.continues or public_url) and not tx.world.may_write():
+        raise Blocked("the store's check", "", tx.now + continuing.BETWEEN_LOOKS)
     if state.plan.continues:
         continuing.ask(tx)
     for event in accepted:
         tx.emit(event)
-        if isinstance(event, e.Accepted) and event.public_url:
-            issuer = Issuer(public_url=event.public_url, plan_id=state.plan_id, secret=gate.new_secret())
-            tx.emit(e.CallbacksIssued(tx.keep(issuer)))
+    if public_url:
+        tx.share(CALLBACK_SECRET, secret := tx.shared(CALLBACK_SECRET) or gate.new_secret())
+        issuer = Issuer(public_url=public_url, plan_id=state.plan_id, secret=signature(secret, state.nonce))
+        tx.emit(e.CallbacksIssued(tx.keep(issuer)))
     start(tx, PLAN)
 
 
