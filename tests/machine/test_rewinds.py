@@ -227,6 +227,16 @@ def test_an_item_whose_twin_has_taken_its_write_over_does_not_use_that_key():
     assert rig.wake("each[1]").intent.key != first.intent.key
 
 
+@pytest.mark.parametrize("outcome", ["success", "timeout"])
+def test_a_step_whose_twin_has_taken_its_write_over_still_meets_their_idempotency_key(outcome):
+    twin = {"args": {"ref": "same"}, "needs": []}
+    rig = Rewinding(step("a", "t.named", **twin), step("b", "t.named", **twin))
+    rig.report(rig.wake("a"), outcome)
+    rig.rewind()
+    assert rig.wake("b") is rig.wake("a") is None
+    assert rig.status().steps["a"].deduplicated == (outcome == "success")
+
+
 def named_and_undone():
     rig = Rewinding(step("a", "t.named"), gate=gate_with({"t.named": undo_with()}))
     rig.play("success")

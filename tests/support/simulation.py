@@ -10,6 +10,7 @@ from planward import PlanwardError
 from planward.contracts.messages import ENDED
 from planward.machine.effects.transitions import UNSAFE
 from planward.machine.job import NotMade, Running, Scheduled
+from planward.machine.plan import commands
 from planward.machine.ports import Call, Outcome
 from planward.machine.state import Tally, share_of
 from planward.machine.steps.wait import signal_of
@@ -203,7 +204,7 @@ class Simulation:
         try:
             self.rig.steer(command, plan)
         except PlanwardError:
-            assert self.rig.states[plan].ending or self.is_continued(plan)
+            assert self.is_continued(plan) or self.rig.states[plan].ending
 
     def continue_plan(self):
         """With the same steps, so that each write of the old plan is one that the new one could repeat."""
@@ -252,11 +253,10 @@ class Simulation:
     def calm_down(self):
         self.provider.calm = True
         self.thaw()
-        for plan in self.rig.states:
-            if self.rig.states[plan].held:
-                self.rig.steer("resume", plan)
         for _ in range(2000):
-            if self.flights:
+            if held := [plan for plan, state in self.rig.states.items() if state.held]:
+                self.rig.decide(held[0], lambda tx: tx.state.ending or commands.resume(tx, "ida", None))
+            elif self.flights:
                 self.advance()
             elif any(due <= self.rig.now for due in self.rig.timers.values()):
                 self.wake()

@@ -157,6 +157,8 @@ class Journal:
                         commands.obey(tx)
                     else:
                         result = decision(tx)
+                        if commands.has_stops(tx):  # it has accepted the plan, which they have waited for
+                            commands.obey(tx)
                         conclude(tx)
                 except Exception:
                     # Shared values are read one by one, so the error may come of a torn read. If so, try again.

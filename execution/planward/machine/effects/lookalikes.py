@@ -82,7 +82,7 @@ def _tools_in(state: PlanState, steps: Iterable[Step]) -> Iterator[str]:
     for step in steps:
         yield from _tools_in(state, step.steps or ())
         actions = step.agent.allowed_actions if step.agent else ()
-        for tool in filter(None, (step.tool, step.fallback and step.fallback.tool, *actions)):
+        for tool in filter(None, (step.tool, step.fallback.tool if step.fallback else None, *actions)):
             yield name_of(tool)
             if (spec := state.specs.get(state.pins[tool])) and spec.procedure:
                 yield from _tools_in(state, graph_of_procedure(spec.procedure).steps)

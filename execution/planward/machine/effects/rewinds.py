@@ -235,6 +235,7 @@ def _take(tx: Transaction, job: Job, writes: list[SentWrite]) -> Evidence:
     tx.values |= last.data
     budgets.take_over(tx, job, _charges(writes))
     idempotency.hold(tx, job, last.intent.claims)
+    idempotency.transfer(tx, job, [last.nonce, last.job])
     calls = []
     for write in (*undos, *writes):  # what the journal names is not put back again
         if is_over := bool(undos) and write.outcome in e.REPLIES:  # nor must its reply count as news
