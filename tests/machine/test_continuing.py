@@ -377,3 +377,36 @@ def test_the_items_of_a_signal_are_remembered_past_a_plan_with_fewer():
     rig.refs()
     rig.go_on(each | {"for_each": ["x", "z"], "parallel": 2}, old="q", plan="r")
     assert rig.refs("r") == [] and "not those of the plan" in rig.open_cases("r")[0].error.message
+
+
+def test_a_step_does_not_fall_back_over_the_idempotent_write_that_it_has_inherited():
+    rig = Continuing(again := step("a", "t.idempotent", fallback={"tool": "t.keyed", "args": {"ref": "instead"}}))
+    rig.go_on(again)
+    rig.play("rejected", plan="q")
+    assert rig.refs() == [] and rig.reasons("q") == ["failed"]
+
+
+def test_a_lost_plan_that_is_refused_again_lets_its_successor_go_on():
+    rig, wrong = Rewound(), step("a", "t.nonesuch")
+    with rig.losing():
+        rig.submit(wrong)
+        rig.go_on(step("a"))
+        assert rig.refs() == ["a"]
+    rig.submit(wrong, accept=False)
+    rig.go_on(step("a"))
+    assert rig.ran_out("q").status == "success"
+
+
+def test_a_lost_successor_waits_for_its_lost_predecessor():
+    rig, old, new = Rewound(), (step("a"), {"wait_for": "never"}), (step("a"), step("b"))
+    with rig.losing():
+        rig.submit(*old)
+        rig.refs("p")
+        rig.go_on(*new)
+        assert rig.refs() == ["b"]
+    rig.submit(*new, plan="q", continues="p")
+    assert rig.status("q").status == "queued"
+    rig.submit(*old)
+    rig.now += 10
+    rig.wake("", "q")
+    assert rig.refs("p") == rig.refs() == [] and rig.status("q").receipt.applied == ["a", "b"]

@@ -27,6 +27,10 @@ class Again(Rig):
         return self.calls(**replies)
 
     def again(self, *steps, **replies):
+        self.replace(*steps)
+        return self.calls(**replies)
+
+    def replace(self, *steps):
         if self.how == "continued":
             self.plan = "q"
             self.submit(LIST, *steps, plan="q", continues="p")
@@ -34,7 +38,6 @@ class Again(Rig):
         else:
             self.restart_store(self.empty)
             self.submit(LIST, *steps, NEVER)
-        return self.calls(**replies)
 
     def calls(self, items="", declined=()):
         """The writes that go through. A list is of the letters in `items`."""
@@ -118,3 +121,49 @@ def test_no_two_plans_and_no_two_stores_share_a_callbacks_secret():
         rig.submit(*ORDER)
         rig.submit(*ORDER, plan="other")
     assert len({rig.values[plan][state.issuer]["secret"] for rig in rigs for plan, state in rig.states.items()}) == 4
+
+
+@pytest.mark.parametrize("ref", ["remind ${item}", "remind"])
+def test_an_item_whose_steps_read_nothing_takes_no_other_items_fallback(rig, ref):
+    group = each({"steps": [{"wait_for": "paid", "timeout": "1h"}]}, fallback={"tool": "t.write", "args": {"ref": ref}})
+    group |= {"on_failure": "continue"}
+    rig.submit(LIST, group, NEVER)
+    rig.signal("g[0].paid")
+    assert len(rig.calls(items="AB")) == 1
+    rig.replace(group)
+    rig.signal("g[0].paid", plan=rig.plan)
+    assert rig.calls(items="AB") == [] and rig.status(rig.plan).receipt.applied == ["g[1]"]
+
+
+@pytest.mark.parametrize("fallback", [None, INVOICE | {"tool": "t.findable"}])
+def test_a_group_whose_fallback_was_mended_away_needs_an_approval(rig, fallback):
+    rig.first({"step_id": "g", "steps": [step("card")], "fallback": INVOICE}, declined=["card"])
+    assert rig.again({"step_id": "g", "steps": [step("card"), step("mail")], "fallback": fallback}) == []
+    assert "as the fallback of g" in rig.question()
+
+
+def test_another_items_write_in_its_place_does_not_vouch_for_a_mended_item(rig):
+    invoice = {"tool": "t.keyed", "args": {"ref": "invoice ${item}"}}
+    rig.first(each({"steps": CARD}, fallback=invoice), items="AB", declined=["B"])
+    mended = each({"steps": [step("card", "t.findable", args={"ref": "${item}"})]}, fallback=invoice)
+    assert rig.again(mended, items="B") == [] and "as the fallback of g[0]" in rig.question()
+
+
+def test_a_call_with_a_callback_is_not_made_over_its_fallback_under_another_name(rig):
+    steps = [ORDER[0] | {"fallback": INVOICE}, ORDER[1]]
+    rig.submit({"step_id": "g", "steps": steps})
+    rig.play("rejected", "success")
+    assert rig.again({"step_id": "h", "steps": steps}) == [] and "another callback's URL" in rig.question()
+
+
+@pytest.mark.parametrize("body", [{"steps": [step("card")]}, {"tool": "p.pay", "args": {"ref": "card"}}])
+def test_a_group_that_is_open_again_after_a_rewind_takes_its_fallback_over(body):
+    rig = Again("rewound")
+    rig.gate = gate_with(procedures=PROCEDURES, rules=[{"name": "ask", "tool": "t.write", "then": "approve"}])
+    rig.submit({"step_id": "g", **body, "fallback": INVOICE})
+    rig.next_call()
+    rig.resolve("approve")
+    backup, rig.now = rig.store.backup(), rig.now + 1
+    assert rig.calls(declined=["card"]) == ["invoice"]
+    rig.restart_store(backup)
+    assert rig.calls() == [] and rig.status().receipt.applied == ["g"] and not rig.open_cases()

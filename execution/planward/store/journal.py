@@ -157,9 +157,9 @@ class Journal:
                         commands.obey(tx)
                     else:
                         result = decision(tx)
-                        if commands.has_stops(tx):  # it has accepted the plan, which they have waited for
-                            commands.obey(tx)
                         conclude(tx)
+                        if commands.has_stops(tx):  # it has accepted or refused the plan, which they have waited for
+                            commands.obey(tx)
                 except Exception:
                     # Shared values are read one by one, so the error may come of a torn read. If so, try again.
                     if self._store.commit(reads, None):

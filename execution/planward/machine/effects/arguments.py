@@ -12,8 +12,8 @@ from functools import partial
 from planward.contracts import callbacks
 from planward.contracts.equality import canonical, with_private, without_generated, without_private
 from planward.contracts.errors import Location, PlanwardError, Problem
-from planward.contracts.plan import Step
-from planward.contracts.references import BadReference, Reference, references_in, resolve, texts_in
+from planward.contracts.plan import all_steps
+from planward.contracts.references import BadReference, references_in, resolve, texts_in
 from planward.contracts.soundness import templates_of
 from planward.contracts.values import Digest, Json, digest, encode
 from planward.machine.job import Job, Prepared
@@ -93,19 +93,15 @@ def asked_for(tx: Transaction, job: Job) -> Iterator[tuple[str, Json]]:
 
 
 def of_group(tx: Transaction, job: Job) -> Digest:
-    """What stands for a group's arguments: its steps, and the values that they read from outside it."""
-    steps, values = job.step.model_dump(mode="json", include={"steps"}, exclude_defaults=True), {}
-    scope = plan_scope(tx, job, as_asked=is_amended(tx, job))
-    for reference in _references_below(job.step):
+    """What stands for a group's arguments: its steps, and the values that they and its fallback read from outside."""
+    inner = [step for _, step in all_steps(job.step.steps or [])]
+    templates = [job.step.fallback.args if job.step.fallback else None, *map(templates_of, inner)]
+    scope, values = plan_scope(tx, job, as_asked=is_amended(tx, job)), {}
+    for reference in references_in(templates):
         with suppress(BadReference):  # to one of its own steps
             values[str(reference)] = reference.read(scope)
-    return digest([steps, values])
-
-
-def _references_below(group: Step) -> Iterator[Reference]:
-    for step in group.steps or ():
-        yield from references_in(templates_of(step))
-        yield from _references_below(step)
+    place = job.id if any(step.wait_for for step in inner) else None  # which its signals go by
+    return digest([job.step.model_dump(mode="json", include={"steps"}, exclude_defaults=True), values, place])
 
 
 def but_for_callbacks(args: Json) -> Digest | None:

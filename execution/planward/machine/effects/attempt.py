@@ -165,6 +165,8 @@ class _Attempt:
             else:
                 give_up(tx, job, e.Fault("error", "An earlier plan made this call, with an unknown outcome."))
             return None
+        if tx.spec(job).effect != "read":
+            lookalikes.refuse_if_fallen_back(tx, job)
         granted = self._admit(tool, args)
         if job.given and (ended := turn.recheck(tx, self.gate, job, args)):
             scheduler.finish(tx, job, ended)
@@ -186,7 +188,7 @@ class _Attempt:
         if not job.step.fallback:
             return False
         self._await_the_store()
-        if not rewinds.has_earlier_writes(tx):
+        if not (tx.state.inheritance or rewinds.has_put_back(tx)):
             return False
         call = arguments.GROUP, digest(arguments.of_group(tx, job))
         if has_fallen_back := bool(any(tx.state.inherited(*call)) or rewinds.put_back_for(tx, job, *call)):

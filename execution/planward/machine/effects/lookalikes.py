@@ -13,7 +13,6 @@ from planward.contracts.values import digest
 from planward.machine.effects import arguments, inheritance, rewinds
 from planward.machine.job import UNDO, Job
 from planward.machine.limits.routing import describe
-from planward.machine.plan.failure import has_written
 from planward.machine.plan.graph import graph_of_procedure
 from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Arguments, Gate, Refusal
@@ -24,7 +23,7 @@ from planward.machine.transaction import Transaction
 
 def reason_to_ask(tx: Transaction, gate: Gate, job: Job, args: Arguments) -> str | None:
     effect = tx.spec(job).effect
-    if effect == "read" or not rewinds.has_earlier_writes(tx):
+    if effect == "read" or not (tx.state.inheritance or rewinds.has_put_back(tx)):
         return None
     slip = effect != "idempotent" and (_other_arguments(tx, job) or _other_callback(tx, job, args))
     return slip or _fallback_over_a_write(tx, job) or _write_over_a_fallback(tx, gate, job)
@@ -64,18 +63,38 @@ def _fallback_over_a_write(tx: Transaction, job: Job) -> str | None:
 def _write_over_a_fallback(tx: Transaction, gate: Gate, job: Job) -> str | None:
     """A group that has changed since it fell back is not recognised at its start."""
     state = tx.state
-    for group in () if tx.spec(job).procedure else state.above(job):  # a procedure's own writes come here
-        if not (group.is_group and group.step.fallback) or has_written(state, group):
-            continue
-        tool, given, args = state.pins[group.step.fallback.tool], None, None
-        with suppress(BadReference, Refusal):
-            describe(tx, gate, tool)
-            args = gate.read(tool, given := resolve(group.step.fallback.args, plan_scope(tx, group)))
-        equal = inheritance.equal_to(tx, gate, group, tool, args) if args else None
-        is_inherited = equal or any(state.inherited(name_of(tool), group.id))
-        if is_inherited or rewinds.put_back_for(tx, group, tool, digest(given)):
-            return f"{name_of(tool)} was called before, perhaps as the fallback of {group.id}. Make this call too?"
+    for group in _unwritten_groups(tx, job):
+        is_in_its_place = any(state.inherited(arguments.GROUP, group.id)) or rewinds.writes_of(tx, state, group.id)
+        if is_in_its_place or _has_an_equal_fallback(tx, gate, group):
+            return f"An earlier write may have been made as the fallback of {group.id}. Make this call too?"
     return None
+
+
+def _unwritten_groups(tx: Transaction, job: Job) -> Iterator[Job]:
+    for group in () if tx.spec(job).procedure else tx.state.above(job):  # a procedure's own writes come here
+        if group.is_group and not any(
+            one.may_stand or one.writing or one.deduplicated for one in tx.state.below(group)
+        ):
+            yield group
+
+
+def _has_an_equal_fallback(tx: Transaction, gate: Gate, group: Job) -> bool:
+    if fallback := group.step.fallback:
+        with suppress(BadReference, Refusal):
+            describe(tx, gate, tool := tx.state.pins[fallback.tool])
+            args = gate.read(tool, given := resolve(fallback.args, plan_scope(tx, group)))
+            is_inherited = inheritance.equal_to(tx, gate, group, tool, args)
+            return bool(is_inherited or rewinds.put_back_for(tx, group, tool, digest(given)))
+    return False
+
+
+def refuse_if_fallen_back(tx: Transaction, job: Job) -> None:
+    """The store may have gone back to when a group was open, and an approval of its step stood."""
+    for group in _unwritten_groups(tx, job) if job.within and rewinds.has_put_back(tx) else ():
+        if group.step.fallback:
+            call = (arguments.GROUP, digest(arguments.of_group(tx, group))) if group.step.steps else group.prepared[:2]
+            if rewinds.put_back_for(tx, group, *call):
+                raise Refusal("rejected", f"{group.id} had turned to its fallback before the store went backwards.")
 
 
 def _tools_in(state: PlanState, steps: Iterable[Step]) -> Iterator[str]:

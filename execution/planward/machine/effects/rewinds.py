@@ -85,8 +85,13 @@ def sent_in(tx: Transaction) -> Iterable[SentWrite]:
             plan = state.plan_id, state.principal, state.content, state.nonce
             write = SentWrite(*plan, job.id, intent, tx.now, job.calls.last.key_since, job.request.charges, data)
             if job.request.primary or arguments.is_amended(tx, job):
-                write = replace(write, asked=tuple((tool, digest(args)) for tool, args in arguments.asked_for(tx, job)))
+                asked = ((tool, name) for tool, args in arguments.asked_for(tx, job) for name in _names_of(args))
+                write = replace(write, asked=tuple(asked))
             yield write
+
+
+def _names_of(args: Json) -> Iterator[Digest]:
+    return filter(None, (digest(args), arguments.but_for_callbacks(args)))
 
 
 # Putting back
@@ -94,7 +99,7 @@ def sent_in(tx: Transaction) -> Iterable[SentWrite]:
 
 def put_back(tx: SharedTransaction, write: SentWrite, *, only_if_there: bool = False) -> None:
     """Keep a write for its job, for another with the same call, for other plans with its key, and for its budgets."""
-    before = _writes_of(tx, write, write.job)
+    before = writes_of(tx, write, write.job)
     others = [other for other in before if other.intent.token != write.intent.token]
     if only_if_there and others == before:  # its job has taken it over since
         return
@@ -105,7 +110,7 @@ def put_back(tx: SharedTransaction, write: SentWrite, *, only_if_there: bool = F
         tx.share(index, list(dict.fromkeys([*(tx.shared(index) or ()), write.job])), expires=True)
     budgets.put_back(tx, _charges(after), in_place_of=_charges(before))
     made = write.job.removesuffix(UNDO)
-    last, undos = _writes_of(tx, write, made)[-1:], _writes_of(tx, write, undo_of(made))
+    last, undos = writes_of(tx, write, made)[-1:], writes_of(tx, write, undo_of(made))
     for claim in (last[0] if last else write).intent.claims:
         content = _record(last[0], bool(undos)) if last else None
         idempotency.put_back(tx, claim, [write.nonce, made], content, (last[0] if last else write).at)
@@ -123,7 +128,7 @@ def revisit(tx: Transaction, job_ids: Iterable[str]) -> None:
     """Writes of these jobs have been put back. A person need not decide what the job can now find out."""
     jobs = tx.state.jobs
     for job_id in job_ids:
-        if job_id in jobs and (job := jobs[job_id]).escalation_id and job.tool and _writes_of(tx, tx.state, job_id):
+        if job_id in jobs and (job := jobs[job_id]).escalation_id and job.tool and writes_of(tx, tx.state, job_id):
             withdraw(tx, job, "A worker has put back a call that the store had lost.")
             tx.emit(e.Scheduled(job.id))
         if (made := job_id.removesuffix(UNDO)) != job_id and made in jobs:
@@ -133,7 +138,7 @@ def revisit(tx: Transaction, job_ids: Iterable[str]) -> None:
 def update_records(tx: Transaction, job: Job) -> None:
     """No other plan may rely on a write whose undo has been put back."""
     is_suspect = job.is_applied and job.request.claims and tx.shared(REWINDS) is not None
-    idempotency.update(tx, job, may_be_undone=bool(is_suspect and _writes_of(tx, tx.state, undo_of(job.id))))
+    idempotency.update(tx, job, may_be_undone=bool(is_suspect and writes_of(tx, tx.state, undo_of(job.id))))
 
 
 def warn_of_leftovers(tx: Transaction) -> None:
@@ -144,7 +149,7 @@ def warn_of_leftovers(tx: Transaction) -> None:
     told = tx.shared(_name(state, PLAN)) or []
     for job_id in job_ids:
         made = job_id.removesuffix(UNDO)
-        writes, undos = _writes_of(tx, state, made), _writes_of(tx, state, undo_of(made))
+        writes, undos = writes_of(tx, state, made), writes_of(tx, state, undo_of(made))
         job = state.jobs[job_id if job_id in state.jobs else state.plan.steps[0].step_id]
         cancels_out = writes and undos and undos[-1].outcome == "success"
         for write in () if cancels_out else (writes if job_id == made else undos)[-1:]:
@@ -174,15 +179,15 @@ def kept_for(tx: SharedTransaction, state: PlanState) -> list[str]:
 
 def take_over(tx: Transaction, job: Job) -> Evidence | None:
     """The writes that were put back for the job's prepared call, if there are any."""
-    is_a_group = job.step.steps and has_earlier_writes(tx)
+    is_a_group = job.step.steps and has_put_back(tx)
     writes = put_back_for(tx, job, arguments.GROUP, digest(arguments.of_group(tx, job))) if is_a_group else []
     writes = writes or put_back_for(tx, job, job.prepared.tool, job.prepared.args)
     return _take(tx, job, writes) if writes else None
 
 
-def has_earlier_writes(tx: Transaction) -> bool:
-    """Whether the plan has inherited any, or had any put back."""
-    return bool(tx.state.inheritance or (tx.shared(REWINDS) is not None and tx.shared(_name(tx.state))))
+def has_put_back(tx: Transaction) -> bool:
+    """Whether any write of the plan has been."""
+    return tx.shared(REWINDS) is not None and bool(tx.shared(_name(tx.state)))
 
 
 def put_back_for(tx: Transaction, job: Job, tool: str, args: Digest) -> list[SentWrite]:
@@ -192,10 +197,10 @@ def put_back_for(tx: Transaction, job: Job, tool: str, args: Digest) -> list[Sen
     # A step makes one effect, whatever its arguments have become. But an item's or an agent's place says nothing, and
     # a plan that comes again may find a procedure edited.
     has_a_place = job.undoes or not (job.is_in_an_item or any(one.tool for one in state.above(job)))
-    if has_a_place and (own := _writes_of(tx, state, job.id)) and own[-1].content == state.content:
+    if has_a_place and (own := writes_of(tx, state, job.id)) and own[-1].content == state.content:
         return own
     for owner in dict.fromkeys([job.id, *(tx.shared(_name(state, *call)) or ())]):
-        for writes in _by_effect(_writes_of(tx, state, owner)):
+        for writes in _by_effect(writes_of(tx, state, owner)):
             if any(call in write.calls for write in writes):
                 return writes
     return []
@@ -204,7 +209,7 @@ def put_back_for(tx: Transaction, job: Job, tool: str, args: Digest) -> list[Sen
 def leftovers(tx: SharedTransaction, state: PlanState) -> Iterator[list[SentWrite]]:
     """For each effect that was put back and that no job has taken over, its attempts. Undos are among them."""
     for job_id in tx.shared(_name(state)) or () if tx.shared(REWINDS) is not None else ():
-        yield from _by_effect(_writes_of(tx, state, job_id))
+        yield from _by_effect(writes_of(tx, state, job_id))
 
 
 def place_of(tx: Transaction, job_id: str) -> str:
@@ -225,9 +230,9 @@ def _by_effect(writes: list[SentWrite]) -> list[list[SentWrite]]:
 
 def _take(tx: Transaction, job: Job, writes: list[SentWrite]) -> Evidence:
     state, last = tx.state, writes[-1]
-    undos = _writes_of(tx, last, undo_of(last.job))
+    undos = writes_of(tx, last, undo_of(last.job))
     is_unclear = not last.data or last.outcome == "invalid_output" or bool(undos)
-    _store(tx, last, [other for other in _writes_of(tx, last, last.job) if other not in writes])
+    _store(tx, last, [other for other in writes_of(tx, last, last.job) if other not in writes])
     if last.job != job.id:
         for name, place in {job.id: place_of(tx, last.job), last.job: place_of(tx, job.id)}.items():
             tx.share(_name(state, "place", name), place, expires=True)
@@ -268,7 +273,7 @@ def doubt(tx: Transaction, job: Job, intent: e.Intent, *, is_generated: bool) ->
     if intent.effect == "idempotent" and (later := _later_write(tx, job)):
         message = f"The store has lost this step's outcome, but {later} was called after it. A repeat could undo that."
         return Evidence(Saw.FORGOTTEN_OTHER, error=e.Fault("error", message), inherited=lost, is_suspicion=True)
-    has_another_call = bool(_writes_of(tx, state, job.id))
+    has_another_call = bool(writes_of(tx, state, job.id))
     if not (rewinds := [one for one in rewinds if has_another_call or _reaches(one, state, job)]):
         return None
     since, noticed = min(one["since"] for one in rewinds), max(one["noticed"] for one in rewinds)
@@ -306,7 +311,7 @@ def _later_write(tx: Transaction, job: Job) -> str | None:
         later = {
             other for other in others if any(other[: end.start()] in paths for end in _END_OF_A_STEP.finditer(other))
         }
-    return next((other for other in others if other in later and _writes_of(tx, state, other)), None)
+    return next((other for other in others if other in later and writes_of(tx, state, other)), None)
 
 
 def _reaches(rewind: Rewind, state: PlanState, job: Job) -> bool:
@@ -344,7 +349,7 @@ def _is_as_it_was(step: Job, since: float) -> bool:
     return step.is_applied and not (is_repeated or step.was_escalated)
 
 
-def _writes_of(tx: SharedTransaction, plan: PlanState | SentWrite, job_id: str) -> list[SentWrite]:
+def writes_of(tx: SharedTransaction, plan: PlanState | SentWrite, job_id: str) -> list[SentWrite]:
     return _WRITES.validate_python(tx.shared(_name(plan, job_id)) or [])
 
 

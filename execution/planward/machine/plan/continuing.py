@@ -30,7 +30,11 @@ BETWEEN_LOOKS = 1  # seconds
 
 def ask(tx: Transaction) -> None:
     """Raises a Refusal if it is plain already that the plan cannot be continued."""
-    state, old = tx.state, _predecessor(tx).state
+    state, name = tx.state, tx.state.plan.continues or ""
+    claims = (stop["by"] for stop in tx.shared(inbox.INBOX + name) or () if "at" in stop)
+    if state.plan_id in claims and not tx.world.other_plan(name):  # the store has lost both, and this came first
+        raise Blocked("its return", "", tx.now + 5 * BETWEEN_LOOKS)
+    old = _predecessor(tx).state
     is_older = (old.submitted_at, old.plan_id) < (state.submitted_at, state.plan_id)  # so no two wait for each other
     if old.plan.continues and old.status in ("queued", "held") and not old.accepted and is_older:
         raise Blocked("its acceptance", "", tx.now + BETWEEN_LOOKS)

@@ -92,6 +92,8 @@ def _groups(state: PlanState, job: Job) -> Iterator[Job]:
 def can_fall_back(state: PlanState, job: Job, error: e.Fault) -> bool:
     if not job.step.fallback or job.request.primary or error.kind == "denied":
         return False
+    if job.request.repeats and state.jobs[job.request.repeats].may_stand:  # its write is inherited
+        return False
     return not has_written(state, job) if job.group else job.tool is not None
 
 
