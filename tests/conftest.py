@@ -8,13 +8,13 @@ from support.bank import Bank
 from support.deployment import Deployment
 from support.processes import OUTSIDE_SETTINGS
 
-SERVICES = Path(__file__).parent / "services"
+MARKERS = {Path(__file__).parent / "services": "services", Path(__file__).parent / "examples": "slow"}
 
 
 def pytest_itemcollected(item):
-    """A test elsewhere that needs a server other than Redis carries the marker itself."""
-    if item.path.is_relative_to(SERVICES):
-        item.add_marker("services")
+    """A test in another folder carries the marker itself."""
+    if marker := MARKERS.get(item.path.parent):
+        item.add_marker(marker)
 
 
 def pytest_sessionstart():

@@ -10,6 +10,8 @@ from support.deployment import balance, send
 from support.processes import until
 from support.web import PRINCIPALS
 
+pytestmark = pytest.mark.slow
+
 MODULES = [str(Path(__file__).parents[1] / "support/planted_bugs.py")]
 
 

@@ -15,6 +15,8 @@ from support.bank import HANG, LOST_REPLY, TOKEN, refusal
 from support.deployment import balance, send
 from support.processes import PLANWARD, until
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "[/bold] \x1b[2J\x1b]0;title\x07 \u202e\nPlan forged: success"
 
 

@@ -20,6 +20,8 @@ from planward.worker.executor import Executor
 from support.deployment import send
 from support.processes import RedisServer, until
 
+pytestmark = pytest.mark.slow
+
 
 def connected(site):
     """Without the test's own look."""

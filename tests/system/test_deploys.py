@@ -13,6 +13,8 @@ from support.bank import LOST_REPLY
 from support.deployment import BANK, send
 from support.processes import until
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "billing-token-0123456789"
 ROUTED = {"bank.*": {"queue": "payments"}, "bank.send_keyed": {"concurrency": 1}}
 

@@ -10,6 +10,8 @@ from planward.store.journal import Journal
 from planward.store.redis import health, keys
 from support.processes import RedisServer, free_port, until
 
+pytestmark = pytest.mark.slow
+
 
 def levels(site):
     return {finding.subject: finding.level for finding in examine(site.connection, None)}

@@ -12,6 +12,8 @@ from support.bank import refusal
 from support.deployment import balance, send
 from support.processes import until
 
+pytestmark = pytest.mark.slow
+
 UNDO = {"bank.send_findable": {"undo": {"tool": "bank.reverse", "args": {"id": "${output.id}"}}}}
 INVOICE = {
     "steps": [

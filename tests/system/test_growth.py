@@ -8,6 +8,8 @@ from support.bank import HANG, LOST_REPLY, refusal
 from support.deployment import send
 from support.processes import RedisServer, required_program, until
 
+pytestmark = pytest.mark.slow
+
 CARD = "card-4000-1234"
 BUDGET = {"name": "spend", "tool": "bank.send*", "sum": "${args.cents}", "max": 1000, "per": "plan"}
 

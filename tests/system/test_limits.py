@@ -15,6 +15,8 @@ from support.bank import Mishap
 from support.deployment import balance, send
 from support.processes import PLANWARD, until
 
+pytestmark = pytest.mark.slow
+
 NAP = {"sleep": 0}
 
 

@@ -23,6 +23,8 @@ from support.processes import free_port, until
 from support.scraping import Scrape, fetch
 from support.severing import severing
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[2] / "docs" / "metrics.md"
 ONE = ("outcomes", "success", "a tool@1")
 

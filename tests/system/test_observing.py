@@ -15,6 +15,8 @@ from support.collector import Collector
 from support.deployment import balance, send
 from support.processes import BIN, PLANWARD, until
 
+pytestmark = pytest.mark.slow
+
 MODULES = [str(Path(__file__).parents[1] / "support/observed_tools.py")]
 UNDO = {"bank.send": {"undo": {"tool": "bank.reverse", "args": {"id": "${output.id}"}}}}
 CELERY = [BIN / "celery", "-A", "planward.worker", "worker", "-l", "info", "--without-mingle"]

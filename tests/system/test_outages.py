@@ -19,6 +19,8 @@ from support.bank import HANG, Mishap, refusal
 from support.deployment import balance, send
 from support.processes import RedisServer, free_port, until
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_outcome_is_kept_through_an_outage_longer_than_the_lease(site, bank):
     site.start(workers=2, lease="2s")

@@ -17,6 +17,8 @@ from support.deployment import balance, send
 from support.processes import PLANWARD, until
 from support.web import PRINCIPALS, client_of
 
+pytestmark = pytest.mark.slow
+
 UNDO = {"bank.send": {"undo": {"tool": "bank.reverse", "args": {"id": "${output.id}"}}}}
 
 
