@@ -159,7 +159,7 @@ def test_a_call_with_a_callback_is_not_made_over_its_fallback_under_another_name
 @pytest.mark.parametrize("body", [{"steps": [step("card")]}, {"tool": "p.pay", "args": {"ref": "card"}}])
 def test_a_group_that_is_open_again_after_a_rewind_takes_its_fallback_over(body):
     rig = Again("rewound")
-    rig.gate = gate_with(procedures=PROCEDURES, rules=[{"name": "ask", "tool": "t.write", "then": "approve"}])
+    rig.gate = gate_with(procedures=PROCEDURES, rules=[{"name": "ask", "tool": "t.write", "then": "require_approval"}])
     rig.submit({"step_id": "g", **body, "fallback": INVOICE})
     rig.next_call()
     rig.resolve("approve")

@@ -12,9 +12,7 @@ from support.bank import HANG
 from support.deployment import send
 from support.processes import PLANWARD, until
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It finds processes in /proc.")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="It finds processes in /proc.")]
 
 
 @pytest.fixture
