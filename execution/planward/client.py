@@ -1,6 +1,5 @@
 """Submitting, watching and steering plans. A client needs no configuration file and no tool code."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import timedelta
@@ -72,16 +71,18 @@ class Client:
 
     def wait(self, plan_id: str, timeout: float | timedelta | None = 30) -> StateSnapshot:
         """The plan's status, once it has ended, is held or is escalated."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else parse_duration(timeout).total_seconds())
-        pause = 0.002
-        while True:
+        status = ""
+
+        def at_rest() -> StateSnapshot | None:
+            nonlocal status
             with self._service.reading(plan_id) as reader:
-                if (status := reader.state.status) in AT_REST:
-                    return reader.snapshot()
-            if time.monotonic() >= deadline:
-                hint = " Is a worker running?" if status == "queued" else ""
-                raise PlanwardError("wait_timeout", f"Plan {quoted(plan_id, 210)} is still {status}.{hint}")
-            time.sleep(pause := min(pause * 1.3, 0.1))
+                return reader.snapshot() if (status := reader.state.status) in AT_REST else None
+
+        seconds = float("inf") if timeout is None else parse_duration(timeout).total_seconds()
+        if snapshot := self._service.until(plan_id, at_rest, seconds):
+            return snapshot
+        hint = " Is a worker running?" if status == "queued" else ""
+        raise PlanwardError("wait_timeout", f"Plan {quoted(plan_id, 210)} is still {status}.{hint}")
 
     def listen(self, plan_id: str) -> Iterator[LiveEvent]:
         """Token deltas and progress notes from this moment on, until the plan has ended, is held or is escalated."""
@@ -93,6 +94,6 @@ class Client:
                 while not at_rest:
                     with self._service.reading(plan_id) as reader:
                         at_rest = reader.state.status in AT_REST
-                    yield from listener.heard(0 if at_rest else 0.1)
+                    yield from listener.heard(0 if at_rest else 1)
 
         return until_at_rest()

@@ -4,8 +4,11 @@ It checks no permissions, since whoever reaches the store is trusted as an opera
 callers over HTTP. `planward.Client` publishes some of these methods, so their signatures are public: see `client.py`.
 """
 
+import asyncio
 import os
+import time
 import uuid
+import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
@@ -44,6 +47,7 @@ from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
 from planward.store.redis.queries import Group, ListedPlan, Page, group_of, paged, place_of
 from planward.store.redis.schedules import ListedSchedule
+from planward.store.redis.watching import Watch, Watcher
 
 if TYPE_CHECKING:
     from planward.observe import doctor, slo
@@ -53,6 +57,7 @@ if TYPE_CHECKING:
 __all__ = ["Group", "ListedPlan", "ListedSchedule", "Page", "Service", "flower_path", "group_of", "paged", "place_of"]
 
 C = TypeVar("C", bound=Cached)
+T = TypeVar("T")
 Command = Literal["hold", "resume", "cancel", "rollback"]
 
 _TIMEOUT = 10.0  # for retrying while Redis is away. With the socket timeouts of the last try, a call fails within 30 s.
@@ -80,6 +85,8 @@ class Service:
         self.embedded = self._server.embedded
         self._connection = Journals(self._server.url, timeout)
         self._journal = Journal(self._connection)
+        self._watcher = Watcher(self._connection)
+        weakref.finalize(self, self._watcher.close)
         self._caches: list[PlanCache[Any]] = []
         self._erasures_read_at = 0.0
 
@@ -90,6 +97,7 @@ class Service:
         self.close()
 
     def close(self) -> None:
+        self._watcher.close()
         self._connection.close()
         self._server.close()
 
@@ -293,6 +301,35 @@ class Service:
     ) -> Iterator[StateChange]:
         """A results queue, with no repeat and no gap. Each change counts as handled when the next is asked for."""
         return consumer.results(self._connection, queue, name, follow)
+
+    # Waiting
+
+    def until(self, plan_id: str, look: Callable[[], T | None], timeout: float) -> T | None:
+        """Run `look` at once and after each change of the plan, until it gives something or the time is over."""
+        deadline = time.monotonic() + timeout
+        with self.watch(plan_id) as watch:
+            while (found := look()) is None and (left := self._time_until(deadline)):
+                watch.wait(left)
+        return found
+
+    async def until_async(self, plan_id: str, look: Callable[[], T | None], timeout: float) -> T | None:
+        """As `until`. It holds a thread only while `look` runs."""
+        deadline = time.monotonic() + timeout
+        with self.watch(plan_id) as watch:
+            while (found := await asyncio.to_thread(look)) is None and (left := self._time_until(deadline)):
+                await watch.wait_async(left)
+        return found
+
+    def watch(self, plan_id: str) -> Watch:
+        """For following a plan through many changes."""
+        return self._watcher.watch(plan_id)
+
+    def stop_waiting(self) -> None:
+        """For a server that is stopping: every wait, now or later, ends as if its time were over."""
+        self._watcher.stop()
+
+    def _time_until(self, deadline: float) -> float:
+        return 0 if self._watcher.is_stopping else max(0, deadline - time.monotonic())
 
     # Escalations
 

@@ -11,6 +11,7 @@ PACKAGE = Path(planward.__file__).parent
 EXEMPT = {PACKAGE / "store" / "redis", PACKAGE / "contracts", PACKAGE / "tools"}
 SENDS_NO_RAW_COMMAND = {
     "address",
+    "channel",
     "close",
     "estimate_time",
     "now",

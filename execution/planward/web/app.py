@@ -120,6 +120,10 @@ class Server(uvicorn.Server):
         threading.Thread(target=self._forget_erased, name="planward-erasures", daemon=True).start()
         await super().main_loop()
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.stop_waiting()
+        await super().shutdown(sockets)
+
     def _forget_erased(self) -> None:
         while not self.should_exit:
             with suppress(PlanwardError):  # Redis is away, and the next look makes up for this one

@@ -101,6 +101,10 @@ class Connection:
         """The key as Redis knows it, for the few commands that do not go through this class."""
         return self.address.key_prefix + key
 
+    def channel(self, family: Callable[[str], Key], plan_id: str) -> str:
+        """A server's databases share their channels, so the name says which is meant."""
+        return self.prefixed(family(f"{self.address.db}:{plan_id}"))
+
     def with_retry(self, operation: Callable[[], T]) -> T:
         """Run an operation that is safe to repeat, until Redis answers or the timeout is over."""
         try:

@@ -41,6 +41,8 @@ class Journals(Connection):
                 outbox.write_notice(batch, outbox.COMMITTED, plan_id=reads.plan_id, position=reads.length + 1)
             if changes.entry:
                 _write_entry(batch, changes.tx, changes.entry, changes.status_before)
+                if changes.tx.changes or changes.tx.state.status != changes.status_before:
+                    batch.write("PUBLISH", self.channel(keys.changed, reads.plan_id), "")
             _write_values(batch, changes)
             _write_timers(batch, changes.tx, changes.wake_up)
             self._write_shared(batch, changes.tx)

@@ -64,6 +64,7 @@ values = _family("planward:values:")  # hash: the plan, its arguments and its ou
 tombstone = _family("planward:tombstone:")  # string: what keeps the id of an erased or expired plan from running again
 cursors = _family("planward:cursors:")  # hash: `<queue> <consumer>` to the last StateChange that it has handled
 live = _family("planward:live:")  # channel: the plan's LiveEvents
+changed = _family("planward:changed:")  # channel: an empty message for each commit with a StateChange or a new status
 
 # By a webhook's name.
 webhook = _family("planward:webhook:")  # list: the messages that have not been tried yet

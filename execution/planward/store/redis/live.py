@@ -13,7 +13,8 @@ from planward.store.redis.connection import Connection
 
 def publish(connection: Connection, event: LiveEvent) -> str | None:
     """Returns the plan's status, or None while Redis is away, which must not hold a call up."""
-    sending = [("PUBLISH", _channel(connection, event.plan_id), event.model_dump_json())] if event.text else []
+    channel = connection.channel(keys.live, event.plan_id)
+    sending = [("PUBLISH", channel, event.model_dump_json())] if event.text else []
     replies = connection.execute_unless_away(*sending, ("HGET", keys.STATUSES, event.plan_id))
     return str(replies[-1]) if replies else None
 
@@ -23,24 +24,21 @@ class Listener:
 
     def __init__(self, connection: Connection, plan_id: str) -> None:
         self._subscription = connection.redis.pubsub()
-        connection.with_retry(lambda: self._subscribe(_channel(connection, plan_id)))
+        self._live, self._changed = (connection.channel(family, plan_id) for family in (keys.live, keys.changed))
+        connection.with_retry(self._subscribe)
 
-    def _subscribe(self, channel: str) -> None:
-        self._subscription.subscribe(channel)
+    def _subscribe(self) -> None:
+        self._subscription.subscribe(self._live)
         self._subscription.get_message(timeout=5)
+        self._subscription.subscribe(self._changed)  # its reply ends the first wait, so no change is missed
 
     def heard(self, wait: float) -> Iterator[LiveEvent]:
-        """What has come since the last look, or else within `wait` seconds."""
+        """What has come since the last look, or else within `wait` seconds. A change of the plan ends the wait."""
         with suppress(redis.RedisError):
             while message := self._subscription.get_message(timeout=wait):
                 wait = 0
-                if message["type"] == "message":
+                if message["type"] == "message" and message["channel"] == self._live:
                     yield LiveEvent.model_validate(json.loads(message["data"]))
 
     def close(self) -> None:
         self._subscription.close()
-
-
-def _channel(connection: Connection, plan_id: str) -> str:
-    """A server's databases share their channels, so the name says which is meant."""
-    return connection.prefixed(keys.live(f"{connection.address.db}:{plan_id}"))

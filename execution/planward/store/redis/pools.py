@@ -59,6 +59,11 @@ def pool(address: Address, on_disconnect: Callable[[Any], None] | None = None, *
     return redis.ConnectionPool(remote, host=host, port=port, **options)
 
 
+def socket_of(connection: Any) -> Any:
+    """For a selector, to wait for it and for something else at once."""
+    return connection._sock  # noqa: SLF001
+
+
 def _socket_options(timeout: float) -> dict[str, Any]:
     retry = Retry(NoBackoff(), 0)  # only `Connection.with_retry` repeats a command, and only one that is safe to repeat
     return {"protocol": 2, "socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": retry}

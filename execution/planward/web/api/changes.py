@@ -1,5 +1,6 @@
 """What has happened to a plan: its StateChanges, as pages or as a stream, and its calls."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
@@ -7,7 +8,6 @@ from functools import partial
 from itertools import islice
 from typing import Annotated
 
-import anyio
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
@@ -22,7 +22,6 @@ from planward.web.paths import Segment
 from planward.web.permissions import GuardedService, Viewer, masked
 
 KEEP_ALIVE = 15.0
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _EVENT_STREAM = "text/event-stream"
 _EVENT = {
     "type": "object",
@@ -50,6 +49,7 @@ class _Feed:
         self._mask = partial(service.mask_for, viewer, plan_id)
         self._reader, self._after = service.unguarded.reader(plan_id), after
         self._unread = self._news()
+        self.watch = partial(service.unguarded.watch, plan_id)
         self.ended = False  # and every change has been taken
 
     def take(self, limit: int) -> list[StateChange]:
@@ -107,8 +107,10 @@ def stream_changes(
 
 
 async def _events(feed: _Feed, changes: list[StateChange], is_stopping: Callable[[], bool]) -> AsyncIterator[bytes]:
-    pause, spoke = _SHORTEST_PAUSE, -KEEP_ALIVE  # a proxy may hold the headers back until something follows them
-    with suppress(PlanwardError):  # the client connects again, and is then told what is wrong
+    spoke = -KEEP_ALIVE  # a proxy may hold the headers back until something follows them
+    # After an error the client connects again, and is then told what is wrong.
+    with suppress(PlanwardError), feed.watch() as watch:
+        watch.wake()  # the plan may have changed since the first look
         while not is_stopping():
             if changes or time.monotonic() - spoke >= KEEP_ALIVE:
                 events = (format_sse_event(data_str=c.model_dump_json(), id=str(c.sequence)) for c in changes)
@@ -116,8 +118,9 @@ async def _events(feed: _Feed, changes: list[StateChange], is_stopping: Callable
                 spoke = time.monotonic()
             if feed.ended:
                 return
-            await anyio.sleep(pause := _SHORTEST_PAUSE if changes else min(pause * 1.5, _LONGEST_PAUSE))
-            changes = await anyio.to_thread.run_sync(feed.take, PAGE)
+            if len(changes) < PAGE:
+                await watch.wait_async(spoke + KEEP_ALIVE - time.monotonic())
+            changes = await asyncio.to_thread(feed.take, PAGE)
 
 
 @router.get("/events", responses=fails_with("not_found"))
