@@ -1,4 +1,4 @@
-"""What both drivers do alike: settings, failures, deadlines and secrecy."""
+"""What the drivers do alike, in each API: settings, failures, deadlines and secrecy."""
 
 import json
 import subprocess
@@ -18,7 +18,13 @@ from planward_adapters.models.openai import OpenAI
 from support.model_server import KEY, Answer, ModelServer, event, streamed, whole
 from support.processes import free_port
 
+
+class Responses(OpenAI):
+    api: str = "responses"
+
+
 HELLO = {
+    Responses: {"type": "response.output_text.delta", "delta": "Hello"},
     OpenAI: {"choices": [{"delta": {"content": "Hello"}}]},
     Anthropic: {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Hello"}},
 }
@@ -30,7 +36,7 @@ def server():
         yield server
 
 
-@pytest.fixture(params=[OpenAI, Anthropic])
+@pytest.fixture(params=[OpenAI, Responses, Anthropic])
 def kind(request):
     return request.param
 
@@ -51,6 +57,9 @@ def test_a_long_decimal_in_arguments_that_come_as_an_object_is_not_rounded(make,
     if kind is OpenAI:
         said = {"tool_calls": [{"id": "c", "function": {"name": "pay", "arguments": args}}]}
         pieces = [{"choices": [{"delta" if stream else "message": said, "finish_reason": "tool_calls"}]}]
+    elif kind is Responses:
+        end = {"output": [{"type": "function_call", "call_id": "c", "name": "pay", "arguments": args}]}
+        pieces = [{"type": "response.completed", "response": end} if stream else end]
     else:
         use, end = {"type": "tool_use", "id": "c", "name": "pay", "input": args}, {"stop_reason": "tool_use"}
         start = {"type": "content_block_start", "index": 0, "content_block": use}
@@ -70,6 +79,24 @@ def test_two_values_for_one_name_are_neither_chosen_between_nor_sent_back(make, 
     with pytest.raises(planward.Unavailable, match="other than JSON"):
         server.ask(make(stream=False), Answer([twice.encode()]), messages=messages, tools=tools)
     assert "invalid_arguments" in json.dumps(server.requests[0].body)
+
+
+def test_any_schema_is_offered_in_a_form_that_the_provider_takes(make, server):
+    data = {"type": "array"}  # as a default it is no schema
+    answer = {"anyOf": [{"type": ["array", "null"]}, {"properties": {"default": data}, "default": data}, True]}
+    node = {"properties": {"answer": answer}, "allOf": [{"$ref": "#/$defs/a~1b"}]}
+    schema = {"type": ["object", "null"], "$ref": "#/$defs/a~1b", "$defs": {"a/b": node}}
+    before = json.dumps(schema)
+    with pytest.raises(planward.NotFound):  # and not the 400 of a refusal
+        server.ask(make(), whole(error(), 404), tools=[{"name": "finish", "description": "", "parameters": schema}])
+    [tool] = server.requests[0].body["tools"]
+    shown = tool.get("input_schema") or tool.get("function", tool)["parameters"]
+    assert shown["properties"]["answer"]["anyOf"] == [
+        {"type": ["array", "null"], "items": {}},
+        {"properties": {"default": data | {"items": {}}}, "default": data},
+        True,
+    ]
+    assert json.dumps(schema) == before
 
 
 def endless(server, item):

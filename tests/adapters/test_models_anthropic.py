@@ -1,14 +1,13 @@
 """The Anthropic driver against the wire format of the Messages API."""
 
+import json
 from contextlib import closing
-from dataclasses import asdict
 
 import pytest
 
 from planward import ModelReply, Unavailable
-from planward.tools.models.prompting import history
 from planward_adapters.models.anthropic import Anthropic
-from support.model_server import KEY, ModelServer, streamed, whole
+from support.model_server import KEY, ModelServer, answered, streamed, whole
 
 TOOLS = [{"name": "finish", "description": "End.", "parameters": {"required": []}}]
 CALLS = [
@@ -75,9 +74,9 @@ def test_the_request_with_a_history_of_mistakes(server):
     server.ask(model, message(), messages=HISTORY, tools=TOOLS)
     [request] = server.requests
     assert (request.path, "anthropic-version" in request.headers) == ("/v1/messages", True)
-    uses = [use("a", "bank__balance", ref="é"), use("call00001", "pay__now", invalid_arguments='{"c')]
+    uses = [use("call00000", "bank__balance", ref="é"), use("call00001", "pay__now", invalid_arguments='{"c')]
     results = [
-        {"type": "tool_result", "tool_use_id": "a", "content": "750"},
+        {"type": "tool_result", "tool_use_id": "call00000", "content": "750"},
         {"type": "tool_result", "tool_use_id": "call00001", "content": "(empty)"},
     ]
     schema = {"type": "object", "properties": {}, "required": []}
@@ -119,11 +118,11 @@ def test_thinking_goes_back_with_its_calls_only_under_a_budget(server, mode):
     )
     deltas = [{"type": "thinking_delta", "thinking": words} for words in ("Hm, ", "é.")]
     start, signed = {"type": "thinking", "thinking": ""}, {"type": "signature_delta", "signature": "c2ln"}
-    model, said = driver(server, options={"thinking": {"type": mode}}), [text("So"), use("call_1_1", "finish")]
+    model, said = driver(server, options={"thinking": {"type": mode}}), [text("So"), use("call00000", "finish")]
     in_parts = stream([start, *deltas, signed], [hidden], *([block] for block in said), reason="tool_use")
     for answer in in_parts, message(thought, hidden, *said, reason="tool_use"):
-        exchange = asdict(server.ask(model, answer, tools=TOOLS)) | {"observations": [{"error": "Too early."}]}
-        server.ask(model, message(), messages=[HISTORY[1], *history([exchange], 600)], tools=TOOLS)
+        reply = server.ask(model, answer, tools=TOOLS)
+        server.ask(model, message(), messages=[HISTORY[1], *answered(reply)], tools=TOOLS)
         assert server.requests[-1].body["messages"][1]["content"] == [thought, hidden] * (mode == "enabled") + said
 
 
@@ -134,6 +133,39 @@ def test_a_schema_is_offered_with_no_choice_at_its_top(server):
     )
     properties = {"id": {"anyOf": [{"type": "string"}, {"type": "integer"}]}, "note": {}, "a": {}}
     assert server.requests[0].body["tools"][0]["input_schema"] == {"type": "object", "properties": properties}
+
+
+def test_argument_names_that_the_api_refuses_have_aliases_and_come_back_true(server):
+    aliases = {"include[]": "include_3", "include": "include", "$include": "include_2", "größe": "gr_e"}
+    aliases |= {"名": "argument", "n" * 70: "n" * 58}
+    properties = {name: {} for name in aliases} | {"include": {"$ref": "#/properties/include%5B%5D"}}
+    tools = [{"name": "list", "description": "", "parameters": {"properties": properties, "required": ["include[]"]}}]
+    args = {name: [number] for number, name in enumerate(aliases)}
+    model, said = driver(server), use("call00000", "list", **{aliases[name]: args[name] for name in args})
+    in_parts = stream([said | {"input": {}}, *map(writes, json.dumps(said["input"]))], reason="tool_use")
+    for answer in in_parts, message(said, reason="tool_use"):
+        reply = server.ask(model, answer, tools=tools)
+        assert json.loads(reply.calls[0]["arguments"]) == args
+        server.ask(model, message(), messages=[HISTORY[1], *answered(reply)], tools=tools)
+        assert server.requests[-1].body["messages"][1]["content"] == [said]
+    shown = server.requests[0].body["tools"][0]["input_schema"]
+    assert (list(shown["properties"]), shown["required"]) == (list(aliases.values()), ["include_3"])
+    assert shown["properties"]["include_3"] == {"description": "Stands for include[]."}
+    assert shown["properties"]["include"] == {"$ref": "#/properties/include_3"}
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '{"KEY" : 0.1234567890123456789, "KEY": 2}',
+        r'{"a": {"ids": ["]}"]}, "b": "ids", "c": "\"ids\": {", "KEY": 1}',
+        r'{"\q": 1, "KEY": [1], "ids',
+    ],
+)
+def test_nothing_but_the_alias_is_changed_in_what_the_model_wrote(server, written):
+    tools = [{"name": "list", "description": "", "parameters": {"properties": {"ids[]": {}}}}]
+    answer = stream([use("a", "list"), writes(written.replace("KEY", "ids"))], reason="tool_use")
+    assert server.ask(driver(server), answer, tools=tools).calls[0]["arguments"] == written.replace("KEY", "ids[]")
 
 
 def test_a_stream_with_several_calls(server):

@@ -5,15 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from planward import ModelReply, ModelRequest, Unavailable
+from planward import InvalidArgs, ModelReply, ModelRequest, Unavailable
 from planward_adapters.models.openai import OpenAI
-from support.model_server import KEY, ModelServer, streamed, whole
+from support.model_server import CALLS, KEY, ModelServer, answered, streamed, whole
 
 USAGE = {"prompt_tokens": 30, "completion_tokens": 12, "total_tokens": 42}
-CALLS = [
-    {"id": "a", "name": "bank__balance", "arguments": '{"ref":  "é"}'},
-    {"id": "b", "name": "finish", "arguments": "{}"},
-]
 
 
 @pytest.fixture
@@ -59,8 +55,8 @@ def test_the_request(server):
         "model": "small",
         "messages": [
             *messages[:2],
-            {"role": "assistant", "content": "", "tool_calls": [wire(CALLS[0])]},
-            {"role": "tool", "content": "750", "tool_call_id": "a"},
+            {"role": "assistant", "content": "", "tool_calls": [wire(CALLS[0] | {"id": "call00000"})]},
+            {"role": "tool", "content": "750", "tool_call_id": "call00000"},
         ],
         "tools": [{"type": "function", "function": tools[0] | {"parameters": {"type": "object", "properties": {}}}}],
         "stream": True,
@@ -96,7 +92,7 @@ def test_a_history_of_mistakes_is_made_acceptable(server):
     assert (blank["content"], half["content"]) == ("(empty)", "Half ?")
     sent = [call["id"] for call in asked["tool_calls"]]
     assert sent == [result["tool_call_id"] for result in results]
-    assert sent == ["a", "call00001", "call00002", "call00003", "call00004", "z"]
+    assert sent == [f"call0000{number}" for number in range(6)]
     functions = [call["function"] for call in asked["tool_calls"]]
     assert [f["name"] for f in functions] == ["bank__send", "pay_now_", "unnamed", "n" * 64, "_", "finish"]
     assert [json.loads(f["arguments"]) for f in functions] == [*({"invalid_arguments": text} for text in bad), {}]
@@ -173,7 +169,47 @@ def test_reasoning_and_signatures_go_back_with_their_calls(server):
     model, signed = driver(server), wire(CALLS[1]) | {"extra_content": {"google": {"thought_signature": "c2ln"}}}
     in_parts = [chunk(reasoning_content="Hm"), chunk(reasoning_content="."), chunk("tool_calls", tool_calls=[signed])]
     for answer in streamed(in_parts), completion(reasoning_content="Hm.", tool_calls=[signed]):
-        said = {"role": "assistant", "content": "", "calls": server.ask(model, answer).calls}
-        server.ask(model, completion(), messages=[said, {"role": "tool", "content": "750", "call_id": "b"}])
+        server.ask(model, completion(), messages=answered(server.ask(model, answer)))
         sent = server.requests[-1].body["messages"][0]
-        assert sent == {"role": "assistant", "content": "", "reasoning_content": "Hm.", "tool_calls": [signed]}
+        calls = [signed | {"id": "call00000"}]
+        assert sent == {"role": "assistant", "content": "", "reasoning_content": "Hm.", "tool_calls": calls}
+
+
+@pytest.mark.parametrize("budget", [True, False])
+def test_claudes_reasoning_details_go_back_in_whole_blocks_and_only_under_a_budget(server, budget):
+    def text(**fields):
+        return {"type": "reasoning.text", "format": "anthropic-claude-v1", "index": 0} | fields
+
+    model = driver(server, model="anthropic/claude", options={"reasoning": {"max_tokens": 2048} if budget else {}})
+    blocks = [text(text="Hm, é.", signature="c2ln"), text(text="So.", signature="bW9yZQ==")]
+    fragments = [text(text="Hm, ", signature=""), text(text="é."), text(signature="c2ln"), blocks[1]]
+    in_parts = [*(chunk(reasoning_details=[one]) for one in fragments), chunk("stop", tool_calls=[wire(CALLS[0])])]
+    for answer in streamed(in_parts), completion(reasoning_details=blocks, tool_calls=[wire(CALLS[0])]):
+        server.ask(model, completion(), messages=answered(server.ask(model, answer)))
+        assert server.requests[-1].body["messages"][0].get("reasoning_details") == (blocks if budget else None)
+
+
+def test_a_call_that_reasoning_details_name_keeps_its_id(server):
+    model, call = driver(server, model="google/gemini"), CALLS[0] | {"id": f"tool_bank__balance_{'x' * 24}"}
+    summaries = [{"type": "reasoning.summary", "summary": "Hm.", "index": index} for index in (0, 1)]
+    details = [*summaries, *({"type": "reasoning.encrypted", "id": call["id"], "data": data} for data in "ab")]
+    answer = streamed([chunk(reasoning_details=details), chunk("tool_calls", tool_calls=[wire(call)])])
+    server.ask(model, completion(), messages=answered(server.ask(model, answer)))
+    sent = server.requests[-1].body["messages"][0]
+    assert (sent["reasoning_details"], sent["tool_calls"]) == (details, [wire(call)])
+
+
+def test_the_cause_of_an_error_behind_openrouter_is_shown(server):
+    error = {"message": "Provider returned error", "code": 400, "metadata": {"raw": f"Too long for {KEY}"}}
+    with pytest.raises(InvalidArgs, match=r"Provider returned error: Too long for \*\*\*"):
+        server.ask(driver(server), whole({"error": error}, 400))
+
+
+@pytest.mark.parametrize("model", ["mistral-large-latest", "mistralai/Devstral-Small"])
+def test_mistral_gets_its_call_ids_and_its_order_of_roles(server, model):
+    go, more = {"role": "user", "content": "Go"}, {"role": "user", "content": "More"}
+    turn = answered(ModelReply(calls=CALLS))
+    server.ask(driver(server, model=model), completion(), messages=[go, *turn, go, *turn, go, more])
+    sent = server.requests[0].body["messages"]
+    assert [message["role"] for message in sent] == ["user", *["assistant", "tool", "tool", "assistant", "user"] * 2]
+    assert sent[-1]["content"] == "Go\n\nMore"

@@ -1,4 +1,4 @@
-"""A model provider on loopback that sends scripted bytes, and keeps the requests that it got."""
+"""A model provider on loopback that refuses what the real ones do, and otherwise sends scripted bytes."""
 
 import json
 import threading
@@ -7,8 +7,13 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import planward
+from support.model_rules import refusal
 
 KEY = "sk-test-5be1c07a93"
+CALLS = [
+    {"id": "a", "name": "bank__balance", "arguments": '{"ref":  "é"}'},
+    {"id": "b", "name": "finish", "arguments": "{}"},
+]
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,13 @@ def event(data):
 def streamed(events, cut=False):
     parts = (item if isinstance(item, bytes) else event(item) for item in events)
     return Answer(parts, headers={"Content-Type": "text/event-stream"}, cut=cut)
+
+
+def answered(reply):
+    """A reply and its results as the next request has them, where the calls have ids of the agent step's own."""
+    calls = [call | {"id": f"call_1_{number}"} for number, call in enumerate(reply.calls, 1)]
+    results = [{"role": "tool", "content": "750", "call_id": call["id"]} for call in calls]
+    return [{"role": "assistant", "content": reply.text, "calls": calls}, *results]
 
 
 class ModelServer(ThreadingHTTPServer):
@@ -73,6 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(Request(self.path, {k.lower(): v for k, v in self.headers.items()}, body))
         answer = self.server.answers.pop(0)
+        if reason := refusal(self.path, body):
+            answer = whole({"error": {"type": "invalid_request_error", "message": reason}}, 400)
         self.send_response(answer.status)
         for name, value in (answer.headers | {"Transfer-Encoding": "chunked", "Connection": "close"}).items():
             self.send_header(name, value)

@@ -8,7 +8,8 @@ import httpx2
 
 import planward
 from planward.payloads import parse_reply
-from planward_adapters.models.history import object_schema, presentable
+from planward_adapters.models.history import presentable
+from planward_adapters.models.schemas import Aliases
 from planward_adapters.models.sdk import Draft, SdkDriver, TokenLimit
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Anthropic(SdkDriver):
         return anthropic.Anthropic(**settings)
 
     def _body(self, request: planward.ModelRequest) -> dict[str, Any]:
-        messages = presentable(request.messages)
+        messages, aliases = presentable(request.messages), _aliases(request)
         turns: list[dict[str, Any]] = []
         for message in messages:
             if message["role"] == "system":
@@ -44,11 +45,11 @@ class Anthropic(SdkDriver):
             # The results of one reply's calls must all be in the one message that follows it.
             if not turns or turns[-1]["role"] != role:
                 turns.append({"role": role, "content": []})
-            turns[-1]["content"] += _blocks(message) if request.tools else _as_text(message)
+            turns[-1]["content"] += _blocks(message, aliases) if request.tools else _as_text(message)
         return {
             "system": "\n\n".join(message["content"] for message in messages if message["role"] == "system") or None,
             "messages": turns,
-            "tools": [_tool(tool) for tool in request.tools] or None,
+            "tools": [_tool(tool, aliases[tool["name"]]) for tool in request.tools] or None,
         }
 
     def _send(self, fields: dict[str, Any], timeout: httpx2.Timeout) -> AbstractContextManager[Any]:
@@ -62,27 +63,33 @@ class Anthropic(SdkDriver):
             timeout=timeout,
         )
 
-    def _draft(self) -> Draft:
+    def _draft(self, request: planward.ModelRequest) -> Draft:
         # With a budget, the API wants a call's thinking back. Otherwise it does without, and its later models refuse
         # thinking once anything before it has changed, as the list of missing outputs does with each request.
         thinking = self.options.get("thinking")
-        return _Message(keeps_thinking=isinstance(thinking, dict) and thinking.get("type") == "enabled")
+        return _Message(_aliases(request), isinstance(thinking, dict) and thinking.get("type") == "enabled")
 
 
-def _tool(tool: dict[str, Any]) -> dict[str, Any]:
-    return {"name": tool["name"], "description": tool["description"], "input_schema": object_schema(tool["parameters"])}
+def _aliases(request: planward.ModelRequest) -> dict[str, Aliases]:
+    return {tool["name"]: Aliases(tool["parameters"]) for tool in request.tools}
 
 
-def _blocks(message: dict[str, Any]) -> list[dict[str, Any]]:
+def _tool(tool: dict[str, Any], aliases: Aliases) -> dict[str, Any]:
+    return {"name": tool["name"], "description": tool["description"], "input_schema": aliases.schema()}
+
+
+def _blocks(message: dict[str, Any], aliases: dict[str, Aliases]) -> list[dict[str, Any]]:
     if message["role"] == "tool":
         return [{"type": "tool_result", "tool_use_id": message["call_id"], "content": message["content"]}]
     text = [{"type": "text", "text": message["content"]}] if message["content"] else []
     thinking = [block for call in message["calls"] for block in json.loads(call.get("thinking", "[]"))]
-    uses = [
-        {"type": "tool_use", "id": call["id"], "name": call["name"], "input": parse_reply(call["arguments"])}
-        for call in message["calls"]
-    ]
-    return [*thinking, *text, *uses]
+    return [*thinking, *text, *(_use(call, aliases.get(call["name"])) for call in message["calls"])]
+
+
+def _use(call: dict[str, str], aliases: Aliases | None) -> dict[str, Any]:
+    args = parse_reply(call["arguments"])
+    shown = aliases.for_model(args) if aliases else args
+    return {"type": "tool_use", "id": call["id"], "name": call["name"], "input": shown}
 
 
 def _as_text(message: dict[str, Any]) -> list[dict[str, Any]]:
@@ -92,8 +99,8 @@ def _as_text(message: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 class _Message:
-    def __init__(self, keeps_thinking: bool) -> None:
-        self._keeps_thinking, self._text = keeps_thinking, ""
+    def __init__(self, aliases: dict[str, Aliases], keeps_thinking: bool) -> None:
+        self._aliases, self._keeps_thinking, self._text = aliases, keeps_thinking, ""
         self._thinking: dict[int, dict[str, Any]] = {}
         self._uses: dict[int, dict[str, Any]] = {}
         self._written: dict[int, str] = {}
@@ -144,9 +151,10 @@ class _Message:
         for index, use in self._uses.items():
             # A call with no arguments streams no text, and so does one that was cut off before them.
             given = json.dumps(use["input"], ensure_ascii=False) if use["input"] or stop == "done" else ""
-            calls.append(
-                {"id": str(use["id"]), "name": str(use["name"]), "arguments": self._written.get(index) or given}
-            )
+            name, arguments = str(use["name"]), self._written.get(index) or given
+            if name in self._aliases:
+                arguments = self._aliases[name].for_tool(arguments)
+            calls.append({"id": str(use["id"]), "name": name, "arguments": arguments})
         if calls and self._thinking and self._keeps_thinking:
             calls[0]["thinking"] = json.dumps(list(self._thinking.values()), ensure_ascii=False)
         return planward.ModelReply(text=self._text, calls=calls, stop=stop, tokens=sum(self._usage.values()) or None)

@@ -7,9 +7,6 @@ from typing import Any
 
 from planward.payloads import parse_reply
 
-_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_CHOICES = ("allOf", "anyOf", "oneOf")
-
 
 def presentable(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The messages with none blank, and each call with a unique id, a legal name and an object as its arguments.
@@ -32,19 +29,9 @@ def presentable(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return shown
 
 
-def object_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """As providers want it: with a type and properties, and no choice at its top. Calls are checked by the original."""
-    properties: dict[str, Any] = {}
-    for member in (member for key in _CHOICES for member in schema.get(key, ()) if isinstance(member, dict)):
-        for name, field in object_schema(member)["properties"].items():
-            properties[name] = field if properties.get(name, field) == field else {"anyOf": [properties[name], field]}
-    rest = {key: value for key, value in schema.items() if key not in (*_CHOICES, "not", "enum")}
-    return {"type": "object"} | rest | {"properties": properties | schema.get("properties", {})}
-
-
 def _call(call: dict[str, str], taken: set[str]) -> dict[str, str]:
-    call_id = call["id"]
-    if call_id in taken or not _ID.fullmatch(call_id):
+    call_id = call.get("signed_id")
+    if not call_id or call_id in taken:  # nine letters and digits suit every provider, and Mistral takes nothing else
         call_id = next(spare for number in count(len(taken)) if (spare := f"call{number:05}") not in taken)
     taken.add(call_id)
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call["name"].replace(".", "__"))[:64] or "unnamed"

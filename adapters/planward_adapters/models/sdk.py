@@ -16,7 +16,7 @@ from pydantic import Field, JsonValue, SecretStr, StrictBool, StrictInt, field_v
 import planward
 from planward.extras import how_to_add
 from planward.payloads import parse_reply
-from planward_adapters.models.failures import Filtered, failure, without_key
+from planward_adapters.models.failures import Filtered, error_in, failure, without_key
 
 MAX_REPLY_BYTES = 64_000_000  # a stream spends some hundreds on each token
 _LATE = "The model's reply did not end in time."
@@ -66,8 +66,7 @@ class SdkDriver(planward.ModelDriver):
     @field_validator("options")
     @classmethod
     def _leaves_the_turn_alone(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        if clashes := [name for name in _OWN_FIELDS if name in options]:
-            raise ValueError(f"The driver decides {', '.join(clashes)}. Take that out of options.")
+        refuse_options(options, _OWN_FIELDS)
         return options
 
     @model_validator(mode="after")
@@ -77,7 +76,7 @@ class SdkDriver(planward.ModelDriver):
         return self
 
     def ask(self, request: planward.ModelRequest) -> planward.ModelReply:
-        draft = self._draft()
+        draft = self._draft(request)
         try:
             with closing(self._pieces(request)) as pieces:
                 for piece, whole in pieces:
@@ -101,7 +100,7 @@ class SdkDriver(planward.ModelDriver):
         """The SDK's response, with its body unread."""
         raise NotImplementedError
 
-    def _draft(self) -> Draft:
+    def _draft(self, request: planward.ModelRequest) -> Draft:
         raise NotImplementedError
 
     @cached_property
@@ -131,11 +130,13 @@ class SdkDriver(planward.ModelDriver):
                 if "event-stream" in kind or (self.stream and "json" not in kind):
                     events = httpx2.Response(200, content=content, request=response.http_request)
                     for chunk in _exact(sdk.Stream)(cast_to=object, response=events, client=self._client):
+                        if reported := error_in(chunk):
+                            raise failure(200, {}, reported, key)
                         yield chunk, False
                     return
                 whole = parse_reply(b"".join(content))
-                if isinstance(whole, dict) and whole.get("error"):
-                    raise failure(200, response.headers, whole, key)
+                if reported := error_in(whole):
+                    raise failure(200, response.headers, reported, key)
                 yield whole, True
         except (sdk.APITimeoutError, httpx2.TimeoutException):
             raise planward.Unavailable(_LATE) from None
@@ -148,6 +149,11 @@ class SdkDriver(planward.ModelDriver):
             raise failure(200, {}, error.body, key) from None
         except (ValueError, RecursionError):
             raise planward.Unavailable("The model's server sent something other than JSON. Check base_url.") from None
+
+
+def refuse_options(options: dict[str, JsonValue], own_fields: tuple[str, ...]) -> None:
+    if clashes := [name for name in own_fields if name in options]:
+        raise ValueError(f"The driver decides {', '.join(clashes)}. Take that out of options.")
 
 
 @cache
