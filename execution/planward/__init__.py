@@ -15,7 +15,15 @@ if TYPE_CHECKING:
         Unauthorized,
         Unavailable,
     )
-    from planward.contracts.messages import Escalation, ExecutionEvent, LiveEvent, StateChange, StateSnapshot
+    from planward.contracts.messages import (
+        CallResult,
+        Escalation,
+        ExecutionEvent,
+        LiveEvent,
+        StateChange,
+        StateSnapshot,
+        ToolInfo,
+    )
     from planward.contracts.options import Options
     from planward.contracts.plan import ExecutionPlan
     from planward.tools.declaration import Adapter, Tool, ToolContext, tool
@@ -27,6 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Adapter",
     "AgentTurn",
+    "CallResult",
     "Client",
     "Condition",
     "ConfigPath",
@@ -51,6 +60,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolContext",
+    "ToolInfo",
     "Unauthorized",
     "Unavailable",
     "after_call",

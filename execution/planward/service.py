@@ -16,12 +16,20 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from planward import previews, traceparent
+from planward import calls, previews, traceparent
 from planward.contracts import callbacks
 from planward.contracts.controls import fingerprint, results_queue
 from planward.contracts.errors import PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.limits import Limits
-from planward.contracts.messages import ENDED, Escalation, ExecutionEvent, StateChange, StateSnapshot
+from planward.contracts.messages import (
+    ENDED,
+    CallResult,
+    Escalation,
+    ExecutionEvent,
+    StateChange,
+    StateSnapshot,
+    ToolInfo,
+)
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, digest, json_problems, size_of
@@ -33,7 +41,7 @@ from planward.machine.masking import Mask, shown_args, unmask
 from planward.machine.plan import commands, inbox, review
 from planward.machine.state import PlanState
 from planward.machine.steps import wait
-from planward.machine.tool_spec import Listing, matches, name_of
+from planward.machine.tool_spec import Listing, matches, name_of, to_call
 from planward.machine.transaction import Transaction
 from planward.messaging import consumer
 from planward.store import witness
@@ -121,6 +129,62 @@ class Service:
 
     def end_run(self, plan: ExecutionPlan) -> None:
         clients.end_run(self._connection, digest(plan.content()))
+
+    # Single calls
+
+    def call(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        scope: str | None = None,
+        key: str | None = None,
+        wait: calls.Wait = 30,
+    ) -> CallResult:
+        """Call one tool, and wait until that has ended or needs a person. A repeat gets the first call's result."""
+        deadline = calls.deadline_of(wait)
+        stored = calls.store(self, self._journal, calls.CallRequest(tool, args, scope, key), self._caller())
+        return stored if isinstance(stored, CallResult) else self._following(stored, deadline).result()
+
+    async def call_async(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        scope: str | None = None,
+        key: str | None = None,
+        wait: calls.Wait = 30,
+    ) -> CallResult:
+        """Call one tool, and wait until that has ended or needs a person. A repeat gets the first call's result."""
+        return await self.call_for(self._caller(), calls.CallRequest(tool, args, scope, key), wait)
+
+    async def call_for(self, caller: calls.Caller, request: calls.CallRequest, wait: calls.Wait) -> CallResult:
+        deadline = calls.deadline_of(wait)
+        stored = await asyncio.to_thread(calls.store, self, self._journal, request, caller)
+        return stored if isinstance(stored, CallResult) else await self._following(stored, deadline).result_async()
+
+    def call_result(self, plan_id: str, *, wait: calls.Wait = 0) -> CallResult:
+        """Where a call stands. Unlike `call`, it waits on if the call is with a person already."""
+        return self._following(plan_id, calls.deadline_of(wait), is_patient=True).result()
+
+    async def call_result_async(self, plan_id: str, *, wait: calls.Wait = 0) -> CallResult:
+        """Where a call stands. Unlike `call`, it waits on if the call is with a person already."""
+        return await self._following(plan_id, calls.deadline_of(wait), is_patient=True).result_async()
+
+    def tools(self) -> list[ToolInfo]:
+        """Those that the token's principal may call, each in the version that its name means."""
+        if not (catalog := self.catalog()):
+            raise PlanwardError("not_found", "No worker has published its tools. Start one.")
+        identity = self._connection.principal_of(self.signer)
+        if not identity and all(tool.principals is not None for tool in catalog.values()):
+            raise PlanwardError("unauthenticated", "The workers have principals, and the token is none of theirs.")
+        return [tool.info(pin) for pin, tool in to_call(catalog, identity.principal if identity else None).items()]
+
+    def _caller(self) -> calls.Caller:
+        return calls.Caller(self.signer, trace=traceparent.current())
+
+    def _following(self, plan_id: str, deadline: float, is_patient: bool = False) -> calls.Following:
+        return calls.Following(self, self._journal, plan_id, deadline, is_patient)
 
     # Steering
 

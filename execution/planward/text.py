@@ -268,6 +268,14 @@ def narrate(event: e.Event, at: float) -> str | None:
             return f"{group} rolls back, and undoes {event.write}"
         case e.CallbacksIssued():
             return "it has its callback URLs"
+        case e.Called():
+            return "it is a single call" + "".join(
+                f", with the {name} {text}" for name, text in (("scope", event.scope), ("key", event.key)) if text
+            )
+        case e.Joined():
+            return f"it repeats the call of plan {event.plan_id}"
+        case e.Answered():
+            return "a caller is given its result" if event.is_final else "a caller is told that it has not ended"
         case e.Continued():
             return f"plan {event.by} continues it"
         case e.Inherited(plans=plans) if plans:

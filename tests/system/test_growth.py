@@ -156,3 +156,15 @@ def test_a_restored_backup_makes_no_call_until_a_person_has_looked(site, bank):
 
     assert site.ended("stood-still").status == "success"
     assert bank.refs() == ["since", "still-due"]
+
+
+def test_a_call_outlives_its_plan_until_it_is_erased(site, bank):
+    site.start(retention="1s", key_retention="1h")
+    service, args = site.client._service, {"ref": "a", "cents": 1}
+    first = service.call("bank.send", args, scope="chat")
+    until(lambda: service.tombstone(first.plan_id))
+    again = service.call("bank.send", args, scope="chat")
+    assert (again.repeated, again.output, again.args, bank.made("a")) == (True, first.output, args, 1)
+    assert {site.redis.client.ttl(name) > 3000 for name in site.redis.client.keys("*shared:call:*")} == {True}
+    service.erase(first.plan_id, by="ida")
+    assert service.call("bank.send", args, scope="chat").output is None

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import re
+from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
@@ -100,4 +101,5 @@ class Controls(Options):
     rules: list[Rule] = []
     budgets: list[Budget] = []
     limits: Limits = DEFAULT_LIMITS
+    repeat_window: PositiveDuration = timedelta(hours=1)
     public_url: Annotated[str, AfterValidator(_web_address)] | None = None

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from planward.contracts.values import Json
 
@@ -103,6 +103,31 @@ class ExecutionEvent(_Message):
     args_hash: str
     latency_ms: float
     outcome: str
+
+
+class CallResult(_Report):
+    """Where a single call stands. Its `state` is done, pending, refused or unknown, and `message` is for a model."""
+
+    state: str
+    output: Json = None
+    error: Error | None = None
+    repeated: bool = False
+    args: Json = None
+    message: str
+    plan_id: str | None = None
+    escalation_id: str | None = None
+
+
+class ToolInfo(_Report):
+    """A tool, as its callers see it."""
+
+    name: str
+    version: str
+    description: str
+    effect: str
+    input: dict[str, Json] = Field(description="The JSON Schema of its arguments.")
+    output: dict[str, Json] | None
+    deprecated: dict[str, Json] | None = Field(description="With its `sunset` and `replacement`.")
 
 
 class StepSnapshot(_Report):

@@ -13,7 +13,7 @@ from planward.machine import job as j
 from planward.machine.escalations import action_named
 from planward.machine.job import PLAN, Job, ask_of, is_listed, item_of, path_in, undo_of
 from planward.machine.plan.graph import Graph, graph_of_procedure
-from planward.machine.state import ANY, PlanState, Tally, share_of
+from planward.machine.state import ANY, PlanState, SingleCall, Tally, share_of
 from planward.machine.tool_spec import model_named, name_of
 
 _DECIDING = j.Deciding()
@@ -62,6 +62,16 @@ def _apply_to_plan(state: PlanState, event: e.PlanEvent, at: float) -> None:
             state.principal, state.results = event.principal, event.results
         case e.Accepted():
             state.accepted, state.pins, state.warnings = True, event.pins, event.warnings
+        case e.Called():
+            state.call = SingleCall(event)
+        case e.Recognised():
+            state.call = state.single_call._replace(claims=event.claims)
+        case e.Joined():
+            state.call = state.single_call._replace(joined=event)
+        case e.Answered(is_final=True):
+            state.call = state.single_call._replace(given_at=at)
+        case e.Answered():
+            state.call = state.single_call._replace(is_awaited=True)
         case e.CallbacksIssued():
             state.issuer = event.issuer
         case e.Continued():
@@ -150,6 +160,8 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             state.escalations = {name: one for name, one in state.escalations.items() if name != event.escalation_id}
             if job.escalation_id == event.escalation_id:
                 _resolve(job, event, at)
+            if state.call and event.action != "withdraw":
+                state.call = state.call._replace(decisions=(*state.call.decisions, event))
         case e.Expanded():
             job.kind = j.ForEach(event.items, event.count, event.parallel)
             state.nested_items += event.count if job.within else 0

@@ -122,6 +122,36 @@ class Accepted:
     public_url: str | None = None  # if it has callbacks
 
 
+@stored_as("Called")
+class Called:
+    """The plan is a single call."""
+
+    scope: str | None = None
+    key: str | None = None
+
+
+@stored_as("Recognised")
+class Recognised:
+    """A repeat of the single call finds it by any of these."""
+
+    claims: tuple[Claim, ...]
+
+
+@stored_as("Joined")
+class Joined:
+    """The single call repeats that of another plan, which the store may have lost."""
+
+    plan_id: str
+    is_lost: bool = False
+
+
+@stored_as("Answered")
+class Answered:
+    """A caller has been told where the single call stands."""
+
+    is_final: bool
+
+
 @stored_as("Addressed")
 class CallbacksIssued:
     issuer: Digest
@@ -480,6 +510,7 @@ PlanEvent: TypeAlias = (
     Submitted | Identified | Accepted | ToolDescribed | Signalled | Redacted
     | Held | Resumed | Stopping | RollingBack | Undoing | StatusChanged | Finished
     | CallbacksIssued | Continued | Inherited | InheritanceIndexed | Evaluated
+    | Called | Recognised | Joined | Answered
 )  # fmt: skip
 Event: TypeAlias = JobEvent | PlanEvent
 

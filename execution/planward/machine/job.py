@@ -14,6 +14,7 @@ from planward.machine.plan.graph import Graph
 from planward.machine.tool_spec import name_of
 
 PLAN = ""  # in place of a job's id: the plan as a whole
+CALL = "call"  # the id of a single call's step
 UNDO = ":undo"  # after a write's id: the job that undoes it
 ASK = ":ask"  # after an agent step's id: the job that asks its model
 EARLIER = "@earlier"  # in an inherited write's id, before its plan's place in the line: charge@earlier1

@@ -127,7 +127,12 @@ class Gate(Protocol):
         """Whose token that is. None if there are no principals, and a Refusal if it is nobody's."""
 
     def examine(
-        self, plan: ExecutionPlan, principal: str | None, today: date, catalog: Callable[[], dict[str, Listing]]
+        self,
+        plan: ExecutionPlan,
+        principal: str | None,
+        today: date,
+        catalog: Callable[[], dict[str, Listing]],
+        is_a_call: bool = False,
     ) -> list[Accepted | ToolDescribed]:
         """Check a whole plan and pin its tools, or raise a Refusal that lists every problem."""
 
@@ -143,6 +148,8 @@ class Gate(Protocol):
     def new_secret(self) -> str: ...
 
     def limits(self) -> Limits: ...
+
+    def repeat_window(self) -> float: ...
 
     def spec(self, tool: str) -> ToolSpec | None:
         """None if this worker lacks the tool."""

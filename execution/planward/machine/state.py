@@ -10,6 +10,7 @@ from planward.contracts.plan import ExecutionPlan
 from planward.contracts.values import Digest
 from planward.machine import events as e
 from planward.machine.job import (
+    CALL,
     PLAN,
     Deciding,
     Ended,
@@ -45,6 +46,26 @@ def share_of(job: Job) -> tuple[bool, ...]:
     is_open, moving = phase is not Ended, phase in (Scheduled, Running, Deciding)
     unsettled = is_open and (job.uncertain or job.writing)
     return is_open, moving, unsettled, phase is Escalated, counts and job.may_stand, counts and job.is_applied
+
+
+class SingleCall(NamedTuple):
+    """What a plan has beside its one step, if it is a single call. See `effects/repeats.py`."""
+
+    called: e.Called
+    claims: tuple[e.Claim, ...] = ()
+    joined: e.Joined | None = None
+    decisions: tuple[e.Resolved, ...] = ()  # people's
+    is_awaited: bool = False  # a caller has been told that it had not ended
+    given_at: float | None = None  # when one was first given its final result
+
+    @property
+    def has_a_window(self) -> bool:
+        """Whether it counts as a repeat only for `repeat_window`."""
+        return not (self.called.scope or self.called.key)
+
+    @property
+    def is_amended(self) -> bool:
+        return any(decision.args and decision.job == CALL for decision in self.decisions)
 
 
 class Jobs:
@@ -99,6 +120,7 @@ class PlanState:
     is_named: bool = False
     is_legacy: bool = False  # it was stored under release 1, so its bytes are text and not Base64
     redacted: bool = False  # an output of it has lost a credential
+    call: SingleCall | None = None
 
     principal: str | None = None
     results: tuple[str, ...] = ()
@@ -206,6 +228,15 @@ class PlanState:
     @property
     def is_to_roll_back(self) -> bool:
         return not self.ending and self.stopping is not None and self.stopping.then == "rollback"
+
+    @property
+    def single_call(self) -> SingleCall:
+        assert self.call
+        return self.call
+
+    @property
+    def call_step(self) -> Job:
+        return self.jobs[CALL]
 
     @property
     def awaits_predecessor(self) -> bool:

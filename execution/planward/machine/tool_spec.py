@@ -1,11 +1,14 @@
 """What the machine needs to know about a tool. It is journaled, because clients decide with no configuration."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated
 
 from pydantic import Field
 
+from planward.contracts.messages import ToolInfo
 from planward.contracts.plan import Retry
 from planward.contracts.policy import Effect
 from planward.contracts.values import Json
@@ -66,6 +69,26 @@ class Listing:
     principals: tuple[str, ...] | None
     deprecated: dict[str, Json] | None
     slo: dict[str, Json] | None
+
+    def info(self, pin: str) -> ToolInfo:
+        schemas: Json = {"input": self.input, "output": self.output, "deprecated": self.deprecated}
+        return ToolInfo(
+            name=name_of(pin), version=version_of(pin), description=self.description, effect=self.spec.effect, **schemas
+        )
+
+
+def to_call(catalog: Mapping[str, Listing], principal: str | None) -> dict[str, Listing]:
+    """The version that each bare name means, if the principal may call it."""
+    ranked = sorted(catalog, key=lambda pin: (name_of(pin), not catalog[pin].deprecated, natural(version_of(pin))))
+    meant = {name_of(pin): pin for pin in ranked if not pin.startswith("model:")}
+    return {
+        pin: tool for pin in meant.values() if (tool := catalog[pin]).principals is None or principal in tool.principals
+    }
+
+
+def natural(version: str) -> list[str]:
+    """Sorts 10 after 9."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", version)]
 
 
 def model_named(name: str) -> str:

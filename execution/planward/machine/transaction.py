@@ -21,6 +21,7 @@ class SharedTransaction:
         self._shared_values, self.now = world, now
         self.shared_writes: dict[str, Json] = {}  # None deletes
         self.expiring: set[str] = set()  # those that go after `key_retention`, since no plan may come to remove them
+        self.replaced: set[str] = set()  # those that were deleted and made anew, so that no old expiry applies
         self.wake_ups: list[tuple[str, str]] = []  # for waiting jobs of any plan, by plan id and job
         self.leases: dict[str, float | None] = {}  # None ends a lease
         self.escalations: list[Escalation] = []
@@ -30,6 +31,8 @@ class SharedTransaction:
 
     def share(self, name: str, value: Json, *, expires: bool = False) -> None:
         if self.shared(name) != value:
+            if self.shared_writes.get(name, value) is None and value is not None:
+                self.replaced.add(name)
             self.shared_writes[name] = value
             self.expiring.update([name] if expires else ())
 

@@ -7,7 +7,7 @@ Times are seconds on the store's clock, and data is JSON text.
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from planward.contracts.values import Digest
+from planward.contracts.values import Digest, Json
 from planward.envelopes import WakeUp
 from planward.machine.events import Identified
 from planward.machine.tool_spec import Listing
@@ -77,6 +77,7 @@ class Tombstone:
     nonce: str
     records: tuple[str, ...]  # the idempotency records that the plan made
     predecessor: str | None = None
+    call: dict[str, Json] | str | None = None  # a single call's result, or the id of the plan that it has joined
 
 
 class JournalStore(Protocol):

@@ -77,6 +77,7 @@ class Journal:
         trace: str | None = None,
         known: e.Identified | None = None,
         is_named: bool = True,
+        called: e.Called | None = None,
     ) -> bool:
         """Store a plan. False if it is, or was, there already. `known` is its principal."""
         try:
@@ -85,7 +86,7 @@ class Journal:
             name = digest(content)
             nonce = self._nonce(plan_id, name)
             submitted = e.Submitted(name, nonce, self._format, signer, trace, is_named)
-            return self._submit(plan_id, plan, content, submitted, known or self._store.principal_of(signer))
+            return self._submit(plan_id, plan, content, submitted, known or self._store.principal_of(signer), called)
         except PlanwardError as error:
             if error.code != "store_unavailable":
                 raise
@@ -101,7 +102,13 @@ class Journal:
         return digest([plan_id, content, self._store.installation(), period])
 
     def _submit(
-        self, plan_id: str, plan: ExecutionPlan, content: Json, submitted: e.Submitted, known: e.Identified | None
+        self,
+        plan_id: str,
+        plan: ExecutionPlan,
+        content: Json,
+        submitted: e.Submitted,
+        known: e.Identified | None,
+        called: e.Called | None,
     ) -> bool:
         reader = Reader(self._store, plan_id)
         estimate = None if self._store.refusal_of_plans() else self._store.estimate_time()
@@ -121,6 +128,8 @@ class Journal:
             tx.emit(submitted)
             if known:  # a hold or a cancel may come before a worker
                 tx.emit(known)
+            if called:
+                tx.emit(called)
             if self._commit(reader, tx, lookups.reads, wake):
                 self._confirm(reader)
                 return True

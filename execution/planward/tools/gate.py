@@ -78,9 +78,17 @@ class Gate:
         return self.authorization.identify(signer)
 
     def examine(
-        self, plan: ExecutionPlan, principal: str | None, today: date, catalog: Callable[[], dict[str, Listing]]
+        self,
+        plan: ExecutionPlan,
+        principal: str | None,
+        today: date,
+        catalog: Callable[[], dict[str, Listing]],
+        is_a_call: bool = False,
     ) -> list[Accepted | ToolDescribed]:
         found = self.inspect(plan, principal, today, catalog)
+        if is_a_call:  # its arguments are data, however much they look like a template
+            found.problems = [problem for problem in found.problems if problem not in found.strict_only]
+            found.warnings = found.deprecations
         if problems := in_plan_order([*found.denials, *islice(unsound(plan), MAX_PROBLEMS), *found.problems]):
             raise Refusal("denied" if found.denials else "invalid_plan", "\n".join(map(str, problems)))
         for notice in found.deprecations:
@@ -169,6 +177,9 @@ class Gate:
 
     def new_secret(self) -> str:
         return secrets.token_hex(32)
+
+    def repeat_window(self) -> float:
+        return self.authorization.controls.repeat_window.total_seconds()
 
     def limits(self) -> Limits:
         return self.authorization.controls.limits

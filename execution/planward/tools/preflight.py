@@ -47,6 +47,7 @@ class Preflight:
     denials: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     deprecations: list[str] = field(default_factory=list)  # those of the warnings that say nothing of the plan's data
+    strict_only: list[Problem] = field(default_factory=list)  # those of the problems that would be warnings
     pins: dict[str, str] = field(default_factory=dict)
     specs: dict[str, ToolSpec] = field(default_factory=dict)
     callbacks: Location | None = None  # the first place that leads to one
@@ -72,7 +73,8 @@ def preflight(
     warnings = findings.warnings + [Problem((), f"There are {findings.more:,} more warnings.")] * bool(findings.more)
     found.problems += findings.errors
     if strict:
-        found.problems += (Problem(one.location, f"{one.message} (strict)") for one in warnings)
+        found.strict_only = [Problem(one.location, f"{one.message} (strict)") for one in warnings]
+        found.problems += found.strict_only
     else:
         found.warnings = [*found.deprecations, *(str(one)[:_LONGEST_WARNING] for one in warnings)]
     return found

@@ -1,6 +1,5 @@
 """The tools that a worker has, by name and version, with the operator's settings laid over their own."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
@@ -12,7 +11,7 @@ from planward.contracts.plan import Procedure
 from planward.contracts.policy import Lookup, ToolPolicy, Undo, Verify
 from planward.contracts.references import texts_in
 from planward.contracts.values import Json, encode
-from planward.machine.tool_spec import Backoff, Listing, ToolSpec, matches, name_of, version_of
+from planward.machine.tool_spec import Backoff, Listing, ToolSpec, matches, name_of, natural, version_of
 from planward.tools import procedures
 from planward.tools.analysis.outlines import Outline, of_schema
 from planward.tools.analysis.outputs import output_schema
@@ -82,7 +81,7 @@ class Registry:
         self.procedure_outputs: dict[str, Outline] = {}  # by pin, as checks work them out
         self.outputs_may_change = False  # a hook has the last word on them, so their schemas prove nothing
         problems = []
-        for tool in sorted(set(tools), key=lambda tool: (tool.name, _natural(tool.version))):
+        for tool in sorted(set(tools), key=lambda tool: (tool.name, natural(tool.version))):
             if tool.version in self._versions[tool.name]:
                 problems.append(Problem((), f"Two tools are named {tool.name}@{tool.version}."))
             self._versions[tool.name][tool.version] = _configured(tool, settings)
@@ -134,7 +133,7 @@ class Registry:
                 joined.models[pin] = entry
             else:
                 others.append(entry)
-        for entry in sorted((*self, *others), key=lambda entry: _natural(entry.tool.version)):
+        for entry in sorted((*self, *others), key=lambda entry: natural(entry.tool.version)):
             joined._versions[entry.tool.name][entry.tool.version] = entry
         return joined
 
@@ -232,8 +231,3 @@ def _configured(tool: Tool, settings: Mapping[str, ToolPolicy]) -> Registered:
             given = {name: value for name, value in given.items() if name in procedures.KEYWORDS}
         entry = Registered(tool, entry.policy.model_copy(update=given))
     return entry
-
-
-def _natural(version: str) -> list[str]:
-    """Sorts 10 after 9."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", version)]

@@ -1,5 +1,6 @@
 """Who may see and do what. The API and the console reach the service through here, on behalf of a viewer."""
 
+import asyncio
 import hmac
 import secrets
 from collections.abc import Callable, Collection
@@ -8,9 +9,10 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Literal, TypeVar
 
+from planward.calls import Caller, CallRequest
 from planward.contracts.controls import Role, fingerprint
 from planward.contracts.errors import PlanwardError, Problem, quoted
-from planward.contracts.messages import Escalation, StateChange, StateSnapshot, StepSnapshot
+from planward.contracts.messages import CallResult, Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, json_problems
@@ -18,7 +20,7 @@ from planward.machine.escalations import require_reason
 from planward.machine.events import Identified
 from planward.machine.masking import Mask
 from planward.machine.state import PlanState
-from planward.machine.tool_spec import Listing, matches
+from planward.machine.tool_spec import Listing, matches, to_call
 from planward.service import Command, Group, ListedPlan, ListedSchedule, Page, Service, place_of
 from planward.settings import Configuration
 from planward.tools.preflight import Preflight
@@ -132,6 +134,20 @@ class GuardedService:
             if not pin.startswith("model:")
             if viewer.may("see") or tool.principals is None or viewer.principal in tool.principals
         }
+
+    def tools_to_call(self, viewer: Viewer) -> dict[str, Listing]:
+        return to_call(self._catalog(), viewer.principal) if viewer.may("submit") else {}
+
+    async def call(self, viewer: Viewer, request: CallRequest, wait: float, trace: str | None = None) -> CallResult:
+        viewer.require("submit")
+        caller = Caller(viewer.signer if viewer.identity else None, viewer.identity, trace)
+        return await self.unguarded.call_for(caller, request, wait)
+
+    async def call_result(self, viewer: Viewer, plan_id: str, wait: float) -> CallResult:
+        """Only for its own caller, since a later call depends on whether that one has been given the result."""
+        if not await asyncio.to_thread(self._owns, viewer, plan_id):
+            raise PlanwardError("not_found", f"{viewer.name} has made no call {quoted(plan_id, 210)}.")
+        return await self.unguarded.call_result_async(plan_id, wait=wait)
 
     def check(self, viewer: Viewer, data: Json) -> tuple[ExecutionPlan, Preflight]:
         """Raises `invalid_plan` with every problem, or `denied` if one is a tool that the viewer may not call."""

@@ -7,7 +7,16 @@ from planward.contracts.equality import with_private, without_generated
 from planward.contracts.references import BadReference, Scope, resolve
 from planward.contracts.values import Digest, Json, digest
 from planward.machine import events as e
-from planward.machine.effects import arguments, idempotency, inheritance, lookalikes, outcomes, rewinds, transitions
+from planward.machine.effects import (
+    arguments,
+    idempotency,
+    inheritance,
+    lookalikes,
+    outcomes,
+    repeats,
+    rewinds,
+    transitions,
+)
 from planward.machine.effects.consequences import act_on, carry_out, give_up
 from planward.machine.effects.transitions import Evidence, Saw, Then
 from planward.machine.escalations import ask, escalate, withdraw
@@ -155,7 +164,7 @@ class _Attempt:
             self._prepare(tool, job.wanted.args)  # so that a person sees what to amend
             raise
         args = self._read(tool, given)
-        if self._takes_over():
+        if self._joins_another(args) or self._takes_over():
             return None
         if job.step.poll and not job.request.primary and tx.spec(job).effect != "read":  # it was, on acceptance
             raise Refusal("invalid_args", f"Only a read can be polled, and {job.label} is none any more.")
@@ -181,6 +190,19 @@ class _Attempt:
             return None
         self._await_writes_of(job)
         return self._send(args, costs=granted.costs) if self._is_first(tool, args) else None
+
+    def _joins_another(self, args: Arguments) -> bool:
+        """Whether the job is a single call that repeats an earlier one."""
+        tx, job = self.tx, self.job
+        if not tx.state.call or job.within:
+            return False
+        if tx.spec(job).effect != "read":
+            self._await_the_store()
+        if joined := repeats.recognise(tx, args, self.gate.repeat_window()):
+            tx.emit(joined)
+            repeated = e.Fault("repeated", f"It repeats the call of plan {joined.plan_id}, which has the result.")
+            scheduler.stop(tx, e.Stopping("cancelled", repeated))
+        return joined is not None
 
     def _falls_back_again(self) -> bool:
         """Whether this very group has had its fallback called, by an earlier plan or before a rewind."""

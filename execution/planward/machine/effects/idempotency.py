@@ -121,8 +121,12 @@ def _claims_on(
     """
     name, *legacy = (f"record:{digest([name_of(tool), one, *principal])}" for one in dict.fromkeys([key, *legacy_keys]))
     meaning, given = args.digests
-    defaults = tuple(sorted({f"{digest(at)[:6]}={digest(item)[:8]}" for at, item in defaults_in(args.value)}))
+    defaults = defaults_of(args)
     return tuple(e.Claim(record, meaning, (given,), defaults) for record in (name, *tx.world.existing(legacy)))
+
+
+def defaults_of(args: Arguments) -> tuple[str, ...]:
+    return tuple(sorted({f"{digest(at)[:6]}={digest(item)[:8]}" for at, item in defaults_in(args.value)}))
 
 
 def rival(tx: Transaction, job: Job) -> Record | None:
@@ -132,7 +136,7 @@ def rival(tx: Transaction, job: Job) -> Record | None:
         if record and _is_stale(tx, job, record):
             tx.share(claim.record, None)
         elif record and not _owns(tx, job, record):
-            if not _is_same(claim, record) and record["state"] != "held":
+            if not is_same(claim, record) and record["state"] != "held":
                 raise Refusal("key_conflict", "The idempotency key was used before with other arguments.")
             return record
     return None
@@ -145,7 +149,7 @@ def _is_stale(tx: Transaction, job: Job, record: Record) -> bool:
     return "via" in record and not _is_done(tx.shared(record["via"]))
 
 
-def _is_same(claim: e.Claim, record: Record) -> bool:
+def is_same(claim: e.Claim, record: Record) -> bool:
     theirs = {record["args"], *record.get("also", ())}
     if theirs & set(claim.also):
         return True
@@ -235,7 +239,7 @@ def update(tx: Transaction, job: Job, *, may_be_undone: bool = False) -> None:
             continue
         content = _doubt(tx, job) if may_be_undone else _content(tx, job, held=record is not None)
         owner = {"owner": [tx.state.nonce, job.id], "plan_id": tx.state.plan_id}
-        owner |= _about(claim)
+        owner |= about(claim)
         reliance = {"relied_on_by": None} | {name: one for name, one in (record or {}).items() if "relied_on" in name}
         tx.share(claim.record, content and content | owner | reliance)
 
@@ -249,11 +253,11 @@ def put_back(tx: SharedTransaction, claim: e.Claim, owner: list[str], content: R
     is_its_own = "put_back" in record and record["owner"] == owner
     is_disputed = record.get("is_disputed") if is_its_own else _is_done(record or None)
     if (content and (is_its_own or record.get("put_back", 0) <= sent_at)) or (is_its_own and not is_disputed):
-        about = _about(claim) | {"owner": owner, "put_back": sent_at, "is_disputed": is_disputed}
-        tx.share(claim.record, content and content | about | {"relied_on_by": None}, expires=True)
+        rest = about(claim) | {"owner": owner, "put_back": sent_at, "is_disputed": is_disputed}
+        tx.share(claim.record, content and content | rest | {"relied_on_by": None}, expires=True)
 
 
-def _about(claim: e.Claim) -> Record:
+def about(claim: e.Claim) -> Record:
     return {"args": claim.args, "also": list(claim.also), "defaults": list(claim.defaults)}
 
 

@@ -17,7 +17,7 @@ from planward.contracts.references import references_in
 from planward.contracts.soundness import templates_of
 from planward.contracts.values import Digest, Json, digest, encode
 from planward.machine import events as e
-from planward.machine.effects import arguments, idempotency
+from planward.machine.effects import arguments, idempotency, repeats
 from planward.machine.effects.transitions import Evidence, Saw, is_same_call
 from planward.machine.escalations import escalate, withdraw
 from planward.machine.job import PLAN, UNDO, Ended, Job, path_in, undo_of
@@ -59,6 +59,7 @@ class SentWrite:
     outcome: str | None = None
     output: Json = None
     asked: tuple[tuple[str, Digest], ...] = ()  # the plan's own call, if a reviewer or a fallback has made another
+    call_claims: tuple[e.Claim, ...] = ()  # of the single call that it is for
 
     @property
     def calls(self) -> list[tuple[str, Digest]]:
@@ -87,7 +88,7 @@ def sent_in(tx: Transaction) -> Iterable[SentWrite]:
             if job.request.primary or arguments.is_amended(tx, job):
                 asked = ((tool, name) for tool, args in arguments.asked_for(tx, job) for name in _names_of(args))
                 write = replace(write, asked=tuple(asked))
-            yield write
+            yield replace(write, call_claims=state.call.claims) if state.call else write
 
 
 def _names_of(args: Json) -> Iterator[Digest]:
@@ -109,6 +110,7 @@ def put_back(tx: SharedTransaction, write: SentWrite, *, only_if_there: bool = F
     for index in (_name(write), *(_name(write, *call) for call in write.calls)) if after else ():
         tx.share(index, list(dict.fromkeys([*(tx.shared(index) or ()), write.job])), expires=True)
     budgets.put_back(tx, _charges(after), in_place_of=_charges(before))
+    repeats.put_back(tx, write.call_claims if after else (), write.plan_id, write.at)
     made = write.job.removesuffix(UNDO)
     last, undos = writes_of(tx, write, made)[-1:], writes_of(tx, write, undo_of(made))
     for claim in (last[0] if last else write).intent.claims:
@@ -197,7 +199,7 @@ def put_back_for(tx: Transaction, job: Job, tool: str, args: Digest) -> list[Sen
     # A step makes one effect, whatever its arguments have become. But an item's or an agent's place says nothing, and
     # a plan that comes again may find a procedure edited.
     has_a_place = job.undoes or not (job.is_in_an_item or any(one.tool for one in state.above(job)))
-    if has_a_place and (own := writes_of(tx, state, job.id)) and own[-1].content == state.content:
+    if has_a_place and (own := writes_of(tx, state, job.id)) and (state.call or own[-1].content == state.content):
         return own
     for owner in dict.fromkeys([job.id, *(tx.shared(_name(state, *call)) or ())]):
         for writes in _by_effect(writes_of(tx, state, owner)):
@@ -315,7 +317,7 @@ def _later_write(tx: Transaction, job: Job) -> str | None:
 
 
 def _reaches(rewind: Rewind, state: PlanState, job: Job) -> bool:
-    may_have_run = bool(state.is_named or state.predecessors or job.request.claims) and (
+    may_have_run = bool(state.is_named or state.call or state.predecessors or job.request.claims) and (
         rewind["dismissed"] is None or state.began_at <= rewind["dismissed"]
     )
     return rewind["is_doubted"] and (state.began_at <= rewind["noticed"] or may_have_run)

@@ -2,7 +2,7 @@
 
 from planward.contracts.references import BadReference
 from planward.machine import events as e
-from planward.machine.effects import outcomes, rewinds
+from planward.machine.effects import outcomes, repeats, rewinds
 from planward.machine.effects.consequences import give_up
 from planward.machine.escalations import escalate
 from planward.machine.job import PLAN
@@ -35,6 +35,8 @@ def conclude(tx: Transaction) -> None:
     status = state.status if state.status in ("held", "escalated") else "running"
     if not state.ending and status != state.announced:
         tx.emit(e.StatusChanged(status))
+    if state.call:
+        repeats.update(tx)
     tx.begin_afresh()
 
 

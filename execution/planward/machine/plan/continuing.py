@@ -93,6 +93,8 @@ def _predecessor(tx: Transaction) -> Transaction:
 def _objection(old: PlanState, successor: str) -> str | None:
     if old.successor:
         return None if old.successor == successor else f"plan {quoted(old.successor, 210)} has continued it already"
+    if old.call:
+        return "it is a single call"
     if old.ending == "success":
         return "it has succeeded"
     if old.is_to_roll_back:

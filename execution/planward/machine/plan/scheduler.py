@@ -43,7 +43,8 @@ def _accept(tx: Transaction, gate: Gate) -> None:
     identified = gate.identify(state.signer)
     if identified and (identified.principal, identified.results) != (state.principal, state.results):
         tx.emit(identified)
-    accepted = gate.examine(state.plan, state.principal, moment(state.submitted_at).date(), tx.world.catalog)
+    today = moment(state.submitted_at).date()
+    accepted = gate.examine(state.plan, state.principal, today, tx.world.catalog, is_a_call=bool(state.call))
     public_url = next(event.public_url for event in accepted if isinstance(event, e.Accepted))
     # The store may be getting back another plan's claim to the predecessor, or the callbacks' secret.
     if (state.plan.continues or public_url) and not tx.world.may_write():

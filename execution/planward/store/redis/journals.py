@@ -142,7 +142,8 @@ class Journals(Connection):
             if value is None:
                 batch.write("DEL", keys.shared(name))
             else:
-                life = ("PX", millis(self.key_retention())) if name in tx.expiring else ("KEEPTTL",)
+                kept = () if name in tx.replaced else ("KEEPTTL",)
+                life = ("PX", millis(self.key_retention())) if name in tx.expiring else kept
                 batch.write("SET", keys.shared(name), encode(value), *life)
         for token, until in tx.leases.items():
             if until is None:

@@ -4,10 +4,12 @@ import json
 from dataclasses import asdict, replace
 
 from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.messages import CallResult
 from planward.contracts.storage import Storage
-from planward.contracts.values import encode
+from planward.contracts.values import Json, encode
+from planward.machine import call_result
 from planward.machine import events as e
-from planward.machine.effects import idempotency, rewinds
+from planward.machine.effects import idempotency, repeats, rewinds
 from planward.machine.limits import budgets
 from planward.machine.plan.inbox import INBOX
 from planward.machine.state import PlanState
@@ -80,6 +82,8 @@ def _erase_expired(connection: Journals, plan_id: str, gone: Tombstone, by: str,
         batch.expect(text := connection.execute("GET", keys.shared(name)), "GET", keys.shared(name))
         if idempotency.is_made_by(gone.nonce, record := json.loads(text or "null")):
             batch.write("SET", keys.shared(name), encode(idempotency.without_data(record)), "KEEPTTL")
+    if isinstance(gone.call, dict):
+        gone = replace(gone, call=call_result.without_data(CallResult(**gone.call)).model_dump(mode="json"))
     batch.write("SET", keys.tombstone(plan_id), encode(asdict(replace(gone, erased_by=by))), "XX", "KEEPTTL")
     epochs.write_erasure(batch, plan_id, connection.now())
     outbox.write_notice(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
@@ -149,10 +153,26 @@ class _Removal:
             state.nonce,
             made,
             next(iter(state.predecessors or ()), None),
+            self._leave_call_records(keys_until, bool(erased_by)),
         )
         batch.write("SET", keys.tombstone(plan_id), encode(asdict(tombstone)))
         if not _is_in_doubt(state):
             batch.write("PEXPIREAT", keys.tombstone(plan_id), millis(keys_until))
+
+    def _leave_call_records(self, keys_until: float, is_erased: bool) -> dict[str, Json] | str | None:
+        """Returns what a repeat of the plan's single call is to be given, if any can find it."""
+        state, is_found = self.state, False
+        for name in (claim.record for claim in state.call.claims) if state.call else ():
+            if (record := self._lookups.shared(name)) and record["plan_id"] == state.plan_id:
+                life, is_found = () if _is_in_doubt(state) else ("PXAT", millis(keys_until)), True
+                left = repeats.without_its_plan(state, record, self.reader.now)
+                self.batch.write("SET", keys.shared(name), encode(left), *life)
+        if not is_found:
+            return None
+        if joined := state.single_call.joined:
+            return joined.plan_id
+        result = call_result.result_of(state, self.reader.value)
+        return (call_result.without_data(result) if is_erased else result).model_dump(mode="json")
 
     def commit(self) -> None:
         self._connection.execute_batch(guarded(self.batch, self._lookups.reads))

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from planward.contracts.values import Json
 from planward.tools.plan_schema import plan_schema
 from planward.web.api import problems
-from planward.web.api.models import Note, ProblemDetails, Resolution, Signal
+from planward.web.api.models import Note, ProblemDetails, Resolution, Signal, SingleCall
 from planward.web.statuses import STATUSES
 
 Responses = dict[int | str, dict[str, Any]]
@@ -48,7 +48,10 @@ def header() -> dict[str, Json]:
 def completed(inferred: Callable[[], dict[str, Json]]) -> dict[str, Json]:
     document = inferred()
     plan = plan_schema() | {"examples": [_PLAN]}
-    for schema in (plan, *(shape.model_json_schema() for shape in (Note, Signal, Resolution, ProblemDetails))):
+    for schema in (
+        plan,
+        *(shape.model_json_schema() for shape in (SingleCall, Note, Signal, Resolution, ProblemDetails)),
+    ):
         moved = json.loads(json.dumps(schema).replace('"#/$defs/', f'"{_SCHEMAS}'))
         moved.pop("$schema", None)
         document["components"]["schemas"] |= {**moved.pop("$defs", {}), moved["title"]: moved}

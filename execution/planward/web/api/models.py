@@ -1,12 +1,16 @@
 """What the API takes and gives, besides plans and Planward's messages. All of it is promised to clients."""
 
 from datetime import datetime
+from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from planward.contracts.messages import Escalation, ExecutionEvent, StateChange
+from planward.contracts.messages import Escalation, ExecutionEvent, StateChange, ToolInfo
 from planward.contracts.options import Options
 from planward.contracts.values import Json
+
+LONGEST_WAIT = 55  # seconds. Many proxies give up on a silent request after 60.
+WAIT = f"The most seconds to wait for the result. More than {LONGEST_WAIT} counts as that."
 
 
 class Note(Options):
@@ -29,6 +33,16 @@ class Resolution(Options):
     output: Json = Field(None, description="For done: what the call would have returned.")
     answer: Json = Field(None, description="For answer.")
     note: str | None = None
+
+
+class SingleCall(Options):
+    """A single call. Its `args` are data, never a template."""
+
+    tool: str
+    args: Json = Field(default={}, json_schema_extra={"type": "object"})
+    scope: str | None = Field(None, description="Within it, calls of a write with equal arguments are one call.")
+    key: str | None = Field(None, description="Names the call, so that an equal one can be meant twice.")
+    wait: Annotated[float, Field(ge=0, strict=True)] = Field(30, description=WAIT)
 
 
 class ProblemItem(BaseModel):
@@ -78,14 +92,8 @@ class Case(Escalation):
     open: bool
 
 
-class Tool(BaseModel):
-    name: str
-    version: str
-    description: str
-    effect: str
-    input: dict[str, Json] = Field(description="The JSON Schema of its arguments.")
-    output: dict[str, Json] | None
-    deprecated: dict[str, Json] | None = Field(description="With its `sunset` and `replacement`.")
+class Tool(ToolInfo):
+    pass
 
 
 class StopSwitch(BaseModel):

@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from planward.machine.tool_spec import name_of, version_of
 from planward.service import paged
 from planward.tools.offers import offers
 from planward.tools.plan_schema import plan_schema, schema_for_planner
@@ -17,22 +16,17 @@ router = APIRouter(prefix="/v1", tags=["tools"])
 
 
 @router.get("/tools", responses=fails_with())
-def list_tools(service: Guarded, viewer: Caller, limit: Limit = PAGE, after: After = None) -> ToolPage:
+def list_tools(
+    service: Guarded,
+    viewer: Caller,
+    limit: Limit = PAGE,
+    after: After = None,
+    to_call: Annotated[bool, Query(description="Only what the caller gets by each name that it may call.")] = False,
+) -> ToolPage:
     """Each version of each tool. A submitter gets those that it may call."""
-    page = paged({pin: (pin, tool) for pin, tool in service.tools(viewer).items()}, limit, after)
-    items = [
-        Tool(
-            name=name_of(pin),
-            version=version_of(pin),
-            description=tool.description,
-            effect=tool.spec.effect,
-            input=tool.input,
-            output=tool.output,
-            deprecated=tool.deprecated,
-        )
-        for pin, tool in page.items
-    ]
-    return ToolPage(items=items, next=page.next)
+    tools = service.tools_to_call(viewer) if to_call else service.tools(viewer)
+    page = paged({pin: (pin, tool) for pin, tool in tools.items()}, limit, after)
+    return ToolPage(items=[Tool(**dict(tool.info(pin))) for pin, tool in page.items], next=page.next)
 
 
 @router.get("/schema", responses=fails_with("forbidden"))

@@ -1,0 +1,148 @@
+"""Single calls, as their caller sees them: storing one, and following it to the plan that has its result."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from planward.contracts.durations import parse_duration
+from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.messages import CallResult, Error
+from planward.contracts.references import map_texts
+from planward.contracts.soundness import parse_plan
+from planward.contracts.values import is_unicode
+from planward.machine import call_result
+from planward.machine import events as e
+from planward.machine.effects import repeats
+from planward.machine.job import CALL
+from planward.machine.state import PlanState
+from planward.machine.transaction import Transaction
+from planward.store.journal import Journal
+
+if TYPE_CHECKING:
+    from planward.service import Service
+
+_LONGEST_NAME = 500  # characters, of a scope or a key
+
+Wait = float | timedelta | None
+
+
+class Caller(NamedTuple):
+    signer: str | None
+    identity: e.Identified | None = None
+    trace: str | None = None
+
+
+class CallRequest(NamedTuple):
+    tool: str
+    args: Mapping[str, Any] | None = None
+    scope: str | None = None
+    key: str | None = None
+
+
+def store(service: "Service", journal: Journal, request: CallRequest, caller: Caller) -> str | CallResult:
+    """The id of a new plan for the call, or the result if the call is no JSON or too large to be one."""
+    for name, text in (("scope", request.scope), ("key", request.key)):
+        if text is not None and not (isinstance(text, str) and 0 < len(text) <= _LONGEST_NAME and is_unicode(text)):
+            raise PlanwardError("invalid_input", f"A {name} is text of 1 to {_LONGEST_NAME} characters.")
+    args = {} if request.args is None else dict(request.args) if isinstance(request.args, Mapping) else request.args
+    data = {"steps": [{"id": CALL, "tool": request.tool, "args": args}], "correlation_id": request.scope}
+    try:
+        plan = parse_plan(data, limits=service.limits())
+    except PlanwardError as error:
+        if error.code not in ("invalid_plan", "too_large"):
+            raise
+        return call_result.refusal(Error(kind=error.code, message=error.message))
+    [step] = plan.steps
+    literal = step.model_copy(update={"args": map_texts(step.args, lambda text: text.replace("${", "$${"))})
+    plan, plan_id = plan.model_copy(update={"steps": [literal]}), str(uuid.uuid4())
+    called = e.Called(request.scope, request.key)
+    try:
+        journal.submit(plan_id, plan, caller.signer, trace=caller.trace, known=caller.identity, called=called)
+    except PlanwardError as error:
+        if not error.plan_id:
+            raise
+        message = "The store did not confirm the call, which may run. It is safe to make the same call again."
+        raise PlanwardError(error.code, message, plan_id=plan_id) from error
+    return plan_id
+
+
+class Following:
+    """One caller's wait for a call. It is over when the call ends, or comes to need a person.
+
+    A caller who `is_patient` knows that it needs one already, if it does when the wait begins.
+    """
+
+    def __init__(self, service: "Service", journal: Journal, plan_id: str, deadline: float, is_patient: bool) -> None:
+        self._service, self._journal, self._deadline, self._is_patient = service, journal, deadline, is_patient
+        self._plan_id, self._is_a_repeat = plan_id, False
+        self._needs: dict[str, object] = {}  # by plan, at the first look
+
+    def result(self) -> CallResult:
+        while True:
+            self._service.until(self._plan_id, self._is_over, self._remaining())
+            if result := self._answer():
+                return result
+
+    async def result_async(self) -> CallResult:
+        while True:
+            await self._service.until_async(self._plan_id, self._is_over, self._remaining())
+            if result := await asyncio.to_thread(self._answer):
+                return result
+
+    def _remaining(self) -> float:
+        return max(0.0, self._deadline - time.monotonic())
+
+    def _is_over(self) -> bool | None:
+        try:
+            with self._journal.reading(self._plan_id) as reader:
+                state = reader.state
+                need = (state.held_by, *state.escalations) if state.status in ("held", "escalated") else None
+                known = self._needs.setdefault(self._plan_id, need) if self._is_patient else None
+                return bool(state.ending or not state.call or need not in (None, known)) or None
+        except PlanwardError as error:
+            if error.code != "not_found":
+                raise
+            return True
+
+    def _answer(self) -> CallResult | None:
+        """None if the plan has joined another, which is the one to follow from now on."""
+        try:
+            found, made_at, lost = self._journal.decide(self._plan_id, _tell, is_current=lambda state: True)
+        except PlanwardError as error:
+            if error.code != "not_found" or not (gone := self._service.tombstone(self._plan_id)) or not gone.call:
+                raise
+            found, made_at, lost = (
+                gone.call if isinstance(gone.call, str) else CallResult(**gone.call),
+                gone.ended_at,
+                None,
+            )
+        if isinstance(found, CallResult):
+            return call_result.as_a_repeat(found, made_at) if self._is_a_repeat else found
+        if lost:  # under its own id it finds the writes that were put back
+            with suppress(PlanwardError):  # it is there again, or the next look says why not
+                self._journal.submit(found, lost.plan, lost.signer, called=lost.single_call.called)
+        self._plan_id, self._is_a_repeat = found, True
+        return None
+
+
+def deadline_of(wait: Wait) -> float:
+    try:
+        return time.monotonic() + (float("inf") if wait is None else parse_duration(wait).total_seconds())
+    except ValueError as error:
+        raise PlanwardError("invalid_input", f"wait: {error}") from None
+
+
+def _tell(tx: Transaction) -> tuple[CallResult | str, float, PlanState | None]:
+    """The result or the id of the plan that has it, when the call was made, and its state if that plan was lost."""
+    state = tx.state
+    if not state.call:
+        raise PlanwardError("not_found", f"Plan {quoted(state.plan_id, 210)} is not a single call.")
+    if repeats.is_news(state):
+        tx.emit(e.Answered(is_final=bool(state.ending)))
+    if joined := state.call.joined:
+        return joined.plan_id, state.submitted_at, state if joined.is_lost else None
+    return call_result.result_of(state, tx.value), state.submitted_at, None

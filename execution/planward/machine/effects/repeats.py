@@ -1,0 +1,150 @@
+"""Recognising a single call as the repeat of an earlier one. A single call is a plan of one step.
+
+Only a worker can tell whether arguments are equal, so each call is stored as a new plan. Before it meets any rule it
+looks for a *call record*: a shared value that names the plan which made, or is making, that call. If there is one, the
+new plan *joins* that plan and ends, and its caller is given that one's result. Otherwise the record becomes its own.
+"""
+
+from dataclasses import replace
+from typing import TypeAlias
+
+from planward.contracts.equality import with_defaults_counted
+from planward.contracts.references import resolve
+from planward.contracts.values import Json, digest
+from planward.machine import events as e
+from planward.machine.effects import idempotency
+from planward.machine.job import Undone
+from planward.machine.ports import Arguments, Refusal
+from planward.machine.state import PlanState, SingleCall
+from planward.machine.tool_spec import name_of
+from planward.machine.transaction import SharedTransaction, Transaction
+
+Record: TypeAlias = dict[str, Json]
+
+
+def recognise(tx: Transaction, args: Arguments, window: float) -> e.Joined | None:
+    """For the plan's call, as it was asked for and after each amendment."""
+    state, call = tx.state, tx.state.single_call
+    known = {claim.record: claim for claim in call.claims}
+    claims = _claims(state, args)
+    if all((old := known.get(claim.record)) and claim.args in (old.args, *old.also) for claim in claims):
+        return None
+    tx.world.prefetch([claim.record for claim in claims])
+    for claim in claims:
+        if not (record := tx.shared(claim.record)) or record["plan_id"] == state.plan_id:
+            continue
+        has_lapsed = call.has_a_window and tx.now > (record["given_at"] or tx.now) + window
+        stands, is_same = _writes(state) and record["stands"] and not has_lapsed, idempotency.is_same(claim, record)
+        # Two calls that reviewers have amended into each other must not each wait for the other.
+        if is_same and (stands or record["is_awaited"]) and not (record["has_joined"] and call.is_amended):
+            return e.Joined(record["plan_id"], is_lost=record.get("is_put_back", False))
+        if stands and call.called.key:
+            raise Refusal("key_conflict", "The key was used before with other arguments. Give this call another key.")
+        if not stands:
+            tx.share(claim.record, None)
+    for claim in claims:
+        old = known.get(claim.record)
+        known[claim.record] = replace(claim, also=(*claim.also, old.args, *old.also)) if old else claim
+    tx.emit(e.Recognised(tuple(known.values())))
+    return None
+
+
+def update(tx: Transaction) -> None:
+    """Bring the call's records in line with what has become of it."""
+    state, call = tx.state, tx.state.single_call
+    if not (call.claims or call.joined) and (state.held or state.stopped_at):
+        # No worker has read the arguments yet. A repeat with the very same ones must not get past a person's stop.
+        given = resolve(state.call_step.step.args, {})
+        tx.emit(e.Recognised(_claims(state, Arguments(given, given))))
+    if _writes(state) or call.is_awaited or state.held or state.stopped_at:
+        content = _content(state)
+        for claim in state.single_call.claims:
+            if not (record := tx.shared(claim.record)) or record["plan_id"] == state.plan_id:
+                tx.share(claim.record, content and content | idempotency.about(claim))
+
+
+def is_news(state: PlanState) -> bool:
+    """Whether it matters to a later call that the caller is now told where this one stands."""
+    call = state.single_call
+    if call.joined and not call.is_amended:
+        return False
+    if not state.ending:
+        return not call.is_awaited
+    starts_the_window = call.has_a_window and _writes(state) and _stands(state)
+    return call.given_at is None and bool(call.claims) and (call.is_awaited or starts_the_window)
+
+
+def is_unknown(state: PlanState) -> bool:
+    """Whether it may have happened, or has in part, and Planward is not about to find out or to go on."""
+    if not (state.ending or state.status in ("escalated", "held")):
+        return False
+    if any(job.uncertain for job in state.jobs):
+        return True
+    has_failed = state.ending or any(case.reason not in ("approval", "question") for case in state.escalations.values())
+    return bool(has_failed and state.tally.applied and not has_succeeded(state))
+
+
+def has_succeeded(state: PlanState) -> bool:
+    step = state.call_step
+    return step.is_applied or (step.ending == "success" and not is_undone(state))
+
+
+def is_undone(state: PlanState) -> bool:
+    """In whole or in part, by a rollback of the call itself."""
+    is_rolled_back = state.stopping is not None and state.stopping.then == "rollback"
+    return is_rolled_back and any(isinstance(job.effect, Undone) for job in state.jobs)
+
+
+def is_a_persons_word(state: PlanState) -> bool:
+    decisions = state.single_call.decisions
+    return bool(state.stopped_at) or any(one.action in ("reject", "fail", "skip") for one in decisions)
+
+
+def put_back(tx: SharedTransaction, claims: tuple[e.Claim, ...], plan_id: str, sent_at: float) -> None:
+    """The records of a call whose write the store had lost. Its plan may be lost too."""
+    for claim in claims:
+        record = tx.shared(claim.record)
+        if not record or (record["plan_id"] != plan_id and record["since"] <= sent_at):
+            lost = _record(plan_id, sent_at, SingleCall(e.Called()), stands=True) | {"is_put_back": True}
+            tx.share(claim.record, lost | idempotency.about(claim), expires=True)
+
+
+def without_its_plan(state: PlanState, record: Record, now: float) -> Record:
+    """Once the plan is gone nobody can be noted as given its result, so that counts as done now."""
+    return record | {"is_awaited": False, "given_at": None if is_unknown(state) else record["given_at"] or now}
+
+
+def _claims(state: PlanState, args: Arguments) -> tuple[e.Claim, ...]:
+    """Without a key it has one for each digest, so that a deploy which changes the tool's model hides no repeat."""
+    call, (meaning, given) = state.single_call, args.digests
+    spelled_out = replace(args, value=with_defaults_counted(args.value)).digests[0]
+    within = [name_of(state.call_step.step.tool or ""), state.principal, call.called.scope, call.called.key]
+    names = dict.fromkeys([None] if call.called.key else [meaning, given, spelled_out])
+    defaults = idempotency.defaults_of(args)
+    return tuple(e.Claim(f"call:{digest([*within, name])}", meaning, (given, spelled_out), defaults) for name in names)
+
+
+def _writes(state: PlanState) -> bool:
+    """Or may, as far as is known before the plan is accepted."""
+    spec = state.specs.get(state.pins.get(state.call_step.step.tool or "", ""))
+    return spec is None or spec.effect in ("write", "keyed")
+
+
+def _stands(state: PlanState) -> bool:
+    """Whether a repeat gets this call's result, rather than being made."""
+    if state.single_call.joined:
+        return state.single_call.is_amended  # or the plan that it has joined is found without it
+    return not state.ending or bool(state.tally.may_stand) or has_succeeded(state) or is_a_persons_word(state)
+
+
+def _content(state: PlanState) -> Record | None:
+    call, stands = state.single_call, _writes(state) and _stands(state)
+    record = _record(state.plan_id, state.submitted_at, call, stands)
+    if call.given_at and is_unknown(state):  # which never lapses
+        record["given_at"] = None
+    return record if stands or (record["is_awaited"] and not call.joined) else None
+
+
+def _record(plan_id: str, since: float, call: SingleCall, stands: bool) -> Record:
+    told = {"is_awaited": call.is_awaited and call.given_at is None, "given_at": call.given_at}
+    return {"plan_id": plan_id, "since": since, "stands": stands, "has_joined": bool(call.joined)} | told
