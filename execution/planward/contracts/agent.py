@@ -1,6 +1,7 @@
 """An agent step: a goal for a language model, the bounds on its turn, and where the step's output comes from."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -8,7 +9,7 @@ from pydantic import AfterValidator, Field
 from planward.contracts.errors import Location, Problem, did_you_mean, quoted
 from planward.contracts.options import Count, Options, Positive
 from planward.contracts.references import Reference, references_in, require_roots, split
-from planward.contracts.values import Json
+from planward.contracts.values import Json, digest
 
 FINISH = "finish"
 
@@ -27,6 +28,23 @@ def path_in(path: str) -> Reference:
 def offered_as(action: str) -> str:
     """A tool's name as a model sees it, since providers allow only some characters."""
     return action.partition("@")[0].replace(".", "__")
+
+
+def offered_names(tools: Iterable[str]) -> dict[str, str]:
+    """Each tool's name for a model: unique, and within `[A-Za-z0-9_-]{1,64}`.
+
+    One that is too long, or that tools would share, ends in a digest. Nobody keeps a shared name, so that a model which
+    remembers it cannot reach the wrong tool.
+    """
+    names = {tool: offered_as(tool) for tool in tools}
+    while True:
+        uses = Counter(names.values())
+        if not (unfit := [tool for tool, name in names.items() if len(name) > 64 or uses[name] > 1]):
+            return names
+        for tool in unfit:
+            name = offered_as(tool)
+            short = name if len(name) <= 55 else f"{name[:24]}-{name[-30:]}"  # the service, and the action
+            names[tool] = f"{short}_{digest([tool, names[tool]])[:8]}"
 
 
 def _template(text: str) -> str:
