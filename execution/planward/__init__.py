@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from planward.client import Client
+    from planward.client import AsyncClient, Client
     from planward.contracts.errors import (
         InvalidArgs,
         NeedsAnswer,
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Adapter",
     "AgentTurn",
+    "AsyncClient",
     "CallResult",
     "Client",
     "Condition",

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.limits import Limits
 from planward.contracts.messages import CallResult, Error
+from planward.contracts.plan import ExecutionPlan
 from planward.contracts.references import map_texts
 from planward.contracts.soundness import parse_plan
 from planward.contracts.values import is_unicode
@@ -37,36 +39,54 @@ class Caller(NamedTuple):
 
 
 class CallRequest(NamedTuple):
+    """With a `plan_id` it can be sent again, and is then the same call and no repeat of itself."""
+
     tool: str
     args: Mapping[str, Any] | None = None
     scope: str | None = None
     key: str | None = None
+    plan_id: str | None = None
 
 
-def store(service: "Service", journal: Journal, request: CallRequest, caller: Caller) -> str | CallResult:
-    """The id of a new plan for the call, or the result if the call is no JSON or too large to be one."""
+def plan_of(request: CallRequest, limits: Limits) -> ExecutionPlan | CallResult:
+    """The call as a plan, or its result if it is no JSON or too large to be one."""
     for name, text in (("scope", request.scope), ("key", request.key)):
         if text is not None and not (isinstance(text, str) and 0 < len(text) <= _LONGEST_NAME and is_unicode(text)):
             raise PlanwardError("invalid_input", f"A {name} is text of 1 to {_LONGEST_NAME} characters.")
     args = {} if request.args is None else dict(request.args) if isinstance(request.args, Mapping) else request.args
     data = {"steps": [{"id": CALL, "tool": request.tool, "args": args}], "correlation_id": request.scope}
     try:
-        plan = parse_plan(data, limits=service.limits())
+        plan = parse_plan(data, limits=limits)
     except PlanwardError as error:
         if error.code not in ("invalid_plan", "too_large"):
             raise
-        return call_result.refusal(Error(kind=error.code, message=error.message))
+        return refusal(error)
     [step] = plan.steps
     literal = step.model_copy(update={"args": map_texts(step.args, lambda text: text.replace("${", "$${"))})
-    plan, plan_id = plan.model_copy(update={"steps": [literal]}), str(uuid.uuid4())
-    called = e.Called(request.scope, request.key)
+    return plan.model_copy(update={"steps": [literal]})
+
+
+def refusal(error: PlanwardError) -> CallResult:
+    return call_result.refusal(Error(kind=error.code, message=error.message))
+
+
+def store(service: "Service", journal: Journal, request: CallRequest, caller: Caller) -> str | CallResult:
+    """The id of the call's plan, or the result if it cannot have one."""
+    if isinstance(plan := plan_of(request, service.limits()), CallResult):
+        return plan
+    plan_id, called = request.plan_id or str(uuid.uuid4()), e.Called(request.scope, request.key)
     try:
-        journal.submit(plan_id, plan, caller.signer, trace=caller.trace, known=caller.identity, called=called)
+        is_new = journal.submit(plan_id, plan, caller.signer, trace=caller.trace, known=caller.identity, called=called)
     except PlanwardError as error:
         if not error.plan_id:
             raise
         message = "The store did not confirm the call, which may run. It is safe to make the same call again."
         raise PlanwardError(error.code, message, plan_id=plan_id) from error
+    if not is_new and service.known_status(plan_id):
+        with journal.reading(plan_id) as reader:  # the journal has compared all but the key
+            if not reader.state.call or reader.state.call.called != called:
+                message = f"Plan {quoted(plan_id, 210)} exists, and is not this call. Give this one a new plan_id."
+                raise PlanwardError("plan_conflict", message)
     return plan_id
 
 

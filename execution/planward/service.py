@@ -1,7 +1,7 @@
 """The service layer: everything that the client, the commands and the web can ask of the store.
 
 It checks no permissions, since whoever reaches the store is trusted as an operator. `web/permissions.py` adds them for
-callers over HTTP. `planward.Client` publishes some of these methods, so their signatures are public: see `client.py`.
+callers over HTTP. `planward.Client` publishes some of these methods, so their signatures are public: see `client/`.
 """
 
 import asyncio
@@ -18,10 +18,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from planward import calls, previews, traceparent
 from planward.contracts import callbacks
+from planward.contracts.commands import require_decider, require_json
 from planward.contracts.controls import fingerprint, results_queue
 from planward.contracts.errors import PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.limits import Limits
 from planward.contracts.messages import (
+    AT_REST,
     ENDED,
     CallResult,
     Escalation,
@@ -198,7 +200,7 @@ class Service:
         check: Callable[[PlanState], None] | None = None,
     ) -> None:
         """`check` is given the plan's state, and refuses the command by raising."""
-        _check(by, note)
+        require_decider(by, note)
 
         def decide(tx: Transaction) -> None:
             if check:
@@ -219,7 +221,7 @@ class Service:
 
     def signal(self, plan_id: str, name: str, data: Any = None) -> None:
         """End the steps that `wait_for` this signal, now or when they begin. `data` is their output."""
-        _require_json(name=name, data=data)
+        require_json(name=name, data=data)
         self._require_fit("A signal's data", data)
         self._journal.decide(plan_id, lambda tx: wait.signal(tx, name, data))
 
@@ -233,7 +235,7 @@ class Service:
 
     def call_back(self, token: str, data: Json) -> None:
         callback = self.callback(token)
-        _require_json(data=data)
+        require_json(data=data)
         self._require_fit("A signal's data", data)
         plan_id: str | None = callback.plan_id
         while plan_id:
@@ -241,13 +243,13 @@ class Service:
 
     def erase(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
-        _check(by, note)
+        require_decider(by, note)
         retention.erase(self._connection, plan_id, by, note)
         self._forget(plan_id)
 
     def recover(self, *, by: str) -> Escalation:
         """Say that the store has gone backwards, when no worker was there to see it."""
-        _check(by, None)
+        require_decider(by, None)
         return self.escalation(witness.recover(self._connection, self._journal, by))
 
     def rollback_preview(self, plan_id: str) -> list[previews.Fate]:
@@ -384,6 +386,11 @@ class Service:
                 await watch.wait_async(left)
         return found
 
+    def at_rest(self, plan_id: str) -> StateSnapshot | None:
+        """The plan's status, if it has ended, is held or is escalated. It is a `look` for `until`."""
+        with self._journal.reading(plan_id) as reader:
+            return reader.snapshot() if reader.state.status in AT_REST else None
+
     def watch(self, plan_id: str) -> Watch:
         """For following a plan through many changes."""
         return self._watcher.watch(plan_id)
@@ -439,7 +446,7 @@ class Service:
     ) -> None:
         """Answer an escalation with one of its `actions`. `args` replaces all of the call's arguments."""
         amended = dict(args) if isinstance(args, Mapping) else args
-        _check(by, note, args=amended, output=output, answer=answer)
+        require_decider(by, note, args=amended, output=output, answer=answer)
         self._require_fit("The output", output)
         self._require_fit("The answer", answer)
         decision = review.Decision(action, by, note, amended, output, answer)
@@ -480,14 +487,14 @@ class Service:
         return schedules.listed(self._connection, self._journal, name)
 
     def switch_schedule(self, name: str, *, pause: bool, by: str, note: str | None = None) -> None:
-        _check(by, note)
+        require_decider(by, note)
         schedules.switch(self._connection, self._journal, name, pause=pause, by=by, note=note)
 
     def run_schedule(
         self, name: str, *, by: str, at: datetime | None = None, note: str | None = None
     ) -> tuple[str, bool]:
         """Have a worker start the run for a time, by default now. Returns its id, and whether it is new."""
-        _check(by, note)
+        require_decider(by, note)
         return schedules.run(self._connection, self._journal, name, at, by, note)
 
     # Tools and workers
@@ -505,11 +512,11 @@ class Service:
 
     def hold_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
         """Stop the calls of every plan to the tools that match a name or a glob. `*` stops everything."""
-        _check(by, note, pattern=pattern)
+        require_decider(by, note, pattern=pattern)
         switches.change(self._connection, pattern, stop=True, by=by, note=note)
 
     def resume_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
-        _check(by, note, pattern=pattern)
+        require_decider(by, note, pattern=pattern)
         switches.change(self._connection, pattern, stop=False, by=by, note=note)
 
     def stop_switches(self) -> dict[str, Json]:
@@ -570,15 +577,3 @@ class Service:
             raise PlanwardError("too_large", f"{what} has {size:,} bytes. {limits.stated('output_size')}")
         if problems := list(json_problems(value, depth=limits.depth)):
             raise PlanwardError.listing("invalid_action", problems)
-
-
-def _check(by: str, note: str | None, **data: Any) -> None:
-    if not (isinstance(by, str) and by and isinstance(note, str | None)):
-        raise PlanwardError("invalid_action", "Say who decides: `by` is a name, and `note` is text.")
-    _require_json(by=by, note=note, **data)
-
-
-def _require_json(**fields: Any) -> None:
-    """Refuse values that the journal could not store as JSON and read back."""
-    if problems := list(json_problems(fields)):
-        raise PlanwardError.listing("invalid_action", problems)

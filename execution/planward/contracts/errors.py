@@ -115,6 +115,12 @@ def spell(location: Location) -> str:
     return "".join(parts).removeprefix(".")
 
 
+def location_of(path: str) -> Location:
+    """The reverse of `spell`. A part that `quoted` has cut short stays so."""
+    parts = re.findall(r'([\w-]+)|\[(\d+|"(?:[^"\\]|\\.)*")\]|\["(.*?)\\?…\]', path)
+    return tuple(word or (json.loads(whole) if whole else f"{cut}…") for word, whole, cut in parts)
+
+
 def quoted(value: object, limit: int = 80) -> str:
     """Show a user's value in a message, escaped and short."""
     text = json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace").decode()

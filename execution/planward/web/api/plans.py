@@ -1,8 +1,10 @@
 """Submitting, reading and steering plans."""
 
+import asyncio
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Header, Query, Response
 
 from planward import traceparent
 from planward.contracts.messages import StateSnapshot
@@ -13,7 +15,17 @@ from planward.service import Command
 from planward.tools.preflight import risks_in
 from planward.web.api.document import OF_A_BODY, fails_with, header, takes
 from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, PlanBody, json_in, parsed
-from planward.web.api.models import Note, PlanCheck, PlannedCall, PlanPage, PlanStatus, PlanSummary, Signal
+from planward.web.api.models import (
+    LONGEST_WAIT,
+    WAIT,
+    Note,
+    PlanCheck,
+    PlannedCall,
+    PlanPage,
+    PlanStatus,
+    PlanSummary,
+    Signal,
+)
 from planward.web.paths import Segment, segment
 from planward.web.permissions import Status, masked
 
@@ -75,11 +87,16 @@ def list_plans(
 
 
 @router.get("/{plan_id}", responses=fails_with("not_found"))
-def get_plan(service: Guarded, viewer: Caller, plan_id: Segment) -> StateSnapshot:
-    """The plan as it stands, with each of its steps."""
-    own = service.require_visible(viewer, plan_id)
-    plan = service.unguarded.status(plan_id)
-    return plan if own else masked(plan, service.mask_for(viewer, plan_id))  # made last, to cover every value
+async def get_plan(
+    service: Guarded, viewer: Caller, plan_id: Segment, wait: Annotated[float, Query(ge=0, description=WAIT)] = 0
+) -> StateSnapshot:
+    """The plan as it stands, with each of its steps. With `wait`, once it has ended, is held or is escalated."""
+    store, own = service.unguarded, await asyncio.to_thread(service.require_visible, viewer, plan_id)
+    at_rest = partial(store.at_rest, plan_id)
+    found = await store.until_async(plan_id, at_rest, min(wait, LONGEST_WAIT)) if wait else None
+    plan = found or await asyncio.to_thread(store.status, plan_id)
+    # The mask is made last, to cover every value.
+    return plan if own else await asyncio.to_thread(lambda: masked(plan, service.mask_for(viewer, plan_id)))
 
 
 @router.delete("/{plan_id}", status_code=204, responses=fails_with("forbidden", "not_found", "invalid_action"))
