@@ -56,7 +56,7 @@ def test_terminate_holds_the_plan_and_lets_the_write_finish(site, bank, page):
     until(lambda: flower.steps() == [("p / slow / bank.send", "STARTED")])
 
     page.goto(flower.url + envelopes.flower_path("p"))
-    page.locator("#tasks-table tbody a[href*='/task/']").first.click()
+    page.locator("#tasks-table tbody tr", has_text="bank.").locator("a[href*='/task/']").first.click()
     page.get_by_role("button", name="Terminate").click()
     until(lambda: site.client.status("p").status == "held")
     bank.wake.set()
@@ -75,6 +75,6 @@ def test_revoke_holds_a_plan_that_waits_to_retry(site, bank, page):
     until(lambda: flower.steps() == [("p / busy / bank.balance", "RETRY")])
 
     page.goto(flower.url + envelopes.flower_path("p"))
-    page.locator("#tasks-table tbody a[href*='/task/']").first.click()
+    page.locator("#tasks-table tbody tr", has_text="bank.").locator("a[href*='/task/']").first.click()
     page.get_by_role("button", name="Revoke").click()
     until(lambda: site.client.status("p").status == "held")
