@@ -62,7 +62,7 @@ def test_a_package_that_only_another_partys_adapter_needs_is_in_no_extra():
 
 def test_all_means_all_and_each_can_be_named(pytestconfig):
     declared = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    for_users = declared.keys() - {"all", "bench", "dev"}
+    for_users = declared.keys() - {"all", "bench", "dev", "langchain", "openai-agents", "pydantic-ai"}
     assert set(extras.EXTRA_WITH.values()) == for_users
     assert declared["all"] == [f"planward[{','.join(sorted(for_users - {'sql'}))}]"]  # postgres brings sql
 

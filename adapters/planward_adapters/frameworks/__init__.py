@@ -1,0 +1,1 @@
+"""Planward's tools for the agents of other frameworks. Each module imports its framework."""
