@@ -67,6 +67,7 @@ class Principal(Options):
     allow: Annotated[list[str], BeforeValidator(_listed)] = []
     results: Annotated[list[Annotated[str, AfterValidator(results_queue)]], BeforeValidator(_listed)] = []
     strict: bool = False
+    answer_own: bool = False
 
     @property
     def submits(self) -> bool:
@@ -78,6 +79,8 @@ class Principal(Options):
             raise ValueError("A submitter needs allow: the tools that its plans may call.")
         if self.allow and not self.submits:
             raise ValueError("allow is for a principal that submits plans. Add the role submitter.")
+        if self.answer_own and not self.submits:
+            raise ValueError("answer_own is for a principal that submits plans. Add the role submitter.")
         return self
 
 

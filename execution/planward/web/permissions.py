@@ -67,6 +67,7 @@ class Viewer:
     roles: Collection[Role]
     signer: str
     identity: Identified | None
+    answer_own: bool = False
 
     @property
     def principal(self) -> str | None:
@@ -74,6 +75,10 @@ class Viewer:
 
     def may(self, right: Right) -> bool:
         return any(right in RIGHTS[role] for role in self.roles)
+
+    def may_resolve(self, escalation: Escalation, action: str) -> bool:
+        is_own_question = escalation.reason == "question" and escalation.principal == self.principal
+        return self.may("review") or (self.answer_own and is_own_question and action == "answer")
 
     def require(self, right: Right) -> None:
         if not self.may(right):
@@ -94,8 +99,9 @@ class Authenticator:
         if unset:
             raise PlanwardError.listing("invalid_config", unset, str(configuration.path))
         self._viewers = [
-            Viewer(identity.principal, principals[identity.principal].roles, signer, identity)
+            Viewer(identity.principal, principal.roles, signer, identity, principal.answer_own)
             for signer, identity in configuration.gate.authorization.signers.items()
+            for principal in [principals[identity.principal]]
         ]
         self.generated_token = None if principals else secrets.token_urlsafe(24)
         if self.generated_token:
@@ -257,10 +263,18 @@ class GuardedService:
     def amendment_problems(self, escalation: Escalation, args: Json) -> list[Problem]:
         return self.unguarded.amendment_problems(escalation, args, self._gate.registry, self._catalog())
 
+    def to_resolve(self, viewer: Viewer, escalation_id: str, action: str) -> tuple[Escalation, bool]:
+        """As `escalation`, if the viewer may choose that action for it."""
+        if not viewer.answer_own:
+            viewer.require("review")
+        escalation, is_open = self.escalation(viewer, escalation_id)
+        if not viewer.may_resolve(escalation, action):
+            viewer.require("review")
+        return escalation, is_open
+
     def resolve(self, viewer: Viewer, escalation_id: str, action: str, **details: Json) -> None:
         """`details` are `args`, `output`, `answer` and `note`."""
-        viewer.require("review")
-        escalation, _ = self.escalation(viewer, escalation_id)
+        escalation, _ = self.to_resolve(viewer, escalation_id, action)
         if details.get("args") is not None and (problems := self.amendment_problems(escalation, details["args"])):
             raise PlanwardError.listing("invalid_input", problems)
         self.unguarded.resolve(escalation_id, action, by=viewer.name, **details)

@@ -30,9 +30,8 @@ def escalation_page(ctx: SignedIn, escalation_id: Segment, filters: Filtered) ->
 @router.post("/cases/{escalation_id}")
 def decide(ctx: SignedIn, escalation_id: Segment, filters: Filtered) -> Response:
     """A resend, and any change to the arguments, is shown for confirmation first."""
-    ctx.viewer.require("review")
-    escalation, is_open = ctx.service.escalation(ctx.viewer, escalation_id)
-    action, following = ctx.field("action"), filters.next_after(ctx, escalation)
+    escalation, is_open = ctx.service.to_resolve(ctx.viewer, escalation_id, action := ctx.field("action"))
+    following = filters.next_after(ctx, escalation)
     if ctx.field("back"):
         return _show(ctx, escalation_id, filters)
     try:

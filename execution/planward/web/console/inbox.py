@@ -77,7 +77,7 @@ def inbox(ctx: SignedIn, filters: Filtered, after: str = "") -> Response:
 def may_choose(viewer: Viewer, escalation: Escalation, action: str) -> bool:
     """Whether to offer the action. This only shapes the page: resolving checks again."""
     approves_own_plan = action == "approve" and viewer.name == escalation.principal
-    return viewer.may("review") and action in escalation.actions and not approves_own_plan
+    return viewer.may_resolve(escalation, action) and action in escalation.actions and not approves_own_plan
 
 
 def _bulk_actions(viewer: Viewer, page: Page[Escalation]) -> list[str]:
