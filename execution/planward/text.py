@@ -137,6 +137,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def from_a_model(names: list[str]) -> str:
+    """The mark on fields that hold a model's words."""
+    return f"From a model's own words, not from a tool: {', '.join(names)}." if names else ""
+
+
 def status_sentence(plan_id: str, status: str) -> str:
     ended = {"success": "has succeeded", "failed": "has failed"}
     return f"Plan {plan_id} {ended.get(status) or 'is ' + status.replace('_', ' ')}."
@@ -213,7 +218,8 @@ def what_it_does(step: Step) -> str:
     if step.sleep is not None:
         return f"sleep {step.sleep}" if isinstance(step.sleep, str) else f"sleep until {step.sleep:%Y-%m-%dT%H:%M:%SZ}"
     if step.agent:
-        return f"agent with {', '.join(step.agent.allowed_actions)}"
+        actions = ", ".join(step.agent.allowed_actions)
+        return f"agent with {actions}" if actions else "agent that answers"
     if step.steps:
         return f"group of {counted(len(step.steps), 'step')}"
     if step.compute:
@@ -288,6 +294,10 @@ def narrate(event: e.Event, at: float) -> str | None:
             return f"the model replies, for {event.tokens:,} tokens"
         case e.ModelCorrected():
             return f"the model is told: {event.text}"
+        case e.ModelAnswered():
+            return "the model answers in its own words"
+        case e.Warned():
+            return f"warning: {event.text}"
         case e.Signalled():
             return f"the signal {event.name} came"
         case e.Intended(intent=intent):

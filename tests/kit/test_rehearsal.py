@@ -76,6 +76,15 @@ def test_a_model_is_stubbed_with_what_it_writes(site):
             rehearsal.run(plan)
 
 
+def test_a_stubbed_model_answers_and_declines_in_a_session(site):
+    site.configure(models={"default": {"driver": "openai", "model": "m", "api_key": "${env.UNSET_KEY}"}})
+    plan = {"steps": [{"agent": {"goal": "Say", "answer": {}, "session": "chat"}}]}
+    with Rehearsal(site.folder / "planward.yaml") as rehearsal:
+        rehearsal.stub("model:default", {"finish": True, "answer": "Hello"}, {"decline": True, "reason": "No"})
+        assert rehearsal.run(plan).steps["1"].output == {"answer": "Hello"}
+        assert rehearsal.run(plan).error.kind == "declined"
+
+
 def test_only_a_tool_that_is_named_is_really_called(stage, bank):
     stage.real("py.context")
     plan = stage.run({"steps": [{"tool": "py.context"}, {"tool": "py.echo", "args": {"data": 5}}, send("a")]})

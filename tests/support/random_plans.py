@@ -79,6 +79,8 @@ def _step(dice, plan, name):
             "max_writes": dice.randint(0, 2),
             "mode": dice.choice(["explore", "leaf"]),
         }
+        if dice.random() < 0.5:
+            bounds |= {"answer": dice.choice([None, {}]), "session": "chat"}
         rules = {"ref": {"action": actions[0], "path": dice.choice(["ref", "ref", "nothing"])}}
         return step | {"agent": {"goal": f"{plan}-{name}", "allowed_actions": actions, "output_rules": rules, **bounds}}
     tool = dice.choice(_TOOLS)
@@ -97,11 +99,12 @@ def _step(dice, plan, name):
 
 def random_reply(dice, request):
     """A model that repeats itself, finishes early, babbles, and asks for tools that it was not offered."""
-    goal = request.messages[1]["content"].split()[1]
+    goal = request.messages[1]["content"].rpartition("Goal: ")[2].split()[0]
     names = [tool["name"] for tool in request.tools] * 3 + ["t__undo"]
     calls = [
         (name, {"ref": f"{goal}-{name}-{dice.randint(0, 1)}"}) for name in dice.choices(names, k=dice.randint(0, 3))
     ]
+    calls = [(name, {"answer": "So.", "reason": "No."} if name in ("finish", "decline") else a) for name, a in calls]
     return calling(*calls, stop=dice.choice(["done"] * 8 + ["cut_off"]))
 
 

@@ -8,8 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support.bank import HANG
+from support.console import console_of, words
 from support.pages import blocks_of
 from support.processes import until
+from support.web import PRINCIPALS, TOKENS, client_of
 
 BALANCE = json.dumps({"action": "bank.balance", "args": {"ref": "main"}})
 SEND = json.dumps({"action": "bank.send_keyed", "args": {"ref": "a", "cents": 5}})
@@ -64,7 +66,7 @@ def agent(action, path):
 
 
 def test_the_manuals_plan_and_hooks(site, bank, model):
-    [plan], [hooks] = (blocks_of("agents.md", language) for language in ("yaml", "python"))
+    [plan, _], [hooks] = (blocks_of("agents.md", language) for language in ("yaml", "python"))
     site.start(models=model.config, modules=[site.write("hooks.py", hooks)])
     model.replies += [BALANCE, FINISH]
     model.go_on.set()
@@ -74,6 +76,33 @@ def test_the_manuals_plan_and_hooks(site, bank, model):
         bank.transfers[0]["cents"] == 750
         and model.requests[0]["messages"][0]["content"] == "Amounts are in euro cents."
     )
+
+
+def test_a_models_words_are_marked_and_stay_text_and_a_session_forgets_what_is_erased(site, model):
+    site.start(models=model.config, principals=PRINCIPALS)
+    site.env["PLANWARD_TOKEN"] = TOKENS["billing"]
+    answer = {"topic": "other", "reply": "<script>Hi</script>\x1b[2J"}
+    model.replies += [json.dumps({"finish": True, "answer": answer})] * 4
+    model.go_on.set()
+    shown = site.cli("run", "-", stdin=blocks_of("agents.md", "yaml")[1])
+    assert "in a model's own words: answer" in shown.stderr and "not from a tool: reply." in shown.stdout
+    agent = {"goal": "Go on", "answer": {"schema": {}}, "session": "customer-anna"}
+    pay = {"tool": "bank.send", "args": {"ref": "${steps.a.output.answer.reply}", "cents": 1}}
+    with client_of(site, "billing") as billing, console_of(site) as console:
+        plan_id = billing.submit({"steps": [{"id": "a", "agent": agent}, pay | {"requires_approval": True}]})
+        name, rita = site.case(plan_id).escalation_id, console("rita")
+        case = site.cli("escalations", "show", name).stdout
+        assert "not from a tool: ref." in case and "\x1b" not in case + shown.stdout + shown.stderr
+        for path in ("/", f"/cases/{name}", f"/plans/{plan_id}/steps/a", "/plans/message-17"):
+            page = rita.get(path)
+            assert (
+                "model's own words" in words(page, 200)
+                and "<script>Hi" in words(page)
+                and "<script>Hi" not in page.text
+            )
+        site.client.erase("message-17", by="ida")
+        assert billing.wait(billing.submit({"steps": [{"agent": agent}]}), timeout=30).status == "success"
+    assert ["What is left" in str(request) for request in model.requests] == [True, True, False]
 
 
 def test_a_crash_asks_the_model_nothing_twice_and_repeats_no_effect(site, bank, model):

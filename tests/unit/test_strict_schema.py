@@ -186,6 +186,8 @@ def test_whatever_is_written_under_it_is_a_valid_plan(registry, schema, fits):
         assert parse_plan(plan.content()) == plan and ordinary.is_valid(plan.content()), seed
         for _, step in all_steps(plan.steps):
             seen.update([step.tool, *step.model_fields_set, *(f"{step.tool} {name}" for name in step.args)])
+            seen.update(step.agent.model_fields_set if step.agent else ())
+    assert seen["answer"] and seen["session"]
     arguments = (f"{e.tool.name} {name}" for e in registry for name in e.tool.input.json_schema().get("properties", ()))
     assert {*KINDS, "poll", "fallback", "for_each", "outputs", "bare", *arguments} - seen.keys() == {"composed never"}
 

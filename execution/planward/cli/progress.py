@@ -119,7 +119,7 @@ class _Progress:
         if not self._wanted:
             return
         self._spinner.update(
-            text=Text(_in_progress(state) + (f"\n  {plain(self._reply_tail)}" if self._reply_tail else ""))
+            text=Text(_in_progress(state) + (f"\n  model: {plain(self._reply_tail)}" if self._reply_tail else ""))
         )
         if not self._live:
             self._live = Live(

@@ -14,7 +14,7 @@ from planward.machine.transaction import Transaction
 from planward.previews import edges
 from planward.service import Service
 from planward.store.reading import Lookups
-from planward.text import choices_for, counted, is_inherited, known, setting_of, what_it_does
+from planward.text import choices_for, counted, from_a_model, is_inherited, known, setting_of, what_it_does
 
 _LATEST_CALLS = 6
 _ARROWS = {"next": "-->", "jump": "-->", "otherwise": "-. otherwise .->", "fails": "-. fails .->"}
@@ -27,12 +27,13 @@ def detail(step: StepSnapshot | StateChange, mask: Mask) -> str:
         return f"for {waiting_on}" + (f", until {clock(due)}" if due else "")
     if step.error:
         return brief(f"{step.error.kind}: {mask(step.error.message)}", 200)
+    mark = f"(in a model's own words: {brief(', '.join(step.model_words))}) " if step.model_words else ""
     if step.status == "success" and (used := step.usage):
         cost = f"{counted(used.iterations, 'iteration')}, {counted(used.tool_calls, 'call')}, {used.tokens:,} tokens"
-        return f"{brief(mask(step.output))} ({cost})"
+        return f"{mark}{brief(mask(step.output))} ({cost})"
     if step.status == "success":
         return ("(done before, by another plan) " if step.deduplicated else "") + (
-            "" if step.output is None else brief(mask(step.output))
+            "" if step.output is None else mark + brief(mask(step.output))
         )
     return ""
 
@@ -53,13 +54,18 @@ def show_steps(plan: StateSnapshot, mask: Mask) -> None:
 
 def show_ending(plan: StateSnapshot, mask: Mask, *, err: bool = False) -> None:
     say(f"Plan {plan.plan_id}: {plan.status}", COLOURS.get(plan.status), err=err)
-    for warning in plan.warnings:
+    for warning in [
+        *plan.warnings,
+        *(f"{name}: {text}" for name, step in plan.steps.items() for text in step.warnings),
+    ]:
         say(f"  warning: {warning}", "yellow", err=err)
     if plan.error:
         for line in f"{plan.error.kind}: {mask(plan.error.message)}".split("\n"):
             say(f"  {line}", err=err)
     if plan.output is not None:
         say(f"  output: {brief(mask(plan.output), None)}", err=err)
+    if plan.model_words:
+        say(f"  {brief(from_a_model(plan.model_words), None)}", err=err)
     for name, steps in plan.receipt:
         if steps:
             listed = brief(whole := ", ".join(steps), 500)
@@ -94,6 +100,7 @@ def show_escalation(service: Service, escalation: Escalation, *, err: bool = Fal
         ("Tool", escalation.tool and f"{escalation.tool}@{escalation.version}"),
         ("Arguments", escalation.args is not None and brief(escalation.args, None)),
         ("As the tool reads them", escalation.effective_args is not None and brief(escalation.effective_args, None)),
+        ("Note", escalation.model_words and brief(from_a_model(escalation.model_words), None)),
         ("Key", escalation.key),
         *(("Tried", f"{clock(c.timestamp)}  {c.purpose} {c.tool}: {c.outcome}") for c in calls[-_LATEST_CALLS:]),
         ("Reply", escalation.output is not None and brief(escalation.output, 1000)),

@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from planward.contracts.answers import Answer
 from planward.contracts.errors import Location, Problem, did_you_mean, quoted
-from planward.contracts.options import Count, Options, Positive
+from planward.contracts.options import Count, Label, Options, Positive
 from planward.contracts.references import Reference, references_in, require_roots, split
 from planward.contracts.values import Json, digest
 
-FINISH = "finish"
+FINISH, DECLINE, ANSWER, CAPTURE = "finish", "decline", "answer", "capture"
 
 
 def path_in(path: str) -> Reference:
@@ -76,12 +77,16 @@ class OutputRule(Options):
 
 class Agent(Options):
     goal: str = Field(min_length=1)
-    allowed_actions: list[str] = Field(min_length=1, max_length=128)
+    allowed_actions: list[str] = Field(default=[], max_length=128)
     inputs: dict[str, Json] = {}
     skills: list[str] = Field(default=[], description="Instructions for the model.")
     output_keys: list[str] = []
     output_rules: dict[str, OutputRule] = {}
     capture: dict[str, Capture] = {}
+    answer: Answer | None = None
+    session: Annotated[Label, Field(min_length=1)] | None = Field(
+        default=None, description="A key. The model is told of the earlier turns that had the same."
+    )
     model: str = "default"
     mode: Literal["explore", "leaf"] = "explore"
     max_iterations: Positive = 5
@@ -90,12 +95,21 @@ class Agent(Options):
 
     @property
     def keys(self) -> list[str]:
+        """Those of the outputs that come from evidence."""
         return self.output_keys or list(self.output_rules)
 
     @property
+    def outputs(self) -> list[str]:
+        return [*self.keys, ANSWER] if self.answer else self.keys
+
+    @property
     def prompt(self) -> dict[str, Json]:
-        """The parts that may hold references."""
         return {"goal": self.goal, "inputs": self.inputs, "skills": self.skills}
+
+    @property
+    def templates(self) -> dict[str, Json]:
+        """The parts that may hold references."""
+        return self.prompt | {"session": self.session}
 
     def action_named(self, name: object) -> str | None:
         """The allowed action, as the plan writes it, that goes by this name."""
@@ -104,8 +118,16 @@ class Agent(Options):
         )
 
     def problems(self) -> Iterator[Problem]:
-        if not self.keys:
-            yield Problem(("output_keys",), "Name at least one. With none, nothing would show that the goal was met.")
+        if not self.outputs:
+            why = "With none and no answer, nothing would show that the goal was met."
+            yield Problem(("output_keys",), f"Name at least one. {why}")
+        if not self.allowed_actions and (self.keys or not self.answer):
+            yield Problem(("allowed_actions",), "Name at least one. Only a step that just answers needs none.")
+        if self.answer and ANSWER in self.keys:
+            yield Problem(("answer",), "The output key answer is for the model's words. Give the other a new name.")
+        if self.answer and (action := self.action_named(DECLINE)):
+            location = ("allowed_actions", self.allowed_actions.index(action))
+            yield Problem(location, "With an answer, decline is how the model refuses, and cannot be a tool.")
         for position, action in enumerate(self.allowed_actions):
             if self.action_named(action) != action or offered_as(action) == FINISH or len(offered_as(action)) > 64:
                 why = "it repeats another's name, is `finish`, or has more than 64 characters with . written __"

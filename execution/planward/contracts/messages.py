@@ -65,6 +65,8 @@ class StateChange(_Message):
     correlation_id: str | None = None
     receipt: Receipt | None = None
     usage: Usage | None = None
+    model_words: list[str] = []  # the fields of `output` that hold a model's words
+    warnings: list[str] = []
 
 
 class Escalation(_Message):
@@ -89,6 +91,7 @@ class Escalation(_Message):
     key: str | None = None
     actions: list[str]
     body: str | None = None
+    model_words: list[str] = []  # the names in `args` that hold a model's words
 
 
 class ExecutionEvent(_Message):
@@ -143,6 +146,8 @@ class StepSnapshot(_Report):
     due: datetime | None = None
     usage: Usage | None = None
     escalation_id: str | None = None
+    model_words: list[str] = []
+    warnings: list[str] = []
 
 
 class StateSnapshot(_Message):
@@ -161,3 +166,4 @@ class StateSnapshot(_Message):
     goal: str | None = None
     metadata: dict[str, Json] = {}
     warnings: list[str] = []
+    model_words: list[str] = []

@@ -172,7 +172,7 @@ def templates_of(step: Step) -> dict[str, Json]:
         "when": step.when,
         "for_each": step.for_each,
         "args": step.args,
-        "agent": step.agent.prompt if step.agent else None,
+        "agent": step.agent.templates if step.agent else None,
         "idempotency_key": step.idempotency_key,
         "fallback": {"args": step.fallback.args} if step.fallback else None,
         "compute": step.compute,

@@ -193,7 +193,13 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             _add(state, Job(ask_of(job.id), Step(tool=model_named(job.step.agent.model)), j.Ask(), job.id, job.within))
             job.kind = replace(job.turn, active=(ask_of(job.id),), asking="last" if event.last else "next")
         case e.ModelReplied() | e.CallChosen() | e.ModelCorrected():
-            job.kind = replace(job.turn, moves=(*job.turn.moves, event), asking=None)
+            job.kind, state.has_heard_a_model = replace(job.turn, moves=(*job.turn.moves, event), asking=None), True
+        case e.SessionJoined():
+            job.kind, state.has_sessions = replace(job.turn, session=event.session, task=event.task), True
+        case e.ModelAnswered():
+            job.kind = replace(job.turn, has_answered=True)
+        case e.Warned():
+            job.kind = replace(job.turn, warnings=(*job.turn.warnings, event.text))
         case e.Reopened():
             job.phase, job.retry, leader = j.Pending(), job.retry._replace(counted=0), state.leader_of(job)
             leader.kind = replace(leader.turn, active=(job.id,))

@@ -293,6 +293,29 @@ class CallChosen:
     decision: int
     call: str
     save_as: str | None = None
+    capture: str | None = None
+
+
+@stored_as("SessionJoined")
+class SessionJoined:
+    """`session` names a shared value. `task` is the step's goal and inputs, for later turns to be told."""
+
+    job: str
+    session: str
+    task: Digest
+
+
+@stored_as("ModelAnswered")
+class ModelAnswered:
+    """The `answer` in the step's output is the model's, and not one that a person has given in its place."""
+
+    job: str
+
+
+@stored_as("Warned")
+class Warned:
+    job: str
+    text: str
 
 
 @stored_as("Reopened")
@@ -504,6 +527,7 @@ JobEvent: TypeAlias = (
     | Prepared | Claimed | Charged | FellBack | Intended | Returned | ReturnedLate  # its calls
     | Doubted | Cleared | Replied | Confirmed | Took  # its effect
     | Expanded | Launched | ModelAsked | ModelReplied | CallChosen | ModelCorrected | Reopened  # the jobs that it leads
+    | SessionJoined | ModelAnswered | Warned  # an agent's turn
     | Opened | GroupStopping | Repeating
 )  # fmt: skip
 PlanEvent: TypeAlias = (

@@ -53,6 +53,10 @@ class Turn:
     asking: Literal["next", "last"] | None = None
     launched: int = 0
     active: tuple[str, ...] = ()
+    session: str | None = None  # the name of its shared value
+    task: Digest | None = None  # its goal and inputs, for the session's later turns
+    has_answered: bool = False
+    warnings: tuple[str, ...] = ()
 
     @property
     def current(self) -> tuple[e.ModelReplied | e.CallChosen | e.ModelCorrected, ...]:

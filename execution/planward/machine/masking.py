@@ -118,5 +118,8 @@ def _sources_of(state: PlanState, job: Job) -> Iterator[Job]:
                 yield source
                 if source is not one and source.step.compute:  # it may have renamed a sensitive field
                     ahead.append(source)
+                elif source is not one and source.step.agent:  # its answer may quote its inputs and its calls
+                    ahead.append(source)
+                    yield from state.below(source)
                 elif source is not one and (source.group or source.step.steps):  # and so may a group's outputs
                     yield from state.below(source)

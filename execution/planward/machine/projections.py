@@ -7,6 +7,7 @@ from planward.contracts import messages as m
 from planward.contracts.values import Digest, Json
 from planward.machine import events as e
 from planward.machine import job as j
+from planward.machine import model_words
 from planward.machine.apply import changes_status
 from planward.machine.escalations import OFFERED
 from planward.machine.job import PLAN, Job, ask_of, undo_of
@@ -44,10 +45,10 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
         return None
     fields: dict[str, Json]
     if e.is_about_a_job(event):
-        fields = _outcome(job := state.jobs[event.job], value) | {"step_id": job.step_id}
+        fields = _outcome(state, job := state.jobs[event.job], value) | {"step_id": job.step_id}
     elif isinstance(event, e.Finished):
         fields = {"status": event.status, "error": _plan_error(state), "receipt": receipt(state)}
-        fields["output"] = value(event.output)
+        fields |= {"output": value(event.output), "model_words": model_words.in_plan_output(state)}
     else:
         fields = {"status": state.announced}
     return m.StateChange(
@@ -82,6 +83,7 @@ def escalation(state: PlanState, opened: e.Escalated, at: float, value: Values) 
         correlation_id=state.plan.correlation_id,
         key=job.sent.key if job.sent else None,
         actions=list(actions_for(state, opened)),
+        model_words=model_words.in_args(state, job, value),
     )
 
 
@@ -131,6 +133,7 @@ def snapshot(state: PlanState, position: int, at: float, value: Values, args: Ma
         goal=state.plan.goal,
         metadata=state.plan.metadata,
         warnings=list(state.warnings),
+        model_words=model_words.in_plan_output(state),
     )
 
 
@@ -162,17 +165,17 @@ def _in_plan_order(state: PlanState) -> list[Job]:
 
 
 def _shown(state: PlanState, job: Job, value: Values, args: Json) -> m.StepSnapshot:
-    step = _step(job, value, args)
+    step = _step(state, job, value, args)
     if job.active == (ask_of(job.id),):
         return step.model_copy(update={"waiting_on": state.jobs[job.active[0]].waiting_on or "its model"})
     if undo_of(job.id) not in state.jobs or (undo := state.jobs[undo_of(job.id)]).ending:
         return step
     if undo.escalation_id:
-        return _step(undo, value, None)
+        return _step(state, undo, value, None)
     return step.model_copy(update={"waiting_on": undo.waiting_on or "its undo"})
 
 
-def _step(job: Job, value: Values, args: Json) -> m.StepSnapshot:
+def _step(state: PlanState, job: Job, value: Values, args: Json) -> m.StepSnapshot:
     due = job.phase.due if isinstance(job.phase, j.Scheduled) else 0
     return m.StepSnapshot(
         tool=job.label,
@@ -180,11 +183,11 @@ def _step(job: Job, value: Values, args: Json) -> m.StepSnapshot:
         verified=value(job.verified),
         waiting_on=job.waiting_on,
         due=moment(due) if 0 < due < float("inf") else None,
-        **_outcome(job, value),
+        **_outcome(state, job, value),
     )
 
 
-def _outcome(job: Job, value: Values) -> dict[str, Json]:
+def _outcome(state: PlanState, job: Job, value: Values) -> dict[str, Json]:
     """What a step's StateChange and its snapshot both say."""
     return {
         "status": step_status(job),
@@ -194,6 +197,8 @@ def _outcome(job: Job, value: Values) -> dict[str, Json]:
         "deduplicated": job.deduplicated,
         "usage": usage_of(job) if job.step.agent else None,
         "escalation_id": job.escalation_id,
+        "model_words": model_words.in_output(state, job),
+        "warnings": list(job.turn.warnings) if job.step.agent else [],
     }
 
 

@@ -131,6 +131,8 @@ class PlanState:
     issuer: Digest | None = None  # of its callbacks
     nested_items: int = 0  # of the `for_each` steps inside groups
     expression_time: float = 0
+    has_sessions: bool = False
+    has_heard_a_model: bool = False
 
     predecessors: tuple[str, ...] | None = None  # the plans that it continues, latest first, once they have settled
     began_at: float = 0  # when the first of those came, or else itself

@@ -5,7 +5,7 @@ Each kind of step lists only fields that go together. That is why there are no j
 
 from collections.abc import Iterator
 
-from planward.contracts.agent import FINISH, offered_as
+from planward.contracts.agent import DECLINE, FINISH, offered_as
 from planward.contracts.folding import MORE
 from planward.contracts.plan import HANDLINGS, ROLLBACK
 from planward.tools.offers import Offer, Offers
@@ -108,20 +108,29 @@ class _Steps:
             yield self._step("sleep", {"sleep": length}, "", "Waits for a duration, or until a time.")
         about = "Waits for the signal of this name, whose data is its output. ${callbacks.NAME} is a URL that sends it."
         yield self._step("wait", {"wait_for": _NAME}, "wait_timeout on_failure", about)
-        if self._offers.models and (actions := [tool.name for tool in self._offers.tools if _suits_an_agent(tool)]):
-            fields = {
-                "goal": _SOME_TEXT,
-                "model": one_of(self._offers.models),
-                "allowed_actions": list_of([one_of(actions)], True),
-                "output_keys": list_of([_NAME], True),
-            }
-            more = [
-                *optional("inputs", [self._defs.any_object(_STEP + 2)]),
-                *optional("max_iterations", [one_of([1, 3, 5, 10, 20], "integer")], "By default 5."),
-                *optional("max_writes", [one_of([0, 1, 2, 3, 5, 10], "integer")], "By default 1."),
-            ]
+        if self._offers.models:
+            yield from self._agents()
+
+    def _agents(self) -> Iterator[Node]:
+        actions = [tool.name for tool in self._offers.tools if _suits_an_agent(tool)]
+        common = {"goal": _SOME_TEXT, "model": one_of(self._offers.models)}
+        more = [
+            *optional("inputs", [self._defs.any_object(_STEP + 2)]),
+            *optional("session", [_SOME_TEXT], "A key. The model is told of earlier turns that had the same."),
+            *optional("max_iterations", [one_of([1, 3, 5, 10, 20], "integer")], "By default 5."),
+            *optional("max_writes", [one_of([0, 1, 2, 3, 5, 10], "integer")], "By default 1."),
+        ]
+        more, options = [self._defs.add("agent_option", item) for item in more], "timeout requires_approval on_failure"
+        if actions:
+            fields = {"allowed_actions": list_of([one_of(actions)], True), "output_keys": list_of([_NAME], True)}
             about = "A model chooses the calls. Its output has the output_keys."
-            yield self._step("agent", {"agent": closed(fields, more)}, "timeout requires_approval on_failure", about)
+            yield self._step("agent", {"agent": closed(common | fields, more)}, options, about)
+        if actions := [name for name in actions if name != DECLINE]:
+            more = [*more, *optional("allowed_actions", [list_of([one_of(actions)], True)])]
+        kinds = [closed({"type": one_of(["string", "number", "boolean"])}), closed({"enum": list_of([TEXT], True)})]
+        answer = {"answer": closed({"schema": either(kinds)})}
+        about = "A model answers in its own words, as to summarise or classify. Its output has the answer."
+        yield self._step("answering_agent", {"agent": closed(common | answer, more)}, options, about)
 
     def _optional_fields(self) -> Iterator[tuple[str, list[Node]]]:
         defs, level = self._defs, _STEP + 1

@@ -30,7 +30,7 @@ from planward.machine.plan.scope import plan_scope
 from planward.machine.ports import Admission, Arguments, Blocked, Call, Cost, Gate, Proposal, Refusal
 from planward.machine.projections import usage_of
 from planward.machine.steps import for_each, group, start
-from planward.machine.steps.agent import turn
+from planward.machine.steps.agent import session, turn
 from planward.machine.steps.agent.conversation import so_far
 from planward.machine.tool_spec import ToolSpec, name_of
 from planward.machine.transaction import NEVER, NOW, Transaction
@@ -283,6 +283,7 @@ class _Attempt:
         self._describe(model)
         for action in agent.allowed_actions:
             self._describe(tx.state.pins[action])
+        session.enter(tx, step, self.job)
         usage = usage_of(step).model_dump()
         self.gate.admit_request(Proposal(model, usage, tx.state.plan_id, step.id, tx.state.principal))
         request = so_far(tx, step, agent)

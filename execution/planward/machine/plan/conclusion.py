@@ -11,6 +11,7 @@ from planward.machine.plan import continuing, failure, rollback
 from planward.machine.plan.scheduler import cancel_if_idle, finish, stop
 from planward.machine.plan.scope import output_of
 from planward.machine.steps import start
+from planward.machine.steps.agent import session
 from planward.machine.transaction import NEVER, Transaction
 
 
@@ -30,6 +31,7 @@ def conclude(tx: Transaction) -> None:
         rewinds.update_records(tx, state.jobs[job.undoes or job.id])
         budgets.update(tx, job)
     admission.update(tx)
+    session.update(tx)
     if not state.ending and not state.tally.open and not state.awaits_predecessor:
         _end(tx)
     status = state.status if state.status in ("held", "escalated") else "running"

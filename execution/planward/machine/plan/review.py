@@ -62,8 +62,8 @@ def resolve(tx: Transaction, escalation_id: str, decision: Decision) -> None:
         message = "A worker is still running this call, and it could overwrite a later step's write."
         raise PlanwardError("invalid_action", f"{message} Wait until it stops.")
     given = set(decision.output) if isinstance(decision.output, dict) else set()
-    if decision.action == "done" and (agent := job.step.agent) and not given.issuperset(agent.keys):
-        raise PlanwardError("invalid_action", f"Give the step's output, with {', '.join(agent.keys)}.")
+    if decision.action == "done" and (agent := job.step.agent) and not given.issuperset(agent.outputs):
+        raise PlanwardError("invalid_action", f"Give the step's output, with {', '.join(agent.outputs)}.")
     args = None
     if decision.args is not None:
         amended = unmask(decision.args, shown_args(tx.state, job, tx.value), tx.value(job.args))

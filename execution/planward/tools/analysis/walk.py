@@ -7,6 +7,7 @@ from functools import partial, reduce
 from itertools import islice
 from typing import NamedTuple
 
+from planward.contracts.agent import ANSWER
 from planward.contracts.errors import Location, Problem, did_you_mean, quoted, spell
 from planward.contracts.plan import ExecutionPlan, Step, all_steps
 from planward.contracts.references import BadReference, Reference, split, texts_in
@@ -26,6 +27,7 @@ from planward.tools.analysis.outlines import (
     Record,
     Values,
     in_words,
+    of_schema,
     one_of,
 )
 from planward.tools.analysis.routes import Routes, is_conditional
@@ -171,8 +173,9 @@ class _Walk:
                 self._expression(text, (*at, "compute", name), place)
             output = Record(dict.fromkeys(step.compute, ANYTHING))
         elif step.agent:
-            self._template(step.agent.prompt, (*at, "agent"), place)
-            output = Record(dict.fromkeys(step.agent.keys, ANYTHING), Part(ANYTHING, Presence.UNDECLARED))
+            self._template(step.agent.templates, (*at, "agent"), place)
+            answer = {ANSWER: of_schema(step.agent.answer.offered)} if step.agent.answer else {}
+            output = Record(dict.fromkeys(step.agent.keys, ANYTHING) | answer, Part(ANYTHING, Presence.UNDECLARED))
         elif step.sleep is not None:
             self._template(step.sleep if isinstance(step.sleep, str) else None, (*at, "sleep"), place)
             output = NULL

@@ -54,6 +54,7 @@ class ModelDriver(Options):
     input_chars: _Characters = 1200
     skill_chars: _Characters = 12_000
     observation_chars: _Characters = 600
+    session_chars: _Characters = 12_000
 
     def ask(self, request: ModelRequest) -> ModelReply:
         """Make one request, with no retry. Raise what a tool would: Unavailable, Unauthorized, InvalidArgs…"""

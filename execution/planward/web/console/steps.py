@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from planward.contracts.durations import spell_duration
 from planward.contracts.values import Json
 from planward.machine import events as e
+from planward.machine import model_words
 from planward.machine.job import PLAN, Inheritance, Job, NotMade, Pending, path_in, undo_of
 from planward.machine.projections import step_status, usage_of
 from planward.machine.state import PlanState
@@ -166,7 +167,8 @@ def inherited(state: PlanState) -> list[Job]:
 
 def data_of_the_plan(view: PlanView, lines: int) -> list[Data]:
     state = view.state
-    parts = {"Output": view.reader.value(state.output), "Metadata": state.accepted and state.plan.metadata}
+    output = _marked("Output", model_words.in_plan_output(state))
+    parts = {output: view.reader.value(state.output), "Metadata": state.accepted and state.plan.metadata}
     return [Data(title, *view.text(data, lines)) for title, data in parts.items() if data]
 
 
@@ -308,6 +310,7 @@ def _remarks(view: PlanView, job: Job, acting: Job) -> Iterator[str]:
     if step.agent and job.turn.moves:
         used = usage_of(job)
         yield f"Iterations: {used.iterations}. Calls: {used.tool_calls}. Tokens: {used.tokens:,}."
+    yield from (f"Warning: {text}" for text in job.turn.warnings)
 
 
 def _what_holds_up(state: PlanState, leader: Job) -> Iterator[str]:
@@ -319,15 +322,19 @@ def _what_holds_up(state: PlanState, leader: Job) -> Iterator[str]:
             return
 
 
+def _marked(title: str, names: list[str]) -> str:
+    return f"{title}, with a model's own words in {', '.join(names)}" if names else title
+
+
 def _data(view: PlanView, job: Job) -> Iterator[tuple[str, Json]]:
     state, value, step = view.state, view.reader.value, job.step
     if not state.accepted:  # until then nobody knows which fields are sensitive
         return
     if sent := job.args or job.given:
-        yield "Input", value(sent)
+        yield _marked("Input", model_words.in_args(state, job, value)), value(sent)
         yield from [("Input, as the tool reads it", value(job.value))] if job.value else []
     elif step.agent:
-        yield "Input, as written", {name: part for name, part in step.agent.prompt.items() if part}
+        yield "Input, as written", {name: part for name, part in step.agent.templates.items() if part}
     elif step.compute:
         yield "Expressions", step.compute
     elif step.tool:
@@ -336,7 +343,7 @@ def _data(view: PlanView, job: Job) -> Iterator[tuple[str, Json]]:
             step.args,
         )
     if job.output:
-        yield "Output", value(job.output)
+        yield _marked("Output", model_words.in_output(state, job)), value(job.output)
     if job.verified:
         yield "Read back", value(job.verified)
     if undo_of(job.id) in state.jobs and (undo := state.jobs[undo_of(job.id)]).args:

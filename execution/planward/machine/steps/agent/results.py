@@ -1,5 +1,6 @@
-"""An agent step's outputs, which come only from what its calls returned."""
+"""An agent step's evidence: the outputs that come only from what its calls returned."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,6 +18,16 @@ class _Result:
     action: str  # as the plan writes it
     output: Json
     args: Json = None
+    whole: "_Result | None" = None  # that the model has captured this from
+
+
+def captured(output: Json, path: str) -> list[Json]:
+    """What the text at the path holds, if there is text and it is JSON. It is a list of one, since that may be null."""
+    with suppress(ValueError, RecursionError):
+        text = path_in(path).read({"output": output})
+        if isinstance(text, str) and not any(json_problems(data := parse_reply(text))):
+            return [data]
+    return []
 
 
 class Results:
@@ -28,7 +39,7 @@ class Results:
             if isinstance(move, e.CallChosen) and (call := tx.state.jobs[move.call]).ending == "success":
                 assert call.index is not None and call.step.tool
                 result = _Result(call.step.tool, tx.value(call.output), tx.value(call.given))
-                self._add(call.index + 1, result, move.save_as)
+                self._add(call.index + 1, result, move.save_as, move.capture)
 
     def outputs(self, pointers: Json = None) -> tuple[dict[str, Json], list[str]]:
         """The outputs that have a value, and why each other has none. `pointers` are the model's, for those only."""
@@ -43,26 +54,34 @@ class Results:
                 missing += [] if key in found else [f"{key}: {why}"]
         return found, missing
 
-    def _add(self, number: int, result: _Result, save_as: str | None) -> None:
+    def _add(self, number: int, result: _Result, save_as: str | None, path: str | None) -> None:
         self.calls.pop(number, None)  # a repeat counts as the latest
         self.calls[number] = result
         if save_as and save_as not in self._agent.capture:
             self._slots[save_as] = result
+            for data in captured(result.output, path) if path else ():
+                # An argument that the tool has echoed is the model's own words.
+                if path_in(path or "").read({"output": result.output}) not in result.args.values():
+                    self._slots[save_as] = _Result(result.action, data, whole=result)
         for slot, capture in self._agent.capture.items():
             if self._is_of(result, capture.action):
                 self._slots.pop(slot, None)
-                with suppress(ValueError, RecursionError):
-                    text = path_in(capture.path).read({"output": result.output})
-                    if isinstance(text, str) and not any(json_problems(data := parse_reply(text))):
-                        self._slots[slot] = _Result(result.action, data)
+                for data in captured(result.output, capture.path):
+                    self._slots[slot] = _Result(result.action, data)
 
     def _by_rule(self, key: str, rule: OutputRule) -> Json:
+        if rule.path or rule.candidates or rule.template:
+            with suppress(ValueError):  # so that the model's capture cannot give the plan's path another meaning
+                return self._read(key, rule, lambda result: result.whole or result)
+        return self._read(key, rule, lambda result: result)
+
+    def _read(self, key: str, rule: OutputRule, view: Callable[[_Result], _Result]) -> Json:
         if rule.template is not None:
-            scope: dict[str, Json] = {"slots": {slot: result.output for slot, result in self._slots.items()}}
+            scope: dict[str, Json] = {"slots": {slot: view(result).output for slot, result in self._slots.items()}}
             if rule.action or rule.slot or "${output" in rule.template:
-                scope["output"] = self._source(key, rule).output
+                scope["output"] = view(self._source(key, rule)).output
             return resolve(rule.template, scope)
-        return _part_of(self._source(key, rule), rule)
+        return _part_of(view(self._source(key, rule)), rule)
 
     def _source(self, key: str, rule: OutputRule) -> _Result:
         if rule.action and not rule.slot:
