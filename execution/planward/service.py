@@ -92,7 +92,7 @@ class Service:
         token = token or os.environ.get("PLANWARD_TOKEN")
         self.signer = fingerprint(token) if token else None
         self._server = locate_store(redis_url)
-        self.embedded = self._server.embedded
+        self.embedded, self.folder = self._server.embedded, self._server.folder
         self._connection = Journals(self._server.url, timeout)
         self._journal = Journal(self._connection)
         self._watcher = Watcher(self._connection)
@@ -175,12 +175,16 @@ class Service:
 
     def tools(self) -> list[ToolInfo]:
         """Those that the token's principal may call, each in the version that its name means."""
-        if not (catalog := self.catalog()):
+        return [tool.info(pin) for pin, tool in self.tools_to_call().items()]
+
+    def tools_to_call(self, worker: workers.Member | None = None) -> dict[str, Listing]:
+        """By `name@version`, of one worker or of all."""
+        if not (catalog := workers.catalog(self._connection, [worker] if worker else None).tools):
             raise PlanwardError("not_found", "No worker has published its tools. Start one.")
         identity = self._connection.principal_of(self.signer)
         if not identity and all(tool.principals is not None for tool in catalog.values()):
             raise PlanwardError("unauthenticated", "The workers have principals, and the token is none of theirs.")
-        return [tool.info(pin) for pin, tool in to_call(catalog, identity.principal if identity else None).items()]
+        return to_call(catalog, identity.principal if identity else None)
 
     def _caller(self) -> calls.Caller:
         return calls.Caller(self.signer, trace=traceparent.current())
@@ -524,6 +528,13 @@ class Service:
 
     def has_workers(self) -> bool:
         return bool(workers.living(self._connection))
+
+    def newest_worker(self) -> workers.Member | None:
+        """The last to start, whether or not it still runs."""
+        return next(reversed(workers.remembered(self._connection)), None)
+
+    def public_url(self) -> str | None:
+        return worker.public_url if (worker := self.newest_worker()) else None
 
     def limits(self) -> Limits:
         return self._connection.gauge.storage().limits

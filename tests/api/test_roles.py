@@ -33,6 +33,9 @@ STATUSES = {
     "list_stop_switches": (401, 403, 403, 200, 200, 200, 200),
     "hold_tools": (401, 403, 403, 403, 403, 403, 204),
     "resume_tools": (401, 403, 403, 403, 403, 403, 204),
+    "call": (401, 200, 200, 403, 200, 403, 200),
+    "get_call": (401, 200, 404, 404, 404, 404, 404),
+    "mcp": (401, 200, 200, 403, 200, 403, 200),
     "call_back": (404, 404, 404, 404, 404, 404, 404),
     "get_metrics": (401, 403, 403, 200, 200, 200, 200),
     "get_health": (200, 200, 200, 200, 200, 200, 200),
@@ -40,6 +43,8 @@ STATUSES = {
     "openapi": (200, 200, 200, 200, 200, 200, 200),
 }
 BODIES = {
+    "mcp": {"jsonrpc": "2.0", "id": 1, "method": "ping"},
+    "call": {"tool": "bank.balance", "args": {"ref": "b"}},
     "submit_plan": {"steps": [balance("b")]},
     "check_plan": {"steps": [balance("b")]},
     "resolve_escalation": {"action": "reject"},
@@ -53,6 +58,8 @@ def a_path_for(api, route):
     if "{escalation_id}" in route.path:
         plan_id = api.submit("billing", balance("b", requires_approval=True), until_it_is="escalated")
         ids["escalation_id"] = api.site.case(plan_id).escalation_id
+    elif route.name == "get_call":
+        ids["plan_id"] = api.ask("billing", "POST /v1/calls", BODIES["call"]).json()["plan_id"]
     elif "{plan_id}" in route.path and "POST" in route.methods:
         ids["plan_id"] = api.submit("billing", WAIT, until_it_is="running")
     elif "{plan_id}" in route.path:
@@ -74,7 +81,7 @@ def test_each_role_gets_what_the_table_says_and_the_document_lists(api, route):
     api.ask("otto", "DELETE /v1/stop-switches/bank.show")
 
     assert tuple(reply.status_code for reply in replies) == STATUSES[route.name]
-    if route.name != "openapi":
+    if route.name not in ("openapi", "mcp"):
         described = api.ask(None, "GET /openapi.json").json()["paths"][route.path][method.lower()]
         assert {*STATUSES[route.name]} <= {*map(int, described["responses"])}
         assert ("security" in described) == (replies[0].status_code == 401)

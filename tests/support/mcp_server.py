@@ -16,7 +16,7 @@ COMMAND = [sys.executable, "-S", __file__]
 
 _ANY = {"type": "object", "additionalProperties": True}
 TOOLS = [
-    {"name": "look", "inputSchema": _ANY, "annotations": {"readOnlyHint": True}},
+    {"name": "look", "title": "Have a look", "inputSchema": _ANY, "annotations": {"readOnlyHint": True}},
     {"name": "set", "inputSchema": _ANY, "annotations": {"idempotentHint": True}},
     {"name": "post/note", "inputSchema": _ANY, "outputSchema": {"type": "object", "required": ["pid"]}},
 ]

@@ -44,10 +44,11 @@ def without(module, site, *words):
 
 
 class Server:
-    def __init__(self, site, *options, command="serve"):
+    def __init__(self, site, *options, command="serve", lacking=None):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.process = site.spawn(PLANWARD, command, "--port", str(self.port), *options)
+        words = command, "--port", str(self.port), *options
+        self.process = without(lacking, site, *words) if lacking else site.spawn(PLANWARD, *words)
         until(self._answers, timeout=60)
 
     def as_(self, name=None):

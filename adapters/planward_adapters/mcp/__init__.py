@@ -85,6 +85,10 @@ class Server(planward.Adapter):
                     input=tool.input_schema,
                     output=tool.output_schema,
                     description=tool.description or "",
+                    title=tool.title,
+                    annotations=(tool.annotations or types.ToolAnnotations()).model_dump(
+                        by_alias=True, exclude_none=True
+                    ),
                     effect=self._effect_of(tool),
                     effects=["read", "idempotent", "write"],  # MCP carries no key
                 )

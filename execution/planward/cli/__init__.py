@@ -9,6 +9,7 @@ from planward.cli import (
     doctor,
     escalations,
     init,
+    mcp,
     recover,
     run,
     schedules,
@@ -67,7 +68,7 @@ for _command in (
     *(status.status, status.snapshot, status.plans, status.history, status.results),
     *(steer.hold, steer.resume, steer.cancel, steer.rollback, steer.signal, steer.replay, steer.erase),
     schedules.schedules,
-    *(slo.slo, doctor.doctor, recover.recover, worker.worker, worker.flower, serve.serve, serve.dev),
+    *(slo.slo, doctor.doctor, recover.recover, worker.worker, worker.flower, serve.serve, serve.dev, mcp.mcp),
 ):
     main.add_command(_command)
 _complete_file_names(main)

@@ -1,4 +1,4 @@
-"""Child processes: the worker of `run`, and the worker and Flower of `dev`."""
+"""Child processes: the worker of `run` and `mcp`, and the worker and Flower of `dev`."""
 
 import json
 import subprocess
@@ -29,7 +29,7 @@ def attached(command: str, *words: str, **options: Any) -> Iterator["subprocess.
 
 
 @contextmanager
-def local_worker(config: Path | None) -> Iterator[Callable[[], None]]:
+def local_worker(config: Path | None, remedy: str = " Run again to pick the plan up.") -> Iterator[Callable[[], None]]:
     """Yields a function that raises if the worker has died."""
     words = ["--log-level", "warning", *(["--config", str(config)] if config else [])]
     with (
@@ -40,7 +40,7 @@ def local_worker(config: Path | None) -> Iterator[Callable[[], None]]:
         def check() -> None:
             if worker.poll() is not None:
                 log.seek(0)
-                message = f"The worker ended with status {worker.returncode}. Run again to pick the plan up."
+                message = f"The worker ended with status {worker.returncode}.{remedy}"
                 raise PlanwardError("worker_died", "\n".join([*map(_readable, log.read().splitlines()[-10:]), message]))
 
         try:

@@ -149,9 +149,11 @@ def _run(
     flower_url: str | None,
     keep_running: Callable[[], bool] = lambda: True,
 ) -> None:
+    from planward.cli.data_folder import console_announced
     from planward.observe import logs
-    from planward.web.app import Server
+    from planward.web.app import Server, url_of
     from planward.web.permissions import GuardedService
 
     logs.output.redact = configuration.gate.redact
-    Server(GuardedService(service, configuration), auth, flower_url, keep_running).run([listener])
+    with console_announced(service, url_of(listener)):
+        Server(GuardedService(service, configuration), auth, flower_url, keep_running).run([listener])

@@ -9,6 +9,7 @@ from planward.machine.masking import Values, shown_args
 from planward.machine.projections import moment
 from planward.machine.state import PlanState
 
+SUCCEEDED = "The call succeeded."
 _LONGEST_ARGUMENTS = 1000  # characters, in a message
 _ASK_AGAIN = "To learn the result, make the same call again later. That will not do it twice."
 _MEND_IT = "You may correct the call and try again."
@@ -31,7 +32,7 @@ def result_of(state: PlanState, value: Values) -> CallResult:
     elif not state.ending:
         name, words = "pending", f"The call is not done yet: {_waits_for(state, case)} {_ASK_AGAIN}"
     elif repeats.has_succeeded(state):
-        name, words, error = "done", "The call succeeded.", None
+        name, words, error = "done", SUCCEEDED, None
         if step.deduplicated:
             words = "Nothing new was done: an earlier call had made this effect, and this is its result."
     else:

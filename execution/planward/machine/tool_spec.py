@@ -69,6 +69,8 @@ class Listing:
     principals: tuple[str, ...] | None
     deprecated: dict[str, Json] | None
     slo: dict[str, Json] | None
+    title: str | None = None
+    annotations: dict[str, Json] | None = None
 
     def info(self, pin: str) -> ToolInfo:
         schemas: Json = {"input": self.input, "output": self.output, "deprecated": self.deprecated}

@@ -4,7 +4,7 @@ import inspect
 import re
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel, ValidationError
+from typing_extensions import TypedDict
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.limits import DEFAULT_LIMITS
@@ -63,11 +64,25 @@ class ToolContext:
         return max(0.0, self.deadline - time.monotonic())
 
 
+class _Annotations(TypedDict, total=False):
+    title: str
+    readOnlyHint: bool
+    destructiveHint: bool
+    idempotentHint: bool
+    openWorldHint: bool
+
+
+class _Shown(Options):
+    title: str | None = None
+    annotations: _Annotations | None = None
+
+
 class Tool:
     """Something that a plan can call. `call(args, ctx)` may be a coroutine function.
 
     `input` and `output` are pydantic models or JSON Schemas. `policy` takes the keywords of a `tools:` entry in the
     configuration, which overrides them. `effects` are the classes that could be true of the tool, if not all.
+    `title` and `annotations` are what MCP clients are told of it, and change nothing about its calls.
     """
 
     def __init__(
@@ -80,6 +95,8 @@ class Tool:
         version: str = "1",
         description: str = "",
         effects: Collection[str] = get_args(Effect),
+        title: str | None = None,
+        annotations: Mapping[str, Any] | None = None,
         **policy: Any,
     ) -> None:
         for text in (name, str(version)):
@@ -90,6 +107,8 @@ class Tool:
         self.name, self.version, self.call, self.description = name, str(version), call, description
         self.effects = tuple(effects)
         try:
+            shown = _Shown.model_validate({"title": title, "annotations": annotations})
+            self.title, self.annotations = shown.title, dict(shown.annotations) if shown.annotations else None
             self.policy = ToolPolicy.model_validate(policy)
             self.input: Schema = schema_for(input, name, is_input=True)
             self.output: Schema | None = None if output is None else schema_for(output, name, is_input=False)

@@ -147,6 +147,8 @@ class Gate:
                 input=self.redact(entry.tool.input.json_schema()),
                 output=self.redact(self._published_output(entry)),
                 principals=self.authorization.allowed(entry),
+                title=entry.tool.title,
+                annotations=entry.tool.annotations,
                 **entry.policy.model_dump(mode="json", include={"deprecated", "slo"}),
             )
             for entry in (*self.registry, *self.registry.models.values())

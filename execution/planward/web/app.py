@@ -24,7 +24,7 @@ from planward.web.api import NO_TELEMETRY, create_api
 from planward.web.permissions import Authenticator, GuardedService
 
 _PROBES = {"healthz", "readyz", "metrics"}
-_OF_THE_API = {"v1", "openapi.json", "callbacks", *_PROBES}
+_OF_THE_API = {"v1", "openapi.json", "callbacks", "mcp", *_PROBES}
 _UNLESS_SET = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 _log = logging.getLogger(__name__)

@@ -35,6 +35,7 @@ class Member:
     durability: dict[str, Json]
     catalog: str = ""
     format: int = 1  # release 1 does not say
+    public_url: str | None = None
 
 
 @dataclass(frozen=True)

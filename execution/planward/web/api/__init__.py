@@ -7,7 +7,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
-from planward.web.api import callbacks, calls, changes, document, escalations, plans, probes, problems, tools
+from planward.web.api import callbacks, calls, changes, document, escalations, mcp, plans, probes, problems, tools
 from planward.web.permissions import Authenticator, GuardedService
 
 # FastAPI would report to any provider that a tool's module sets up, and a sign-in link has a token in its URL.
@@ -28,7 +28,7 @@ def create_api(service: GuardedService, auth: Authenticator, is_stopping: Callab
         telemetry=NO_TELEMETRY,
     )
     api.state.service, api.state.auth, api.state.is_stopping = service, auth, is_stopping
-    for module in (plans, calls, changes, escalations, tools, callbacks, probes):
+    for module in (plans, calls, changes, escalations, tools, callbacks, mcp, probes):
         api.include_router(module.router)
     api.openapi = cache(partial(document.completed, api.openapi))  # type: ignore[method-assign]
     return api

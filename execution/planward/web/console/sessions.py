@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from fastapi import Request, Response
 
 from planward.contracts.errors import PlanwardError
+from planward.web.origins import is_from_another_site
 
 LIFETIME = 12 * 3600
 
@@ -34,10 +35,7 @@ class Session:
 
     def check_csrf(self, request: Request, csrf: str) -> None:
         """Refuse a form that does not come from one of this session's pages."""
-        site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-        # A proxy may rewrite Host, so prefer Sec-Fetch-Site. Browsers omit that over plain HTTP.
-        own = site == "same-origin" if site else not origin or origin.partition("://")[2] == request.headers.get("host")
-        if not own:
+        if is_from_another_site(request):
             raise PlanwardError("forbidden", "This form was sent from another site, so nothing was done.")
         if not hmac.compare_digest(csrf.encode(errors="replace"), self.csrf.encode()):
             raise PlanwardError("forbidden", "This form is out of date, so nothing was done. Reload it and try again.")

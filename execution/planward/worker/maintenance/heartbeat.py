@@ -36,6 +36,7 @@ def _membership(configuration: Configuration) -> workers.Membership:
         broker=broker.address(),
         durability=settings.durability.published(),
         format=FORMAT,
+        public_url=settings.public_url,
     )
     webhooks = {name: list[str](webhook.topics) for name, webhook in settings.webhooks.items()}
     schedules = {name: schedule.definition for name, schedule in configuration.schedules.items()}

@@ -35,10 +35,11 @@ class StoreServer:
         named = None if folder else url or os.environ.get("PLANWARD_REDIS_URL")
         self.embedded = not named
         self._release: weakref.finalize[..., StoreServer] | None = None
+        self.folder: Path | None = None
         if named:
             self.url = named
             return
-        folder = Path(folder or os.environ.get("PLANWARD_DATA_DIR") or ".planward").resolve()
+        self.folder = folder = Path(folder or os.environ.get("PLANWARD_DATA_DIR") or ".planward").resolve()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             socket = _socket_for(folder)
@@ -100,7 +101,7 @@ def _ensure_running(folder: Path, socket: Path, url: str) -> None:
 def _start_supervisor(folder: Path, socket: Path) -> subprocess.Popen[bytes] | None:
     """None if a supervisor or a server holds the folder already."""
     with (folder / "server.lock").open("a") as lock:
-        if not _try_lock(lock, fcntl.LOCK_EX):
+        if not try_lock(lock, fcntl.LOCK_EX):
             return None
         (folder / ".gitignore").write_text("*\n")
         server = [server_program(), "--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "700"]
@@ -125,9 +126,9 @@ def _leave(folder: Path, url: str, users: IO[str], owner: int) -> None:
     with suppress(OSError):
         while os.getpid() == owner and (waited := time.monotonic() - left) < _TIMEOUT:
             with (folder / "users.lock").open("a") as others, (folder / "server.lock").open("a") as server:
-                alone = _try_lock(others, fcntl.LOCK_EX)
-                in_use = not alone and _try_lock(others, fcntl.LOCK_SH)
-                if in_use or _try_lock(server, fcntl.LOCK_SH):
+                alone = try_lock(others, fcntl.LOCK_EX)
+                in_use = not alone and try_lock(others, fcntl.LOCK_SH)
+                if in_use or try_lock(server, fcntl.LOCK_SH):
                     return
                 if alone and waited > _SUPERVISOR_REACTS_IN:  # a living supervisor would have taken the lock by now
                     with suppress(redis.RedisError), pools.client(Address(url)) as orphan:
@@ -135,7 +136,7 @@ def _leave(folder: Path, url: str, users: IO[str], owner: int) -> None:
             time.sleep(0.01)
 
 
-def _try_lock(file: IO[str], mode: int) -> bool:
+def try_lock(file: IO[str], mode: int) -> bool:
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
