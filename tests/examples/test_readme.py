@@ -34,6 +34,10 @@ def test_a_tool_of_your_own(checkout):
     assert printed.endswith("Hello\nThat took 6 characters.\n")
 
 
+def test_the_agent_is_the_one_that_its_page_runs(checkout):
+    assert checkout.blocks("README.md", "python")[0] == checkout.blocks("docs/frameworks.md", "python")[0]
+
+
 def test_links_lead_to_files(pytestconfig):
     root = pytestconfig.rootpath
     pages = [root / "README.md", *root.glob("docs/*.md"), *root.glob("examples/*/README.md")]

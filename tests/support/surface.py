@@ -1,7 +1,9 @@
 """All that a release promises, a fact to a line. `python -m support.surface`, in tests/, writes the file."""
 
+import ast
 import dataclasses
 import inspect
+import re
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import get_args, get_type_hints
@@ -12,6 +14,7 @@ from pydantic import AliasChoices, BaseModel
 
 import planward
 import planward.testing
+import planward_adapters
 from planward.cli import main
 from planward.machine import events
 from planward.machine.escalations import OFFERED
@@ -26,7 +29,7 @@ _MESSAGES = ("StateChange", "Escalation", "ExecutionEvent", "StateSnapshot", "Li
 
 
 def facts():
-    sources = (_python(), _commands("planward", main), _routes(), _messages(), _written(), _journal())
+    sources = (_python(), _frameworks(), _commands("planward", main), _routes(), _messages(), _written(), _journal())
     return sorted({fact for source in sources for fact in source})
 
 
@@ -43,6 +46,15 @@ def _python():
                 if not member.startswith("_") and (inspect.isfunction(value) or isinstance(value, property)):
                     yield f"{path}.{member}"
                     yield from _parameters(f"{path}.{member}", value) if inspect.isfunction(value) else ()
+
+
+def _frameworks():
+    """From their text, since importing the frameworks takes seconds."""
+    for file in Path(planward_adapters.__file__).parent.glob("frameworks/*.py"):
+        for function in re.findall(r'"(\w+)"', "".join(re.findall(r"__all__ = .*", text := file.read_text()))):
+            [node] = [node for node in ast.parse(text).body if getattr(node, "name", None) == function]
+            path = f"python planward_adapters.frameworks.{file.stem}.{function}"
+            yield from (f"{path}({parameter.arg})" for parameter in (*node.args.args, *node.args.kwonlyargs))
 
 
 def _parameters(path, function):
