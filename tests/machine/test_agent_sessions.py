@@ -176,3 +176,15 @@ def test_a_key_with_a_gap_would_mix_strangers_and_is_refused(user):
         {"id": "r", "tool": "t.read", "args": {"ref": "r"}}, {"agent": agent("", "u-${steps.r.output.user}")}, plan="q"
     )
     assert "needs text or a whole number" in chat.run("q").error.message and chat.requests == []
+
+
+def test_a_turn_that_waits_for_a_person_still_guards_its_write_after_ten_more_turns():
+    chat = Chat(calling(WRITE), config=APPROVAL)
+    chat.go()
+    assert chat.reasons() == ["approval"]
+    for number in range(10):
+        chat.say(f"q{number}")
+    chat.replies = [calling(WRITE)]
+    chat.add("last")
+    chat.run("last")
+    assert chat.reasons("last") == []

@@ -6,11 +6,13 @@ import pytest
 
 from planward import PlanwardError
 from planward.machine.job import PLAN
+from support import rig as rigs
 from support.calling import Caller
-from support.rig import Rig, gate_with, step, undo_with
+from support.rig import LEASE, Rig, gate_with, step, undo_with
 
 HOUR = 3600
 LARGE = {"name": "large", "tool": "t.*", "when": "'n' in ${args} && ${args}.n > 5", "then": "require_approval"}
+LARGE_ARGS = {"ref": "a", "n": 9}
 TWO_WRITES = {
     "steps": [step("one", args={"ref": "${inputs.ref}"}), step("two", "t.keyed")],
     "outputs": {"id": "${steps.one.output.id}"},
@@ -242,3 +244,113 @@ def test_a_call_is_not_recognised_before_the_store_has_been_checked():
     assert rig.wake("call", plan) is None
     rig.pause()
     assert rig.go_on(plan).plan_id == first.plan_id and len(rig.sent) == 1
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+def test_a_repeat_that_is_held_while_queued_and_resumed_does_not_write_again(key):
+    rig = Calling()
+    assert rig.call(key=key).state == "done"
+    rig.steer("hold", repeat := rig.caller.store(key=key))
+    rig.steer("resume", repeat)
+    result = rig.go_on(repeat)
+    assert (len(rig.sent), result.repeated) == (1, True)
+
+
+def test_a_held_and_resumed_repeat_opens_no_second_approval():
+    rig = Calling()
+    rig.call(args=LARGE_ARGS)
+    rig.steer("hold", repeat := rig.caller.store(args=LARGE_ARGS))
+    rig.steer("resume", repeat)
+    rig.go_on(repeat)
+    assert len(rig.cases) == 1
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+@pytest.mark.parametrize(("outcome", "state"), [("success", "done"), ("timeout", "unknown")])
+def test_a_repeat_is_found_after_a_deploy_adds_a_required_argument(monkeypatch, key, outcome, state):
+    rig = Calling()
+    assert rig.call(outcome, key=key).state == state
+    properties = rigs._ARGS["properties"] | {"currency": {"type": "string"}}
+    monkeypatch.setattr(rigs, "_ARGS", {"properties": properties, "required": ["ref", "currency"]})
+    monkeypatch.setattr(rigs, "POLICIES", {"t.write": {}})
+    rig.gate = gate_with()
+    again = rig.call(key=key)
+    assert again.state == state, again.message
+
+
+def test_a_repeat_inside_the_window_is_one_however_late_a_worker_reads_it():
+    rig = Calling()
+    assert rig.call(scope=None).state == "done"
+    rig.now += 59 * 60
+    repeat = rig.caller.store(scope=None)
+    rig.now += 2 * 60  # a backlog, or the workers restart
+    result = rig.go_on(repeat)
+    assert (len(rig.sent), result.repeated) == (1, True)
+
+
+@pytest.mark.parametrize("how", ["cancel", "reject"])
+def test_a_write_that_was_put_back_is_never_reported_as_refused(how):
+    rig = Calling()
+    if how == "cancel":  # it came too late, and the caller was rightly told `done`
+        plan = rig.caller.store()
+        backup = rig.store.backup()
+        call = rig.next_call(plan)
+        rig.steer("cancel", plan)
+        rig.report(call, "success")
+        assert rig.caller.result(plan).state == "done"
+        rig.restart_store(backup)
+        rig.next_call(plan)
+        rig.decide(plan, lambda tx: None)
+    else:  # the reviewer is asked again about a procedure that they know has run
+        rig = Calling(rules=[{"name": "all", "tool": "p.both", "then": "require_approval"}])
+        plan = rig.call(tool="p.both").plan_id
+        backup = rig.store.backup()
+        rig.resolve("approve", plan)
+        assert rig.go_on(plan).state == "done"
+        rig.restart_store(backup)
+        rig.go_on(plan)
+        rig.resolve("reject", plan)
+    result = rig.go_on(plan)
+    assert (result.state, rig.reasons(plan)[0]) == ("unknown", "late_effect")
+
+
+def test_a_procedure_whose_write_a_person_has_skipped_is_not_done():
+    rig = Calling()
+    plan = rig.call("success", "unauthorized", tool="p.both").plan_id
+    rig.resolve("skip", plan)
+    result = rig.go_on(plan)
+    assert result.state == "unknown", result.message
+
+
+def test_a_late_success_stops_the_call_that_was_tried_afresh():
+    rig = Calling()
+    slow = rig.next_call(first := rig.caller.store(tool="t.findable", args={"ref": "a"}))
+    rig.now += LEASE + 1  # its worker is frozen
+    rig.play("absent", "rejected", plan=first)
+    assert rig.caller.result(first).state == "refused"
+    second = rig.caller.store(tool="t.findable")
+    rig.play("unavailable", plan=second)  # and it waits to retry
+    rig.report(slow, "success")
+    assert rig.caller.result(first).state == "done"
+    rig.go_on(second)
+    assert rig.sent == []
+
+
+def test_cancelling_a_queued_repeat_does_not_say_that_nothing_was_done():
+    rig = Calling()
+    assert rig.call().state == "done"
+    repeat = rig.caller.store()
+    assert rig.caller.result(repeat).state == "pending"
+    rig.steer("cancel", repeat)
+    result = rig.caller.result(repeat)
+    assert result.state == "done", result.message
+
+
+def test_a_call_amended_into_one_that_fails_can_be_tried_again():
+    rig, other = Calling(), {"ref": "a", "n": 6}
+    first, second = rig.call(args=LARGE_ARGS).plan_id, rig.call(args=other).plan_id
+    rig.resolve("approve", first, args=other)
+    rig.go_on(first)
+    rig.resolve("approve", second)
+    assert "may be tried again" in rig.go_on(second, "rejected").message
+    assert rig.call(args=LARGE_ARGS).state == "pending"

@@ -91,7 +91,7 @@ def _waits_for(state: PlanState, case: e.Escalated | None) -> str:
 
 def _unknown(state: PlanState, error: Error | None) -> str:
     what = "It is not known whether the call took effect."
-    if not any(job.uncertain for job in state.jobs):
+    if not any(job.uncertain for job in state.jobs) and not repeats.has_a_stray_write(state):
         what = "The call has taken effect only in part."
     then = "Only a person can settle that." if state.ending else f"A person has been asked. {_ASK_AGAIN}"
     cause = f" {_sentence(error.message)}" if error else ""

@@ -6,6 +6,7 @@ new plan *joins* that plan and ends, and its caller is given that one's result. 
 """
 
 from dataclasses import replace
+from math import inf
 from typing import TypeAlias
 
 from planward.contracts.equality import with_defaults_counted
@@ -27,14 +28,13 @@ def recognise(tx: Transaction, args: Arguments, window: float) -> e.Joined | Non
     state, call = tx.state, tx.state.single_call
     known = {claim.record: claim for claim in call.claims}
     claims = _claims(state, args)
-    if all((old := known.get(claim.record)) and claim.args in (old.args, *old.also) for claim in claims):
-        return None
     tx.world.prefetch([claim.record for claim in claims])
     for claim in claims:
         if not (record := tx.shared(claim.record)) or record["plan_id"] == state.plan_id:
             continue
-        has_lapsed = call.has_a_window and tx.now > (record["given_at"] or tx.now) + window
-        stands, is_same = _writes(state) and record["stands"] and not has_lapsed, idempotency.is_same(claim, record)
+        if record["has_joined"] and _has_come_to_nothing(tx, record["plan_id"]):
+            record = record | {"stands": False, "is_awaited": False}
+        stands, is_same = _stands_for(state, record, window), idempotency.is_same(claim, record)
         # Two calls that reviewers have amended into each other must not each wait for the other.
         if is_same and (stands or record["is_awaited"]) and not (record["has_joined"] and call.is_amended):
             return e.Joined(record["plan_id"], is_lost=record.get("is_put_back", False))
@@ -42,6 +42,8 @@ def recognise(tx: Transaction, args: Arguments, window: float) -> e.Joined | Non
             raise Refusal("key_conflict", "The key was used before with other arguments. Give this call another key.")
         if not stands:
             tx.share(claim.record, None)
+    if all((old := known.get(claim.record)) and claim.args in (old.args, *old.also) for claim in claims):
+        return None
     for claim in claims:
         old = known.get(claim.record)
         known[claim.record] = replace(claim, also=(*claim.also, old.args, *old.also)) if old else claim
@@ -49,9 +51,37 @@ def recognise(tx: Transaction, args: Arguments, window: float) -> e.Joined | Non
     return None
 
 
+def _stands_for(state: PlanState, record: Record, window: float) -> bool:
+    has_lapsed = state.single_call.has_a_window and state.submitted_at > (record["given_at"] or inf) + window
+    return _writes(state) and record["stands"] and not has_lapsed
+
+
+def _has_come_to_nothing(tx: Transaction, plan_id: str) -> bool:
+    """For a call that a reviewer has amended into another, that one's fate decides."""
+    if not (found := tx.world.other_plan(plan_id)) or not (call := found[0].call):
+        return False
+    return _has_come_to_nothing(tx, call.joined.plan_id) if call.joined else not _stands(found[0])
+
+
+def _join_unread(tx: Transaction) -> None:
+    """A call that ends before its arguments are read may still repeat another to the letter."""
+    state = tx.state
+    given = resolve(state.call_step.step.args, {})
+    for claim in _claims(state, Arguments(given, given)):
+        record = tx.shared(claim.record)
+        is_anothers = record and record["plan_id"] != state.plan_id and idempotency.is_same(claim, record)
+        # A client may be deciding, which does not know the window. So only a call that cannot have lapsed is joined.
+        if is_anothers and _stands_for(state, record, 0):
+            tx.emit(e.Joined(record["plan_id"], is_lost=record.get("is_put_back", False)))
+            return
+
+
 def update(tx: Transaction) -> None:
     """Bring the call's records in line with what has become of it."""
-    state, call = tx.state, tx.state.single_call
+    state, news = tx.state, {type(event) for event in tx.events[tx.concluded :]}
+    if e.Finished in news and not state.single_call.joined and (not state.accepted or not state.single_call.claims):
+        _join_unread(tx)
+    call, has_landed_late = state.single_call, e.ReturnedLate in news and has_succeeded(state)
     if not (call.claims or call.joined) and (state.held or state.stopped_at):
         # No worker has read the arguments yet. A repeat with the very same ones must not get past a person's stop.
         given = resolve(state.call_step.step.args, {})
@@ -59,7 +89,7 @@ def update(tx: Transaction) -> None:
     if _writes(state) or call.is_awaited or state.held or state.stopped_at:
         content = _content(state)
         for claim in state.single_call.claims:
-            if not (record := tx.shared(claim.record)) or record["plan_id"] == state.plan_id:
+            if not (record := tx.shared(claim.record)) or record["plan_id"] == state.plan_id or has_landed_late:
                 tx.share(claim.record, content and content | idempotency.about(claim))
 
 
@@ -78,15 +108,31 @@ def is_unknown(state: PlanState) -> bool:
     """Whether it may have happened, or has in part, and Planward is not about to find out or to go on."""
     if not (state.ending or state.status in ("escalated", "held")):
         return False
-    if any(job.uncertain for job in state.jobs):
+    if any(job.uncertain for job in state.jobs) or has_a_stray_write(state):
         return True
     has_failed = state.ending or any(case.reason not in ("approval", "question") for case in state.escalations.values())
     return bool(has_failed and state.tally.applied and not has_succeeded(state))
 
 
+def has_a_stray_write(state: PlanState) -> bool:
+    """One that was put back, and that the call has ended without."""
+    is_told = any(case.reason == "late_effect" for case in state.escalations.values())
+    was_told = any(one.action == "dismiss" for one in state.single_call.decisions)
+    return (is_told or was_told) and not (state.tally.may_stand or has_succeeded(state) or is_undone(state))
+
+
 def has_succeeded(state: PlanState) -> bool:
     step = state.call_step
-    return step.is_applied or (step.ending == "success" and not is_undone(state))
+    return step.is_applied or (step.ending == "success" and not is_undone(state) and not _lacks_a_write(state))
+
+
+def _lacks_a_write(state: PlanState) -> bool:
+    """Whether a person has skipped a write of its procedure."""
+    skipped = (state.jobs[one.job] for one in state.single_call.decisions if one.action == "skip")
+    return any(
+        job.within and job.tool and not (job.undoes or job.is_applied) and state.specs[job.tool].effect != "read"
+        for job in skipped
+    )
 
 
 def is_undone(state: PlanState) -> bool:

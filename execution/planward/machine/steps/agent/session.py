@@ -47,7 +47,8 @@ def enter(tx: Transaction, step: Job, job: Job) -> None:
     if len(queue) < _LONGEST_QUEUE and entry not in queue:
         queue.append(entry)
     if is_first := queue[0] == entry:
-        turns = [*[turn for turn in turns if turn != me][-_TURNS:], me]
+        others = [turn for turn in turns if turn != me]
+        turns = [*(turn for turn in others[:-_TURNS] if _is_unsettled(tx, turn)), *others[-_TURNS:], me]
     _save(tx, name, queue, turns, me)
     if not is_first:
         raise Blocked(_WAITING_ON, job.prepared.tool, tx.now + _POLL)
@@ -80,6 +81,15 @@ def objection(tx: Transaction, step: Job, write: Job) -> str | None:
             if not call.ending or (in_doubt and call.given == write.given):
                 return f"Another turn of this session has a call of {call.label} that is not settled. Make no other."
     return None
+
+
+def _is_unsettled(tx: Transaction, pointer: _Pointer) -> bool:
+    """Such a turn is kept however old it is, since `objection` needs it."""
+    return any(
+        not call.ending or any(job.uncertain for job in (call, *other.state.below(call)))
+        for other, turn in _find(tx, [pointer])
+        for call in other.state.items_of(turn)
+    )
 
 
 def _is_under_way(state: PlanState, step: Job) -> bool:
