@@ -48,3 +48,10 @@ def test_an_erased_call_is_still_not_made_again(api):
 
 def test_the_tools_to_call_are_the_callers_own(api):
     assert api.all("shop", "/v1/tools", "name", to_call=True) == ["bank.balance", "py.ask"]
+
+
+def test_an_id_names_one_call_of_one_principal(api):
+    body = {"tool": "bank.balance", "args": {"ref": api.unique("call")}, "key": "one", "plan_id": api.unique("call")}
+    assert call(api, **body) == call(api, **body) and len(api.site.bank.asked("balance", body["args"]["ref"])) == 1
+    for name, other in (("billing", {"key": "two"}), ("billing", {"args": {"ref": "b"}}), ("shop", {})):
+        assert api.ask(name, "POST /v1/calls", body | other).json()["code"] == "plan_conflict"

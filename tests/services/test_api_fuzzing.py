@@ -51,6 +51,10 @@ include-operation-id = ["erase_plan", "cancel_plan", "rollback_plan"]
 parameters = {{"path.plan_id" = "doomed"}}  # the other routes need theirs
 
 [[operations]]
+include-operation-id = "get_plan"
+parameters = {{"query.wait" = 0.01}}  # one plan never comes to rest
+
+[[operations]]
 include-operation-id = "stream_changes"
 max-stream-events = 1
 parameters = {{"path.plan_id" = "streamed"}}  # a stream of a plan that has not ended would stay open

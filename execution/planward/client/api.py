@@ -4,6 +4,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -29,8 +30,8 @@ from planward.contracts.values import DEEPEST, Json, json_problems
 
 T = TypeVar("T")
 
-LONGEST_WAIT = 25.0  # seconds in one request. Some gateways give up on a silent one after 29.
-_BETWEEN_WAITS = 0.05  # seconds, for a server that does not wait, as when it is stopping
+LONGEST_WAIT = 55.0  # seconds in one request, which is all that the server grants
+_SHORTEST_ROUND = 0.1  # seconds from one request of a wait to the next, in case the server does not wait
 _PAGE = 500
 # The limits are the server's to know. Here only what could not be sent is refused.
 _ANY_SIZE = Limits.model_construct(plan_size=sys.maxsize, steps=sys.maxsize, depth=DEEPEST)
@@ -55,12 +56,8 @@ class Api:
         if isinstance(refused := calls.plan_of(request, _ANY_SIZE), CallResult):
             return refused
         body = request._asdict() | {"args": dict(args or {})}
-
-        def post(wait: float) -> Request:
-            return Request("POST", "/v1/calls", body=body | {"wait": wait}, wait=wait, plan_id=plan_id)
-
         try:
-            return (yield from _await_result(post, deadline))
+            return (yield from _await_result(Request("POST", "/v1/calls", body=body, plan_id=plan_id), deadline))
         except PlanwardError as error:
             if error.code != "too_large":
                 raise
@@ -68,8 +65,7 @@ class Api:
 
     def call_result(self, plan_id: str, *, wait: float | timedelta | None = 0) -> Exchange[CallResult]:
         """Where a call stands. Unlike `call`, it waits on if the call is with a person already."""
-        path = f"/v1/calls/{segment(plan_id)}"
-        return _await_result(lambda wait: Request("GET", path, {"wait": wait}, wait=wait), calls.deadline_of(wait))
+        return _await_result(Request("GET", f"/v1/calls/{segment(plan_id)}"), calls.deadline_of(wait))
 
     def tools(self) -> Exchange[list[ToolInfo]]:
         """Those that the token's principal may call, each in the version that its name means."""
@@ -92,16 +88,14 @@ class Api:
 
     def wait(self, plan_id: str, timeout: float | timedelta | None = 30) -> Exchange[StateSnapshot]:
         """The plan's status, once it has ended, is held or is escalated."""
-        deadline = time.monotonic() + seconds_of(timeout)
-
-        def get() -> Request:
-            return Request("GET", _plan(plan_id), {"wait": (wait := _next_wait(deadline))}, wait=wait)
-
-        while (plan := (yield from ask(get, _as_a_snapshot))).status not in AT_REST:
+        request, deadline = Request("GET", _plan(plan_id)), time.monotonic() + seconds_of(timeout)
+        while True:
+            began = time.monotonic()
+            if (plan := (yield from ask(_waiting(request, deadline), _as_a_snapshot))).status in AT_REST:
+                return plan
             if time.monotonic() >= deadline:
                 raise still_under_way(plan_id, plan.status)
-            yield _BETWEEN_WAITS
-        return plan
+            yield max(0.0, began + _SHORTEST_ROUND - time.monotonic())
 
     def changes(self, plan_id: str) -> Exchange[list[StateChange]]:
         """The plan's StateChanges so far, from its journal."""
@@ -201,8 +195,8 @@ def _all(path: str, item: Callable[[Json], T], **query: Any) -> Exchange[list[T]
             return found
 
 
-def _next_wait(deadline: float) -> float:
-    return max(0.0, min(deadline - time.monotonic(), LONGEST_WAIT))
+def _waiting(request: Request, deadline: float) -> Request:
+    return replace(request, wait=max(0.0, min(deadline - time.monotonic(), LONGEST_WAIT)))
 
 
 def _as_a_result(reply: Reply) -> tuple[CallResult, bool]:
@@ -210,15 +204,14 @@ def _as_a_result(reply: Reply) -> tuple[CallResult, bool]:
     return as_json(CallResult.model_validate)(reply), "retry-after" in reply.headers
 
 
-def _await_result(request: Callable[[float], Request], deadline: float) -> Exchange[CallResult]:
+def _await_result(request: Request, deadline: float) -> Exchange[CallResult]:
     before: CallResult | None = None
     while True:
-        result, ran_out = yield from ask(
-            lambda: request(_next_wait(deadline)), _as_a_result, may_have_come=before is not None
-        )
+        began = time.monotonic()
+        result, ran_out = yield from ask(_waiting(request, deadline), _as_a_result, may_have_come=before is not None)
         # The server takes an escalation that was opened between two requests for one that the caller knows of.
         is_news = before and result.escalation_id not in (None, before.escalation_id)
         if not ran_out or is_news or time.monotonic() >= deadline:
             return result
         before = result
-        yield _BETWEEN_WAITS
+        yield max(0.0, began + _SHORTEST_ROUND - time.monotonic())

@@ -53,18 +53,22 @@ class Direct(Service):
 
         return until_at_rest()
 
-    async def listen_async(self, plan_id: str) -> AsyncIterator[LiveEvent]:
-        loop, at_rest = asyncio.get_running_loop(), False
-        thread = ThreadPoolExecutor(1, "planward-listener")  # its own, since it is held while nothing comes
-        listener = await asyncio.to_thread(self.listener, plan_id)
-        try:
-            while not at_rest:
-                events, at_rest = await loop.run_in_executor(thread, self._hear, listener, plan_id)
-                for event in events:
-                    yield event
-        finally:
-            thread.submit(listener.close)
-            thread.shutdown(wait=False)
+    def listen_async(self, plan_id: str) -> AsyncIterator[LiveEvent]:
+        listener = self.listener(plan_id)  # at once, since the first event may come before the loop asks for it
+
+        async def until_at_rest() -> AsyncIterator[LiveEvent]:
+            loop, at_rest = asyncio.get_running_loop(), False
+            thread = ThreadPoolExecutor(1, "planward-listener")  # its own, since it is held while nothing comes
+            try:
+                while not at_rest:
+                    events, at_rest = await loop.run_in_executor(thread, self._hear, listener, plan_id)
+                    for event in events:
+                        yield event
+            finally:
+                thread.submit(listener.close)
+                thread.shutdown(wait=False)
+
+        return until_at_rest()
 
     def _hear(self, listener: Listener, plan_id: str) -> tuple[list[LiveEvent], bool]:
         with self.reading(plan_id) as reader:

@@ -8,7 +8,7 @@ import json
 import time
 from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import Any, TypeAlias, TypeVar
 
@@ -32,8 +32,8 @@ class Request:
     method: str
     path: str
     query: Mapping[str, Any] = field(default_factory=dict)
-    body: Json = None
-    wait: float = 0
+    body: dict[str, Json] | None = None
+    wait: float | None = None
     plan_id: str | None = None
 
     @property
@@ -66,31 +66,29 @@ class NoReply(Exception):
 Exchange: TypeAlias = Generator[Request | float, Reply, T]
 
 
-def ask(
-    request: Request | Callable[[], Request], read: Callable[[Reply], T], *, may_have_come: bool = False
-) -> Exchange[T]:
-    """`request` may be made anew for each try. `read` raises a ValueError for a reply that is not the API's."""
+def ask(request: Request, read: Callable[[Reply], T], *, may_have_come: bool = False) -> Exchange[T]:
+    """`read` raises a ValueError for a reply that is not the API's."""
     give_up_at, pause = None, _SHORTEST_PAUSE
     while True:
-        sent = request if isinstance(request, Request) else request()
         try:
-            return _understood((yield sent), read)
+            return _understood((yield request), read)
         except PlanwardError as error:
             if error.code in _LEAVES_DOUBT:
-                raise _in_doubt(sent, error.message, error.code) from None
-            if may_have_come and sent.plan_id and error.code not in _OF_THE_REQUEST_ITSELF:
-                raise _in_doubt(sent, error.message) from None
+                raise _in_doubt(request, error.message, error.code) from None
+            if may_have_come and request.plan_id and error.code not in _OF_THE_REQUEST_ITSELF:
+                raise _in_doubt(request, error.message) from None
             raise
         except NoReply as failure:
             may_have_come |= failure.was_sent
             give_up_at, pause = give_up_at or time.monotonic() + PATIENCE, max(pause, failure.retry_after)
-            is_final = failure.code != "store_unavailable" or (may_have_come and not sent.is_safe_to_repeat)
+            is_final = failure.code != "store_unavailable" or (may_have_come and not request.is_safe_to_repeat)
             if is_final or time.monotonic() + pause > give_up_at:
                 if may_have_come:
-                    raise _in_doubt(sent, str(failure), failure.code) from None
-                raise PlanwardError(failure.code, f"{failure} Nothing was sent.", (), sent.plan_id) from None
+                    raise _in_doubt(request, str(failure), failure.code) from None
+                raise PlanwardError(failure.code, f"{failure} Nothing was sent.", (), request.plan_id) from None
         yield pause
-        pause = min(pause * 2, _LONGEST_PAUSE)
+        # It may be the wait that a proxy has given up on. Whoever waits goes on once the server has answered.
+        request, pause = replace(request, wait=request.wait and 0), min(pause * 2, _LONGEST_PAUSE)
 
 
 def as_json(shape: Callable[[Json], T]) -> Callable[[Reply], T]:
@@ -128,12 +126,12 @@ def _understood(reply: Reply, read: Callable[[Reply], T]) -> T:
 
 def _not_from_planward(reply: Reply) -> Exception:
     """Its body is never quoted, since an error page may list the request's headers."""
-    what = f"{reply.server} answered {reply.status} with {quoted(reply.media_type or 'no body')}"
+    what = f"{reply.server} answered {reply.status}"
     if reply.status >= 500 or reply.status in _COME_BACK_LATER:
         after = reply.headers.get("retry-after", "")
         return NoReply(f"{what}, as a proxy does.", retry_after=float(after) if after.isdecimal() else 0)
     if reply.status < 300 and reply.media_type == "application/json":  # it may be Planward's, and cut off
-        return NoReply(f"{what}, which cannot be read.")
+        return NoReply(f"{what}, with JSON that cannot be read.")
     if reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
         return PlanwardError("too_large", f"{what}: the request is too large for a proxy.")
     if 300 <= reply.status < 400:
@@ -141,4 +139,4 @@ def _not_from_planward(reply: Reply) -> Exception:
         message = f"{reply.server} redirects to {quoted(target, 200)}. A client follows no redirect"
         return NoReply(f"{message}, so give it the URL of planward serve itself.", "invalid_config")
     advice = "Check that the URL leads to planward serve, with any prefix of its proxy and no /v1."
-    return NoReply(f"{what}, which is not from Planward's API. {advice}", "invalid_config")
+    return NoReply(f"{what}, but not as Planward's API does. {advice}", "invalid_config")

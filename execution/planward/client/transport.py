@@ -4,7 +4,9 @@ import asyncio
 import os
 import ssl
 import time
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar, cast
+from urllib.parse import quote
 
 import httpx2
 
@@ -17,15 +19,21 @@ T = TypeVar("T")
 
 _CONNECTS_IN = 5.0
 _ANSWERS_IN = 35.0  # beyond any wait that is asked for. The server gives Redis up within 30 s.
-# Idle connections go before a server closes them, or a command that crossed the closing would be in doubt.
-_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=1.5)
+# An idle connection goes before a server closes it, or a command that crossed the closing would be in doubt.
+_LIMITS = httpx2.Limits(keepalive_expiry=1.5)
+_MOST_IDLE = 100
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 
 
 class _Server:
-    """No message quotes a URL that is refused, since it may hold a password or a token."""
+    """Each exchange borrows an HTTP client, and so a connection, for itself.
+
+    One client's pool goes through all of its connections for each request, which a thousand waits would make slow.
+    """
 
     def __init__(self, url: str, token: str | None) -> None:
+        """No message quotes a URL that is refused, since it may hold a password or a token."""
+        self._tls: ssl.SSLContext | None = None
         try:
             parsed = httpx2.URL(url)
         except httpx2.InvalidURL:
@@ -41,10 +49,10 @@ class _Server:
             message = "The token has a line break, a space at one end or a character that is not ASCII."
             raise PlanwardError("invalid_config", message)
 
-    def _open(self, kind: type[T]) -> T:
-        options: dict[str, Any] = {"limits": _LIMITS}
+    def _open(self, kind: Callable[..., T]) -> T:
         try:
-            return kind(**options)
+            self._tls = self._tls or httpx2.create_ssl_context()
+            return kind(verify=self._tls, limits=_LIMITS)
         except (ValueError, ImportError, OSError, httpx2.InvalidURL) as error:  # its message may quote a password
             advice = "Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
             message = f"No request can be made ({type(error).__name__}). {advice}"
@@ -52,12 +60,15 @@ class _Server:
 
     def _built(self, request: Request) -> httpx2.Request:
         headers = {"Authorization": f"Bearer {self._token}", "User-Agent": "planward"}
-        if content := None if request.body is None else encode(request.body).encode():
-            headers["Content-Type"] = "application/json"
         if trace := traceparent.current():
             headers["traceparent"] = trace
-        query = {name: value for name, value in request.query.items() if value is not None}
-        timeout = httpx2.Timeout(request.wait + _ANSWERS_IN, connect=_CONNECTS_IN)
+        query, content = {name: value for name, value in request.query.items() if value is not None}, None
+        wait = {} if request.wait is None else {"wait": request.wait}
+        if request.body is None:
+            query |= wait
+        else:
+            content, headers["Content-Type"] = encode(request.body | wait).encode(), "application/json"
+        timeout = httpx2.Timeout((request.wait or 0) + _ANSWERS_IN, connect=_CONNECTS_IN)
         return httpx2.Request(
             request.method,
             self._url + request.path,
@@ -69,17 +80,17 @@ class _Server:
 
     def _advance(self, exchange: Exchange[T], outcome: httpx2.Response | httpx2.HTTPError | None) -> Request | float:
         """Give the exchange what came of its last step, and get its next."""
-        try:
-            if outcome is None:
-                return next(exchange)
-            if isinstance(outcome, httpx2.HTTPError):
-                return exchange.throw(self._failure(outcome))
-            return exchange.send(Reply(self._url, outcome.status_code, outcome.headers, outcome.content))
-        except PlanwardError as error:
-            if self._token not in error.message:
-                raise
-            hidden = PlanwardError(error.code, error.message.replace(self._token, "•••"), (), error.plan_id)
-        raise hidden
+        if outcome is None:
+            return next(exchange)
+        if isinstance(outcome, httpx2.HTTPError):
+            return exchange.throw(self._failure(outcome))
+        if "location" in outcome.headers:
+            outcome.headers["location"] = self._without_token(outcome.headers["location"])
+        return exchange.send(Reply(self._url, outcome.status_code, outcome.headers, outcome.content))
+
+    def _without_token(self, text: str) -> str:
+        """For the two things that an error quotes from the other side: a redirect's target, and a garbled reply."""
+        return text.replace(self._token, "***").replace(quote(self._token, safe=""), "***")
 
     def _failure(self, error: httpx2.HTTPError) -> Exception:
         cause: BaseException | None = error
@@ -90,36 +101,46 @@ class _Server:
             return PlanwardError("invalid_config", f"{message} SSL_CERT_FILE names other authorities to trust.")
         if isinstance(cause, ssl.SSLError) and cause.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
             return PlanwardError("invalid_config", f"{self._url} does not speak TLS. Is it an http:// URL?")
-        reason = str(error).rstrip(".") or type(error).__name__
+        reason = self._without_token(str(error)).rstrip(".") or type(error).__name__
         return NoReply(f"{self._url} does not answer: {reason}.", was_sent=not isinstance(error, _UNSENT))
 
 
 class Transport(_Server):
     def __init__(self, url: str, token: str | None) -> None:
         super().__init__(url, token)
-        self._client, self._pid = self._open(httpx2.Client), os.getpid()
+        self._idle: list[httpx2.Client] = []
+        self._pid = os.getpid()
 
     def run(self, exchange: Exchange[T]) -> T:
-        if self._client.is_closed or self._pid != os.getpid():  # a forked child must not share its parent's sockets
-            self._client, self._pid = self._open(httpx2.Client), os.getpid()
+        if self._pid != os.getpid():  # a forked child must not share its parent's sockets
+            self._idle, self._pid = [], os.getpid()
+        try:
+            client = (idle := self._idle).pop()
+        except IndexError:
+            client = self._open(httpx2.Client)
         outcome: httpx2.Response | httpx2.HTTPError | None = None
-        while True:
-            try:
-                step = self._advance(exchange, outcome)
-            except StopIteration as end:
-                result: T = end.value
-                return result
-            if not isinstance(step, Request):
-                time.sleep(step)
-                outcome = None
-                continue
-            try:
-                outcome = self._client.send(self._built(step))
-            except httpx2.HTTPError as error:
-                outcome = error
+        try:
+            while True:
+                step, outcome = self._advance(exchange, outcome), None
+                try:
+                    if isinstance(step, Request):
+                        outcome = client.send(self._built(step))
+                    else:
+                        time.sleep(step)
+                except httpx2.HTTPError as error:
+                    outcome = error
+        except StopIteration as end:
+            return cast(T, end.value)
+        finally:
+            if idle is self._idle and len(idle) < _MOST_IDLE:
+                idle.append(client)
+            else:
+                client.close()
 
     def close(self) -> None:
-        self._client.close()
+        idle, self._idle = self._idle, []
+        for client in idle:
+            client.close()
 
 
 class AsyncTransport(_Server):
@@ -127,24 +148,31 @@ class AsyncTransport(_Server):
 
     def __init__(self, url: str, token: str | None) -> None:
         super().__init__(url, token)
-        self._clients: dict[asyncio.AbstractEventLoop, httpx2.AsyncClient] = {}
+        self._idle: dict[asyncio.AbstractEventLoop, list[httpx2.AsyncClient]] = {}
 
     async def run(self, exchange: Exchange[T]) -> T:
-        if not (client := self._clients.get(loop := asyncio.get_running_loop())):
-            client = self._open(httpx2.AsyncClient)
-            self._clients = {old: its for old, its in self._clients.items() if not old.is_closed()} | {loop: client}
+        if (idle := self._idle.get(loop := asyncio.get_running_loop())) is None:
+            idle = []
+            self._idle = {old: its for old, its in self._idle.copy().items() if not old.is_closed()} | {loop: idle}
+        client = idle.pop() if idle else self._open(httpx2.AsyncClient)
         outcome: httpx2.Response | httpx2.HTTPError | None = None
-        while True:
-            try:
+        try:
+            while True:
                 step = self._advance(exchange, outcome)
-            except StopIteration as end:
-                result: T = end.value
-                return result
-            try:
-                outcome = await (client.send(self._built(step)) if isinstance(step, Request) else asyncio.sleep(step))
-            except httpx2.HTTPError as error:
-                outcome = error
+                try:
+                    outcome = await (
+                        client.send(self._built(step)) if isinstance(step, Request) else asyncio.sleep(step)
+                    )
+                except httpx2.HTTPError as error:
+                    outcome = error
+        except StopIteration as end:
+            return cast(T, end.value)
+        finally:
+            if idle is self._idle.get(loop) and len(idle) < _MOST_IDLE:
+                idle.append(client)
+            else:
+                await client.aclose()
 
     async def close(self) -> None:
-        if client := self._clients.pop(asyncio.get_running_loop(), None):
+        for client in self._idle.pop(asyncio.get_running_loop(), []):
             await client.aclose()
