@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -76,6 +76,8 @@ def store(service: "Service", journal: Journal, request: CallRequest, caller: Ca
         return plan
     plan_id, called = request.plan_id or str(uuid.uuid4()), e.Called(request.scope, request.key)
     try:
+        if journal.has_call(plan_id, plan, caller.signer, called):  # as when a wait is continued
+            return plan_id
         is_new = journal.submit(plan_id, plan, caller.signer, trace=caller.trace, known=caller.identity, called=called)
     except PlanwardError as error:
         if not error.plan_id:
@@ -103,15 +105,26 @@ class Following:
 
     def result(self) -> CallResult:
         while True:
-            self._service.until(self._plan_id, self._is_over, self._remaining())
-            if result := self._answer():
-                return result
+            found = self._service.until(self._plan_id, self._look, self._remaining()) or self._answer()
+            if isinstance(found, CallResult):
+                return found
 
-    async def result_async(self) -> CallResult:
+    async def result_async(self, first: Callable[[], object] | None = None) -> CallResult:
+        """`first` is run before the first look, and may give the result. That saves a hand-over to a thread."""
+
+        def look() -> CallResult | bool | None:
+            nonlocal first
+            given, first = first and first(), None
+            return given if isinstance(given, CallResult) else self._look()
+
         while True:
-            await self._service.until_async(self._plan_id, self._is_over, self._remaining())
-            if result := await asyncio.to_thread(self._answer):
-                return result
+            found = await self._service.until_async(self._plan_id, look, self._remaining())
+            if isinstance(found := found or await asyncio.to_thread(self._answer), CallResult):
+                return found
+
+    def _look(self) -> CallResult | bool | None:
+        """True if there is another plan to follow."""
+        return (self._answer() or True) if self._is_over() or not self._remaining() else None
 
     def _remaining(self) -> float:
         return max(0.0, self._deadline - time.monotonic())
@@ -128,10 +141,20 @@ class Following:
                 raise
             return True
 
+    def _unchanged(self) -> tuple[CallResult, float, None] | None:
+        """As `_tell`, with no commit, for a call that goes on and was answered as such before. Long waits end so."""
+        with self._journal.reading(self._plan_id, fresh=False) as reader:
+            state = reader.state
+            if state.call and not (state.ending or state.call.joined or repeats.is_news(state)):
+                return call_result.result_of(state, reader.value), state.submitted_at, None
+        return None
+
     def _answer(self) -> CallResult | None:
         """None if the plan has joined another, which is the one to follow from now on."""
         try:
-            found, made_at, lost = self._journal.decide(self._plan_id, _tell, is_current=lambda state: True)
+            found, made_at, lost = self._unchanged() or self._journal.decide(
+                self._plan_id, _tell, is_current=lambda state: True
+            )
         except PlanwardError as error:
             if error.code != "not_found" or not (gone := self._service.tombstone(self._plan_id)) or not gone.call:
                 raise

@@ -161,17 +161,19 @@ class Service:
         return await self.call_for(self._caller(), calls.CallRequest(tool, args, scope, key), wait)
 
     async def call_for(self, caller: calls.Caller, request: calls.CallRequest, wait: calls.Wait) -> CallResult:
-        deadline = calls.deadline_of(wait)
-        stored = await asyncio.to_thread(calls.store, self, self._journal, request, caller)
-        return stored if isinstance(stored, CallResult) else await self._following(stored, deadline).result_async()
+        plan_id = request.plan_id or str(uuid.uuid4())
+        store = partial(calls.store, self, self._journal, request._replace(plan_id=plan_id), caller)
+        return await self._following(plan_id, calls.deadline_of(wait)).result_async(store)
 
     def call_result(self, plan_id: str, *, wait: calls.Wait = 0) -> CallResult:
         """Where a call stands. Unlike `call`, it waits on if the call is with a person already."""
         return self._following(plan_id, calls.deadline_of(wait), is_patient=True).result()
 
-    async def call_result_async(self, plan_id: str, *, wait: calls.Wait = 0) -> CallResult:
-        """Where a call stands. Unlike `call`, it waits on if the call is with a person already."""
-        return await self._following(plan_id, calls.deadline_of(wait), is_patient=True).result_async()
+    async def call_result_async(
+        self, plan_id: str, *, wait: calls.Wait = 0, check: Callable[[], None] | None = None
+    ) -> CallResult:
+        """As `call_result`. `check` is run first, in a thread, and refuses by raising."""
+        return await self._following(plan_id, calls.deadline_of(wait), is_patient=True).result_async(check)
 
     def tools(self) -> list[ToolInfo]:
         """Those that the token's principal may call, each in the version that its name means."""
@@ -377,7 +379,7 @@ class Service:
     def until(self, plan_id: str, look: Callable[[], T | None], timeout: float) -> T | None:
         """Run `look` at once and after each change of the plan, until it gives something or the time is over."""
         deadline = time.monotonic() + timeout
-        with self.watch(plan_id) as watch:
+        with self.watch(plan_id) as watch, self._journal.keeping(plan_id):
             while (found := look()) is None and (left := self._time_until(deadline)):
                 watch.wait(left)
         return found
@@ -385,7 +387,7 @@ class Service:
     async def until_async(self, plan_id: str, look: Callable[[], T | None], timeout: float) -> T | None:
         """As `until`. It holds a thread only while `look` runs."""
         deadline = time.monotonic() + timeout
-        with self.watch(plan_id) as watch:
+        with self.watch(plan_id) as watch, self._journal.keeping(plan_id):
             while (found := await asyncio.to_thread(look)) is None and (left := self._time_until(deadline)):
                 await watch.wait_async(left)
         return found

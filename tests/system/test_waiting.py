@@ -135,3 +135,16 @@ def test_a_service_that_is_dropped_leaves_no_thread(site):
     del service
     gc.collect()
     until(lambda: not thread.is_alive())
+
+
+def test_a_change_that_is_not_published_is_found_and_idle_waiters_are_left_alone(site, service, threads, monkeypatch):
+    monkeypatch.setattr(watching, "LOOK_EVERY", 0)
+    monkeypatch.setattr(watching, "_TICK", 0.01)
+    plan_id, looks = new_plan(service), []
+    waiting = threads.submit(service.until, plan_id, held(service, plan_id, looks), FOREVER)
+    until(lambda: site.redis.client.info("commandstats").get("cmdstat_llen", {}).get("calls", 0) > 30)
+    assert len(looks) < 10
+    site.redis.client.execute_command("ACL SETUSER mute on >secret ~* +@all resetchannels")
+    with Service(site.redis.url.replace("//", "//mute:secret@") + "?prefix=acme:") as mute:
+        mute.steer(plan_id, "hold", by="ida")
+    assert waiting.result(30) == "held"

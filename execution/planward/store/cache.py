@@ -48,14 +48,18 @@ class PlanCache(Generic[T]):
     @contextmanager
     def using(self, plan_id: str) -> Iterator[T]:
         """The plan's item, for one thread at a time. It is measured afterwards."""
-        with self._lock:
-            if (kept := self._all.get(plan_id)) is None:
-                kept = self._all[plan_id] = _Kept(self._make(plan_id))
-        with kept.lock:
+        with (kept := self.pin(plan_id)).lock:
             try:
                 yield kept.item
             finally:
                 self._keep(plan_id, kept)
+
+    def pin(self, plan_id: str) -> _Kept[T]:
+        """The plan's item is kept, even beyond the bounds, for as long as the result is referred to."""
+        with self._lock:
+            if (kept := self._all.get(plan_id)) is None:
+                kept = self._all[plan_id] = _Kept(self._make(plan_id))
+        return kept
 
     def unfinished(self) -> list[str]:
         """The plans that had not ended when they were last used."""

@@ -65,6 +65,22 @@ class Journal:
         """Keep nothing of a plan, as when it was erased."""
         self._readers.forget(plan_id)
 
+    @contextmanager
+    def keeping(self, plan_id: str) -> Iterator[object]:
+        """Keep the plan's reader meanwhile. More plans may be waited for than the cache holds."""
+        pin = self._readers.pin(plan_id)
+        yield pin
+
+    def has_call(self, plan_id: str, plan: ExecutionPlan, signer: str | None, called: e.Called) -> bool:
+        """Whether this process has read just this call, and it is stored still. That is cheaper than a `submit`."""
+        with self._readers.using(plan_id) as reader:
+            if reader.position:
+                reader.catch_up()
+            if not reader.position or not (state := reader.state).call:
+                return False
+            self._confirm(reader)
+            return (state.content, state.signer, state.call.called) == (digest(plan.content()), signer, called)
+
     def cached_as_unfinished(self) -> list[str]:
         return self._readers.unfinished()
 

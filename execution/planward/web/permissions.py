@@ -1,6 +1,5 @@
 """Who may see and do what. The API and the console reach the service through here, on behalf of a viewer."""
 
-import asyncio
 import hmac
 import secrets
 from collections.abc import Callable, Collection
@@ -151,9 +150,12 @@ class GuardedService:
 
     async def call_result(self, viewer: Viewer, plan_id: str, wait: float) -> CallResult:
         """Only for its own caller, since a later call depends on whether that one has been given the result."""
-        if not await asyncio.to_thread(self._owns, viewer, plan_id):
-            raise PlanwardError("not_found", f"{viewer.name} has made no call {quoted(plan_id, 210)}.")
-        return await self.unguarded.call_result_async(plan_id, wait=wait)
+
+        def require_own() -> None:
+            if not self._owns(viewer, plan_id):
+                raise PlanwardError("not_found", f"{viewer.name} has made no call {quoted(plan_id, 210)}.")
+
+        return await self.unguarded.call_result_async(plan_id, wait=wait, check=require_own)
 
     def check(self, viewer: Viewer, data: Json) -> tuple[ExecutionPlan, Preflight]:
         """Raises `invalid_plan` with every problem, or `denied` if one is a tool that the viewer may not call."""

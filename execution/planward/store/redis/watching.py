@@ -1,7 +1,7 @@
 """Waking those who wait for a plan to change. One thread, with one socket, subscribes for any number of them.
 
 A message only says "look again". Redis keeps none for a subscriber that is away, so whoever may have missed one is
-woken, and everybody looks now and then without one.
+woken. So is, now and then, whoever waits for a plan whose journal has grown, in case no message was published.
 """
 
 import asyncio
@@ -21,6 +21,7 @@ from planward.store.redis import keys, pools
 from planward.store.redis.connection import Connection
 
 LOOK_EVERY = 15.0  # seconds, in case a worker is older than this channel or may not publish on it
+_LONGEST_WAIT = 3600.0  # a timer takes no infinity
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5  # between looks while there is no subscription
 _PING_AFTER = 5.0  # seconds of silence
 _TICK = 0.5
@@ -31,8 +32,8 @@ _IDLE_FOR = 60.0  # seconds with nobody waiting, after which the thread and its 
 class Watch:
     """Notices one plan's changes from the moment that it is made. Look at the plan, `wait`, and look again."""
 
-    def __init__(self, watcher: "Watcher", channel: str) -> None:
-        self._watcher, self.channel, self._pause = watcher, channel, _SHORTEST_PAUSE
+    def __init__(self, watcher: "Watcher", plan_id: str, channel: str) -> None:
+        self._watcher, self.plan_id, self.channel, self._pause = watcher, plan_id, channel, _SHORTEST_PAUSE
         self._woken = threading.Event()
         self._wake_task: Callable[[], object] | None = None
 
@@ -47,14 +48,18 @@ class Watch:
         self._woken.wait(self._patience(timeout))
         self._woken.clear()
 
-    async def wait_async(self, timeout: float) -> None:
+    async def wait_async(self, timeout: float) -> bool:
+        """False if the time has passed and no change was heard of, though one would have been."""
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
-        timer = loop.call_later(self._patience(timeout), woken.set)
+        timer = loop.call_later(patience := self._patience(timeout), woken.set)
         self._wake_task = lambda: loop.call_soon_threadsafe(woken.set)
         try:
             if not self._woken.is_set():
                 await woken.wait()
+            if not self._woken.is_set():
+                return patience < timeout or not self._watcher.subscribe(self)
             self._woken.clear()
+            return True
         finally:
             self._wake_task = None
             timer.cancel()
@@ -68,8 +73,8 @@ class Watch:
     def _patience(self, timeout: float) -> float:
         if self._watcher.is_stopping:
             return 0
-        if self._watcher.subscribe(self.channel):
-            return min(timeout, LOOK_EVERY)
+        if self._watcher.subscribe(self):
+            return min(timeout, _LONGEST_WAIT)
         self._pause = min(self._pause * 1.5, _LONGEST_PAUSE)
         return min(timeout, self._pause)
 
@@ -88,7 +93,7 @@ class Watcher:
 
     def watch(self, plan_id: str) -> Watch:
         """It costs Redis nothing until it waits."""
-        watch = Watch(self, self._connection.channel(keys.changed, plan_id))
+        watch = Watch(self, plan_id, self._connection.channel(keys.changed, plan_id))
         with self._lock:
             self._watches.setdefault(watch.channel, set()).add(watch)
         return watch
@@ -99,14 +104,14 @@ class Watcher:
             if not others:
                 self._watches.pop(watch.channel, None)
                 if self._subscriber:
-                    self._subscriber.wanted.discard(watch.channel)
+                    self._subscriber.wanted.pop(watch.channel, None)
 
-    def subscribe(self, channel: str) -> bool:
+    def subscribe(self, watch: Watch) -> bool:
         """Whether Redis has confirmed that already. If not, the channel's watches are woken when it does."""
         with self._lock:
             if not self._subscriber or self._subscriber.is_closed:
                 self._subscriber = _Subscriber(self._connection, self._lock, self._wake)
-            return self._subscriber.want(channel)
+            return self._subscriber.want(watch.channel, watch.plan_id)
 
     def stop(self) -> None:
         self.is_stopping = True
@@ -129,7 +134,9 @@ class _Subscriber:
 
     def __init__(self, connection: Connection, lock: threading.Lock, wake: Callable[[str], None]) -> None:
         self._pool, self._lock, self._wake = connection.redis.connection_pool, lock, wake
-        self.wanted: set[str] = set()
+        self._connection = connection
+        self.wanted: dict[str, str] = {}  # a channel to its plan's id
+        self._lengths: dict[str, int] = {}  # of those plans' journals, at the last sweep
         self._confirmed: set[str] = set()
         self._closed, self._wanted_at, self._retry = threading.Event(), time.monotonic(), _SHORTEST_PAUSE
         self._bell, self._rung = socket.socketpair()
@@ -140,11 +147,12 @@ class _Subscriber:
     def is_closed(self) -> bool:
         return self._closed.is_set()
 
-    def want(self, channel: str) -> bool:
+    def want(self, channel: str, plan_id: str) -> bool:
         if channel not in self.wanted:
-            self.wanted.add(channel)
+            self.wanted[channel] = plan_id
             self._wanted_at = time.monotonic()
-            self._ring()
+            if channel not in self._confirmed:  # it still is when a wait is continued at once
+                self._ring()
         return channel in self._confirmed
 
     def close(self) -> None:
@@ -190,10 +198,13 @@ class _Subscriber:
 
     def _listen(self, link: Any, selector: selectors.BaseSelector) -> None:
         asked: set[str] = set()
-        heard_at, pinged_at = time.monotonic(), None
+        heard_at, pinged_at, swept_at = time.monotonic(), None, time.monotonic()
         while self._is_needed():
+            if time.monotonic() > swept_at + LOOK_EVERY:
+                self._sweep()
+                swept_at = time.monotonic()
             with self._lock:
-                new, old = self.wanted - asked, asked - self.wanted
+                new, old = self.wanted.keys() - asked, asked - self.wanted.keys()
                 self._confirmed -= old
             commands = [(word, *channels) for word, channels in (("SUBSCRIBE", new), ("UNSUBSCRIBE", old)) if channels]
             asked |= new
@@ -211,6 +222,18 @@ class _Subscriber:
                 heard_at, pinged_at = time.monotonic(), None
             if pinged_at and time.monotonic() > pinged_at + pools.SOCKET_TIMEOUT:
                 return
+
+    def _sweep(self) -> None:
+        """One request for all the plans, since a look of each waiter's own would keep an idle server busy."""
+        with self._lock:
+            plans = dict(self.wanted)
+        asking = [("LLEN", keys.journal(plan_id)) for plan_id in plans.values()]
+        lengths = self._connection.execute_unless_away(*asking) if asking else None
+        before, self._lengths = self._lengths, dict(zip(plans, lengths or (), strict=False))
+        with self._lock:
+            for channel in plans:
+                if not lengths or before.get(channel) != self._lengths[channel]:
+                    self._wake(channel)
 
     def _hear(self, reply: Any, asked: set[str]) -> None:
         match reply:

@@ -118,9 +118,8 @@ async def _events(feed: _Feed, changes: list[StateChange], is_stopping: Callable
                 spoke = time.monotonic()
             if feed.ended:
                 return
-            if len(changes) < PAGE:
-                await watch.wait_async(spoke + KEEP_ALIVE - time.monotonic())
-            changes = await asyncio.to_thread(feed.take, PAGE)
+            may_have_news = len(changes) == PAGE or await watch.wait_async(spoke + KEEP_ALIVE - time.monotonic())
+            changes = await asyncio.to_thread(feed.take, PAGE) if may_have_news else []
 
 
 @router.get("/events", responses=fails_with("not_found"))

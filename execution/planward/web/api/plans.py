@@ -1,7 +1,8 @@
 """Submitting, reading and steering plans."""
 
 import asyncio
-from functools import partial
+import time
+from functools import cache, partial
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
@@ -91,12 +92,17 @@ async def get_plan(
     service: Guarded, viewer: Caller, plan_id: Segment, wait: Annotated[float, Query(ge=0, description=WAIT)] = 0
 ) -> StateSnapshot:
     """The plan as it stands, with each of its steps. With `wait`, once it has ended, is held or is escalated."""
-    store, own = service.unguarded, await asyncio.to_thread(service.require_visible, viewer, plan_id)
-    at_rest = partial(store.at_rest, plan_id)
-    found = await store.until_async(plan_id, at_rest, min(wait, LONGEST_WAIT)) if wait else None
-    plan = found or await asyncio.to_thread(store.status, plan_id)
-    # The mask is made last, to cover every value.
-    return plan if own else await asyncio.to_thread(lambda: masked(plan, service.mask_for(viewer, plan_id)))
+    store, over_at = service.unguarded, time.monotonic() + (wait := min(wait, LONGEST_WAIT))
+    is_own = cache(partial(service.require_visible, viewer, plan_id))
+
+    def look(is_last: bool = False) -> StateSnapshot | None:
+        own, is_last = is_own(), is_last or time.monotonic() >= over_at
+        plan = store.status(plan_id) if is_last else store.at_rest(plan_id)
+        return masked(plan, service.mask_for(viewer, plan_id)) if plan and not own else plan  # made after reading
+
+    found = await store.until_async(plan_id, look, wait) or await asyncio.to_thread(look, is_last=True)
+    assert found
+    return found
 
 
 @router.delete("/{plan_id}", status_code=204, responses=fails_with("forbidden", "not_found", "invalid_action"))
