@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +15,7 @@ from planward.contracts.messages import CallResult, Error
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.references import map_texts
 from planward.contracts.soundness import parse_plan
-from planward.contracts.values import is_unicode
+from planward.contracts.values import digest, is_unicode
 from planward.machine import call_result
 from planward.machine import events as e
 from planward.machine.effects import repeats
@@ -84,12 +84,33 @@ def store(service: "Service", journal: Journal, request: CallRequest, caller: Ca
             raise
         message = "The store did not confirm the call, which may run. It is safe to make the same call again."
         raise PlanwardError(error.code, message, plan_id=plan_id) from error
-    if not is_new and service.known_status(plan_id):
-        with journal.reading(plan_id) as reader:  # the journal has compared all but the key
-            if not reader.state.call or reader.state.call.called != called:
-                message = f"Plan {quoted(plan_id, 210)} exists, and is not this call. Give this one a new plan_id."
-                raise PlanwardError("plan_conflict", message)
+    if not is_new and not _is_called(service, journal, plan_id, called):  # the journal has compared all but the key
+        message = f"Plan {quoted(plan_id, 210)} exists, and is not this call. Give this one a new plan_id."
+        raise PlanwardError("plan_conflict", message)
     return plan_id
+
+
+def _is_called(service: "Service", journal: Journal, plan_id: str, called: e.Called) -> bool:
+    if gone := service.tombstone(plan_id):
+        return gone.called == digest([called.scope, called.key])
+    with journal.reading(plan_id) as reader:
+        return reader.state.call is not None and reader.state.call.called == called
+
+
+async def while_connected(waiting: Awaitable[CallResult], receive: Callable[[], Awaitable[Any]]) -> CallResult:
+    """A wait ends with its HTTP connection, or the result would count as given to a caller who has left."""
+
+    async def leaves() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    result, left = asyncio.ensure_future(waiting), asyncio.ensure_future(leaves())
+    try:
+        await asyncio.wait((result, left), return_when=asyncio.FIRST_COMPLETED)
+        return result.result() if result.done() else CallResult(state="pending", message="The caller has left.")
+    finally:
+        result.cancel()
+        left.cancel()
 
 
 class Following:
@@ -102,6 +123,7 @@ class Following:
         self._service, self._journal, self._deadline, self._is_patient = service, journal, deadline, is_patient
         self._plan_id, self._is_a_repeat = plan_id, False
         self._needs: dict[str, object] = {}  # by plan, at the first look
+        self._principal: str | None = None
 
     def result(self) -> CallResult:
         while True:
@@ -144,10 +166,20 @@ class Following:
     def _unchanged(self) -> tuple[CallResult, float, None] | None:
         """As `_tell`, with no commit, for a call that goes on and was answered as such before. Long waits end so."""
         with self._journal.reading(self._plan_id, fresh=False) as reader:
-            state = reader.state
+            self._require_own((state := reader.state).principal)
             if state.call and not (state.ending or state.call.joined or repeats.is_news(state)):
                 return call_result.result_of(state, reader.value), state.submitted_at, None
         return None
+
+    def _require_own(self, principal: str | None) -> None:
+        """The id of the plan that a repeat has joined is free once its tombstone has expired."""
+        if self._principal and principal and principal != self._principal:
+            raise PlanwardError("not_found", "The call that this one repeats has expired.")
+        self._principal = self._principal or principal
+
+    def _is_gone(self) -> bool:
+        with self._journal.reading(self._plan_id) as reader:
+            return not reader.position
 
     def _answer(self) -> CallResult | None:
         """None if the plan has joined another, which is the one to follow from now on."""
@@ -156,8 +188,14 @@ class Following:
                 self._plan_id, _tell, is_current=lambda state: True
             )
         except PlanwardError as error:
-            if error.code != "not_found" or not (gone := self._service.tombstone(self._plan_id)) or not gone.call:
+            if error.code != "not_found":
                 raise
+            if not (gone := self._service.tombstone(self._plan_id)) and not self._is_patient and self._is_gone():
+                message = "The store has lost the call, which may have run. It is safe to make the same call again."
+                raise PlanwardError("store_unavailable", message, plan_id=self._plan_id) from error
+            if not gone or not gone.call:
+                raise
+            self._require_own(gone.principal)
             found, made_at, lost = (
                 gone.call if isinstance(gone.call, str) else CallResult(**gone.call),
                 gone.ended_at,

@@ -14,7 +14,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
 from planward import traceparent
-from planward.calls import CallRequest
+from planward.calls import CallRequest, while_connected
 from planward.contracts.agent import offered_as, offered_names
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import CallResult, Error
@@ -106,9 +106,9 @@ class Gateway:
         try:
             async with asyncio.timeout(_ANSWER_WITHIN):
                 name, tool = await asyncio.to_thread(self._meant_by, params.name)
-                result = await self.call(
-                    CallRequest(name, params.arguments, scope, meta.get("planward/key")), WAIT, trace
-                )
+                waiting = self.call(CallRequest(name, params.arguments, scope, meta.get("planward/key")), WAIT, trace)
+                # The SDK notices a disconnect only in the revision of 2026.
+                result = await (while_connected(waiting, ctx.request.receive) if ctx.request else waiting)
                 console = await asyncio.to_thread(self.console) if result.escalation_id else None
         except (PlanwardError, TimeoutError) as error:
             return tool_result(_failure(error))

@@ -53,6 +53,9 @@ class World(SharedValues, Protocol):
     def other_plan(self, plan_id: str) -> "tuple[PlanState, World] | None":
         """As it stands now. The commit does not compare it."""
 
+    def call_left_by(self, plan_id: str) -> tuple[str, Json] | None:
+        """Of a plan that was erased or has expired: its status, and its call's result or the id that it has joined."""
+
     def catalog(self) -> dict[str, Listing]:
         """The tools that any worker has."""
 

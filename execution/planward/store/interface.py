@@ -78,6 +78,7 @@ class Tombstone:
     records: tuple[str, ...]  # the idempotency records that the plan made
     predecessor: str | None = None
     call: dict[str, Json] | str | None = None  # a single call's result, or the id of the plan that it has joined
+    called: Digest | None = None  # of a single call's scope and key
 
 
 class JournalStore(Protocol):

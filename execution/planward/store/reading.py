@@ -269,6 +269,9 @@ class Lookups:
         (reader := Reader(self._store, plan_id)).catch_up()
         return (reader.state, Lookups(reader, self._grace)) if reader.position else None
 
+    def call_left_by(self, plan_id: str) -> tuple[str, Json] | None:
+        return (gone.status, gone.call) if (gone := self._store.tombstone(plan_id)) else None
+
     def catalog(self) -> dict[str, Listing]:
         return self._store.tools()
 

@@ -37,6 +37,7 @@ def recognise(tx: Transaction, args: Arguments, window: float) -> e.Joined | Non
         stands, is_same = _stands_for(state, record, window), idempotency.is_same(claim, record)
         # Two calls that reviewers have amended into each other must not each wait for the other.
         if is_same and (stands or record["is_awaited"]) and not (record["has_joined"] and call.is_amended):
+            _start_the_window(tx, claims, record["plan_id"])
             return e.Joined(record["plan_id"], is_lost=record.get("is_put_back", False))
         if stands and call.called.key:
             raise Refusal("key_conflict", "The key was used before with other arguments. Give this call another key.")
@@ -51,6 +52,13 @@ def recognise(tx: Transaction, args: Arguments, window: float) -> e.Joined | Non
     return None
 
 
+def _start_the_window(tx: Transaction, claims: tuple[e.Claim, ...], plan_id: str) -> None:
+    """A plan that is gone cannot note that its result is given, so its first repeat does."""
+    for claim in claims:
+        if (record := tx.shared(claim.record)) and record["plan_id"] == plan_id and record.get("is_untold"):
+            tx.share(claim.record, record | {"given_at": tx.now, "is_untold": False}, expires=True)
+
+
 def _stands_for(state: PlanState, record: Record, window: float) -> bool:
     has_lapsed = state.single_call.has_a_window and state.submitted_at > (record["given_at"] or inf) + window
     return _writes(state) and record["stands"] and not has_lapsed
@@ -58,7 +66,10 @@ def _stands_for(state: PlanState, record: Record, window: float) -> bool:
 
 def _has_come_to_nothing(tx: Transaction, plan_id: str) -> bool:
     """For a call that a reviewer has amended into another, that one's fate decides."""
-    if not (found := tx.world.other_plan(plan_id)) or not (call := found[0].call):
+    if not (found := tx.world.other_plan(plan_id)):
+        status, left = tx.world.call_left_by(plan_id) or (None, None)
+        return _has_come_to_nothing(tx, left) if isinstance(left, str) else status == "failed" and not left
+    if not (call := found[0].call):
         return False
     return _has_come_to_nothing(tx, call.joined.plan_id) if call.joined else not _stands(found[0])
 
@@ -155,9 +166,10 @@ def put_back(tx: SharedTransaction, claims: tuple[e.Claim, ...], plan_id: str, s
             tx.share(claim.record, lost | idempotency.about(claim), expires=True)
 
 
-def without_its_plan(state: PlanState, record: Record, now: float) -> Record:
-    """Once the plan is gone nobody can be noted as given its result, so that counts as done now."""
-    return record | {"is_awaited": False, "given_at": None if is_unknown(state) else record["given_at"] or now}
+def without_its_plan(state: PlanState, record: Record) -> Record:
+    if is_unknown(state):
+        return record | {"is_awaited": False, "given_at": None}
+    return record | {"is_awaited": False, "is_untold": state.single_call.has_a_window and not record["given_at"]}
 
 
 def _claims(state: PlanState, args: Arguments) -> tuple[e.Claim, ...]:

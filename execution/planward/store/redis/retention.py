@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import CallResult
 from planward.contracts.storage import Storage
-from planward.contracts.values import Json, encode
+from planward.contracts.values import Json, digest, encode
 from planward.machine import call_result
 from planward.machine import events as e
 from planward.machine.effects import idempotency, repeats, rewinds
@@ -154,6 +154,7 @@ class _Removal:
             made,
             next(iter(state.predecessors or ()), None),
             self._leave_call_records(keys_until, bool(erased_by)),
+            digest([state.call.called.scope, state.call.called.key]) if state.call else None,
         )
         batch.write("SET", keys.tombstone(plan_id), encode(asdict(tombstone)))
         if not _is_in_doubt(state):
@@ -165,12 +166,12 @@ class _Removal:
         for name in (claim.record for claim in state.call.claims) if state.call else ():
             if (record := self._lookups.shared(name)) and record["plan_id"] == state.plan_id:
                 life, is_found = () if _is_in_doubt(state) else ("PXAT", millis(keys_until)), True
-                left = repeats.without_its_plan(state, record, self.reader.now)
+                left = repeats.without_its_plan(state, record)
                 self.batch.write("SET", keys.shared(name), encode(left), *life)
+        if state.call and state.call.joined:  # its caller may have no other id
+            return state.call.joined.plan_id
         if not is_found:
             return None
-        if joined := state.single_call.joined:
-            return joined.plan_id
         result = call_result.result_of(state, self.reader.value)
         return (call_result.without_data(result) if is_erased else result).model_dump(mode="json")
 

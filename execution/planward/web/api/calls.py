@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from planward import traceparent
-from planward.calls import CallRequest
+from planward.calls import CallRequest, while_connected
 from planward.contracts.messages import CallResult
 from planward.web.api.document import OF_A_BODY, fails_with, takes
 from planward.web.api.inputs import Caller, Guarded, PlanBody, parsed
@@ -59,7 +59,7 @@ async def _waited(
 ) -> CallResult:
     """A result does not show why its wait has ended, and a caller who means to wait longer has to know."""
     over_at = time.monotonic() + (wait := min(wait, LONGEST_WAIT))
-    result = await result_within(wait)
+    result = await while_connected(result_within(wait), request.receive)
     if result.state in ("pending", "unknown") and (time.monotonic() >= over_at or request.app.state.is_stopping()):
         response.headers["Retry-After"] = "0"
     return result
