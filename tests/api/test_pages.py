@@ -70,6 +70,6 @@ def test_a_list_is_the_same_in_pages_of_any_size(api, monkeypatch):
 
 def test_a_quiet_stream_is_kept_alive_and_ends_with_the_server(api, monkeypatch):
     plan_id = api.submit("shop", {"wait_for": "never"}, until_it_is="running")
-    monkeypatch.setattr(changes, "KEEP_ALIVE", 0.001)
+    monkeypatch.setattr(changes, "KEEP_ALIVE", 0)  # so that each pass is due, however quick the last was
     monkeypatch.setattr(api, "is_stopping", iter([False, False, False, True]).__next__)
     assert api.ask("shop", f"GET /v1/plans/{plan_id}/changes/stream?after=99").text == ": ping\n\n" * 3
