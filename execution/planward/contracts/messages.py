@@ -87,6 +87,7 @@ class Escalation(_Message):
     expires_at: datetime | None = None
     undo: bool = False
     principal: str | None = None
+    tenant: str | None = None
     correlation_id: str | None = None
     key: str | None = None
     actions: list[str]
@@ -162,6 +163,8 @@ class StateSnapshot(_Message):
     receipt: Receipt
     steps: dict[str, StepSnapshot]
     principal: str | None = None
+    tenant: str | None = None
+    priority: str = "normal"
     correlation_id: str | None = None
     goal: str | None = None
     metadata: dict[str, Json] = {}

@@ -51,6 +51,12 @@ def _step_id(text: str) -> str:
 StepId = Annotated[Label, AfterValidator(_step_id)]
 
 
+def tenant_named(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,200}", text):
+        raise ValueError(f"{quoted(text)} is not a tenant. Use up to 200 letters, digits, _, - and dots.")
+    return text
+
+
 class Retry(Options):
     may_be_blank = ("max", "backoff", "max_backoff")
 
@@ -205,6 +211,8 @@ def all_steps(steps: Sequence[Step], at: Location = ()) -> Iterator[tuple[Locati
 
 Steps = Annotated[list[Step], Field(min_length=1), AfterValidator(numbered)]
 PlanId = Annotated[Label, Field(min_length=1, max_length=200)]
+Tenant = Annotated[Label, AfterValidator(tenant_named)]
+Priority = Literal["high", "normal", "low"]
 
 
 class Procedure(Options):
@@ -217,7 +225,7 @@ class Procedure(Options):
 class ExecutionPlan(Options):
     """Steps to run, in the order listed unless they say otherwise."""
 
-    may_be_blank = ("inputs", "outputs", "on_failure", "deadline", "metadata")
+    may_be_blank = ("inputs", "outputs", "on_failure", "deadline", "metadata", "priority")
 
     plan_id: PlanId | None = None
     steps: Steps
@@ -228,6 +236,8 @@ class ExecutionPlan(Options):
     correlation_id: Label | None = None
     goal: str | None = None
     metadata: dict[str, Json] = {}
+    tenant: Tenant | None = Field(default=None, description="Whose work it is.")
+    priority: Priority = Field(default="normal", description="Among the plans of one principal and tenant.")
     continues: PlanId | None = Field(default=None, description="A plan that this replaces, and whose writes it keeps.")
     strict: StrictBool = Field(default=False, description="Refuse the plan for what would be only a warning.")
 

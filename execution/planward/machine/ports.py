@@ -104,6 +104,7 @@ class Proposal:
     plan_id: str
     step_id: str
     principal: str | None
+    tenant: str | None
     procedure: str | None = None  # that the plan has called, and that this call is part of
 
 
@@ -195,6 +196,7 @@ class Call:
     trace: str | None = None
     correlation_id: str | None = None
     principal: str | None = None
+    tenant: str | None = None
     approved: bool = False
     answer: Json = None
     for_tool: Any = None  # `args` as the tool takes them, if that is not as they are

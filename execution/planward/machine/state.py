@@ -245,6 +245,10 @@ class PlanState:
         return self.accepted and self.plan.continues is not None and self.predecessors is None
 
     @property
+    def tenant(self) -> str | None:
+        return self.plan.tenant
+
+    @property
     def held(self) -> bool:
         return self.held_by is not None
 

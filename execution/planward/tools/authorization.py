@@ -157,6 +157,7 @@ def hook_view(request: Proposal) -> ToolCall:
         plan_id=request.plan_id,
         step_id=request.step_id,
         principal=request.principal,
+        tenant=request.tenant,
     )
 
 

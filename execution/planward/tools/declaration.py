@@ -53,6 +53,7 @@ class ToolContext:
     """When the attempt times out, on `time.monotonic()`."""
     tell: Callable[[str, str], None] = field(default=lambda kind, text: None, repr=False)
     """Sends a kind and a text to the plan's listeners."""
+    tenant: str | None = None
 
     def note(self, text: str) -> None:
         """Tell whoever follows the plan how the call is getting on. It is stored nowhere."""

@@ -258,7 +258,8 @@ class Gate:
             outcome = Outcome("ambiguous" if call.intent.purpose == "lookup" else "unmet", message=str(error))
         if outcome.kind == "success" and self._after_call and tool not in self.registry.models:
             seen = with_aliases(args) if tool == call.subject else call.args
-            outcome = self._run_hooks(Proposal(tool, seen, call.plan_id, call.step_id, call.principal), outcome)
+            request = Proposal(tool, seen, call.plan_id, call.step_id, call.principal, call.tenant)
+            outcome = self._run_hooks(request, outcome)
             if outcome.kind != "success" and call.intent.purpose == "lookup":
                 outcome = replace(outcome, kind="misfit")
         if call.poll:
@@ -282,6 +283,7 @@ class Gate:
             purpose="undo" if call.job.endswith(UNDO) and call.intent.purpose == "call" else call.intent.purpose,
             legacy=call.repeats_legacy,
             principal=call.principal,
+            tenant=call.tenant,
             approved=call.approved,
             answer=deepcopy(call.answer),
             max_output_bytes=self.limits().output_size,

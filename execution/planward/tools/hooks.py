@@ -20,6 +20,7 @@ class ToolCall:
     plan_id: str
     step_id: str
     principal: str | None
+    tenant: str | None = None
 
 
 @dataclass(frozen=True)

@@ -285,7 +285,7 @@ class _Attempt:
             self._describe(tx.state.pins[action])
         session.enter(tx, step, self.job)
         usage = usage_of(step).model_dump()
-        self.gate.admit_request(Proposal(model, usage, tx.state.plan_id, step.id, tx.state.principal))
+        self.gate.admit_request(Proposal(model, usage, tx.state.plan_id, step.id, tx.state.principal, tx.state.tenant))
         request = so_far(tx, step, agent)
         return self._send(Arguments(request, request))
 
@@ -395,7 +395,8 @@ class _Attempt:
         state = self.tx.state
         callers = [one.tool for one in state.above(self.job) if one.group and not one.step.steps]
         procedure = callers[-1] if callers else None
-        return self.gate.admit(Proposal(tool, args.value, state.plan_id, self.job.id, state.principal, procedure))
+        sender = state.principal, state.tenant
+        return self.gate.admit(Proposal(tool, args.value, state.plan_id, self.job.id, *sender, procedure))
 
     def _await_writes_of(self, job: Job) -> None:
         assert job.tool
@@ -454,6 +455,7 @@ class _Attempt:
             trace=tx.state.trace,
             correlation_id=tx.state.plan.correlation_id,
             principal=tx.state.principal,
+            tenant=tx.state.tenant,
             approved=job.is_approved,
             answer=tx.value(job.request.answer),
             for_tool=args.for_tool,
