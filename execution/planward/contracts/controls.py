@@ -5,11 +5,13 @@ import hmac
 import re
 from datetime import timedelta
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from planward.contracts.durations import PositiveDuration, parse_duration
+from planward.contracts.errors import quoted
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.options import Label, Options
 from planward.contracts.policy import condition_on
@@ -18,7 +20,7 @@ SHORTEST_TOKEN = 16
 
 Role = Literal["submitter", "reviewer", "operator", "auditor"]
 
-_OF_A_CALL = condition_on("args", "principal", "tool", "plan_id")
+_OF_A_CALL = condition_on("args", "principal", "tenant", "tool", "plan_id")
 
 
 def signature(token: str, text: str) -> str:
@@ -57,6 +59,12 @@ def _plan_or_duration(value: object) -> object:
     return value if value == "plan" else parse_duration(value)
 
 
+def _tenant_glob(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.*?!\[\]-]+", text):
+        raise ValueError(f"{quoted(text)} can match no tenant. Write a name like acme, or a glob like eu-*.")
+    return text
+
+
 class Principal(Options):
     token: Annotated[
         list[Annotated[SecretStr, AfterValidator(_long_enough)]],
@@ -66,6 +74,7 @@ class Principal(Options):
     roles: Annotated[list[Role], BeforeValidator(_listed), Field(min_length=1)] = ["submitter"]
     allow: Annotated[list[str], BeforeValidator(_listed)] = []
     results: Annotated[list[Annotated[str, AfterValidator(results_queue)]], BeforeValidator(_listed)] = []
+    tenants: Annotated[list[Annotated[Label, AfterValidator(_tenant_glob)]], BeforeValidator(_listed)] = []
     strict: bool = False
     answer_own: bool = False
 
@@ -73,14 +82,16 @@ class Principal(Options):
     def submits(self) -> bool:
         return "submitter" in self.roles or "operator" in self.roles
 
+    def may_name(self, tenant: str | None) -> bool:
+        return any(fnmatchcase(tenant, glob) for glob in self.tenants) if tenant else not self.tenants
+
     @model_validator(mode="after")
     def _allows_what_it_can_use(self) -> Self:
         if "submitter" in self.roles and "allow" not in self.model_fields_set:
             raise ValueError("A submitter needs allow: the tools that its plans may call.")
-        if self.allow and not self.submits:
-            raise ValueError("allow is for a principal that submits plans. Add the role submitter.")
-        if self.answer_own and not self.submits:
-            raise ValueError("answer_own is for a principal that submits plans. Add the role submitter.")
+        for name in ("allow", "tenants", "answer_own"):
+            if getattr(self, name) and not self.submits:
+                raise ValueError(f"{name} is for a principal that submits plans. Add the role submitter.")
         return self
 
 

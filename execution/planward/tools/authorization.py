@@ -64,6 +64,14 @@ class Authorization:
             return None
         return may_not_call(principal, entry)
 
+    def forbids_tenant(self, principal: str | None, tenant: str | None) -> str | None:
+        """Why the principal may not work for that tenant, or for none, if it may not."""
+        if not (known := self.controls.principals.get(principal or "")) or known.may_name(tenant):
+            return None
+        if not known.tenants:
+            return f"{principal} may not name a tenant, since the configuration gives it no tenants."
+        return f"{principal} must name a tenant that matches {' or '.join(known.tenants)}."
+
     def allowed(self, entry: Registered) -> tuple[str, ...] | None:
         """The principals that may call the tool. None if there are no principals, so that anybody may."""
         names = self.controls.principals
@@ -73,11 +81,12 @@ class Authorization:
         entry = self._registry[request.tool]
         if (granted := self._registry.find(request.procedure or request.tool)) is None:
             raise Refusal("denied", f"The call is part of {request.procedure}, which is no longer configured.")
-        if why := self.forbids(request.principal, granted):
+        if why := self.forbids(request.principal, granted) or self._has_lost_its_tenant(request):
             raise Refusal("denied", why)
         scope = {
             "args": request.args,
             "principal": request.principal,
+            "tenant": request.tenant,
             "tool": entry.tool.name,
             "plan_id": request.plan_id,
         }
@@ -95,6 +104,10 @@ class Authorization:
         budgets = () if entry.procedure else self.controls.budgets  # its calls meet them
         costs = tuple(_cost(budget, scope) for budget in budgets if entry.matches(budget.tool))
         return Admission(" ".join(approvals) or None, costs)
+
+    def _has_lost_its_tenant(self, request: Proposal) -> str | None:
+        """A plan that was accepted with no tenant goes on, so that giving a principal `tenants` breaks none."""
+        return request.tenant and self.forbids_tenant(request.principal, request.tenant)
 
     def run_hooks(self, moment: str, request: Proposal) -> None:
         for hook in (hook.function for hook in self._hooks if hook.moment == moment):

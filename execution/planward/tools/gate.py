@@ -136,6 +136,8 @@ class Gate:
             for location, call in calls_in(plan)
             if (entry := registry.find(call.tool)) and (why := forbids(entry))
         ]
+        if why := self.authorization.forbids_tenant(principal, plan.tenant):
+            found.denials.append(Problem(("tenant",), why))
         return found
 
     def listings(self) -> dict[str, Listing]:
