@@ -21,6 +21,7 @@ class SharedTransaction:
         self._shared_values, self.now = world, now
         self.shared_writes: dict[str, Json] = {}  # None deletes
         self.expiring: set[str] = set()  # those that go after `key_retention`, since no plan may come to remove them
+        self.lifetimes: dict[str, float] = {}  # seconds, for those that know when they stop mattering. May be NEVER.
         self.replaced: set[str] = set()  # those that were deleted and made anew, so that no old expiry applies
         self.wake_ups: list[tuple[str, str]] = []  # for waiting jobs of any plan, by plan id and job
         self.leases: dict[str, float | None] = {}  # None ends a lease
@@ -29,12 +30,13 @@ class SharedTransaction:
     def shared(self, name: str) -> Json:
         return self.shared_writes[name] if name in self.shared_writes else self._shared_values.shared(name)
 
-    def share(self, name: str, value: Json, *, expires: bool = False) -> None:
+    def share(self, name: str, value: Json, *, expires: bool = False, lasts: float | None = None) -> None:
         if self.shared(name) != value:
             if self.shared_writes.get(name, value) is None and value is not None:
                 self.replaced.add(name)
             self.shared_writes[name] = value
             self.expiring.update([name] if expires else ())
+            self.lifetimes.update({name: lasts} if lasts else {})
 
 
 class Transaction(SharedTransaction):

@@ -54,7 +54,8 @@ class ToolHealth(BaseModel):
     p50: float | None
     p95: float | None
     p99: float | None
-    breaker: BreakerState
+    breaker: BreakerState  # of the plans with no tenant
+    tenant_breakers: dict[str, BreakerState] = {}
     objectives: list[Compliance]
 
 
@@ -63,8 +64,11 @@ def health(connection: Journals, window: timedelta) -> list[ToolHealth]:
     counted, since = counters.recent(connection, window.total_seconds())
     by_tool, promised = counts.by_tool(counted), objectives(connection)
     pins = sorted(by_tool.keys() | promised.keys(), key=lambda pin: (name_of(pin), version_of(pin)))
-    states = breakers(connection, pins)
-    return [_health(pin, by_tool[pin], since, states[name_of(pin)], promised.get(pin, Objectives())) for pin in pins]
+    states, of_tenants = breakers(connection, pins), tenant_breakers(connection, pins)
+    return [
+        _health(pin, by_tool[pin], since, states[name], of_tenants.get(name, {}), promised.get(pin, Objectives()))
+        for pin, name in zip(pins, map(name_of, pins), strict=True)
+    ]
 
 
 def objectives(connection: Journals) -> dict[str, Objectives]:
@@ -75,11 +79,28 @@ def objectives(connection: Journals) -> dict[str, Objectives]:
 def breakers(connection: Journals, pins: Iterable[str]) -> dict[str, BreakerState]:
     """By name, since a tool's versions share one."""
     names = sorted(set(map(name_of, pins)))
-    texts = connection.shared_values([breaker.shared_name(name) for name in names]) if names else []
-    now, ends = connection.now(), (json.loads(text)["open_until"] if text else 0 for text in texts)
-    return {
-        name: "open" if end > now else "half_open" if end else "closed" for name, end in zip(names, ends, strict=True)
-    }
+    return dict(zip(names, _states(connection, [breaker.shared_name(name) for name in names]), strict=True))
+
+
+def tenant_breakers(connection: Journals, pins: Iterable[str]) -> dict[str, dict[str, BreakerState]]:
+    """Those that are not closed, by tool name and tenant. A tool has at most the `MOST_LISTED` that opened last."""
+    names = sorted(set(map(name_of, pins)))
+    lists = connection.shared_values([breaker.list_name(name) for name in names]) if names else []
+    listed = [(name, tenant) for name, text in zip(names, lists, strict=True) for tenant in json.loads(text or "[]")]
+    states = _states(connection, [breaker.shared_name(name, tenant) for name, tenant in listed])
+    found: dict[str, dict[str, BreakerState]] = {}
+    for (name, tenant), state in sorted(zip(listed, states, strict=True)):
+        if state != "closed":
+            found.setdefault(name, {})[tenant] = state
+    return found
+
+
+def _states(connection: Journals, names: list[str]) -> list[BreakerState]:
+    if not names:
+        return []
+    ends = [json.loads(text)["open_until"] if text else 0 for text in connection.shared_values(names)]
+    now = connection.now()
+    return ["open" if end > now else "half_open" if end else "closed" for end in ends]
 
 
 def compliance(tool_counts: counts.ToolCounts, slo: Objectives, *, as_judged: bool = False) -> list[Compliance]:
@@ -100,7 +121,14 @@ def compliance(tool_counts: counts.ToolCounts, slo: Objectives, *, as_judged: bo
     return found
 
 
-def _health(pin: str, tool_counts: counts.ToolCounts, since: float, state: BreakerState, slo: Objectives) -> ToolHealth:
+def _health(
+    pin: str,
+    tool_counts: counts.ToolCounts,
+    since: float,
+    state: BreakerState,
+    of_tenants: dict[str, BreakerState],
+    slo: Objectives,
+) -> ToolHealth:
     return ToolHealth(
         tool=name_of(pin),
         version=version_of(pin),
@@ -115,5 +143,6 @@ def _health(pin: str, tool_counts: counts.ToolCounts, since: float, state: Break
         p95=tool_counts.quantile(0.95),
         p99=tool_counts.quantile(0.99),
         breaker=state,
+        tenant_breakers=of_tenants,
         objectives=compliance(tool_counts, slo),
     )

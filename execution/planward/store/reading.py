@@ -27,6 +27,7 @@ from planward.store.interface import WEBHOOKS, JournalStore, Mark, ReadSet, Tomb
 from planward.store.parts import PART, Joiner
 
 _SELDOM_CHANGED = (SWITCHES, UPGRADE, REWINDS, WEBHOOKS, breaker.shared_name(""))  # prefixes that every call reads
+_MOST_CACHED = 20_000  # of those, since each tenant has its own breakers
 _AT_ONCE = 1000  # shared values in one read
 _VALUE_BYTES = 16_000_000  # of memory, for the values that a reader keeps
 # Bytes of memory, roughly: for a reader, for each step, for each byte of the journal, and for a digest.
@@ -241,6 +242,8 @@ class Lookups:
             if (text := self._cache.get(name, "")) == "":
                 [text] = self._store.shared_values([name])
                 if name.startswith(_SELDOM_CHANGED):
+                    if len(self._cache) >= _MOST_CACHED:
+                        self._cache.clear()
                     self._cache[name] = text
             seen[name] = text
         return (text := seen[name]) and json.loads(text)

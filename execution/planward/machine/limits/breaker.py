@@ -1,7 +1,8 @@
-"""A circuit breaker per tool, shared by all workers."""
+"""A circuit breaker per tool and tenant, shared by all workers."""
 
 from json import JSONDecodeError
 
+from planward.contracts.values import Json
 from planward.machine.events import Intent
 from planward.machine.job import Job
 from planward.machine.ports import Outcome
@@ -9,18 +10,25 @@ from planward.machine.tool_spec import name_of
 from planward.machine.transaction import NEVER, Transaction
 
 PROBE_POLL = 1.0
+MOST_LISTED = 100  # tenants whose breakers of one tool are open
+_REMEMBERED = 86_400  # seconds after its cooldown, for the breaker of a tenant that makes no further call
 FAILURES = {"unavailable", "unauthorized", "timeout", "error"}
 # What a tool's own code raises on arguments that it did not expect.
 _MISTAKES = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def shared_name(tool: str) -> str:
-    return f"breaker:{name_of(tool)}"
+def shared_name(tool: str, tenant: str | None = None) -> str:
+    return f"breaker:{name_of(tool)}" + (f"@{tenant}" if tenant else "")
+
+
+def list_name(tool: str) -> str:
+    """A shared value: the tenants whose breakers have opened last and not closed. Some of those may have expired."""
+    return f"open-breakers:{name_of(tool)}"
 
 
 def closed_at(tx: Transaction, tool: str) -> float:
     """When to ask again whether a call may pass. A time that is not in the future means that it may."""
-    breaker = tx.shared(shared_name(tool))
+    breaker = tx.shared(shared_name(tool, tx.state.tenant))
     if not breaker:
         return 0
     is_awaited = breaker["probe"] and breaker.get("probe_until", NEVER) > tx.now
@@ -34,25 +42,38 @@ def pass_through(tx: Transaction, tool: str, token: str) -> None:
 
     They wait no longer than the tool's own timeout, since the probe's step may have set a far longer one.
     """
-    if (breaker := tx.shared(shared_name(tool))) and breaker["open_until"]:
-        tx.share(shared_name(tool), breaker | {"probe": token, "probe_until": tx.now + tx.state.specs[tool].timeout})
+    if (breaker := tx.shared(shared_name(tool, tx.state.tenant))) and breaker["open_until"]:
+        _save(tx, tool, breaker | {"probe": token, "probe_until": tx.now + tx.state.specs[tool].timeout})
 
 
 def observe(tx: Transaction, job: Job, intent: Intent, outcome: Outcome) -> None:
     tool = intent.tool
-    breaker = tx.shared(shared_name(tool))
+    breaker = tx.shared(shared_name(tool, tx.state.tenant))
     if breaker and breaker["probe"] == intent.token:
         breaker = breaker | {"probe": None}
     if outcome.lost or outcome.kind == "unsent" or _is_the_senders_doing(tx, job, intent, outcome):
-        tx.share(shared_name(tool), breaker)
+        _save(tx, tool, breaker)
     elif outcome.kind in FAILURES:
         spec = tx.state.specs[tool]
         breaker = breaker or {"failures": 0, "open_until": 0, "probe": None}
         failures = breaker["failures"] + 1
         open_until = tx.now + spec.breaker_cooldown if failures >= spec.breaker_failures else 0
-        tx.share(shared_name(tool), breaker | {"failures": failures, "open_until": open_until})
+        _save(tx, tool, breaker | {"failures": failures, "open_until": open_until})
     else:
-        tx.share(shared_name(tool), None)
+        _save(tx, tool, None)
+
+
+def _save(tx: Transaction, tool: str, breaker: Json) -> None:
+    tenant = tx.state.tenant
+    name = shared_name(tool, tenant)
+    was_open, is_open = (one and one["open_until"] for one in (tx.shared(name), breaker))
+    tx.share(name, breaker, lasts=tx.state.specs[tool].breaker_cooldown + _REMEMBERED if tenant else None)
+    if tenant and (was_open or is_open):  # so the calls of healthy tenants never touch the list
+        listed = tx.shared(list_name(tool)) or []
+        if not is_open:
+            tx.share(list_name(tool), [other for other in listed if other != tenant] or None)
+        elif tenant not in listed:
+            tx.share(list_name(tool), [*listed, tenant][-MOST_LISTED:])
 
 
 def _is_the_senders_doing(tx: Transaction, job: Job, intent: Intent, outcome: Outcome) -> bool:

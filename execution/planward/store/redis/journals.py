@@ -141,6 +141,8 @@ class Journals(Connection):
         for name, value in tx.shared_writes.items():
             if value is None:
                 batch.write("DEL", keys.shared(name))
+            elif lasts := tx.lifetimes.get(name):
+                batch.write("SET", keys.shared(name), encode(value), *(() if lasts == NEVER else ("PX", millis(lasts))))
             else:
                 kept = () if name in tx.replaced else ("KEEPTTL",)
                 life = ("PX", millis(self.key_retention())) if name in tx.expiring else kept
