@@ -26,10 +26,12 @@ if TYPE_CHECKING:
     )
     from planward.contracts.options import Options
     from planward.contracts.plan import ExecutionPlan
+    from planward.tools.credentials import Credentials
     from planward.tools.declaration import Adapter, Tool, ToolContext, tool
     from planward.tools.hooks import Deny, ToolCall, after_call, agent_context, before_call, before_request, listener
     from planward.tools.models.drivers import ModelDriver, ModelReply, ModelRequest
     from planward.tools.models.prompting import AgentTurn
+    from planward.tools.resolvers import credentials
     from planward.tools.templates import Condition, ConfigPath, Template
 
 __all__ = [
@@ -40,6 +42,7 @@ __all__ = [
     "Client",
     "Condition",
     "ConfigPath",
+    "Credentials",
     "Deny",
     "Escalation",
     "ExecutionEvent",
@@ -68,6 +71,7 @@ __all__ = [
     "agent_context",
     "before_call",
     "before_request",
+    "credentials",
     "listener",
     "tool",
 ]
@@ -80,6 +84,7 @@ _HOMES = (
     "contracts.plan",
     "tools.declaration",
     "tools.hooks",
+    "tools.resolvers",
     "tools.templates",
     "tools.models.drivers",
     "client",

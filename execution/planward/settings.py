@@ -38,6 +38,7 @@ from planward.tools.models.tool import model_tool
 from planward.tools.preflight import preflight
 from planward.tools.procedures import ProcedureFile, ProcedureTool
 from planward.tools.registry import Registry
+from planward.tools.resolvers import Resolver, Resolvers
 from planward.tools.schedules import Schedule, ScheduleEntry
 
 DEFAULT_FILE = "planward.yaml"
@@ -201,13 +202,14 @@ def _configure(
         data = data | {"executor": executor}
     settings = create_model("Settings", __base__=Settings, **sections).model_validate(data, context={"folder": folder})
     declared = list(dict.fromkeys(_declarations(settings.modules, folder)))
-    tools = [tool for tool in declared if isinstance(tool, Tool)]
+    resolvers = Resolvers(resolver for resolver in declared if isinstance(resolver, Resolver))
+    tools = [resolvers.require(tool) for tool in declared if isinstance(tool, Tool)]
     hooks = [hook for hook in declared if isinstance(hook, Hook)]
     services: dict[Location, list[Tool]] = {}
     for section in adapters:
         for service, adapter in getattr(settings, section).items():
             try:
-                services[section, service] = list(adapter.tools(service))
+                services[section, service] = list(map(resolvers.require, adapter.tools(service)))
             except PlanwardError as error:
                 raise PlanwardError.listing("invalid_config", [Problem((section, service), str(error))]) from None
     tools += (tool for made in services.values() for tool in made)
@@ -222,7 +224,7 @@ def _configure(
             raise PlanwardError.listing(
                 "invalid_config", [Problem(("procedures", procedure.name), f"{where}: {one}") for one in problems]
             )
-    gate = Gate(registry, redact, settings, hooks, queues)
+    gate = Gate(registry, redact, settings, hooks, queues, resolvers)
     schedules = {name: _schedule(name, entry, gate) for name, entry in settings.schedules.items()}
     return Configuration(path, settings, gate, services, schedules)
 

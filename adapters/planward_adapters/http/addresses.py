@@ -17,10 +17,7 @@ def same_origin(one: httpx2.URL, other: httpx2.URL) -> bool:
     return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
 
 
-def _is_a_url(url: str) -> str:
-    url = url.strip()
-    if is_unset(url):
-        return url
+def checked_url(url: str) -> str:
     if not re.fullmatch(r"https?://[^/\s?#]+(/[^\s?#]*)?", url):
         raise ValueError("It must start with http:// or https://, and have no query.")
     with suppress(httpx2.InvalidURL, ValueError):  # their messages may quote a password
@@ -30,4 +27,4 @@ def _is_a_url(url: str) -> str:
     raise ValueError("Its host or its port is not valid.")
 
 
-Url = Annotated[str, AfterValidator(_is_a_url)]
+Url = Annotated[str, AfterValidator(lambda url: url.strip() if is_unset(url) else checked_url(url.strip()))]

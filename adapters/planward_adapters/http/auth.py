@@ -12,10 +12,10 @@ import httpx2
 from pydantic import AfterValidator, Field, model_validator
 
 import planward
-from planward_adapters.http.addresses import Url
+from planward_adapters.http.addresses import Url, checked_url
 from planward_adapters.http.connection import Pool
 from planward_adapters.http.replies import HttpError
-from planward_adapters.http.wire import JSON
+from planward_adapters.http.wire import JSON, ROUTING_HEADERS, header_values
 
 _TOKEN = re.compile(r"[!-~]+")
 _TOKEN_REPLY_BYTES = 1_000_000
@@ -43,17 +43,20 @@ class Auth(planward.Options):
     basic: Basic | None = None
     bearer: Secret = ""
     oauth2: OAuth2 | None = None
+    resolver: str = Field(default="", alias="from")
 
     @model_validator(mode="after")
     def _is_one_way(self) -> Self:
-        if [bool(self.basic), bool(self.bearer), bool(self.oauth2)].count(True) != 1:
-            raise ValueError("Give exactly one of basic, bearer and oauth2.")
+        if [bool(self.basic), bool(self.bearer), bool(self.oauth2), bool(self.resolver)].count(True) != 1:
+            raise ValueError("Give exactly one of basic, bearer, oauth2 and from.")
         if self.bearer and not _TOKEN.fullmatch(self.bearer):
             raise ValueError("Its `bearer` is the token alone, with no space and only ASCII characters.")
         return self
 
 
-class Credentials:
+class Authorizer:
+    """For the credentials in the configuration. A resolver's come with each call."""
+
     def __init__(self, auth: Auth | None, pool: Pool) -> None:
         self._pool, self._lock = pool, threading.Lock()
         self._oauth2 = auth.oauth2 if auth else None
@@ -121,6 +124,29 @@ class Credentials:
         self._tokens = (token, *self._tokens)[:_TOKENS_REMEMBERED]
         self._header = f"Bearer {token}"
         self._expires = asked + float(life) * 0.9 if re.fullmatch(r"[0-9]+(\.[0-9]+)?", life) else math.inf
+
+
+def headers_of(given: planward.Credentials) -> dict[str, str]:
+    for name in given.headers:
+        if name.lower() in (*ROUTING_HEADERS, "idempotency-key"):
+            raise planward.Unauthorized(f"Credentials cannot set the header {name}. Nothing was sent.")
+    headers = header_values(given.headers)
+    if given.basic:
+        return headers | {"Authorization": f"Basic {_pair(*given.basic)}"}
+    return headers | ({"Authorization": f"Bearer {given.bearer}"} if given.bearer else {})
+
+
+def base_url_of(given: planward.Credentials | None, default: str | None) -> str:
+    if not (given and given.base_url):
+        if default is None:
+            raise planward.Unauthorized("Neither the credentials nor the service has a base_url. Nothing was sent.")
+        return default
+    try:
+        if httpx2.URL(url := checked_url(given.base_url)).userinfo:
+            raise ValueError("Give its username and password as `basic`.")
+    except ValueError as error:
+        raise planward.Unauthorized(f"The credentials' base_url cannot be used, so nothing was sent. {error}") from None
+    return url
 
 
 def _pair(name: str, password: str) -> str:

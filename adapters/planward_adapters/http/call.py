@@ -10,7 +10,7 @@ import planward
 from planward.payloads import Redactor, says_more
 from planward_adapters.exchanges import longest_reply
 from planward_adapters.http.addresses import same_origin
-from planward_adapters.http.auth import Credentials
+from planward_adapters.http.auth import Authorizer, base_url_of, headers_of
 from planward_adapters.http.connection import Pool
 from planward_adapters.http.pages import Paginate, link_after, paging_headers
 from planward_adapters.http.replies import ErrorRule, HttpError, Reply, failure, is_evidence
@@ -24,20 +24,20 @@ _DEFAULT_HEADERS = {"Accept": JSON, "Accept-Encoding": "gzip, deflate", "User-Ag
 @dataclass(frozen=True, kw_only=True)
 class Call:
     route: Route
-    base_url: str = field(repr=False)
+    base_url: str | None = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     quote_key: bool
     errors: Sequence[ErrorRule]
     pool: Pool
-    credentials: Credentials
+    authorizer: Authorizer
 
     def __call__(self, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
         try:
             output = self._output(args, ctx)
         except Exception as error:
-            error.args = (Redactor(self.credentials.secrets(), shortest=1)(str(error)),)
+            error.args = (Redactor(self.authorizer.secrets(), shortest=1)(str(error)),)
             raise error from None
-        return Redactor(self.credentials.secrets(), mark=True)(output)
+        return Redactor(self.authorizer.secrets(), mark=True)(output)
 
     def _output(self, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
         reply = self._send(self._request(args, ctx), ctx)
@@ -56,7 +56,7 @@ class Call:
         self, args: dict[str, Any], ctx: planward.ToolContext, link: httpx2.URL | None = None
     ) -> httpx2.Request:
         try:
-            parts, base = self.route.parts(args, ctx), httpx2.URL(self.base_url)
+            parts, base = self.route.parts(args, ctx), httpx2.URL(base_url_of(ctx.credentials, self.base_url))
             # Only the path is replaced, so nothing in it can be read as a host.
             target = link.raw_path if link else base.raw_path.rstrip(b"/") + parts.target.encode()
             url = base.copy_with(userinfo=b"", raw_path=target)
@@ -71,15 +71,17 @@ class Call:
         if ctx.effect == "keyed" or parts.needs_key:
             headers["Idempotency-Key"] = f'"{ctx.idempotency_key}"' if self.quote_key else ctx.idempotency_key
         headers.update(parts.headers)
+        if ctx.credentials:  # last, so that no argument can name another tenant's account
+            headers.update(headers_of(ctx.credentials))
         return httpx2.Request(self.route.method, url, headers=headers, content=parts.content)
 
     def _send(self, request: httpx2.Request, ctx: planward.ToolContext, renew: bool = True) -> Reply:
         """A successful reply. The request goes out again only after a 401 that proves it had no effect."""
-        if authorization := self.credentials.header(ctx.deadline):
+        if authorization := self.authorizer.header(ctx.deadline):
             request.headers["Authorization"] = authorization
         reply = self._follow(request, ctx)
         error = failure(str(self.route), reply, self.errors, self.route.handling.not_applied, ctx)
-        renewable = reply.status == 401 and self.credentials.discard(authorization)
+        renewable = reply.status == 401 and self.authorizer.discard(authorization)
         if renew and renewable and isinstance(error, planward.Unauthorized):
             return self._send(request, ctx, renew=False)
         if error:

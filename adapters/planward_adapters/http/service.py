@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 import planward
 from planward_adapters.http.addresses import Url, is_unset
-from planward_adapters.http.auth import Auth, Basic, Credentials
+from planward_adapters.http.auth import Auth, Authorizer, Basic
 from planward_adapters.http.call import Call
 from planward_adapters.http.connection import Pool, Tls
 from planward_adapters.http.endpoint import Endpoint
@@ -19,7 +19,7 @@ from planward_adapters.http.wire import header_values
 
 
 class Service(planward.Adapter):
-    base_url: Url = Field(repr=False)
+    base_url: Url | None = Field(default=None, repr=False)
     headers: dict[str, str] = Field(default={}, repr=False)
     auth: Auth | None = None
     tls: Tls | None = None
@@ -43,6 +43,8 @@ class Service(planward.Adapter):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
+        if not (self.base_url or (self.auth and self.auth.resolver)):
+            raise ValueError("Give it a `base_url`.")
         if not (self.endpoints or self.openapi):
             raise ValueError("Give it `tools`, `openapi` or both.")
         named = [*self.headers, *(name for endpoint in self.endpoints.values() for name in endpoint.headers)]
@@ -54,7 +56,7 @@ class Service(planward.Adapter):
         routes = self.openapi.routes(self.headers, self.endpoints) if self.openapi else {}
         routes |= {name: endpoint.route() for name, endpoint in self.endpoints.items()}
         pool = Pool(self.tls)
-        credentials = Credentials(self.auth or self._auth_in_url(), pool)
+        authorizer = Authorizer(self.auth or self._auth_in_url(), pool)
         for name, route in routes.items():
             handling = route.handling
             call = Call(
@@ -64,7 +66,7 @@ class Service(planward.Adapter):
                 quote_key=self.quote_key,
                 errors=[*handling.errors, *self.errors],
                 pool=pool,
-                credentials=credentials,
+                authorizer=authorizer,
             )
             yield planward.Tool(
                 f"{service}.{name}",
@@ -74,11 +76,12 @@ class Service(planward.Adapter):
                 version=str(handling.version),
                 description=handling.description or route.summary or str(route),
                 effect="read" if route.method in ("GET", "HEAD") else "write",
+                credentials=(self.auth and self.auth.resolver) or None,
                 # Paging repeats the request.
                 effects=["read"] if handling.paginate else ["read", "idempotent", "keyed", "write"],
             )
 
     def _auth_in_url(self) -> Auth | None:
-        if is_unset(self.base_url) or not (url := httpx2.URL(self.base_url)).userinfo:
+        if not self.base_url or is_unset(self.base_url) or not (url := httpx2.URL(self.base_url)).userinfo:
             return None
         return Auth(basic=Basic.model_construct(username=url.username, password=url.password))

@@ -46,6 +46,16 @@ class Server(planward.Adapter):
     json_text: list[str] = []
     errors: list[ErrorRule] = []
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_auth(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "auth" in data:
+            raise ValueError(
+                "An MCP server takes no `auth`: all tenants share its one session, so it cannot use a resolver's "
+                "credentials. Put a fixed credential in `headers`."
+            )
+        return data
+
     @field_validator("url")
     @classmethod
     def _is_http(cls, url: str) -> str:

@@ -86,9 +86,10 @@ def schema(narrow: bool, strict: bool, only: tuple[str, ...], config_path: str |
 @click.argument("tool")
 @click.option("--args", type=options.JSON, default="{}", help="For an effect that the sandbox does not have yet.")
 @click.option("--sandbox", required=True, metavar="FILE", help="A configuration whose services are safe to change.")
+@click.option("--tenant", help="Whose credentials to call with.")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 @options.as_json
-def probe(tool: str, args: Any, sandbox: str, yes: bool, as_json: bool) -> None:
+def probe(tool: str, args: Any, sandbox: str, tenant: str | None, yes: bool, as_json: bool) -> None:
     """Test whether a tool's keyed, idempotent, lookup and undo hold, by really calling it.
 
     It exits 1 if one is broken.
@@ -104,7 +105,7 @@ def probe(tool: str, args: Any, sandbox: str, yes: bool, as_json: bool) -> None:
     gate = load_config(sandbox).gate
     if not (entry := gate.registry.find(tool)):
         raise PlanwardError("invalid_input", gate.registry.not_found(tool))
-    prober = Probe(gate, entry, args, note)
+    prober = Probe(gate, entry, args, note, tenant)
     if not yes:
         note(f"This calls {entry.pin} up to twice, for real, with {plain(brief(Mask(entry.sensitive())(args), 500))},")
         note(f"to test: {', '.join(prober.checks)}. No rule or budget applies, and what is not undone stays.")

@@ -118,6 +118,8 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
     match event:
         case e.Scheduled():
             _schedule(state, job, event, at)
+        case e.BaseUrlChosen():
+            job.address = event.address
         case e.Prepared():
             # If the same arguments get another value, a deploy has changed what was approved.
             is_changed = (job.tool, job.args) == (event.tool, event.args) and job.prepared.value is not None
@@ -178,6 +180,7 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             source = state.jobs[event.source]
             job.request = job.request._replace(prepared=source.prepared, claims=source.request.claims)
             job.effect, job.output, job.verified = source.effect, source.output, source.verified
+            job.address = source.address
             job.calls = source.calls._replace(unanswered=job.calls.unanswered + source.calls.unanswered, last_heard=at)
         case e.Launched():
             assert isinstance(job.kind, j.ForEach | j.Turn)
@@ -262,6 +265,7 @@ def _move_effect(state: PlanState, job: Job, event: e.Replied | e.Confirmed | e.
             if calls := event.inherited:
                 last = j.SentCall(calls[-1], job.calls.last.sent_at if job.calls.last else 0, event.key_since)
                 job.calls = job.calls._replace(last=last, unanswered=job.calls.unanswered + calls, last_heard=at)
+                job.address = None  # where its own calls went says nothing about these
             _turn_to(job, None)
             job.suspected_at = at if event.is_suspicion else job.suspected_at
             job.effect, job.error = j.InDoubt(only_the_last=type(before) is j.NotMade), event.error or job.error

@@ -461,6 +461,14 @@ class Ended:
     verified: Digest | None = None
 
 
+@stored_as("BaseUrlChosen")
+class BaseUrlChosen:
+    """The job's write is about to go to the base_url with this digest, or with none to its service's own."""
+
+    job: str
+    address: Digest | None = None
+
+
 @stored_as("Signalled")
 class Signalled:
     name: str
@@ -524,7 +532,7 @@ class Finished:
 
 JobEvent: TypeAlias = (
     Scheduled | Parked | Escalated | Resolved | Ended  # its phase
-    | Prepared | Claimed | Charged | FellBack | Intended | Returned | ReturnedLate  # its calls
+    | Prepared | Claimed | Charged | FellBack | Intended | BaseUrlChosen | Returned | ReturnedLate  # its calls
     | Doubted | Cleared | Replied | Confirmed | Took  # its effect
     | Expanded | Launched | ModelAsked | ModelReplied | CallChosen | ModelCorrected | Reopened  # the jobs that it leads
     | SessionJoined | ModelAnswered | Warned  # an agent's turn

@@ -261,6 +261,7 @@ class Job:
     was_escalated: bool = False
     suspected_at: float = 0  # when it last took into account that the store may have lost a call
     group: Group | None = None
+    address: Digest | None = None  # of the base_url that a resolver gave for its last write, if it gave one
 
     # By its kind.
 

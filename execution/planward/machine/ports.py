@@ -203,6 +203,8 @@ class Call:
     is_legacy: bool = False  # as its plan
     poll: Poll | None = None
     repeats_legacy: bool = False  # it repeats a call that release 1 left in doubt
+    address: Digest | None = None  # as its job's
+    settles_a_doubt: bool = False  # it repeats or looks up a write that may have been made
 
 
 OutcomeKind: TypeAlias = Literal[

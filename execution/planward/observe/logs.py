@@ -20,6 +20,7 @@ from planward.contracts.errors import PlanwardError
 from planward.contracts.values import Json
 from planward.observe import tracebacks
 from planward.observe.log_writer import LogWriter
+from planward.tools.credentials import redact_in_call
 
 Line = dict[str, Json]
 
@@ -76,6 +77,8 @@ class Output(logging.Handler):
         for name, value in fields.items():  # those of a tool that uses structlog
             if not name.startswith("_"):
                 made.setdefault(name, value if isinstance(value, str | int | None) else str(value))
+        if own := redact_in_call.get():
+            made = own(made)
         return {name: self.redact(value) for name, value in made.items()}
 
     def _send(self, text: str) -> None:

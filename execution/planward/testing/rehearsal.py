@@ -95,12 +95,13 @@ class Rehearsal:
                 raise PlanwardError("invalid_input", f"Give the stub of {tool} an instance: {reply.__name__}(…).")
             if not (reply is ... or callable(reply) or isinstance(reply, BaseException)):
                 require_fit(declared, reply, "The stub's reply", self._gate.limits())
-        self._stubs.real.discard(declared.name)
+        self._stubs.set_real(declared.name, False)
         self._stubs.replies[declared.name] = list(replies)
 
     def real(self, *tools: str) -> None:
         """Call these tools themselves, with all their effects."""
-        self._stubs.real.update(self._tool(tool).name for tool in tools)
+        for tool in list(map(self._tool, tools)):
+            self._stubs.set_real(tool.name, True)
 
     def fault(self, tool: str, *faults: Fault | None) -> None:
         """Spoil the tool's next calls; None spares one. In a `crash` the worker dies after the call is made."""

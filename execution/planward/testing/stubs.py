@@ -27,16 +27,25 @@ class Crash(BaseException):
 class Stubs:
     def __init__(self) -> None:
         self.replies: dict[str, list[Any]] = {}
-        self.real: set[str] = set()
+        self._real: set[str] = set()
+        self._doubles: dict[str, list[tuple[Tool, Tool]]] = defaultdict(list)  # each version, with its original
         self.trouble: BaseException | None = None  # the test's own mistake, which must not pass for a tool's error
 
     def stand_in(self, tool: Tool) -> Tool:
         double = copy(tool)
         double.call = wraps(tool.call)(partial(self._answer, tool))  # `check` reads its annotations
+        double.credentials = None
+        self._doubles[tool.name].append((double, tool))
         return double
 
+    def set_real(self, name: str, is_real: bool) -> None:
+        """Only a real tool's resolver is asked for credentials."""
+        (self._real.add if is_real else self._real.discard)(name)
+        for double, tool in self._doubles[name]:
+            double.credentials = tool.credentials if is_real else None
+
     def _answer(self, tool: Tool, args: Any, ctx: ToolContext) -> Any:
-        if tool.name in self.real:
+        if tool.name in self._real:
             return tool.call(args, ctx)
         replies = self.replies.get(tool.name) or [...]
         reply = replies.pop(0) if replies[1:] else replies[0]

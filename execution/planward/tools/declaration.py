@@ -18,6 +18,7 @@ from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.limits import DEFAULT_LIMITS
 from planward.contracts.options import Options, problems_in
 from planward.contracts.policy import Effect, ToolPolicy
+from planward.tools.credentials import Credentials
 from planward.tools.schemas import Schema, Shape, schema_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -54,6 +55,8 @@ class ToolContext:
     tell: Callable[[str, str], None] = field(default=lambda kind, text: None, repr=False)
     """Sends a kind and a text to the plan's listeners."""
     tenant: str | None = None
+    credentials: Credentials | None = None
+    """Those of the plan's tenant, if the tool names a resolver."""
 
     def note(self, text: str) -> None:
         """Tell whoever follows the plan how the call is getting on. It is stored nowhere."""
@@ -84,6 +87,7 @@ class Tool:
     `input` and `output` are pydantic models or JSON Schemas. `policy` takes the keywords of a `tools:` entry in the
     configuration, which overrides them. `effects` are the classes that could be true of the tool, if not all.
     `title` and `annotations` are what MCP clients are told of it, and change nothing about its calls.
+    `credentials` names the resolver that fills `ctx.credentials`.
     """
 
     def __init__(
@@ -98,6 +102,7 @@ class Tool:
         effects: Collection[str] = get_args(Effect),
         title: str | None = None,
         annotations: Mapping[str, Any] | None = None,
+        credentials: str | None = None,
         **policy: Any,
     ) -> None:
         for text in (name, str(version)):
@@ -106,7 +111,7 @@ class Tool:
                     "invalid_config", f"{quoted(text)} cannot name a tool or a version: use letters, digits, . _ and -."
                 )
         self.name, self.version, self.call, self.description = name, str(version), call, description
-        self.effects = tuple(effects)
+        self.effects, self.credentials = tuple(effects), credentials
         try:
             shown = _Shown.model_validate({"title": title, "annotations": annotations})
             self.title, self.annotations = shown.title, dict(shown.annotations) if shown.annotations else None

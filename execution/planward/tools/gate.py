@@ -5,14 +5,13 @@ import logging
 import secrets
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from datetime import date
 from functools import partial
 from itertools import islice, starmap
-from typing import Any
 
 from planward.contracts import legacy_keys
 from planward.contracts.conditions import BadCondition, bounded_expression
@@ -34,6 +33,7 @@ from planward.payloads import Redactor, has_redacted
 from planward.tools import follow_ups
 from planward.tools.authorization import Authorization, hook_view, may_not_call
 from planward.tools.cel_sandbox import CelSandbox
+from planward.tools.credentialed import Credentialed, Host
 from planward.tools.declaration import ToolContext
 from planward.tools.hooks import Hook
 from planward.tools.preflight import Preflight, calls_in, preflight
@@ -48,9 +48,9 @@ from planward.tools.replies import (
     judge_verification,
     summary,
 )
+from planward.tools.resolvers import Resolvers, WaitFor
 from planward.tools.schemas import Invalid
 
-WaitFor = Callable[[Awaitable[Any]], Any]
 Tell = Callable[[str, str], None]
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,9 @@ class Gate:
         controls: Controls | None = None,
         hooks: Sequence[Hook] = (),
         queues: Collection[str | None] | None = None,
+        resolvers: Resolvers | None = None,
     ) -> None:
+        self._resolvers = resolvers or Resolvers()
         self.registry, self.redact, self.hooks = registry, redact, hooks
         self.queues = list(dict.fromkeys(queues or [None, *(entry.policy.queue for entry in registry)]))
         self.authorization = Authorization(controls or Controls(), registry, hooks)
@@ -243,9 +245,16 @@ class Gate:
         )
         return follow_ups.fill(call.args, scope, args, of_call, of_follow_up)
 
-    def perform(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell = lambda kind, text: None) -> Outcome:
+    def perform(
+        self,
+        call: Call,
+        deadline: float,
+        wait_for: WaitFor,
+        tell: Tell = lambda kind, text: None,
+        host: Host | None = None,
+    ) -> Outcome:
         """Make the call. Whatever the tool does, this returns an outcome. `wait_for` runs an async tool to its end."""
-        outcome = self._call(call, deadline, wait_for, tell)
+        outcome = self._call(call, deadline, wait_for, tell, host or Host())
         subject, tool, args = self.registry[call.subject], call.intent.tool, call.scope.get("args", call.args)
         judge = partial(judge_reply, limits=self.limits(), legacy=call.is_legacy)
         had_credential = has_redacted(outcome.output)
@@ -273,9 +282,14 @@ class Gate:
             return replace(outcome, output=output, redacted=True)
         return outcome
 
-    def _call(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell) -> Outcome:
+    def _call(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell, host: Host) -> Outcome:
         tool = self.registry[call.intent.tool].tool
         known = [call.args, call.scope.get("args")]
+        own = Credentialed(self._resolvers, call, wait_for, host) if tool.credentials else None
+
+        def fit(text: str) -> str:
+            return self._fit_to_store(own.redact_message(text) if own else text, call.intent.tool, known)
+
         context = ToolContext(
             plan_id=call.plan_id,
             step_id=call.step_id,
@@ -290,18 +304,25 @@ class Gate:
             answer=deepcopy(call.answer),
             max_output_bytes=self.limits().output_size,
             deadline=deadline,
-            tell=lambda kind, text: tell(kind, self._fit_to_store(str(text), call.intent.tool, known)),
+            tell=lambda kind, text: tell(kind, fit(str(text))),
         )
         try:
-            reply = tool.call(deepcopy(call.args) if call.for_tool is None else call.for_tool, context)
-            reply = wait_for(reply) if inspect.isawaitable(reply) else reply
-            return judge_reply(tool, reply, self.limits(), legacy=call.is_legacy)
+            args = deepcopy(call.args) if call.for_tool is None else call.for_tool
+            if own:
+                reply = own.reply(tool, self.registry[call.subject].tool, args, context)
+            else:
+                reply = tool.call(args, context)
+                reply = wait_for(reply) if inspect.isawaitable(reply) else reply
+            outcome = judge_reply(tool, reply, self.limits(), legacy=call.is_legacy)
         except BaseException as error:  # a tool's SystemExit must not end the worker
             outcome = judge_error(error)
             if outcome.kind == "error" and log.isEnabledFor(logging.DEBUG):
-                trace = self._fit_to_store(traceback.format_exc(limit=-8), call.intent.tool, known)
-                log.debug("%s raised:\n%s", call.intent.tool, trace)
-            return outcome
+                log.debug("%s raised:\n%s", call.intent.tool, fit(traceback.format_exc(limit=-8)))
+        if own:  # a reply that was a model has only now become data
+            return replace(
+                outcome, output=own.redact_output(outcome.output), message=own.redact_message(outcome.message)
+            )
+        return outcome
 
     def _run_hooks(self, request: Proposal, outcome: Outcome) -> Outcome:
         output = outcome.output

@@ -32,12 +32,14 @@ class ProbeResult:
 
 
 class Probe:
-    def __init__(self, gate: Gate, entry: Registered, args: Json, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, gate: Gate, entry: Registered, args: Json, progress: Callable[[str], None], tenant: str | None = None
+    ) -> None:
         if isinstance(entry.tool, ProcedureTool):
             inner = ", ".join(dict.fromkeys(entry.tool.tools_called())) or "none"
             message = f"{entry.tool.name} is a procedure, and claims nothing itself. Probe the tools that it calls"
             raise PlanwardError("invalid_input", f"{message}: {inner}.")
-        self._gate, self._entry, self._progress = gate, entry, progress
+        self._gate, self._entry, self._progress, self._tenant = gate, entry, progress, tenant
         self._companions, self._key = entry.companions(), secrets.token_hex(16)
         self._undos: dict[str | None, Json] = {}
         effect = entry.policy.effect
@@ -196,6 +198,7 @@ class Probe:
             timeout,
             subject,
             looking_for or {"args": args.value},
+            tenant=self._tenant,
             approved=True,
             for_tool=args.for_tool,
         )

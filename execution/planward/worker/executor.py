@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -18,6 +18,7 @@ import tenacity
 
 from planward.contracts.errors import Interrupted, PlanwardError
 from planward.contracts.messages import LiveEvent
+from planward.contracts.values import Digest
 from planward.envelopes import WakeUp, chain, wake
 from planward.fault_points import reach
 from planward.ids import process_name, unique
@@ -84,6 +85,7 @@ class Executor:
         self.observer = Observers([observer, _Stops(self.witness)])
         self.journal = Journal(self.connection, 0 if alone else lease, self.observer.committed, self.witness)
         self.caller = caller or Runner(self._gate, self._publish_live, observer)
+        self.caller.host = replace(self.caller.host, record_address=self._record_address)
         self._url, self._closed = url, threading.Event()
         self._look()
         threading.Thread(target=self._watch_the_store, name="planward-witness", daemon=True).start()
@@ -244,6 +246,12 @@ class Executor:
                 "unsent", message="Redis did not confirm the intent as durable.", retry_after=1, lost=True
             ), None
         return self.caller.call(call, send_by)
+
+    def _record_address(self, call: Call, address: Digest | None) -> bool:
+        record = partial(outcomes.record_address, job_id=call.job, intent=call.intent, address=address)
+        with suppress(PlanwardError):  # raised inside the call, it would put in doubt a write that was never sent
+            return self.journal.decide(call.plan_id, record)
+        return False
 
     def _record(self, call: Call, outcome: Outcome, wake_up: WakeUp, *, go_on: bool) -> _LeasedCall | None:
         def record(tx: Transaction, token: str) -> Call | None:

@@ -22,6 +22,14 @@ def isolated(function: Callable[..., T], *arguments: Any) -> T:
         return Context().run(function, *arguments)
 
 
+def isolated_once(function: Callable[[], None]) -> None:
+    """For a thread that ends afterwards, and would leave its connections open."""
+    try:
+        isolated(function)
+    finally:
+        close_connections()
+
+
 @contextmanager
 def clean_thread() -> Iterator[None]:
     """Celery and Django keep their state by thread, where a new context does not reach it."""

@@ -15,8 +15,9 @@ from planward.fault_points import reach
 from planward.machine.effects.outcomes import MAX_UNSENT
 from planward.machine.ports import Call, Outcome
 from planward.observe.observer import Observer
+from planward.tools.credentialed import Host
 from planward.tools.gate import Gate
-from planward.worker.isolation import awaited, isolated
+from planward.worker.isolation import awaited, isolated, isolated_once
 
 _GRACE = 0.05  # lets a tool that watches `ctx.remaining` report its own timeout
 # Calls that a step's own timeout has left running, each on its thread. With this many, no more like them start.
@@ -44,6 +45,7 @@ class Runner:
         self._idle: list[_CallQueue] = []  # of threads that wait for a call. The last is taken first, while it is warm.
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_lock = threading.Lock()
+        self.host = Host(isolated_once)
         self._overdue: dict[Future[Outcome], _Overdue] = {}
 
     def call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
@@ -111,7 +113,7 @@ class Runner:
             return Outcome("unsent", message="The worker was held up until its lease might have ended.")
         reach("before_call", call.job)
         outcome = self._gate.perform(
-            call, started + call.timeout, partial(self._wait_for, call), partial(self._publish, call)
+            call, started + call.timeout, partial(self._wait_for, call), partial(self._publish, call), self.host
         )
         reach("after_call", call.job)
         return replace(outcome, latency_ms=round((time.monotonic() - started) * 1000, 1))

@@ -461,4 +461,6 @@ class _Attempt:
             for_tool=args.for_tool,
             is_legacy=tx.state.is_legacy,
             repeats_legacy=job.uncertain and job.prepared.value is None and intent.purpose == "call",
+            address=job.address,
+            settles_a_doubt=job.uncertain and intent.purpose != "verify",
         )

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from planward.contracts.durations import spell_duration
+from planward.contracts.values import Digest
 from planward.machine import events as e
 from planward.machine.effects import idempotency, transitions
 from planward.machine.effects.consequences import TRANSIENT, act_on, carry_out, give_up, pause
@@ -38,6 +39,14 @@ def report(tx: Transaction, job_id: str, intent: e.Intent, outcome: Outcome) -> 
         return
     if not outcome.lingers:
         tx.leases[intent.token] = None
+
+
+def record_address(tx: Transaction, job_id: str, intent: e.Intent, address: Digest | None) -> bool:
+    """False if the job no longer waits for the call, which must then not be sent."""
+    if job_id not in tx.state.jobs or tx.state.jobs[job_id].running != intent:
+        return False
+    tx.emit(e.BaseUrlChosen(job_id, address))
+    return True
 
 
 def expire(tx: Transaction, job: Job) -> None:
