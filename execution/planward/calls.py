@@ -12,7 +12,7 @@ from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.limits import Limits
 from planward.contracts.messages import CallResult, Error
-from planward.contracts.plan import ExecutionPlan
+from planward.contracts.plan import ExecutionPlan, tenant_named
 from planward.contracts.references import map_texts
 from planward.contracts.soundness import parse_plan
 from planward.contracts.values import digest, is_unicode
@@ -22,6 +22,7 @@ from planward.machine.effects import repeats
 from planward.machine.job import CALL
 from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
+from planward.store.interface import Tombstone
 from planward.store.journal import Journal
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class CallRequest(NamedTuple):
     scope: str | None = None
     key: str | None = None
     plan_id: str | None = None
+    tenant: str | None = None
 
 
 def plan_of(request: CallRequest, limits: Limits) -> ExecutionPlan | CallResult:
@@ -53,10 +55,14 @@ def plan_of(request: CallRequest, limits: Limits) -> ExecutionPlan | CallResult:
     for name, text in (("scope", request.scope), ("key", request.key)):
         if text is not None and not (isinstance(text, str) and 0 < len(text) <= _LONGEST_NAME and is_unicode(text)):
             raise PlanwardError("invalid_input", f"A {name} is text of 1 to {_LONGEST_NAME} characters.")
+    try:
+        tenant = None if request.tenant is None else tenant_named(request.tenant)
+    except ValueError as error:  # the application's fault, which its model could do nothing about
+        raise PlanwardError("invalid_input", str(error)) from None
     args = {} if request.args is None else dict(request.args) if isinstance(request.args, Mapping) else request.args
     data = {"steps": [{"id": CALL, "tool": request.tool, "args": args}], "correlation_id": request.scope}
     try:
-        plan = parse_plan(data, limits=limits)
+        plan = parse_plan(data | {"tenant": tenant}, limits=limits)
     except PlanwardError as error:
         if error.code not in ("invalid_plan", "too_large"):
             raise
@@ -124,6 +130,7 @@ class Following:
         self._plan_id, self._is_a_repeat = plan_id, False
         self._needs: dict[str, object] = {}  # by plan, at the first look
         self._principal: str | None = None
+        self._tenants: set[str | None] = set()
 
     def result(self) -> CallResult:
         while True:
@@ -166,16 +173,17 @@ class Following:
     def _unchanged(self) -> tuple[CallResult, float, None] | None:
         """As `_tell`, with no commit, for a call that goes on and was answered as such before. Long waits end so."""
         with self._journal.reading(self._plan_id, fresh=False) as reader:
-            self._require_own((state := reader.state).principal)
+            self._require_own(state := reader.state)
             if state.call and not (state.ending or state.call.joined or repeats.is_news(state)):
                 return call_result.result_of(state, reader.value), state.submitted_at, None
         return None
 
-    def _require_own(self, principal: str | None) -> None:
+    def _require_own(self, plan: PlanState | Tombstone) -> None:
         """The id of the plan that a repeat has joined is free once its tombstone has expired."""
-        if self._principal and principal and principal != self._principal:
+        self._tenants.add(plan.tenant)
+        if len(self._tenants) > 1 or (self._principal and plan.principal not in (None, self._principal)):
             raise PlanwardError("not_found", "The call that this one repeats has expired.")
-        self._principal = self._principal or principal
+        self._principal = self._principal or plan.principal
 
     def _is_gone(self) -> bool:
         with self._journal.reading(self._plan_id) as reader:
@@ -195,7 +203,7 @@ class Following:
                 raise PlanwardError("store_unavailable", message, plan_id=self._plan_id) from error
             if not gone or not gone.call:
                 raise
-            self._require_own(gone.principal)
+            self._require_own(gone)
             found, made_at, lost = (
                 gone.call if isinstance(gone.call, str) else CallResult(**gone.call),
                 gone.ended_at,

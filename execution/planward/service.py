@@ -141,11 +141,13 @@ class Service:
         *,
         scope: str | None = None,
         key: str | None = None,
+        tenant: str | None = None,
         wait: calls.Wait = 30,
     ) -> CallResult:
         """Call one tool, and wait until that has ended or needs a person. A repeat gets the first call's result."""
         deadline = calls.deadline_of(wait)
-        stored = calls.store(self, self._journal, calls.CallRequest(tool, args, scope, key), self._caller())
+        request = calls.CallRequest(tool, args, scope, key, tenant=tenant)
+        stored = calls.store(self, self._journal, request, self._caller())
         return stored if isinstance(stored, CallResult) else self._following(stored, deadline).result()
 
     async def call_async(
@@ -155,10 +157,11 @@ class Service:
         *,
         scope: str | None = None,
         key: str | None = None,
+        tenant: str | None = None,
         wait: calls.Wait = 30,
     ) -> CallResult:
         """Call one tool, and wait until that has ended or needs a person. A repeat gets the first call's result."""
-        return await self.call_for(self._caller(), calls.CallRequest(tool, args, scope, key), wait)
+        return await self.call_for(self._caller(), calls.CallRequest(tool, args, scope, key, tenant=tenant), wait)
 
     async def call_for(self, caller: calls.Caller, request: calls.CallRequest, wait: calls.Wait) -> CallResult:
         plan_id = request.plan_id or str(uuid.uuid4())

@@ -11,7 +11,7 @@ from langgraph.types import interrupt
 from pydantic import Field
 
 from planward import AsyncClient, CallResult, Client
-from planward_adapters.frameworks.shared import OfferedTool, Scope, Wait, blocking, for_model, offered, scope_of
+from planward_adapters.frameworks.shared import OfferedTool, Scope, Wait, blocking, call_within, for_model, offered
 
 __all__ = ["tools"]
 
@@ -22,6 +22,7 @@ def tools(
     client: Client | AsyncClient,
     *,
     scope: Scope[RunnableConfig] = None,
+    tenant: Scope[RunnableConfig] = None,
     only: Iterable[str] | None = None,
     pause: bool = True,
     wait: Wait = 30,
@@ -29,7 +30,9 @@ def tools(
     """The principal's tools, or those that match a glob in `only`. With no `scope` it is the run's `thread_id`."""
     options: dict[str, Any] = {"scope": _thread_id if scope is None else scope, "pause": pause, "wait": wait}
     return [
-        _Tool(name=tool.name, description=tool.description, args_schema=tool.schema, tool=tool, **options)
+        _Tool(
+            name=tool.name, description=tool.description, args_schema=tool.schema, tool=tool, tenant=tenant, **options
+        )
         for tool in offered(client, only)
     ]
 
@@ -39,21 +42,22 @@ class _Tool(BaseTool):
 
     tool: OfferedTool = Field(exclude=True)
     scope: Any = Field(exclude=True)
+    tenant: Any = Field(exclude=True)
     pause: bool
     wait: Any
     handle_tool_error: Any = True
 
     def _run(self, /, **args: Any) -> str:
         config = ensure_config()
-        scope, saver = scope_of(self.scope, config, _ADVICE), _saver(config)
+        within, saver = call_within(self.scope, self.tenant, config, _ADVICE), _saver(config)
         saved = saver.get_tuple(_checkpoint(config)) if saver and _is_resuming(config) else None
-        return self._answer(blocking(self.tool.call(args, scope, self.wait, _paused(saved, config))), config)
+        return self._answer(blocking(self.tool.call(args, within, self.wait, _paused(saved, config))), config)
 
     async def _arun(self, /, **args: Any) -> str:
         config = ensure_config()
-        scope, saver = scope_of(self.scope, config, _ADVICE), _saver(config)
+        within, saver = call_within(self.scope, self.tenant, config, _ADVICE), _saver(config)
         saved = await saver.aget_tuple(_checkpoint(config)) if saver and _is_resuming(config) else None
-        return self._answer(await self.tool.call(args, scope, self.wait, _paused(saved, config)), config)
+        return self._answer(await self.tool.call(args, within, self.wait, _paused(saved, config)), config)
 
     def _answer(self, result: CallResult, config: RunnableConfig) -> str:
         # `interrupt` returns once for each earlier resume. Whatever those said, the call is still pending.

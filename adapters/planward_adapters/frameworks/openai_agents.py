@@ -6,7 +6,8 @@ It can pause only before a tool runs, and only the call shows whether it must. S
 
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from agents import FunctionTool, RunContextWrapper, RunState
@@ -14,7 +15,16 @@ from agents.tool_context import ToolContext
 from cachetools import LRUCache
 
 from planward import AsyncClient, CallResult, Client, PlanwardError
-from planward_adapters.frameworks.shared import OfferedTool, Scope, Wait, for_model, no_scope, offered, scope_of
+from planward_adapters.frameworks.shared import (
+    OfferedTool,
+    Scope,
+    Wait,
+    Within,
+    call_within,
+    for_model,
+    no_scope,
+    offered,
+)
 
 __all__ = ["approve_ended", "tools"]
 
@@ -25,6 +35,7 @@ def tools(
     client: Client | AsyncClient,
     *,
     scope: Scope[RunContextWrapper[Any]] = None,
+    tenant: Scope[RunContextWrapper[Any]] = None,
     only: Iterable[str] | None = None,
     pause: bool = True,
     wait: Wait = 30,
@@ -32,7 +43,8 @@ def tools(
     """The principal's tools, or those that match a glob in `only`. `scope` is required."""
     if scope is None:
         raise no_scope(_ADVICE)
-    return [_Invoker(tool, scope, pause, wait).function_tool for tool in offered(client, only)]
+    within = partial(call_within, scope, tenant, advice=_ADVICE)
+    return [_Invoker(tool, within, pause, wait).function_tool for tool in offered(client, only)]
 
 
 async def approve_ended(state: RunState[Any, Any], *, wait: Wait = 30) -> list[dict[str, Any]]:
@@ -57,8 +69,10 @@ async def approve_ended(state: RunState[Any, Any], *, wait: Wait = 30) -> list[d
 
 
 class _Invoker:
-    def __init__(self, tool: OfferedTool, scope: Scope[RunContextWrapper[Any]], pause: bool, wait: Wait) -> None:
-        self.tool, self._scope, self._wait, self._lock = tool, scope, wait, threading.Lock()
+    def __init__(
+        self, tool: OfferedTool, within: Callable[[RunContextWrapper[Any]], Within], pause: bool, wait: Wait
+    ) -> None:
+        self.tool, self._within, self._wait, self._lock = tool, within, wait, threading.Lock()
         # A run that is cancelled collects nothing. A result that is dropped is found again as a repeat.
         self._kept: LRUCache[tuple[object, ...], CallResult] = LRUCache(1000)
         needs_approval = self._is_pending if pause else False
@@ -72,21 +86,21 @@ class _Invoker:
     async def result(
         self, context: RunContextWrapper[Any], args: object, call_id: str | None, wait: Wait
     ) -> CallResult:
-        scope = scope_of(self._scope, context, _ADVICE)
+        within = self._within(context)
         with self._lock:
-            kept = self._kept.pop((scope, call_id, repr(args)), None)
-        return kept or await self.tool.call(args, scope, wait)
+            kept = self._kept.pop((within, call_id, repr(args)), None)
+        return kept or await self.tool.call(args, within, wait)
 
     def keep(self, context: RunContextWrapper[Any], args: object, call_id: str | None, result: CallResult) -> None:
-        scope = scope_of(self._scope, context, _ADVICE)
+        within = self._within(context)
         with self._lock:
-            self._kept[scope, call_id, repr(args)] = result
+            self._kept[within, call_id, repr(args)] = result
 
     async def _is_pending(self, context: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
         if self.function_tool.tool_input_guardrails:
             why = f"The input guardrails of {self.tool.name} would run after its call was made."
             raise PlanwardError("invalid_input", f"{why} Use a rule in Planward, or give tools() pause=False.")
-        result = await self.tool.call(args, scope_of(self._scope, context, _ADVICE), self._wait)
+        result = await self.tool.call(args, self._within(context), self._wait)
         if result.state != "pending":
             self.keep(context, args, call_id, result)
         return result.state == "pending"

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from pydantic_ai import ApprovalRequired, RunContext, Tool, ToolFailed
 
 from planward import AsyncClient, Client
-from planward_adapters.frameworks.shared import OfferedTool, Scope, Wait, for_model, offered, scope_of
+from planward_adapters.frameworks.shared import OfferedTool, Scope, Wait, call_within, for_model, offered
 
 __all__ = ["tools"]
 
@@ -27,17 +27,21 @@ def tools(
     client: Client | AsyncClient,
     *,
     scope: Scope[RunContext[Any]] = None,
+    tenant: Scope[RunContext[Any]] = None,
     only: Iterable[str] | None = None,
     pause: bool = True,
     wait: Wait = 30,
 ) -> list[Tool[Any]]:
     """The principal's tools, or those that match a glob in `only`. With no `scope` it is the `conversation_id`."""
-    return [_tool(tool, _conversation if scope is None else scope, pause, wait) for tool in offered(client, only)]
+    scope = _conversation if scope is None else scope
+    return [_tool(tool, scope, tenant, pause, wait) for tool in offered(client, only)]
 
 
-def _tool(tool: OfferedTool, scope: Scope[RunContext[Any]], pause: bool, wait: Wait) -> Tool[Any]:
+def _tool(
+    tool: OfferedTool, scope: Scope[RunContext[Any]], tenant: Scope[RunContext[Any]], pause: bool, wait: Wait
+) -> Tool[Any]:
     async def call(context: RunContext[Any], /, **args: Any) -> str:
-        result = await tool.call(args, scope_of(scope, context, _ADVICE), wait, context.tool_call_metadata)
+        result = await tool.call(args, call_within(scope, tenant, context, _ADVICE), wait, context.tool_call_metadata)
         if result.state == "pending" and pause:
             raise ApprovalRequired(tool.pause_for(result))
         if result.state != "done":

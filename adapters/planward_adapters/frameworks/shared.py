@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from datetime import timedelta
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 from planward import AsyncClient, CallResult, Client, PlanwardError, ToolInfo
@@ -23,6 +23,13 @@ _NO_OBJECT = "Nothing was done. The arguments must be a JSON object. You may cor
 _FORGOTTEN = "It is not known whether the call took effect, since Planward no longer has it. Do not try it again."
 
 
+class Within(NamedTuple):
+    """What the application, and never the model, says of a call."""
+
+    scope: str
+    tenant: str | None
+
+
 class OfferedTool:
     def __init__(self, client: Client | AsyncClient, info: ToolInfo, name: str) -> None:
         self._client, self._tool = client, info.name
@@ -30,7 +37,7 @@ class OfferedTool:
         self.name, self.description, self.schema = name, info.description or info.name, aliases.schema()
         self._true_names = aliases.for_model({true: true for true in object_schema(info.input)["properties"]})
 
-    async def call(self, args: object, scope: str, wait: Wait, paused: object = None) -> CallResult:
+    async def call(self, args: object, within: Within, wait: Wait, paused: object = None) -> CallResult:
         """`paused` is what the framework has kept of `pause_for`. Without it a resumed call is its own repeat."""
         match paused:
             case {"plan_id": str(plan_id), "repeated": False, "tool": self._tool}:
@@ -38,7 +45,7 @@ class OfferedTool:
         if not isinstance(args, Mapping):
             return CallResult(state="refused", message=_NO_OBJECT)
         args = {self._true_names.get(name, name): value for name, value in args.items()}
-        result: CallResult = await _ask(self._client, "call", self._tool, args, scope=scope, wait=wait)
+        result: CallResult = await _ask(self._client, "call", self._tool, args, **within._asdict(), wait=wait)
         return result
 
     async def follow(self, plan_id: str, wait: Wait) -> CallResult:
@@ -74,12 +81,18 @@ def offered(client: Client | AsyncClient, only: Iterable[str] | None) -> list[Of
     return [OfferedTool(client, info, names[name]) for name, info in infos.items()]
 
 
-def scope_of(scope: Scope[T], context: T, advice: str) -> str:
-    found = scope(context) if callable(scope) else scope
-    # The text of any other object may hold its address, which changes with the process.
-    if found == "" or not isinstance(found, str | int | UUID):
+def call_within(scope: Scope[T], tenant: Scope[T], context: T, advice: str) -> Within:
+    if not (scope_name := _name(scope, context)):
         raise no_scope(advice)
-    return str(found)
+    if not (tenant_name := _name(tenant, context)) and tenant is not None:  # or it would run as nobody's work
+        raise PlanwardError("invalid_input", "The `tenant` of tools() must be, or return, text, a number or a UUID.")
+    return Within(scope_name, tenant_name)
+
+
+def _name(source: Scope[T], context: T) -> str | None:
+    found = source(context) if callable(source) else source
+    # The text of any other object may hold its address, which changes with the process.
+    return str(found) if isinstance(found, str | int | UUID) else None
 
 
 def no_scope(advice: str) -> PlanwardError:

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.config
-def mcp(config_path: str | None) -> None:
+@options.for_tenant
+def mcp(config_path: str | None, tenant: str | None) -> None:
     """Serve the tools to an MCP client, over stdio.
 
     With no PLANWARD_REDIS_URL it brings its own server and worker, in the configuration's folder. PLANWARD_TOKEN names
@@ -51,6 +52,7 @@ def mcp(config_path: str | None) -> None:
             partial(_tools, service),
             lambda request, wait, trace: service.call_for(Caller(service.signer, trace=trace), request, wait),
             lambda: service.public_url() or data_folder.console_url(service),
+            tenant,
         )
         asyncio.run(gateway.over_stdio())
 

@@ -18,6 +18,18 @@ class _Id(click.ParamType[str]):
             self.fail("It is not UTF-8 text.", param, ctx)
 
 
+class _Tenant(click.ParamType[str]):
+    name = "name"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        from planward.contracts.plan import tenant_named
+
+        try:
+            return tenant_named(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
 class _Json(click.ParamType[Any]):
     name = "json"
 
@@ -30,7 +42,7 @@ class _Json(click.ParamType[Any]):
             self.fail(f"It cannot be read as JSON: {error}.", param, ctx)
 
 
-ID, JSON = _Id(), _Json()
+ID, JSON, TENANT = _Id(), _Json(), _Tenant()
 
 config = click.option(
     "--config",
@@ -41,6 +53,8 @@ config = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 by = click.option("--by", metavar="NAME", default=lambda: _login(), help="Who decides. Default: your login.")
 note = click.option("--note", metavar="TEXT", help="Why, for the record.")
+for_tenant = click.option("--tenant", type=TENANT, help="Whose work it is.")
+priority = click.option("--priority", type=click.Choice(["high", "normal", "low"]), help="In place of the file's.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
 log_level = click.option(
     "--log-level",

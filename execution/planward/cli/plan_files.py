@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from planward.cli.terminal import note, plain, with_progress
 from planward.contracts.errors import PlanwardError, Problem
 from planward.contracts.limits import Limits
-from planward.contracts.plan import ExecutionPlan
+from planward.contracts.plan import ExecutionPlan, with_tenant
 from planward.contracts.soundness import parse_plan, unsound
 from planward.loader import Document, read_documents
 from planward.tools.preflight import preflight
@@ -25,7 +25,7 @@ def warn_if_no_config(path: Path | None) -> None:
         note("There is no planward.yaml here to declare tools. Write one, or name a file with --config.", "yellow")
 
 
-def read(file: str, limits: Limits) -> list[Document]:
+def read(file: str, limits: Limits, tenant: str | None = None, priority: str | None = None) -> list[Document]:
     with suppress(OSError):  # `read_documents` reports it
         if _SLOW_TO_READ < (size := Path(file).stat().st_size) <= limits.file_size:
             note(f"Reading {plain(file)} ({size / 1e6:.0f} MB).")
@@ -34,7 +34,15 @@ def read(file: str, limits: Limits) -> list[Document]:
         documents = [Document(f"{documents[0].source}[{n}]", plan) for n, plan in enumerate(plans)]
     if not documents:
         raise PlanwardError("invalid_plan", f"{file} has no plan in it.")
-    return documents
+    return [_with_options(document, tenant, priority) for document in documents]
+
+
+def _with_options(document: Document, tenant: str | None, priority: str | None) -> Document:
+    try:
+        data = with_tenant(document.data, tenant)
+    except PlanwardError as error:
+        raise PlanwardError(error.code, plain(f"{document.source}: {error.message}")) from None
+    return Document(document.source, data | {"priority": priority} if priority and isinstance(data, dict) else data)
 
 
 def _has_steps(data: object) -> bool:
@@ -52,6 +60,9 @@ def validate(
         found = preflight(plan, gate.registry, datetime.now(UTC).date(), limits)
         for warning in found.warnings if warn else ():
             note(f"warning: {warning}", "yellow")
+        senders = [one for one in gate.authorization.controls.principals.values() if one.submits]
+        if plan.tenant and senders and not any(one.may_name(plan.tenant) for one in senders):
+            return [Problem(("tenant",), f"No principal's tenants match {plan.tenant}."), *found.problems]
         return found.problems
 
     plans, complaints = [], []

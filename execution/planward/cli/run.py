@@ -20,7 +20,17 @@ if TYPE_CHECKING:
 @options.as_json
 @click.option("--stubs", metavar="FILE", help="Only rehearse, with the replies in this file in place of the tools.")
 @continuing.option
-def run(file: str, config_path: str | None, as_json: bool, stubs: str | None, continues: str | None) -> None:
+@options.for_tenant
+@options.priority
+def run(
+    file: str,
+    config_path: str | None,
+    as_json: bool,
+    stubs: str | None,
+    continues: str | None,
+    tenant: str | None,
+    priority: str | None,
+) -> None:
     """Submit a plan and follow it until it ends or needs a person.
 
     With no PLANWARD_REDIS_URL it brings its own server and worker. Run again, it picks the plan up. Once a plan has
@@ -42,7 +52,7 @@ def run(file: str, config_path: str | None, as_json: bool, stubs: str | None, co
             limits = service.limits()
     else:
         limits = load_limits(config_path)
-    documents = plan_files.read(file, limits)
+    documents = plan_files.read(file, limits, tenant, priority)
     if len(documents) > 1:
         raise PlanwardError("invalid_plan", f"{file} has {len(documents)} plans. Use `planward submit` for several.")
     [(_, plan)] = plan_files.validate(documents, limits)

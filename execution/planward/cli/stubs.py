@@ -64,7 +64,8 @@ def rehearse(
     with Rehearsal(config) as rehearsal:
         try:
             _apply_script(rehearsal, script)
-            ran = [rehearsal.run(Path(stubs).parent / file, principal=script.principal) for file in script.earlier]
+            earlier = [Path(stubs).parent / file for file in script.earlier]
+            ran = [rehearsal.run(file, principal=script.principal, tenant=plan.tenant) for file in earlier]
         except PlanwardError as error:
             raise PlanwardError("invalid_input", f"{stubs}: {error}") from None
         for one in ran:

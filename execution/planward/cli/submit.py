@@ -17,8 +17,12 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @continuing.option
+@options.for_tenant
+@options.priority
 @options.as_json
-def submit(files: tuple[str, ...], continues: str | None, as_json: bool) -> None:
+def submit(
+    files: tuple[str, ...], continues: str | None, tenant: str | None, priority: str | None, as_json: bool
+) -> None:
     """Store plans for the workers, and print their ids.
 
     A file may hold several plans, and - is standard input. If any plan is malformed, none is stored.
@@ -32,7 +36,8 @@ def submit(files: tuple[str, ...], continues: str | None, as_json: bool) -> None
     with options.connect() as service:
         limits = service.limits()
         try:
-            plans = plan_files.validate([one for file in files for one in plan_files.read(file, limits)], limits)
+            documents = [one for file in files for one in plan_files.read(file, limits, tenant, priority)]
+            plans = plan_files.validate(documents, limits)
             if continues is not None:
                 if len(plans) > 1:
                     raise PlanwardError("invalid_input", f"--continues takes one plan, and there are {len(plans):,}.")

@@ -48,11 +48,12 @@ class Api:
         *,
         scope: str | None = None,
         key: str | None = None,
+        tenant: str | None = None,
         wait: float | timedelta | None = 30,
     ) -> Exchange[CallResult]:
         """Call one tool, and wait until that has ended or needs a person. A repeat gets the first call's result."""
         deadline, plan_id = calls.deadline_of(wait), str(uuid.uuid4())
-        request = calls.CallRequest(tool, args, scope, key, plan_id)
+        request = calls.CallRequest(tool, args, scope, key, plan_id, tenant)
         if isinstance(refused := calls.plan_of(request, _ANY_SIZE), CallResult):
             return refused
         body = request._asdict() | {"args": dict(args or {})}

@@ -63,6 +63,7 @@ class StateChange(_Message):
     deduplicated: bool = False
     escalation_id: str | None = None
     correlation_id: str | None = None
+    tenant: str | None = None
     receipt: Receipt | None = None
     usage: Usage | None = None
     model_words: list[str] = []  # the fields of `output` that hold a model's words

@@ -21,7 +21,7 @@ from pydantic import (
 
 from planward.contracts.agent import Agent
 from planward.contracts.durations import Duration, PositiveDuration, parse_duration
-from planward.contracts.errors import Location, quoted
+from planward.contracts.errors import Location, PlanwardError, quoted
 from planward.contracts.folding import MORE, is_folded, unfold
 from planward.contracts.options import Count, Label, Options, Positive, problems_in
 from planward.contracts.values import Json, encode
@@ -51,10 +51,27 @@ def _step_id(text: str) -> str:
 StepId = Annotated[Label, AfterValidator(_step_id)]
 
 
-def tenant_named(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,200}", text):
-        raise ValueError(f"{quoted(text)} is not a tenant. Use up to 200 letters, digits, _, - and dots.")
+def tenant_named(text: object) -> str:
+    if not isinstance(text, str) or not re.fullmatch(r"[A-Za-z0-9_.-]{1,200}", text):
+        raise ValueError(f"{quoted(text)} is not a tenant. Use text of up to 200 letters, digits, _, - and dots.")
     return text
+
+
+def kept_apart(tenant: str | None) -> list[Json]:
+    """What a tenant adds to the parts of a stored name: an object, which no principal, key or step can pass for.
+
+    No tenant adds nothing, so the names that are stored already still hold.
+    """
+    return [{"tenant": tenant}] if tenant else []
+
+
+def with_tenant(data: Json, tenant: str | None) -> Json:
+    """A plan's data, for a tenant that its sender gives beside it. The plan itself may not name another."""
+    if tenant is None or not isinstance(data, dict):
+        return data
+    if (own := data.get("tenant")) is not None and str(own) != tenant:
+        raise PlanwardError("invalid_plan", f"tenant: The plan names {quoted(own)}, not {quoted(tenant)}. Drop one.")
+    return data | {"tenant": tenant}
 
 
 class Retry(Options):

@@ -44,6 +44,7 @@ class Gateway:
     tools: Callable[[], Mapping[str, Listing]]
     call: Callable[[CallRequest, float, str | None], Awaitable[CallResult]]  # with its wait and its trace
     console: Callable[[], str | None]
+    tenant: str | None = None  # that all of its calls are for
 
     async def over_stdio(self) -> None:
         server = self._server()
@@ -106,7 +107,9 @@ class Gateway:
         try:
             async with asyncio.timeout(_ANSWER_WITHIN):
                 name, tool = await asyncio.to_thread(self._meant_by, params.name)
-                waiting = self.call(CallRequest(name, params.arguments, scope, meta.get("planward/key")), WAIT, trace)
+                tenant = _agreed(self.tenant, headers.get("planward-tenant"), meta.get("planward/tenant"))
+                request = CallRequest(name, params.arguments, scope, meta.get("planward/key"), tenant=tenant)
+                waiting = self.call(request, WAIT, trace)
                 # The SDK notices a disconnect only in the revision of 2026.
                 result = await (while_connected(waiting, ctx.request.receive) if ctx.request else waiting)
                 console = await asyncio.to_thread(self.console) if result.escalation_id else None
@@ -127,6 +130,14 @@ class Gateway:
         if others := [other for other, (tool, _) in offered.items() if offered_as(tool) == name]:
             raise PlanwardError("invalid_input", f"There is no tool {quoted(name)}. Call {' or '.join(others)}.")
         return name.replace("__", "."), None
+
+
+def _agreed(*tenants: Any) -> Any:
+    """A request cannot override the tenant that its connection was set up for."""
+    first, *others = [tenant for tenant in tenants if tenant is not None] or [None]
+    if any(other != first for other in others):
+        raise PlanwardError("invalid_input", f"This connection is for the tenant {quoted(first)}, and no other.")
+    return first
 
 
 def _failure(error: PlanwardError | TimeoutError) -> CallResult:

@@ -56,6 +56,7 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
         plan_id=state.plan_id,
         sequence=state.sequence,
         correlation_id=state.plan.correlation_id,
+        tenant=state.tenant,
         **fields,
     )
 

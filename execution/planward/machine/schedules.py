@@ -38,6 +38,7 @@ class Definition:
     principal: str | None
     overlap: str
     catch_up: float
+    tenant: str | None = None
 
 
 @dataclass
@@ -210,6 +211,7 @@ def escalate(tx: SharedTransaction, run: Run, definition: Definition, about: str
         reason=SKIPPED,
         error=Error(kind=SKIPPED, message=message),
         principal=definition.principal,
+        tenant=definition.tenant,
         actions=list(OFFERED[SKIPPED]),
     )
     tx.escalations.append(escalation)

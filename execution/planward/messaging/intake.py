@@ -69,23 +69,25 @@ class Intake:
         """Store a message as a plan or a dead letter, once however often it comes. False if there is no room."""
         if not self.has_room():
             return False
-        body, plan_id = raw, None
+        body, plan_id, tenant = raw, None, None
         try:
             message = Message.read(raw, self._limits)
             body = message.payload(self._limits)
             plan_id, plan, signer = self._read(raw, message, parse_json, untyped)
+            tenant = plan.tenant
             self._journal.submit(plan_id, plan, signer, trace=traceparent.valid(message.header(TRACEPARENT)))
         except ValueError as error:
-            self._dead_letter(raw, body, Error(kind="invalid_plan", message=f"{error}."), None)
+            self._dead_letter(raw, body, Error(kind="invalid_plan", message=f"{error}."), None, None)
         except PlanwardError as error:
             if error.code == "store_full":
                 return False
             if error.code not in ("invalid_plan", "too_large", "plan_conflict"):
                 raise
-            self._dead_letter(raw, body, Error(kind=error.code, message=error.message), plan_id)
+            self._dead_letter(raw, body, Error(kind=error.code, message=error.message), plan_id, tenant)
         except Exception as error:  # or this one message would hold up those behind it
             log.exception("A message met an unexpected error.", extra={"action": "internal_error"})
-            self._dead_letter(raw, body, Error(kind="error", message=f"It raised {type(error).__name__}."), plan_id)
+            cause = Error(kind="error", message=f"It raised {type(error).__name__}.")
+            self._dead_letter(raw, body, cause, plan_id, tenant)
         return True
 
     def _read(
@@ -116,11 +118,11 @@ class Intake:
         if raw == DOORBELL or self.admit(raw):
             intake.acknowledge(self._connection, raw, is_huge=len(raw) > longest_message(self._limits))
 
-    def _dead_letter(self, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:
+    def _dead_letter(self, raw: bytes, body: bytes, error: Error, plan_id: str | None, tenant: str | None) -> None:
         if error.kind in ("invalid_plan", "plan_conflict") and self._was_stored_by_release_1(raw):
             return
         log.warning("A message that cannot become a plan (%s) is kept as an escalation.", error.kind)
         if len(body) > self._limits.plan_size:
             body, kept = body[:_SAMPLE], f"{error.message} Only the first {_SAMPLE:,} bytes are kept."
             error = error.model_copy(update={"message": kept})
-        escalations.dead_letter(self._connection, raw, body, error, plan_id)
+        escalations.dead_letter(self._connection, raw, body, error, plan_id, tenant)

@@ -79,6 +79,7 @@ class Tombstone:
     predecessor: str | None = None
     call: dict[str, Json] | str | None = None  # a single call's result, or the id of the plan that it has joined
     called: Digest | None = None  # of a single call's scope and key
+    tenant: str | None = None
 
 
 class JournalStore(Protocol):

@@ -131,7 +131,7 @@ class Journal:
         while True:
             if not estimate:  # the first try reads nothing: it assumes that the plan is new, which the commit checks
                 if stored := reader.state_or_tombstone():
-                    _require_same(plan_id, stored, submitted, known)
+                    _require_same(plan_id, stored, submitted, known, plan.tenant)
                     self._confirm(reader)
                     return False
                 if full := self._store.refusal_of_plans():
@@ -274,10 +274,14 @@ class Journal:
         return committed
 
 
-def _require_same(plan_id: str, stored: PlanState | Tombstone, new: e.Submitted, known: e.Identified | None) -> None:
+def _require_same(
+    plan_id: str, stored: PlanState | Tombstone, new: e.Submitted, known: e.Identified | None, tenant: str | None
+) -> None:
     same_sender = stored.signer == new.signer or (known and known.principal == stored.principal)  # by another token
-    if differs := "another principal" if not same_sender else "other content" if stored.content != new.plan else None:
-        message = f"Plan {quoted(plan_id, 210)} exists with {differs}. Give this one a new plan_id."
-        if same_sender:
-            message += f" To keep the writes that it has made, also give it continues: {quoted(plan_id, 210)}."
-        raise PlanwardError("plan_conflict", message)
+    if same_sender and stored.content == new.plan:
+        return
+    stranger = "another principal" if not same_sender else "another tenant" if stored.tenant != tenant else None
+    message = f"Plan {quoted(plan_id, 210)} exists with {stranger or 'other content'}. Give this one a new plan_id."
+    if not stranger:
+        message += f" To keep the writes that it has made, also give it continues: {quoted(plan_id, 210)}."
+    raise PlanwardError("plan_conflict", message)

@@ -15,7 +15,7 @@ from planward.contracts import callbacks
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import AT_REST, StateSnapshot
-from planward.contracts.plan import ExecutionPlan
+from planward.contracts.plan import ExecutionPlan, with_tenant
 from planward.contracts.storage import Durability
 from planward.loader import read_documents
 from planward.machine.escalations import OFFERED, require_reason
@@ -135,6 +135,7 @@ class Rehearsal:
         plan: ExecutionPlan | Mapping[str, Any] | str | Path,
         *,
         principal: str | None = None,
+        tenant: str | None = None,
         signals: Mapping[str, Any] | None = None,
         duration: timedelta | float | str | None = None,
     ) -> StateSnapshot:
@@ -145,7 +146,11 @@ class Rehearsal:
                 "invalid_input", f"There is no principal {quoted(principal)}.{did_you_mean(principal, known)}"
             )
         self._service.signer = principal and known[principal]
-        self._plan_id = self.client.submit(_only_plan(plan) if isinstance(plan, str | Path) else plan)
+        data = _only_plan(plan) if isinstance(plan, str | Path) else plan
+        if tenant is not None:
+            fields = data.content() | {"plan_id": data.plan_id} if isinstance(data, ExecutionPlan) else data
+            data = with_tenant(dict(fields) if isinstance(fields, Mapping) else fields, tenant)
+        self._plan_id = self.client.submit(data)
         for name, data in (signals or {}).items():
             self.client.signal(self._plan_id, name, data)
         return self.proceed(duration)

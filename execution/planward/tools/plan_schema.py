@@ -16,8 +16,13 @@ _DROPPED = ("$schema", "$id", "$defs", "definitions", "discriminator")
 
 
 def plan_schema(offers: Offers | None = None) -> dict[str, Any]:
-    """With offers, a step names one of those tools, with that tool's arguments."""
+    """With offers, a step names one of those tools, with that tool's arguments.
+
+    That schema is for models, so it lacks the fields which are the application's to set.
+    """
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **ExecutionPlan.model_json_schema()}
+    if offers is not None:
+        del schema["properties"]["tenant"], schema["properties"]["priority"]
     definitions = schema["$defs"]
     step, fallback = definitions["Step"], definitions["Fallback"]
     step["properties"]["id"] = step["properties"]["step_id"]

@@ -13,7 +13,7 @@ from planward.contracts.cron import Timing, checked_cron, checked_zone
 from planward.contracts.durations import Duration
 from planward.contracts.errors import PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.options import Label, Options
-from planward.contracts.plan import ExecutionPlan
+from planward.contracts.plan import ExecutionPlan, Tenant, with_tenant
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, digest
 from planward.machine.schedules import Definition, spell_time
@@ -42,6 +42,7 @@ class ScheduleEntry(Options):
     plan: ConfigPath
     inputs: dict[str, Json] = {}
     principal: Label | None = None
+    tenant: Tenant | None = None
     overlap: Literal["skip", "allow"] = "skip"
     catch_up: Duration = timedelta(hours=1)
 
@@ -54,9 +55,8 @@ class ScheduleEntry(Options):
             return [*found.denials, *found.problems]
 
         try:
-            plan = parse_plan(
-                self._with_inputs(documents[0]), _for_one_run, unsound, against_tools, limits=gate.limits()
-            )
+            data = with_tenant(self._with_inputs(documents[0]), self.tenant)
+            plan = parse_plan(data, _for_one_run, unsound, against_tools, limits=gate.limits())
         except PlanwardError as error:
             problems = error.problems or [Problem((), error.message)]
             raise PlanwardError.listing("invalid_config", problems, str(self.plan)) from None
@@ -68,6 +68,7 @@ class ScheduleEntry(Options):
             principal=self.principal,
             overlap=self.overlap,
             catch_up=max(self.catch_up.total_seconds(), _ON_TIME),
+            tenant=plan.tenant,
         )
         return Schedule(definition, plan, fingerprint(principal.token[0].get_secret_value()) if principal else None)
 

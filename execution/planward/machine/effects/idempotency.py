@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from planward.contracts import legacy_keys
 from planward.contracts.equality import defaults_in, with_defaults_counted
+from planward.contracts.plan import kept_apart
 from planward.contracts.references import BadReference, resolve, resolve_key
 from planward.contracts.values import Json, digest, encode
 from planward.machine import events as e
@@ -104,8 +105,8 @@ def _claims_of_group(tx: Transaction, job: Job, tool: str, args: Arguments) -> t
 
 
 def _legacy(tx: Transaction, job: Job, spellings: Callable[[], list[str] | None]) -> list[str]:
-    """Release 1's spellings of a key, in a store that may have them."""
-    if not (upgrade := tx.shared(UPGRADE)):
+    """Release 1's spellings of a key, in a store that may have them. It had no tenants."""
+    if tx.state.tenant or not (upgrade := tx.shared(UPGRADE)):
         return []
     if (keys := spellings()) is None and tx.now < upgrade["until"] and not job.is_approved:
         raise Unsearchable
@@ -117,9 +118,10 @@ def _claims_on(
 ) -> tuple[e.Claim, ...]:
     """The key's record, and any that release 1 stored under its own spelling of the key.
 
-    A step's key belongs to its plan's principal. The operator's belongs to none.
+    A step's key belongs to its plan's principal. The operator's belongs to none. Both belong to the plan's tenant.
     """
-    name, *legacy = (f"record:{digest([name_of(tool), one, *principal])}" for one in dict.fromkeys([key, *legacy_keys]))
+    owner = [*principal, *kept_apart(tx.state.tenant)]
+    name, *legacy = (f"record:{digest([name_of(tool), one, *owner])}" for one in dict.fromkeys([key, *legacy_keys]))
     meaning, given = args.digests
     defaults = defaults_of(args)
     return tuple(e.Claim(record, meaning, (given,), defaults) for record in (name, *tx.world.existing(legacy)))

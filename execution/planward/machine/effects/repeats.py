@@ -10,6 +10,7 @@ from math import inf
 from typing import TypeAlias
 
 from planward.contracts.equality import with_defaults_counted
+from planward.contracts.plan import kept_apart
 from planward.contracts.references import resolve
 from planward.contracts.values import Json, digest
 from planward.machine import events as e
@@ -177,6 +178,7 @@ def _claims(state: PlanState, args: Arguments) -> tuple[e.Claim, ...]:
     call, (meaning, given) = state.single_call, args.digests
     spelled_out = replace(args, value=with_defaults_counted(args.value)).digests[0]
     within = [name_of(state.call_step.step.tool or ""), state.principal, call.called.scope, call.called.key]
+    within += kept_apart(state.tenant)
     names = dict.fromkeys([None] if call.called.key else [meaning, given, spelled_out])
     defaults = idempotency.defaults_of(args)
     return tuple(e.Claim(f"call:{digest([*within, name])}", meaning, (given, spelled_out), defaults) for name in names)

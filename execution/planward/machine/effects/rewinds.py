@@ -13,6 +13,7 @@ from typing import TypedDict
 
 from pydantic import TypeAdapter
 
+from planward.contracts.plan import kept_apart
 from planward.contracts.references import references_in
 from planward.contracts.soundness import templates_of
 from planward.contracts.values import Digest, Json, digest, encode
@@ -48,6 +49,7 @@ class SentWrite:
 
     plan_id: str
     principal: str | None
+    tenant: str | None
     content: Digest
     nonce: str
     job: str
@@ -83,7 +85,7 @@ def sent_in(tx: Transaction) -> Iterable[SentWrite]:
         if type(event) is e.Intended and (intent := event.intent).effect != "read":
             job, data = state.jobs[event.job], {name: tx.value(name) for name in (intent.args, intent.value) if name}
             assert job.calls.last
-            plan = state.plan_id, state.principal, state.content, state.nonce
+            plan = state.plan_id, state.principal, state.tenant, state.content, state.nonce
             write = SentWrite(*plan, job.id, intent, tx.now, job.calls.last.key_since, job.request.charges, data)
             if job.request.primary or arguments.is_amended(tx, job):
                 asked = ((tool, name) for tool, args in arguments.asked_for(tx, job) for name in _names_of(args))
@@ -364,7 +366,7 @@ def _name(plan: PlanState | SentWrite, *parts: str) -> str:
 
     With PLAN, the tokens of those that a person has been told of. With "place", see `place_of`.
     """
-    return f"lost:{digest([plan.plan_id, plan.principal, *parts])}"
+    return f"lost:{digest([plan.plan_id, plan.principal, *kept_apart(plan.tenant), *parts])}"
 
 
 def _charges(writes: list[SentWrite]) -> tuple[e.Charge, ...]:

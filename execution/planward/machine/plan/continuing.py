@@ -86,6 +86,8 @@ def _predecessor(tx: Transaction) -> Transaction:
     if found := tx.world.other_plan(state.plan.continues):
         old, world = found
         if old.principal == state.principal or (old.signer == state.signer and not old.accepted):
+            if old.tenant != state.tenant:
+                raise _refusal(state, f"it has the tenant {old.tenant}" if old.tenant else "it has no tenant")
             return Transaction(replace(old, principal=state.principal), world, tx.now)
     raise _refusal(state, "its sender has no such plan, or it has expired or was erased")
 

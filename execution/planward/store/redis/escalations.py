@@ -59,12 +59,15 @@ def fetch_one(connection: Connection, escalation_id: str) -> Escalation:
     raise PlanwardError("not_found", f"There is no escalation {quoted(escalation_id)}.")
 
 
-def dead_letter(connection: Connection, raw: bytes, body: bytes, error: Error, plan_id: str | None) -> None:
+def dead_letter(
+    connection: Connection, raw: bytes, body: bytes, error: Error, plan_id: str | None, tenant: str | None = None
+) -> None:
     """Keep a message that cannot become a plan. Handling the same raw message again opens no second escalation."""
     letter = Escalation(
         timestamp=moment(connection.now()),
         escalation_id=hashlib.sha256(raw).hexdigest()[:16],
         plan_id=plan_id,
+        tenant=tenant,
         reason="dead_letter",
         error=error,
         actions=list(OFFERED["dead_letter"]),

@@ -155,6 +155,7 @@ class _Removal:
             next(iter(state.predecessors or ()), None),
             self._leave_call_records(keys_until, bool(erased_by)),
             digest([state.call.called.scope, state.call.called.key]) if state.call else None,
+            state.tenant,
         )
         batch.write("SET", keys.tombstone(plan_id), encode(asdict(tombstone)))
         if not _is_in_doubt(state):

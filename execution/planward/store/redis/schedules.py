@@ -47,6 +47,7 @@ class ListedSchedule(BaseModel):
     timezone: str
     plan: str
     principal: str | None
+    tenant: str | None = None
     overlap: str
     catch_up: float
     status: str  # active, paused or no_worker
@@ -69,6 +70,7 @@ def listed(connection: Journals, journal: Journal, only: str | None) -> list[Lis
             timezone=definition.timing.timezone,
             plan=definition.file,
             principal=definition.principal,
+            tenant=definition.tenant,
             overlap=definition.overlap,
             catch_up=definition.catch_up,
             status=status,

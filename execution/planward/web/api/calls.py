@@ -37,7 +37,7 @@ async def call(
 ) -> CallResult:
     """Call one tool, and wait until that has ended or needs a person. It is safe to send again."""
     asked, trace = parsed(SingleCall, body), traceparent.valid(trace)
-    wanted = CallRequest(asked.tool, asked.args, asked.scope, asked.key, asked.plan_id)
+    wanted = CallRequest(asked.tool, asked.args, asked.scope, asked.key, asked.plan_id, asked.tenant)
     return await _waited(request, response, asked.wait, lambda wait: service.call(viewer, wanted, wait, trace))
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from planward.contracts.messages import Escalation, ExecutionEvent, StateChange, ToolInfo
 from planward.contracts.options import Options
-from planward.contracts.plan import PlanId
+from planward.contracts.plan import PlanId, Tenant
 from planward.contracts.values import Json
 
 LONGEST_WAIT = 55  # seconds. Many proxies give up on a silent request after 60.
@@ -43,6 +43,7 @@ class SingleCall(Options):
     args: Json = Field(default={}, json_schema_extra={"type": "object"})
     scope: str | None = Field(None, description="Within it, calls of a write with equal arguments are one call.")
     key: str | None = Field(None, description="Names the call, so that an equal one can be meant twice.")
+    tenant: Tenant | None = Field(None, description="Whose work it is.")
     plan_id: PlanId | None = Field(None, description="A new id. A request that is sent again with it is no repeat.")
     wait: Annotated[float, Field(ge=0, strict=True)] = Field(30, description=WAIT)
 

@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import TypeAlias
 
 from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.plan import kept_apart
 from planward.contracts.references import BadReference, Scope, references_in, resolve
 from planward.contracts.values import Json, digest
 from planward.machine import events as e
@@ -32,7 +33,7 @@ def name_for(tx: Transaction, template: str, scope: Scope) -> str:
     for reference in references_in(template):
         if type(value := reference.read(scope)) not in (str, int) or value == "":
             raise BadReference(f"The session {quoted(template)} needs text or a whole number in {reference}.")
-    return f"session:{digest([tx.state.principal, str(resolve(template, scope))])}"
+    return f"session:{digest([tx.state.principal, *kept_apart(tx.state.tenant), str(resolve(template, scope))])}"
 
 
 def enter(tx: Transaction, step: Job, job: Job) -> None:
