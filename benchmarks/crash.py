@@ -21,7 +21,7 @@ import redis
 from scenarios import main
 
 from planward import PlanwardError
-from planward.store.redis import keys, timers
+from planward.store.redis import keys
 from support.bank import HANG, LOST_REPLY, LOST_REQUEST, Mishap
 from support.deployment import POLICIES, send
 from support.processes import until
@@ -190,8 +190,7 @@ def recovery(site, options):
 
     site.workers[-1].crash()
     plan_id = site.submit(send("c"))
-    timers.start_backlog(site.connection)
-    site.redis.client.delete(keys.PLANS_QUEUE, keys.STEPS_QUEUE)
+    site.redis.client.delete(keys.STEPS_QUEUE)
     site.add_worker()
     return figures | {"wake-up lost": seconds_to_end(site, plan_id)}, False
 

@@ -26,7 +26,7 @@ CHAIN_LENGTH = 16  # a chain's message carries its whole tail
 DISPATCH = "planward.dispatch"
 STEP = "planward.step"
 SENT_AT = "planward_sent"  # the header that marks a wake-up, with the time at which it joined the queue
-DOORBELL = b"The backlog has grown."  # put on the plans queue to tell an idle worker that a client has stored a plan
+DOORBELL = b"The backlog has grown."  # on the plans queue, it tells a worker of release 1 that a plan was stored
 
 _TYPED, _MARK = {"__type__", "__value__"}, {"__literal__": True}
 # For each type that kombu wraps, the text that JSON has for it.

@@ -283,4 +283,4 @@ def test_rules_and_keys_judge_arguments_as_the_tool_will_see_them():
     args = gate.read("pay", {"order": order.upper(), "card": "4242", "to": " eve "})
     assert (gate.operator_key("pay", args), gate.spec("pay@1").sensitive) == (f"{order} 4242", ("card",))
     with pytest.raises(Refusal, match="denies"):
-        gate.admit(Proposal("pay@1", args.value, "p", "a", None))
+        gate.admit(Proposal("pay@1", args.value, "p", "a", None, None))

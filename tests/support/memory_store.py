@@ -90,7 +90,7 @@ class MemoryStore:
         for name, text in changes.values.items():
             if name not in self.texts[plan_id]:
                 self.texts[plan_id][name] = text
-                self.value_bytes[plan_id] += len(name) + len(text.encode()) if changes.counts_values else 0
+                self.value_bytes[plan_id] += len(name) + len(text.encode()) if changes.format > 1 else 0
         for name, value in tx.values.items():
             self.data[plan_id].setdefault(name, json.loads(encode(value)))
         _merge(self.timers, {(plan_id, job): None if due == NEVER else due for job, due in tx.timers.items()})

@@ -36,6 +36,13 @@ def executor(site, monkeypatch):
     executor.close()
 
 
+def submit_and_take(site, *steps):
+    """As a worker would take the new plan's wake-up."""
+    site.submit(*steps, plan_id="p")
+    assert site.redis.client.rpop(keys.STEPS_QUEUE)
+    return "p"
+
+
 def entries(site, plan_id):
     return [read_entry(text) for text in site.redis.client.lrange(keys.journal(plan_id), 0, -1)]
 
@@ -45,7 +52,7 @@ def before_the_commit_of(job, act):
 
 
 def test_an_outcome_and_the_next_intent_are_one_commit_with_no_wake_up_between(site, bank, executor):
-    plan_id = site.submit(send("a"), send("skipped", when="false"), send("b"))
+    plan_id = submit_and_take(site, send("a"), send("skipped", when="false"), send("b"))
     assert executor.run_inline(plan_id, "") == "success"
 
     calls = [
@@ -66,7 +73,7 @@ def test_what_a_person_decides_during_a_call_stops_the_next(site, bank, executor
 
 
 def test_an_error_in_claiming_the_next_step_does_not_cost_the_outcome(site, bank, executor):
-    site.submit(send("a"), send("b"), plan_id="p")
+    submit_and_take(site, send("a"), send("b"))
     fault_points.listeners.append(lambda *here: here == ("before_intent", "b") and 1 / 0)
     executor.run_inline("p", "")
     assert {name: step.status for name, step in site.client.status("p").steps.items()} == {
@@ -152,7 +159,7 @@ def test_a_commit_that_fails_halfway_leads_to_no_call_and_strands_nothing(site, 
 
 
 def test_a_wake_up_that_a_stopping_worker_gives_back_is_still_one(site, executor):
-    site.submit(send("a"), send("b"), plan_id="p")
+    submit_and_take(site, send("a"), send("b"))
     executor.dispatch("p", "")
     with BrokerApp(site.redis.url).connection_for_read() as connection:
         assert connection.SimpleQueue(keys.STEPS_QUEUE).get(timeout=10)
@@ -161,7 +168,7 @@ def test_a_wake_up_that_a_stopping_worker_gives_back_is_still_one(site, executor
 
 
 def test_the_dispatcher_publishes_what_celery_reads_as_a_chain(site, executor):
-    site.submit(*(send(f"s{n}") for n in range(20)), plan_id="p")
+    submit_and_take(site, *(send(f"s{n}") for n in range(20)))
     executor.dispatch("p", "")
 
     [(args, _, embedded)] = site.queue(keys.STEPS_QUEUE)

@@ -13,7 +13,7 @@ from planward.messaging import broker
 from planward.messaging.celery_protocol import Message, enveloped, longest_body
 from planward.messaging.intake import Intake
 from planward.settings import load_config
-from planward.store.redis import health, keys, timers
+from planward.store.redis import health, keys
 from support.deployment import balance
 from support.processes import RedisServer
 
@@ -26,8 +26,6 @@ def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkey
     redis = site.redis.client
     intake = Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authorization)
     site.submit(balance("a"), plan_id="rung")
-    intake.take()
-    assert intake.arrived.is_set()
     with celery.Celery(broker=site.redis.url, set_as_current=False) as app:
         for name, trace in (("traced", TRACE), ("mistraced", "nonsense")):
             plan = {"plan_id": name, "steps": [balance("a")]}
@@ -35,7 +33,7 @@ def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkey
 
     redis.setrange("ballast", 15_000_000, "x")
     redis.config_set("maxmemory", health.memory(site.connection).used * 100 // 84)  # just past the watermark
-    assert intake.take() > 0 and not timers.start_backlog(site.connection)
+    assert intake.take() > 0
     assert redis.llen(keys.PLANS_QUEUE) == 2 and redis.llen(keys.STEPS_QUEUE) == 1
     with monkeypatch.context() as filling:  # between the look and the submission
         filling.setattr(intake, "has_room", lambda: True)

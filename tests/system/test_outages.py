@@ -155,8 +155,7 @@ def test_a_client_gives_up_on_a_redis_that_is_away():
 def test_a_lost_wake_up_is_sent_again(site, bank):
     site.start(workers=0, lease="1s")
     plan_id = site.submit(send("a"))
-    timers.start_backlog(site.connection)
-    assert site.redis.client.delete(keys.PLANS_QUEUE, keys.STEPS_QUEUE) == 2
+    assert site.redis.client.delete(keys.STEPS_QUEUE)
     site.add_worker()
     assert (site.ended(plan_id).status, bank.refs()) == ("success", ["a"])
 
@@ -173,15 +172,6 @@ def test_only_a_wake_up_that_the_queue_has_moved_past_counts_as_lost(site):
     assert timers.resend_lost(connection, older_than=5) == 2
     assert timers.resend_lost(connection, older_than=5) == 0
     assert all(name in raw for name, raw in zip(["p1", "p0"], store.rpop(keys.STEPS_QUEUE, 2), strict=True))
-
-
-def test_a_backlog_waits_in_the_store_and_not_on_the_steps_queue(site):
-    site.start(workers=0)
-    for _ in range(timers.ROOM + 20):
-        site.submit(balance("a"))
-    connection = Journals(site.redis.url, 5)
-    assert all(timers.start_backlog(connection) for _ in range(2))
-    assert (site.redis.client.llen(keys.STEPS_QUEUE), site.redis.client.zcard(keys.BACKLOG)) == (timers.ROOM, 20)
 
 
 @pytest.mark.parametrize("pool", ["threads", "prefork"])

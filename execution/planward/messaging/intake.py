@@ -7,7 +7,6 @@ moved atomically to a second list, and leaves that only once it is stored, as a 
 import hashlib
 import json
 import logging
-import threading
 import uuid
 from collections.abc import Callable
 
@@ -38,7 +37,6 @@ class Intake:
         self._authorization, self._limits = authorization, authorization.controls.limits
         self._connection, self._journal = connection, Journal(connection)
         self._seen_before: set[bytes] = set()
-        self.arrived = threading.Event()  # the backlog may have grown
 
     def has_room(self) -> bool:
         return self._connection.gauge.memory().takes_plans
@@ -47,14 +45,9 @@ class Intake:
         """Wait briefly for one message. Returns the seconds to rest."""
         if not self.has_room():
             return WHILE_FULL
-        raw = intake.take(self._connection, _WAIT)
-        if raw == DOORBELL:
-            self.arrived.set()
-            self._store(raw)
-        elif raw is not None:
+        if (raw := intake.take(self._connection, _WAIT)) is not None:
             reach("taken")
             self._store(raw)
-            self.arrived.set()
         return 0
 
     def recover(self) -> None:

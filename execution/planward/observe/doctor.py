@@ -11,7 +11,7 @@ from planward.contracts.durations import spell_duration
 from planward.contracts.errors import PlanwardError
 from planward.contracts.storage import Durability
 from planward.contracts.values import Json
-from planward.envelopes import PLANS_QUEUE, steps_queue
+from planward.envelopes import PLANS_QUEUE
 from planward.machine.events import FORMAT
 from planward.machine.tool_spec import Listing, name_of
 from planward.messaging import broker
@@ -192,7 +192,7 @@ def _workers(connection: Connection, workers: list[workers.Member], tools: dict[
         yield Diagnosis("warning", "workers", "They differ in their tools, webhooks or schedules.", remedy)
     needed = {None, *(tool.spec.queue for tool in tools.values()), *timers.routes(connection)}
     for queue in sorted(needed.difference(*(worker.queues for worker in workers)), key=str):
-        name, [waiting] = queue or "default", queries.queue_depths(connection, [steps_queue(queue)])
+        name, (waiting, _) = queue or "default", timers.waiting(connection, queue)
         found = f"No worker reads the queue {name}, on which {waiting:,} steps wait."
         yield Diagnosis("warning", "queues", found, f"Start one: planward worker --queues {name}")
     for pattern, switch in switches.read(connection).items():

@@ -35,8 +35,8 @@ def survey(connection: Connection, load: queries.Load) -> Iterator[QueueStats]:
 
     routes = {tool.spec.queue for tool in catalog.tools.values()} | timers.routes(connection)
     for route in (None, *sorted(filter(None, routes))):
-        [depth] = queries.queue_depths(connection, [name := envelopes.steps_queue(route)])
-        yield QueueStats("steps", name, depth, lag(depth, timers.oldest_wake_up(connection, route)))
+        depth, since = timers.waiting(connection, route)
+        yield QueueStats("steps", envelopes.steps_queue(route), depth, lag(depth, since))
 
     for queue in outbox.broker_queues(connection):
         kind: Kind = "escalations" if queue.name == envelopes.ESCALATIONS_QUEUE else "results"

@@ -59,7 +59,7 @@ class ChangeSet:
     status_before: str | None
     wake_up: WakeUp
     values: dict[str, str]  # texts by name, as `parts.py` makes them. One that is there already stays.
-    counts_values: bool  # towards `value_bytes`
+    format: int  # of the store. In 1, release 1's workers read it, and values do not count towards `value_bytes`.
     webhooks: dict[str, list[str]] | None = None
     needs_observer: bool = False  # it is made outside a worker, so a worker is asked to log it
 

@@ -248,7 +248,7 @@ class Journal:
     ) -> bool:
         entry = write_entry(Entry(unique(6), tx.now, tx.events)) if tx.events else None
         status, values = reader.state.status if reader.position else None, self._texts_of(tx, reader)
-        changes = ChangeSet(tx, entry, status, wake_up, values, counts_values=self._format > 1)
+        changes = ChangeSet(tx, entry, status, wake_up, values, self._format)
         changes.needs_observer = bool(entry and reader.position and not self._observe)
         if tx.changes or tx.escalations:
             changes.webhooks = tx.shared(WEBHOOKS)

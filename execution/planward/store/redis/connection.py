@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SCRIPTS = {file.name.removesuffix(".lua"): file.read_bytes() for file in (files(__package__) / "lua").iterdir()}
+_SCRIPTS["commit"] = _SCRIPTS.pop("turns") + _SCRIPTS["commit"]
 _SHAS = {name: hashlib.sha1(text).hexdigest() for name, text in _SCRIPTS.items()}
 
 # A primary cannot tell a replica that has died from one that has been promoted in its place. So one that has gone is

@@ -147,15 +147,20 @@ class Gauge:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._stale_at = connection, 0.0
         self._memory, self._storage = Memory(0, 0, 0), Storage()
+        self._routed: dict[str, str] = {}
 
     def memory(self) -> Memory:
         if time.monotonic() >= self._stale_at:
             if self._stale_at:  # other threads can do with the last reading meanwhile
                 self._stale_at = time.monotonic() + _MEASURE_EVERY
-            self._storage = workers.storage(self._connection)
+            self._storage, self._routed = workers.storage(self._connection), workers.routed(self._connection)
             self._memory, self._stale_at = memory(self._connection, self._storage), time.monotonic() + _MEASURE_EVERY
         return self._memory
 
     def storage(self) -> Storage:
         self.memory()
         return self._storage
+
+    def routed(self) -> dict[str, str]:
+        self.memory()
+        return self._routed

@@ -5,6 +5,7 @@ import json
 from pydantic import TypeAdapter
 
 from planward import envelopes
+from planward.contracts.messages import ENDED
 from planward.contracts.values import encode
 from planward.machine import events as e
 from planward.machine.job import PLAN
@@ -12,7 +13,7 @@ from planward.machine.tool_spec import Listing
 from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, SharedTransaction, Transaction
 from planward.store.interface import ChangeSet, Epoch, ReadSet, Tail, Tombstone
 from planward.store.parts import SIZE
-from planward.store.redis import epochs, escalations, health, keys, outbox, workers
+from planward.store.redis import epochs, escalations, health, keys, outbox, turns, workers
 from planward.store.redis.connection import Batch, Connection, millis
 
 _AT_ONCE = 1000  # Lua can pass a command only so many words
@@ -35,8 +36,10 @@ class Journals(Connection):
             batch.counts = 1 if changes.entry else None
             for name in {*changes.tx.shared_writes, *([_whole(reads)] if changes.entry else ())} - reads.reserved:
                 batch.expect(0, "EXISTS", keys.reserved(name))
+            routes = {spec.queue for spec in changes.tx.state.specs.values() if spec.queue}
+            _write_share(batch, changes)
             if not reads.length:
-                _write_new_plan(batch, changes.tx)
+                routes |= self._write_new_plan(batch, changes)
             if changes.needs_observer:
                 outbox.write_notice(batch, outbox.COMMITTED, plan_id=reads.plan_id, position=reads.length + 1)
             if changes.entry:
@@ -44,8 +47,9 @@ class Journals(Connection):
                 if changes.tx.changes or changes.tx.state.status != changes.status_before:
                     batch.write("PUBLISH", self.channel(keys.changed, reads.plan_id), "")
             _write_values(batch, changes)
-            _write_timers(batch, changes.tx, changes.wake_up)
-            self._write_shared(batch, changes.tx)
+            _write_timers(batch, changes, routes)
+            self._write_shared(batch, changes.tx, changes.format)
+            turns.write_feed(batch, routes, self.gauge.memory())
             self._write_messages(batch, changes.tx, changes.webhooks)
         return self._execute_commit(guarded(batch, reads), reads)
 
@@ -53,7 +57,7 @@ class Journals(Connection):
         batch = Batch(urgent=True, counts=1)  # a stop, or a record of a write, must get into a full store too
         for name, text in reads.shared.items():
             batch.expect(text, "GET", keys.shared(name))
-        self._write_shared(batch, tx)
+        self._write_shared(batch, tx, e.FORMAT)
         if ends_epoch:
             batch.write("HDEL", keys.EPOCHS, "origin")
         for escalation in tx.escalations:
@@ -137,7 +141,22 @@ class Journals(Connection):
         committed, reads.mark = self.execute_batch(batch), batch.mark
         return committed
 
-    def _write_shared(self, batch: Batch, tx: SharedTransaction) -> None:
+    def _write_new_plan(self, batch: Batch, changes: ChangeSet) -> set[str]:
+        """Returns the named queue that it waits for, if any."""
+        state, plan_id, now = changes.tx.state, changes.tx.state.plan_id, changes.tx.now
+        batch.expect(0, "EXISTS", keys.tombstone(plan_id))
+        batch.write("ZADD", keys.PLANS, millis(now), plan_id)
+        batch.write("DEL", keys.cursors(plan_id))  # an earlier plan may have had this id
+        if changes.format == 1:
+            batch.write("ZADD", keys.OLD_BACKLOG, millis(now), keys.timer(plan_id, PLAN))
+            batch.write("LREM", keys.PLANS_QUEUE, 1, envelopes.DOORBELL)  # one will do for any number of plans
+            batch.write("LPUSH", keys.PLANS_QUEUE, envelopes.DOORBELL)
+            return set()
+        route = turns.first_queue(state, self.gauge.routed())
+        turns.write_start(batch, plan_id, envelopes.dispatch(plan_id, PLAN, now), now, route)
+        return {route} if route else set()
+
+    def _write_shared(self, batch: Batch, tx: SharedTransaction, format: int) -> None:
         for name, value in tx.shared_writes.items():
             if value is None:
                 batch.write("DEL", keys.shared(name))
@@ -154,8 +173,11 @@ class Journals(Connection):
                 batch.write("ZADD", keys.LEASES, millis(until), token)
         for plan_id, job in tx.wake_ups:
             batch.write("ZREM", keys.DUE, keys.timer(plan_id, job))
-            batch.write("ZADD", keys.SENT, millis(tx.now), keys.timer(plan_id, job))
-            batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(plan_id, job, tx.now))
+            message = envelopes.dispatch(plan_id, job, tx.now)
+            if format == 1:
+                turns.write_out_of_turn(batch, keys.timer(plan_id, job), message, tx.now)
+            else:
+                turns.write_wake_up(batch, plan_id, job, message)
 
     def _write_messages(self, batch: Batch, tx: Transaction, webhooks: dict[str, list[str]] | None) -> None:
         """Last, since a script that fails is not rolled back, and other programs can spoil a queue's key."""
@@ -187,14 +209,12 @@ def _whole(reads: ReadSet) -> str:
     return f"plan:{reads.plan_id}"
 
 
-def _write_new_plan(batch: Batch, tx: Transaction) -> None:
-    plan_id, now = tx.state.plan_id, millis(tx.now)
-    batch.expect(0, "EXISTS", keys.tombstone(plan_id))
-    batch.write("ZADD", keys.PLANS, now, plan_id)
-    batch.write("ZADD", keys.BACKLOG, now, keys.timer(plan_id, PLAN))
-    batch.write("DEL", keys.cursors(plan_id))  # an earlier plan may have had this id
-    batch.write("LREM", keys.PLANS_QUEUE, 1, envelopes.DOORBELL)  # one will do for any number of plans
-    batch.write("LPUSH", keys.PLANS_QUEUE, envelopes.DOORBELL)
+def _write_share(batch: Batch, changes: ChangeSet) -> None:
+    state, had_none = changes.tx.state, changes.status_before in (None, *ENDED)
+    if state.ending and not had_none:
+        batch.write("HDEL", keys.SHARES, state.plan_id)
+    elif not state.ending and changes.format > 1 and (had_none or e.Identified in map(type, changes.tx.events)):
+        turns.write_share(batch, state)
 
 
 def _write_entry(batch: Batch, tx: Transaction, entry: str, status_before: str | None) -> None:
@@ -208,33 +228,33 @@ def _write_entry(batch: Batch, tx: Transaction, entry: str, status_before: str |
 
 def _write_values(batch: Batch, changes: ChangeSet) -> None:
     for name, text in changes.values.items():
-        batch.write("KEEP" if changes.counts_values else "HSETNX", keys.values(changes.tx.state.plan_id), name, text)
+        batch.write("KEEP" if changes.format > 1 else "HSETNX", keys.values(changes.tx.state.plan_id), name, text)
 
 
-def _write_timers(batch: Batch, tx: Transaction, wake_up: envelopes.WakeUp) -> None:
-    plan_id, now = tx.state.plan_id, millis(tx.now)
+def _write_timers(batch: Batch, changes: ChangeSet, routes: set[str]) -> None:
+    tx, plan_id = changes.tx, changes.tx.state.plan_id
     members = [keys.timer(plan_id, job) for job in tx.timers]
-    routes = {spec.queue for spec in tx.state.specs.values() if spec.queue}
     for start in range(0, len(members), _AT_ONCE):
         for timers in (keys.DUE, keys.SENT, keys.STOPPED, *map(keys.sent, routes)):
             batch.write("ZREM", timers, *members[start : start + _AT_ONCE])
-    if PLAN in tx.timers:
-        batch.write("ZREM", keys.BACKLOG, keys.timer(plan_id, PLAN))
+    for backlog in (keys.BACKLOG, *([keys.OLD_BACKLOG] if tx.state.is_legacy else ())) if PLAN in tx.timers else ():
+        batch.write("ZREM", backlog, keys.timer(plan_id, PLAN))
+    has_a_turn = changes.wake_up is envelopes.chain  # the dispatcher makes no call, so a step gets the turn that it had
     for member, (job, due) in zip(members, tx.timers.items(), strict=True):
         if due == WHEN_SWITCHED_ON:
-            batch.write("ZADD", keys.STOPPED, now, member)
-        elif due <= tx.now and job in tx.routes:
-            _write_forwarded(batch, tx, job, tx.routes[job])
+            batch.write("ZADD", keys.STOPPED, millis(tx.now), member)
         elif due <= tx.now:
-            batch.write("ZADD", keys.SENT, now, member)
-            batch.write("LPUSH", keys.STEPS_QUEUE, wake_up(tx, job))
+            route = tx.routes.get(job)
+            message = _forwarded(tx, job) if job in tx.routes else changes.wake_up(tx, job)
+            if changes.format == 1 or (has_a_turn and job != PLAN):
+                turns.write_out_of_turn(batch, member, message, tx.now, route)
+                has_a_turn = False
+            else:
+                turns.write_wake_up(batch, plan_id, job, message, route)
         elif due != NEVER:
             batch.write("ZADD", keys.DUE, millis(due) + 1, member)
 
 
-def _write_forwarded(batch: Batch, tx: Transaction, job: str, route: str | None) -> None:
-    plan_id, queue = tx.state.plan_id, keys.steps_queue(route)
-    batch.write("ZADD", keys.sent(route), millis(tx.now), keys.timer(plan_id, job))
-    batch.write("LPUSH", queue, envelopes.step(plan_id, job, tx.state.jobs[job].label, tx.now, queue=queue))
-    if route:
-        batch.write("SADD", keys.ROUTES, route)
+def _forwarded(tx: Transaction, job: str) -> str:
+    queue = envelopes.steps_queue(tx.routes[job])
+    return envelopes.step(tx.state.plan_id, job, tx.state.jobs[job].label, tx.now, queue=queue)

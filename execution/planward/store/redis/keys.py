@@ -1,7 +1,7 @@
 """Every key in Redis, spelled once. Times are milliseconds on Redis's clock.
 
-A timer's member is `<job id> <plan id>`. Every unfinished job that needs no person is in BACKLOG, DUE, STOPPED or a
-queue's `sent`.
+A timer's member is `<job id> <plan id>`. Every unfinished job that needs no person is in DUE, STOPPED, a queue's
+`sent` or OLD_BACKLOG.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ def _family(prefix: str) -> Callable[[str], Key]:
     return lambda name: Key(prefix + name)
 
 
-PLANS_QUEUE = Key(envelopes.PLANS_QUEUE)  # list: plans from Celery producers, and a doorbell if a client has stored any
+PLANS_QUEUE = Key(envelopes.PLANS_QUEUE)  # list: plans from Celery producers
 STEPS_QUEUE = Key(envelopes.STEPS_QUEUE)  # list: wake-ups for Celery workers
 # With another broker, a relay empties these two and the principals' results queues.
 RESULTS_QUEUE = Key(envelopes.RESULTS_QUEUE)  # list: StateChanges
@@ -33,9 +33,12 @@ CONFIRMATIONS = Key("planward:confirmations")  # string: a count, written only t
 REPLICAS = Key("planward:replicas")  # hash: the server to the most replicas that it has had online lately. Expires.
 NOTHING = Key("planward:nothing")  # never there
 
-BACKLOG = Key("planward:backlog")  # sorted set: stored plans that have not started, by when they came
+BACKLOG = Key("planward:unstarted")  # sorted set: stored plans that have not started, by when they came
+OLD_BACKLOG = Key("planward:backlog")  # sorted set: the same in format 1, where they had no wake-up yet
 DUE = Key("planward:due")  # sorted set: timers, by when to send a wake-up
-SENT = Key("planward:sent")  # sorted set: timers whose wake-up is on its way, by when it was sent
+SENT = Key("planward:sent")  # sorted set: timers whose wake-up is on its way, by when it was sent. See `turns`.
+SHARES = Key("planward:shares")  # hash: the id of a plan that has not ended, to its share and priority
+ROUTED = Key("planward:routed")  # string: the named queue of each tool that has one
 ROUTES = Key("planward:routes")  # set: the named queues that wake-ups have been sent to
 STOPPED = Key("planward:stopped")  # sorted set: timers that wait for a stop switch, by since when
 LEASES = Key("planward:leases")  # sorted set: tokens of calls with no outcome yet, by when the lease ends
@@ -89,6 +92,11 @@ def steps_queue(route: str | None) -> Key:
 def sent(route: str | None) -> Key:
     """Sorted set: SENT, for a named queue."""
     return Key(f"{SENT}:{route}") if route else SENT
+
+
+def turns(route: str | None) -> Key:
+    """Sorted set: the wake-ups that wait for room on a queue. Their timers are in its `sent`, at `turns.WAITING`."""
+    return Key(f"planward:turns:{route or ''}")
 
 
 def timer(plan_id: str, job: str) -> str:

@@ -1,14 +1,13 @@
 """Timers and leases. A timer moves and its wake-up is pushed in one commit, so a crash loses neither."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from planward import envelopes
-from planward.store.redis import keys, workers
+from planward.store.redis import keys, turns, workers
 from planward.store.redis.connection import Batch, Connection, first_time, millis
 from planward.store.redis.journals import Journals
 
 _BATCH = 100
-ROOM = 32  # new plans start only while the steps queue is shorter than this, so that started plans finish first
 _OUT_OF_ORDER = 1.0  # a wake-up is stamped when its decision begins, so it may stand behind slightly newer ones
 
 
@@ -20,7 +19,7 @@ def wake_due(connection: Connection) -> float:
         return float("inf")
     if (wait := first_time(first) - now) > 0:
         return wait
-    _wake(connection, keys.DUE, _until(connection, keys.DUE, now), now)
+    _wake(connection, keys.DUE, now, now)
     return 0
 
 
@@ -31,19 +30,22 @@ def resend_lost(connection: Connection, older_than: float, route: str | None = N
     if oldest := connection.execute_raw("LINDEX", keys.steps_queue(route), -1):
         horizon = min(horizon, envelopes.sent_at(oldest) - _OUT_OF_ORDER)
     resent = 0
-    while woken := _wake(connection, keys.sent(route), _until(connection, keys.sent(route), horizon), now):
+    while woken := _wake(connection, keys.sent(route), horizon, now):
         resent += woken
     return resent
 
 
-def start_backlog(connection: Journals) -> bool:
-    """Start as many stored plans as there is room for. Returns whether any still wait."""
-    oldest = ("ZRANGE", keys.BACKLOG, 0, ROOM, "WITHSCORES")
-    time, waiting, queued = connection.execute_many(("TIME",), oldest, ("LLEN", keys.STEPS_QUEUE))
-    memory = connection.gauge.memory()
-    room = ROOM if memory.takes_plans else 1 if memory.takes_calls else 0  # a plan grows as it runs
-    started = _wake(connection, keys.BACKLOG, waiting[: 2 * max(0, room - queued)], connection.seconds_of(time))
-    return started < len(waiting) // 2
+def feed(connection: Journals, routes: Collection[str | None]) -> None:
+    """Top the queues up. Commits do that too, but a worker may have died with the last wake-up in hand."""
+    if connection.execute("EXISTS", *map(keys.turns, routes)):
+        turns.write_feed(batch := Batch(urgent=True), routes, connection.gauge.memory())
+        connection.execute_batch(batch)
+
+
+def adopt_old_backlog(connection: Connection) -> None:
+    """Give the plans that were stored for release 1's workers their wake-ups."""
+    while _wake(connection, keys.OLD_BACKLOG, now := connection.now(), now):
+        pass
 
 
 def routes(connection: Connection) -> set[str]:
@@ -51,19 +53,25 @@ def routes(connection: Connection) -> set[str]:
     return set(connection.execute("SMEMBERS", keys.ROUTES))
 
 
-def oldest_wake_up(connection: Connection, route: str | None) -> float:
-    """When the wake-up at the head of a steps queue was sent. One that was sent again has that on its timer only."""
-    sent_at = envelopes.sent_at(connection.execute_raw("LINDEX", keys.steps_queue(route), -1) or b"")
-    return sent_at or first_time(connection.execute("ZRANGE", keys.sent(route), 0, 0, "WITHSCORES"))
+def waiting(connection: Connection, route: str | None) -> tuple[int, float]:
+    """How many wake-ups wait for a queue's workers, on it or for their turn, and since when the oldest has."""
+    queue, sent = keys.steps_queue(route), keys.sent(route)
+    queued, in_store, oldest, oldest_in_store = connection.execute_many(
+        ("LLEN", queue),
+        ("ZCOUNT", sent, turns.WAITING, "+inf"),
+        ("ZRANGE", sent, 0, f"({turns.WAITING}", "BYSCORE", "LIMIT", 0, 1, "WITHSCORES"),
+        ("ZRANGE", sent, turns.WAITING, "+inf", "BYSCORE", "LIMIT", 0, 1, "WITHSCORES"),
+    )
+    # One that was sent again has its time on its timer only.
+    at_head = queued and (envelopes.sent_at(connection.execute_raw("LINDEX", queue, -1) or b"") or first_time(oldest))
+    since = in_store and first_time(oldest_in_store) - turns.WAITING / 1000
+    return queued + in_store, min(filter(None, (at_head, since)), default=0)
 
 
 def next_ready(connection: Connection) -> tuple[str, str] | None:
     """The plan and the job that a worker would be woken for next. A rehearsal asks, since it reads no queue."""
-    now = connection.now()
-    for timers in (keys.SENT, keys.BACKLOG, keys.DUE):
-        if found := _until(connection, timers, now):
-            return keys.split_timer(found[0])
-    return None
+    found = connection.execute("ZRANGE", keys.SENT, 0, 0) or _until(connection, keys.DUE, connection.now())
+    return keys.split_timer(found[0]) if found else None
 
 
 def renew_leases(connection: Connection, tokens: Iterable[str], length: float) -> None:
@@ -77,8 +85,8 @@ def recall_abandoned(connection: Connection) -> None:
         in_use = {tool.spec.queue for tool in workers.catalog(connection, members).tools.values()}
         for route in known - in_use.union(*(member.queues for member in members)):
             batch = Batch(urgent=True)
-            batch.write("ZUNIONSTORE", keys.DUE, 2, keys.DUE, keys.sent(route), "AGGREGATE", "MIN")
-            batch.write("DEL", keys.sent(route), keys.steps_queue(route))
+            batch.write("ZUNIONSTORE", keys.DUE, 2, keys.DUE, keys.sent(route), "WEIGHTS", 1, 0, "AGGREGATE", "MIN")
+            batch.write("DEL", keys.sent(route), keys.turns(route), keys.steps_queue(route))
             batch.write("SREM", keys.ROUTES, route)
             connection.execute_batch(batch)
 
@@ -98,16 +106,18 @@ def _until(connection: Connection, timers: keys.Key, latest: float) -> list[str]
     )
 
 
-def _wake(connection: Connection, timers: keys.Key, found: list[str], now: float) -> int:
-    """`found` has members, each followed by its time."""
-    batch = Batch()
+def _wake(connection: Connection, timers: keys.Key, latest: float, now: float) -> int:
+    batch, found = Batch(), _until(connection, timers, latest)
     for member, score in zip(found[::2], found[1::2], strict=True):
+        plan_id, job = keys.split_timer(member)
         batch.expect(int(float(score)), "ZSCORE", timers, member)
         batch.write("ZREM", timers, member)
-        batch.write("ZADD", keys.SENT, millis(now), member)
         if timers == keys.SENT:
-            # It has waited once already, so it goes to the front. It has no time, or later ones would seem lost.
-            batch.write("RPUSH", keys.STEPS_QUEUE, envelopes.dispatch(*keys.split_timer(member), 0))
+            # It has had its turn, so it goes to the front. It has no time, or later ones would seem lost.
+            batch.write("ZADD", keys.SENT, millis(now), member)
+            batch.write("RPUSH", keys.STEPS_QUEUE, envelopes.dispatch(plan_id, job, 0))
+        elif timers == keys.OLD_BACKLOG:
+            turns.write_start(batch, plan_id, envelopes.dispatch(plan_id, job, now), float(score) / 1000, None)
         else:
-            batch.write("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch(*keys.split_timer(member), now))
+            turns.write_wake_up(batch, plan_id, job, envelopes.dispatch(plan_id, job, now))
     return len(batch.guards) if found and connection.execute_batch(batch) else 0

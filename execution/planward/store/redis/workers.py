@@ -14,7 +14,7 @@ from planward.contracts.storage import Storage
 from planward.contracts.values import Json, digest, encode
 from planward.machine.events import Identified
 from planward.machine.schedules import Definition
-from planward.machine.tool_spec import Listing
+from planward.machine.tool_spec import Listing, name_of
 from planward.store.interface import WEBHOOKS
 from planward.store.redis import keys, outbox
 from planward.store.redis.connection import Batch, Connection, millis
@@ -91,13 +91,14 @@ class Membership:
 def tidy(connection: Connection) -> None:
     """Forget the workers that are long gone, and subscribe the webhooks of the others."""
     while True:
-        time, steady_since, workers, members, catalogs, before = connection.execute_many(
+        time, steady_since, workers, members, catalogs, before, routed_before = connection.execute_many(
             ("TIME",),
             ("GET", keys.STEADY_SINCE),
             ("ZRANGE", keys.WORKERS, 0, -1, "WITHSCORES"),
             ("HGETALL", keys.MEMBERS),
             ("HKEYS", keys.CATALOGS),
             ("GET", keys.shared(WEBHOOKS)),
+            ("GET", keys.ROUTED),
         )
         now, batch = connection.seconds_of(time), Batch(urgent=True)
         batch.expect(len(members), "HLEN", keys.MEMBERS)
@@ -116,7 +117,11 @@ def tidy(connection: Connection) -> None:
         remembered = _members(members.values())
         for unused in set(catalogs) - {member.catalog for member in remembered}:
             batch.write("HDEL", keys.CATALOGS, unused)
-        wanted, subscribed = catalog(connection, remembered).webhooks, json.loads(before or "{}")
+        merged = catalog(connection, remembered)
+        queues = {name_of(pin): tool.spec.queue for pin, tool in merged.tools.items() if tool.spec.queue}
+        if queues != json.loads(routed_before or "{}"):
+            batch.write("SET", keys.ROUTED, encode(queues))
+        wanted, subscribed = merged.webhooks, json.loads(before or "{}")
         if wanted != subscribed:
             batch.write("SET", keys.shared(WEBHOOKS), encode(wanted))
         for name in subscribed.keys() - wanted.keys():
@@ -152,6 +157,11 @@ def catalog(connection: Connection, members: list[Member] | None = None) -> Cata
 def webhooks(connection: Connection) -> dict[str, list[str]]:
     """The topics of each that any worker has."""
     return dict(json.loads(connection.execute("GET", keys.shared(WEBHOOKS)) or "{}"))
+
+
+def routed(connection: Connection) -> dict[str, str]:
+    """The named queue of each tool that has one. It is far smaller than the catalog, which a sender need not read."""
+    return dict(json.loads(connection.execute("GET", keys.ROUTED) or "{}"))
 
 
 def storage(connection: Connection) -> Storage:

@@ -35,7 +35,6 @@ class Maintenance:
         loops: dict[str, Callable[[], float]] = {
             "heartbeat": heartbeat.beat,
             "timers": scheduler.wake_due,
-            "backlog": scheduler.start_backlog,
             "rescue": scheduler.rescue,
             "intake": intake.take,
             "cron": Cron(connection, configuration).tick,

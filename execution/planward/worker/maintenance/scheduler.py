@@ -1,4 +1,4 @@
-"""Sending the wake-ups that no commit sends: for timers that are due, for new plans, and in place of lost ones."""
+"""Sending the wake-ups that no commit sends: for timers that are due, and in place of lost ones."""
 
 import logging
 
@@ -10,7 +10,6 @@ from planward.store.redis.journals import Journals
 log = logging.getLogger(__name__)
 
 _TICK = 0.05
-_WHILE_BUSY = 0.02
 
 
 class Scheduler:
@@ -19,18 +18,14 @@ class Scheduler:
         self._lease = configuration.settings.lease.total_seconds()
 
     def wake_due(self) -> float:
-        return min(timers.wake_due(self._connection), _TICK)
-
-    def start_backlog(self) -> float:
-        self._intake.arrived.clear()
-        if timers.start_backlog(self._connection):
-            return _WHILE_BUSY
-        self._intake.arrived.wait(0.25)
-        return 0
+        rest = timers.wake_due(self._connection)
+        timers.feed(self._connection, self._queues)
+        return min(rest, _TICK)
 
     def rescue(self) -> float:
         """Pick up what a dead worker had in hand: wake-ups, and messages from the plans queue."""
         if lost := sum(timers.resend_lost(self._connection, self._lease / 2, queue) for queue in self._queues):
             log.info("Lost wake-ups sent again: %d", lost)
+        timers.adopt_old_backlog(self._connection)
         self._intake.recover()
         return min(self._lease / 4, 1)

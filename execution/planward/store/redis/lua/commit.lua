@@ -48,6 +48,9 @@ local function run()
     local hash, field, text = unpack(ARGV, first + 1, last)
     return redis.call("HSETNX", hash, field, text) == 1 and redis.call("HINCRBY", hash, "size", #field + #text)
   end
+  if turns[ARGV[first]] then
+    return turns[ARGV[first]](now, unpack(ARGV, first + 1, last))
+  end
   if ARGV[first] == "PUBLISH" then -- it only saves a waiter time, and an ACL may refuse it
     return redis.pcall(unpack(ARGV, first, last))
   end
