@@ -361,3 +361,12 @@ def test_the_applications_own_approvals_are_left_to_it(shop, agent, order):
     decide(shop, *run.start())
     run.resume()
     assert [item.tool_name for item in run.state.get_interruptions()] == ["own"] and booked(shop, order) == [20_000]
+
+
+def test_the_application_names_the_tenant(shop, agent, order):
+    script = Script([refund(order)])
+    agent(script, tenant=lambda context: "acme").start()
+    assert script.states == ["refused"] and "may not name a tenant" in script.told[0]["message"]
+    with pytest.raises(Exception, match="The `tenant` of tools"):
+        agent(Script([refund(order)]), tenant=lambda context: None).start()
+    assert booked(shop, order) == []

@@ -21,8 +21,10 @@ class Chat(Turn):
     def __init__(self, *replies, **options):
         super().__init__(*replies, output_rules={}, **agent("a blue teapot") | options)
 
-    def add(self, plan, *, token=None, session="chat", **step):
-        self.submit({"id": "a", "agent": agent(f"text of {plan}", session), **step}, plan=plan, token=token)
+    def add(self, plan, *, token=None, session="chat", tenant=None, **step):
+        self.submit(
+            {"id": "a", "agent": agent(f"text of {plan}", session), **step}, plan=plan, token=token, tenant=tenant
+        )
 
     def say(self, plan, **options):
         """What the model was told in a new turn."""
@@ -56,6 +58,14 @@ def test_a_session_is_its_principals_own():
     assert chat.try_to_ask("p")
     assert "teapot" not in chat.say("q", token=TOKENS["omar"])
     heard = chat.run() and chat.say("r", token=TOKENS["anna"])
+    assert "teapot" in heard and "text of q" not in heard
+
+
+def test_a_session_is_its_tenants_own():
+    chat = Chat(plan={"tenant": "acme"})
+    assert chat.try_to_ask("p")
+    assert "teapot" not in chat.say("q", tenant="beta") + chat.say("r")
+    heard = chat.run() and chat.say("s", tenant="acme")
     assert "teapot" in heard and "text of q" not in heard
 
 

@@ -25,9 +25,26 @@ class GroupSimulation(Simulation):
         return super().moves() | {self.wake: 20, self.advance: 40, self.continue_plan: 1}
 
 
+class TenantSimulation(RewindingSimulation):
+    """Plans of several tenants ask for writes with equal keys."""
+
+    def new_plan(self, name):
+        named = {"tool": "t.named", "args": {"ref": "order"}}
+        keyed = {"tool": "t.keyed", "args": {"ref": "invoice"}, "idempotency_key": "invoice"}
+        return {"tenant": self.dice.choice(["acme", "beta", None]), "steps": self.dice.sample([named, keyed], 2)}
+
+    def check_the_end(self):
+        for plan, state in self.rig.states.items():
+            jobs = [state.jobs[step.step_id] for step in state.plan.steps] if state.accepted else []
+            made = [job.step.args["ref"] for job in jobs if job.ending == "success"]
+            if not any(other.stopping and other.tenant == state.tenant for other in self.rig.states.values()):
+                assert all(self.provider.books[state.tenant][ref] for ref in made), f"{plan} took another's write."
+
+
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize(
-    ("kind", "runs"), [(Simulation, RUNS), (RewindingSimulation, RUNS), (GroupSimulation, RUNS // 5)]
+    ("kind", "runs"),
+    [(Simulation, RUNS), (RewindingSimulation, RUNS), (GroupSimulation, RUNS // 5), (TenantSimulation, RUNS // 5)],
 )
 def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies(kind, runs):
     for seed in range(runs):
@@ -55,6 +72,13 @@ def test_the_simulation_fails_if_a_plan_takes_nothing_that_it_has_inherited(monk
     with pytest.raises(AssertionError, match="happened twice"):
         for seed in range(1000):
             GroupSimulation(Random(seed)).run()
+
+
+def test_the_simulation_fails_if_tenants_share_their_keys(monkeypatch):
+    monkeypatch.setattr(idempotency, "kept_apart", lambda tenant: [])
+    with pytest.raises(AssertionError, match="took another's write"):
+        for seed in range(1000):
+            TenantSimulation(Random(seed)).run()
 
 
 def retry_blindly(patch):

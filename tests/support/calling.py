@@ -15,8 +15,8 @@ class Caller:
     def until(self, plan_id, look, timeout):
         return look()
 
-    def store(self, tool="t.write", args=None, scope="chat", key=None, tenant=None):
-        request = calls.CallRequest(tool, {"ref": "a"} if args is None else args, scope, key, tenant=tenant)
+    def store(self, tool="t.write", args=None, scope="chat", key=None, tenant=None, plan_id=None):
+        request = calls.CallRequest(tool, {"ref": "a"} if args is None else args, scope, key, plan_id, tenant)
         stored = calls.store(self, Journal(self.rig.store), request, self._caller)
         self._notice_new_plans()
         return stored

@@ -1,6 +1,6 @@
 """The simulation's outside world, which knows the truth."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import planward
 from support.rig import KEY_TTL, POLICIES
@@ -14,13 +14,18 @@ class Provider:
     def __init__(self, dice, clock):
         self._dice, self._clock = dice, clock
         self.calm, self.luck = False, dict(_LUCK)
-        self.made = Counter()
+        self.books = defaultdict(Counter)  # by tenant
+        self.made = self.books[None]
         self._keys = {}
+
+    def turn_to(self, tenant):
+        self.made = self.books[tenant]
 
     def stands(self, ref):
         return self.made[ref] > 0
 
     def serve(self, tool, args, ctx):
+        self.turn_to(ctx.tenant)
         luck = "fine" if self.calm else self._dice.choices(list(self.luck), list(self.luck.values()))[0]
         if luck in _REFUSALS:
             raise _REFUSALS[luck](luck)

@@ -236,6 +236,7 @@ class Simulation:
         """A reviewer looks in the provider's books, and cannot see a request that is still on its way."""
         if not (case := case or self.pick(case for plan in self.rig.states for case in self.rig.open_cases(plan))):
             return
+        self.provider.turn_to(case.tenant)
         happened = bool(case.args) and self.provider.stands(case.args["ref"]) != case.undo
         truthful = {"done": happened, "resend": not happened}
         actions = [action for action in case.actions if truthful.get(action, True)]
@@ -279,7 +280,8 @@ class Simulation:
             assert ending not in ("success", "skipped", "rolled_back"), "A write landed out of order."
 
     def check_nothing_happened_twice(self):
-        assert not [ref for ref, count in self.provider.made.items() if count > 1], "An effect happened twice."
+        counts = (count for made in self.provider.books.values() for count in made.values())
+        assert max(counts, default=0) <= 1, "An effect happened twice."
 
     def check(self):
         self.check_nothing_happened_twice()

@@ -28,6 +28,8 @@ PRINCIPALS = {"shop": {"token": "s" * 16, "allow": []}, "rita": {"token": "r" * 
         ({"principal": "shops"}, {}, 'Did you mean "shop"?'),
         ({"principal": "rita"}, {}, "rita has no role that submits"),
         ({}, {}, "plan.json: steps[0].tool: shop may not call api.pay"),
+        ({"tenant": "acme"}, {}, "plan.json: tenant: shop may not name a tenant"),
+        ({"tenant": "acme"}, {"tenant": "beta"}, 'plan.json: tenant: The plan names "beta", not "acme"'),
         ({}, {"plan_id": "a"}, "plan.json: plan_id: A run's id"),
         ({}, {"continues": "a"}, "plan.json: continues"),
         ({}, {"deadline": "2031-01-01T00:00:00Z"}, "plan.json: deadline"),

@@ -280,7 +280,9 @@ def _require_same(
     same_sender = stored.signer == new.signer or (known and known.principal == stored.principal)  # by another token
     if same_sender and stored.content == new.plan:
         return
-    stranger = "another principal" if not same_sender else "another tenant" if stored.tenant != tenant else None
+    stranger = None if same_sender else "another principal"
+    if same_sender and stored.tenant != tenant:
+        stranger = "another tenant" if stored.tenant else "no tenant"
     message = f"Plan {quoted(plan_id, 210)} exists with {stranger or 'other content'}. Give this one a new plan_id."
     if not stranger:
         message += f" To keep the writes that it has made, also give it continues: {quoted(plan_id, 210)}."
