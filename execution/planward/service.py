@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from planward import calls, previews, traceparent
 from planward.contracts import callbacks
-from planward.contracts.commands import require_decider, require_json
+from planward.contracts.commands import require_decider, require_json, require_switch
 from planward.contracts.controls import fingerprint, results_queue
 from planward.contracts.errors import PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.limits import Limits
@@ -515,18 +515,21 @@ class Service:
     def require_a_tool(self, pattern: str) -> None:
         """A stop switch with a typo in it would stop nothing, and say that it had."""
         known = self.catalog()
-        if known and not any(matches(tool, pattern) for tool in known):
+        if known and pattern.strip() and not any(matches(tool, pattern) for tool in known):
             hint = did_you_mean(pattern, map(name_of, known))
             raise PlanwardError("invalid_input", f"No worker has a tool that matches {quoted(pattern)}.{hint}")
 
-    def hold_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
-        """Stop the calls of every plan to the tools that match a name or a glob. `*` stops everything."""
+    def hold_tools(self, pattern: str, *, by: str, note: str | None = None, tenant: str | None = None) -> None:
+        """Stop the calls of every plan, or of a tenant's, to the tools that match a name or a glob, such as `*`."""
         require_decider(by, note, pattern=pattern)
-        switches.change(self._connection, pattern, stop=True, by=by, note=note)
+        require_switch(pattern, tenant)
+        switches.change(self._connection, pattern, tenant, stop=True, by=by, note=note)
 
-    def resume_tools(self, pattern: str, *, by: str, note: str | None = None) -> None:
+    def resume_tools(self, pattern: str, *, by: str, note: str | None = None, tenant: str | None = None) -> None:
         require_decider(by, note, pattern=pattern)
-        switches.change(self._connection, pattern, stop=False, by=by, note=note)
+        if tenant is not None or pattern not in self.stop_switches():  # release 1 stored an empty pattern too
+            require_switch(pattern, tenant)
+        switches.change(self._connection, pattern, tenant, stop=False, by=by, note=note)
 
     def stop_switches(self) -> dict[str, Json]:
         return switches.read(self._connection)

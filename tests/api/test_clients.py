@@ -166,6 +166,20 @@ def test_people_decide_undo_and_stop(api, connect, pay):
     assert "py.e*" not in api.service.stop_switches()
 
 
+def test_a_stop_switch_for_one_tenant_is_its_own_switch(api, connect):
+    operator = connect("otto")
+    operator.hold_tools("py.e*", by="otto", tenant="acme")
+    [switch] = api.ask("otto", "GET /v1/stop-switches").json()["items"]
+    assert (switch["pattern"], switch["tenant"]) == ("py.e*", "acme")
+    with pytest.raises(PlanwardError, match="is not stopped"):
+        operator.resume_tools("py.e*", by="otto")
+    operator.resume_tools("py.e*", by="otto", tenant="acme")
+    for pattern, tenant, why in [("", "acme", "pattern is empty"), ("*", "", "not a tenant"), ("*", 7, "is text")]:
+        with pytest.raises(PlanwardError, match=why):
+            operator.hold_tools(pattern, by="otto", tenant=tenant)
+    assert api.service.stop_switches() == {}
+
+
 @pytest.mark.parametrize("plan", [{"steps": [{"tool": "py.echo", "a b": 1}]}, {"steps": [{"args": {"a": {1}}}]}, [], 7])
 def test_a_malformed_plan_has_the_same_problems_either_way(api, connect, plan):
     with raises("invalid_plan") as direct:

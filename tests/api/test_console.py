@@ -260,6 +260,18 @@ def test_a_case_about_a_whole_step_speaks_of_no_call(api, console):
         assert not re.search("no effect|service|amend", shown)
 
 
+def test_an_operator_turns_a_tenants_stop_switch_on_the_tools_page(api, console):
+    otto = console("otto")
+    assert "Stop calls" not in words(console("rita").get("/tools"))
+    assert post(console("rita"), "/tools/hold", tenant="acme").status_code == 403
+    assert "pattern is empty" in words(post(otto, "/tools/hold"), 422)
+    post(otto, "/tools/hold", tenant="acme")
+    assert "* for tenant acme Lift" in words(otto.get("/tools"))
+    assert "acme" not in words(console("billing").get("/tools"))
+    post(otto, "/tools/resume", pattern="*", tenant="acme")
+    assert api.service.stop_switches() == {}
+
+
 def test_no_value_in_an_address_or_a_form_is_a_server_error(api, console):
     otto, case = console("otto"), approval(api.site, "fuzzed")
     queries = {

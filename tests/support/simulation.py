@@ -22,8 +22,8 @@ from support.scripted_model import Scripted
 TOOLS = {
     "t.write": undo_with("t.undo_once") | {"approval_timeout": 100},
     **dict.fromkeys(["t.keyed", "t.findable", "t.named", "t.idempotent"], undo_with()),
-    "t.verified": {"concurrency": 1},
-    "t.find": {"concurrency": 2, "rate_limit": "2/3s"},
+    "t.verified": {"concurrency": 1, "per_tenant": {"concurrency": 2}},
+    "t.find": {"concurrency": 2, "rate_limit": "2/3s", "per_tenant": {"concurrency": 1, "rate_limit": "1/s"}},
 }
 BUDGET = {"name": "writes", "tool": "t.*findable", "max": 2, "per": "3000d"}
 
@@ -290,6 +290,8 @@ class Simulation:
         # After a late effect two plans may both count it. A person is told, and is asked before either undoes it.
         disputed = {case.args["ref"] for case in self.rig.cases.values() if case.reason == "late_effect"}
         assert len([f for f in self.flights if f.call.intent.tool == "t.verified@1" and not f.was_frozen]) <= 1
+        finds = [f.call.tenant for f in self.flights if f.call.intent.tool == "t.find@1" and not f.was_frozen]
+        assert len(finds) == len(set(finds)), "Over a tenant's concurrency."
         for plan, state in self.rig.states.items():
             moving = [job for job in state.jobs if isinstance(job.phase, Scheduled | Running)]
             is_at_rest = state.status in {*ENDED, "held", "queued"} or state.awaits_predecessor

@@ -159,6 +159,21 @@ def test_a_stop_switch_holds_a_tool_in_every_plan_with_no_polling(site, bank):
     assert [site.ended(plan_id).status for plan_id in plans] == ["success"] * 3
 
 
+def test_a_tenant_is_stopped_alone_and_what_its_limits_leave_expires(site, bank):
+    budget = {"name": "daily", "tool": "bank.send", "max": 9, "per": "100d", "by": "tenant"}
+    site.start(tools={"bank.send": {"per_tenant": {"rate_limit": "5/h", "concurrency": 1}}}, budgets=[budget])
+    assert "pattern is empty" in site.cli("hold", "--tool", "", "--tenant", "acme").stderr
+    assert "planward resume --tenant acme" in site.cli("hold", "--tenant", "acme").stderr
+    stopped = site.submit(send("a"), tenant="acme")
+    assert site.run(send("b"), tenant="beta").status == "success"
+    until(lambda: site.redis.client.zcard(keys.STOPPED) == 1)
+    assert site.cli("resume", "--tenant", "acme").returncode == 0
+    assert site.ended(stopped).status == "success" and bank.refs() == ["b", "a"]
+    for kind, seconds in [("tenant-*", 3600), ("budget:*", 100 * 86400)]:
+        lives = [site.redis.client.ttl(key) for key in site.redis.client.keys(keys.shared(kind))]
+        assert len(lives) == 2 and all(seconds < life < seconds * 1.03 for life in lives)
+
+
 @pytest.mark.parametrize("terminate", [False, True])
 def test_a_revoke_holds_the_plan_and_kills_no_call(site, bank, terminate):
     client = site.start(workers=0)

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from planward import PlanwardError
-from planward.machine.limits.admission import SWITCHES
+from planward.machine.limits.switches import SWITCHES
 from planward.store.redis import connection, keys, switches
 from support.deployment import send
 from support.processes import RedisServer, until

@@ -14,13 +14,14 @@ if TYPE_CHECKING:
 def _one_plan_or_tools(command: Any) -> Any:
     command = options.by(options.note(command))
     command = click.option("--all", "everything", is_flag=True, help="Every call of every plan.")(command)
+    command = click.option("--tenant", metavar="NAME", help="Only this tenant's calls. Alone, all of them.")(command)
     command = click.option("--tool", metavar="GLOB", help="Every plan's calls of these tools.")(command)
     return click.argument("plan_id", type=options.ID, required=False)(command)
 
 
 @click.command()
 @_one_plan_or_tools
-def hold(plan_id: str | None, tool: str | None, everything: bool, **decision: Any) -> None:
+def hold(plan_id: str | None, tool: str | None, tenant: str | None, everything: bool, **decision: Any) -> None:
     """Start no further call of a plan, of a tool, or at all. Calls in flight finish.
 
     With no argument it lists the stop switches that are on.
@@ -28,10 +29,11 @@ def hold(plan_id: str | None, tool: str | None, everything: bool, **decision: An
     \b
     planward hold refund-1042
     planward hold --tool 'bank.*' --note "The bank is double-booking"
+    planward hold --tenant acme
     """
     from planward.machine.projections import moment
 
-    pattern = _pattern(plan_id, tool, everything)
+    pattern = _pattern(plan_id, tool, tenant, everything)
     with options.connect() as service:
         if plan_id:
             service.steer(plan_id, "hold", **decision)
@@ -39,19 +41,20 @@ def hold(plan_id: str | None, tool: str | None, everything: bool, **decision: An
             return
         if pattern:
             service.require_a_tool(pattern)
-            service.hold_tools(pattern, **decision)
+            service.hold_tools(pattern, tenant=tenant, **decision)
         if stopped := service.stop_switches():
             rows = [(name, s["by"], clock(moment(s["at"])), s["note"]) for name, s in stopped.items()]
             table(("STOPPED", "BY", "SINCE", "WHY"), rows)
         if pattern:
-            note(f"To go on: {command('resume', '--all') if everything else command('resume', '--tool', pattern)}")
+            which = ["--tool", tool] if tool else ["--all"] if everything else []
+            note(f"To go on: {command('resume', *which, *(['--tenant', tenant] if tenant else []))}")
         elif not stopped:
             note("No stop switch is on.")
 
 
 @click.command()
 @_one_plan_or_tools
-def resume(plan_id: str | None, tool: str | None, everything: bool, **decision: Any) -> None:
+def resume(plan_id: str | None, tool: str | None, tenant: str | None, everything: bool, **decision: Any) -> None:
     """Lift a hold.
 
     \b
@@ -59,15 +62,15 @@ def resume(plan_id: str | None, tool: str | None, everything: bool, **decision: 
     planward resume --tool 'bank.*'
     """
 
-    pattern = _pattern(plan_id, tool, everything)
+    pattern = _pattern(plan_id, tool, tenant, everything)
     if not plan_id and not pattern:
-        raise click.UsageError("Name a plan, --tool or --all.")
+        raise click.UsageError("Name a plan, --tool, --tenant or --all.")
     with options.connect() as service:
         if plan_id:
             service.steer(plan_id, "resume", **decision)
             _report(service, plan_id)
         elif pattern:
-            service.resume_tools(pattern, **decision)
+            service.resume_tools(pattern, tenant=tenant, **decision)
             others = plain(", ".join(service.stop_switches()))
             note(f"Resumed. Still stopped: {others}" if others else "Resumed.")
 
@@ -165,10 +168,17 @@ def erase(plan_id: str, yes: bool, **decision: Any) -> None:
     note(f"Plan {plain(plan_id)} is erased.")
 
 
-def _pattern(plan_id: str | None, tool: str | None, everything: bool) -> str | None:
+def _pattern(plan_id: str | None, tool: str | None, tenant: str | None, everything: bool) -> str | None:
+    from planward.contracts.commands import require_switch
+
     if sum(map(bool, (plan_id, tool, everything))) > 1:
         raise click.UsageError("Name only one of a plan, --tool and --all.")
-    return "*" if everything else tool
+    if plan_id and tenant is not None:
+        raise click.UsageError("--tenant stops a tenant's calls, so it does not go with a plan.")
+    if tool is None and tenant is None and not everything:
+        return None
+    require_switch(pattern := "*" if tool is None else tool, tenant)
+    return pattern
 
 
 def _report(service: "Service", plan_id: str) -> None:

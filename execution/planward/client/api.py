@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from planward import calls
 from planward.client.requests import Exchange, Reply, Request, as_json, as_nothing, ask
-from planward.contracts.commands import require_decider, require_json
+from planward.contracts.commands import require_decider, require_json, require_switch
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.limits import Limits
@@ -153,15 +153,23 @@ class Api:
         body = {"action": action, "note": note, **details}
         return ask(Request("POST", f"/v1/escalations/{segment(escalation_id)}/resolve", body=body), as_nothing)
 
-    def hold_tools(self, pattern: str, *, by: str, note: str | None = None) -> Exchange[None]:
-        """Stop the calls of every plan to the tools that match a name or a glob. `*` stops everything."""
+    def hold_tools(
+        self, pattern: str, *, by: str, note: str | None = None, tenant: str | None = None
+    ) -> Exchange[None]:
+        """Stop the calls of every plan, or of a tenant's, to the tools that match a name or a glob, such as `*`."""
         require_decider(by, note, pattern=pattern)
-        return ask(Request("PUT", f"/v1/stop-switches/{segment(pattern)}", body={"note": note}), as_nothing)
+        require_switch(pattern, tenant)
+        body = {"note": note} | ({"tenant": tenant} if tenant else {})
+        return ask(Request("PUT", f"/v1/stop-switches/{segment(pattern)}", body=body), as_nothing)
 
-    def resume_tools(self, pattern: str, *, by: str, note: str | None = None) -> Exchange[None]:
+    def resume_tools(
+        self, pattern: str, *, by: str, note: str | None = None, tenant: str | None = None
+    ) -> Exchange[None]:
         """Lift a stop switch."""
         require_decider(by, note, pattern=pattern)
-        return ask(Request("DELETE", f"/v1/stop-switches/{segment(pattern)}", {"note": note}), as_nothing)
+        require_switch(pattern, tenant)
+        query = {"note": note, "tenant": tenant}
+        return ask(Request("DELETE", f"/v1/stop-switches/{segment(pattern)}", query), as_nothing)
 
 
 def seconds_of(timeout: float | timedelta | None) -> float:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from planward.contracts.errors import PlanwardError
+from planward.contracts.plan import tenant_named
 from planward.contracts.values import json_problems
 
 
@@ -10,6 +11,19 @@ def require_decider(by: str, note: str | None, **data: Any) -> None:
     if not (isinstance(by, str) and by and isinstance(note, str | None)):
         raise PlanwardError("invalid_action", "Say who decides: `by` is a name, and `note` is text.")
     require_json(by=by, note=note, **data)
+
+
+def require_switch(pattern: str, tenant: str | None) -> None:
+    """An empty one may be a variable that was not set, so it means neither everything nor nothing."""
+    if not (isinstance(pattern, str) and pattern.strip()):
+        raise PlanwardError("invalid_input", "The pattern is empty. Give a tool's name or a glob, or * for every tool.")
+    if not isinstance(tenant, str | None):
+        raise PlanwardError("invalid_input", "A tenant is text.")
+    if tenant is not None:
+        try:
+            tenant_named(tenant)
+        except ValueError as error:
+            raise PlanwardError("invalid_input", str(error)) from None
 
 
 def require_json(**fields: Any) -> None:

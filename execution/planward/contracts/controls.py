@@ -108,6 +108,15 @@ class Budget(Options):
     sum: Annotated[str, _OF_A_CALL] = "1"
     max: Annotated[Decimal, Field(ge=0)]
     per: Annotated[Literal["plan"] | PositiveDuration, BeforeValidator(_plan_or_duration)]
+    by: Literal["principal", "tenant"] = "principal"
+
+    @model_validator(mode="after")
+    def _counts_over_a_window(self) -> Self:
+        if self.per == "plan" and "by" in self.model_fields_set:
+            raise ValueError(
+                f"per: plan counts each plan alone. Remove by: {self.by}, or give per a duration like 24h."
+            )
+        return self
 
 
 class Controls(Options):

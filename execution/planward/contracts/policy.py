@@ -78,6 +78,13 @@ def _rate(value: object) -> Rate:
     raise ValueError("Write a rate like 10/s, 600/minute or 5/10s.")
 
 
+class PerTenant(Options):
+    """Limits that each tenant has to itself. Plans with no tenant count as one."""
+
+    rate_limit: Annotated[Rate, PlainValidator(_rate)] | None = None
+    concurrency: Positive | None = None
+
+
 def queue_named(name: str) -> str | None:
     """None stands for the default queue."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,50}", name):
@@ -103,6 +110,7 @@ class ToolPolicy(Options):
     breaker: Breaker = Breaker()
     rate_limit: Annotated[Rate, PlainValidator(_rate)] | None = None
     concurrency: Positive | None = None
+    per_tenant: PerTenant = PerTenant()
     max_wait: PositiveDuration = timedelta(hours=1)
     approval_timeout: PositiveDuration | None = None
     sensitive: list[str] = []

@@ -110,12 +110,13 @@ class Proposal:
 
 @dataclass(frozen=True, slots=True)
 class Cost:
-    """What a call takes from a budget. With no `window` the budget is the plan's, else the principal's."""
+    """What a call takes from a budget. With no `window` the budget is the plan's, else the principal's or tenant's."""
 
     budget: str
     amount: Decimal
     limit: Decimal
     window: float | None
+    by_tenant: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,6 +56,9 @@ class ToolSpec:
     verify_every: float | None = None
     procedure: str | None = None  # if it is one, its text as JSON
     procedure_input: str | None = None  # and its input schema
+    tenant_rate: int | None = None
+    tenant_rate_period: float = 0
+    tenant_concurrency: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

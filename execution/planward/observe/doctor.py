@@ -13,6 +13,7 @@ from planward.contracts.storage import Durability
 from planward.contracts.values import Json
 from planward.envelopes import PLANS_QUEUE
 from planward.machine.events import FORMAT
+from planward.machine.limits.switches import pattern_and_tenant
 from planward.machine.tool_spec import Listing, name_of
 from planward.messaging import broker
 from planward.store.redis import health, outbox, queries, switches, timers, workers
@@ -195,9 +196,10 @@ def _workers(connection: Connection, workers: list[workers.Member], tools: dict[
         name, (waiting, _) = queue or "default", timers.waiting(connection, queue)
         found = f"No worker reads the queue {name}, on which {waiting:,} steps wait."
         yield Diagnosis("warning", "queues", found, f"Start one: planward worker --queues {name}")
-    for pattern, switch in switches.read(connection).items():
-        remedy = f"Lift it: planward resume --tool {shlex.quote(pattern)}"
-        yield Diagnosis("warning", "switches", f"{switch['by']} has stopped {pattern}.", remedy)
+    for name, switch in switches.read(connection).items():
+        pattern, tenant = pattern_and_tenant(name)
+        remedy = f"Lift it: planward resume --tool {shlex.quote(pattern)}" + (f" --tenant {tenant}" if tenant else "")
+        yield Diagnosis("warning", "switches", f"{switch['by']} has stopped {name}.", remedy)
 
 
 def _outbox(connection: Connection, members: list[workers.Member]) -> Iterator[Diagnosis]:

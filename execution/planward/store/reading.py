@@ -17,7 +17,7 @@ from planward.machine.effects.rewinds import REWINDS
 from planward.machine.events import Event, Submitted
 from planward.machine.job import is_listed
 from planward.machine.limits import breaker
-from planward.machine.limits.admission import SWITCHES
+from planward.machine.limits.switches import SWITCHES
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import Transaction

@@ -29,7 +29,7 @@ from planward.machine import events as e
 from planward.machine.effects import outcomes, rewinds
 from planward.machine.effects.rewinds import AMENDED, REWINDS, Rewind, SentWrite
 from planward.machine.escalations import OFFERED
-from planward.machine.limits.admission import SWITCHES, fenced, switches_in
+from planward.machine.limits.switches import SWITCHES, fenced, switches_in
 from planward.machine.plan import commands, inbox
 from planward.machine.plan.scheduler import CALLBACK_SECRET
 from planward.machine.ports import Outcome, OutcomeKind

@@ -182,5 +182,5 @@ def _cost(budget: Budget, scope: Scope) -> Cost:
     window = None if isinstance(budget.per, str) else budget.per.total_seconds()
     with suppress(ArithmeticError):  # a Decimal is text in JSON
         if 0 <= (exact := Decimal(str(amount))) < _LARGEST_AMOUNT:
-            return Cost(budget.name, exact, budget.max, window)
+            return Cost(budget.name, exact, budget.max, window, budget.by == "tenant")
     raise Refusal("denied", f"The budget {budget.name} counts only numbers that are not negative.")

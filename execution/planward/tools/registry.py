@@ -184,6 +184,7 @@ class Registry:
     def spec_of(self, entry: Registered) -> ToolSpec:
         policy = entry.policy
         pins = {role: self[call.tool].pin for role, call in entry.companions().items()}
+        tenant_rate = policy.per_tenant.rate_limit
         return ToolSpec(
             effect=policy.effect,
             backoff=Backoff().but(policy.retry),
@@ -206,6 +207,9 @@ class Registry:
             verify_every=policy.verify.every.total_seconds() if policy.verify and policy.verify.every else None,
             procedure=entry.tool.text if isinstance(entry.tool, ProcedureTool) else None,
             procedure_input=encode(entry.tool.input.json_schema()) if entry.procedure else None,
+            tenant_rate=tenant_rate.calls if tenant_rate else None,
+            tenant_rate_period=tenant_rate.period.total_seconds() if tenant_rate else 0,
+            tenant_concurrency=policy.per_tenant.concurrency,
         )
 
 

@@ -293,14 +293,14 @@ class GuardedService:
         pins = self.tools(viewer)
         return {pattern: None for pattern in stopped if any(matches(pin, pattern) for pin in pins)}
 
-    def hold_tools(self, viewer: Viewer, pattern: str, note: str | None = None) -> None:
+    def hold_tools(self, viewer: Viewer, pattern: str, note: str | None = None, tenant: str | None = None) -> None:
         viewer.require("operate")
         self.unguarded.require_a_tool(pattern)
-        self.unguarded.hold_tools(pattern, by=viewer.name, note=note)
+        self.unguarded.hold_tools(pattern, by=viewer.name, note=note, tenant=tenant)
 
-    def resume_tools(self, viewer: Viewer, pattern: str, note: str | None = None) -> None:
+    def resume_tools(self, viewer: Viewer, pattern: str, note: str | None = None, tenant: str | None = None) -> None:
         viewer.require("operate")
-        self.unguarded.resume_tools(pattern, by=viewer.name, note=note)
+        self.unguarded.resume_tools(pattern, by=viewer.name, note=note, tenant=tenant)
 
     def schedules(self, viewer: Viewer, name: str | None = None) -> list[ListedSchedule]:
         viewer.require("see")

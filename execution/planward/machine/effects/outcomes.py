@@ -10,8 +10,7 @@ from planward.machine.effects.consequences import TRANSIENT, act_on, carry_out, 
 from planward.machine.effects.transitions import Evidence, Saw, Then
 from planward.machine.escalations import ask, escalate, withdraw
 from planward.machine.job import Applied, Job, Running
-from planward.machine.limits import breaker
-from planward.machine.limits.concurrency import Semaphore
+from planward.machine.limits import breaker, concurrency
 from planward.machine.ports import Outcome
 from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
@@ -26,7 +25,7 @@ def report(tx: Transaction, job_id: str, intent: e.Intent, outcome: Outcome) -> 
         return
     job = tx.state.jobs[job_id]
     if not outcome.lingers:
-        Semaphore(tx, intent.tool).release(intent.token)
+        concurrency.release(tx, intent)
     if outcome.redacted and not tx.state.redacted:
         tx.emit(e.Redacted(job.id))
     if job.running == intent:
@@ -52,7 +51,7 @@ def record_address(tx: Transaction, job_id: str, intent: e.Intent, address: Dige
 def expire(tx: Transaction, job: Job) -> None:
     """The lease of the job's call has run out."""
     assert job.running
-    Semaphore(tx, job.running.tool).release(job.running.token)
+    concurrency.release(tx, job.running)
     _on_time(tx, job, _LOST)
 
 

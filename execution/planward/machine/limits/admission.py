@@ -1,64 +1,72 @@
 """The limits that a call must pass just before its intent, and how its job waits for them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from planward.contracts.durations import spell_duration
-from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine.job import Job, Scheduled
-from planward.machine.limits import breaker, budgets
+from planward.machine.limits import breaker, budgets, switches
 from planward.machine.limits.concurrency import Semaphore
 from planward.machine.limits.rate_limit import RateLimit
 from planward.machine.limits.wait_queue import HAND_OUT, PASS_ON, WaitQueue
 from planward.machine.ports import Blocked, Cost, Refusal
-from planward.machine.tool_spec import matches, name_of
+from planward.machine.tool_spec import name_of
 from planward.machine.transaction import NOW, WHEN_SWITCHED_ON, Transaction
-
-SWITCHES = "switches"  # a shared value: the patterns of the tools that are stopped, with who stopped each and why
 
 _POLL_IN_A_QUEUE = 30  # seconds, at the least. It is only a safety net: a waiter is woken when there is room for it.
 _LARGE = 50  # events and waiters, in a decision that is too slow to compare a value that every call changes
 _DEFAULT_MAX_WAIT = 3600  # for a tool that no worker has described
 
 
-def fenced(switches: dict[str, Json]) -> Json:
-    """The switches as an upgraded store keeps them. A release-1 worker fails on this before each call."""
-    return [e.FORMAT, switches]
-
-
-def switches_in(stored: Json) -> dict[str, Json]:
-    return dict(stored[1] if isinstance(stored, list) else stored or {})
-
-
 def pass_all(tx: Transaction, job: Job, intent: e.Intent, costs: Iterable[Cost] | None) -> None:
     """Take what the call needs, or raise Blocked or a Refusal with nothing taken."""
     tool, now = intent.tool, tx.now
-    for pattern in switches_in(tx.shared(SWITCHES)):
-        if matches(tool, pattern):
-            raise Blocked(f"the stop switch on {pattern}", tool, WHEN_SWITCHED_ON, endless=True)
+    if switch := switches.stopping(tx, tool):
+        raise Blocked(f"the stop switch on {switch}", tool, WHEN_SWITCHED_ON, endless=True)
     if (until := breaker.closed_at(tx, tool)) > now:
         raise Blocked(f"the circuit breaker of {name_of(tool)}", tool, until)
-    slots, rate = Semaphore(tx, tool), RateLimit(tx, tool)
-    for queue in (slots, rate) if tool in job.queued_for else ():
-        if not queue.limit:  # the operator may have lifted it while the job waited
-            queue.withdraw([job])
-    poll_at = now + max(_POLL_IN_A_QUEUE, now - (job.blocked_since or now))
-    if not slots.keep_for(job):
-        raise Blocked(f"a free slot of {name_of(tool)}", tool, poll_at, queued=True)
-    if (reserved := rate.reserve(job)) is None or reserved > now:
-        slots.keep_for(job, until := reserved or poll_at)
-        turn = f"its turn under the rate limit of {name_of(tool)}"
-        raise Blocked(turn, tool, until, queued=True, reserved=reserved is not None)
+    queues = own_slots, own_rate, slots, rate = _queues(tx, tool)
+    if tool in job.queued_for:
+        _prefetch(tx, queues, [job])
+        for queue in queues:
+            if not queue.limit:  # the operator may have lifted it while the job waited
+                queue.withdraw([job])
+    # The tenant's limits come first, and a job that waits for one has nothing of everybody's. So none can deadlock.
+    if blocked := _blocked_by(tx, job, tool, own_slots, own_rate):
+        for queue in (slots, rate) if tool in job.queued_for else ():
+            if queue.withdraw([job]):
+                queue.pass_on(job)
+        raise blocked
+    if blocked := _blocked_by(tx, job, tool, slots, rate):
+        assert blocked.until
+        own_slots.keep_for(job, blocked.until)
+        own_rate.keep_for(job, blocked.until)
+        raise blocked
     try:
         if costs is not None:
             budgets.reserve(tx, job, costs)
     except Refusal:
-        slots.pass_on(job)
-        rate.pass_on(job)
+        for queue in queues:
+            queue.pass_on(job)
         raise
+    own_slots.take(job, intent.token)
+    own_rate.count(job)
     slots.take(job, intent.token)
     rate.count(job)
     breaker.pass_through(tx, tool, intent.token)
+
+
+def _blocked_by(tx: Transaction, job: Job, tool: str, slots: Semaphore, rate: RateLimit) -> Blocked | None:
+    """With None, a slot is kept for the job and the rate allows its call."""
+    now, whose = tx.now, name_of(tool) + (" for its tenant" if slots.per_tenant else "")
+    poll_at = now + max(_POLL_IN_A_QUEUE, now - (job.blocked_since or now))
+    if not slots.keep_for(job):
+        return Blocked(f"a free slot of {whose}", tool, poll_at, queued=True)
+    if (reserved := rate.reserve(job)) is None or reserved > now:
+        slots.keep_for(job, until := reserved or poll_at)
+        is_reserved = reserved is not None and not rate.per_tenant  # it would let the job pass everybody's queue
+        return Blocked(f"its turn under the rate limit of {whose}", tool, until, queued=True, reserved=is_reserved)
+    return None
 
 
 def wait(tx: Transaction, job: Job, blocked: Blocked) -> None:
@@ -115,7 +123,8 @@ def _leave(tx: Transaction, jobs: Iterable[Job]) -> None:
             waiters.setdefault(tool, []).append(job)
     is_large = len(tx.events) + sum(map(len, waiters.values())) > _LARGE
     for tool, leaving in waiters.items():
-        for queue in _queues(tx, tool):
+        _prefetch(tx, queues := _queues(tx, tool), leaving)
+        for queue in queues:
             may_have_room = queue.withdraw(leaving) and queue.limit
             if may_have_room and is_large:
                 queue.defer(PASS_ON)
@@ -123,5 +132,10 @@ def _leave(tx: Transaction, jobs: Iterable[Job]) -> None:
                 queue.pass_on(*leaving)
 
 
-def _queues(tx: Transaction, tool: str) -> tuple[WaitQueue, WaitQueue]:
-    return Semaphore(tx, tool), RateLimit(tx, tool)
+def _queues(tx: Transaction, tool: str) -> tuple[Semaphore, RateLimit, Semaphore, RateLimit]:
+    of_the_tenant = Semaphore(tx, tool, per_tenant=True), RateLimit(tx, tool, per_tenant=True)
+    return *of_the_tenant, Semaphore(tx, tool), RateLimit(tx, tool)
+
+
+def _prefetch(tx: Transaction, queues: Sequence[WaitQueue], jobs: Sequence[Job]) -> None:
+    tx.world.prefetch([queue.waiter_of(job) for queue in queues for job in jobs])

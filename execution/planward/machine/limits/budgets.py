@@ -19,10 +19,9 @@ _ALL_TIME = "0"  # the one slice of a plan's budget
 
 def reserve(tx: Transaction, job: Job, costs: Iterable[Cost]) -> None:
     """Reserve for the call that is about to be made, in place of what an earlier attempt reserved."""
-    charges, ledgers = [], {}
+    charges, ledgers, lifetimes = [], {}, {}
     for cost in costs:
-        scope = [tx.state.principal] if cost.window else [None, tx.state.nonce]
-        name = f"budget:{digest([cost.budget, *scope])}"
+        name = _ledger_name(tx, cost)
         ledger = _read(tx, name, less=job.request.charges)
         if cost.window:
             ledger = {end: spent for end, spent in ledger.items() if float(end) + cost.window > tx.now}
@@ -32,8 +31,11 @@ def reserve(tx: Transaction, job: Job, costs: Iterable[Cost]) -> None:
         width = (cost.window or 0) / _SLICES
         end = f"{math.ceil(tx.now / width) * width:.3f}" if width else _ALL_TIME
         ledgers[name] = ledger | {end: ledger.get(end, 0) + cost.amount}
+        if cost.by_tenant and cost.window:  # the tenant may never come back
+            lifetimes[name] = cost.window + 2 * width
         charges.append(e.Charge(name, end, str(cost.amount)))
     _replace(tx, job, tuple(charges), ledgers)
+    tx.lifetimes |= lifetimes
 
 
 def update(tx: Transaction, job: Job) -> None:
@@ -59,6 +61,14 @@ def ledgers_of_one_plan(journal: Iterable[e.Event]) -> set[str]:
     """Those that are of no use once their plan is gone."""
     charges = (charge for event in journal if isinstance(event, e.Charged) for charge in event.charges)
     return {charge.book for charge in charges if charge.slice == _ALL_TIME}
+
+
+def _ledger_name(tx: Transaction, cost: Cost) -> str:
+    state = tx.state
+    whose = (
+        [None, state.nonce] if not cost.window else ["tenant", state.tenant] if cost.by_tenant else [state.principal]
+    )
+    return f"budget:{digest([cost.budget, *whose])}"
 
 
 def _replace(tx: Transaction, job: Job, charges: tuple[e.Charge, ...], ledgers: dict[str, dict[str, Decimal]]) -> None:

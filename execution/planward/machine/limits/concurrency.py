@@ -1,17 +1,19 @@
-"""A tool's `concurrency`, across all workers: a FIFO semaphore with direct hand-off.
+"""A tool's `concurrency`, across all workers: a semaphore with direct hand-off.
 
-Its shared value has the tokens of the `calls` that hold a slot, and a wait queue. A freed slot is kept for the first
+Its shared value has the tokens of the `calls` that hold a slot, and a wait queue. A freed slot is kept for the next
 waiter.
 """
 
+from planward.machine.events import Intent
 from planward.machine.job import Job
 from planward.machine.limits.wait_queue import KEPT_FOR, WaitQueue
 from planward.machine.transaction import Transaction
 
 
 class Semaphore(WaitQueue):
-    def __init__(self, tx: Transaction, tool: str) -> None:
-        super().__init__(tx, "slots", tool, tx.state.specs[tool].concurrency)
+    def __init__(self, tx: Transaction, tool: str, *, per_tenant: bool = False) -> None:
+        spec = tx.state.specs[tool]
+        super().__init__(tx, "slots", tool, spec.tenant_concurrency if per_tenant else spec.concurrency, per_tenant)
 
     @property
     def _calls(self) -> list[str]:
@@ -22,7 +24,7 @@ class Semaphore(WaitQueue):
         """Whether the job has a slot. If not, it is in the wait queue."""
         if not self.limit:
             return True
-        tx, value, waiter = self._tx, self._value, self._waiter_of(job)
+        tx, value, waiter = self._tx, self._value, self.waiter_of(job)
         if waiter not in value["kept"]:
             if tx.shared(waiter):
                 # It woke by its own timer. Free the slots of timed-out calls whose workers have died since.
@@ -36,7 +38,7 @@ class Semaphore(WaitQueue):
 
     def take(self, job: Job, token: str) -> None:
         if self.limit:
-            del self._value["kept"][self._waiter_of(job)]
+            del self._value["kept"][self.waiter_of(job)]
             self._calls.append(token)
             self._save()
 
@@ -47,3 +49,9 @@ class Semaphore(WaitQueue):
 
     def _in_use(self) -> int:
         return len(self._calls) + super()._in_use()
+
+
+def release(tx: Transaction, call: Intent) -> None:
+    """Free the call's slots: its tenant's, and everybody's."""
+    for per_tenant in (True, False):
+        Semaphore(tx, call.tool, per_tenant=per_tenant).release(call.token)

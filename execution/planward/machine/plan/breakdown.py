@@ -12,8 +12,7 @@ from planward.machine.effects.consequences import carry_out
 from planward.machine.effects.transitions import Evidence, Saw, Then
 from planward.machine.escalations import OFFERED, escalate
 from planward.machine.job import PLAN, Job, Scheduled
-from planward.machine.limits import admission
-from planward.machine.limits.concurrency import Semaphore
+from planward.machine.limits import admission, concurrency
 from planward.machine.projections import moment
 from planward.machine.transaction import SharedTransaction, Transaction
 
@@ -75,7 +74,7 @@ def pause(failures: int, lease: float) -> float:
 
 def _give_up_call(tx: Transaction, job: Job, call: e.Intent, error: e.Fault) -> None:
     """As when its lease runs out, but with no retry or lookup to follow."""
-    Semaphore(tx, call.tool).release(call.token)
+    concurrency.release(tx, call)
     tx.emit(e.Returned(job.id, call, "error", 0, error.message, lingers=True))
     if call.effect != "read":
         transitions.advance(tx, job, Evidence(Saw.UNKNOWN, call, error=error))

@@ -10,7 +10,7 @@ from planward.contracts.errors import PlanwardError
 from planward.contracts.values import encode
 from planward.machine.effects.idempotency import UPGRADE
 from planward.machine.events import FORMAT
-from planward.machine.limits.admission import SWITCHES, fenced
+from planward.machine.limits.switches import SWITCHES, fenced
 from planward.store.redis import keys, workers
 from planward.store.redis.connection import Batch, Connection
 

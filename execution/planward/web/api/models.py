@@ -99,8 +99,15 @@ class Tool(ToolInfo):
     pass
 
 
+class Stop(Note):
+    """Why, and for whom."""
+
+    tenant: str | None = Field(default=None, description="Stop only this tenant's calls.")
+
+
 class StopSwitch(BaseModel):
     pattern: str
+    tenant: str | None = None
     by: str
     at: datetime
     note: str | None

@@ -4,12 +4,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
+from planward.machine.limits.switches import pattern_and_tenant
 from planward.service import paged
 from planward.tools.offers import offers
 from planward.tools.plan_schema import plan_schema, schema_for_planner
 from planward.web.api.document import OF_A_BODY, fails_with, takes
 from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, parsed
-from planward.web.api.models import Note, StopSwitch, StopSwitchPage, Tool, ToolPage
+from planward.web.api.models import Stop, StopSwitch, StopSwitchPage, Tool, ToolPage
 from planward.web.paths import Segment
 
 router = APIRouter(prefix="/v1", tags=["tools"])
@@ -52,23 +53,29 @@ def get_schema(
 @router.get("/stop-switches", responses=fails_with("forbidden"))
 def list_stop_switches(service: Guarded, viewer: Caller, limit: Limit = PAGE, after: After = None) -> StopSwitchPage:
     """The stop switches that are on."""
-    stopped = service.stop_switches(viewer).items()
-    page = paged({pattern: StopSwitch(pattern=pattern, **switch) for pattern, switch in stopped}, limit, after)
+    stopped = {}
+    for name, switch in service.stop_switches(viewer).items():
+        pattern, tenant = pattern_and_tenant(name)
+        stopped[name] = StopSwitch(pattern=pattern, tenant=tenant, **switch)
+    page = paged(stopped, limit, after)
     return StopSwitchPage(items=page.items, next=page.next)
 
 
 @router.put(
     "/stop-switches/{pattern}",
     status_code=204,
-    openapi_extra=takes(Note),
+    openapi_extra=takes(Stop),
     responses=fails_with(*OF_A_BODY, "forbidden", "not_found"),
 )
 def hold_tools(service: Guarded, viewer: Caller, pattern: Segment, body: Body) -> None:
-    """Stop the calls of every plan to the tools that match a name or a glob. `*` stops everything."""
-    service.hold_tools(viewer, pattern, parsed(Note, body).note)
+    """Stop the calls of every plan, or of a tenant's, to the tools that match a name or a glob, such as `*`."""
+    stop = parsed(Stop, body)
+    service.hold_tools(viewer, pattern, stop.note, stop.tenant)
 
 
 @router.delete("/stop-switches/{pattern}", status_code=204, responses=fails_with("forbidden", "not_found"))
-def resume_tools(service: Guarded, viewer: Caller, pattern: Segment, note: str | None = None) -> None:
+def resume_tools(
+    service: Guarded, viewer: Caller, pattern: Segment, note: str | None = None, tenant: str | None = None
+) -> None:
     """Lift a stop switch."""
-    service.resume_tools(viewer, pattern, note)
+    service.resume_tools(viewer, pattern, note, tenant)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.machine.limits.switches import pattern_and_tenant, switch_name
 from planward.machine.tool_spec import Listing, matches, name_of, version_of
 from planward.observe.slo import ToolHealth
 from planward.web.console.context import SignedIn
@@ -81,9 +82,25 @@ def tools_page(ctx: SignedIn, window: str = "24h", find: str = "", sort: str = "
         pagination=paginate(rows, page),
         troubled=sum(row.troubled for row in rows),
         figures=figures,
+        stopped={name: pattern_and_tenant(name) for name in stopped},
         since=next((tool.since for tool in healths.values()), None),
         windows=WINDOWS if window in WINDOWS else (*WINDOWS, window),
         window=window,
         find=find,
         sort=sort,
     )
+
+
+@router.post("/tools/hold")
+def hold_tools(ctx: SignedIn) -> Response:
+    tenant = ctx.field("tenant").strip() or None
+    pattern = ctx.field("pattern").strip() or ("*" if tenant else "")
+    ctx.service.hold_tools(ctx.viewer, pattern, ctx.field("note") or None, tenant)
+    return ctx.redirect("/tools", f"The stop switch on {switch_name(pattern, tenant)} is on. Calls in flight finish.")
+
+
+@router.post("/tools/resume")
+def resume_tools(ctx: SignedIn) -> Response:
+    pattern, tenant = ctx.field("pattern"), ctx.field("tenant") or None
+    ctx.service.resume_tools(ctx.viewer, pattern, tenant=tenant)
+    return ctx.redirect("/tools", f"The stop switch on {switch_name(pattern, tenant)} is lifted.")
