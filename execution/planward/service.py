@@ -55,7 +55,7 @@ from planward.store.reading import Lookups, Reader
 from planward.store.redis import clients, escalations, live, outbox, queries, retention, schedules, switches, workers
 from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
-from planward.store.redis.queries import Group, ListedPlan, Page, group_of, paged, place_of
+from planward.store.redis.queries import Group, ListedPlan, Page, groups_of, paged, place_of, require_tenant
 from planward.store.redis.schedules import ListedSchedule
 from planward.store.redis.watching import Watch, Watcher
 
@@ -64,7 +64,18 @@ if TYPE_CHECKING:
     from planward.tools.registry import Registry
 
 # With the store's types and pure helpers that callers need, so that none of them imports its backend.
-__all__ = ["Group", "ListedPlan", "ListedSchedule", "Page", "Service", "flower_path", "group_of", "paged", "place_of"]
+__all__ = [
+    "Group",
+    "ListedPlan",
+    "ListedSchedule",
+    "Page",
+    "Service",
+    "flower_path",
+    "groups_of",
+    "paged",
+    "place_of",
+    "require_tenant",
+]
 
 C = TypeVar("C", bound=Cached)
 T = TypeVar("T")
@@ -368,8 +379,10 @@ class Service:
     def tombstone(self, plan_id: str) -> Tombstone | None:
         return self._connection.tombstone(plan_id)
 
-    def plans(self, limit: int, after: str | None, status: str | None, owner: str | None = None) -> Page[ListedPlan]:
-        return queries.plans(self._connection, limit, after, status, owner)
+    def plans(
+        self, limit: int, after: str | None, status: str | None, owner: str | None = None, tenant: str | None = None
+    ) -> Page[ListedPlan]:
+        return queries.plans(self._connection, limit, after, status, owner, tenant)
 
     def consume_results(
         self, queue: str = RESULTS_QUEUE, *, name: str = "default", follow: bool = True
@@ -430,8 +443,8 @@ class Service:
     def is_open(self, escalation_id: str) -> bool:
         return escalations.is_open(self._connection, escalation_id)
 
-    def escalation_groups(self) -> dict[Group, int]:
-        return queries.groups(self._connection)
+    def escalation_groups(self, tenant: str | None = None) -> dict[Group, int]:
+        return queries.groups(self._connection, tenant)
 
     def escalations_in(self, groups: list[Group], limit: int, after: str | None) -> Page[Escalation]:
         """The open escalations of these groups, oldest first."""

@@ -20,6 +20,7 @@ def escalations() -> None:
 _FILTERS = {
     "--tool": ("tool", "GLOB", "Only these tools'."),
     "--reason": ("reason", "REASON", "Only those with this reason."),
+    "--tenant": ("tenant", "TENANT", "Only this tenant's."),
     "--plan": ("plan_id", "PLAN_ID", "Only this plan's."),
     "--older-than": ("older_than", "DURATION", "Only those that have been open this long."),
     "--newer-than": ("newer_than", "DURATION", "Only those that have not."),

@@ -100,9 +100,13 @@ def emit(record: "BaseModel | dict[str, Any]") -> None:
     sys.stdout.flush()
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, err: bool = False) -> None:
-    """Aligned columns, a row to a line, so that it can be searched and cut."""
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, err: bool = False, optional: str = "") -> None:
+    """Aligned columns, a row to a line, so that it can be searched and cut. An empty `optional` one is left out."""
     cells = [[_writable(plain("" if cell is None else cell)) for cell in row] for row in rows]
+    if optional and not any(row[header.index(optional)] for row in cells):
+        header, *cells = (
+            [cell for name, cell in zip(header, row, strict=True) if name != optional] for row in (header, *cells)
+        )
     widths = [max(map(len, column)) for column in zip(*([header] if header else []), *cells, strict=True)]
     if header:
         click.secho("  ".join(map(str.ljust, header, widths)).rstrip(), bold=True, err=err)

@@ -16,7 +16,7 @@ from planward.contracts.messages import Escalation
 from planward.contracts.values import parse_json
 from planward.machine.escalations import ACTIONS, action_named, require_reason
 from planward.machine.plan.review import Decision
-from planward.service import Service
+from planward.service import Service, require_tenant
 from planward.text import choices_for, counted, meaning_in_bulk
 
 _SURE = "Have you seen in the service that it did not happen?"
@@ -24,7 +24,8 @@ _ASK_FOR = {"output": "What the call would have returned, as JSON", "args": "Ame
 
 
 def select(service: Service, filters: dict[str, Any]) -> list[Escalation]:
-    tool, reason = filters["tool"], filters["reason"]
+    tool, reason, tenant = filters["tool"], filters["reason"], filters["tenant"]
+    require_tenant(tenant)  # an empty one, from a shell variable that is not set, must not mean everybody
     if reason:
         require_reason(reason)
     try:
@@ -34,12 +35,27 @@ def select(service: Service, filters: dict[str, Any]) -> list[Escalation]:
     now = datetime.fromtimestamp(service.now(), UTC)
     return [
         one
-        for one in service.escalations(filters["plan_id"])
+        for one in (
+            _of_tenant(service, tenant)
+            if tenant and not filters["plan_id"]
+            else service.escalations(filters["plan_id"])
+        )
         if (not tool or (one.tool and fnmatchcase(one.tool, tool)))
         and reason in (None, one.reason)
+        and tenant in (None, one.tenant)
         and (older is None or now - one.timestamp >= older)
         and (newer is None or now - one.timestamp <= newer)
     ]
+
+
+def _of_tenant(service: Service, tenant: str) -> list[Escalation]:
+    counts = service.escalation_groups(tenant)
+    return service.escalations_in(list(counts), sum(counts.values()), None).items
+
+
+def _tenants(escalations: list[Escalation]) -> str | None:
+    first, *others = {one.tenant for one in escalations}
+    return f"({len(others) + 1:,} tenants)" if others else first
 
 
 def _why(escalation: Escalation) -> str:
@@ -47,8 +63,11 @@ def _why(escalation: Escalation) -> str:
 
 
 def show_list(escalations: list[Escalation]) -> None:
-    rows = [(e.escalation_id, clock(e.timestamp), e.reason, e.plan_id, e.step_id, e.tool, _why(e)) for e in escalations]
-    table(("ESCALATION", "OPENED", "REASON", "PLAN", "STEP", "TOOL", "WHY"), rows)
+    rows = [
+        (e.escalation_id, clock(e.timestamp), e.reason, e.tenant, e.plan_id, e.step_id, e.tool, _why(e))
+        for e in escalations
+    ]
+    table(("ESCALATION", "OPENED", "REASON", "TENANT", "PLAN", "STEP", "TOOL", "WHY"), rows, optional="TENANT")
 
 
 def groups(escalations: list[Escalation]) -> list[list[Escalation]]:
@@ -60,8 +79,11 @@ def groups(escalations: list[Escalation]) -> list[list[Escalation]]:
 
 
 def show_groups(escalations: list[Escalation]) -> None:
-    rows = [(1 + len(rest), e.tool, e.reason, clock(e.timestamp), _why(e)) for e, *rest in groups(escalations)]
-    table(("CASES", "TOOL", "REASON", "OLDEST", "FOR EXAMPLE"), rows)
+    rows = [
+        (1 + len(rest), e.tool, e.reason, _tenants([e, *rest]), clock(e.timestamp), _why(e))
+        for e, *rest in groups(escalations)
+    ]
+    table(("CASES", "TOOL", "REASON", "TENANT", "OLDEST", "FOR EXAMPLE"), rows, optional="TENANT")
 
 
 def resolve_all(

@@ -50,6 +50,10 @@ def show_steps(plan: StateSnapshot, mask: Mask) -> None:
     table(("STEP", "TOOL", "STATUS", "ATTEMPTS", "DETAIL"), rows)
     say()
     show_ending(plan, mask)
+    if plan.tenant:
+        say(f"  tenant: {plan.tenant}")
+    if plan.priority != "normal":
+        say(f"  priority: {plan.priority}")
 
 
 def show_ending(plan: StateSnapshot, mask: Mask, *, err: bool = False) -> None:
@@ -95,6 +99,7 @@ def show_escalation(service: Service, escalation: Escalation, *, err: bool = Fal
         ("Plan", escalation.plan_id),
         ("Goal", plan and plan.goal and brief(plan.goal, 300)),
         ("Principal", escalation.principal),
+        ("Tenant", escalation.tenant),
         ("Applied", plan and brief(", ".join(plan.receipt.applied), 300)),
         ("Step", f"{escalation.step_id}, to undo it" if escalation.undo else escalation.step_id),
         ("Tool", escalation.tool and f"{escalation.tool}@{escalation.version}"),

@@ -32,7 +32,7 @@ class Logging(Observer):
 
     def calling(self, call: Call) -> WhenReturned:
         ids = {"plan_id": call.plan_id, "step_id": call.step_id, "correlation_id": call.correlation_id}
-        token = logs.call_ids.set(self._shown(ids | {"tool": name_of(call.intent.tool)}))
+        token = logs.call_ids.set(self._shown(ids | {"tenant": call.tenant, "tool": name_of(call.intent.tool)}))
         return lambda _: logs.call_ids.reset(token)
 
     def committed(self, tx: Transaction) -> None:
@@ -46,6 +46,7 @@ class Logging(Observer):
                     "plan_id": state.plan_id,
                     "step_id": (state.jobs[event.job].step_id or None) if isinstance(event, e.JobEvent) else None,
                     "correlation_id": state.plan.correlation_id,
+                    "tenant": state.tenant,
                 }
                 level = "warning" if _is_trouble(event) else "info"
                 lines.append(logs.line(tx.now, level, action, **self._shown(ids | fields)))

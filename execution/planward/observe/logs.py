@@ -24,7 +24,7 @@ from planward.tools.credentials import redact_in_call
 
 Line = dict[str, Json]
 
-IDS = ("plan_id", "step_id", "correlation_id", "tool")
+IDS = ("plan_id", "step_id", "correlation_id", "tenant", "tool")
 _STDERR = 2  # sys.stderr itself is turned into lines of this log
 
 # The ids of the call that this thread or task is making, for what a tool logs or prints.

@@ -49,7 +49,7 @@ class Reporting(Observer):
             if outcome.cause is not None:
                 tool = name_of(call.intent.tool)
                 ids = {"plan_id": call.plan_id, "step_id": call.step_id, "correlation_id": call.correlation_id}
-                tags = ids | {"tool": tool, "kind": outcome.kind, "attempt": call.intent.attempt}
+                tags = ids | {"tenant": call.tenant, "tool": tool, "kind": outcome.kind, "attempt": call.intent.attempt}
                 self.send("tool_error", f"{tool} raised unexpectedly", tags, outcome.cause)
 
         return returned

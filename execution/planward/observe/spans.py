@@ -38,7 +38,7 @@ class Tracing(Observer):
 
     def calling(self, call: Call) -> WhenReturned:
         intent, tool = call.intent, name_of(call.intent.tool)
-        attributes = _ids(call.plan_id, call.correlation_id) | {
+        attributes = _ids(call.plan_id, call.correlation_id, call.tenant) | {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": tool,
             "planward.tool.version": version_of(intent.tool),
@@ -75,7 +75,8 @@ class Tracing(Observer):
     def _record_plan(self, tx: Transaction, status: str) -> None:
         state = tx.state
         own = self._plan_span(state.nonce, state.trace)
-        attributes = _ids(state.plan_id, state.plan.correlation_id) | {"planward.status": status}
+        attributes = _ids(state.plan_id, state.plan.correlation_id, state.tenant)
+        attributes |= {"planward.status": status, "planward.priority": state.plan.priority}
         if state.plan.continues:
             attributes["planward.continues"] = state.plan.continues
         if reopened_at := self._reopened_at(tx):  # the plan's span has gone out with its first ending
@@ -139,8 +140,9 @@ def _inside(span: trace.SpanContext) -> context.Context:
     return trace.set_span_in_context(trace.NonRecordingSpan(span), context.Context())
 
 
-def _ids(plan_id: str, correlation_id: str | None) -> dict[str, object]:
-    return {"planward.plan_id": plan_id} | ({"planward.correlation_id": correlation_id} if correlation_id else {})
+def _ids(plan_id: str, correlation_id: str | None, tenant: str | None) -> dict[str, object]:
+    ids = {"planward.plan_id": plan_id, "planward.correlation_id": correlation_id, "planward.tenant": tenant}
+    return {name: value for name, value in ids.items() if value}
 
 
 def _fail(span: trace.Span, kind: str) -> None:

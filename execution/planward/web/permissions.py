@@ -184,9 +184,11 @@ class GuardedService:
             plan = parse_plan(data, unsound, limits=self.limits)
         return self.unguarded.submit_checked(plan, viewer.signer if viewer.identity else None, trace, viewer.identity)
 
-    def plans(self, viewer: Viewer, limit: int, after: str | None, status: str | None = None) -> Page[ListedPlan]:
+    def plans(
+        self, viewer: Viewer, limit: int, after: str | None, status: str | None = None, tenant: str | None = None
+    ) -> Page[ListedPlan]:
         owner = None if viewer.may("see") else viewer.principal
-        return self.unguarded.plans(limit, after, status, owner)
+        return self.unguarded.plans(limit, after, status, owner, tenant)
 
     def require_visible(self, viewer: Viewer, plan_id: str) -> bool:
         """Raises `not_found` for a plan that the viewer may not see. Returns whether it is their own."""
@@ -240,13 +242,15 @@ class GuardedService:
         viewer.require("operate")
         self.unguarded.erase(plan_id, by=viewer.name, note=note)
 
-    def groups(self, viewer: Viewer, tool: str | None = None, reason: str | None = None) -> dict[Group, int]:
+    def groups(
+        self, viewer: Viewer, tool: str | None = None, reason: str | None = None, tenant: str | None = None
+    ) -> dict[Group, int]:
         """The open escalations that the viewer may see, counted. `tool` is a name or a glob."""
         if reason:
             require_reason(reason)
         return {
             group: count
-            for group, count in self.unguarded.escalation_groups().items()
+            for group, count in self.unguarded.escalation_groups(tenant).items()
             if viewer.may("see") or group.principal == viewer.principal
             if (not tool or fnmatchcase(group.tool or NO_TOOL, tool)) and (not reason or group.reason == reason)
         }

@@ -19,7 +19,8 @@ def write_opening(batch: Batch, escalation: Escalation) -> None:
     name = escalation.escalation_id
     batch.write("HSET", keys.escalation(name), "message", escalation.model_dump_json())
     batch.write("ZADD", keys.OPEN_ESCALATIONS, millis(escalation.timestamp.timestamp()), name)
-    batch.write("ZADD", keys.OPEN_BY_GROUP, 0, _in_its_group(escalation))
+    for group in queries.groups_of(escalation):
+        batch.write("ZADD", group.key, 0, group.prefix + queries.place_of(escalation))
 
 
 def write_outside_plans(batch: Batch, escalation: Escalation, webhooks: dict[str, list[str]]) -> None:
@@ -32,11 +33,8 @@ def write_outside_plans(batch: Batch, escalation: Escalation, webhooks: dict[str
 
 def write_closing(batch: Batch, escalation: Escalation) -> None:
     batch.write("ZREM", keys.OPEN_ESCALATIONS, escalation.escalation_id)
-    batch.write("ZREM", keys.OPEN_BY_GROUP, _in_its_group(escalation))
-
-
-def _in_its_group(escalation: Escalation) -> str:
-    return queries.group_of(escalation).prefix + queries.place_of(escalation)
+    for group in queries.groups_of(escalation):
+        batch.write("ZREM", group.key, group.prefix + queries.place_of(escalation))
 
 
 def open_ids(connection: Connection) -> list[str]:

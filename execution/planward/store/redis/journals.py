@@ -145,7 +145,10 @@ class Journals(Connection):
         """Returns the named queue that it waits for, if any."""
         state, plan_id, now = changes.tx.state, changes.tx.state.plan_id, changes.tx.now
         batch.expect(0, "EXISTS", keys.tombstone(plan_id))
-        batch.write("ZADD", keys.PLANS, millis(now), plan_id)
+        for index in {keys.PLANS, keys.plans_of(None, state.tenant)}:
+            batch.write("ZADD", index, millis(now), plan_id)
+        if state.tenant:
+            batch.write("HSET", keys.TENANTS, plan_id, state.tenant)
         batch.write("DEL", keys.cursors(plan_id))  # an earlier plan may have had this id
         if changes.format == 1:
             batch.write("ZADD", keys.OLD_BACKLOG, millis(now), keys.timer(plan_id, PLAN))
@@ -190,7 +193,8 @@ class Journals(Connection):
                 for escalation in opened or escalations.fetch(self, [event.escalation_id]):
                     escalations.write_closing(batch, escalation)
             elif type(event) is e.Identified:
-                batch.write("ZADD", keys.plans_of(event.principal), millis(state.submitted_at), plan_id)
+                for index in {keys.plans_of(event.principal), keys.plans_of(event.principal, state.tenant)}:
+                    batch.write("ZADD", index, millis(state.submitted_at), plan_id)
             elif type(event) in (e.Returned, e.ReturnedLate):
                 batch.urgent = True  # nothing else records that the call has had its effect
         outbox.write(batch, tx.changes, tx.escalations, state.results, webhooks)

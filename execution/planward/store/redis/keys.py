@@ -56,9 +56,11 @@ STEADY_SINCE = Key("planward:steady")  # string: since when workers have reached
 
 PLANS = Key("planward:plans")  # sorted set: plan ids, by when they were submitted
 STATUSES = Key("planward:statuses")  # hash: plan id to status, for listing
+TENANTS = Key("planward:plan-tenants")  # hash: plan id to tenant, if it has one, for listing
 ENDED = Key("planward:ended")  # sorted set: ids of plans that may expire, by when they last changed
 OPEN_ESCALATIONS = Key("planward:open")  # sorted set: escalation ids, by when they were opened
 OPEN_BY_GROUP = Key("planward:open-by-group")  # sorted set: the same, in the order of their groups and ages
+OPEN_BY_TENANT = Key("planward:open-by-tenant")  # sorted set: those that have a tenant, by that and then likewise
 SWITCH_LOG = Key("planward:switchings")  # list: who set or lifted which stop switch, when and why
 
 # By plan id.
@@ -73,7 +75,6 @@ changed = _family("planward:changed:")  # channel: an empty message for each com
 webhook = _family("planward:webhook:")  # list: the messages that have not been tried yet
 webhook_retries = _family("planward:webhook-retries:")  # sorted set: those that have failed, by when to try again
 
-plans_of = _family(f"{PLANS}:")  # sorted set: PLANS, for one principal
 shared = _family("planward:shared:")  # string: JSON that plans share, such as an idempotency record or a breaker
 reserved = _family("planward:reserved:")  # string: there while a decision that keeps losing has reserved it. Expires.
 escalation = _family("planward:escalation:")  # hash: its `message`, and for a dead letter its `resolution`
@@ -82,6 +83,12 @@ counts = _family("planward:counts:")  # hash: what all workers have counted in a
 counts_added = _family("planward:counts:by:")  # sorted set: the number of a process's last batch of counts
 run = _family("planward:run:")  # string: the id that `planward run` gave a plan, by its digest, until it has ended
 session = _family("planward:session:")  # string: the fingerprint of the token that a browser signed in with. Expires.
+
+
+def plans_of(principal: str | None, tenant: str | None = None) -> Key:
+    """Sorted set: the part of PLANS that has this principal and this tenant. None is any."""
+    index = f"planward:tenant-plans:{tenant}" if tenant else PLANS
+    return Key(index if principal is None else f"{index}:{principal}")
 
 
 def steps_queue(route: str | None) -> Key:

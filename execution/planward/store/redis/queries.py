@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import ENDED, Escalation
+from planward.contracts.plan import tenant_named
 from planward.contracts.values import Json, encode
 from planward.store.parts import PART, SIZE, Joiner
 from planward.store.redis import keys
@@ -34,18 +35,27 @@ class ListedPlan(NamedTuple):
     plan_id: str
     status: str
     submitted_at: float
+    tenant: str | None = None
 
 
 class Group(NamedTuple):
-    """The open escalations that have these in common."""
+    """The open escalations that have these in common.
+
+    With no `tenant` it has those of every tenant, so a list of all costs no more with many tenants than with one.
+    """
 
     tool: str | None
     reason: str
     principal: str | None
+    tenant: str | None = None
+
+    @property
+    def key(self) -> keys.Key:
+        return _groups_at(self.tenant)[0]
 
     @property
     def prefix(self) -> str:
-        return f"{encode(self)}\n"
+        return f"{_groups_at(self.tenant)[1]}{encode(self[:3])}\n"
 
 
 class Load(NamedTuple):
@@ -114,12 +124,17 @@ def value_count(connection: Connection, plan_id: str) -> int:
 
 
 def plans(
-    connection: Connection, limit: int, after: str | None, status: str | None = None, owner: str | None = None
+    connection: Connection,
+    limit: int,
+    after: str | None,
+    status: str | None = None,
+    owner: str | None = None,
+    tenant: str | None = None,
 ) -> Page[ListedPlan]:
     """Newest first. With an `owner`, only that principal's."""
+    require_tenant(tenant)
     found: list[ListedPlan] = []
-    index = keys.PLANS if owner is None else keys.plans_of(owner)
-    for count, plan in enumerate(_plans_after(connection, index, after), 1):
+    for count, plan in enumerate(_plans_after(connection, keys.plans_of(owner, tenant), after), 1):
         if status in (None, plan.status):
             if len(found) == limit:
                 return Page(found, _cursor(found[-1]))
@@ -129,8 +144,8 @@ def plans(
     return Page(found, None)
 
 
-def group_of(escalation: Escalation) -> Group:
-    return Group(escalation.tool, escalation.reason, escalation.principal)
+def groups_of(escalation: Escalation) -> set[Group]:
+    return {Group(escalation.tool, escalation.reason, escalation.principal, one) for one in (None, escalation.tenant)}
 
 
 def place_of(escalation: Escalation) -> str:
@@ -138,14 +153,17 @@ def place_of(escalation: Escalation) -> str:
     return f"{millis(escalation.timestamp.timestamp()):015}-{escalation.escalation_id}"
 
 
-def groups(connection: Connection) -> dict[Group, int]:
+def groups(connection: Connection, tenant: str | None = None) -> dict[Group, int]:
     """Each with the number of its escalations."""
+    require_tenant(tenant)
     found: list[Group] = []
+    key, head = _groups_at(tenant)
     while first := connection.execute(
-        "ZRANGE", keys.OPEN_BY_GROUP, f"({found[-1].prefix}{_LAST}" if found else "-", "+", "BYLEX", "LIMIT", 0, 1
+        "ZRANGE", key, f"({found[-1].prefix + _LAST if found else head}", f"({head}{_LAST}", "BYLEX", "LIMIT", 0, 1
     ):
-        found.append(Group(*json.loads(first[0].partition("\n")[0])))
-    counts = connection.execute_many(*(("ZLEXCOUNT", keys.OPEN_BY_GROUP, *_span(group, "")) for group in found))
+        tool, reason, principal = json.loads(first[0].removeprefix(head).partition("\n")[0])
+        found.append(Group(tool, reason, principal, tenant))
+    counts = connection.execute_many(*(("ZLEXCOUNT", *_span(group, "")) for group in found))
     return {group: count for group, count in zip(found, counts, strict=True) if count}
 
 
@@ -153,9 +171,7 @@ def escalation_ids(connection: Connection, among: list[Group], limit: int, after
     """Oldest first."""
     _require_cursor(after, r"[0-9]{15}-.+")
     spans = (_span(group, after or "") for group in among)
-    lists = connection.execute_many(
-        *(("ZRANGE", keys.OPEN_BY_GROUP, *span, "BYLEX", "LIMIT", 0, limit + 1) for span in spans)
-    )
+    lists = connection.execute_many(*(("ZRANGE", *span, "BYLEX", "LIMIT", 0, limit + 1) for span in spans))
     cursors = list(islice(heapq.merge(*([m.partition("\n")[2] for m in members] for members in lists)), limit + 1))
     ids = [cursor.partition("-")[2] for cursor in cursors[:limit]]
     return Page(ids, cursors[limit - 1] if cursors[limit:] else None)
@@ -168,13 +184,26 @@ def paged(items: Mapping[str, T], limit: int, after: str | None) -> Page[T]:
     return Page([items[key] for _, key in cursors[:limit]], cursors[limit - 1][0] if cursors[limit:] else None)
 
 
+def require_tenant(tenant: str | None) -> None:
+    try:
+        if tenant is not None:
+            tenant_named(tenant)
+    except ValueError as error:
+        raise PlanwardError("invalid_input", str(error)) from None
+
+
 def _require_cursor(cursor: str | None, form: str) -> None:
     if cursor and not re.fullmatch(form, cursor):
         raise PlanwardError("invalid_input", "That cursor is not one that this list gave.")
 
 
-def _span(group: Group, after: str) -> tuple[str, str]:
-    return f"({group.prefix}{after}", f"({group.prefix}{_LAST}"
+def _groups_at(tenant: str | None) -> tuple[keys.Key, str]:
+    """The index, and what the groups' members begin with in it."""
+    return (keys.OPEN_BY_TENANT, f"{tenant} ") if tenant else (keys.OPEN_BY_GROUP, "")
+
+
+def _span(group: Group, after: str) -> tuple[keys.Key, str, str]:
+    return group.key, f"({group.prefix}{after}", f"({group.prefix}{_LAST}"
 
 
 def _cursor(plan: ListedPlan) -> str:
@@ -191,8 +220,9 @@ def _plans_after(connection: Connection, index: keys.Key, cursor: str | None) ->
         rows = [(int(float(at)), name.encode()) for name, at in zip(page[::2], page[1::2], strict=True)]
         if not (rows := [row for row in rows if row < last]):
             return
-        statuses = connection.execute("HMGET", keys.STATUSES, *(name for _, name in rows))
-        for (submitted, plan_id), status in zip(rows, statuses, strict=True):
+        ids = [name for _, name in rows]
+        statuses, tenants = connection.execute_many(("HMGET", keys.STATUSES, *ids), ("HMGET", keys.TENANTS, *ids))
+        for (submitted, plan_id), status, tenant in zip(rows, statuses, tenants, strict=True):
             if status:
-                yield ListedPlan(plan_id.decode(), status, submitted / 1000)
+                yield ListedPlan(plan_id.decode(), status, submitted / 1000, tenant)
         last = rows[-1]

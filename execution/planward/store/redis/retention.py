@@ -128,13 +128,14 @@ class _Removal:
     def remove(self, keys_until: float, erased_by: str | None = None) -> None:
         state, batch, plan_id = self.state, self.batch, self.state.plan_id
         batch.write("UNLINK", keys.journal(plan_id), keys.values(plan_id), keys.cursors(plan_id))
-        batch.write("ZREM", keys.PLANS, plan_id)
         batch.write("ZREM", keys.ENDED, plan_id)
         batch.write("HDEL", keys.STATUSES, plan_id)
+        batch.write("HDEL", keys.TENANTS, plan_id)
         for name in (event.escalation_id for event in self._events if isinstance(event, e.Escalated)):
             batch.write("DEL", keys.escalation(name))
-        for principal in {event.principal for event in self._events if isinstance(event, e.Identified)}:
-            batch.write("ZREM", keys.plans_of(principal), plan_id)
+        principals = [None, *(event.principal for event in self._events if isinstance(event, e.Identified))]
+        for index in {keys.plans_of(principal, tenant) for principal in principals for tenant in (None, state.tenant)}:
+            batch.write("ZREM", index, plan_id)
         put_back = rewinds.kept_for(SharedTransaction(self._lookups, self.reader.now), state)
         for name in (*budgets.ledgers_of_one_plan(self._events), *put_back):
             batch.write("DEL", keys.shared(name))

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from planward.machine.escalations import OFFERED
-from planward.service import group_of, paged, place_of
+from planward.service import groups_of, paged, place_of
 from planward.web.api.document import OF_A_BODY, fails_with, takes
 from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, parsed
 from planward.web.api.models import Case, CasePage, Resolution
@@ -21,15 +21,16 @@ def list_escalations(
     plan_id: str | None = None,
     tool: Annotated[str | None, Query(description="A name, a glob, or (none).")] = None,
     reason: Annotated[str | None, Query(examples=list(OFFERED))] = None,
+    tenant: str | None = None,
     limit: Limit = PAGE,
     after: After = None,
 ) -> CasePage:
     """The open cases that the caller may see, oldest first."""
-    groups = service.groups(viewer, tool, reason)
+    groups = service.groups(viewer, tool, reason, tenant)
     if plan_id is None:
         page = service.unguarded.escalations_in(list(groups), limit, after)
     else:
-        wanted = (one for one in service.escalations_of(viewer, plan_id) if group_of(one) in groups)
+        wanted = (one for one in service.escalations_of(viewer, plan_id) if groups_of(one) & groups.keys())
         page = paged({place_of(escalation): escalation for escalation in wanted}, limit, after)
     return CasePage(items=[Case(**dict(escalation), open=True) for escalation in page.items], next=page.next)
 

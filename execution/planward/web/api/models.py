@@ -71,6 +71,7 @@ class PlanStatus(BaseModel):
 
 class PlanSummary(PlanStatus):
     submitted_at: datetime
+    tenant: str | None = None
 
 
 class PlannedCall(BaseModel):

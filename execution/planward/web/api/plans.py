@@ -79,11 +79,19 @@ def check_plan(service: Guarded, viewer: Caller, body: PlanBody) -> PlanCheck:
 
 @router.get("", responses=fails_with())
 def list_plans(
-    service: Guarded, viewer: Caller, status: Status | None = None, limit: Limit = PAGE, after: After = None
+    service: Guarded,
+    viewer: Caller,
+    status: Status | None = None,
+    tenant: str | None = None,
+    limit: Limit = PAGE,
+    after: After = None,
 ) -> PlanPage:
     """The plans that the caller may see, newest first."""
-    page = service.plans(viewer, limit, after, status)
-    items = [PlanSummary(plan_id=name, status=state, submitted_at=moment(at)) for name, state, at in page.items]
+    page = service.plans(viewer, limit, after, status, tenant)
+    items = [
+        PlanSummary(plan_id=name, status=state, submitted_at=moment(at), tenant=whose)
+        for name, state, at, whose in page.items
+    ]
     return PlanPage(items=items, next=page.next)
 
 

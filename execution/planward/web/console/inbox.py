@@ -28,6 +28,7 @@ class Filters:
 
     tool: str = ""
     reason: str = ""
+    tenant: str = ""
 
     def url(self, path: str = "/", after: str | None = None) -> str:
         return link(path, **asdict(self), after=after)
@@ -35,8 +36,12 @@ class Filters:
     def url_of(self, escalation: Escalation) -> str:
         return self.url(escalation_url(escalation.escalation_id))
 
+    @property
+    def whose(self) -> str | None:
+        return self.tenant.strip() or None
+
     def groups(self, ctx: ViewerContext) -> dict[Group, int]:
-        return ctx.service.groups(ctx.viewer, self.tool.strip(), self.reason)
+        return ctx.service.groups(ctx.viewer, self.tool.strip(), self.reason, self.whose)
 
     def next_after(self, ctx: ViewerContext, escalation: Escalation) -> Escalation | None:
         """The next escalation that matches, by age. After the newest it wraps around."""
@@ -64,7 +69,7 @@ def inbox(ctx: SignedIn, filters: Filtered, after: str = "") -> Response:
     return ctx.render(
         "inbox.html",
         filters=filters,
-        categories=_categories(ctx),
+        categories=_categories(ctx, filters.whose),
         no_tool=NO_TOOL,
         matching=sum(groups.values()),
         page=page,
@@ -84,11 +89,11 @@ def _bulk_actions(viewer: Viewer, page: Page[Escalation]) -> list[str]:
     return [action for action in IN_BULK if any(may_choose(viewer, escalation, action) for escalation in page.items)]
 
 
-def _categories(ctx: ViewerContext) -> list[Category]:
+def _categories(ctx: ViewerContext, tenant: str | None) -> list[Category]:
     """The largest first."""
-    counts, alike = ctx.service.groups(ctx.viewer), defaultdict(list)
+    counts, alike = ctx.service.groups(ctx.viewer, tenant=tenant), defaultdict(list)
     for group in counts:
-        alike[Filters(group.tool or NO_TOOL, group.reason)].append(group)
+        alike[Filters(group.tool or NO_TOOL, group.reason, tenant or "")].append(group)
     categories = [
         Category(filters, sum(counts[group] for group in groups), oldest.timestamp)
         for filters, groups in alike.items()
@@ -108,7 +113,7 @@ def decide_many(ctx: SignedIn, filters: Filtered) -> Response:
         raise PlanwardError("invalid_action", f"{quoted(action)} is not done in bulk. Open each case to choose it.")
     if len(ids) > PAGE:
         raise PlanwardError("invalid_action", f"One decision covers up to {PAGE} cases.")
-    fitting, left = _partition(ctx, ids, action)
+    fitting, left = _partition(ctx, ids, action, filters.whose)
     if not ctx.field("confirmed"):
         meanings = list(dict.fromkeys(meaning_in_bulk(escalation, action) for escalation in fitting))
         return ctx.render("bulk.html", filters=filters, action=action, chosen=fitting, left=left, meanings=meanings)
@@ -128,7 +133,7 @@ def decide_many(ctx: SignedIn, filters: Filtered) -> Response:
 
 
 def _partition(
-    ctx: ViewerContext, ids: list[str], action: str
+    ctx: ViewerContext, ids: list[str], action: str, tenant: str | None
 ) -> tuple[list[Escalation], list[tuple[Escalation, str]]]:
     """The escalations that the action fits, and the others with the reason."""
     fitting, left = [], []
@@ -141,6 +146,8 @@ def _partition(
             continue  # its plan has been erased since
         if not is_open:
             left.append((escalation, "It is already resolved. Its page says how, and by whom."))
+        elif tenant not in (None, escalation.tenant):
+            left.append((escalation, f"It is not a case of the tenant {tenant}."))
         elif action not in escalation.actions:
             left.append((escalation, f"“{LABELS[action]}” is not one of its choices."))
         elif not may_choose(ctx.viewer, escalation, action):

@@ -40,9 +40,9 @@ _LONGEST_READ = 300  # journal entries; a longer plan would hold the whole list 
 
 
 @router.get("/plans")
-def list_page(ctx: SignedIn, status: str = "", id: str = "", after: str = "") -> Response:
+def list_page(ctx: SignedIn, status: str = "", id: str = "", tenant: str = "", after: str = "") -> Response:
     _require_status(status, STATUSES)
-    page = _matching(ctx, id.strip(), status or None, after or None)
+    page = _matching(ctx, id.strip(), status or None, tenant.strip() or None, after or None)
     return ctx.render(
         "plans.html",
         page=page,
@@ -51,6 +51,7 @@ def list_page(ctx: SignedIn, status: str = "", id: str = "", after: str = "") ->
         statuses=STATUSES,
         status=status,
         id=id,
+        tenant=tenant,
         after=after,
     )
 
@@ -211,17 +212,21 @@ class PlanSummary(NamedTuple):
     steps: int
 
 
-def _matching(ctx: ViewerContext, text: str, status: str | None, after: str | None) -> Page[ListedPlan]:
+def _matching(
+    ctx: ViewerContext, text: str, status: str | None, tenant: str | None, after: str | None
+) -> Page[ListedPlan]:
     """The plans whose id contains the text, ignoring case."""
     if not text:
-        return ctx.service.plans(ctx.viewer, SIZE, after, status)
+        return ctx.service.plans(ctx.viewer, SIZE, after, status, tenant)
     found: list[ListedPlan] = []
     for _ in range(_ROUNDS):
-        page = ctx.service.plans(ctx.viewer, _AT_ONCE, after, status)
+        page = ctx.service.plans(ctx.viewer, _AT_ONCE, after, status, tenant)
         for passed, plan in enumerate(page.items):
             if text.casefold() in plan.plan_id.casefold():
                 if len(found) == SIZE:
-                    return Page(found, ctx.service.plans(ctx.viewer, passed, after, status).next if passed else after)
+                    return Page(
+                        found, ctx.service.plans(ctx.viewer, passed, after, status, tenant).next if passed else after
+                    )
                 found.append(plan)
         after = page.next
         if not after or len(page.items) < _AT_ONCE:
