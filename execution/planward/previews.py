@@ -1,6 +1,7 @@
 """What a plan may do, to show to people: the ways through its steps, and what a rollback would undo."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from planward.contracts.errors import PlanwardError, quoted
@@ -12,6 +13,8 @@ from planward.machine.plan.rollback import applied_writes
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import name_of
 from planward.machine.transaction import Transaction
+
+_STUCK_STEPS = 10
 
 
 class Edge(NamedTuple):
@@ -74,6 +77,12 @@ def fates(tx: Transaction) -> list[Fate]:
         source = f"was made by plan {maker_of(tx.state, job)}, and " if isinstance(job.kind, Inheritance) else ""
         found.append(Fate(job.id, job.label, is_undone, source + words))
     return found
+
+
+def key_sharers(tx: Transaction) -> dict[str, list[str]]:
+    """By step, the plans that its idempotency key ties it to. Only the first few that wait for one or for a person."""
+    stuck = (job for job in tx.state.jobs if job.escalation_id or idempotency.HOLDS_THE_KEY in (job.waiting_on or ""))
+    return {job.step_id: plans for job in islice(stuck, _STUCK_STEPS) if (plans := idempotency.sharers(tx, job))}
 
 
 def maker_of(state: PlanState, inherited: Job) -> str:

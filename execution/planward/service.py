@@ -276,6 +276,10 @@ class Service:
         with self._journal.reading(plan_id) as reader:
             return previews.fates(Transaction(reader.state, Lookups(reader), reader.now))
 
+    def key_sharers(self, plan_id: str) -> dict[str, list[str]]:
+        with self._journal.reading(plan_id) as reader:
+            return previews.key_sharers(Transaction(reader.state, Lookups(reader), reader.now))
+
     def replay(self, plan_id: str, queue: str | None) -> int:
         """Put a plan's StateChanges on its results queues, or on another, once more. Returns how many."""
         try:

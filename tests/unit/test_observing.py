@@ -24,6 +24,7 @@ from planward.machine.ports import Outcome
 from planward.observe import logs, sentry, tracing
 from planward.observe.event_log import Logging
 from planward.observe.listeners import Listening
+from planward.observe.observer import Observers
 from planward.observe.spans import Tracing
 from planward.payloads import Redactor
 from support.collector import Collector
@@ -188,6 +189,23 @@ def test_a_modules_provider_samples_each_plan_whole(monkeypatch):
         assert plan.attributes["error.type"] == "rejected" and not plan.status.is_ok
     monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     assert not isinstance(tracing.observer(None), Tracing)
+
+
+def test_lines_spans_and_sentry_events_name_the_tenant(monkeypatch, logged):
+    provider, exported = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exported))
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    rig, lines = logged
+    with Collector() as collector:
+        rig.observer = Observers([rig.observer, tracing.observer(None), sentry.Reporting(collector.dsn)])
+        rig.submit(step("a"), tenant="acme", priority="low")
+        rig.make("error")
+        rig.resolve("fail")
+        rig.observer.close()
+        [event] = until(lambda: collector.events)
+    call, plan = (span.attributes for span in exported.get_finished_spans())
+    said = {call["planward.tenant"], plan["planward.tenant"], event["tags"]["tenant"]}
+    assert (said, {line["tenant"] for line in lines}, plan["planward.priority"]) == ({"acme"}, {"acme"}, "low")
 
 
 def test_a_worker_that_does_not_trace_passes_the_submitters_context_on():

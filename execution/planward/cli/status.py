@@ -27,6 +27,8 @@ def status(plan_id: str, as_json: bool) -> None:
             return
         views.show_steps(plan, service.mask(plan_id))
         views.show_line(service, plan_id)
+        for step_id, others in service.key_sharers(plan_id).items():
+            say(f"  {step_id} shares its idempotency key with: {', '.join(others)}")
         for escalation in service.escalations(plan_id)[:10]:
             note(f"Next: {views.resolve_command(escalation)}")
         views.warn_if_no_worker(service, plan.status)

@@ -33,7 +33,7 @@ def tools(context: click.Context, config_path: str | None, as_json: bool) -> Non
     registry = load_config(config_path, secrets=False).gate.registry
     for entry in registry:
         tool = entry.tool
-        notice = deprecation_notice(entry, datetime.now(UTC).date()) if entry.policy.deprecated else None
+        notice = deprecation_notice(entry, datetime.now(UTC).date(), registry) if entry.policy.deprecated else None
         rows.append(
             (
                 entry.pin,

@@ -134,7 +134,7 @@ def known_as(word: object, words: Mapping[str, str], known: Container[str]) -> s
     return next((f" Did you mean {quoted(own)}?" for own in ours), "")
 
 
-def did_you_mean(word: object, known: Iterable[str]) -> str:
+def did_you_mean(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence to append to a message, or nothing when no name is close."""
-    close = difflib.get_close_matches(str(word)[:100], list(known), n=1)
+    close = difflib.get_close_matches(str(word)[:100], list(known), n=1, cutoff=cutoff)
     return f" Did you mean {quoted(close[0])}?" if close else ""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -75,6 +75,9 @@ class Listing:
     title: str | None = None
     annotations: dict[str, Json] | None = None
 
+    def is_open_to(self, principal: str | None) -> bool:
+        return self.principals is None or principal in self.principals
+
     def info(self, pin: str) -> ToolInfo:
         schemas: Json = {"input": self.input, "output": self.output, "deprecated": self.deprecated}
         return ToolInfo(
@@ -86,9 +89,18 @@ def to_call(catalog: Mapping[str, Listing], principal: str | None) -> dict[str, 
     """The version that each bare name means, if the principal may call it."""
     ranked = sorted(catalog, key=lambda pin: (name_of(pin), not catalog[pin].deprecated, natural(version_of(pin))))
     meant = {name_of(pin): pin for pin in ranked if not pin.startswith("model:")}
-    return {
-        pin: tool for pin in meant.values() if (tool := catalog[pin]).principals is None or principal in tool.principals
-    }
+    allowed = open_to(catalog, principal)
+    return {pin: allowed[pin] for pin in meant.values() if pin in allowed}
+
+
+def open_to(catalog: Mapping[str, Listing], principal: str | None) -> dict[str, Listing]:
+    """The tools that the principal may call. None of them names a replacement that it may not."""
+    tools = {pin: tool for pin, tool in catalog.items() if tool.is_open_to(principal)}
+    names = {None, *tools, *map(name_of, tools)}
+    for pin, tool in tools.items():
+        if tool.deprecated and tool.deprecated.get("replacement") not in names:
+            tools[pin] = replace(tool, deprecated=tool.deprecated | {"replacement": None})
+    return tools
 
 
 def natural(version: str) -> list[str]:

@@ -4,6 +4,7 @@ It fails closed: a rule, budget or hook that cannot be evaluated denies the call
 """
 
 import hmac
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from planward.contracts.errors import Location, PlanwardError, Problem, did_you_
 from planward.contracts.references import Scope
 from planward.machine.events import Identified
 from planward.machine.ports import Admission, Cost, Proposal, Refusal
-from planward.machine.tool_spec import name_of, version_of
+from planward.machine.tool_spec import matches, name_of, version_of
 from planward.tools.hooks import Deny, Hook, ToolCall
 from planward.tools.registry import Registered, Registry
 from planward.tools.schemas import has_field
@@ -57,12 +58,14 @@ class Authorization:
 
     def forbids(self, principal: str | None, entry: Registered) -> str | None:
         """Why the principal may not call the tool, if it may not."""
+        return None if self.allows(principal, entry.pin) else may_not_call(principal, entry.tool.name)
+
+    def allows(self, principal: str | None, tool: str) -> bool:
+        """By the name alone, whether or not there is such a tool."""
         if not self.controls.principals:
-            return None
+            return True
         allowed = self.controls.principals[principal].allow if principal in self.controls.principals else []
-        if any(entry.matches(pattern) for pattern in allowed):
-            return None
-        return may_not_call(principal, entry)
+        return any(matches(tool, pattern) for pattern in allowed)
 
     def forbids_tenant(self, principal: str | None, tenant: str | None) -> str | None:
         """Why the principal may not work for that tenant, or for none, if it may not."""
@@ -158,8 +161,9 @@ class Authorization:
                 yield Problem((*location, field), message)
 
 
-def may_not_call(principal: str | None, entry: Registered) -> str:
-    return f"{principal or 'A plan with no principal'} may not call {entry.tool.name}."
+def may_not_call(principal: str | None, tool: str) -> str:
+    name = tool if re.fullmatch(r"[\w.@-]{1,200}", tool) else quoted(tool)
+    return f"{principal or 'A plan with no principal'} may not call {name}."
 
 
 def hook_view(request: Proposal) -> ToolCall:

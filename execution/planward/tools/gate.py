@@ -17,7 +17,7 @@ from planward.contracts import legacy_keys
 from planward.contracts.conditions import BadCondition, bounded_expression
 from planward.contracts.controls import Controls
 from planward.contracts.equality import count_only, with_aliases, with_private
-from planward.contracts.errors import Problem, quoted
+from planward.contracts.errors import Problem, did_you_mean, quoted
 from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan, all_steps
 from planward.contracts.policy import Lookup, Verify
@@ -54,6 +54,7 @@ from planward.tools.schemas import Invalid
 Tell = Callable[[str, str], None]
 
 log = logging.getLogger(__name__)
+_A_TYPO = 0.8  # how alike two names must be. A denial must not send a model to some other tool.
 _confinement = CelSandbox()
 
 
@@ -118,7 +119,12 @@ class Gate:
     def _inspect(
         self, plan: ExecutionPlan, principal: str | None, today: date, others: dict[str, Listing]
     ) -> Preflight:
-        registry = self.registry.with_others(others) if others else self.registry
+        def may_call(entry: Registered) -> bool:
+            if entry.listing:  # this worker's allow-lists cannot name a tool that it lacks
+                return entry.listing.is_open_to(principal)
+            return self.authorization.allows(principal, entry.pin)
+
+        registry = (self.registry.with_others(others) if others else self.registry).showing(may_call)
         controls = self.authorization.controls
         strict = principal in controls.principals and controls.principals[principal].strict
         found = preflight(plan, registry, today, self.limits(), strict=strict)
@@ -127,17 +133,14 @@ class Gate:
                 Problem(found.callbacks, "A callback needs public_url in the workers' configuration.")
             )
 
-        def forbids(entry: Registered) -> str | None:
-            if entry.pin not in others:
-                return self.authorization.forbids(principal, entry)
-            allowed = others[entry.pin].principals  # this worker's allow-lists cannot name a tool that it lacks
-            return None if allowed is None or principal in allowed else may_not_call(principal, entry)
-
-        found.denials = [
-            Problem(location, why)
+        # A name outside `allow` gets one answer, whether or not there is such a tool.
+        denied = {
+            location: may_not_call(principal, call.tool) + did_you_mean(call.tool, registry.names(), _A_TYPO)
             for location, call in calls_in(plan)
-            if (entry := registry.find(call.tool)) and (why := forbids(entry))
-        ]
+            if not (registry.find(call.tool) or self.authorization.allows(principal, call.tool))
+        }
+        found.denials = list(starmap(Problem, denied.items()))
+        found.problems = [problem for problem in found.problems if problem.location not in denied]
         if why := self.authorization.forbids_tenant(principal, plan.tenant):
             found.denials.append(Problem(("tenant",), why))
         return found

@@ -48,7 +48,7 @@ def offers(catalog: Mapping[str, Listing], only: Sequence[str] = (), principal: 
         pin: tool
         for pin, tool in sorted(catalog.items())
         if not (pin.startswith("model:") or tool.deprecated)
-        if principal is None or tool.principals is None or principal in tool.principals
+        if principal is None or tool.is_open_to(principal)
     }
     for glob in only:
         if not any(matches(pin, glob) for pin in tools):

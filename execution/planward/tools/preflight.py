@@ -111,17 +111,17 @@ def _check(
         elif "save_as" in entry.tool.input.json_schema().get("properties", ()):
             found.problems.append(Problem(location, "An agent cannot call it: its argument save_as would name a slot."))
         if (old := entry.policy.deprecated) and old.sunset and today > old.sunset:
-            found.problems.append(Problem(location, deprecation_notice(entry, today)))
+            found.problems.append(Problem(location, deprecation_notice(entry, today, registry)))
         elif old and call.tool not in found.pins and strict:
-            found.problems.append(Problem(location, f"{deprecation_notice(entry, today)} (strict)"))
+            found.problems.append(Problem(location, f"{deprecation_notice(entry, today, registry)} (strict)"))
         elif old and call.tool not in found.pins:
-            found.deprecations.append(deprecation_notice(entry, today))
+            found.deprecations.append(deprecation_notice(entry, today, registry))
         is_new, found.pins[call.tool] = entry.pin not in found.specs, entry.pin
         if spec := registry.spec(entry.pin):
             found.specs[entry.pin] = spec
         if entry.procedure and is_new:
             inside = replace(found, problems=[], callbacks=None)  # it shares the rest
-            _check(entry.procedure, registry, today, limits, inside, strict)
+            _check(entry.procedure, registry.whole, today, limits, inside, strict)
             found.problems += (Problem(location, f"In {entry.pin}, {problem}") for problem in inside.problems)
             found.callbacks = found.callbacks or (inside.callbacks and location)
             found.sizes[entry.pin] = _size(entry.procedure.steps, found)
@@ -177,7 +177,7 @@ def _risks(steps: Sequence[Step], group: str, found: Preflight) -> Iterator[Risk
                 yield Risk(label, pin, tool.effect, undone_by(tool), after_a_lost_reply(tool))
 
 
-def deprecation_notice(entry: Registered, today: date) -> str:
+def deprecation_notice(entry: Registered, today: date, registry: Registry) -> str:
     old = entry.policy.deprecated
     assert old
     if old.sunset is None:
@@ -186,7 +186,8 @@ def deprecation_notice(entry: Registered, today: date) -> str:
         state = f"was retired on {old.sunset}"
     else:
         state = f"is deprecated, and new plans may use it until {old.sunset}"
-    return f"{entry.pin} {state}." + (f" Use {old.replacement}." if old.replacement else "")
+    is_hidden = registry.whole.find(old.replacement or "") and not registry.find(old.replacement or "")
+    return f"{entry.pin} {state}." + (f" Use {old.replacement}." if old.replacement and not is_hidden else "")
 
 
 def _excesses(step: Step, limits: Limits) -> Iterator[Problem]:

@@ -1,7 +1,7 @@
 """The tools that a worker has, by name and version, with the operator's settings laid over their own."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,6 +80,8 @@ class Registry:
         self._versions: dict[str, dict[str, Registered]] = defaultdict(dict)
         self.procedure_outputs: dict[str, Outline] = {}  # by pin, as checks work them out
         self.outputs_may_change = False  # a hook has the last word on them, so their schemas prove nothing
+        self._whole: Registry | None = None
+        self._shows: Callable[[Registered], bool] = lambda entry: True
         problems = []
         for tool in sorted(set(tools), key=lambda tool: (tool.name, natural(tool.version))):
             if tool.version in self._versions[tool.name]:
@@ -103,7 +105,7 @@ class Registry:
         self._specs = {entry.pin: self.spec_of(entry) for entry in (*self, *self.models.values())}
 
     def __iter__(self) -> Iterator[Registered]:
-        return (entry for versions in self._versions.values() for entry in versions.values())
+        return (entry for versions in self._versions.values() for entry in versions.values() if self._shows(entry))
 
     def __getitem__(self, wanted: str) -> Registered:
         if entry := self.find(wanted) or self.models.get(wanted):
@@ -114,10 +116,22 @@ class Registry:
         """`name@version`, or for a bare name the highest version that is not deprecated, if there is one."""
         name, at, version = wanted.partition("@")
         versions = self._versions.get(name, {})
-        if at:
-            return versions.get(version)
-        current = [entry for entry in versions.values() if not entry.policy.deprecated]
-        return (current or list(versions.values()))[-1] if versions else None
+        if at or not versions:
+            found = versions.get(version)
+        else:
+            found = ([entry for entry in versions.values() if not entry.policy.deprecated] or [*versions.values()])[-1]
+        return found if found and self._shows(found) else None
+
+    def showing(self, shows: Callable[[Registered], bool]) -> "Registry":
+        """For checking a principal's plan: the tools that it may not call are neither found nor suggested."""
+        part = copy(self)
+        part._whole, part._shows = self.whole, shows  # noqa: SLF001
+        return part
+
+    @property
+    def whole(self) -> "Registry":
+        """For the calls that the operator has written: a procedure's steps, and verifications."""
+        return self._whole or self
 
     def spec(self, pin: str) -> ToolSpec | None:
         return self._specs.get(pin)
@@ -141,9 +155,13 @@ class Registry:
         name, _, version = wanted.partition("@")
         if name.startswith("model:"):
             return f"There is no tool {quoted(name)}. A model is declared under models, and only agent steps ask it."
-        if name in self._versions:
-            return f"{name} has no version {quoted(version)}. It has {', '.join(self._versions[name])}."
-        return f"There is no tool {quoted(name)}.{did_you_mean(name, self._versions)}"
+        if versions := [entry.tool.version for entry in self._versions.get(name, {}).values() if self._shows(entry)]:
+            return f"{name} has no version {quoted(version)}. It has {', '.join(versions)}."
+        return f"There is no tool {quoted(name)}.{did_you_mean(name, self.names())}"
+
+    def names(self) -> set[str]:
+        """The shortest for each tool, or with the version where the bare name means one that is not shown."""
+        return {entry.tool.name if self.find(entry.tool.name) else entry.pin for entry in self}
 
     def unmatched(self, pattern: str) -> list[str]:
         """An error message if the pattern matches no tool, since a typo would silently switch a safeguard off."""

@@ -18,6 +18,7 @@ from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, digest
 from planward.machine.schedules import Definition, spell_time
 from planward.tools.gate import Gate
+from planward.tools.preflight import calls_in
 from planward.tools.templates import ConfigPath
 
 _TIME = "scheduled_at"
@@ -52,7 +53,16 @@ class ScheduleEntry(Options):
 
         def against_tools(plan: ExecutionPlan) -> list[Problem]:
             found = gate.inspect(plan, self.principal, date.min, dict)  # a tool's sunset must not stop the workers
-            return [*found.denials, *found.problems]
+            # The operator reads this, and may be told of any tool.
+            typos = {
+                at: gate.registry.not_found(call.tool)
+                for at, call in calls_in(plan)
+                if not gate.registry.find(call.tool)
+            }
+            return [
+                *(Problem(one.location, typos.get(one.location, one.message)) for one in found.denials),
+                *found.problems,
+            ]
 
         try:
             data = with_tenant(self._with_inputs(documents[0]), self.tenant)

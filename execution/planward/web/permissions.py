@@ -19,7 +19,7 @@ from planward.machine.escalations import require_reason
 from planward.machine.events import Identified
 from planward.machine.masking import Mask
 from planward.machine.state import PlanState
-from planward.machine.tool_spec import Listing, matches, to_call
+from planward.machine.tool_spec import Listing, matches, open_to, to_call
 from planward.service import Command, Group, ListedPlan, ListedSchedule, Page, Service, place_of
 from planward.settings import Configuration
 from planward.tools.preflight import Preflight
@@ -133,12 +133,8 @@ class GuardedService:
 
     def tools(self, viewer: Viewer) -> dict[str, Listing]:
         """By `name@version`. A viewer without the `see` right gets only those that they may call."""
-        return {
-            pin: tool
-            for pin, tool in sorted(self._catalog().items())
-            if not pin.startswith("model:")
-            if viewer.may("see") or tool.principals is None or viewer.principal in tool.principals
-        }
+        tools = self._catalog() if viewer.may("see") else open_to(self._catalog(), viewer.principal)
+        return {pin: tool for pin, tool in sorted(tools.items()) if not pin.startswith("model:")}
 
     def tools_to_call(self, viewer: Viewer) -> dict[str, Listing]:
         return to_call(self._catalog(), viewer.principal) if viewer.may("submit") else {}
@@ -200,6 +196,9 @@ class GuardedService:
     def require_control(self, viewer: Viewer, plan_id: str) -> None:
         if not self.require_visible(viewer, plan_id):
             viewer.require("operate")
+
+    def key_sharers(self, viewer: Viewer, plan_id: str) -> dict[str, list[str]]:
+        return self.unguarded.key_sharers(plan_id) if viewer.may("see") else {}
 
     def mask_for(self, viewer: Viewer, plan_id: str) -> Mask:
         """A plan's sender gets its data whole, as on a results queue. Others do not see what is sensitive."""

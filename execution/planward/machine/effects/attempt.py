@@ -264,12 +264,13 @@ class _Attempt:
         if (record := idempotency.rival(tx, job)) is None:
             return True
         if record["state"] == "held":
-            raise Blocked(f"plan {record['plan_id']}, which holds the idempotency key", tool)
+            owner = idempotency.owner_named(tx, record)
+            raise Blocked(owner[0].lower() + owner[1:] + idempotency.HOLDS_THE_KEY, tool)
         if record["state"] == "done":
             scheduler.finish(tx, job, idempotency.adopt(tx, job, record))
         else:
             self._describe(record["calls"][-1]["tool"])
-            error = e.Fault("error", f"Plan {record['plan_id']} made this call, with an unknown outcome.")
+            error = e.Fault("error", f"{idempotency.owner_named(tx, record)} made this call, with an unknown outcome.")
             calls = idempotency.inherit(tx, job, record)
             reply = tx.keep(record["output"]) if record["reported"] else None
             act_on(tx, job, Evidence(Saw.INHERITED, output=reply, error=error, inherited=calls))

@@ -27,6 +27,7 @@ from planward.payloads import REDACTED
 
 Record: TypeAlias = dict[str, Json]
 
+HOLDS_THE_KEY = ", which holds the idempotency key"
 UPGRADE = "upgrade"  # a shared value in a store that was release 1's: until when it may hold that release's records
 
 
@@ -197,7 +198,7 @@ def adopt(tx: Transaction, job: Job, record: Record | None) -> e.Ended:
     assert record
     for claim in job.request.claims:
         if tx.shared(claim.record) == record and record["plan_id"] != tx.state.plan_id:
-            tx.share(claim.record, record | {"relied_on_by": tx.state.plan_id})
+            tx.share(claim.record, record | {"relied_on_by": tx.state.plan_id, "relied_on_share": _share(tx)})
         elif tx.shared(claim.record) == record:  # of several, the one that shares the fewest groups with the owner
             others = filter(None, [job.id, record.get("relied_on_in")])
             farthest = min(others, key=partial(_groups_shared, record["owner"][1]))
@@ -217,6 +218,29 @@ def of_another(tx: Transaction, job: Job, state: str = "done") -> Record | None:
     return next((record for record in of_others(tx, job, job.request.claims) if record["state"] == state), None)
 
 
+def owner_named(tx: Transaction, record: Record) -> str:
+    """The plan that has the record, for a sentence that this plan's submitter will read."""
+    return _named(tx, record["plan_id"], record.get("share"))
+
+
+def _named(tx: Transaction, plan_id: str, share: str | None) -> str:
+    """An operator's key is shared by principals, who must not learn of each other's plans."""
+    return f"Plan {plan_id}" if share == _share(tx) or plan_id == tx.state.plan_id else "Another plan"
+
+
+def _share(tx: Transaction) -> str | None:
+    state = tx.state
+    return digest([state.principal, state.tenant])[:12] if state.principal or state.tenant else None
+
+
+def sharers(tx: Transaction, job: Job) -> list[str]:
+    """The other plans that hold the keys of the job's write, or have relied on it. Only for those who see all plans."""
+    write = tx.state.jobs[job.undoes] if job.undoes else job
+    records = filter(None, (tx.shared(claim.record) for claim in write.request.claims))
+    plans = {record.get(role) for record in records for role in ("plan_id", "relied_on_by")}
+    return sorted(plans - {None, tx.state.plan_id})
+
+
 def objection_to_undoing(tx: Transaction, job: Job, group: str = PLAN) -> str | None:
     """Why the job's effect is not for its plan, or for the group that rolls back, alone to undo, if it is not."""
     for claim in job.request.claims:
@@ -224,7 +248,7 @@ def objection_to_undoing(tx: Transaction, job: Job, group: str = PLAN) -> str | 
         if not record or not _owns(tx, job, record):
             return "Another plan has counted this effect as its own, and may have undone it."
         if record["relied_on_by"]:
-            return f"Plan {record['relied_on_by']} has relied on this effect."
+            return f"{_named(tx, record['relied_on_by'], record.get('relied_on_share'))} has relied on this effect."
         if group and (other := record.get("relied_on_in")) and not other.startswith(f"{group}."):
             return f"{other} has relied on this effect."
     return None
@@ -240,7 +264,7 @@ def update(tx: Transaction, job: Job, *, may_be_undone: bool = False) -> None:
         if record and "put_back" in record and not job.may_stand:  # the job has yet to take its write over
             continue
         content = _doubt(tx, job) if may_be_undone else _content(tx, job, held=record is not None)
-        owner = {"owner": [tx.state.nonce, job.id], "plan_id": tx.state.plan_id}
+        owner = {"owner": [tx.state.nonce, job.id], "plan_id": tx.state.plan_id, "share": _share(tx)}
         owner |= about(claim)
         reliance = {"relied_on_by": None} | {name: one for name, one in (record or {}).items() if "relied_on" in name}
         tx.share(claim.record, content and content | owner | reliance)

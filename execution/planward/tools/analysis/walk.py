@@ -105,7 +105,7 @@ def analyse(plan: ExecutionPlan, registry: Registry) -> Findings:
 def analyse_procedure(entry: Registered, registry: Registry, via: tuple[str, ...] = ()) -> tuple[Findings, Outline]:
     """What is wrong with its body, and its output."""
     assert entry.procedure
-    walk, place = _Walk(registry, via=(*via, entry.pin)), _Place(ChainMap(), {"inputs": entry.takes})
+    walk, place = _Walk(registry.whole, via=(*via, entry.pin)), _Place(ChainMap(), {"inputs": entry.takes})
     return walk.found, walk.steps(entry.procedure.steps, entry.procedure.outputs, (), place)
 
 
@@ -216,7 +216,7 @@ class _Walk:
         spec = (entry := self._registry.find(step.tool)) and self._registry.spec(entry.pin)
         if spec and not spec.verify:
             return None
-        reader = spec and self._registry.find(spec.verify or "")
+        reader = spec and self._registry.whole.find(spec.verify or "")
         return reader.gives if reader else ANYTHING
 
     def _could_repeat(self, step: Step) -> bool:

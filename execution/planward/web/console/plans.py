@@ -61,6 +61,7 @@ def plan_page(ctx: SignedIn, plan_id: Segment, status: str = "", page: int = 0) 
     own = ctx.service.require_visible(ctx.viewer, plan_id)
     if gone := _if_gone(ctx, plan_id):
         return gone
+    sharers = ctx.service.key_sharers(ctx.viewer, plan_id)
     with view_of(ctx.service, plan_id) as view:
         state, flower = view.state, ctx.console.flower_url
         listing, inherited = _listing(view, _steps_of(state), status, page), steps.inherited(state)
@@ -74,6 +75,7 @@ def plan_page(ctx: SignedIn, plan_id: Segment, status: str = "", page: int = 0) 
             seconds=(view.reader.at if state.ending else view.reader.now) - state.submitted_at,
             **steps.graph(state, PLAN, listing["pagination"].items),
             inherited=inherited,
+            sharers=sharers,
             receipt=projections.receipt(state),
             escalations=ctx.service.unguarded.escalations_by_id(list(state.escalations)[:_ESCALATIONS_SHOWN]),
             decisions=steps.decisions(view),
