@@ -96,6 +96,16 @@ def test_a_bad_broker_url_is_explained_without_being_quoted(monkeypatch, url, sa
     assert caught.value.code == "invalid_config" and "hidden" not in str(caught.value)
 
 
+def test_the_dead_letter_of_a_plan_whose_id_is_taken_has_its_tenant(site):
+    site.start(workers=0)
+    intake = Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authorization)
+    site.client.submit(plan := {"plan_id": "order-1", "tenant": "acme", "steps": [balance("a")]})
+    with celery.Celery(broker=site.redis.url, set_as_current=False) as app:
+        app.send_task("planward.dispatch", [plan | {"tenant": "beta"}], queue="planward")
+    intake.take(), intake.take()  # the first may be the client's doorbell
+    assert [(case.error.kind, case.tenant) for case in site.client.escalations()] == [("plan_conflict", "beta")]
+
+
 def test_a_message_that_meets_an_unexpected_error_is_kept_as_a_dead_letter(site, monkeypatch):
     site.start(workers=0)
     intake = Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authorization)
