@@ -83,6 +83,20 @@ def test_a_write_that_was_put_back_is_the_steps_own(is_lost):
     assert [call.job for call in rig.play("success", "success")] == ["b:undo", "a:undo"]
 
 
+def test_a_lost_keyed_call_is_not_repeated_once_another_plan_has_taken_on_its_doubt():
+    rig = Rewinding(step("a", "t.keyed", idempotency_key="k"))
+    rig.play("timeout")
+    rig.rewind(rig.empty)
+    rig.submit_again("q")
+    assert rig.ran_out("q").status == "escalated"
+    rig.resolve("resend", "q")
+    rig.play("success", plan="q")  # under a provider key of its own
+    rig.submit_again()
+    assert rig.ran_out().status == "escalated" and "should not have begun" not in rig.open_cases()[0].error.message
+    rig.resolve("resend")
+    assert rig.ran_out().steps["a"].deduplicated
+
+
 def test_an_outcome_is_put_back_if_the_store_has_kept_its_intent():
     rig = Rewinding(step("a"))
     call = rig.next_call()

@@ -123,6 +123,12 @@ def repeat_is_harmless(tx: Transaction, job: Job, seen: Evidence) -> bool:
     return seen.at < repeatable_until(tx, job)
 
 
+def taken_on_by_another(tx: Transaction, job: Job, seen: Evidence) -> bool:
+    """another plan has its idempotency key"""
+    # As when that one has inherited a write that was put back. It may resend it, under a provider key of its own.
+    return bool(idempotency.of_others(tx, job, job.request.claims))
+
+
 def can_look_up(tx: Transaction, job: Job, seen: Evidence) -> bool:
     """it has a lookup that has not been tried"""
     assert job.sent
@@ -215,6 +221,7 @@ TABLE = [Row(*row) for row in (
 
     # May it be sent again?
     ((NotMade,),         Saw.RETRY,         None,                  (),                  Then.SEND),
+    ((InDoubt,),         Saw.RETRY,         taken_on_by_another,   (),                  Then.GIVE_UP),
     ((InDoubt,),         Saw.RETRY,         repeat_is_harmless,    (),                  Then.SEND),
     (UNCERTAIN,          Saw.RETRY,         None,                  (),                  Then.GIVE_UP),
     ((NotMade,),         Saw.GIVE_UP,       None,                  (),                  Then.FAIL),
@@ -309,6 +316,8 @@ def _objection(tx: Transaction, job: Job, intent: e.Intent) -> str | None:
     if isinstance(job.effect, InDoubt) and last:
         if not is_same_call(intent, last.intent) or intent.effect != last.intent.effect or intent.effect == "write":
             return "an earlier call is in doubt"
+        if idempotency.of_others(tx, job, intent.claims):
+            return "another plan has its idempotency key"
         is_forgotten = intent.effect == "keyed" and tx.now >= last.key_since + tx.spec(job).key_ttl
         return "the provider may have forgotten its key" if is_forgotten else None
     if not isinstance(job.effect, NotMade):
