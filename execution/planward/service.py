@@ -55,7 +55,7 @@ from planward.store.reading import Lookups, Reader
 from planward.store.redis import clients, escalations, live, outbox, queries, retention, schedules, switches, workers
 from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
-from planward.store.redis.queries import Group, ListedPlan, Page, groups_of, paged, place_of, require_tenant
+from planward.store.redis.queries import Group, ListedPlan, Page, groups_of, paged, place_of
 from planward.store.redis.schedules import ListedSchedule
 from planward.store.redis.watching import Watch, Watcher
 
@@ -74,7 +74,6 @@ __all__ = [
     "groups_of",
     "paged",
     "place_of",
-    "require_tenant",
 ]
 
 C = TypeVar("C", bound=Cached)

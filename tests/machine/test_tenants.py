@@ -146,7 +146,7 @@ def test_a_blank_tenant_is_not_taken_for_none_and_a_model_cannot_fold_another_in
     ("globs", "tenant", "why"),
     [
         (["eu-*", "acme"], "eu-1", None),
-        (["eu-*", "acme"], "EU-1", "tenant: shop must name a tenant that matches eu-* or acme."),
+        (["eu-*", "acme"], "EU-1", "tenant: shop may not name the tenant EU-1."),
         (["*"], None, "must name a tenant"),
         ([], "acme", "may not name a tenant"),
     ],
@@ -174,6 +174,7 @@ def test_only_its_own_tenant_continues_a_plan(old, new):
     rig.wake(PLAN)
     assert (rig.states["p"].successor == "q") == (old == new)
     assert old == new or "tenant" in rig.status("q").error.message
+    assert old == new or str(old) not in rig.status("q").error.message
 
 
 def test_an_id_that_another_tenant_has_is_a_conflict_that_continuing_would_not_mend():

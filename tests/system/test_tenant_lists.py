@@ -125,6 +125,11 @@ def test_no_door_tells_a_submitter_of_anothers_plan_or_of_other_tools(site):
     assert "another plan, which holds" in said and "Another plan made this call" in said and "is deprecated" in said
     assert [secret for secret in ("hidden-plan", "billing", "send_keyed", "py.ask") if secret in said] == []
 
+    site.client.hold_tools("bank.*", by="otto", tenant="frozen")
+    assert "stopped by the switch on bank.* for tenant frozen" in words(shop.get("/tools"))
+    assert "frozen" not in words(site.console("sam").get("/tools"))  # which may name no tenant
+    site.client.resume_tools("bank.*", by="otto", tenant="frozen")
+
     def refusals(tool):
         plan = {"steps": [{"tool": tool, "args": {"reff": 1}}]}
         by_mcp = mcp("tools/call", name=tool, arguments={})

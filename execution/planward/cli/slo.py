@@ -41,7 +41,7 @@ def slo(pattern: str, window: str, as_json: bool) -> None:
     if as_json:
         for tool in tools:
             emit(tool)
-    elif shown := [tool for tool in tools if tool.outcomes or tool.objectives or tool.breaker != "closed"]:
+    elif shown := [tool for tool in tools if tool.outcomes or tool.objectives or _breaker(tool) != "closed"]:
         note(f"Since {clock(shown[0].since)}:")
         table(("TOOL", "CALLS", "ERRORS", "P50", "P95", "P99", "BREAKER", "OBJECTIVES"), map(_row, shown))
     else:
@@ -55,7 +55,14 @@ def _row(tool: "ToolHealth") -> tuple[object, ...]:
     errors = "-" if tool.error_rate is None else f"{tool.error_rate * 100:.3g}%"
     latencies = ("-" if seconds is None else spell_duration(seconds) for seconds in (tool.p50, tool.p95, tool.p99))
     verdicts = "; ".join(map(_verdict, tool.objectives)) or "-"
-    return f"{tool.tool}@{tool.version}", tool.calls, errors, *latencies, tool.breaker, verdicts
+    return f"{tool.tool}@{tool.version}", tool.calls, errors, *latencies, _breaker(tool), verdicts
+
+
+def _breaker(tool: "ToolHealth") -> str:
+    from planward.text import counted
+
+    tenants = len(tool.tenant_breakers)
+    return f"{tool.breaker}, open for {counted(tenants, 'tenant')}" if tenants else tool.breaker
 
 
 def _verdict(one: "Compliance") -> str:

@@ -10,13 +10,14 @@ import click
 
 from planward.cli import views
 from planward.cli.terminal import brief, clock, note, plain, say, table
+from planward.contracts.commands import require_tenant
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import Escalation
 from planward.contracts.values import parse_json
 from planward.machine.escalations import ACTIONS, action_named, require_reason
 from planward.machine.plan.review import Decision
-from planward.service import Service, require_tenant
+from planward.service import Service
 from planward.text import choices_for, counted, meaning_in_bulk
 
 _SURE = "Have you seen in the service that it did not happen?"

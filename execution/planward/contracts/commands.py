@@ -17,6 +17,10 @@ def require_switch(pattern: str, tenant: str | None) -> None:
     """An empty one may be a variable that was not set, so it means neither everything nor nothing."""
     if not (isinstance(pattern, str) and pattern.strip()):
         raise PlanwardError("invalid_input", "The pattern is empty. Give a tool's name or a glob, or * for every tool.")
+    require_tenant(tenant)
+
+
+def require_tenant(tenant: str | None) -> None:
     if not isinstance(tenant, str | None):
         raise PlanwardError("invalid_input", "A tenant is text.")
     if tenant is not None:

@@ -73,7 +73,8 @@ class Authorization:
             return None
         if not known.tenants:
             return f"{principal} may not name a tenant, since the configuration gives it no tenants."
-        return f"{principal} must name a tenant that matches {' or '.join(known.tenants)}."
+        # It lists none, since a model that works for one tenant may read it.
+        return f"{principal} may not name the tenant {tenant}." if tenant else f"{principal} must name a tenant."
 
     def allowed(self, entry: Registered) -> tuple[str, ...] | None:
         """The principals that may call the tool. None if there are no principals, so that anybody may."""

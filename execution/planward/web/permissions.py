@@ -17,6 +17,7 @@ from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, json_problems
 from planward.machine.escalations import require_reason
 from planward.machine.events import Identified
+from planward.machine.limits.switches import pattern_and_tenant
 from planward.machine.masking import Mask
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing, matches, open_to, to_call
@@ -289,12 +290,17 @@ class GuardedService:
         return self.unguarded.stop_switches()
 
     def stopped_for(self, viewer: Viewer) -> dict[str, Json]:
-        """The stop switches. A viewer without the `see` right gets only the patterns that stop their own tools."""
+        """The stop switches. A viewer without the `see` right gets only the names of those that stop their calls."""
         stopped = self.unguarded.stop_switches()
         if viewer.may("see") or not stopped:
             return stopped
-        pins = self.tools(viewer)
-        return {pattern: None for pattern in stopped if any(matches(pin, pattern) for pin in pins)}
+        pins, forbids = self.tools(viewer), self._gate.authorization.forbids_tenant
+        return {
+            name: None
+            for name in stopped
+            for pattern, tenant in [pattern_and_tenant(name)]
+            if any(matches(pin, pattern) for pin in pins) and not (tenant and forbids(viewer.principal, tenant))
+        }
 
     def hold_tools(self, viewer: Viewer, pattern: str, note: str | None = None, tenant: str | None = None) -> None:
         viewer.require("operate")

@@ -87,7 +87,7 @@ def _predecessor(tx: Transaction) -> Transaction:
         old, world = found
         if old.principal == state.principal or (old.signer == state.signer and not old.accepted):
             if old.tenant != state.tenant:
-                raise _refusal(state, f"it has the tenant {old.tenant}" if old.tenant else "it has no tenant")
+                raise _refusal(state, "it is another tenant's" if old.tenant else "it has no tenant")
             return Transaction(replace(old, principal=state.principal), world, tx.now)
     raise _refusal(state, "its sender has no such plan, or it has expired or was erased")
 

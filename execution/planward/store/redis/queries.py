@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
+from planward.contracts.commands import require_tenant
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import ENDED, Escalation
-from planward.contracts.plan import tenant_named
 from planward.contracts.values import Json, encode
 from planward.store.parts import PART, SIZE, Joiner
 from planward.store.redis import keys
@@ -182,14 +182,6 @@ def paged(items: Mapping[str, T], limit: int, after: str | None) -> Page[T]:
     _require_cursor(after, r"([0-9a-f]{2})+")
     cursors = sorted((cursor, key) for key in items if (cursor := key.encode().hex()) > (after or ""))
     return Page([items[key] for _, key in cursors[:limit]], cursors[limit - 1][0] if cursors[limit:] else None)
-
-
-def require_tenant(tenant: str | None) -> None:
-    try:
-        if tenant is not None:
-            tenant_named(tenant)
-    except ValueError as error:
-        raise PlanwardError("invalid_input", str(error)) from None
 
 
 def _require_cursor(cursor: str | None, form: str) -> None:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.machine.limits.breaker import MOST_LISTED
 from planward.machine.limits.switches import pattern_and_tenant, switch_name
 from planward.machine.tool_spec import Listing, matches, name_of, version_of
 from planward.observe.slo import ToolHealth
@@ -39,7 +40,9 @@ class Row:
     @property
     def troubled(self) -> bool:
         unwell = self.health and (
-            self.health.breaker != "closed" or any(o.met is False for o in self.health.objectives)
+            self.health.breaker != "closed"
+            or self.health.tenant_breakers
+            or any(o.met is False for o in self.health.objectives)
         )
         return bool(self.stopped_by or unwell)
 
@@ -69,7 +72,12 @@ def tools_page(ctx: SignedIn, window: str = "24h", find: str = "", sort: str = "
     healths = {f"{tool.tool}@{tool.version}": tool for tool in service.tool_health(length)} if figures else {}
     pins = listings.keys() | {pin for pin, tool in healths.items() if tool.outcomes}
     rows = [
-        Row(pin, listings.get(pin), healths.get(pin), [pattern for pattern in stopped if matches(pin, pattern)])
+        Row(
+            pin,
+            listings.get(pin),
+            healths.get(pin),
+            [name for name in stopped if matches(pin, pattern_and_tenant(name)[0])],
+        )
         for pin in sorted(pins)
         if find.strip().casefold() in pin.casefold() or matches(pin, find.strip())
     ]
@@ -82,6 +90,7 @@ def tools_page(ctx: SignedIn, window: str = "24h", find: str = "", sort: str = "
         pagination=paginate(rows, page),
         troubled=sum(row.troubled for row in rows),
         figures=figures,
+        most_listed=MOST_LISTED,
         stopped={name: pattern_and_tenant(name) for name in stopped},
         since=next((tool.since for tool in healths.values()), None),
         windows=WINDOWS if window in WINDOWS else (*WINDOWS, window),
