@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from planward.contracts.plan import ExecutionPlan
-from planward.contracts.values import Digest
+from planward.contracts.values import Digest, digest
 from planward.machine import events as e
 from planward.machine.job import (
     CALL,
@@ -247,6 +247,11 @@ class PlanState:
     @property
     def tenant(self) -> str | None:
         return self.plan.tenant
+
+    @property
+    def share(self) -> str | None:
+        """A short name for its principal and tenant together. None if it has neither."""
+        return digest([self.principal, self.tenant])[:12] if self.principal or self.tenant else None
 
     @property
     def held(self) -> bool:

@@ -198,7 +198,7 @@ def adopt(tx: Transaction, job: Job, record: Record | None) -> e.Ended:
     assert record
     for claim in job.request.claims:
         if tx.shared(claim.record) == record and record["plan_id"] != tx.state.plan_id:
-            tx.share(claim.record, record | {"relied_on_by": tx.state.plan_id, "relied_on_share": _share(tx)})
+            tx.share(claim.record, record | {"relied_on_by": tx.state.plan_id, "relied_on_share": tx.state.share})
         elif tx.shared(claim.record) == record:  # of several, the one that shares the fewest groups with the owner
             others = filter(None, [job.id, record.get("relied_on_in")])
             farthest = min(others, key=partial(_groups_shared, record["owner"][1]))
@@ -225,12 +225,7 @@ def owner_named(tx: Transaction, record: Record) -> str:
 
 def _named(tx: Transaction, plan_id: str, share: str | None) -> str:
     """An operator's key is shared by principals, who must not learn of each other's plans."""
-    return f"Plan {plan_id}" if share == _share(tx) or plan_id == tx.state.plan_id else "Another plan"
-
-
-def _share(tx: Transaction) -> str | None:
-    state = tx.state
-    return digest([state.principal, state.tenant])[:12] if state.principal or state.tenant else None
+    return f"Plan {plan_id}" if share == tx.state.share or plan_id == tx.state.plan_id else "Another plan"
 
 
 def sharers(tx: Transaction, job: Job) -> list[str]:
@@ -264,7 +259,7 @@ def update(tx: Transaction, job: Job, *, may_be_undone: bool = False) -> None:
         if record and "put_back" in record and not job.may_stand:  # the job has yet to take its write over
             continue
         content = _doubt(tx, job) if may_be_undone else _content(tx, job, held=record is not None)
-        owner = {"owner": [tx.state.nonce, job.id], "plan_id": tx.state.plan_id, "share": _share(tx)}
+        owner = {"owner": [tx.state.nonce, job.id], "plan_id": tx.state.plan_id, "share": tx.state.share}
         owner |= about(claim)
         reliance = {"relied_on_by": None} | {name: one for name, one in (record or {}).items() if "relied_on" in name}
         tx.share(claim.record, content and content | owner | reliance)

@@ -80,8 +80,7 @@ def withdraw(tx: Transaction, waiters: list[str]) -> int:
 
 
 def _names_above(queue: str, state: PlanState) -> tuple[str, str]:
-    share = [state.principal, state.tenant]
-    return node_name(queue, share), node_name(queue, share, state.nonce)
+    return node_name(queue, state.share), node_name(queue, state.share, None, state.nonce)
 
 
 def _first_waiter(tx: Transaction, ends: Ends) -> Waiter:

@@ -23,8 +23,7 @@ _STRIDES = {"high": 1, "normal": 4, "low": 16}
 
 def write_share(batch: Batch, state: PlanState) -> None:
     """Its plan's id is all that is known of a timer, or of another plan's waiter."""
-    share = digest([state.principal, state.tenant])[:12]
-    batch.write("HSET", keys.SHARES, state.plan_id, f"/01{share}/{_STRIDES[state.plan.priority]:02}")
+    batch.write("HSET", keys.SHARES, state.plan_id, f"/01{state.share or ''}/{_STRIDES[state.plan.priority]:02}")
 
 
 def first_queue(state: PlanState, routed: Mapping[str, str]) -> str | None:

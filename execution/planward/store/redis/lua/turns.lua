@@ -5,7 +5,7 @@
 -- with the lowest turn goes next, and its turn then grows by its stride: the two digits that its name begins with.
 
 local WAITING = 1e15 -- added to a timer's time in its queue's `sent`, until its wake-up is on the queue
-local NO_SHARE = "/01/01"
+local NO_SHARE = "/01/04" -- as a plan of normal priority with no principal and no tenant
 local MOST_TAKEN, MOST_HELD_BACK = 500, 8 -- in one feed, so that a commit stays short
 
 local function first_two(tree, node)
