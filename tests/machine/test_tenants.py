@@ -5,6 +5,7 @@ import pytest
 from planward import PlanwardError
 from planward.contracts import legacy_keys
 from planward.contracts.soundness import parse_plan
+from planward.machine.effects import outcomes
 from planward.machine.effects.idempotency import UPGRADE
 from planward.machine.job import PLAN
 from support.calling import Caller
@@ -198,3 +199,65 @@ def test_an_id_that_another_tenant_has_is_a_conflict_that_continuing_would_not_m
 def test_a_rule_reads_the_tenant_and_denies_what_it_cannot_judge(when, denied):
     rig = Rig(gate_with(rules=[{"name": "r", "tool": "*", "when": when, "then": "deny"}]))
     assert [one for one in (None, "acme", "42") if not writes(rig, str(one), step("a"), tenant=one)] == denied
+
+
+def sent_to(rig, address, outcome="timeout"):
+    call = rig.next_call()
+    assert rig.decide("p", lambda tx: outcomes.record_address(tx, call.job, call.intent, address))
+    rig.report(call, outcome)
+
+
+@pytest.mark.parametrize("way", ["key", "continues", "lost", "lost, key", "lost, continues", "intent kept"])
+def test_a_doubt_keeps_its_address_when_it_is_taken_over(way):
+    rig, write = Rig(), step("a", "t.findable", idempotency_key="k")
+    rig.start_worker()
+    rig.submit(write, tenant="acme")
+    backup = rig.store.backup()
+    rig.now += 1
+    call = rig.next_call()
+    backup = rig.store.backup() if way == "intent kept" else backup
+    assert rig.decide("p", lambda tx: outcomes.record_address(tx, call.job, call.intent, "own"))
+    rig.report(call, "timeout")
+    if way in ("key", "continues"):
+        while lookup := rig.next_call():
+            rig.report(lookup, "unavailable")
+        rig.resolve("fail")
+    else:
+        rig.restart_store(backup)
+    plan = "q" if way.endswith(("key", "continues")) else "p"
+    if plan == "q":
+        rig.submit(write, plan="q", tenant="acme", continues="p" if way.endswith("continues") else None)
+        if way.endswith("continues"):
+            rig.wake(PLAN)
+    lookup = rig.next_call(plan)
+    assert (lookup.intent.purpose, lookup.settles_a_doubt, lookup.address) == ("lookup", True, "own")
+
+
+def test_a_write_that_nobody_remembers_is_not_taken_to_have_gone_to_the_services_own_address():
+    rig = Rig()
+    _, sender = rig.start_worker(), rig.start_worker()
+    rig.submit(step("a", "t.keyed"), tenant="acme")
+    backup = rig.store.backup()
+    rig.now += 1
+    sent_to(rig, "own", "success")
+    rig.look()
+    rig.kill(sender)
+    rig.restart_store(backup)
+    repeat = rig.next_call()
+    assert repeat.settles_a_doubt and repeat.address is not None
+
+
+@pytest.mark.parametrize("is_accepted", [True, False])
+@pytest.mark.parametrize(
+    ("sender", "status"), [({}, "cancelled"), ({"tenant": "beta"}, "success"), ({"token": TOKEN + "4"}, "success")]
+)
+def test_a_stop_that_is_put_back_reaches_only_its_senders_plan(sender, status, is_accepted):
+    tokens = {"shop": TOKEN, "mall": TOKEN + "4"}
+    rig = Rig(gate_with(principals={n: {"token": t, "allow": ["*"], "tenants": ["*"]} for n, t in tokens.items()}))
+    rig.start_worker()
+    empty, first = rig.store.backup(), {"token": TOKEN, "tenant": "acme"}
+    rig.submit(step("a"), accept=is_accepted, **first)
+    rig.steer("cancel")
+    rig.restart_store(empty)
+    writes(rig, "p", step("a"), **first | sender)
+    assert rig.status().status == status

@@ -265,7 +265,9 @@ def _move_effect(state: PlanState, job: Job, event: e.Replied | e.Confirmed | e.
             if calls := event.inherited:
                 last = j.SentCall(calls[-1], job.calls.last.sent_at if job.calls.last else 0, event.key_since)
                 job.calls = job.calls._replace(last=last, unanswered=job.calls.unanswered + calls, last_heard=at)
-                job.address = None  # where its own calls went says nothing about these
+                job.address = event.address
+            if event.is_suspicion:
+                job.address = e.UNKNOWN_ADDRESS
             _turn_to(job, None)
             job.suspected_at = at if event.is_suspicion else job.suspected_at
             job.effect, job.error = j.InDoubt(only_the_last=type(before) is j.NotMade), event.error or job.error
@@ -366,7 +368,7 @@ def _inherit(state: PlanState, event: e.Inherited) -> None:
     state.inheritance, state.inherited_lists = tuple(write.job for write in event.writes), dict(event.lists)
     for write in event.writes:
         call, is_applied = write.call, write.effect == "applied"
-        job = Job(write.job, Step(tool=name_of(call.tool)), j.Inheritance(write))
+        job = Job(write.job, Step(tool=name_of(call.tool)), j.Inheritance(write), address=write.address)
         job.phase = j.Ended("success" if is_applied else "skipped", False, 0)
         state.writes_settled += 1
         job.effect = j.Reported(True) if write.effect == "reported" else j.InDoubt(False)

@@ -90,6 +90,7 @@ class InheritedWrite:
     verified: Digest | None = None
     asked: tuple[Intent, ...] = ()
     unanswered: tuple[Intent, ...] = ()
+    address: Digest | None = None  # as in `BaseUrlChosen`
 
 
 @stored_as("Submitted")
@@ -394,6 +395,7 @@ class Doubted:
     error: Fault | None = None  # the cause, if it is not the last call's outcome
     key_since: float = 0  # when the provider may first have seen the inherited key
     is_suspicion: bool = False  # the store has gone backwards, and nobody knows whether it has lost a call of this job
+    address: Digest | None = None  # of the inherited calls, as in `BaseUrlChosen`
 
 
 @stored_as("Cleared")
@@ -459,6 +461,9 @@ class Ended:
     error: Fault | None = None
     deduplicated: bool = False
     verified: Digest | None = None
+
+
+UNKNOWN_ADDRESS = "unknown"  # in place of a digest, so that no base_url matches it
 
 
 @stored_as("BaseUrlChosen")

@@ -257,6 +257,8 @@ class Journal:
             assert witness
             witness.sending(write)
             reads.at_least = mark
+        if witness:
+            witness.addressing(tx)
         missed = None if self._store.commit(reads, changes) else reader.fetch()
         # The commit may have gone through and lost its reply, and then conflicted with itself when repeated.
         committed = missed is None or entry in missed

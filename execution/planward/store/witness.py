@@ -106,6 +106,14 @@ class Witness:
             self._remember(write.intent.token, None)  # a decision that is run again has the same token
             self._running[write.intent.token], self._last_write = write, write.at + self._lease
 
+    def addressing(self, tx: Transaction) -> None:
+        """Note where a running write is about to go. Before the commit, as with `sending`."""
+        for event in tx.events:
+            if type(event) is e.BaseUrlChosen and (intent := tx.state.jobs[event.job].running):
+                with self._lock:
+                    if write := self._running.get(intent.token):
+                        self._running[intent.token] = replace(write, address=event.address)
+
     def returned(self, token: str, outcome: Outcome) -> None:
         if outcome.lingers or not (write := self._running.get(token)):
             return
@@ -125,7 +133,7 @@ class Witness:
         for event in tx.events:
             if found := commands.stop_behind(tx.state, event):
                 plan_id, stop = found
-                stop["at"] = tx.now
+                stop["at"], stop["sender"] = tx.now, inbox.sender_of(tx.state)
                 with self._lock:
                     self._stops[plan_id, stop["command"], stop.get("job")] = tx.now, stop
                     self._last_write = max(self._last_write, tx.now + CLOCK_SLACK)
@@ -391,6 +399,9 @@ def _report_again(tx: Transaction, writes: list[SentWrite]) -> None:
     """The store may have kept an intent and lost its outcome. One that it has kept changes nothing."""
     for write in writes:
         if write.outcome not in (None, "unsent") and write.data and write.nonce == tx.state.nonce:
+            job = tx.state.jobs[write.job] if write.job in tx.state.jobs else None
+            if job and job.sent == write.intent and job.address != write.address:
+                tx.emit(e.BaseUrlChosen(job.id, write.address))
             outcome = Outcome(cast(OutcomeKind, write.outcome), write.output, "The store had lost this outcome.")
             outcomes.report(tx, write.job, write.intent, outcome)
     rewinds.revisit(tx, dict.fromkeys(write.job for write in writes))

@@ -273,7 +273,8 @@ class _Attempt:
             error = e.Fault("error", f"{idempotency.owner_named(tx, record)} made this call, with an unknown outcome.")
             calls = idempotency.inherit(tx, job, record)
             reply = tx.keep(record["output"]) if record["reported"] else None
-            act_on(tx, job, Evidence(Saw.INHERITED, output=reply, error=error, inherited=calls))
+            seen = Evidence(Saw.INHERITED, output=reply, error=error, inherited=calls, address=record.get("address"))
+            act_on(tx, job, seen)
         return False
 
     def ask(self, step: Job) -> Call | None:

@@ -326,6 +326,7 @@ def _doubt(tx: Transaction, job: Job) -> Record:
         "sent_value": tx.value(sent.value or None),
         "reported": isinstance(job.effect, Reported),
         "output": tx.value(job.output),
+        "address": job.address,
     }
 
 

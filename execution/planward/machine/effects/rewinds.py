@@ -62,6 +62,7 @@ class SentWrite:
     output: Json = None
     asked: tuple[tuple[str, Digest], ...] = ()  # the plan's own call, if a reviewer or a fallback has made another
     call_claims: tuple[e.Claim, ...] = ()  # of the single call that it is for
+    address: Digest | None = None  # as in `BaseUrlChosen`
 
     @property
     def calls(self) -> list[tuple[str, Digest]]:
@@ -87,6 +88,7 @@ def sent_in(tx: Transaction) -> Iterable[SentWrite]:
             assert job.calls.last
             plan = state.plan_id, state.principal, state.tenant, state.content, state.nonce
             write = SentWrite(*plan, job.id, intent, tx.now, job.calls.last.key_since, job.request.charges, data)
+            write = replace(write, address=job.address)
             if job.request.primary or arguments.is_amended(tx, job):
                 asked = ((tool, name) for tool, args in arguments.asked_for(tx, job) for name in _names_of(args))
                 write = replace(write, asked=tuple(asked))
@@ -125,6 +127,7 @@ def _record(write: SentWrite, has_an_undo: bool) -> idempotency.Record:
     if write.outcome == "success" and not has_an_undo:
         return record | {"state": "done", "verified": None}
     sent = {"sent_args": write.data.get(write.intent.args), "sent_value": write.data.get(write.intent.value or "")}
+    sent["address"] = write.address
     return record | sent | {"state": "doubt", "calls": [asdict(write.intent)], "reported": False}
 
 
@@ -258,7 +261,9 @@ def _take(tx: Transaction, job: Job, writes: list[SentWrite]) -> Evidence:
     fate = "Its reply was unusable, or it may have been undone since." if is_unclear else "Its outcome is unknown."
     error = None if output else e.Fault("error", f"This call was made before the store went backwards. {fate}")
     saw = Saw.FORGOTTEN_OTHER if is_unclear else Saw.FORGOTTEN
-    return Evidence(saw, calls[-1], output, error, inherited=tuple(calls), key_since=last.key_since)
+    return Evidence(
+        saw, calls[-1], output, error, inherited=tuple(calls), key_since=last.key_since, address=last.address
+    )
 
 
 # Doubting the rest

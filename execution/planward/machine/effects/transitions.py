@@ -96,6 +96,7 @@ class Evidence:
     key_since: float = 0  # of the inherited calls
     is_suspicion: bool = False  # as in `Doubted`
     by_a_person: bool = False
+    address: Digest | None = None  # of the inherited calls
 
 
 # The rows' conditions. Each docstring is a label in the manual's diagram.
@@ -299,7 +300,8 @@ def _event(job: Job, effect: type[EffectState], seen: Evidence, then: Then) -> e
         return e.Confirmed(job.id, seen.output)
     if effect is InDoubt:
         has_a_cause = seen.saw in (Saw.OUTLIVED, Saw.FORGOTTEN, Saw.FORGOTTEN_OTHER) and not job.ending
-        return e.Doubted(job.id, seen.inherited, seen.error if has_a_cause else None, seen.key_since, seen.is_suspicion)
+        cause = seen.error if has_a_cause else None
+        return e.Doubted(job.id, seen.inherited, cause, seen.key_since, seen.is_suspicion, seen.address)
     return e.Cleared(job.id, _CLEARED_BY[seen.saw]) if effect is NotMade else e.Ended(job.id, "rolled_back")
 
 

@@ -8,7 +8,7 @@ from planward.machine.escalations import ITSELF
 from planward.machine.job import Scheduled
 from planward.machine.plan import continuing, review, rollback, scheduler
 from planward.machine.plan.conclusion import conclude
-from planward.machine.plan.inbox import INBOX, Stop
+from planward.machine.plan.inbox import INBOX, Stop, is_for
 from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
 
@@ -22,6 +22,8 @@ def has_stops(tx: Transaction) -> bool:
 def obey(tx: Transaction) -> None:
     state, held_at, stopped_at = tx.state, tx.state.held_at, tx.state.stopped_at
     for stop in tx.shared(INBOX + state.plan_id):
+        if not is_for(state, stop):
+            continue
         with suppress(PlanwardError):  # the plan, or the approval, has ended meanwhile
             if stop["command"] == "reject":
                 opened = state.jobs[stop["job"]].escalation_id if stop["job"] in state.jobs else None

@@ -182,6 +182,7 @@ def _of_a_job(old: Transaction, job: Job, suffix: str) -> e.InheritedWrite:
         job.verified,
         asked,
         () if job.is_applied else job.calls.unanswered,
+        job.address,
     )
 
 
@@ -192,7 +193,7 @@ def _put_back(old: Transaction, writes: list[SentWrite], suffix: str) -> e.Inher
     if last.outcome == "success":
         return e.InheritedWrite(last.job + suffix, last.job, "applied", last.intent, old.keep(last.output), None, asked)
     calls = tuple(write.intent for write in writes)
-    return e.InheritedWrite(last.job + suffix, last.job, "doubt", last.intent, None, None, asked, calls)
+    return e.InheritedWrite(last.job + suffix, last.job, "doubt", last.intent, None, None, asked, calls, last.address)
 
 
 def _lists_with_signals(old: Transaction) -> Iterator[tuple[str, Digest]]:
