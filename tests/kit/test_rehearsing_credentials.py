@@ -33,6 +33,7 @@ def config(tmp_path, server):
             "undo": {"tool": "bank.undo"},
         },
         "bank.findable": {"lookup": {"tool": "bank.find", "settle": "1s"}},
+        "bank.undo": {"effect": "idempotent"},
     }
     bank = {"base_url": f"{server.url}/shared", "auth": {"from": "bank"}, "tools": tools}
     settings = {"modules": [f"{tmp_path.name}.py"], "http": {"bank": bank}, "tools": policy}
@@ -106,3 +107,13 @@ def test_a_probe_is_made_for_a_tenant(config, server, move):
     move("old")
     CliRunner().invoke(probe, ["bank.keyed", "--sandbox", str(config), "--tenant", "acme", "--yes"])
     assert {seen.headers["Authorization"] for seen in server.seen} == {"Bearer secret-of-acme"}
+
+
+@pytest.mark.parametrize(("after", "status"), [("old", "rolled_back"), ("new", "escalated"), ("", "escalated")])
+def test_only_the_writes_own_address_can_say_that_nothing_is_left_to_undo(stage, server, move, after, status):
+    move("old")
+    done = stage.run(plan("bank.keyed"))
+    move(after)
+    server.script += [drop, reply(404, {"error": "no such payment"})]
+    stage.client.rollback(done.plan_id, by="ida")
+    assert stage.proceed().status == status

@@ -116,7 +116,10 @@ def malformed(tx: Transaction, job: Job, seen: Evidence) -> bool:
 
 def already_gone(tx: Transaction, job: Job, seen: Evidence) -> bool:
     """an undo finds its target gone"""
-    return bool(job.undoes and seen.error and seen.error.kind == "not_found")
+    if not (job.undoes and seen.error and seen.error.kind == "not_found"):
+        return False
+    addresses = {job.address, tx.state.jobs[job.undoes].address}  # a server that the tenant has moved to never had it
+    return len(addresses - {e.UNKNOWN_ADDRESS}) <= 1
 
 
 def repeat_is_harmless(tx: Transaction, job: Job, seen: Evidence) -> bool:
