@@ -201,12 +201,6 @@ def test_a_rule_reads_the_tenant_and_denies_what_it_cannot_judge(when, denied):
     assert [one for one in (None, "acme", "42") if not writes(rig, str(one), step("a"), tenant=one)] == denied
 
 
-def sent_to(rig, address, outcome="timeout"):
-    call = rig.next_call()
-    assert rig.decide("p", lambda tx: outcomes.record_address(tx, call.job, call.intent, address))
-    rig.report(call, outcome)
-
-
 @pytest.mark.parametrize("way", ["key", "continues", "lost", "lost, key", "lost, continues", "intent kept"])
 def test_a_doubt_keeps_its_address_when_it_is_taken_over(way):
     rig, write = Rig(), step("a", "t.findable", idempotency_key="k")
@@ -239,7 +233,7 @@ def test_a_write_that_nobody_remembers_is_not_taken_to_have_gone_to_the_services
     rig.submit(step("a", "t.keyed"), tenant="acme")
     backup = rig.store.backup()
     rig.now += 1
-    sent_to(rig, "own", "success")
+    rig.play("success")
     rig.look()
     rig.kill(sender)
     rig.restart_store(backup)

@@ -399,8 +399,8 @@ def _report_again(tx: Transaction, writes: list[SentWrite]) -> None:
     """The store may have kept an intent and lost its outcome. One that it has kept changes nothing."""
     for write in writes:
         if write.outcome not in (None, "unsent") and write.data and write.nonce == tx.state.nonce:
-            job = tx.state.jobs[write.job] if write.job in tx.state.jobs else None
-            if job and job.sent == write.intent and job.address != write.address:
+            jobs = tx.state.jobs
+            if write.job in jobs and (job := jobs[write.job]).sent == write.intent and job.address != write.address:
                 tx.emit(e.BaseUrlChosen(job.id, write.address))
             outcome = Outcome(cast(OutcomeKind, write.outcome), write.output, "The store had lost this outcome.")
             outcomes.report(tx, write.job, write.intent, outcome)
