@@ -10,7 +10,7 @@ import pytest
 from planward import envelopes
 from planward.observe.observer import Observer
 from planward.settings import load_config
-from planward.store.redis import health, keys, timers, turns
+from planward.store.redis import health, keys, queries, timers, turns
 from planward.worker.executor import Executor
 from planward.worker.maintenance.heartbeat import Heartbeat
 
@@ -177,3 +177,21 @@ def test_in_a_full_store_started_plans_go_on_and_new_ones_wait(site, monkeypatch
             assert worker.count(100) == {"started": 30}
         timers.feed(site.connection, [None])
         assert worker.count(100) == {"new": 30}
+
+
+def test_a_stop_sends_its_wake_up_at_once_to_the_workers_of_release_1(site):
+    """They feed no queue, and that wake-up stands in for the timer of the plan's deadline."""
+    site.start(workers=0)
+    site.redis.client.set(keys.FORMAT, 1)
+    site.submit(ECHO, plan_id="p")
+    site.redis.client.lpush(keys.STEPS_QUEUE, *["busy"] * turns.ROOM)
+    site.client.hold("p", by="olga")
+    assert not site.redis.client.exists(keys.turns(None))
+    assert json.loads(json.loads(site.redis.client.lindex(keys.STEPS_QUEUE, 0))["body"])[0][0] == "p"
+
+
+def test_the_backlog_of_a_store_of_release_1_is_counted(site):
+    site.start(workers=0)
+    site.redis.client.set(keys.FORMAT, 1)
+    site.submit(ECHO)
+    assert queries.load(site.connection).backlog == 1

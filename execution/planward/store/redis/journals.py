@@ -57,7 +57,7 @@ class Journals(Connection):
         batch = Batch(urgent=True, counts=1)  # a stop, or a record of a write, must get into a full store too
         for name, text in reads.shared.items():
             batch.expect(text, "GET", keys.shared(name))
-        self._write_shared(batch, tx, e.FORMAT)
+        self._write_shared(batch, tx, self.format() if tx.wake_ups else e.FORMAT)
         if ends_epoch:
             batch.write("HDEL", keys.EPOCHS, "origin")
         for escalation in tx.escalations:
@@ -248,13 +248,12 @@ def _write_timers(batch: Batch, changes: ChangeSet, routes: set[str]) -> None:
         if due == WHEN_SWITCHED_ON:
             batch.write("ZADD", keys.STOPPED, millis(tx.now), member)
         elif due <= tx.now:
-            route = tx.routes.get(job)
             message = _forwarded(tx, job) if job in tx.routes else changes.wake_up(tx, job)
             if changes.format == 1 or (has_a_turn and job != PLAN):
-                turns.write_out_of_turn(batch, member, message, tx.now, route)
+                turns.write_out_of_turn(batch, member, message, tx.now)
                 has_a_turn = False
             else:
-                turns.write_wake_up(batch, plan_id, job, message, route)
+                turns.write_wake_up(batch, plan_id, job, message, tx.routes.get(job))
         elif due != NEVER:
             batch.write("ZADD", keys.DUE, millis(due) + 1, member)
 

@@ -73,9 +73,10 @@ class Load(NamedTuple):
 
 def load(connection: Connection) -> Load:
     now = millis(connection.now())
+    backlog = keys.OLD_BACKLOG if connection.execute("GET", keys.FORMAT) == "1" else keys.BACKLOG
     replies = connection.execute_many(
-        ("ZCARD", keys.BACKLOG),
-        ("ZRANGE", keys.BACKLOG, 0, 0, "WITHSCORES"),
+        ("ZCARD", backlog),
+        ("ZRANGE", backlog, 0, 0, "WITHSCORES"),
         ("ZCARD", keys.OPEN_ESCALATIONS),
         ("ZRANGE", keys.OPEN_ESCALATIONS, 0, 0, "WITHSCORES"),
         ("ZCOUNT", keys.DUE, "-inf", now),

@@ -42,9 +42,9 @@ def write_wake_up(batch: Batch, plan_id: str, job: str, message: str, route: str
     _write(batch, route, ROOM, plan_id, job, digest(plan_id)[:12], message)
 
 
-def write_out_of_turn(batch: Batch, timer: str, message: str, now: float, route: str | None = None) -> None:
-    batch.write("ZADD", keys.sent(route), millis(now), timer)
-    batch.write("LPUSH", keys.steps_queue(route), message)
+def write_out_of_turn(batch: Batch, timer: str, message: str, now: float) -> None:
+    batch.write("ZADD", keys.SENT, millis(now), timer)
+    batch.write("LPUSH", keys.STEPS_QUEUE, message)
 
 
 def write_feed(batch: Batch, routes: Collection[str | None], memory: Memory) -> None:
