@@ -165,6 +165,16 @@ def test_plans_do_not_start_while_their_own_queue_is_full(site, monkeypatch):
         assert not site.redis.client.exists(keys.turns("billing"), keys.sent("billing"))
 
 
+def test_a_plan_whose_turn_never_comes_fails_at_its_deadline(site, monkeypatch):
+    with closing(Worker(site, monkeypatch, tools={"py.context": {"queue": "billing"}})) as worker:
+        site.redis.client.lpush(keys.steps_queue("billing"), *["busy"] * turns.ROOM)
+        worker.submit("late", 1, {"tool": "py.context"}, deadline="1m")
+        site.connection.skew = worker.executor.connection.skew = 61
+        timers.wake_due(site.connection)
+        assert list(worker.calls()) == [] and site.client.status("late-0").error.kind == "deadline"
+        assert not site.redis.client.exists(keys.sent("billing"), keys.BACKLOG)
+
+
 def test_in_a_full_store_started_plans_go_on_and_new_ones_wait(site, monkeypatch):
     with closing(Worker(site, monkeypatch)) as worker:
         worker.submit("started", 1, each(30))

@@ -155,6 +155,8 @@ class Journals(Connection):
             batch.write("LREM", keys.PLANS_QUEUE, 1, envelopes.DOORBELL)  # one will do for any number of plans
             batch.write("LPUSH", keys.PLANS_QUEUE, envelopes.DOORBELL)
             return set()
+        if state.deadline != NEVER:  # its sender hears of that even if its turn never comes
+            batch.write("ZADD", keys.DUE, millis(state.deadline) + 1, keys.timer(plan_id, PLAN))
         route = turns.first_queue(state, self.gauge.routed())
         turns.write_start(batch, plan_id, envelopes.dispatch(plan_id, PLAN, now), now, route)
         return {route} if route else set()
