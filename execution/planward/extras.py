@@ -9,7 +9,10 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 EXTRA_WITH = {
+    "alembic": "archive",
     "anthropic": "anthropic",
+    "apprise": "notify",
+    "authlib": "oidc",
     "fastapi": "web",
     "flower": "flower",
     "mcp": "mcp",
