@@ -17,6 +17,7 @@ from planward import text
 from planward.contracts.callbacks import hidden_in
 from planward.contracts.durations import spell_duration
 from planward.contracts.values import Json
+from planward.ids import short_id
 from planward.machine.escalations import action_named
 from planward.text import counted
 from planward.web.paths import segment
@@ -126,7 +127,7 @@ templates = jinja2.Environment(
 templates.filters |= {
     show.__name__: show for show in (ago, badge, brief, escalation_url, clock, counted, inline, plan_url, pretty)
 }
-templates.filters["duration"] = spell_duration
+templates.filters |= {"duration": spell_duration, "short_id": short_id}
 templates.globals |= {"link": link, "text": text, "action_named": action_named}
 
 
