@@ -22,6 +22,7 @@ from planward.observe import logs
 from planward.web import console
 from planward.web.api import NO_TELEMETRY, create_api
 from planward.web.permissions import Authenticator, GuardedService
+from planward.web.prefix import prefix_in, without_prefix
 
 _PROBES = {"healthz", "readyz", "metrics"}
 _OF_THE_API = {"v1", "openapi.json", "callbacks", "mcp", *_PROBES}
@@ -34,21 +35,27 @@ _GRACE = 15  # seconds for the requests under way, which is longer than one wait
 class _ConsoleAndApi(FastAPI):
     """The console, which hands the API's paths on before any of its own middleware or handlers can see them."""
 
-    def __init__(self, api: FastAPI) -> None:
-        super().__init__(openapi_url=None, telemetry=NO_TELEMETRY)
-        self.api = api
+    def __init__(self, api: FastAPI, prefix: str) -> None:
+        super().__init__(openapi_url=None, redirect_slashes=False, telemetry=NO_TELEMETRY)
+        self.api, self._prefix = api, prefix
+        # With a prefix like /tools, nothing tells whether the proxy has stripped it already. So it must have.
+        self._to_strip = "" if prefix[1:] in _OF_THE_API | console.SECTIONS else prefix
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await super().__call__(scope, receive, send)
         began, state = time.monotonic(), scope.setdefault("state", {})
-        scope["path"] = path = quote(scope["raw_path"], safe=punctuation)  # `paths.Segment` decodes it
+        path = without_prefix(quote(scope["raw_path"], safe=punctuation), self._to_strip)  # `paths.Segment` decodes it
+        scope["path"], scope["raw_path"], state["prefix"] = path, path.encode(), self._prefix
         section = path.removeprefix("/").partition("/")[0]
 
         async def answer(message: Message) -> None:
             if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
                 for name, value in _UNLESS_SET.items():
-                    MutableHeaders(scope=message).setdefault(name, value)
+                    headers.setdefault(name, value)
+                if headers.get("location", "").startswith("/"):
+                    headers["location"] = self._prefix + headers["location"]
                 if _log.isEnabledFor(logging.DEBUG if section in _PROBES else logging.INFO):
                     _log_request(scope["method"], path, message["status"], state.get("caller"), began)
             await send(message)
@@ -73,7 +80,8 @@ def create_app(
     is_stopping: Callable[[], bool] = lambda: False,
 ) -> FastAPI:
     """Streams end once `is_stopping`, since a server waits for its responses."""
-    app = _ConsoleAndApi(create_api(service, auth, is_stopping))
+    prefix = prefix_in(service.public_url)
+    app = _ConsoleAndApi(create_api(service, auth, is_stopping, prefix), prefix)
     console.mount(app, service, auth, flower_url)
     return app
 

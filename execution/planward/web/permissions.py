@@ -130,6 +130,7 @@ class GuardedService:
     def __init__(self, service: Service, configuration: Configuration) -> None:
         self.unguarded, self._gate = service, configuration.gate
         self.limits = configuration.gate.limits()
+        self.public_url = configuration.settings.public_url
         self._own_tools = configuration.gate.listings()
 
     def tools(self, viewer: Viewer) -> dict[str, Listing]:

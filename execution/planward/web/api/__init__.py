@@ -14,12 +14,13 @@ from planward.web.permissions import Authenticator, GuardedService
 NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
 
 
-def create_api(service: GuardedService, auth: Authenticator, is_stopping: Callable[[], bool]) -> FastAPI:
+def create_api(service: GuardedService, auth: Authenticator, is_stopping: Callable[[], bool], prefix: str) -> FastAPI:
     api = FastAPI(
         title="Planward",
         summary="Runs plans with side effects: no write happens twice and no plan is lost.",
         description="Statuses, kinds, reasons and error codes are open sets, and a response may gain fields.",
         version=version("planward"),
+        servers=[{"url": prefix}] if prefix else None,
         docs_url=None,  # both of FastAPI's pages load scripts from another host
         redoc_url=None,
         redirect_slashes=False,

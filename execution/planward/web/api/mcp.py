@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from planward.contracts.errors import PlanwardError
 from planward.web.api.inputs import Caller, Guarded
 from planward.web.origins import is_from_another_site
+from planward.web.prefix import prefix_of
 
 router = APIRouter(include_in_schema=False)
 
@@ -33,6 +34,6 @@ def mcp(service: Guarded, viewer: Caller, request: Request) -> Response:
     gateway = Gateway(
         partial(service.tools_to_call, viewer),
         partial(service.call, viewer),
-        lambda: service.unguarded.public_url() or str(request.base_url).removesuffix("/"),
+        lambda: service.unguarded.public_url() or str(request.base_url).removesuffix("/") + prefix_of(request),
     )
     return _AnsweredBy(partial(gateway.over_http, longest_body=service.limits.plan_size))

@@ -12,11 +12,14 @@ from planward.web.console.context import Console
 from planward.web.console.rendering import HEADERS
 from planward.web.permissions import Authenticator, GuardedService
 
+_PAGES = (sign_in, inbox, escalation, plans, schedules, tools)
+SECTIONS = {"static", *(getattr(route, "path", "/").split("/")[1] for page in _PAGES for route in page.router.routes)}
+
 
 def mount(app: FastAPI, service: GuardedService, auth: Authenticator, flower_url: str | None) -> None:
     """It also makes the app's errors into pages."""
     app.state.console = Console(service, auth, flower_url)
-    for module in (sign_in, inbox, escalation, plans, schedules, tools):
+    for module in _PAGES:
         app.include_router(module.router)
     app.mount("/static", _Assets(packages=[(__name__, "static")]))
     for kind in (PlanwardError, HTTPException, RequestValidationError):

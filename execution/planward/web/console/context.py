@@ -6,7 +6,8 @@
         return ctx.redirect("/things", "Changed.")
 
 `SignedIn` turns away whoever is not signed in, and checks a POST's origin and its `{{ csrf }}` field.
-A PlanwardError that a page raises is shown as an error page.
+A PlanwardError that a page raises is shown as an error page. Write links and redirects from the root, as above:
+`prefix.py` moves them when the console is served under a path.
 """
 
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from planward.contracts.errors import PlanwardError
 from planward.web.console import rendering
 from planward.web.console.sessions import Session, read_cookie, write_cookie
 from planward.web.permissions import Authenticator, GuardedService, Viewer
+from planward.web.prefix import prefix_of
 
 REFRESH = "planward-refresh"  # a header on the requests that a page makes to keep itself fresh
 
@@ -73,7 +75,7 @@ class PageContext:
             "viewer": None,
             "live": False,
         }
-        response = rendering.page(template, status, frame | context)
+        response = rendering.page(template, status, frame | context, prefix_of(self.request))
         if notice:
             write_cookie(self.request, response, "notice", None)
         return response

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from planward.contracts.errors import PlanwardError
 from planward.web.console.context import PageContext, ViewerContext
-from planward.web.console.rendering import link
+from planward.web.console.rendering import link, local
 from planward.web.console.sessions import Session
 from planward.web.statuses import STATUSES
 
@@ -29,6 +29,8 @@ def as_page(request: Request, error: Exception) -> Response:
             status, message = 503, "Try again in a moment, or run: planward doctor"  # hide the store's address
         case PlanwardError():
             status, message = status_of(error), error.message
+        case HTTPException(status_code=404) if (path := request.scope["path"]).endswith("/"):
+            return ctx.redirect(local(f"{path.rstrip('/')}?{request.url.query}".removesuffix("?")))
         case HTTPException():
             status = error.status_code
             message = "There is no page at this address." if status in (404, 405) else error.detail

@@ -21,6 +21,7 @@ from planward.ids import short_id
 from planward.machine.escalations import action_named
 from planward.text import counted
 from planward.web.paths import segment
+from planward.web.prefix import with_prefixed_links
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -33,6 +34,7 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 
+_LOCAL = re.compile(r"/(?!/)[\w\-.~/%?&=+]*", re.ASCII)
 _UNUSUAL = re.compile(r"[^\t\n -~]")
 _UNSEEN = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
 # Fillers and variation selectors, which Unicode files as letters and marks though they draw nothing.
@@ -72,6 +74,12 @@ def link(path: str, **query: object) -> str:
     return f"{path}?{given}" if given else path
 
 
+def local(url: str) -> str:
+    """The URL if it is one of this console's pages, or else the inbox."""
+    climbs = ".." in url.lower().replace("%2e", ".").partition("?")[0].split("/")  # out of the prefix
+    return url if _LOCAL.fullmatch(url) and not climbs else "/"
+
+
 def plan_url(plan_id: str) -> str:
     return f"/plans/{segment(plan_id)}"
 
@@ -102,8 +110,8 @@ def badge(status: str) -> Markup:
     )
 
 
-def page(template: str, status: int, context: dict[str, Any]) -> HTMLResponse:
-    return HTMLResponse(templates.get_template(template).render(context), status, HEADERS)
+def page(template: str, status: int, context: dict[str, Any], prefix: str) -> HTMLResponse:
+    return HTMLResponse(with_prefixed_links(templates.get_template(template).render(context), prefix), status, HEADERS)
 
 
 def _utc(moment: datetime | float) -> datetime:

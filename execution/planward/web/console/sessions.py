@@ -9,6 +9,7 @@ from fastapi import Request, Response
 
 from planward.contracts.errors import PlanwardError
 from planward.web.origins import is_from_another_site
+from planward.web.prefix import prefix_of
 
 LIFETIME = 12 * 3600
 
@@ -50,9 +51,15 @@ def read_cookie(request: Request, name: str) -> str | None:
 
 def write_cookie(request: Request, response: Response, name: str, value: str | None) -> None:
     """None removes it. Lax, so that a link in a chat or an email opens its escalation."""
-    age = LIFETIME if value else 0
+    age, path = LIFETIME if value else 0, prefix_of(request) or "/"
     response.set_cookie(
-        _cookie_name(request, name), value or "", age, secure=_behind_tls(request), httponly=True, samesite="lax"
+        _cookie_name(request, name),
+        value or "",
+        age,
+        path=path,
+        secure=_behind_tls(request),
+        httponly=True,
+        samesite="lax",
     )
 
 
@@ -62,8 +69,8 @@ def _behind_tls(request: Request) -> bool:
 
 
 def _cookie_name(request: Request, name: str) -> str:
-    """A host's ports share their cookies, and two consoles must not sign each other out."""
-    port = request.headers.get("host", "").rpartition(":")[2]
-    return (
-        f"{'__Host-' if _behind_tls(request) else ''}planward_{name}{port if port.isascii() and port.isdigit() else ''}"
-    )
+    """A host's ports and nested paths share their cookies, and two consoles must not sign each other out."""
+    port, prefix = request.headers.get("host", "").rpartition(":")[2], prefix_of(request)
+    guard = ("__Secure-" if prefix else "__Host-") if _behind_tls(request) else ""  # __Host- allows no path
+    place = prefix and "_" + hashlib.sha256(prefix.encode()).hexdigest()[:8]
+    return f"{guard}planward_{name}{port if port.isascii() and port.isdigit() else ''}{place}"

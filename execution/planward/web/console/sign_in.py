@@ -1,16 +1,13 @@
 """Signing in with a token, and out."""
 
-import re
-
 from fastapi import APIRouter, Response
 
 from planward.web.console.context import Anyone, PageContext, SignedIn
+from planward.web.console.rendering import local
 from planward.web.console.sessions import LIFETIME, Session, write_cookie
 from planward.web.permissions import Viewer
 
 router = APIRouter()
-
-_LOCAL = re.compile(r"/(?!/)[\w\-.~/%?&=+]*", re.ASCII)
 
 
 @router.get("/sign-in")
@@ -20,7 +17,7 @@ def sign_in_page(ctx: Anyone, token: str = "", next: str = "/") -> Response:
     if token and auth.generated_token and (viewer := auth.by_token(token)):
         return _start_session(ctx, viewer, next)
     if ctx.who():
-        return ctx.redirect(_local(next))
+        return ctx.redirect(local(next))
     if not token:
         return _form(ctx, next)
     if auth.generated_token:
@@ -45,7 +42,7 @@ def sign_out(ctx: SignedIn) -> Response:
 
 def _form(ctx: PageContext, then: str, error: str | None = None) -> Response:
     made = bool(ctx.console.auth.generated_token)
-    response = ctx.render("sign_in.html", 403 if error else 200, next=_local(then), error=error, made=made)
+    response = ctx.render("sign_in.html", 403 if error else 200, next=local(then), error=error, made=made)
     write_cookie(ctx.request, response, "session", ctx.session.secret)  # no session yet: it backs the CSRF token
     return response
 
@@ -56,10 +53,6 @@ def _start_session(ctx: PageContext, viewer: Viewer, then: str) -> Response:
     service.end_session(ctx.session.name)
     service.begin_session(session.name, viewer.signer, LIFETIME)
     ctx.request.state.caller = viewer.name
-    response = ctx.redirect(_local(then))
+    response = ctx.redirect(local(then))
     write_cookie(ctx.request, response, "session", session.secret)
     return response
-
-
-def _local(url: str) -> str:
-    return url if _LOCAL.fullmatch(url) else "/"

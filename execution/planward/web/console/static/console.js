@@ -73,7 +73,7 @@ async function refresh() {
   } catch {
     return show("Offline", "bad", `The server cannot be reached. ${stale} Trying again.`);
   }
-  if (new URL(reply.url).pathname === "/sign-in") {
+  if (new URL(reply.url).pathname === `${document.querySelector(".brand").pathname}sign-in`) {
     return show("Signed out", "bad", `Your session has ended. ${stale} Reload to sign in.`);
   }
   if (reply.status >= 500 || !fresh.getElementById("sections")) {
