@@ -46,6 +46,7 @@ from planward.machine.steps import wait
 from planward.machine.tool_spec import Listing, matches, name_of, to_call
 from planward.machine.transaction import Transaction
 from planward.messaging import consumer
+from planward.record import Record
 from planward.store import witness
 from planward.store.cache import Cached, PlanCache
 from planward.store.codec import read_entry
@@ -105,6 +106,7 @@ class Service:
         self.embedded, self.folder = self._server.embedded, self._server.folder
         self._connection = Journals(self._server.url, timeout)
         self._journal = Journal(self._connection)
+        self.record = Record(self._connection)
         self._watcher = Watcher(self._connection)
         weakref.finalize(self, self._watcher.close)
         self._caches: list[PlanCache[Any]] = []

@@ -5,7 +5,9 @@ hash under a name of its own. That name stands in its place between two `_CUT`s,
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 from planward.contracts.values import Digest, Json, encode
 
@@ -38,6 +40,32 @@ def _cut(value: Json, texts: dict[str, str], depth: int) -> str:
     name = PART + hashlib.sha256(text.encode()).hexdigest()[:32]
     texts[name] = text
     return f"{_CUT}{name}{_CUT}"
+
+
+class _Unread(NamedTuple):
+    part: str
+
+
+def fields_of(text: str, names: Collection[str], fetch: Fetch) -> dict[str, Json]:
+    """Some fields of a stored object. The parts in its other fields are neither fetched nor parsed."""
+
+    def outline(text: str) -> Json:
+        if _CUT not in text:
+            return json.loads(text)
+        pieces = text.split(_CUT)
+        cut = map(_Unread, pieces[1::2])
+        return json.loads("NaN".join(pieces[::2]), parse_constant=lambda _: next(cut))  # no stored value has a NaN
+
+    def opened(value: Json) -> Json:
+        return outline(fetch([value.part])[0] or "{}") if isinstance(value, _Unread) else value
+
+    def whole(value: Json) -> Json:
+        if isinstance(value := opened(value), dict):
+            return {key: whole(item) for key, item in value.items()}
+        return list(map(whole, value)) if isinstance(value, list) else value
+
+    found = opened(outline(text))
+    return {name: whole(found[name]) for name in names if name in found}
 
 
 class Joiner:
