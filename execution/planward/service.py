@@ -40,7 +40,7 @@ from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.masking import Mask, shown_args, unmask
-from planward.machine.plan import commands, inbox, review
+from planward.machine.plan import commands, inbox, needed, review
 from planward.machine.state import PlanState
 from planward.machine.steps import wait
 from planward.machine.tool_spec import Listing, matches, name_of, to_call
@@ -53,7 +53,18 @@ from planward.store.codec import read_entry
 from planward.store.interface import Tombstone
 from planward.store.journal import Journal
 from planward.store.reading import Lookups, Reader
-from planward.store.redis import clients, escalations, live, outbox, queries, retention, schedules, switches, workers
+from planward.store.redis import (
+    clients,
+    closed,
+    escalations,
+    live,
+    outbox,
+    queries,
+    retention,
+    schedules,
+    switches,
+    workers,
+)
 from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
 from planward.store.redis.queries import Group, ListedPlan, Page, groups_of, paged, place_of
@@ -455,6 +466,32 @@ class Service:
         """The open escalations of these groups, oldest first."""
         ids = queries.escalation_ids(self._connection, groups, limit, after)
         return Page(self.escalations_by_id(ids.items), ids.next)
+
+    def closed_groups(self, tenant: str | None = None) -> dict[Group, int]:
+        return closed.groups(self._connection, tenant)
+
+    def closed_in(self, groups: list[Group], limit: int, after: str | None) -> Page[closed.Closed]:
+        """The closed escalations of these groups, newest first."""
+        return closed.page(self._connection, groups, limit, after)
+
+    def output_needs(self, escalation: Escalation, tools: Mapping[str, Listing] | None = None) -> list[needed.Need]:
+        """What `done` should give as the output. `tools` spares reading the catalog."""
+        if "done" not in escalation.actions or not escalation.plan_id:
+            return []
+        listing = (self.catalog() if tools is None else tools).get(f"{escalation.tool}@{escalation.version}")
+        with self._journal.reading(escalation.plan_id) as reader:
+            if not (opened := reader.state.escalations.get(escalation.escalation_id)):
+                return []
+            return needed.needs_of(reader.state, reader.state.jobs[opened.job], listing.undo_reads if listing else ())
+
+    def unmasked(self, escalation: Escalation) -> tuple[Json, Json]:
+        """Its call's arguments and reply, while it is open. They are to be sent back, and never shown."""
+        if escalation.plan_id and escalation.reason not in OUTSIDE_PLANS:
+            with self._journal.reading(escalation.plan_id) as reader:
+                if opened := reader.state.escalations.get(escalation.escalation_id):
+                    job = reader.state.jobs[opened.job]
+                    return reader.value(job.args), reader.value(job.output)
+        return escalation.args, escalation.output
 
     def dismissal(self, escalation_id: str) -> dict[str, Json] | None:
         """Who dismissed an escalation that is in no journal (`by`), when (`at`) and why (`note`)."""

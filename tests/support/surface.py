@@ -77,7 +77,7 @@ def _commands(path, command):
 
 
 def _routes():
-    document = create_api(Mock(), Mock(), Mock()).openapi()
+    document = create_api(Mock(), Mock(), Mock(), "").openapi()
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             route = f"route {method.upper()} {path}"

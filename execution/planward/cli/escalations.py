@@ -139,7 +139,10 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
             triage.resolve_all(service, triage.select(service, filters), words[0], dry_run, yes, **details)
             return
         escalation_id, action = words
+        warnings = views.output_warnings(service, service.escalation(escalation_id), action, details["output"])
         service.resolve(escalation_id, action, **details)
+        for warning in warnings:
+            note(warning, "yellow")
         escalation = service.escalation(escalation_id)
         status = escalation.plan_id and service.known_status(escalation.plan_id)
         note(f"Resolved. {status_sentence(plain(escalation.plan_id), status)}" if status else "Resolved.")

@@ -101,6 +101,11 @@ def resolve_all(
     if tailored and len(fitting) > 1:
         raise PlanwardError("invalid_input", f"--args and --output belong to one call, and {len(fitting)} cases match.")
     (show_list if dry_run or len(fitting) == 1 else show_groups)(fitting)
+    lacking = Counter(
+        line for one in fitting for line in views.output_warnings(service, one, action, details["output"])
+    )
+    for warning, count in lacking.most_common(10):
+        note(f"In {counted(count, 'case')}, {warning}", "yellow")
     choice = f"{action} for {counted(len(fitting), 'case')}"
     if dry_run:
         note(f"This would choose {choice}. Nothing was changed.")
@@ -174,6 +179,10 @@ def _ask(service: Service, escalation: Escalation, by: str) -> bool:
             continue
         try:
             details = _details(action)
+            if warnings := views.output_warnings(service, escalation, action, details.get("output")):
+                note("\n".join(warnings), "yellow")
+                if not click.confirm("Go on without?"):
+                    continue
             service.resolve(escalation.escalation_id, action, by=by, note=_optional("Why") or None, **details)
         except (PlanwardError, ValueError) as error:
             note(str(error), "red")

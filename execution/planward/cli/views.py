@@ -7,9 +7,11 @@ from planward.cli.terminal import COLOURS, brief, clock, command, note, say, tab
 from planward.contracts.messages import AT_REST, Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.contracts.references import as_text
+from planward.contracts.values import Json
 from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.masking import Mask
 from planward.machine.plan.graph import Graph
+from planward.machine.plan.needed import unmet
 from planward.machine.transaction import Transaction
 from planward.previews import edges
 from planward.service import Service
@@ -116,12 +118,19 @@ def show_escalation(service: Service, escalation: Escalation, *, err: bool = Fal
             "Plans" if escalation.reason == "store_rewound" else "Message",
             escalation.body and brief(escalation.body, 1000),
         ),
+        *(("Done needs", f"{need.name}, for {need.who}") for need in service.output_needs(escalation)),
         ("Known", known(escalation, setting)),
     ]
     table((), [(name, value) for name, value in fields if value], err=err)
     say(err=err)
     choices = choices_for(escalation, setting)
     table((), [(f"  {action}", choices.get(action, "")) for action in escalation.actions], err=err)
+
+
+def output_warnings(service: Service, escalation: Escalation, action: str, output: Json) -> list[str]:
+    """What `done` would lack. Ask before resolving, since a closed escalation needs nothing."""
+    needs = service.output_needs(escalation) if action == "done" else []
+    return [problem.message for problem in unmet(needs, escalation.output if output is None else output)]
 
 
 def warn_if_no_worker(service: Service, plan_status: str = "queued") -> None:

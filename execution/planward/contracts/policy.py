@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, PlainValidator
 
 from planward.contracts.conditions import expression
 from planward.contracts.durations import Duration, PositiveDuration, parse_duration
+from planward.contracts.errors import spell
 from planward.contracts.objectives import Objectives
 from planward.contracts.options import Options, Positive
 from planward.contracts.plan import Interval, Retry, RetryOption
@@ -58,6 +59,10 @@ class Undo(Options):
 
     tool: str
     args: Annotated[dict[str, Json], only_references("args", "output", "key")] = {}
+
+    @property
+    def output_paths(self) -> tuple[str, ...]:
+        return tuple(spell(ref.path[1:]) for ref in references_in(self.args) if ref.path[0] == "output")
 
 
 class Breaker(Options):

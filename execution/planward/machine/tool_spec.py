@@ -74,6 +74,7 @@ class Listing:
     slo: dict[str, Json] | None
     title: str | None = None
     annotations: dict[str, Json] | None = None
+    undo_reads: tuple[str, ...] = ()  # the paths in its output that its undo's arguments name
 
     def is_open_to(self, principal: str | None) -> bool:
         return self.principals is None or principal in self.principals

@@ -156,6 +156,7 @@ class Gate:
                 principals=self.authorization.allowed(entry),
                 title=entry.tool.title,
                 annotations=entry.tool.annotations,
+                undo_reads=entry.policy.undo.output_paths if entry.policy.undo else (),
                 **entry.policy.model_dump(mode="json", include={"deprecated", "slo"}),
             )
             for entry in (*self.registry, *self.registry.models.values())

@@ -244,14 +244,21 @@ class GuardedService:
         self.unguarded.erase(plan_id, by=viewer.name, note=note)
 
     def groups(
-        self, viewer: Viewer, tool: str | None = None, reason: str | None = None, tenant: str | None = None
+        self,
+        viewer: Viewer,
+        tool: str | None = None,
+        reason: str | None = None,
+        tenant: str | None = None,
+        *,
+        closed: bool = False,
     ) -> dict[Group, int]:
-        """The open escalations that the viewer may see, counted. `tool` is a name or a glob."""
+        """The open, or the closed, escalations that the viewer may see, counted. `tool` is a name or a glob."""
         if reason:
             require_reason(reason)
+        counts = self.unguarded.closed_groups(tenant) if closed else self.unguarded.escalation_groups(tenant)
         return {
             group: count
-            for group, count in self.unguarded.escalation_groups(tenant).items()
+            for group, count in counts.items()
             if viewer.may("see") or group.principal == viewer.principal
             if (not tool or fnmatchcase(group.tool or NO_TOOL, tool)) and (not reason or group.reason == reason)
         }

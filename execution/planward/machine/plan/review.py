@@ -11,7 +11,7 @@ from planward.machine.effects.transitions import Evidence, Saw
 from planward.machine.escalations import ACTIONS
 from planward.machine.job import Job
 from planward.machine.masking import Mask, shown_args, unmask
-from planward.machine.plan import failure, scheduler
+from planward.machine.plan import failure, needed, scheduler
 from planward.machine.projections import actions_for
 from planward.machine.transaction import Transaction
 
@@ -64,6 +64,10 @@ def resolve(tx: Transaction, escalation_id: str, decision: Decision) -> None:
     given = set(decision.output) if isinstance(decision.output, dict) else set()
     if decision.action == "done" and (agent := job.step.agent) and not given.issuperset(agent.outputs):
         raise PlanwardError("invalid_action", f"Give the step's output, with {', '.join(agent.outputs)}.")
+    if decision.output is not None:  # in release 1 a program could give none, or only what this run reads
+        certain = [need for need in needed.needs_of(tx.state, job) if need.is_certain]
+        if problems := needed.unmet(certain, decision.output):
+            raise PlanwardError.listing("invalid_action", problems)
     args = None
     if decision.args is not None:
         amended = unmask(decision.args, shown_args(tx.state, job, tx.value), tx.value(job.args))

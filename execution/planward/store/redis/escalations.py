@@ -11,7 +11,7 @@ from planward.machine.effects.rewinds import REWINDS
 from planward.machine.escalations import OFFERED
 from planward.machine.plan.review import Decision
 from planward.machine.projections import moment
-from planward.store.redis import health, keys, outbox, queries, workers
+from planward.store.redis import closed, health, keys, outbox, queries, workers
 from planward.store.redis.connection import Batch, Connection, millis
 
 
@@ -31,7 +31,8 @@ def write_outside_plans(batch: Batch, escalation: Escalation, webhooks: dict[str
     outbox.write_notice(batch, escalation.reason, escalation_id=name, plan_id=escalation.plan_id, kind=kind)
 
 
-def write_closing(batch: Batch, escalation: Escalation) -> None:
+def write_closing(batch: Batch, escalation: Escalation, closing: closed.Closing, until: float | None = None) -> None:
+    closed.write(batch, closed.Closed(escalation, closing), until)
     batch.write("ZREM", keys.OPEN_ESCALATIONS, escalation.escalation_id)
     for group in queries.groups_of(escalation):
         batch.write("ZREM", group.key, group.prefix + queries.place_of(escalation))
@@ -86,9 +87,10 @@ def dismiss(connection: Connection, escalation: Escalation, decision: Decision) 
         batch, now = Batch(), connection.now()
         resolution = {"by": decision.by, "note": decision.note, "at": now}
         batch.expect(int(opened), "ZSCORE", keys.OPEN_ESCALATIONS, name)
-        write_closing(batch, escalation)
+        retention = workers.storage(connection).retention.total_seconds()
+        write_closing(batch, escalation, closed.Closing(decision.action, decision.by, now), now + retention)
         batch.write("HSET", keys.escalation(name), "resolution", encode(resolution))
-        batch.write("PEXPIRE", keys.escalation(name), millis(workers.storage(connection).retention.total_seconds()))
+        batch.write("PEXPIRE", keys.escalation(name), millis(retention))
         if escalation.reason == "store_rewound":
             batch.expect(before := connection.execute("GET", key := keys.shared(REWINDS)), "GET", key)
             after = [one | {"dismissed": now} if one["escalation_id"] == name else one for one in json.loads(before)]

@@ -13,7 +13,7 @@ from planward.machine.tool_spec import Listing
 from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, SharedTransaction, Transaction
 from planward.store.interface import ChangeSet, Epoch, ReadSet, Tail, Tombstone
 from planward.store.parts import SIZE
-from planward.store.redis import epochs, escalations, health, keys, outbox, turns, workers
+from planward.store.redis import closed, epochs, escalations, health, keys, outbox, turns, workers
 from planward.store.redis.connection import Batch, Connection, millis
 
 _AT_ONCE = 1000  # Lua can pass a command only so many words
@@ -193,7 +193,8 @@ class Journals(Connection):
             if type(event) is e.Resolved:
                 opened = [one for one in tx.escalations if one.escalation_id == event.escalation_id]
                 for escalation in opened or escalations.fetch(self, [event.escalation_id]):
-                    escalations.write_closing(batch, escalation)
+                    closing = closed.Closing(event.action, event.by, tx.now, bool(event.args))
+                    escalations.write_closing(batch, escalation, closing)
             elif type(event) is e.Identified:
                 for index in {keys.plans_of(event.principal), keys.plans_of(event.principal, state.tenant)}:
                     batch.write("ZADD", index, millis(state.submitted_at), plan_id)

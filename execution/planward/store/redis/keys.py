@@ -61,6 +61,9 @@ ENDED = Key("planward:ended")  # sorted set: ids of plans that may expire, by wh
 OPEN_ESCALATIONS = Key("planward:open")  # sorted set: escalation ids, by when they were opened
 OPEN_BY_GROUP = Key("planward:open-by-group")  # sorted set: the same, in the order of their groups and ages
 OPEN_BY_TENANT = Key("planward:open-by-tenant")  # sorted set: those that have a tenant, by that and then likewise
+CLOSED_BY_GROUP = Key("planward:closed-by-group")  # sorted set: closed escalations, by group and by when they closed
+CLOSED_BY_TENANT = Key("planward:closed-by-tenant")  # sorted set: those that have a tenant, by that and then likewise
+CLOSED_EXPIRING = Key("planward:closed-expiring")  # sorted set: the members of those two that no plan takes with it
 SWITCH_LOG = Key("planward:switchings")  # list: who set or lifted which stop switch, when and why
 
 # By plan id.
@@ -77,7 +80,7 @@ webhook_retries = _family("planward:webhook-retries:")  # sorted set: those that
 
 shared = _family("planward:shared:")  # string: JSON that plans share, such as an idempotency record or a breaker
 reserved = _family("planward:reserved:")  # string: there while a decision that keeps losing has reserved it. Expires.
-escalation = _family("planward:escalation:")  # hash: its `message`, and for a dead letter its `resolution`
+escalation = _family("planward:escalation:")  # hash: its `message`, its `closing`, a dead letter's `resolution`
 leader = _family("planward:turn:")  # string: the worker that does a duty for all. It expires.
 counts = _family("planward:counts:")  # hash: what all workers have counted in a period
 counts_added = _family("planward:counts:by:")  # sorted set: the number of a process's last batch of counts

@@ -154,23 +154,24 @@ def place_of(escalation: Escalation) -> str:
     return f"{millis(escalation.timestamp.timestamp()):015}-{escalation.escalation_id}"
 
 
-def groups(connection: Connection, tenant: str | None = None) -> dict[Group, int]:
-    """Each with the number of its escalations."""
+def groups(connection: Connection, tenant: str | None = None, index: keys.Key | None = None) -> dict[Group, int]:
+    """Each with the number of its escalations: the open ones, or those in another `index`."""
     require_tenant(tenant)
     found: list[Group] = []
-    key, head = _groups_at(tenant)
+    of_open, head = _groups_at(tenant)
+    key = index or of_open
     while first := connection.execute(
         "ZRANGE", key, f"({found[-1].prefix + _LAST if found else head}", f"({head}{_LAST}", "BYLEX", "LIMIT", 0, 1
     ):
         tool, reason, principal = json.loads(first[0].removeprefix(head).partition("\n")[0])
         found.append(Group(tool, reason, principal, tenant))
-    counts = connection.execute_many(*(("ZLEXCOUNT", *_span(group, "")) for group in found))
+    counts = connection.execute_many(*(("ZLEXCOUNT", key, *_span(group, "")[1:]) for group in found))
     return {group: count for group, count in zip(found, counts, strict=True) if count}
 
 
 def escalation_ids(connection: Connection, among: list[Group], limit: int, after: str | None) -> Page[str]:
     """Oldest first."""
-    _require_cursor(after, r"[0-9]{15}-.+")
+    require_place(after)
     spans = (_span(group, after or "") for group in among)
     lists = connection.execute_many(*(("ZRANGE", *span, "BYLEX", "LIMIT", 0, limit + 1) for span in spans))
     cursors = list(islice(heapq.merge(*([m.partition("\n")[2] for m in members] for members in lists)), limit + 1))
@@ -183,6 +184,10 @@ def paged(items: Mapping[str, T], limit: int, after: str | None) -> Page[T]:
     _require_cursor(after, r"([0-9a-f]{2})+")
     cursors = sorted((cursor, key) for key in items if (cursor := key.encode().hex()) > (after or ""))
     return Page([items[key] for _, key in cursors[:limit]], cursors[limit - 1][0] if cursors[limit:] else None)
+
+
+def require_place(cursor: str | None) -> None:
+    _require_cursor(cursor, r"[0-9]{15}-.+")
 
 
 def _require_cursor(cursor: str | None, form: str) -> None:

@@ -16,7 +16,7 @@ from planward.machine.state import PlanState
 from planward.machine.transaction import SharedTransaction
 from planward.store.interface import Tombstone
 from planward.store.reading import Lookups, Reader
-from planward.store.redis import epochs, keys, outbox, workers
+from planward.store.redis import closed, epochs, keys, outbox, workers
 from planward.store.redis.connection import Batch, millis
 from planward.store.redis.journals import Journals, guarded
 
@@ -43,7 +43,7 @@ def expire(connection: Journals, storage: Storage) -> int:
         elif millis(removal.reader.at) <= horizon:
             removal.remove(keys_until=removal.reader.at + storage.key_retention.total_seconds())
         removal.commit()
-    return len(due)
+    return len(due) + closed.expire(connection)
 
 
 def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None:
@@ -131,7 +131,9 @@ class _Removal:
         batch.write("ZREM", keys.ENDED, plan_id)
         batch.write("HDEL", keys.STATUSES, plan_id)
         batch.write("HDEL", keys.TENANTS, plan_id)
-        for name in (event.escalation_id for event in self._events if isinstance(event, e.Escalated)):
+        opened = [event.escalation_id for event in self._events if isinstance(event, e.Escalated)]
+        closed.write_removal(self._connection, batch, opened)
+        for name in opened:
             batch.write("DEL", keys.escalation(name))
         principals = [None, *(event.principal for event in self._events if isinstance(event, e.Identified))]
         for index in {keys.plans_of(principal, tenant) for principal in principals for tenant in (None, state.tenant)}:

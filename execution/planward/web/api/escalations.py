@@ -8,7 +8,7 @@ from planward.machine.escalations import OFFERED
 from planward.service import groups_of, paged, place_of
 from planward.web.api.document import OF_A_BODY, fails_with, takes
 from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, parsed
-from planward.web.api.models import Case, CasePage, Resolution
+from planward.web.api.models import Case, CasePage, NeededField, Resolution
 from planward.web.paths import Segment
 
 router = APIRouter(prefix="/v1/escalations", tags=["escalations"])
@@ -39,7 +39,11 @@ def list_escalations(
 def get_escalation(service: Guarded, viewer: Caller, escalation_id: Segment) -> Case:
     """A case, open or resolved."""
     escalation, is_open = service.escalation(viewer, escalation_id)
-    return Case(**dict(escalation), open=is_open)
+    needs = [
+        NeededField(path=need.name, needed_by=list(need.readers), required=need.is_certain)
+        for need in service.unguarded.output_needs(escalation)
+    ]
+    return Case(**dict(escalation), open=is_open, output_needs=needs)
 
 
 @router.post(

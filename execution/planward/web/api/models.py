@@ -90,10 +90,17 @@ class PlanCheck(BaseModel):
     warnings: list[str]
 
 
+class NeededField(BaseModel):
+    path: str = Field(description="Like output.id. A * is each item of a list.")
+    needed_by: list[str]
+    required: bool = Field(description="An output that lacks it is refused.")
+
+
 class Case(Escalation):
     """An escalation, and whether it still waits for a person."""
 
     open: bool
+    output_needs: list[NeededField] | None = Field(default=None, description="What `done` should give. Null in a list.")
 
 
 class Tool(ToolInfo):
