@@ -10,7 +10,7 @@ import time
 import uuid
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import count
@@ -38,9 +38,11 @@ from planward.contracts.values import Json, digest, json_problems, size_of
 from planward.envelopes import RESULTS_QUEUE, flower_path
 from planward.machine import events as e
 from planward.machine import projections
+from planward.machine.effects import ruling
 from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.masking import Mask, shown_args, unmask
 from planward.machine.plan import commands, inbox, needed, review
+from planward.machine.ports import Gate, Refusal
 from planward.machine.state import PlanState
 from planward.machine.steps import wait
 from planward.machine.tool_spec import Listing, matches, name_of, to_call
@@ -510,10 +512,12 @@ class Service:
     ) -> None:
         """Answer an escalation with one of its `actions`. `args` replaces all of the call's arguments."""
         amended = dict(args) if isinstance(args, Mapping) else args
-        require_decider(by, note, args=amended, output=output, answer=answer)
-        self._require_fit("The output", output)
-        self._require_fit("The answer", answer)
-        decision = review.Decision(action, by, note, amended, output, answer)
+        self.decide(escalation_id, review.Decision(action, by, note, amended, output, answer, is_a_programs=True))
+
+    def decide(self, escalation_id: str, decision: review.Decision) -> None:
+        require_decider(decision.by, decision.note, args=decision.args, output=decision.output, answer=decision.answer)
+        self._require_fit("The output", decision.output)
+        self._require_fit("The answer", decision.answer)
         escalation = self.escalation(escalation_id)
         if escalation.reason in OUTSIDE_PLANS or escalation.plan_id is None:
             escalations.dismiss(self._connection, escalation, decision)
@@ -536,6 +540,28 @@ class Service:
             whole = unmask(args, shown_args(reader.state, job, reader.value), reader.value(job.args))
         tool = registry.with_others({pin: listing})[pin].tool
         return [Problem(("args", *wrong.location), wrong.message) for wrong in tool.input.violations(whole)]
+
+    def amendment_denial(self, escalation: Escalation, args: Json, gate: Gate) -> str | None:
+        """Why a rule of this configuration would deny these arguments. What it cannot read is left to a worker."""
+        if not (escalation.plan_id and escalation.tool and gate.spec(pin := f"{escalation.tool}@{escalation.version}")):
+            return None
+        with self._journal.reading(escalation.plan_id) as reader, suppress(PlanwardError, Refusal):
+            state = reader.state
+            if isinstance(args, dict) and (opened := state.escalations.get(escalation.escalation_id)):
+                job = state.jobs[opened.job]
+                whole = review.amended(Transaction(state, Lookups(reader), reader.now), job, args)
+                read = gate.read(pin, whole, legacy=state.is_legacy, pinned=state.specs[pin].procedure_input)
+                if digest(whole) != job.args:
+                    return gate.denial(ruling.proposal(state, job, read), is_an_undo=escalation.undo)
+        return None
+
+    def next_approval(self, escalation: Escalation) -> Escalation | None:
+        """The open case that follows one which was approved, while the same call needs more approvers."""
+        if escalation.reason != "approval" or not escalation.plan_id:
+            return None
+        with self._journal.reading(escalation.plan_id) as reader:
+            ids = [name for name, one in reader.state.escalations.items() if escalation.escalation_id in one.follows]
+        return next(iter(self.escalations_by_id(ids)), None)
 
     def consume_escalations(self, *, follow: bool = True) -> Iterator[Escalation]:
         """The open escalations on the escalation queue. Each leaves the queue when the next is asked for.

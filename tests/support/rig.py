@@ -232,9 +232,9 @@ class Rig:
     def reasons(self, plan="p"):
         return [case.reason for case in self.open_cases(plan)]
 
-    def resolve(self, action, plan="p", case=None, **fields):
+    def resolve(self, action, plan="p", case=None, by="ida", **fields):
         name = (case or self.open_cases(plan)[0]).escalation_id
-        self.decide(plan, lambda tx: review.resolve(tx, name, review.Decision(action, "ida", **fields)))
+        self.decide(plan, lambda tx: review.resolve(tx, name, review.Decision(action, by, **fields)))
 
     def steer(self, command, plan="p"):
         self.decide(plan, lambda tx: getattr(commands, command)(tx, "ida", None))

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 from planward.contracts.durations import PositiveDuration, parse_duration
 from planward.contracts.errors import quoted
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
-from planward.contracts.options import Label, Options
+from planward.contracts.options import Label, Options, Positive
 from planward.contracts.policy import condition_on
 
 SHORTEST_TOKEN = 16
@@ -100,6 +100,19 @@ class Rule(Options):
     tool: str
     when: Annotated[str, _OF_A_CALL] = "true"
     then: Literal["deny", "require_approval"]
+    message: Annotated[str, Field(max_length=500), AfterValidator(str.strip)] = ""
+    approvers: Positive = 1
+    reviewers: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_listed), Field(min_length=1)] = []
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        for name in ("approvers", "reviewers"):
+            if self.then == "deny" and name in self.model_fields_set:
+                raise ValueError(f"Nobody can approve what a rule denies. Remove {name}, or write require_approval.")
+        named = {name.lower() for name in self.reviewers}
+        if 0 < len(named) < self.approvers and not re.search(r"[*?\[]", "".join(named)):
+            raise ValueError(f"It asks for {self.approvers} approvers, and reviewers names only {len(named)}.")
+        return self
 
 
 class Budget(Options):

@@ -8,6 +8,7 @@ from operator import add, sub
 from typing import assert_never
 
 from planward.contracts.plan import ExecutionPlan, Step
+from planward.machine import approvals
 from planward.machine import events as e
 from planward.machine import job as j
 from planward.machine.escalations import action_named
@@ -124,7 +125,9 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             # If the same arguments get another value, a deploy has changed what was approved.
             is_changed = (job.tool, job.args) == (event.tool, event.args) and job.prepared.value is not None
             prepared = j.Prepared(event.tool, event.args, event.value)
-            job.request = job.request._replace(prepared=prepared, approved=None if is_changed else job.request.approved)
+            job.request = job.request._replace(prepared=prepared)
+            if is_changed:
+                job.request = job.request._replace(approved=None, approvals=())
         case e.Intended():
             _intend(job, event.intent, at)
         case e.Returned():
@@ -143,7 +146,8 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.Charged():
             job.request = job.request._replace(charges=event.charges)
         case e.FellBack():
-            job.request = job.request._replace(primary=job.request.prepared or _NO_CALL, amendment=None, answer=None)
+            primary = job.request.prepared or _NO_CALL
+            job.request = job.request._replace(primary=primary, amendment=None, amendments=(), answer=None)
             job.retry = job.retry._replace(counted=0, inconclusive=0)
         case e.Parked():
             job.phase, job.error = j.Parked(event.waiting_on), event.error
@@ -155,13 +159,17 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.Escalated():
             state.escalations = state.escalations | {event.escalation_id: event}
             state.escalations_opened += 1
+            if event.rules:
+                met = approvals.merged((*job.request.rules, *event.rules))
+                job.request = job.request._replace(rules=tuple(rule for rule in met if rule.is_strict))
             if event.reason != "late_effect":
                 _enter(state, job, j.Escalated(event.escalation_id))
                 job.error, job.was_escalated = event.error, True
         case e.Resolved():
-            state.escalations = {name: one for name, one in state.escalations.items() if name != event.escalation_id}
             if job.escalation_id == event.escalation_id:
+                _note_who(state, job, event)
                 _resolve(job, event, at)
+            state.escalations = {name: one for name, one in state.escalations.items() if name != event.escalation_id}
             if state.call and event.action != "withdraw":
                 state.call = state.call._replace(decisions=(*state.call.decisions, event))
         case e.Expanded():
@@ -178,7 +186,9 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             job.effect = replace(first, first_output=state.jobs[event.source].output)
         case e.Took():
             source = state.jobs[event.source]
-            job.request = job.request._replace(prepared=source.prepared, claims=source.request.claims)
+            job.request = job.request._replace(
+                prepared=source.prepared, claims=source.request.claims, is_marked_done=source.request.is_marked_done
+            )
             job.effect, job.output, job.verified = source.effect, source.output, source.verified
             job.address = source.address
             job.calls = source.calls._replace(unanswered=job.calls.unanswered + source.calls.unanswered, last_heard=at)
@@ -285,6 +295,21 @@ def _turn_to(job: Job, call: e.Intent | None) -> None:
         job.request = job.request._replace(prepared=j.Prepared(sent.tool, sent.args, sent.value))
 
 
+def _note_who(state: PlanState, job: Job, event: e.Resolved) -> None:
+    """An amendment starts the count of approvals again, with its author as the first."""
+    request, amends = job.request, event.args not in (None, job.args)
+    if amends:
+        request = request._replace(approvals=(), amendments=(*request.amendments, event))
+    if amends or event.action == "approve":
+        rules = state.escalations[event.escalation_id].rules if event.action == "approve" else ()
+        names = None if rules is None else tuple(rule.name for rule in rules)
+        approval = j.Approval(event.by, job.tool, event.args or job.args, names)
+        request = request._replace(approvals=(*request.approvals, approval))
+    job.request = request._replace(is_marked_done=True) if event.action == "done" else request
+    for leader in state.above(job) if event.output else ():
+        leader.request = leader.request._replace(has_given_output=True)
+
+
 def _resolve(job: Job, event: e.Resolved, at: float) -> None:
     job.phase, job.retry = _DECIDING, job.retry._replace(inconclusive=0, checking_since=at)
     if action_named(event.action).calls_again:
@@ -373,7 +398,8 @@ def _inherit(state: PlanState, event: e.Inherited) -> None:
         state.writes_settled += 1
         job.effect = j.Reported(True) if write.effect == "reported" else j.InDoubt(False)
         job.effect = j.Applied(state.writes_settled, False) if is_applied else job.effect
-        job.request = j.Request(j.Prepared(call.tool, call.args, call.value), claims=call.claims)
+        prepared = j.Prepared(call.tool, call.args, call.value)
+        job.request = j.Request(prepared, claims=call.claims, is_marked_done=write.is_marked_done)
         job.calls, job.output, job.verified = j.Calls(j.SentCall(call), write.unanswered), write.output, write.verified
         state.jobs.add(job)
         state.tally = Tally(*map(add, state.tally, share_of(job)))

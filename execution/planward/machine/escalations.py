@@ -1,6 +1,7 @@
 """Opening and closing escalations, and what a person can do about each."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
@@ -61,6 +62,12 @@ def action_named(name: str) -> Action:
     return ACTIONS.get(name, Action())
 
 
+def accepted(reason: str, offered: Collection[str]) -> tuple[str, ...]:
+    """`recheck` is taken even where it is not offered, since the tool may have been given a lookup by now."""
+    is_unlisted = "resend" in offered and "recheck" in OFFERED[reason] and "recheck" not in offered
+    return (*offered, "recheck") if is_unlisted else tuple(offered)
+
+
 def require_reason(reason: str) -> None:
     if reason not in OFFERED:
         raise PlanwardError("invalid_input", f"There is no reason {quoted(reason)}.{did_you_mean(reason, OFFERED)}")
@@ -71,9 +78,16 @@ def escalate(tx: "Transaction", job: Job | None, reason: str, error: e.Fault | N
     tx.emit(e.Escalated(job.id if job else PLAN, _next_id(tx), reason, error))
 
 
-def ask(tx: "Transaction", job: Job, reason: Literal["approval", "question"], question: str) -> None:
-    timeout = tx.spec(job).approval_timeout if reason == "approval" else None
-    tx.emit(e.Escalated(job.id, _next_id(tx), reason, None, question, timeout and tx.now + timeout))
+def ask(
+    tx: "Transaction", job: Job, reason: Literal["approval", "question"], question: str, rules: tuple[e.Rule, ...] = ()
+) -> None:
+    timeout, named = (tx.spec(job).approval_timeout, rules) if reason == "approval" else (None, None)
+    tx.emit(e.Escalated(job.id, _next_id(tx), reason, None, question, timeout and tx.now + timeout, named))
+
+
+def ask_the_next(tx: "Transaction", approved: e.Escalated) -> None:
+    """The same call needs another approver, by the same time."""
+    tx.emit(replace(approved, escalation_id=_next_id(tx), follows=(*approved.follows, approved.escalation_id)))
 
 
 def _next_id(tx: "Transaction") -> str:

@@ -79,6 +79,21 @@ class Charge:
 
 
 @dataclass(frozen=True, slots=True)
+class Rule:
+    """A rule that asks for approval. It is journaled, because clients count approvals with no configuration."""
+
+    name: str
+    approvers: int = 1
+    reviewers: tuple[str, ...] = ()
+    message: str = ""
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether it takes more than any one reviewer. If so, it goes on binding a call that a person changes."""
+        return self.approvers > 1 or bool(self.reviewers)
+
+
+@dataclass(frozen=True, slots=True)
 class InheritedWrite:
     """A write of a plan that is continued. `step` made it, perhaps having `asked` for other calls first."""
 
@@ -91,6 +106,7 @@ class InheritedWrite:
     asked: tuple[Intent, ...] = ()
     unanswered: tuple[Intent, ...] = ()
     address: Digest | None = None  # as in `BaseUrlChosen`
+    is_marked_done: bool = False
 
 
 @stored_as("Submitted")
@@ -431,17 +447,28 @@ class FellBack:
 
 @stored_as("Escalated")
 class Escalated:
+    """An approval has the `rules` that ask for it, which release 1 left out.
+
+    It `follows` the cases in which others have approved the very same call.
+    """
+
     job: str
     escalation_id: str
     reason: str
     error: Fault | None = None
     question: str | None = None
     expires: float | None = None
+    rules: tuple[Rule, ...] | None = None
+    follows: tuple[str, ...] = ()
 
 
 @stored_as("Resolved")
 class Resolved:
-    """With a `new_key`, the job's next call gets another provider key. Release 1 left it out."""
+    """With a `new_key`, the job's next call gets another provider key. Release 1 left that out, and what follows.
+
+    `changed` has the paths in which `args` differ from the call's. If those are denied and the amendment `returns`,
+    a person is asked again. `fingerprint` is that of the decision as it was sent, to know it when it is sent again.
+    """
 
     job: str
     escalation_id: str
@@ -451,6 +478,10 @@ class Resolved:
     args: Digest | None = None
     answer: Digest | None = None
     new_key: bool | None = None
+    output: Digest | None = None
+    changed: tuple[str, ...] | None = None
+    returns: bool = False
+    fingerprint: Digest | None = None
 
 
 @stored_as("Ended")

@@ -198,6 +198,15 @@ class Prepared(NamedTuple):
     value: Digest | None
 
 
+class Approval(NamedTuple):
+    """A person's approval of a call, or their amendment of it. `rules` are those that they were told of."""
+
+    by: str
+    tool: str | None
+    args: Digest | None
+    rules: tuple[str, ...] | None  # None for all
+
+
 class Request(NamedTuple):
     """The call that the job is to make, and what it has been granted for it."""
 
@@ -210,6 +219,11 @@ class Request(NamedTuple):
     claims: tuple[e.Claim, ...] = ()
     charges: tuple[e.Charge, ...] = ()
     repeats: str | None = None  # the job of an inherited write
+    approvals: tuple[Approval, ...] = ()
+    rules: tuple[e.Rule, ...] = ()  # the strict ones that its calls have met
+    amendments: tuple[e.Resolved, ...] = ()  # the decisions that have led to `amendment`
+    is_marked_done: bool = False  # by a person
+    has_given_output: bool = False  # a person has given the output of a job that it leads
 
 
 class SentCall(NamedTuple):

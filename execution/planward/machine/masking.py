@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from planward.contracts import callbacks
 from planward.contracts.equality import without_private
-from planward.contracts.errors import PlanwardError
+from planward.contracts.errors import Location, PlanwardError, spell
 from planward.contracts.soundness import templates_of
 from planward.contracts.values import Digest, Json, encode
 from planward.machine.job import Job, item_of
@@ -102,6 +102,25 @@ def unmask(amended: Json, shown: Json, original: Json) -> Json:
             for item, place in zip(amended, places, strict=True)
         ]
     raise PlanwardError("invalid_action", f"It is unclear which value a {MASK} stands for. Write the value out.")
+
+
+def changed_paths(before: Json, after: Json, sensitive: Collection[str], at: Location = ()) -> Iterator[str]:
+    """Where two sets of arguments differ. A sensitive field is named, and nothing inside it is."""
+    if encode(before, sort_keys=True) == encode(after, sort_keys=True):  # as text, since to Python `true` is 1
+        return
+    if at and at[-1] in sensitive:
+        yield spell(at)
+    elif isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            if key in before and key in after:
+                yield from changed_paths(before[key], after[key], sensitive, (*at, key))
+            else:
+                yield spell((*at, key))
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        for index, pair in enumerate(zip(before, after, strict=True)):
+            yield from changed_paths(pair[0], pair[1], sensitive, (*at, index))
+    else:
+        yield spell(at)
 
 
 def _sources_of(state: PlanState, job: Job) -> Iterator[Job]:

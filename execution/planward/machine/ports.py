@@ -11,7 +11,7 @@ from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan, Poll
 from planward.contracts.references import Scope
 from planward.contracts.values import Digest, Json, digest
-from planward.machine.events import Accepted, Fault, Identified, Intent, ToolDescribed
+from planward.machine.events import Accepted, Fault, Identified, Intent, Rule, ToolDescribed
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing, ToolSpec
 
@@ -121,7 +121,7 @@ class Cost:
 
 @dataclass(frozen=True, slots=True)
 class Admission:
-    needs_approval: str | None = None  # why
+    rules: tuple[Rule, ...] = ()  # that ask for approval
     costs: tuple[Cost, ...] = ()
 
 
@@ -166,6 +166,12 @@ class Gate(Protocol):
 
     def admit(self, request: Proposal) -> Admission:
         """Raise a Refusal unless the principal, the rules and the hooks allow the call."""
+
+    def strict_rules(self, request: Proposal) -> tuple[Rule, ...]:
+        """Those that the call meets, or that cannot judge it."""
+
+    def denial(self, request: Proposal, *, is_an_undo: bool = False) -> str | None:
+        """Why a rule denies the call. Only a rule that looks at the arguments can deny an undo."""
 
     def admit_request(self, request: Proposal) -> None:
         """Raise a Refusal if an agent that has used what `args` says may not ask its model again."""

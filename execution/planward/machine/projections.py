@@ -5,15 +5,15 @@ from datetime import UTC, datetime
 
 from planward.contracts import messages as m
 from planward.contracts.values import Digest, Json
+from planward.machine import approvals, model_words
 from planward.machine import events as e
 from planward.machine import job as j
-from planward.machine import model_words
 from planward.machine.apply import changes_status
 from planward.machine.escalations import OFFERED
 from planward.machine.job import PLAN, Job, ask_of, undo_of
 from planward.machine.masking import Mask, Values, shown_args, shown_value
 from planward.machine.state import PlanState
-from planward.machine.tool_spec import name_of, version_of
+from planward.machine.tool_spec import ToolSpec, name_of, version_of
 
 
 def actions_for(state: PlanState, opened: e.Escalated) -> tuple[str, ...]:
@@ -32,7 +32,14 @@ def actions_for(state: PlanState, opened: e.Escalated) -> tuple[str, ...]:
         return ("skip", "fail")
     if job.step.steps and not (job.tool or job.for_each.items):
         return ("skip", "fail")
+    if job.tool and job.tool in state.specs and not can_check(job, opened, state.specs[job.tool]):
+        return tuple(action for action in OFFERED[opened.reason] if action != "recheck")
     return OFFERED[opened.reason]
+
+
+def can_check(job: Job, opened: e.Escalated, spec: ToolSpec) -> bool:
+    """Whether `recheck` has something to find out with. A read is simply made again."""
+    return not job.uncertain or bool(spec.verify if opened.reason == "unverified" else spec.lookup)
 
 
 def moment(at: float) -> datetime:
@@ -63,7 +70,7 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
 
 def escalation(state: PlanState, opened: e.Escalated, at: float, value: Values) -> m.Escalation:
     job = state.jobs[opened.job]
-    mask = Mask.around(state, job, value)
+    mask, amendments = Mask.around(state, job, value), job.request.amendments
     return m.Escalation(
         timestamp=moment(at),
         escalation_id=opened.escalation_id,
@@ -86,6 +93,11 @@ def escalation(state: PlanState, opened: e.Escalated, at: float, value: Values) 
         key=job.sent.key if job.sent else None,
         actions=list(actions_for(state, opened)),
         model_words=model_words.in_args(state, job, value),
+        approved_by=approvals.approvers(state, job, opened),
+        approvals_needed=max(approvals.needed(state, job, opened.rules or ()), int(opened.reason == "approval")),
+        reviewers=approvals.reviewers(state, job, opened),
+        amended_by=list(dict.fromkeys(one.by for one in amendments)),
+        changed=list(dict.fromkeys(mask(path) for one in amendments for path in one.changed or ())),
     )
 
 

@@ -11,10 +11,11 @@ from contextlib import suppress
 from decimal import Decimal
 
 from planward.contracts.conditions import BadCondition, expression
-from planward.contracts.controls import Budget, Controls, fingerprint, signature
+from planward.contracts.controls import Budget, Controls, Rule, fingerprint, signature
 from planward.contracts.equality import plain
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted, spell
 from planward.contracts.references import Scope
+from planward.machine import events as e
 from planward.machine.events import Identified
 from planward.machine.ports import Admission, Cost, Proposal, Refusal
 from planward.machine.tool_spec import matches, name_of, version_of
@@ -87,27 +88,35 @@ class Authorization:
             raise Refusal("denied", f"The call is part of {request.procedure}, which is no longer configured.")
         if why := self.forbids(request.principal, granted) or self._has_lost_its_tenant(request):
             raise Refusal("denied", why)
-        scope = {
-            "args": request.args,
-            "principal": request.principal,
-            "tenant": request.tenant,
-            "tool": entry.tool.name,
-            "plan_id": request.plan_id,
-        }
-        approvals = []
-        for rule in self.controls.rules:
-            try:
-                applies = entry.matches(rule.tool) and expression(rule.when).holds(scope)
-            except BadCondition as error:
-                raise Refusal("denied", f"The rule {rule.name} denies what it cannot judge: {error}") from None
-            if applies and rule.then == "deny":
-                raise Refusal("denied", f"The rule {rule.name} denies the call.")
-            if applies:
-                approvals.append(f"The rule {rule.name} asks for approval.")
+        scope = _scope_of(request)
+        met = tuple(_journaled(rule) for rule in self._rules_for(request) if _asks(rule, scope))
         self.run_hooks("before", request)
         budgets = () if entry.procedure else self.controls.budgets  # its calls meet them
         costs = tuple(_cost(budget, scope) for budget in budgets if entry.matches(budget.tool))
-        return Admission(" ".join(approvals) or None, costs)
+        return Admission(met, costs)
+
+    def strict_rules(self, request: Proposal) -> tuple[e.Rule, ...]:
+        def binds(rule: Rule) -> bool:
+            with suppress(Refusal):
+                return _asks(rule, _scope_of(request))
+            return True
+
+        return tuple(one for rule in self._rules_for(request) if (one := _journaled(rule)).is_strict and binds(rule))
+
+    def denial(self, request: Proposal, *, is_an_undo: bool) -> str | None:
+        """A rule that keeps plans from calling an undo's tool at all must not stop a rollback."""
+        try:
+            for rule in self._rules_for(request):
+                reads = {reference.path[0] for reference in expression(rule.when).references.values()}
+                if not is_an_undo or (rule.then == "deny" and "args" in reads):
+                    _asks(rule, _scope_of(request))
+        except Refusal as refusal:
+            return str(refusal)
+        return None
+
+    def _rules_for(self, request: Proposal) -> Iterator[Rule]:
+        entry = self._registry[request.tool]
+        return (rule for rule in self.controls.rules if entry.matches(rule.tool))
 
     def _has_lost_its_tenant(self, request: Proposal) -> str | None:
         """A plan that was accepted with no tenant goes on, so that giving a principal `tenants` breaks none."""
@@ -144,6 +153,9 @@ class Authorization:
                 yield Problem(
                     ("budgets", position, "tool"), "A budget counts the calls inside a procedure. Name their tool."
                 )
+        for name, count in Counter(rule.name for rule in controls.rules).items():
+            if count > 1 and any(rule.name == name and _journaled(rule).is_strict for rule in controls.rules):
+                yield Problem(("rules",), f"{count} rules are named {quoted(name)}, and approvals are counted by name.")
         for name, count in Counter(budget.name for budget in controls.budgets).items():
             if count > 1:
                 yield Problem(("budgets",), f"{count} budgets are named {quoted(name)}.")
@@ -177,6 +189,31 @@ def hook_view(request: Proposal) -> ToolCall:
         principal=request.principal,
         tenant=request.tenant,
     )
+
+
+def _scope_of(request: Proposal) -> Scope:
+    return {
+        "args": request.args,
+        "principal": request.principal,
+        "tenant": request.tenant,
+        "tool": name_of(request.tool),
+        "plan_id": request.plan_id,
+    }
+
+
+def _asks(rule: Rule, scope: Scope) -> bool:
+    """Whether the rule asks for approval. A Refusal if it denies the call."""
+    try:
+        applies = expression(rule.when).holds(scope)
+    except BadCondition as error:
+        raise Refusal("denied", f"The rule {rule.name} denies what it cannot judge: {error}") from None
+    if applies and rule.then == "deny":
+        raise Refusal("denied", f"The rule {rule.name} denies the call. {rule.message}".rstrip())
+    return applies
+
+
+def _journaled(rule: Rule) -> e.Rule:
+    return e.Rule(rule.name, rule.approvers, tuple(rule.reviewers), rule.message)
 
 
 def _cost(budget: Budget, scope: Scope) -> Cost:

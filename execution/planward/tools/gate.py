@@ -24,7 +24,7 @@ from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope, resolve_key
 from planward.contracts.soundness import MAX_PROBLEMS, in_plan_order, unsound
 from planward.contracts.values import Json, json_problems
-from planward.machine.events import Accepted, Identified, ToolDescribed
+from planward.machine.events import Accepted, Identified, Rule, ToolDescribed
 from planward.machine.job import UNDO
 from planward.machine.masking import Mask
 from planward.machine.ports import Admission, Arguments, Call, Outcome, Proposal, Refusal
@@ -226,6 +226,13 @@ class Gate:
             return self.authorization.admit(request)
         except Refusal as refusal:
             raise Refusal("denied", self._fit_to_store(str(refusal), request.tool, request.args)) from None
+
+    def strict_rules(self, request: Proposal) -> tuple[Rule, ...]:
+        return self.authorization.strict_rules(replace(request, args=with_aliases(request.args)))
+
+    def denial(self, request: Proposal, *, is_an_undo: bool = False) -> str | None:
+        why = self.authorization.denial(replace(request, args=with_aliases(request.args)), is_an_undo=is_an_undo)
+        return why and self._fit_to_store(why, request.tool, request.args)
 
     def admit_request(self, request: Proposal) -> None:
         self.authorization.run_hooks("request", request)

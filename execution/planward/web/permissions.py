@@ -19,6 +19,7 @@ from planward.machine.escalations import require_reason
 from planward.machine.events import Identified
 from planward.machine.limits.switches import pattern_and_tenant
 from planward.machine.masking import Mask
+from planward.machine.plan.review import Decision
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing, matches, open_to, to_call
 from planward.service import Command, Group, ListedPlan, ListedSchedule, Page, Service, place_of
@@ -275,7 +276,11 @@ class GuardedService:
         return found[0], self.unguarded.is_open(escalation_id)
 
     def amendment_problems(self, escalation: Escalation, args: Json) -> list[Problem]:
-        return self.unguarded.amendment_problems(escalation, args, self._gate.registry, self._catalog())
+        """What the tool's schema refuses in them, or else the rule that would deny them."""
+        if problems := self.unguarded.amendment_problems(escalation, args, self._gate.registry, self._catalog()):
+            return problems
+        denial = self.unguarded.amendment_denial(escalation, args, self._gate)
+        return [Problem(("args",), denial)] if denial else []
 
     def to_resolve(self, viewer: Viewer, escalation_id: str, action: str) -> tuple[Escalation, bool]:
         """As `escalation`, if the viewer may choose that action for it."""
@@ -291,7 +296,7 @@ class GuardedService:
         escalation, _ = self.to_resolve(viewer, escalation_id, action)
         if details.get("args") is not None and (problems := self.amendment_problems(escalation, details["args"])):
             raise PlanwardError.listing("invalid_input", problems)
-        self.unguarded.resolve(escalation_id, action, by=viewer.name, **details)
+        self.unguarded.decide(escalation_id, Decision(action, viewer.name, **details))
 
     def stop_switches(self, viewer: Viewer) -> dict[str, Json]:
         viewer.require("see")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from planward.contracts.equality import with_private, without_generated
 from planward.contracts.references import BadReference, Scope, resolve
 from planward.contracts.values import Digest, Json, digest
+from planward.machine import approvals
 from planward.machine import events as e
 from planward.machine.effects import (
     arguments,
@@ -15,6 +16,7 @@ from planward.machine.effects import (
     outcomes,
     repeats,
     rewinds,
+    ruling,
     transitions,
 )
 from planward.machine.effects.consequences import act_on, carry_out, give_up
@@ -83,13 +85,21 @@ def begin(tx: Transaction, job_id: str, gate: Gate, token: str, lease: float) ->
     except BadReference as error:
         give_up(tx, job, e.Fault("invalid_args", str(error)))
     except Refusal as refusal:
-        if refusal.fault.kind == "invalid_args" and job.request.amendment and not (job.uncertain or job.undoes):
-            escalate(tx, job, "failed", refusal.fault)  # a reviewer's typo must not end the plan
+        if _returns_to_its_reviewer(job, refusal.fault):
+            escalate(tx, job, "failed", refusal.fault)
         else:
             give_up(tx, job, refusal.fault)
     if job_id not in tx.routes:
         admission.pass_on(tx, job, but_for=queued_for)
     return call
+
+
+def _returns_to_its_reviewer(job: Job, fault: e.Fault) -> bool:
+    """A reviewer's typo, or an amendment that is not allowed, must not end the plan."""
+    if not job.request.amendment or job.uncertain or job.undoes:
+        return False
+    amendments = job.request.amendments
+    return fault.kind == "invalid_args" or (fault.kind == "denied" and bool(amendments) and amendments[-1].returns)
 
 
 def begin_next(tx: Transaction, begin_job: Callable[[str], Call | None]) -> Call | None:
@@ -176,20 +186,26 @@ class _Attempt:
             return None
         if tx.spec(job).effect != "read":
             lookalikes.refuse_if_fallen_back(tx, job)
-        granted = self._admit(tool, args)
+        granted = self._admit(args)
         if job.given and (ended := turn.recheck(tx, self.gate, job, args)):
             scheduler.finish(tx, job, ended)
             return None
-        why = granted.needs_approval or (job.step.requires_approval and "The plan asks for approval.")
-        why = " ".join(filter(None, [why or None, lookalikes.reason_to_ask(tx, self.gate, job, args)]))
-        if why and not job.is_approved:
-            ask(tx, job, "approval", why)
+        rules = ruling.for_call(tx, self.gate, job, granted.rules)
+        by_the_plan = "The plan asks for approval." if job.step.requires_approval and not rules else None
+        if self._asks_for_approval(rules, by_the_plan, lookalikes.reason_to_ask(tx, self.gate, job, args)):
             return None
         if tx.spec(job).procedure:
             group.begin(tx, job)
             return None
         self._await_writes_of(job)
         return self._send(args, costs=granted.costs) if self._is_first(tool, args) else None
+
+    def _asks_for_approval(self, rules: tuple[e.Rule, ...], *other_reasons: str | None) -> bool:
+        tx, job = self.tx, self.job
+        if not (approvals.needed(tx.state, job, rules) or (any(other_reasons) and not job.is_approved)):
+            return False
+        ask(tx, job, "approval", " ".join(filter(None, [approvals.question(rules), *other_reasons])), rules)
+        return True
 
     def _joins_another(self, args: Arguments) -> bool:
         """Whether the job is a single call that repeats an earlier one."""
@@ -292,7 +308,7 @@ class _Attempt:
         return self._send(Arguments(request, request))
 
     def undo(self, write: Job) -> Call | None:
-        """The call that takes a write back. It is the operator's own, so it meets no rule and no budget."""
+        """The call that takes a write back. It is the operator's own, so it meets no budget."""
         tx, job = self.tx, self.job
         assert write.tool
         rolling_back = (job.led_by and tx.state.leader_of(job).group) or tx.state
@@ -312,13 +328,15 @@ class _Attempt:
             if not job.request.amendment:
                 self._prepare(tool, {})
                 raise
+        is_amended = job.request.amendment not in (None, digest(given))
         if job.request.amendment:
             given, keeping = arguments.amend(tx, self.gate, tool, given, keeping, tx.value(job.request.amendment))
         args = self._read(tool, given, keeping)
         if self._takes_over():
             return None
-        if (objection := idempotency.objection_to_undoing(tx, write, job.led_by)) and not job.is_approved:
-            ask(tx, job, "approval", f"{objection} Undo it all the same?")
+        rules = ruling.for_undo(tx, self.gate, job, args, is_amended=is_amended)
+        objection = idempotency.objection_to_undoing(tx, write, job.led_by)
+        if self._asks_for_approval(rules, objection and f"{objection} Undo it all the same?"):
             return None
         self._await_writes_of(write)
         self._await_writes_of(job)
@@ -330,7 +348,7 @@ class _Attempt:
         assert job.sent
         self._describe(job.sent.tool)
         args = arguments.read_again(tx, self.gate, job.prepared)
-        has_a_new_rule = not job.undoes and self._admit(job.sent.tool, args).needs_approval and not job.is_approved
+        has_a_new_rule = not job.undoes and approvals.needed(tx.state, job, self._admit(args).rules)
         # A repeat may be the one that takes effect, which whoever has stopped the plan does not want.
         is_stopped = tx.state.stopping and tx.state.stopping.by and not tx.state.undo_order
         is_safe = transitions.advance(tx, job, Evidence(Saw.RETRY, at=tx.now)) is Then.SEND
@@ -393,12 +411,8 @@ class _Attempt:
     def _describe(self, tool: str) -> ToolSpec:
         return routing.describe(self.tx, self.gate, tool)
 
-    def _admit(self, tool: str, args: Arguments) -> Admission:
-        state = self.tx.state
-        callers = [one.tool for one in state.above(self.job) if one.group and not one.step.steps]
-        procedure = callers[-1] if callers else None
-        sender = state.principal, state.tenant
-        return self.gate.admit(Proposal(tool, args.value, state.plan_id, self.job.id, *sender, procedure))
+    def _admit(self, args: Arguments) -> Admission:
+        return self.gate.admit(ruling.proposal(self.tx.state, self.job, args))
 
     def _await_writes_of(self, job: Job) -> None:
         assert job.tool

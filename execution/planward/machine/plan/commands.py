@@ -27,7 +27,7 @@ def obey(tx: Transaction) -> None:
         with suppress(PlanwardError):  # the plan, or the approval, has ended meanwhile
             if stop["command"] == "reject":
                 opened = state.jobs[stop["job"]].escalation_id if stop["job"] in state.jobs else None
-                review.resolve(tx, opened or "", review.Decision("reject", stop["by"], stop["note"]))
+                review.resolve(tx, opened or "", review.Decision("reject", stop["by"], stop["note"]), was_accepted=True)
             elif stop["command"] == "continue":
                 is_continued = continuing.consent(tx, stop["by"], was_given="at" in stop)
                 if is_continued and not (state.ending or state.is_to_roll_back):

@@ -183,6 +183,7 @@ def _of_a_job(old: Transaction, job: Job, suffix: str) -> e.InheritedWrite:
         asked,
         () if job.is_applied else job.calls.unanswered,
         job.address,
+        job.request.is_marked_done,
     )
 
 
