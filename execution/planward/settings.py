@@ -17,6 +17,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator, ValidationError, ValidationInfo, create_model
 
+from planward.contracts.channels import Channel
 from planward.contracts.controls import Controls
 from planward.contracts.durations import PositiveDuration
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
@@ -29,6 +30,7 @@ from planward.contracts.values import Json, digest, json_problems
 from planward.contracts.webhooks import Webhook
 from planward.extras import how_to_add
 from planward.loader import read_documents
+from planward.notify.sending import problems_of
 from planward.payloads import Redactor
 from planward.tools.declaration import Tool, declared_in
 from planward.tools.gate import Gate
@@ -69,6 +71,7 @@ class Settings(Controls, Storage):
     procedures: dict[str, ProcedureFile] = {}
     schedules: dict[str, ScheduleEntry] = {}
     webhooks: dict[str, Webhook] = {}
+    notify: dict[str, Channel] = {}
     models: dict[str, Annotated[ModelDriver, PlainValidator(_driver)]] = {}
 
 
@@ -110,6 +113,8 @@ def load_config(
         configuration = _configure(path, _with_environment(written), redact, _queues_named(queues), stand_in)
         if secrets and queues:
             _require_variables(written, except_in=_services_for_others(configuration))
+        if problems := list(problems_of(configuration.settings.notify, urls=secrets)):
+            raise PlanwardError.listing("invalid_config", problems)
         return configuration
     except ValidationError as error:
         problems = problems_in(error)
@@ -257,7 +262,8 @@ def _load(adapter: EntryPoint) -> Any:
 
 def _is_secret(location: Location, variable: str) -> bool:
     key = next((part for part in reversed(location) if isinstance(part, str)), "")
-    return bool(_SECRET_NAME.search(variable) or _SECRET_NAME.search(key))
+    is_a_channel = location[:1] == ("notify",) and key == "url" and "://" in os.environ.get(variable, "")
+    return bool(is_a_channel or _SECRET_NAME.search(variable) or _SECRET_NAME.search(key))
 
 
 def _declarations(modules: list[str], folder: Path) -> Iterator[object]:

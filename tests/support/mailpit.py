@@ -8,8 +8,8 @@ from support.processes import Process, free_port, required_program, until
 
 
 @contextmanager
-def running_mailpit(folder, *flags):
-    mailpit = Mailpit(folder, flags)
+def running_mailpit(folder, *flags, port=None):
+    mailpit = Mailpit(folder, flags, port)
     try:
         until(mailpit.answers)
         yield mailpit
@@ -18,8 +18,8 @@ def running_mailpit(folder, *flags):
 
 
 class Mailpit:
-    def __init__(self, folder, flags):
-        self.port, self.api_port = free_port(), free_port()
+    def __init__(self, folder, flags, port):
+        self.port, self.api_port = port or free_port(), free_port()
         command = [required_program("mailpit"), "--disable-version-check", "--smtp-disable-rdns", *flags]
         command += ["--smtp", f"127.0.0.1:{self.port}", "--listen", f"127.0.0.1:{self.api_port}"]
         # With no environment, since a developer's MP_ variables could have it relay the mail.

@@ -5,10 +5,10 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from planward.contracts.durations import spell_duration
-from planward.contracts.errors import PlanwardError
+from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.storage import Durability
 from planward.contracts.values import Json
 from planward.envelopes import PLANS_QUEUE
@@ -16,14 +16,19 @@ from planward.machine.events import FORMAT
 from planward.machine.limits.switches import pattern_and_tenant
 from planward.machine.tool_spec import Listing, name_of
 from planward.messaging import broker
-from planward.store.redis import health, outbox, queries, switches, timers, workers
+from planward.notify import sending, wording
+from planward.store.redis import health, notifications, outbox, queries, switches, timers, workers
 from planward.store.redis.connection import Connection
+
+if TYPE_CHECKING:
+    from planward.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _OLDEST_REDIS = (6, 2)
 _MANY_UNREAD = 1000
 _NAMED = 8
+_FAILED_LATELY = 3600  # a channel that nobody has tried since has no case to tell, or is no longer configured
 _SYNC_HIDDEN = "There is an AOF, but Redis does not say how often it is synced."
 _AFTER_A_LOSS = (
     "Workers that outlive the loss put back their writes and open a store_rewound escalation, and lost plans must be "
@@ -52,12 +57,28 @@ def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterato
         yield _memory(connection, facts)
         yield from _workers(connection, living, tools)
         yield from _outbox(connection, members)
+        yield from _channels(connection)
         yield from _broker(connection, members)
         yield from _writes(tools)
     except PlanwardError as error:
         if error.code != "store_unavailable":
             raise
         yield Diagnosis("broken", "redis", str(error), "Check PLANWARD_REDIS_URL, and that the server is up.")
+
+
+def try_channel(settings: "Settings", name: str) -> Diagnosis:
+    """Send a test notification, which needs no store."""
+    if not (channel := settings.notify.get(name)):
+        raise PlanwardError(
+            "invalid_input", f"There is no channel {quoted(name)}.{did_you_mean(name, settings.notify)}"
+        )
+    if unset := re.search(r"\$\$\{env\.(\w+)", channel.url.get_secret_value()):
+        raise PlanwardError("invalid_config", f"The environment variable {unset[1]} is not set.")
+    if problems := list(sending.problems_of({name: channel}, urls=True)):
+        raise PlanwardError.listing("invalid_config", problems)
+    if failure := sending.send(channel, wording.trial(name, settings.public_url)):
+        return Diagnosis("broken", "notify", f"The channel {name} failed: {failure}.", "Check its URL and its service.")
+    return Diagnosis("ok", "notify", f"The channel {name} has taken a test notification.")
 
 
 def warn_if_redis_can_forget(connection: Connection, durability: Durability) -> None:
@@ -212,6 +233,16 @@ def _outbox(connection: Connection, members: list[workers.Member]) -> Iterator[D
         found = f"{count:,} messages of {name} were dropped unread."
         remedy = "Have its receiver catch up from the API." if "webhook:" in name else "planward replay sends a plan's."
         yield Diagnosis("warning", "queues", found, remedy)
+
+
+def _channels(connection: Connection) -> Iterator[Diagnosis]:
+    now = connection.now()
+    for name, progress in sorted(notifications.progress_of_all(connection).items()):
+        if progress.failing_since and now < progress.tried_at + _FAILED_LATELY:
+            since = spell_duration(now - progress.failing_since)
+            found = f"The channel {name} has been failing for {since}: {progress.failure}. Its open cases wait."
+            remedy = f"Check its URL, and try it: planward doctor --notify {shlex.quote(name)}"
+            yield Diagnosis("warning", "notify", found, remedy)
 
 
 def _broker(connection: Connection, members: list[workers.Member]) -> Iterator[Diagnosis]:

@@ -19,6 +19,7 @@ def write_opening(batch: Batch, escalation: Escalation) -> None:
     name = escalation.escalation_id
     batch.write("HSET", keys.escalation(name), "message", escalation.model_dump_json())
     batch.write("ZADD", keys.OPEN_ESCALATIONS, millis(escalation.timestamp.timestamp()), name)
+    batch.write("NUMBER", keys.OPENINGS, keys.OPENINGS_COUNT, name)
     for group in queries.groups_of(escalation):
         batch.write("ZADD", group.key, 0, group.prefix + queries.place_of(escalation))
 
@@ -34,6 +35,7 @@ def write_outside_plans(batch: Batch, escalation: Escalation, webhooks: dict[str
 def write_closing(batch: Batch, escalation: Escalation, closing: closed.Closing, until: float | None = None) -> None:
     closed.write(batch, closed.Closed(escalation, closing), until)
     batch.write("ZREM", keys.OPEN_ESCALATIONS, escalation.escalation_id)
+    batch.write("ZREM", keys.OPENINGS, escalation.escalation_id)
     for group in queries.groups_of(escalation):
         batch.write("ZREM", group.key, group.prefix + queries.place_of(escalation))
 

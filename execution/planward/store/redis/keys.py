@@ -64,6 +64,9 @@ OPEN_BY_TENANT = Key("planward:open-by-tenant")  # sorted set: those that have a
 CLOSED_BY_GROUP = Key("planward:closed-by-group")  # sorted set: closed escalations, by group and by when they closed
 CLOSED_BY_TENANT = Key("planward:closed-by-tenant")  # sorted set: those that have a tenant, by that and then likewise
 CLOSED_EXPIRING = Key("planward:closed-expiring")  # sorted set: the members of those two that no plan takes with it
+OPENINGS = Key("planward:openings")  # sorted set: open escalations' ids, numbered in the order of their commits
+OPENINGS_COUNT = Key("planward:openings:count")  # string: the last of those numbers
+CHANNELS = Key("planward:channels")  # hash: a notification channel to how far it has got in OPENINGS
 SWITCH_LOG = Key("planward:switchings")  # list: who set or lifted which stop switch, when and why
 
 # By plan id.
@@ -77,6 +80,9 @@ changed = _family("planward:changed:")  # channel: an empty message for each com
 # By a webhook's name.
 webhook = _family("planward:webhook:")  # list: the messages that have not been tried yet
 webhook_retries = _family("planward:webhook-retries:")  # sorted set: those that have failed, by when to try again
+
+# By a notification channel's name.
+reminders = _family("planward:reminders:")  # sorted set: escalation ids, by when to tell of them again. Expires.
 
 shared = _family("planward:shared:")  # string: JSON that plans share, such as an idempotency record or a breaker
 reserved = _family("planward:reserved:")  # string: there while a decision that keeps losing has reserved it. Expires.

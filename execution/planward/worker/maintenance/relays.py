@@ -13,6 +13,7 @@ from planward.messaging import broker
 from planward.messaging.amqp import Link
 from planward.messaging.celery_protocol import enveloped
 from planward.messaging.intake import WHILE_FULL, Intake
+from planward.messaging.notifications import NotificationRelay
 from planward.messaging.relay import BrokerRelay
 from planward.messaging.webhooks import WebhookRelay
 from planward.observe.observer import Observer
@@ -40,6 +41,9 @@ def loops(
     for name, webhook in settings.webhooks.items():
         relay = WebhookRelay(connection, name, webhook, leads(f"webhook:{name}"), settings.max_unread)
         found[f"webhook-{name}"] = relay.deliver
+    for name, channel in settings.notify.items():
+        notifier = NotificationRelay(connection, name, channel, settings.public_url, leads(f"notify:{name}"))
+        found[f"notify-{name}"] = notifier.deliver
     if other := broker.configured(connection.address):
         found["relay"] = _BrokerLoop(
             other, "Reports wait in Redis", BrokerRelay(connection, leads("relay")).deliver

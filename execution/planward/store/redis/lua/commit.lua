@@ -48,6 +48,10 @@ local function run()
     local hash, field, text = unpack(ARGV, first + 1, last)
     return redis.call("HSETNX", hash, field, text) == 1 and redis.call("HINCRBY", hash, "size", #field + #text)
   end
+  if ARGV[first] == "NUMBER" then -- ZADD, with a counter's next number as the score
+    local set, counter, member = unpack(ARGV, first + 1, last)
+    return redis.call("ZADD", set, string.format("%d", redis.call("INCR", counter)), member)
+  end
   if turns[ARGV[first]] then
     return turns[ARGV[first]](now, unpack(ARGV, first + 1, last))
   end

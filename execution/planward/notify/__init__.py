@@ -1,0 +1,1 @@
+"""Notifications to people: their words, and sending one through Apprise. `messaging/notifications.py` says when."""
