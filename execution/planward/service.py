@@ -662,6 +662,12 @@ class Service:
     def end_session(self, name: str) -> None:
         clients.end_session(self._connection, name)
 
+    def failed_sign_ins(self, counter: str, window: int, *, add: bool) -> tuple[int, int]:
+        return clients.failed_sign_ins(self._connection, counter, window, add)
+
+    def keep_name(self, account: str, name: str) -> str | None:
+        return clients.keep_name(self._connection, account, name)
+
     # The store's clock
 
     def now(self) -> float:

@@ -22,6 +22,7 @@ from planward.contracts.controls import Controls
 from planward.contracts.durations import PositiveDuration
 from planward.contracts.errors import Location, PlanwardError, Problem, did_you_mean, quoted
 from planward.contracts.limits import Limits
+from planward.contracts.oidc import Oidc
 from planward.contracts.options import Options, problems_in
 from planward.contracts.policy import ToolPolicy, queue_named
 from planward.contracts.references import map_texts, texts_in
@@ -72,6 +73,7 @@ class Settings(Controls, Storage):
     schedules: dict[str, ScheduleEntry] = {}
     webhooks: dict[str, Webhook] = {}
     notify: dict[str, Channel] = {}
+    oidc: Oidc | None = None
     models: dict[str, Annotated[ModelDriver, PlainValidator(_driver)]] = {}
 
 
@@ -157,6 +159,7 @@ def _require_variables(written: Json, except_in: Collection[Location] = ()) -> N
         Problem(location, f"The environment variable {name} is not set.")
         for location, name in _variables(written)
         if name not in os.environ and location[:2] not in except_in
+        if location[:1] != ("oidc",)  # only the web server needs those, and it checks them
     ]
     if problems:
         raise PlanwardError.listing("invalid_config", problems)

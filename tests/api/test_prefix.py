@@ -10,7 +10,8 @@ from starlette.testclient import TestClient
 
 from planward.settings import load_config
 from planward.web.app import create_app
-from planward.web.permissions import Authenticator, GuardedService
+from planward.web.authentication import Authenticator
+from planward.web.permissions import GuardedService
 from planward.web.prefix import prefix_in
 from support.console import csrf_of, words
 from support.deployment import send

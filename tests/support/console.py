@@ -9,7 +9,8 @@ from starlette.testclient import TestClient
 from planward.service import Service
 from planward.settings import load_config
 from planward.web.app import create_app
-from planward.web.permissions import Authenticator, GuardedService
+from planward.web.authentication import Authenticator
+from planward.web.permissions import GuardedService
 from support.web import TOKENS
 
 CARD = "4242424242424242"

@@ -1,4 +1,4 @@
-"""A real Gitea on loopback, with one user."""
+"""A real Gitea on loopback, with one user, who is its administrator."""
 
 import json
 import os
@@ -70,7 +70,7 @@ class Gitea:
 
         run("migrate")
         run(
-            f"admin user create --username {OWNER} --email {OWNER}@example.com --random-password "
+            f"admin user create --username {OWNER} --email {OWNER}@example.com --random-password --admin "
             "--must-change-password=false"
         )
         self.full_token, self.token = token("tests", "all"), token("planward", "write:issue")
@@ -82,17 +82,19 @@ class Gitea:
             return self.api("/version")
         return None
 
-    def api(self, path, body=None):
-        return self._fetch(f"/api/v1{path}", body)
+    def api(self, path, body=None, method=None):
+        return self._fetch(f"/api/v1{path}", body, method)
 
     def document(self):
         return self._fetch("/swagger.v1.json")
 
-    def _fetch(self, path, body=None):
+    def _fetch(self, path, body=None, method=None):
         headers = {"Authorization": f"token {self.full_token}", "Content-Type": "application/json"}
-        request = urllib.request.Request(f"{self.url}{path}", body and json.dumps(body).encode(), headers)
+        request = urllib.request.Request(
+            f"{self.url}{path}", body and json.dumps(body).encode(), headers, method=method
+        )
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as reply:
-            return json.load(reply)
+            return json.loads(reply.read() or "null")
 
     def new_repository(self, name):
         return self.api("/user/repos", {"name": name})["full_name"]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from planward.service import Service
     from planward.settings import Configuration
-    from planward.web.permissions import Authenticator
+    from planward.web.authentication import Authenticator
 
 _LOOPBACK = "127.0.0.1"
 _PORT = click.IntRange(0, 65535)
@@ -42,7 +42,7 @@ _port = click.option("--port", type=_PORT, default=8000, envvar="PLANWARD_SERVE_
 def serve(config_path: str | None, port: int, address: str, flower_url: str | None, log_level: str) -> None:
     """Serve the HTTP API and the console.
 
-    With no principals in the configuration, it makes a token and prints it.
+    With neither principals nor oidc in the configuration, it makes a token and prints it.
 
     \b
     planward serve --port 8000
@@ -52,7 +52,7 @@ def serve(config_path: str | None, port: int, address: str, flower_url: str | No
     _prepare(log_level)
     from planward.settings import load_config
     from planward.web.app import listen
-    from planward.web.permissions import Authenticator
+    from planward.web.authentication import Authenticator
 
     configuration = load_config(config_path, secrets=False)
     auth = Authenticator(configuration)
@@ -81,7 +81,7 @@ def dev(config_path: str | None, port: int, flower_port: int, log_level: str) ->
     from planward.extras import how_to_add
     from planward.settings import load_config
     from planward.web.app import listen, url_of
-    from planward.web.permissions import Authenticator
+    from planward.web.authentication import Authenticator
 
     configuration = load_config(config_path)  # with the secrets that the worker will need
     auth = Authenticator(configuration)

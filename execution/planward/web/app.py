@@ -21,7 +21,8 @@ from planward.machine.masking import MASK
 from planward.observe import logs
 from planward.web import console
 from planward.web.api import NO_TELEMETRY, create_api
-from planward.web.permissions import Authenticator, GuardedService
+from planward.web.authentication import Authenticator
+from planward.web.permissions import GuardedService
 from planward.web.prefix import prefix_in, without_prefix
 
 _PROBES = {"healthz", "readyz", "metrics"}

@@ -1,7 +1,5 @@
 """Who may see and do what. The API and the console reach the service through here, on behalf of a viewer."""
 
-import hmac
-import secrets
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Literal, TypeVar
 
 from planward.calls import Caller, CallRequest
-from planward.contracts.controls import Role, fingerprint
+from planward.contracts.controls import Role
 from planward.contracts.errors import PlanwardError, Problem, quoted
 from planward.contracts.messages import CallResult, Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.contracts.plan import ExecutionPlan
@@ -62,13 +60,14 @@ _DATA = ("args", "output", "verified", "goal", "metadata")
 
 @dataclass(frozen=True)
 class Viewer:
-    """`signer` is their token's fingerprint. `identity` is None if no principals are configured."""
+    """`signer` is their token's fingerprint, if they have one. `identity` is None for the generated token."""
 
     name: str
     roles: Collection[Role]
     signer: str
     identity: Identified | None
     answer_own: bool = False
+    label: str = ""  # what the provider calls them
 
     @property
     def principal(self) -> str | None:
@@ -85,34 +84,6 @@ class Viewer:
         if not self.may(right):
             roles = " or ".join(role for role, rights in RIGHTS.items() if right in rights)
             raise PlanwardError("forbidden", f"{self.name} may not {_IN_WORDS[right]}. That takes the role {roles}.")
-
-
-class Authenticator:
-    """Finds the viewer for a token. With no principals configured, it generates one token, for an operator."""
-
-    def __init__(self, configuration: Configuration) -> None:
-        principals = configuration.settings.principals
-        unset = [
-            Problem(("principals", name, "token"), "Its environment variable is not set.")
-            for name, principal in principals.items()
-            if any("${env." in token.get_secret_value() for token in principal.token)
-        ]
-        if unset:
-            raise PlanwardError.listing("invalid_config", unset, str(configuration.path))
-        self._viewers = [
-            Viewer(identity.principal, principal.roles, signer, identity, principal.answer_own)
-            for signer, identity in configuration.gate.authorization.signers.items()
-            for principal in [principals[identity.principal]]
-        ]
-        self.generated_token = None if principals else secrets.token_urlsafe(24)
-        if self.generated_token:
-            self._viewers.append(Viewer("operator", ["operator"], fingerprint(self.generated_token), None))
-
-    def by_token(self, token: str) -> Viewer | None:
-        return self.by_signer(fingerprint(token)) if token.isprintable() else None
-
-    def by_signer(self, signer: str) -> Viewer | None:
-        return next((viewer for viewer in self._viewers if hmac.compare_digest(viewer.signer, signer)), None)
 
 
 def is_held_by_another(state: PlanState, viewer: Viewer) -> bool:

@@ -1,5 +1,7 @@
 """What clients keep in the store: the console's sessions, the ids that `planward run` gave, and consumers' cursors."""
 
+import math
+
 from planward.contracts.values import Digest
 from planward.store.redis import keys
 from planward.store.redis.connection import Batch, Connection
@@ -18,6 +20,27 @@ def session_signer(connection: Connection, name: str) -> str | None:
 
 def end_session(connection: Connection, name: str) -> None:
     connection.execute("DEL", keys.session(name))
+
+
+def failed_sign_ins(connection: Connection, counter: str, window: int, add: bool) -> tuple[int, int]:
+    """The count, and the seconds until it is forgotten. A store that is away or full counts none."""
+    key = keys.failed_sign_ins(counter)
+    counting = [("SET", key, 0, "EX", window, "NX"), ("INCR", key)] if add else []
+    *_, count, left = connection.execute_unless_away(*counting, ("GET", key), ("PTTL", key)) or (0, 0)
+    return int(count or 0), max(1, math.ceil(left / 1000))
+
+
+def keep_name(connection: Connection, account: str, name: str) -> str | None:
+    """The name that the account first had. None if it has none yet, and this one is another's."""
+    own, owner = keys.account_name(account), keys.name_account(name)
+    while True:
+        kept, taken_by = connection.execute_many(("GET", own), ("GET", owner))
+        if kept or taken_by:
+            return str(kept) if kept else None
+        batch = Batch(writes=[("SET", own, name), ("SET", owner, account)], urgent=True)
+        batch.expect(None, "GET", own)
+        batch.expect(None, "GET", owner)
+        connection.execute_batch(batch)
 
 
 def begin_run(connection: Connection, content: Digest, new_id: str) -> str:

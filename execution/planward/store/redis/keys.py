@@ -91,7 +91,10 @@ leader = _family("planward:turn:")  # string: the worker that does a duty for al
 counts = _family("planward:counts:")  # hash: what all workers have counted in a period
 counts_added = _family("planward:counts:by:")  # sorted set: the number of a process's last batch of counts
 run = _family("planward:run:")  # string: the id that `planward run` gave a plan, by its digest, until it has ended
-session = _family("planward:session:")  # string: the fingerprint of the token that a browser signed in with. Expires.
+session = _family("planward:session:")  # string: a token's fingerprint, or a person as JSON. Expires.
+failed_sign_ins = _family("planward:failed-sign-ins:")  # string: a count, for a bucket of addresses. Expires.
+account_name = _family("planward:oidc:account:")  # string: the name that an account first signed in with
+name_account = _family("planward:oidc:name:")  # string: the account that has that name
 
 
 def plans_of(principal: str | None, tenant: str | None = None) -> Key:

@@ -8,13 +8,16 @@ from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
 from planward.web.api import callbacks, calls, changes, document, escalations, mcp, plans, probes, problems, tools
-from planward.web.permissions import Authenticator, GuardedService
+from planward.web.authentication import Authenticator
+from planward.web.permissions import GuardedService
 
 # FastAPI would report to any provider that a tool's module sets up, and a sign-in link has a token in its URL.
 NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
 
 
-def create_api(service: GuardedService, auth: Authenticator, is_stopping: Callable[[], bool], prefix: str) -> FastAPI:
+def create_api(
+    service: GuardedService, auth: Authenticator, is_stopping: Callable[[], bool], prefix: str = ""
+) -> FastAPI:
     api = FastAPI(
         title="Planward",
         summary="Runs plans with side effects: no write happens twice and no plan is lost.",

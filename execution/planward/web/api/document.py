@@ -15,7 +15,14 @@ from planward.web.statuses import STATUSES
 Responses = dict[int | str, dict[str, Any]]
 
 _SCHEMAS = "#/components/schemas/"
-_ALWAYS = ("unauthenticated", "invalid_input", "internal_error", "store_unavailable", "newer_format")
+_ALWAYS = (
+    "unauthenticated",
+    "too_many_attempts",
+    "invalid_input",
+    "internal_error",
+    "store_unavailable",
+    "newer_format",
+)
 _PLAN = {"plan_id": "first-plan", "steps": [{"step_id": "nap", "sleep": "1s"}]}  # it needs no tool
 OF_A_BODY = ("invalid_json", "too_large")
 

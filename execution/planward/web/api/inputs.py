@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import Annotated, TypeVar
 
+from anyio.to_thread import run_sync
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import ValidationError
@@ -12,7 +13,9 @@ from planward.contracts.errors import PlanwardError
 from planward.contracts.options import Options, problems_in
 from planward.contracts.soundness import MAX_PROBLEMS
 from planward.contracts.values import Json, json_problems, parse_json
-from planward.web.permissions import Authenticator, GuardedService, Viewer
+from planward.web import throttle
+from planward.web.authentication import Authenticator
+from planward.web.permissions import GuardedService, Viewer
 
 T = TypeVar("T", bound=Options)
 
@@ -29,6 +32,8 @@ async def _viewer(request: Request, given: Annotated[HTTPAuthorizationCredential
     if not given:
         raise PlanwardError("unauthenticated", "Send a principal's token in the header Authorization: Bearer TOKEN.")
     if not (viewer := auth.by_token(given.credentials)):
+        # Only after the check, so that a bad client never stops a valid one at the same address.
+        await run_sync(throttle.count_failure, request.app.state.service.unguarded, "bearer", request)
         raise PlanwardError("unauthenticated", "That token is no principal's.")
     request.state.caller = viewer.name  # for the log
     return viewer

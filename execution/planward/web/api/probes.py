@@ -24,7 +24,11 @@ def get_readiness(service: Guarded) -> Health:
     return Health(status="ok")
 
 
-@router.get("/metrics", response_class=PlainTextResponse, responses=fails_with(always=("unauthenticated", "forbidden")))
+@router.get(
+    "/metrics",
+    response_class=PlainTextResponse,
+    responses=fails_with(always=("unauthenticated", "too_many_attempts", "forbidden")),
+)
 def get_metrics(service: Guarded, viewer: Caller) -> PlainTextResponse:
     """The whole installation's series, in Prometheus's text format."""
     return PlainTextResponse(service.metrics(viewer), media_type=prometheus.CONTENT_TYPE)

@@ -14,9 +14,14 @@ from starlette.routing import Match
 from planward.contracts.errors import PlanwardError, Problem
 from planward.web.api.models import ProblemDetails, ProblemItem
 from planward.web.statuses import STATUSES
+from planward.web.throttle import WINDOW, TooManyAttempts
 
 MEDIA_TYPE = "application/problem+json"
-HEADERS = {401: {"WWW-Authenticate": 'Bearer realm="planward"'}, 503: {"Retry-After": "5"}}
+HEADERS = {
+    401: {"WWW-Authenticate": 'Bearer realm="planward"'},
+    429: {"Retry-After": str(WINDOW)},
+    503: {"Retry-After": "5"},
+}
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +41,9 @@ async def _ours(request: Request, error: PlanwardError) -> Response:
         return _problem("store_unavailable", "The store is unavailable. Send the same request again later.")
     if error.code not in STATUSES:
         raise error
-    return _problem(error.code, error.message, error.problems)
+    return _problem(
+        error.code, error.message, error.problems, error.headers if isinstance(error, TooManyAttempts) else {}
+    )
 
 
 async def _bad_parameters(request: Request, error: RequestValidationError) -> Response:

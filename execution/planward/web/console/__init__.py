@@ -7,12 +7,13 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
 from planward.contracts.errors import PlanwardError
-from planward.web.console import errors, escalation, inbox, plans, schedules, sign_in, tools
+from planward.web.authentication import Authenticator
+from planward.web.console import errors, escalation, inbox, plans, schedules, sign_in, sign_in_oidc, tools
 from planward.web.console.context import Console
 from planward.web.console.rendering import HEADERS
-from planward.web.permissions import Authenticator, GuardedService
+from planward.web.permissions import GuardedService
 
-_PAGES = (sign_in, inbox, escalation, plans, schedules, tools)
+_PAGES = (sign_in, sign_in_oidc, inbox, escalation, plans, schedules, tools)
 SECTIONS = {"static", *(getattr(route, "path", "/").split("/")[1] for page in _PAGES for route in page.router.routes)}
 
 

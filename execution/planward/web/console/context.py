@@ -20,9 +20,10 @@ from markupsafe import Markup
 from starlette.datastructures import FormData
 
 from planward.contracts.errors import PlanwardError
+from planward.web.authentication import Authenticator
 from planward.web.console import rendering
 from planward.web.console.sessions import Session, read_cookie, write_cookie
-from planward.web.permissions import Authenticator, GuardedService, Viewer
+from planward.web.permissions import GuardedService, Viewer
 from planward.web.prefix import prefix_of
 
 REFRESH = "planward-refresh"  # a header on the requests that a page makes to keep itself fresh
@@ -62,7 +63,7 @@ class PageContext:
 
     def who(self) -> Viewer | None:
         signer = self.service.unguarded.session_signer(self.session.name)
-        if viewer := self.console.auth.by_signer(signer) if signer else None:
+        if viewer := self.console.auth.by_session(signer) if signer else None:
             self.request.state.caller = viewer.name  # for the request's log line
         return viewer
 

@@ -27,12 +27,12 @@ class Session:
 
     @property
     def csrf(self) -> str:
-        return self._derived("csrf")
+        return self.derived("csrf")
 
     @property
     def name(self) -> str:
         """What the store keeps it under."""
-        return self._derived("name")
+        return self.derived("name")
 
     def check_csrf(self, request: Request, csrf: str) -> None:
         """Refuse a form that does not come from one of this session's pages."""
@@ -41,8 +41,9 @@ class Session:
         if not hmac.compare_digest(csrf.encode(errors="replace"), self.csrf.encode()):
             raise PlanwardError("forbidden", "This form is out of date, so nothing was done. Reload it and try again.")
 
-    def _derived(self, purpose: str) -> str:
-        return hmac.new(self.secret.encode(), purpose.encode(), hashlib.sha256).hexdigest()
+    def derived(self, purpose: str) -> str:
+        """A value that only this browser and the servers can know."""
+        return hmac.new(self.secret.encode(), purpose.encode(errors="replace"), hashlib.sha256).hexdigest()
 
 
 def read_cookie(request: Request, name: str) -> str | None:
@@ -57,13 +58,13 @@ def write_cookie(request: Request, response: Response, name: str, value: str | N
         value or "",
         age,
         path=path,
-        secure=_behind_tls(request),
+        secure=behind_tls(request),
         httponly=True,
         samesite="lax",
     )
 
 
-def _behind_tls(request: Request) -> bool:
+def behind_tls(request: Request) -> bool:
     """Any proxy is trusted, since a forged X-Forwarded-Proto only costs its sender their own cookie."""
     return request.url.scheme == "https" or request.headers.get("x-forwarded-proto", "").startswith("https")
 
@@ -71,6 +72,6 @@ def _behind_tls(request: Request) -> bool:
 def _cookie_name(request: Request, name: str) -> str:
     """A host's ports and nested paths share their cookies, and two consoles must not sign each other out."""
     port, prefix = request.headers.get("host", "").rpartition(":")[2], prefix_of(request)
-    guard = ("__Secure-" if prefix else "__Host-") if _behind_tls(request) else ""  # __Host- allows no path
+    guard = ("__Secure-" if prefix else "__Host-") if behind_tls(request) else ""  # __Host- allows no path
     place = prefix and "_" + hashlib.sha256(prefix.encode()).hexdigest()[:8]
     return f"{guard}planward_{name}{port if port.isascii() and port.isdigit() else ''}{place}"
