@@ -30,7 +30,7 @@ SECRET = "s3cret-in-the-url"
 REVIEWED = {
     "public_url": CONSOLE,
     "tools": {"bank.send": {"sensitive": ["card"]}},
-    "rules": [{"name": "all", "tool": "bank.send", "then": "require_approval"}],
+    "rules": [{"name": "all", "tool": "bank.send", "then": "require_approval", "approvers": 2}],
 }
 MARKUP = "<b>hi</b> <!channel> @everyone [pay](https://evil.example) `x`\r\nBcc: eve@example.com \u202e"
 
@@ -236,7 +236,7 @@ def test_two_workers_send_one_masked_notification_however_slow_the_channel(site,
 
 
 @pytest.mark.slow
-def test_a_worker_killed_while_it_sends_loses_nothing(site, receiver):
+def test_a_worker_killed_while_it_sends_loses_nothing_and_a_further_approver_is_told(site, receiver):
     site.start(**REVIEWED, notify={"ops": {"url": receiver.channel}})
     receiver.answer = lambda request: site.workers[0].crash() or 503
     opened = site.case(site.submit(send("a")))
@@ -245,6 +245,8 @@ def test_a_worker_killed_while_it_sends_loses_nothing(site, receiver):
     site.add_worker()
     until(lambda: len(receiver.told()) == 2)
     assert opened.escalation_id in receiver.told()[1]["message"]
+    site.client.resolve(opened.escalation_id, "approve", by="ann")  # this client's commit opens the next case
+    until(lambda: "Approved so far by: `ann`" in receiver.told()[-1]["message"])
 
 
 @pytest.mark.services

@@ -81,6 +81,8 @@ def _details(escalation: Escalation) -> list[str]:
     facts = {
         "Question": escalation.question,
         "Error": escalation.error and escalation.error.message,
+        "Approved so far by": ", ".join(escalation.approved_by),
+        "Amended by": ", ".join(escalation.amended_by),
         "Plan": escalation.plan_id,
         "Step": escalation.step_id,
         "Sent by": escalation.principal,
