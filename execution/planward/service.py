@@ -40,7 +40,7 @@ from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.effects import ruling
 from planward.machine.escalations import OUTSIDE_PLANS
-from planward.machine.masking import Mask, shown_args, unmask
+from planward.machine.masking import Mask, sensitive_fields, shown_args, unmask
 from planward.machine.plan import commands, inbox, needed, review
 from planward.machine.ports import Gate, Refusal
 from planward.machine.state import PlanState
@@ -72,6 +72,8 @@ from planward.store.redis.journals import Journals
 from planward.store.redis.queries import Group, ListedPlan, Page, groups_of, paged, place_of
 from planward.store.redis.schedules import ListedSchedule
 from planward.store.redis.watching import Watch, Watcher
+from planward.text import Setting, approvals_so_far, setting_of, with_changes
+from planward.verdicts import Verdict, verdict_on, was_made
 
 if TYPE_CHECKING:
     from planward.observe import doctor, slo
@@ -105,8 +107,7 @@ def locate_store(redis_url: str | None = None) -> StoreServer:
 
 def sensitive_in(state: PlanState, until_accepted: Collection[str]) -> set[str]:
     """The names of a plan's sensitive fields. Until a worker has accepted it they are unknown, so give a fallback."""
-    own = (name for spec in state.specs.values() for name in spec.sensitive)
-    return set(own if state.accepted else until_accepted)
+    return sensitive_fields(state) if state.accepted else set(until_accepted)
 
 
 class Service:
@@ -554,6 +555,46 @@ class Service:
                 if digest(whole) != job.args:
                     return gate.denial(ruling.proposal(state, job, read), is_an_undo=escalation.undo)
         return None
+
+    def as_it_stands(self, escalation: Escalation) -> Escalation:
+        """With the choices that it has now, since a deploy may have given its tool a lookup or taken one away."""
+        if "resend" not in escalation.actions or not escalation.plan_id or not self.is_open(escalation.escalation_id):
+            return escalation
+        listing = self.catalog().get(f"{escalation.tool}@{escalation.version}")
+        with self._journal.reading(escalation.plan_id) as reader:
+            if not (opened := reader.state.escalations.get(escalation.escalation_id)):
+                return escalation
+            actions = projections.actions_for(reader.state, opened, listing.spec if listing else None)
+        return escalation.model_copy(update={"actions": list(actions)})
+
+    def setting(self, escalation: Escalation) -> Setting | None:
+        """What the words for an open escalation depend on, beside its message."""
+        if escalation.reason in OUTSIDE_PLANS or not escalation.plan_id:
+            return None
+        with self._journal.reading(escalation.plan_id) as reader:
+            return setting_of(Transaction(reader.state, Lookups(reader), reader.now), escalation.escalation_id)
+
+    def verdict(self, escalation: Escalation) -> Verdict | None:
+        """None while it is open."""
+        if escalation.reason in OUTSIDE_PLANS or not escalation.plan_id:
+            dismissal = self.dismissal(escalation.escalation_id)
+            return Verdict("dismiss", **dismissal) if dismissal else None
+        return verdict_on(self.reader(escalation.plan_id), self.mask(escalation.plan_id), escalation.escalation_id)
+
+    def aftermath(self, escalation: Escalation, action: str, *, is_amended: bool) -> str:
+        """Ends the sentence that confirms a decision: what it has changed, and what the call still waits for."""
+        verdict = self.verdict(escalation) if is_amended else None
+        words = f"{with_changes(verdict.changed if verdict else None)}."
+        if action == "approve" and (following := self.next_approval(escalation)):
+            return f"{words} {approvals_so_far(following)}"
+        return f"{words} The rules may ask for more approval." if verdict and verdict.changed else words
+
+    def was_decided(self, escalation: Escalation, decision: review.Decision) -> bool:
+        """Whether this very decision has been made, and not just the same choice under the same name."""
+        if escalation.reason not in OUTSIDE_PLANS and escalation.plan_id:
+            return was_made(self.reader(escalation.plan_id), escalation.escalation_id, decision)
+        verdict = self.verdict(escalation)
+        return verdict is not None and (decision.action, decision.by) == (verdict.action, verdict.by)
 
     def next_approval(self, escalation: Escalation) -> Escalation | None:
         """The open case that follows one which was approved, while the same call needs more approvers."""

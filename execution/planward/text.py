@@ -1,14 +1,19 @@
 """Escalations, choices, tools and a journal's events in plain words, for the command line and the console."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
 from planward.contracts.durations import spell_duration
 from planward.contracts.messages import Escalation
+from planward.contracts.people import is_among, same_person
 from planward.contracts.plan import Step
+from planward.machine import approvals
 from planward.machine import events as e
-from planward.machine.job import EARLIER, is_listed
+from planward.machine.escalations import ITSELF, action_named
+from planward.machine.job import EARLIER, Job, is_listed
 from planward.machine.plan import failure
+from planward.machine.state import PlanState
 from planward.machine.tool_spec import ToolSpec, name_of
 from planward.machine.transaction import Transaction
 
@@ -100,6 +105,18 @@ POLL_CHOICES = CHOICES | {
     "retry": "Poll for as long again. You may amend the arguments.",
     "done": STEP_CHOICES["done"],
 }
+READ_KNOWN = {
+    "invalid_output": "The reply breaks the tool's contract. The call only reads, so it has changed nothing.",
+    "failed": "The call has failed. It only reads, so it has changed nothing.",
+}
+READ_CHOICES = {"resend": "Read again, with fresh attempts. You may amend the arguments.", "done": STEP_CHOICES["done"]}
+# For a write that is still to be settled when its plan or its group has stopped.
+STOPPED_CHOICES = {
+    "done": "It happened, and is recorded so. No later step starts.",
+    "resend": "It did not happen, and is recorded so. The call is not made again.",
+    "skip": "Leave it unknown, so that the write may stand. No later step starts.",
+    "fail": "Leave it unknown, so that the write may stand, and record the step as failed. No later step starts.",
+}
 
 
 class Setting(NamedTuple):
@@ -108,6 +125,8 @@ class Setting(NamedTuple):
     is_a_group: bool = False
     fails: str | None = None  # the group that would fail in place of the plan
     rolls_back: bool = False  # that group
+    stop: str | None = None  # in words, if one keeps the call from being made again
+    is_divided: bool = False  # it waits for approvers from several lists
 
 
 def setting_of(tx: Transaction, escalation_id: str) -> Setting | None:
@@ -116,6 +135,8 @@ def setting_of(tx: Transaction, escalation_id: str) -> Setting | None:
     if not (opened := state.escalations.get(escalation_id)):
         return None
     job = state.jobs[opened.job]
+    stop = _stop_over(state, job) if job.uncertain and not job.ending else None
+    setting = Setting(job.is_group, stop=stop, is_divided=approvals.is_divided(state, job, opened))
     if job.within and not job.ending:
         if halted := next((one for one in state.above(job) if one.group and one.group.error), None):
             fails = halted.id  # it has stopped already, and only waits for this step's doubt
@@ -124,8 +145,18 @@ def setting_of(tx: Transaction, escalation_id: str) -> Setting | None:
             fails = next((event.job for event in tx.events if isinstance(event, e.GroupStopping)), "")
         if fails and not state.stopping:
             group = state.jobs[fails]
-            return Setting(job.is_group, fails, state.graph_in(group.within).rolls_back(group.step))
-    return Setting(job.is_group)
+            return setting._replace(fails=fails, rolls_back=state.graph_in(group.within).rolls_back(group.step))
+    return setting
+
+
+def _stop_over(state: PlanState, job: Job) -> str | None:
+    if not (stopping := state.stopping_above(job)) or (job.undoes and state.is_rolling_back(job)):
+        return None
+    if stopping.by == ITSELF:
+        return "Another plan continues this one, which is cancelled."
+    if stopping.by:
+        return f"{stopping.by} has {'cancelled the plan' if stopping.status == 'cancelled' else 'chosen a rollback'}."
+    return "The plan has failed." if state.stopping else "The step's group has failed."
 
 
 def is_inherited(job_id: str) -> bool:
@@ -162,13 +193,87 @@ def known(escalation: Escalation, setting: Setting | None = None) -> str | None:
         return GROUP_KNOWN
     if _is_about_a_poll(escalation):
         return POLL_KNOWN
-    return STEP_KNOWN if _is_about_a_whole_step(escalation) else KNOWN.get(escalation.reason)
+    if _is_about_a_whole_step(escalation):
+        return STEP_KNOWN
+    words = (KNOWN | READ_KNOWN if escalation.effect == "read" else KNOWN).get(escalation.reason)
+    if escalation.approved_by or escalation.approvals_needed > 1:
+        words = approvals_so_far(escalation)
+    return _with_its_past(words, escalation, setting)
+
+
+def _with_its_past(words: str | None, escalation: Escalation, setting: Setting | None) -> str | None:
+    amended = escalation.changed and f"{' and '.join(escalation.amended_by)} changed {', '.join(escalation.changed)}."
+    return " ".join(filter(None, [setting and setting.stop, words, amended or None])) or None
+
+
+def approvals_so_far(escalation: Escalation) -> str:
+    names, needed = escalation.approved_by, escalation.approvals_needed
+    so_far = f"Approved so far by {', '.join(names)}." if names else "Nobody has approved these arguments yet."
+    return f"{so_far} The call needs {counted(needed, 'more approval' if names else 'approval')}."
+
+
+def with_changes(changed: Sequence[str] | None) -> str:
+    """Follows a choice. It names the fields and not their values, so it holds for masked ones too."""
+    return f", and changed {', '.join(changed)}" if changed else ""
+
+
+def amended_in(event: e.Resolved) -> str:
+    if event.args and event.changed is None:  # release 1 did not say where
+        return ", with amended arguments"
+    return f", with amended arguments ({', '.join(event.changed)} changed)" if event.changed else ""
 
 
 def certainty(escalation: Escalation, setting: Setting | None = None) -> tuple[str | None, str | None]:
     fallback = known(escalation, setting), None
     is_about_a_call = escalation.tool and not (_is_about_a_whole_step(escalation) or _is_about_a_poll(escalation))
-    return CERTAINTY.get(escalation.reason, fallback) if is_about_a_call else fallback
+    is_a_bad_reading = escalation.effect == "read" and escalation.reason in READ_KNOWN
+    if not is_about_a_call or is_a_bad_reading or escalation.reason not in CERTAINTY:
+        return fallback
+    certain, uncertain = CERTAINTY[escalation.reason]
+    if setting and setting.stop:
+        certain = certain.replace("repeated without you", "repeated")
+    return _with_its_past(certain, escalation, setting), uncertain
+
+
+def labels_for(escalation: Escalation, setting: Setting | None = None) -> dict[str, str]:
+    if setting and setting.stop:
+        return LABELS | {"resend": "It did not happen"}
+    return LABELS | {"resend": "Read again"} if escalation.effect == "read" else LABELS
+
+
+def needs_a_pledge(escalation: Escalation, action: str) -> bool:
+    """Whether the choice says that a write did not happen, which the person must have seen for themselves."""
+    return action_named(action).may_repeat_an_effect and escalation.effect != "read"
+
+
+def why_barred(escalation: Escalation, name: str, action: str, *, in_bulk: bool = False) -> str | None:
+    """What keeps a reviewer from this choice, as far as the message tells. Resolving checks more."""
+    is_sender = same_person(name, escalation.principal)
+    if action == "approve" and is_sender:
+        return f"You submitted {'its' if in_bulk else 'this'} plan, so somebody else must approve it."
+    if not is_among(name, escalation.reviewers) and not (action == "answer" and is_sender):
+        return f"A rule leaves this case to {', '.join(escalation.reviewers)}."
+    return unseen_amendment(escalation, action) if in_bulk else None
+
+
+def unseen_amendment(escalation: Escalation, action: str) -> str | None:
+    """A decision in bulk shows no arguments, so it cannot be the second look at an amendment."""
+    if action == "approve" and escalation.amended_by and len(escalation.approved_by) + escalation.approvals_needed > 1:
+        return f"{escalation.amended_by[-1]} has amended its arguments, so look at them and approve it by itself."
+    return None
+
+
+def _approving(escalation: Escalation, setting: Setting | None, *, may_amend: bool = True) -> dict[str, str]:
+    """Nothing for a call that one approval settles."""
+    if escalation.approvals_needed > 1:
+        words = f"Add your approval. The call then waits for {escalation.approvals_needed - 1} more."
+    elif setting and setting.is_divided:
+        words = "Add your approval. The call is made once each of its rules has been met."
+    elif escalation.approved_by:
+        words = "Make this call, with its arguments as they are."
+    else:
+        return {}
+    return {"approve": f"{words} If you amend the arguments, the count starts again." if may_amend else words}
 
 
 def choices_for(escalation: Escalation, setting: Setting | None = None) -> dict[str, str]:
@@ -176,23 +281,26 @@ def choices_for(escalation: Escalation, setting: Setting | None = None) -> dict[
     if escalation.step_id is None:
         return CHOICES | {"fail": "End the plan as failed. Its writes stand."}
     if escalation.undo:
-        return UNDO_CHOICES
+        return UNDO_CHOICES | _approving(escalation, setting) | (STOPPED_CHOICES if setting and setting.stop else {})
     choices = CHOICES | (
         STEP_CHOICES if _is_about_a_whole_step(escalation) else POLL_CHOICES if _is_about_a_poll(escalation) else {}
     )
+    choices |= _approving(escalation, setting) | (READ_CHOICES if escalation.effect == "read" else {})
+    if setting and setting.stop:
+        return choices | STOPPED_CHOICES
     if setting and setting.is_a_group:
         choices["skip"] = "Go on without this group's output. Its writes that were not undone stay."
     if setting and setting.fails:
         writes = "is rolled back" if setting.rolls_back else "fails, with its writes left as they are"
         choices["fail"] = f"Give up on this step. Just {setting.fails} {writes}, and the plan goes on."
-        if setting.rolls_back and "resend" in escalation.actions:
+        if setting.rolls_back and "resend" in escalation.actions and escalation.effect != "read":
             choices["fail"] += " This call's own write is not undone, and may stand."
     elif not setting and "." in escalation.step_id:
         choices["fail"] = "Give up on this step. The plan fails, unless a group around the step handles that."
     return choices
 
 
-def meaning_in_bulk(escalation: Escalation, action: str) -> str:
+def meaning_in_bulk(escalation: Escalation, action: str, setting: Setting | None = None) -> str:
     """Escalations that are decided together take no arguments and no output."""
     plain = {
         "approve": "Make the call, with its arguments as they are.",
@@ -201,7 +309,8 @@ def meaning_in_bulk(escalation: Escalation, action: str) -> str:
     }
     if _is_about_a_poll(escalation):
         plain |= {"retry": "Poll for as long again.", "done": "The plan goes on, with no output from the step."}
-    return (choices_for(escalation) | plain)[action]
+    plain |= _approving(escalation, setting, may_amend=False) | (STOPPED_CHOICES if setting and setting.stop else {})
+    return (choices_for(escalation, setting) | plain)[action]
 
 
 def headline(escalation: Escalation) -> str:
@@ -319,8 +428,8 @@ def narrate(event: e.Event, at: float) -> str | None:
         case e.Escalated():
             return f"escalated as {event.reason} ({event.escalation_id})"
         case e.Resolved():
-            amended = ", with amended arguments" if event.args else ""
-            return f"{event.by} chose {event.action}{amended}{_why(event.note)}"
+            given = ", with an output" if event.output else amended_in(event)
+            return f"{event.by} chose {event.action}{given}{_why(event.note)}"
         case e.Ended():
             return f"ended: {event.status}" + (f" ({event.error.kind})" if event.error else "")
         case e.Identified():

@@ -172,7 +172,7 @@ def test_deciding_one_case_and_many(api, console):
     assert site.ended("lost").status == "success"
     assert [(transfer["cents"], transfer["card"]) for transfer in bank.made("lost")] == [(75, CARD)]
     closed = rita.get(path)
-    assert re.search("rita chose “Resend” When .* not in the ledger .* cents 100 75", words(closed))
+    assert re.search("rita chose “Resend”, and changed cents When .* not in the ledger .* cents 100 75", words(closed))
     assert not values(closed, "action") and CARD not in closed.text
     again = post(rita, path, action="resend", args=amended, confirmed="yes")
     assert "You had chosen this already" in words(again, 409) and len(bank.made("lost")) == 1

@@ -98,13 +98,16 @@ def show(escalation_id: str, as_json: bool) -> None:
     from planward.cli import views
 
     with options.connect() as service:
-        escalation = service.escalation(escalation_id)
+        escalation = service.as_it_stands(service.escalation(escalation_id))
+        following = service.next_approval(escalation)
         is_open = service.is_open(escalation_id)
         if as_json:
             emit(escalation)
         else:
             views.show_escalation(service, escalation)
     note(f"\nNext: {views.resolve_command(escalation)}" if is_open else "\nIt is already resolved.")
+    if following:
+        note(f"The call needs more approvers. Next: {views.resolve_command(following)}")
 
 
 @escalations.command()
@@ -139,12 +142,12 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
             triage.resolve_all(service, triage.select(service, filters), words[0], dry_run, yes, **details)
             return
         escalation_id, action = words
-        warnings = views.output_warnings(service, service.escalation(escalation_id), action, details["output"])
-        service.resolve(escalation_id, action, **details)
+        escalation = service.escalation(escalation_id)
+        warnings = views.output_warnings(service, escalation, action, details["output"])
+        resolved = triage.decide(service, escalation, action, **details)
         for warning in warnings:
             note(warning, "yellow")
-        escalation = service.escalation(escalation_id)
         status = escalation.plan_id and service.known_status(escalation.plan_id)
-        note(f"Resolved. {status_sentence(plain(escalation.plan_id), status)}" if status else "Resolved.")
+        note(f"{resolved} {status_sentence(plain(escalation.plan_id), status)}" if status else resolved)
         if status:
             views.warn_if_no_worker(service, status)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
@@ -14,11 +15,12 @@ from planward.contracts.commands import require_tenant
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import Escalation
+from planward.contracts.people import same_person
 from planward.contracts.values import parse_json
-from planward.machine.escalations import ACTIONS, action_named, require_reason
+from planward.machine.escalations import ACTIONS, accepted, action_named, require_reason
 from planward.machine.plan.review import Decision
 from planward.service import Service
-from planward.text import choices_for, counted, meaning_in_bulk
+from planward.text import choices_for, counted, meaning_in_bulk, needs_a_pledge, unseen_amendment
 
 _SURE = "Have you seen in the service that it did not happen?"
 _ASK_FOR = {"output": "What the call would have returned, as JSON", "args": "Amended arguments, all of them, as JSON"}
@@ -63,9 +65,16 @@ def _why(escalation: Escalation) -> str:
     return brief(escalation.question or (escalation.error.message if escalation.error else ""))
 
 
+def _reason(escalation: Escalation) -> str:
+    """With who has approved, and how many more must."""
+    if not escalation.approved_by and escalation.approvals_needed < 2:
+        return escalation.reason
+    return f"{escalation.reason} ({', '.join(escalation.approved_by) or 'nobody'} + {escalation.approvals_needed})"
+
+
 def show_list(escalations: list[Escalation]) -> None:
     rows = [
-        (e.escalation_id, clock(e.timestamp), e.reason, e.tenant, e.plan_id, e.step_id, e.tool, _why(e))
+        (e.escalation_id, clock(e.timestamp), _reason(e), e.tenant, e.plan_id, e.step_id, e.tool, _why(e))
         for e in escalations
     ]
     table(("ESCALATION", "OPENED", "REASON", "TENANT", "PLAN", "STEP", "TOOL", "WHY"), rows, optional="TENANT")
@@ -111,7 +120,11 @@ def resolve_all(
         note(f"This would choose {choice}. Nothing was changed.")
         return
     if not yes:
-        meanings = (choices_for(one)[action] if tailored else meaning_in_bulk(one, action) for one in fitting)
+        meanings = (
+            choices_for(one, setting)[action] if tailored else meaning_in_bulk(one, action, setting)
+            for one in fitting
+            for setting in [service.setting(one)]
+        )
         note("\n".join(dict.fromkeys(meanings)))
         click.confirm(f"Choose {choice}?", abort=True, err=True)
     _resolve_each(service, fitting, action, details)
@@ -122,22 +135,47 @@ def _offering(action: str, escalations: list[Escalation]) -> list[Escalation]:
     """The escalations that offer the action. Reports the others, and raises if there are none."""
     if not escalations:
         raise PlanwardError("invalid_action", "Nothing was resolved: no open escalation matches.")
-    others = Counter((one.reason, ", ".join(one.actions)) for one in escalations if action not in one.actions)
+    taking = {one.escalation_id: one for one in escalations if action in accepted(one.reason, one.actions)}
+    others = Counter((one.reason, ", ".join(one.actions)) for one in escalations if one.escalation_id not in taking)
     for (reason, actions), count in others.items():
         note(f"Left alone: {counted(count, f'{reason} case')}, where the choices are {actions}.", "yellow")
-    if not (fitting := [escalation for escalation in escalations if action in escalation.actions]):
+    if not (fitting := list(taking.values())):
         raise PlanwardError("invalid_action", f"Nothing was resolved: {action} is not a choice in any matching case.")
     return fitting
 
 
+def decide(service: Service, escalation: Escalation, action: str, **details: Any) -> str:
+    """Returns the words that confirm it."""
+    if is_amended := details.get("args") is not None:
+        _require_allowed(service, escalation, details["args"])
+    service.decide(escalation.escalation_id, Decision(action, **details))
+    return f"Resolved{service.aftermath(escalation, action, is_amended=is_amended)}"
+
+
+def _require_allowed(service: Service, escalation: Escalation, args: Any) -> None:
+    """By the configuration that is at hand. With none, a worker judges the amendment and asks again."""
+    from planward.settings import find_config, load_config
+
+    denial = None
+    with suppress(PlanwardError):
+        denial = find_config() and service.amendment_denial(escalation, args, load_config(secrets=False).gate)
+    if denial:
+        raise PlanwardError("invalid_action", f"{denial} The case is still open.")
+
+
 def _resolve_each(service: Service, escalations: list[Escalation], action: str, details: dict[str, Any]) -> None:
     """One escalation's refusal does not stop the rest. However it ends, the person is told how many were resolved."""
-    resolved = refused = 0
+    resolved = refused = waiting = 0
     try:
         for escalation in escalations:
             try:
-                service.resolve(escalation.escalation_id, action, **details)
+                if details["args"] is None and (why := unseen_amendment(escalation, action)):
+                    raise PlanwardError("invalid_action", why)
+                words = decide(service, escalation, action, **details)
                 resolved += 1
+                waiting += action == "approve" and escalation.approvals_needed > 1
+                if details["args"] is not None:
+                    note(words)
             except PlanwardError as error:
                 if error.code not in ("already_resolved", "invalid_action", "forbidden"):
                     raise
@@ -147,6 +185,8 @@ def _resolve_each(service: Service, escalations: list[Escalation], action: str, 
     finally:
         part = "" if resolved == len(escalations) else f"{resolved:,} of "
         note(f"Resolved {part}{counted(len(escalations), 'case')}.")
+        if waiting:
+            note(f"Waiting for another approver: {counted(waiting, 'call')}.")
     if refused:
         raise PlanwardError("invalid_action", f"Refused, as said above, and still open: {counted(refused, 'case')}.")
 
@@ -157,7 +197,9 @@ def walk(service: Service, filters: dict[str, Any], by: str) -> None:
     while waiting := [escalation for escalation in select(service, filters) if escalation.escalation_id not in seen]:
         for number, escalation in enumerate(waiting, len(seen) + 1):
             seen.add(escalation.escalation_id)
-            if service.is_open(escalation.escalation_id):
+            has_approved = any(same_person(by, name) for name in escalation.approved_by)
+            if not has_approved and service.is_open(escalation.escalation_id):
+                escalation = service.as_it_stands(escalation)
                 say(f"── Case {number} " + "─" * 50)
                 views.show_escalation(service, escalation)
                 if not _ask(service, escalation, by):
@@ -175,7 +217,7 @@ def _ask(service: Service, escalation: Escalation, by: str) -> bool:
         action = click.prompt("Your choice", type=click.Choice([*escalation.actions, "later", "quit"]), default="later")
         if action in ("later", "quit"):
             return bool(action == "later")
-        if action_named(action).may_repeat_an_effect and not click.confirm(_SURE):
+        if needs_a_pledge(escalation, action) and not click.confirm(_SURE):
             continue
         try:
             details = _details(action)
@@ -183,13 +225,13 @@ def _ask(service: Service, escalation: Escalation, by: str) -> bool:
                 note("\n".join(warnings), "yellow")
                 if not click.confirm("Go on without?"):
                     continue
-            service.resolve(escalation.escalation_id, action, by=by, note=_optional("Why") or None, **details)
+            resolved = decide(service, escalation, action, by=by, note=_optional("Why") or None, **details)
         except (PlanwardError, ValueError) as error:
             note(str(error), "red")
             if getattr(error, "code", None) != "already_resolved":
                 continue
         else:
-            say("Resolved.", "green")
+            say(resolved, "green")
         say()
         return True
 

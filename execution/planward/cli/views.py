@@ -12,11 +12,10 @@ from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.masking import Mask
 from planward.machine.plan.graph import Graph
 from planward.machine.plan.needed import unmet
-from planward.machine.transaction import Transaction
 from planward.previews import edges
 from planward.service import Service
-from planward.store.reading import Lookups
-from planward.text import choices_for, counted, from_a_model, is_inherited, known, setting_of, what_it_does
+from planward.text import choices_for, counted, from_a_model, is_inherited, known, what_it_does, with_changes
+from planward.verdicts import Verdict
 
 _LATEST_CALLS = 6
 _ARROWS = {"next": "-->", "jump": "-->", "otherwise": "-. otherwise .->", "fails": "-. fails .->"}
@@ -89,13 +88,12 @@ def show_line(service: Service, plan_id: str, *, err: bool = False) -> None:
 
 
 def show_escalation(service: Service, escalation: Escalation, *, err: bool = False) -> None:
+    escalation = service.as_it_stands(escalation)
     plan_id = None if escalation.reason in OUTSIDE_PLANS else escalation.plan_id
     plan = service.status(plan_id) if plan_id else None
     calls = [call for call in service.events(plan.plan_id) if call.step_id == escalation.step_id] if plan else []
-    setting = None
-    if plan_id:
-        with service.reading(plan_id) as reader:
-            setting = setting_of(Transaction(reader.state, Lookups(reader), reader.now), escalation.escalation_id)
+    setting = service.setting(escalation)
+    verdict = None if service.is_open(escalation.escalation_id) else service.verdict(escalation)
     fields = [
         ("Escalation", f"{escalation.escalation_id} ({escalation.reason}), opened {clock(escalation.timestamp)}"),
         ("Plan", escalation.plan_id),
@@ -119,12 +117,21 @@ def show_escalation(service: Service, escalation: Escalation, *, err: bool = Fal
             escalation.body and brief(escalation.body, 1000),
         ),
         *(("Done needs", f"{need.name}, for {need.who}") for need in service.output_needs(escalation)),
-        ("Known", known(escalation, setting)),
+        ("Reviewers", ", ".join(escalation.reviewers)),
+        ("Known then" if verdict else "Known", known(escalation, setting)),
+        *(_fields_of(verdict) if verdict else ()),
     ]
     table((), [(name, value) for name, value in fields if value], err=err)
-    say(err=err)
-    choices = choices_for(escalation, setting)
-    table((), [(f"  {action}", choices.get(action, "")) for action in escalation.actions], err=err)
+    if not verdict:
+        say(err=err)
+        choices = choices_for(escalation, setting)
+        table((), [(f"  {action}", choices.get(action, "")) for action in escalation.actions], err=err)
+
+
+def _fields_of(verdict: Verdict) -> Iterator[tuple[str, str]]:
+    yield "Decision", f"{verdict.by} chose {verdict.action}{with_changes(verdict.changed)}"
+    given = {"Amended to": verdict.args, "Output": verdict.output, "Answer": verdict.answer, "Why": verdict.note}
+    yield from ((name, brief(value, None)) for name, value in given.items() if value is not None)
 
 
 def output_warnings(service: Service, escalation: Escalation, action: str, output: Json) -> list[str]:

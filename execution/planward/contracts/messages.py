@@ -94,6 +94,7 @@ class Escalation(_Message):
     actions: list[str]
     body: str | None = None
     model_words: list[str] = []  # the names in `args` that hold a model's words
+    effect: str | None = None  # the call's effect class
     approved_by: list[str] = []  # who has approved these arguments so far
     approvals_needed: int = 0  # how many more must, at least
     reviewers: list[str] = []  # globs of who may decide. With none, any reviewer may.

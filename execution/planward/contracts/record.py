@@ -58,10 +58,11 @@ class Decision(_Entry):
     args: Json = None
     output: Json = None
     answer: Json = None
+    changed: list[str] = Field(default=[], description="The paths in `args` that were changed, masked ones too.")
 
     def without_data(self) -> Self:
         """What an erasure keeps."""
-        return self.model_copy(update=dict.fromkeys(("note", "args", "output", "answer")))
+        return self.model_copy(update=dict.fromkeys(("note", "args", "output", "answer")) | {"changed": []})
 
 
 @dataclass(frozen=True)

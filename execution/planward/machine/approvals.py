@@ -86,6 +86,11 @@ def objection(state: PlanState, job: Job, opened: e.Escalated, action: str, by: 
     return f"The rule {unmet[0].name} still needs an approver, and its reviewers are {', '.join(unmet[0].reviewers)}."
 
 
+def is_divided(state: PlanState, job: Job, opened: e.Escalated) -> bool:
+    """Whether the case waits for rules with different reviewers, so that one more approval may not be enough."""
+    return len({rule.reviewers for rule in opened.rules or () if rule.reviewers and needed(state, job, [rule])}) > 1
+
+
 def question(rules: Iterable[e.Rule]) -> str:
     def sentences(rule: e.Rule) -> str:
         asks = "approval" if rule.approvers == 1 else f"the approval of {rule.approvers} people"

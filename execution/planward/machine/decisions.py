@@ -17,7 +17,7 @@ def decisions_in(journal: Iterable[tuple[float, e.Event]], value: Values) -> lis
     marked_done: tuple[str, float] | None = None  # the job and the time, if that is the last decision
     for at, event in journal:
         if isinstance(event, e.Replied | e.Confirmed | e.Ended) and event.output:
-            # `Resolved` has no output. One that was given follows it in the same entry, and is new to the job.
+            # Release 1's `Resolved` has no output. A given one follows it in the same entry, and is new to the job.
             if marked_done == (event.job, at) and outputs.get(event.job) != event.output:
                 found[-1] = found[-1].model_copy(update={"output": value(event.output)})
             outputs[event.job] = event.output
@@ -33,7 +33,8 @@ def decisions_in(journal: Iterable[tuple[float, e.Event]], value: Values) -> lis
 def _decided_in(event: e.Event, value: Values) -> dict[str, Json] | None:
     match event:
         case e.Resolved() if event.action != "withdraw":
-            given = {"args": value(event.args), "answer": value(event.answer)}
+            given = {"args": value(event.args), "answer": value(event.answer), "output": value(event.output)}
+            given["changed"] = list(event.changed or ())
             return {"by": event.by, "action": event.action, "note": event.note, **_about(event), **given}
         case e.Held() | e.Resumed():
             return {"by": event.by, "action": "hold" if isinstance(event, e.Held) else "resume", "note": event.note}

@@ -31,9 +31,8 @@ class Mask:
     @classmethod
     def of(cls, state: PlanState, jobs: Iterable[Job], value: Values) -> "Mask":
         """For the plan's tools, with the values that these jobs have sent or received."""
-        names = {name for spec in state.specs.values() for name in spec.sensitive}
         data = (name for job in jobs for name in (job.args, job.value, job.output, job.verified))
-        return cls(names, map(value, data))
+        return cls(sensitive_fields(state), map(value, data))
 
     @classmethod
     def around(cls, state: PlanState, job: Job, value: Values) -> "Mask":
@@ -59,6 +58,10 @@ class Mask:
                 yield from self._secrets(item, inside)
         elif inside and not isinstance(data, bool | None):
             yield str(data)
+
+
+def sensitive_fields(state: PlanState) -> set[str]:
+    return {name for spec in state.specs.values() for name in spec.sensitive}
 
 
 def shown_args(state: PlanState, job: Job, value: Values) -> Json:

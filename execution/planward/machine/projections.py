@@ -16,7 +16,8 @@ from planward.machine.state import PlanState
 from planward.machine.tool_spec import ToolSpec, name_of, version_of
 
 
-def actions_for(state: PlanState, opened: e.Escalated) -> tuple[str, ...]:
+def actions_for(state: PlanState, opened: e.Escalated, spec: ToolSpec | None = None) -> tuple[str, ...]:
+    """`spec` is the tool's as the workers have it now, if that is known."""
     job = state.jobs[opened.job]
     if opened.reason == "late_effect":
         return OFFERED[opened.reason]
@@ -32,14 +33,17 @@ def actions_for(state: PlanState, opened: e.Escalated) -> tuple[str, ...]:
         return ("skip", "fail")
     if job.step.steps and not (job.tool or job.for_each.items):
         return ("skip", "fail")
-    if job.tool and job.tool in state.specs and not can_check(job, opened, state.specs[job.tool]):
-        return tuple(action for action in OFFERED[opened.reason] if action != "recheck")
+    spec = spec or state.specs.get(job.tool or "")
+    if spec and not (job.uncertain and (spec.verify if opened.reason == "unverified" else spec.lookup)):
+        return tuple(action for action in OFFERED[opened.reason] if action != "recheck")  # nothing to check with
     return OFFERED[opened.reason]
 
 
-def can_check(job: Job, opened: e.Escalated, spec: ToolSpec) -> bool:
-    """Whether `recheck` has something to find out with. A read is simply made again."""
-    return not job.uncertain or bool(spec.verify if opened.reason == "unverified" else spec.lookup)
+def _effect_of(state: PlanState, job: Job) -> str | None:
+    """A deploy may have made a read of the tool since it wrote."""
+    if job.sent and job.may_stand:
+        return job.sent.effect
+    return spec.effect if (spec := state.specs.get(job.tool or "")) else None
 
 
 def moment(at: float) -> datetime:
@@ -93,6 +97,7 @@ def escalation(state: PlanState, opened: e.Escalated, at: float, value: Values) 
         key=job.sent.key if job.sent else None,
         actions=list(actions_for(state, opened)),
         model_words=model_words.in_args(state, job, value),
+        effect=_effect_of(state, job),
         approved_by=approvals.approvers(state, job, opened),
         approvals_needed=max(approvals.needed(state, job, opened.rules or ()), int(opened.reason == "approval")),
         reviewers=approvals.reviewers(state, job, opened),

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
+from planward.contracts.errors import location_of
 from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine import projections
@@ -109,7 +110,10 @@ def _of_job(tx: Transaction, event: e.JobEvent) -> tuple[str, logs.Line] | None:
             return "escalated", {"tool": job.tool and name_of(job.tool), **about}
         case e.Resolved():
             decision = {"decision": event.action, "by": event.by, "note": event.note}
-            return "resolved", {"escalation_id": event.escalation_id, **decision, "amended": bool(event.args) or None}
+            # Only the arguments' names, since a key further in may be data.
+            names = dict.fromkeys(str(part) for path in event.changed or () for part in location_of(path)[:1])
+            amended = {"amended": bool(event.args and event.changed != ()) or None, "changed": ", ".join(names) or None}
+            return "resolved", {"escalation_id": event.escalation_id, **decision, **amended}
         case e.GroupStopping():
             return "group_stopping", {"kind": event.error.kind}
         case e.Took():

@@ -244,7 +244,7 @@ class GuardedService:
         found = self.unguarded.escalations_by_id([escalation_id])
         if not found or not (viewer.may("see") or found[0].principal == viewer.principal):
             raise PlanwardError("not_found", f"There is no escalation {quoted(escalation_id)}.")
-        return found[0], self.unguarded.is_open(escalation_id)
+        return self.unguarded.as_it_stands(found[0]), self.unguarded.is_open(escalation_id)
 
     def amendment_problems(self, escalation: Escalation, args: Json) -> list[Problem]:
         """What the tool's schema refuses in them, or else the rule that would deny them."""

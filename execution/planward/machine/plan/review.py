@@ -12,7 +12,7 @@ from planward.machine.effects.consequences import act_on, give_up
 from planward.machine.effects.transitions import Evidence, Saw
 from planward.machine.escalations import ACTIONS, accepted, ask_the_next
 from planward.machine.job import Job
-from planward.machine.masking import Mask, changed_paths, shown_args, unmask
+from planward.machine.masking import Mask, changed_paths, sensitive_fields, shown_args, unmask
 from planward.machine.plan import failure, needed, scheduler
 from planward.machine.projections import actions_for
 from planward.machine.transaction import Transaction
@@ -33,7 +33,8 @@ class Decision:
 
     @property
     def fingerprint(self) -> Digest:
-        return digest([self.action, self.by, self.note, self.args, self.output, self.answer])
+        """Another note makes no other decision."""
+        return digest([self.action, self.by, self.args, self.output, self.answer])
 
     def check(self, reason: str, actions: tuple[str, ...]) -> None:
         if self.action not in accepted(reason, actions):
@@ -111,9 +112,8 @@ def _recorded(tx: Transaction, job: Job, escalation: e.Escalated, decision: Deci
     elif decision.action == "resend" and _shows_anothers_arguments(tx, job):
         args = job.args
     if args:
-        sensitive = {name for spec in tx.state.specs.values() for name in spec.sensitive}
         before, after = tx.value(job.args), tx.value(args)
-        changed = tuple(islice(changed_paths(before, after, sensitive), _MOST_PATHS + 1))
+        changed = tuple(islice(changed_paths(before, after, sensitive_fields(tx.state)), _MOST_PATHS + 1))
         if len(changed) > _MOST_PATHS:  # so name just the arguments that they are in
             changed = tuple(changed_paths(before, after, after.keys()))
     if output is not None and (reply := tx.value(job.output)) is not None:

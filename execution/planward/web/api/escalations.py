@@ -5,10 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from planward.machine.escalations import OFFERED
+from planward.machine.projections import moment
 from planward.service import groups_of, paged, place_of
+from planward.text import choices_for, known
 from planward.web.api.document import OF_A_BODY, fails_with, takes
 from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, parsed
-from planward.web.api.models import Case, CasePage, NeededField, Resolution
+from planward.web.api.models import Case, CaseDecision, CasePage, NeededField, Resolution
 from planward.web.paths import Segment
 
 router = APIRouter(prefix="/v1/escalations", tags=["escalations"])
@@ -43,7 +45,13 @@ def get_escalation(service: Guarded, viewer: Caller, escalation_id: Segment) -> 
         NeededField(path=need.name, needed_by=list(need.readers), required=need.is_certain)
         for need in service.unguarded.output_needs(escalation)
     ]
-    return Case(**dict(escalation), open=is_open, output_needs=needs)
+    case = Case(**dict(escalation), open=is_open, output_needs=needs)
+    if is_open:
+        meanings = choices_for(escalation, setting := service.unguarded.setting(escalation))
+        choices = {action: meanings[action] for action in escalation.actions}
+        return case.model_copy(update={"known": known(escalation, setting), "choices": choices})
+    verdict = service.unguarded.verdict(escalation)
+    return case.model_copy(update={"decision": verdict and CaseDecision(**vars(verdict), timestamp=moment(verdict.at))})
 
 
 @router.post(

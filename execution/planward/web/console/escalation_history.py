@@ -4,29 +4,18 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from planward.contracts.messages import Escalation, ExecutionEvent, Receipt
-from planward.contracts.values import Json
 from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.escalations import OUTSIDE_PLANS
-from planward.machine.masking import shown_args
 from planward.machine.tool_spec import ToolSpec
 from planward.machine.transaction import Transaction
 from planward.service import Service
 from planward.store.cache import PlanCache
 from planward.store.reading import Lookups
 from planward.text import Setting, setting_of
+from planward.verdicts import Verdict, verdict_on
 
 _OVERHEAD = 10  # bytes of memory for a character of an object's repr, generously
-
-
-@dataclass(frozen=True)
-class Verdict:
-    action: str
-    by: str
-    at: float
-    note: str | None
-    args: Json = None
-    answer: Json = None
 
 
 @dataclass
@@ -60,8 +49,7 @@ class _LastPast:
 
 def history_of(service: Service, escalation: Escalation, is_open: bool) -> EscalationHistory:
     if escalation.reason in OUTSIDE_PLANS or escalation.plan_id is None:
-        dismissal = service.dismissal(escalation.escalation_id)
-        return EscalationHistory(Past(verdict=Verdict("dismiss", **dismissal) if dismissal else None))
+        return EscalationHistory(Past(verdict=service.verdict(escalation)))
     with service.reading(escalation.plan_id) as reader:
         state = reader.state
         status, receipt = state.status, projections.receipt(state)
@@ -90,15 +78,10 @@ def _past(service: Service, plan_id: str, escalation_id: str, is_open: bool) -> 
                     if old.job == job.id and isinstance(old, e.Returned):
                         past.calls.append((projections.execution_event(state, old, at), mask(old.message)))
                     elif old.job == job.id and isinstance(old, e.Resolved):
-                        past.earlier.append(Verdict(old.action, old.by, at, mask(old.note)))
-                if is_open:
-                    break
-            case e.Resolved() if event.escalation_id == escalation_id:
-                job = reader.state.jobs[event.job]
-                args = shown_args(reader.state, job, reader.value) if event.args else None
-                answer = mask(reader.value(event.answer))
-                past.verdict = Verdict(event.action, event.by, reader.at, mask(event.note), args, answer)
+                        changed = tuple(map(mask, old.changed or ()))
+                        past.earlier.append(Verdict(old.action, old.by, at, mask(old.note), changed=changed))
                 break
             case e.Returned() | e.Resolved():
                 before.append((event, reader.at))
+    past.verdict = None if is_open else verdict_on(service.reader(plan_id), mask, escalation_id)
     return past

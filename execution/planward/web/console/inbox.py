@@ -11,7 +11,7 @@ from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Escalation
 from planward.machine.escalations import ACTIONS, OFFERED
 from planward.service import Group, Page, place_of
-from planward.text import LABELS, counted, meaning_in_bulk
+from planward.text import LABELS, counted, meaning_in_bulk, why_barred
 from planward.web.console.context import SignedIn, ViewerContext
 from planward.web.console.rendering import escalation_url, link
 from planward.web.permissions import NO_TOOL, Viewer
@@ -81,8 +81,8 @@ def inbox(ctx: SignedIn, filters: Filtered, after: str = "") -> Response:
 
 def may_choose(viewer: Viewer, escalation: Escalation, action: str) -> bool:
     """Whether to offer the action. This only shapes the page: resolving checks again."""
-    approves_own_plan = action == "approve" and viewer.name == escalation.principal
-    return viewer.may_resolve(escalation, action) and action in escalation.actions and not approves_own_plan
+    is_barred = why_barred(escalation, viewer.name, action)
+    return viewer.may_resolve(escalation, action) and action in escalation.actions and not is_barred
 
 
 def _bulk_actions(viewer: Viewer, page: Page[Escalation]) -> list[str]:
@@ -115,7 +115,8 @@ def decide_many(ctx: SignedIn, filters: Filtered) -> Response:
         raise PlanwardError("invalid_action", f"One decision covers up to {PAGE} cases.")
     fitting, left = _partition(ctx, ids, action, filters.whose)
     if not ctx.field("confirmed"):
-        meanings = list(dict.fromkeys(meaning_in_bulk(escalation, action) for escalation in fitting))
+        setting = ctx.service.unguarded.setting
+        meanings = list(dict.fromkeys(meaning_in_bulk(one, action, setting(one)) for one in fitting))
         return ctx.render("bulk.html", filters=filters, action=action, chosen=fitting, left=left, meanings=meanings)
     resolved = 0
     for escalation in fitting:
@@ -150,8 +151,8 @@ def _partition(
             left.append((escalation, f"It is not a case of the tenant {tenant}."))
         elif action not in escalation.actions:
             left.append((escalation, f"“{LABELS[action]}” is not one of its choices."))
-        elif not may_choose(ctx.viewer, escalation, action):
-            left.append((escalation, "You submitted its plan, so somebody else must approve it."))
+        elif why := why_barred(escalation, ctx.viewer.name, action, in_bulk=True):
+            left.append((escalation, why))
         else:
             fitting.append(escalation)
     return fitting, left

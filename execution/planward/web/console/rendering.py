@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 import jinja2
 from fastapi.responses import HTMLResponse
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from planward import text
 from planward.contracts.callbacks import hidden_in
@@ -39,6 +39,7 @@ _UNUSUAL = re.compile(r"[^\t\n -~]")
 _UNSEEN = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
 # Fillers and variation selectors, which Unicode files as letters and marks though they draw nothing.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0e\uffa0\U000e0100-\U000e01ef]")
+_JOINED = re.compile("[\u0620-\u065f\u066e-\u06d5\u0900-\u0dff\u2190-\u2bff\ufe0f\U0001f300-\U0001faff]{2}")
 T = TypeVar("T")
 
 SIZE = 50
@@ -48,11 +49,22 @@ def visible(text: str) -> str:
     """A reviewer approves what they read, so what hides or reorders text is spelled out, as JSON would escape it."""
 
     def spell(found: re.Match[str]) -> str:
-        if unicodedata.category(found[0]) not in _UNSEEN and not _BLANK.match(found[0]):
+        if (unicodedata.category(found[0]) not in _UNSEEN and not _BLANK.match(found[0])) or _joins(found):
             return found[0]
         return "\\u007f" if found[0] == "\x7f" else json.dumps(found[0])[1:-1]
 
     return _UNUSUAL.sub(spell, text)
+
+
+def _joins(found: re.Match[str]) -> bool:
+    """Persian, Indic scripts and emoji are spelled with joiners. Next to Latin letters or digits, one only hides."""
+    around = found.string[max(found.start() - 1, 0) : found.end() + 1 : 2]
+    return found[0] in "\u200c\u200d" and bool(_JOINED.fullmatch(around))
+
+
+def as_typed(text: str | None) -> Markup:
+    """For a form's field, which must send back what was typed, and not what `visible` would make of it."""
+    return Markup(escape(text or "").encode("ascii", "xmlcharrefreplace").decode())
 
 
 def pretty(data: Json) -> str:
@@ -136,6 +148,7 @@ templates.filters |= {
     show.__name__: show for show in (ago, badge, brief, escalation_url, clock, counted, inline, plan_url, pretty)
 }
 templates.filters |= {"duration": spell_duration, "short_id": short_id}
+templates.filters["as_typed"] = as_typed
 templates.globals |= {"link": link, "text": text, "action_named": action_named}
 
 

@@ -14,7 +14,7 @@ from planward.machine.job import PLAN, Inheritance, Job, NotMade, Pending, path_
 from planward.machine.projections import step_status, usage_of
 from planward.machine.state import PlanState
 from planward.previews import Edge, edges, maker_of
-from planward.text import counted, narrate, what_it_does
+from planward.text import amended_in, counted, narrate, what_it_does
 from planward.web.console import diagram
 from planward.web.console.plan_view import PlanView
 from planward.web.console.rendering import SIZE
@@ -178,7 +178,7 @@ def decisions(view: PlanView) -> list[Decision]:
         match event:
             case e.Resolved():
                 what = "closed a case" if event.action == "withdraw" else f"chose {event.action}"
-                what += ", with amended arguments," if event.args else ""
+                what += f"{view.mask(amended)}," if (amended := amended_in(event)) else ""
                 what += (" for the undo of" if undo else " for") if step_id else " for the plan"
                 found.append(Decision(at, event.by, what, event.note, step_id, event.escalation_id))
             case e.Held() | e.Resumed():
