@@ -165,7 +165,7 @@ def test_an_account_keeps_its_first_name_and_no_other_can_take_it(serve, provide
     for email in ("rita@a.test", "other@a.test"):
         provider.claims |= {"email": email, "email_verified": True}
         assert "oidc:rita@a.test" in words(signed_in(console, provider).get("/"))
-    provider.claims |= {"sub": "43", "email": "rita@a.test"}
+    provider.claims |= {"sub": "43", "email": "Rita@a.test"}
     assert "Another account" in refusal(console, provider, 403)
 
 

@@ -35,11 +35,12 @@ def test_a_member_of_a_team_signs_in_and_approves_and_others_are_refused(site, b
             "/user/applications/oauth2", {"name": "Planward", "redirect_uris": uris, "confidential_client": True}
         )
         oidc = {"issuer": gitea.url, "client_id": app["client_id"], "client_secret": "${env.OIDC_SECRET}"}
+        rule = {"name": "large", "tool": "bank.send", "then": "require_approval"}
         site.start(
             principals=PRINCIPALS,
             public_url=proxy.url,
             oidc=oidc | {"roles": {"acme:finance": ["reviewer"], "acme": ["auditor"]}},
-            rules=[{"name": "large", "tool": "bank.send", "then": "require_approval"}],
+            rules=[rule | {"approvers": 2, "reviewers": ["oidc:*", "rita"]}],
         )
         site.env["OIDC_SECRET"] = app["client_secret"]  # the worker has started without it
         server = Server(site)
@@ -66,6 +67,9 @@ def test_a_member_of_a_team_signs_in_and_approves_and_others_are_refused(site, b
         page.get_by_role("button", name="Sign out").click()
         page.get_by_role("link", name="Continue with").click()
         expect(page.locator(".who")).to_contain_text(f"cfo oidc:{subject}")
+        again = {"csrf": page.locator("[name=csrf]").first.input_value(), "action": "approve"}
+        assert "already" in page.request.post(link, form=again).text()
+        assert site.client.status("refund").status == "escalated"  # a new username is no second approver
 
         gitea.process.crash()
         page.context.clear_cookies()
@@ -76,6 +80,8 @@ def test_a_member_of_a_team_signs_in_and_approves_and_others_are_refused(site, b
         page.get_by_label("token").fill(TOKENS["rita"])
         page.keyboard.press("Enter")
         expect(page.locator(".who")).to_contain_text("rita")
+        site.client.resolve(site.case("refund").escalation_id, "approve", by="rita")
+        assert site.client.wait("refund", timeout=30).status == "success"
 
     assert [request for request in proxy.requests if " /apps/planward" not in request] == []
     assert app["client_secret"] not in server.process.output() and '"known_as"' in server.process.output()

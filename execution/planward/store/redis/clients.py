@@ -32,7 +32,7 @@ def failed_sign_ins(connection: Connection, counter: str, window: int, add: bool
 
 def keep_name(connection: Connection, account: str, name: str) -> str | None:
     """The name that the account first had. None if it has none yet, and this one is another's."""
-    own, owner = keys.account_name(account), keys.name_account(name)
+    own, owner = keys.account_name(account), keys.name_account(name.lower())  # rules ignore a name's case
     while True:
         kept, taken_by = connection.execute_many(("GET", own), ("GET", owner))
         if kept or taken_by:
