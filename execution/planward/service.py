@@ -62,14 +62,13 @@ from planward.store.redis import (
     live,
     outbox,
     queries,
-    retention,
     schedules,
     switches,
     workers,
 )
 from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
-from planward.store.redis.queries import Group, ListedPlan, Page, groups_of, paged, place_of
+from planward.store.redis.queries import Group, Page, groups_of, paged, place_of
 from planward.store.redis.schedules import ListedSchedule
 from planward.store.redis.watching import Watch, Watcher
 from planward.text import Setting, approvals_so_far, setting_of, with_changes
@@ -82,7 +81,6 @@ if TYPE_CHECKING:
 # With the store's types and pure helpers that callers need, so that none of them imports its backend.
 __all__ = [
     "Group",
-    "ListedPlan",
     "ListedSchedule",
     "Page",
     "Service",
@@ -110,6 +108,12 @@ def sensitive_in(state: PlanState, until_accepted: Collection[str]) -> set[str]:
     return sensitive_fields(state) if state.accepted else set(until_accepted)
 
 
+def _forget(journal: Journal, caches: list[PlanCache[Any]], plan_id: str) -> None:
+    journal.forget(plan_id)
+    for cache in caches:
+        cache.forget(plan_id)
+
+
 class Service:
     """Threads may share one. `signer` is the fingerprint of the token that `submit` signs plans with."""
 
@@ -120,10 +124,10 @@ class Service:
         self.embedded, self.folder = self._server.embedded, self._server.folder
         self._connection = Journals(self._server.url, timeout)
         self._journal = Journal(self._connection)
-        self.record = Record(self._connection)
+        self._caches: list[PlanCache[Any]] = []
+        self.record = Record(self._connection, partial(_forget, self._journal, self._caches))
         self._watcher = Watcher(self._connection)
         weakref.finalize(self, self._watcher.close)
-        self._caches: list[PlanCache[Any]] = []
         self._erasures_read_at = 0.0
 
     def __enter__(self) -> Self:
@@ -276,12 +280,6 @@ class Service:
         while plan_id:
             plan_id = self._journal.decide(plan_id, partial(wait.call_back, name=callback.signal, data=data))
 
-    def erase(self, plan_id: str, *, by: str, note: str | None = None) -> None:
-        """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
-        require_decider(by, note)
-        retention.erase(self._connection, plan_id, by, note)
-        self._forget(plan_id)
-
     def recover(self, *, by: str) -> Escalation:
         """Say that the store has gone backwards, when no worker was there to see it."""
         require_decider(by, None)
@@ -325,13 +323,8 @@ class Service:
         """Keep nothing of the plans that others have erased. A server calls this every so often."""
         now = self.now()
         for plan_id in self._connection.erased_since((self._erasures_read_at or now) - _ERASURE_TAKES):
-            self._forget(plan_id)
+            _forget(self._journal, self._caches, plan_id)
         self._erasures_read_at = now
-
-    def _forget(self, plan_id: str) -> None:
-        self._journal.forget(plan_id)
-        for cache in self._caches:
-            cache.forget(plan_id)
 
     def listener(self, plan_id: str) -> live.Listener:
         return live.Listener(self._connection, plan_id)
@@ -397,11 +390,6 @@ class Service:
 
     def tombstone(self, plan_id: str) -> Tombstone | None:
         return self._connection.tombstone(plan_id)
-
-    def plans(
-        self, limit: int, after: str | None, status: str | None, owner: str | None = None, tenant: str | None = None
-    ) -> Page[ListedPlan]:
-        return queries.plans(self._connection, limit, after, status, owner, tenant)
 
     def consume_results(
         self, queue: str = RESULTS_QUEUE, *, name: str = "default", follow: bool = True

@@ -100,7 +100,7 @@ def test_a_provider_is_told_to_try_again_only_if_that_could_help(api, monkeypatc
 def test_every_wrong_url_gets_one_answer(api):
     (_, live), (erased, gone) = waiting(api), waiting(api)
     api.service.steer(erased, "cancel", by="otto")
-    api.service.erase(erased, by="otto")
+    api.service.record.erase(erased, by="otto")
     wrong = [gone, live[:-32] + gone[-32:], live[:-1], f"/callbacks/AA.AA~pw{'0' * 32}", "/callbacks/%ff"]
     [(status, text)] = {(r.status_code, r.text) for r in (api.http.post(url, content=b"\xff") for url in wrong)}
     assert (status, json.loads(text)["detail"]) == (404, "There is no such callback.")

@@ -40,7 +40,7 @@ def test_a_mistake_is_a_result_and_only_its_caller_is_given_one(api):
 
 def test_an_erased_call_is_still_not_made_again(api):
     args = {"ref": api.unique("call"), "cents": 100, "card": "4242 4242"}
-    api.service.erase(call(api, args=args, scope="chat")["plan_id"], by="otto")
+    api.service.record.erase(call(api, args=args, scope="chat")["plan_id"], by="otto")
     again = call(api, args=args, scope="chat")
     assert (again["state"], again["repeated"], again["output"], again["args"]) == ("done", True, None, None)
     assert "erased" in again["message"] and len(api.site.bank.made(args["ref"])) == 1

@@ -7,6 +7,7 @@ import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -15,6 +16,7 @@ from planward import AsyncClient, CallResult, Client, ExecutionPlan, PlanwardErr
 from planward.client import api as methods
 from planward.client import requests
 from planward.contracts.errors import location_of, spell
+from support.bank import LOST_REPLY
 from support.certificates import Certificates
 from support.deployment import balance, send
 from support.processes import free_port, until
@@ -388,3 +390,85 @@ def test_the_clients_are_twins():
         assert inspect.signature(getattr(Client, name)) == inspect.signature(getattr(AsyncClient, name))
         assert inspect.iscoroutinefunction(getattr(AsyncClient, name))
     assert inspect.signature(Client.call).return_annotation is CallResult
+
+
+def plan_ids(plans):
+    return [plan.plan_id for plan in plans]
+
+
+@anywhere
+def test_a_plan_is_found_by_each_filter(api, connect):
+    client, run = connect(), {"run": api.unique("run")}
+
+    def plans(metadata=None, **filters):
+        return client.plans(metadata=run | (metadata or {}), **filters)
+
+    odd = {"a.b=c &d": "x y+z", "": "", "n": 1042, "vip": True, "deep": {"mail": ["Zoë@Example.com"]}}
+    about = {"goal": "Größe ändern, IŞIK", "correlation_id": "order-7", "metadata": run | odd}
+    wanted = client.submit({"steps": [balance("b")], **about})
+    other = client.submit({"steps": [{"wait_for": "go"}], "metadata": run, "correlation_id": "order-77"})
+    client.wait(wanted)
+
+    [_, plan] = everything = plans()
+    assert plan_ids(everything) == [other, wanted] and plan.model_dump(include={*about}) == about
+    for filters in (
+        {"status": "success"},
+        {"correlation_id": "order-7"},
+        {"metadata": odd},
+        {"metadata": {"n": "1042", "vip": "true"}},
+        *(
+            {"text": text}
+            for text in ("GRÖSSE ÄN", "\u0131ş\u0131k", "zoe\u0308@example", "X Y+Z", wanted[3:20].upper())
+        ),
+    ):
+        assert plan_ids(plans(**filters)) == [wanted], filters
+    for filters in (
+        {"metadata": {"n": 104}},
+        {"metadata": {"nothing": None}},
+        {"text": "vip"},
+        {"until": "1h"},
+        {"tenant": "x"},
+    ):
+        assert plans(**filters) == [], filters
+    at = plan.submitted_at
+    assert wanted in plan_ids(plans(since=at, until=at + timedelta(milliseconds=1)))
+    assert plans(until=at) == []
+    assert len(plans(since=timedelta(hours=1), until=at.astimezone().date())) == 2
+    client.cancel(other, by="billing")
+    with raises("invalid_input", 'Did you mean "success"'):
+        client.plans(status="sucess")
+
+
+@anywhere
+def test_decisions_are_listed_and_outlast_an_erasure_by_filter(api, connect):
+    client, ref = connect("otto"), api.unique("decided")
+    api.site.bank.plan("send", ref, LOST_REPLY)
+    plan_id = api.submit("billing", send(ref, requires_approval=True), metadata={"of": ref}, until_it_is="escalated")
+    client.resolve(
+        api.site.case(plan_id).escalation_id, "approve", by="otto", args={"ref": ref, "cents": 9}, note="Less"
+    )
+    client.wait(plan_id)
+    doubt = api.site.case(plan_id)
+    client.hold(plan_id, by="otto", note="Wait")
+    assert list(client.erase(metadata={"of": ref}, by="otto").refused) == [plan_id]
+    client.resume(plan_id, by="otto")
+    client.resolve(doubt.escalation_id, "done", by="otto", output={"id": "t-1"})
+    api.site.ended(plan_id)
+
+    before = client.decisions(plan_id)
+    assert [(one.by, one.action, one.step_id, one.note, one.args, one.output) for one in before] == [
+        ("otto", "approve", ref, "Less", {"ref": ref, "cents": 9}, None),
+        ("otto", "hold", None, "Wait", None, None),
+        ("otto", "resume", None, None, None, None),
+        ("otto", "done", ref, None, None, {"id": "t-1"}),
+    ]
+    for empty in ({}, {"metadata": {}}, {"status": "success", "text": " "}, {"plan_id": plan_id, "text": ref}):
+        with raises("invalid_input"):
+            client.erase(by="otto", **empty)
+    assert dict(client.erase(text=ref, by="otto", metadata={"of": ref})) == {
+        "erased": [plan_id],
+        "refused": {},
+        "dead_letters": [],
+    }
+    assert client.plans(metadata={"of": ref}) == []
+    assert client.decisions(plan_id) == [one.without_data() for one in before]

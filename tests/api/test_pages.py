@@ -2,8 +2,10 @@ import json
 
 import pytest
 
-from planward.store.redis import keys, queries
-from planward.store.redis.connection import Connection
+from planward import record
+from planward.contracts.record import PlanFilter
+from planward.store.redis import keys, queries, search
+from planward.store.redis.journals import Journals
 from planward.web.api import changes
 from support.deployment import balance
 from support.processes import RedisServer, until
@@ -12,13 +14,13 @@ from support.processes import RedisServer, until
 @pytest.fixture
 def connection(tmp_path):
     server = RedisServer(tmp_path)
-    yield Connection(server.url, timeout=10)
+    yield Journals(server.url, timeout=10)
     server.crash()
 
 
 def test_plans_of_one_millisecond_come_once_each_while_others_come_and_go(connection, monkeypatch):
-    monkeypatch.setattr(queries, "_SCAN", 4)
-    monkeypatch.setattr(queries, "_LONGEST_SCAN", 9)
+    monkeypatch.setattr(search, "_BATCH", 4)
+    monkeypatch.setattr(record, "_LONGEST_SCAN", 9)
 
     def add(name, at, status="running"):
         connection.execute("ZADD", keys.PLANS, at, name)
@@ -28,13 +30,14 @@ def test_plans_of_one_millisecond_come_once_each_while_others_come_and_go(connec
     for number, name in enumerate(names):
         add(name, 1000 + number // 25, "running" if number < 30 or number > 50 else "failed")
 
-    seen, page = [], queries.plans(connection, 7, None, "running")
+    plans, running = record.Record(connection, forget=print), PlanFilter(status="running")
+    seen, page = [], plans.page(running, 7, None)
     while page.next:
         seen += page.items
         add(f"new-{len(seen)}", 2000)
         for gone in page.items[-1:]:  # the very plan that the cursor names
             connection.execute("ZREM", keys.PLANS, gone.plan_id)
-        page = queries.plans(connection, 7, page.next, "running")
+        page = plans.page(running, 7, page.next)
     assert [plan.plan_id for plan in seen + page.items] == (names[:30] + names[51:])[::-1]
 
 

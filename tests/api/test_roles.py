@@ -18,6 +18,8 @@ STATUSES = {
     "get_plan": (401, 200, 404, 200, 200, 200, 200),
     "list_changes": (401, 200, 404, 200, 200, 200, 200),
     "stream_changes": (401, 200, 404, 200, 200, 200, 200),
+    "list_decisions": (401, 200, 404, 200, 200, 200, 200),
+    "erase_plans": (401, 403, 403, 403, 403, 403, 200),
     "list_events": (401, 200, 404, 200, 200, 200, 200),
     "signal_plan": (401, 200, 404, 403, 403, 403, 200),
     "hold_plan": (401, 200, 404, 403, 403, 403, 200),
@@ -43,6 +45,7 @@ STATUSES = {
     "openapi": (200, 200, 200, 200, 200, 200, 200),
 }
 BODIES = {
+    "erase_plans": {"correlation_id": "nobody's"},
     "mcp": {"jsonrpc": "2.0", "id": 1, "method": "ping"},
     "call": {"tool": "bank.balance", "args": {"ref": "b"}},
     "submit_plan": {"steps": [balance("b")]},
@@ -108,7 +111,7 @@ def test_to_a_submitter_the_plans_and_cases_of_others_do_not_exist(api):
     theirs = api.submit("billing", balance("b", requires_approval=True), until_it_is="escalated")
     own = api.submit("shop", balance("b", requires_approval=True), until_it_is="escalated")
     erased = api.submit("billing", balance("b"), until_it_is="success")
-    api.service.erase(erased, by="otto")
+    api.service.record.erase(erased, by="otto")
 
     def answer(line, name, body=None):
         return api.ask("shop", line.format(name), body and body | {"plan_id": name}).text.replace(name, "ID")

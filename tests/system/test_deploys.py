@@ -142,6 +142,9 @@ def test_a_format_1_store_opens_whole_and_its_plans_finish(site, bank):
             [change.model_dump(mode="json") for change in client.changes(plan_id)], before["changes"]
         )
     assert {before["status"]["status"] for before in saved["plans"].values()} == format_1.STATUSES
+    assert {plan.plan_id for plan in client.plans()} == set(saved["plans"])
+    assert [plan.plan_id for plan in client.plans(text="CANCELL")] == ["cancelling", "cancelled"]
+    assert [(one.by, one.action) for one in client.decisions("held")] == [("ida", "hold")]
 
     site.add_worker()
     client.resume("held", by="ida")

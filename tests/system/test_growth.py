@@ -166,5 +166,5 @@ def test_a_call_outlives_its_plan_until_it_is_erased(site, bank):
     again = service.call("bank.send", args, scope="chat")
     assert (again.repeated, again.output, again.args, len(bank.made("a"))) == (True, first.output, args, 1)
     assert {site.redis.client.ttl(name) > 3000 for name in site.redis.client.keys("*shared:call:*")} == {True}
-    service.erase(first.plan_id, by="ida")
+    service.record.erase(first.plan_id, by="ida")
     assert service.call("bank.send", args, scope="chat").output is None

@@ -8,6 +8,7 @@ from itertools import count
 import pytest
 
 from planward import PlanwardError
+from planward.contracts.record import PlanFilter
 from planward.service import Service
 from planward.settings import load_config
 from planward.store.journal import Journal
@@ -71,7 +72,7 @@ class Fleet:
             list(pool.map(self.work, list(self.members)))
 
     def plans(self):
-        return sorted(plan.plan_id for plan in self.service.plans(100, None, None).items)
+        return sorted(plan.plan_id for plan in self.service.record.plans(PlanFilter()))
 
     def runs(self):
         return [(f"{run.scheduled_at:%d %H:%M}", run.status) for run in self.service.schedules("job")[0].runs[::-1]]

@@ -10,6 +10,7 @@ from planward.cli import (
     escalations,
     init,
     mcp,
+    record,
     recover,
     run,
     schedules,
@@ -65,8 +66,9 @@ def _complete_file_names(command: click.Command) -> None:
 
 for _command in (
     *(init.init, check.check, run.run, submit.submit, tools.tools, tools.schema, escalations.escalations),
-    *(status.status, status.snapshot, status.plans, status.history, status.results),
-    *(steer.hold, steer.resume, steer.cancel, steer.rollback, steer.signal, steer.replay, steer.erase),
+    *(status.status, status.snapshot, status.history, status.results),
+    *(steer.hold, steer.resume, steer.cancel, steer.rollback, steer.signal, steer.replay),
+    *(record.plans, record.audit, record.erase),
     schedules.schedules,
     *(slo.slo, doctor.doctor, recover.recover, worker.worker, worker.flower, serve.serve, serve.dev, mcp.mcp),
 ):

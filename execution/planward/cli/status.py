@@ -1,4 +1,4 @@
-"""`planward status` and the other commands that show plans: snapshot, plans, history and results."""
+"""`planward status` and the other commands that show plans: snapshot, history and results."""
 
 from dataclasses import asdict, fields
 from typing import Any
@@ -53,38 +53,6 @@ def snapshot(plan_id: str, position: int | None, as_json: bool) -> None:
         else:
             say(f"After entry {plan.position}, at {clock(plan.timestamp)}:")
             views.show_steps(plan, service.mask(plan_id))
-
-
-@click.command()
-@click.option("--status", "wanted", metavar="STATUS", help="Only plans with this status.")
-@click.option("--tenant", type=options.ID, metavar="TENANT", help="Only this tenant's.")
-@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
-@options.as_json
-def plans(wanted: str | None, tenant: str | None, limit: int, as_json: bool) -> None:
-    """List plans, newest first.
-
-    \b
-    planward plans --status escalated
-    """
-    from planward.machine.projections import moment
-
-    with options.connect() as service:
-        page = service.plans(limit, None, wanted, tenant=tenant)
-        found = list(page.items)
-        while page.next and len(found) < limit:
-            page = service.plans(limit - len(found), page.next, wanted, tenant=tenant)
-            found += page.items
-    if as_json:
-        for plan_id, state, at, whose in found:
-            submitted = moment(at).isoformat().replace("+00:00", "Z")
-            emit({"plan_id": plan_id, "status": state, "submitted": submitted} | ({"tenant": whose} if whose else {}))
-    elif found:
-        rows = [(name, state, clock(moment(at)), whose) for name, state, at, whose in found]
-        table(("PLAN", "STATUS", "SUBMITTED", "TENANT"), rows, optional="TENANT")
-    else:
-        note("There are no such plans." if wanted or tenant else "There are no plans.")
-    if page.next:
-        note("There are more. Raise --limit to see them.")
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""The commands that steer a plan: hold, resume, cancel, rollback, replay, signal and erase."""
+"""The commands that steer a plan: hold, resume, cancel, rollback, replay and signal."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -146,26 +146,6 @@ def signal(plan_id: str, name: str, data: Any) -> None:
     with options.connect() as service:
         service.signal(plan_id, name, data)
         _report(service, plan_id)
-
-
-@click.command()
-@click.argument("plan_id", type=options.ID)
-@options.by
-@options.note
-@click.option("--yes", is_flag=True, help="Do not ask.")
-def erase(plan_id: str, yes: bool, **decision: Any) -> None:
-    """Remove the journal and the data of a plan that has ended. Its id stays taken, so it cannot run again.
-
-    \b
-    planward erase refund-1042 --note "The customer asked"
-    """
-
-    with options.connect() as service:
-        if not yes and (status := service.known_status(plan_id)):
-            question = f"Erase plan {plain(plan_id)} ({status})? It can then be neither shown nor rolled back."
-            click.confirm(question, abort=True, err=True)
-        service.erase(plan_id, **decision)
-    note(f"Plan {plain(plan_id)} is erased.")
 
 
 def _pattern(plan_id: str | None, tool: str | None, tenant: str | None, everything: bool) -> str | None:

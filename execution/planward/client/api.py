@@ -24,6 +24,7 @@ from planward.contracts.messages import (
     ToolInfo,
 )
 from planward.contracts.plan import ExecutionPlan
+from planward.contracts.record import Decision, Erasure, PlanFilter, PlanSummary, When, erasing
 from planward.contracts.segments import segment
 from planward.contracts.soundness import parse_plan
 from planward.contracts.values import DEEPEST, Json, json_problems
@@ -127,10 +128,67 @@ class Api:
         require_json(name=name, data=data)
         yield from ask(Request("POST", f"{_plan(plan_id)}/signals/{segment(name)}", body={"data": data}), _as_a_plan_id)
 
-    def erase(self, plan_id: str, *, by: str, note: str | None = None) -> Exchange[None]:
-        """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
+    def plans(
+        self,
+        *,
+        status: str | None = None,
+        correlation_id: str | None = None,
+        tenant: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        text: str | None = None,
+    ) -> Exchange[list[PlanSummary]]:
+        """All the plans that match, newest first. `text` is part of an id, goal, correlation id or metadata value."""
+        wanted = PlanFilter.of(
+            status=status,
+            correlation_id=correlation_id,
+            tenant=tenant,
+            metadata=metadata,
+            since=since,
+            until=until,
+            text=text,
+        )
+        pairs = {f"metadata.{key}": value for key, value in wanted.metadata.items()}
+        return _all("/v1/plans", PlanSummary.model_validate, **_filters(wanted), **pairs)
+
+    def decisions(self, plan_id: str) -> Exchange[list[Decision]]:
+        """What people have decided about the plan, oldest first."""
+        return _all(f"{_plan(plan_id)}/decisions", Decision.model_validate)
+
+    def erase(
+        self,
+        plan_id: str | None = None,
+        *,
+        by: str,
+        note: str | None = None,
+        status: str | None = None,
+        correlation_id: str | None = None,
+        tenant: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        text: str | None = None,
+    ) -> Exchange[Erasure]:
+        """Remove the data of a plan that has ended, or of all that match. Ids and idempotency keys stay taken.
+
+        It raises if the one plan cannot be erased. With filters, such plans are in the result's `refused`.
+        """
         require_decider(by, note)
-        return ask(Request("DELETE", _plan(plan_id), {"note": note}), as_nothing)
+        wanted = erasing(
+            plan_id,
+            status=status,
+            correlation_id=correlation_id,
+            tenant=tenant,
+            metadata=metadata,
+            since=since,
+            until=until,
+            text=text,
+        )
+        if plan_id is None:
+            return (yield from _erase_matching(wanted, note))
+        yield from ask(Request("DELETE", _plan(plan_id), {"note": note}), as_nothing)
+        return Erasure(erased=[plan_id], refused={}, dead_letters=[])
 
     def escalations(self, plan_id: str | None = None) -> Exchange[list[Escalation]]:
         """The open escalations, oldest first."""
@@ -202,6 +260,26 @@ def _all(path: str, item: Callable[[Json], T], **query: Any) -> Exchange[list[T]
         found += items
         if query["after"] is None:
             return found
+
+
+def _filters(wanted: PlanFilter) -> dict[str, Json]:
+    """Without the metadata, which a query and a body spell differently."""
+    times = {"since": wanted.since and wanted.since.isoformat(), "until": wanted.until and wanted.until.isoformat()}
+    exact = {"status": wanted.status, "correlation_id": wanted.correlation_id, "tenant": wanted.tenant}
+    return exact | times | {"q": wanted.text}
+
+
+def _erase_matching(wanted: PlanFilter, note: str | None) -> Exchange[Erasure]:
+    body = _filters(wanted) | {"metadata": dict(wanted.metadata), "note": note}
+    done = Erasure(erased=[], refused={}, dead_letters=[])
+    as_a_page = as_json(lambda page: (Erasure.model_validate(page), page["next"]))
+    while True:
+        page, body["after"] = yield from ask(Request("POST", "/v1/erasures", body=dict(body)), as_a_page)
+        done.erased.extend(page.erased)
+        done.refused.update(page.refused)
+        done.dead_letters.extend(page.dead_letters)
+        if body["after"] is None:
+            return done
 
 
 def _waiting(request: Request, deadline: float) -> Request:

@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 from planward.client.api import seconds_of, still_under_way
 from planward.contracts.messages import AT_REST, LiveEvent, StateSnapshot
+from planward.contracts.record import Decision, Erasure, PlanFilter, PlanSummary, erasing
 from planward.service import Service
 from planward.store.redis.live import Listener
 
@@ -27,6 +29,19 @@ class Direct(Service):
 
     def rollback(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         self.steer(plan_id, "rollback", by=by, note=note)
+
+    def plans(self, **filters: Any) -> list[PlanSummary]:
+        return list(self.record.plans(PlanFilter.of(**filters)))
+
+    def decisions(self, plan_id: str) -> list[Decision]:
+        return self.record.decisions(plan_id)
+
+    def erase(self, plan_id: str | None = None, *, by: str, note: str | None = None, **filters: Any) -> Erasure:
+        wanted = erasing(plan_id, **filters)
+        if plan_id is None:
+            return self.record.erase_all([plan.plan_id for plan in self.record.plans(wanted)], wanted, by=by, note=note)
+        self.record.erase(plan_id, by=by, note=note)
+        return Erasure(erased=[plan_id], refused={}, dead_letters=[])
 
     def wait(self, plan_id: str, timeout: float | timedelta | None = 30) -> StateSnapshot:
         return self.until(plan_id, partial(self.at_rest, plan_id), seconds_of(timeout)) or self._last_look(plan_id)

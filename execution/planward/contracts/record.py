@@ -1,18 +1,18 @@
 """The record: how plans are searched for and listed, and what people have decided about them."""
 
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from planward.contracts.commands import require_tenant
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
-from planward.contracts.values import Json, encode, json_problems
+from planward.contracts.values import Json, encode, json_problems, parse_json
 
 Status = Literal[
     "escalated",
@@ -48,6 +48,8 @@ class PlanSummary(_Entry):
 class Decision(_Entry):
     """What a person decided: an escalation's action, or `hold`, `resume`, `cancel` or `rollback`."""
 
+    DATA: ClassVar = ("note", "args", "output", "answer")
+
     by: str
     action: str
     timestamp: datetime
@@ -62,7 +64,15 @@ class Decision(_Entry):
 
     def without_data(self) -> Self:
         """What an erasure keeps."""
-        return self.model_copy(update=dict.fromkeys(("note", "args", "output", "answer")) | {"changed": []})
+        return self.model_copy(update=dict.fromkeys(self.DATA) | {"changed": []})
+
+
+class Erasure(_Entry):
+    """What an erasure has done."""
+
+    erased: list[str] = Field(description="The plans' ids.")
+    refused: dict[str, str] = Field(description="The plans that still have their data, and why.")
+    dead_letters: list[str] = Field(description="The ids of those that were emptied.")
 
 
 @dataclass(frozen=True)
@@ -133,6 +143,34 @@ class PlanFilter:
 
     def spans(self, at: datetime) -> bool:
         return (self.since is None or self.since <= at) and (self.until is None or at < self.until)
+
+
+def erasing(plan_id: str | None, **filters: Any) -> PlanFilter:
+    """The filter of an erasure, which takes either a plan or filters."""
+    if (wanted := PlanFilter.of(**filters)).is_empty and plan_id is None:
+        raise _bad("Name a plan, or give a filter. An empty one would erase every plan.")
+    if not wanted.is_empty and plan_id is not None:
+        raise _bad("Name a plan or give filters, but not both.")
+    return wanted
+
+
+def metadata_in(words: Iterable[str] = (), query: Iterable[tuple[str, str]] = ()) -> dict[str, Json]:
+    """From words that are `KEY=VALUE` or JSON objects, and from a URL's `metadata.KEY` parameters."""
+    pairs = [(name.removeprefix("metadata."), value) for name, value in query if name.startswith("metadata.")]
+    for word in words:
+        key, sign, value = word.partition("=")
+        with suppress(ValueError):
+            if isinstance(data := parse_json(word), dict):
+                pairs += data.items()
+                continue
+        if not sign:
+            raise _bad(f"Write metadata as KEY=VALUE or as a JSON object. {quoted(word)} is neither.")
+        pairs.append((key, value))
+    found = dict(pairs)
+    for key, value in pairs:
+        if found[key] != value:
+            raise _bad(f"The metadata key {quoted(key)} is given two values, so no plan could match.")
+    return found
 
 
 def as_text(value: Json) -> str:

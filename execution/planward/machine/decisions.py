@@ -26,7 +26,9 @@ def decisions_in(journal: Iterable[tuple[float, e.Event]], value: Values) -> lis
             if isinstance(event, e.Stopping) and found[-1:] == [decision.model_copy(update={"action": "resume"})]:
                 found.pop()  # a stop lifts a hold by itself
             found.append(decision)
-            marked_done = (event.job, at) if isinstance(event, e.Resolved) and event.action == "done" else None
+            marked_done = None
+            if isinstance(event, e.Resolved) and event.action == "done" and event.new_key is None:
+                marked_done = event.job, at
     return found
 
 

@@ -80,6 +80,7 @@ class Tombstone:
     call: dict[str, Json] | str | None = None  # a single call's result, or the id of the plan that it has joined
     called: Digest | None = None  # of a single call's scope and key
     tenant: str | None = None
+    decisions: tuple[dict[str, Json], ...] = ()  # who decided what, without the data
 
 
 class JournalStore(Protocol):

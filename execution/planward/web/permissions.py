@@ -1,7 +1,7 @@
 """Who may see and do what. The API and the console reach the service through here, on behalf of a viewer."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Literal, TypeVar
@@ -11,16 +11,17 @@ from planward.contracts.controls import Role
 from planward.contracts.errors import PlanwardError, Problem, quoted
 from planward.contracts.messages import CallResult, Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.contracts.plan import ExecutionPlan
+from planward.contracts.record import Decision, Erasure, PlanFilter, PlanSummary
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, json_problems
 from planward.machine.escalations import require_reason
 from planward.machine.events import Identified
 from planward.machine.limits.switches import pattern_and_tenant
 from planward.machine.masking import Mask
-from planward.machine.plan.review import Decision
+from planward.machine.plan import review
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing, matches, open_to, to_call
-from planward.service import Command, Group, ListedPlan, ListedSchedule, Page, Service, place_of
+from planward.service import Command, Group, ListedSchedule, Page, Service, place_of
 from planward.settings import Configuration
 from planward.tools.preflight import Preflight
 
@@ -40,21 +41,10 @@ _IN_WORDS: dict[Right, str] = {
     "operate": "steer schedules or other principals' plans, erase plans or turn stop switches",
 }
 
-Status = Literal[
-    "escalated",
-    "held",
-    "queued",
-    "running",
-    "cancelling",
-    "rolling_back",
-    "success",
-    "failed",
-    "cancelled",
-    "rolled_back",
-]
 NO_TOOL = "(none)"  # as a filter, it finds the escalations that are about no call
 
 Report = TypeVar("Report", StateChange, StateSnapshot, StepSnapshot)
+_ERASED_AT_ONCE = 500  # plans in one request
 _DATA = ("args", "output", "verified", "goal", "metadata")
 
 
@@ -155,10 +145,33 @@ class GuardedService:
         return self.unguarded.submit_checked(plan, viewer.signer if viewer.identity else None, trace, viewer.identity)
 
     def plans(
-        self, viewer: Viewer, limit: int, after: str | None, status: str | None = None, tenant: str | None = None
-    ) -> Page[ListedPlan]:
-        owner = None if viewer.may("see") else viewer.principal
-        return self.unguarded.plans(limit, after, status, owner, tenant)
+        self, viewer: Viewer, wanted: PlanFilter, limit: int, after: str | None, *, with_data: bool = True
+    ) -> Page[PlanSummary]:
+        """A plan is matched as the viewer sees it. Leaving out goals and metadata spares the work of masking them."""
+        if not viewer.may("see"):
+            return self.unguarded.record.page(replace(wanted, principal=viewer.principal), limit, after)
+        sensitive = self.sensitive() if with_data else set()
+
+        def shown(plan: PlanSummary) -> PlanSummary:
+            if not (plan.goal or plan.metadata) or (with_data and self._owns(viewer, plan.plan_id)):
+                return plan
+            try:
+                if with_data:
+                    mask = self.unguarded.mask(plan.plan_id, sensitive)
+                    return plan.model_copy(update={"goal": mask(plan.goal), "metadata": mask(plan.metadata)})
+            except PlanwardError as error:
+                if error.code not in ("not_found", "newer_format"):
+                    raise
+            return plan.model_copy(update={"goal": None, "metadata": {}})
+
+        return self.unguarded.record.page(wanted, limit, after, shown)
+
+    def decisions(self, viewer: Viewer, plan_id: str) -> list[Decision]:
+        own, decisions = self.require_visible(viewer, plan_id), self.unguarded.record.decisions(plan_id)
+        if own or all(one == one.without_data() for one in decisions):  # as those of an erased plan are
+            return decisions
+        mask = self.mask_for(viewer, plan_id)
+        return [one.model_copy(update={name: mask(getattr(one, name)) for name in one.DATA}) for one in decisions]
 
     def require_visible(self, viewer: Viewer, plan_id: str) -> bool:
         """Raises `not_found` for a plan that the viewer may not see. Returns whether it is their own."""
@@ -213,7 +226,16 @@ class GuardedService:
     def erase(self, viewer: Viewer, plan_id: str, note: str | None = None) -> None:
         self.require_visible(viewer, plan_id)
         viewer.require("operate")
-        self.unguarded.erase(plan_id, by=viewer.name, note=note)
+        self.unguarded.record.erase(plan_id, by=viewer.name, note=note)
+
+    def erase_matching(
+        self, viewer: Viewer, wanted: PlanFilter, after: str | None, note: str | None
+    ) -> tuple[Erasure, str | None]:
+        """One page of what the viewer would find. Also returns the cursor of the next."""
+        viewer.require("operate")
+        page = self.plans(viewer, wanted, _ERASED_AT_ONCE, after)
+        ids, letters = [plan.plan_id for plan in page.items], PlanFilter() if page.next else wanted
+        return self.unguarded.record.erase_all(ids, letters, by=viewer.name, note=note), page.next
 
     def groups(
         self,
@@ -267,7 +289,7 @@ class GuardedService:
         escalation, _ = self.to_resolve(viewer, escalation_id, action)
         if details.get("args") is not None and (problems := self.amendment_problems(escalation, details["args"])):
             raise PlanwardError.listing("invalid_input", problems)
-        self.unguarded.decide(escalation_id, Decision(action, viewer.name, **details))
+        self.unguarded.decide(escalation_id, review.Decision(action, viewer.name, **details))
 
     def stop_switches(self, viewer: Viewer) -> dict[str, Json]:
         viewer.require("see")

@@ -6,7 +6,7 @@ from planward.contracts.values import Digest
 from planward.store.redis import keys
 from planward.store.redis.connection import Batch, Connection
 
-_CURSOR_OF_A_GONE_PLAN = 3600  # seconds
+CURSOR_OF_A_GONE_PLAN = 3600  # seconds
 
 
 def begin_session(connection: Connection, name: str, signer: str, seconds: int) -> None:
@@ -61,5 +61,5 @@ def move_cursor(connection: Connection, plan_id: str, queue: str, consumer: str,
     batch = Batch(urgent=True)  # reading results is what makes room
     batch.write("HSET", keys.cursors(plan_id), f"{queue} {consumer}", sequence)
     if not connection.execute("EXISTS", keys.journal(plan_id)):
-        batch.write("EXPIRE", keys.cursors(plan_id), _CURSOR_OF_A_GONE_PLAN)
+        batch.write("EXPIRE", keys.cursors(plan_id), CURSOR_OF_A_GONE_PLAN)
     connection.execute_batch(batch)

@@ -11,7 +11,7 @@ Except for a notice, an entry is removed only after its delivery, so a crash may
 
 import json
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from planward import envelopes
 from planward.contracts.messages import Escalation, StateChange
@@ -20,6 +20,9 @@ from planward.store.redis import keys
 from planward.store.redis.connection import Batch, Connection, millis
 
 COMMITTED = "committed"  # the notice that a journal has a new entry, with `plan_id` and `position`
+_PAGE, _OVERLAP = 250, 25  # entries
+
+Rewrite = Callable[[list[bytes]], Iterable[tuple[bytes, str]]]  # gives some of the entries, each with its replacement
 
 
 def write(
@@ -78,6 +81,19 @@ class Queue:
         """By value, since the cap or another reader may have taken some meanwhile. No two entries are equal."""
         self._connection.execute_many(*(("LREM", self._key, -1, entry) for entry in entries))
 
+    def rewrite(self, change: Rewrite) -> None:
+        """Replace entries where they stand. A reader that has one in hand cannot remove it, and gets the replacement.
+
+        It goes from the newest to the oldest, so a new entry only makes it read one twice. Pages overlap, in case some
+        that it has passed are removed.
+        """
+        start = 0
+        while entries := self._connection.execute_raw("LRANGE", self._key, start, start + _PAGE + _OVERLAP - 1):
+            for old, new in change(entries):
+                writes = [("LINSERT", self._key, "BEFORE", old, new), ("LREM", self._key, 1, old)]
+                self._connection.execute_batch(Batch(writes=[*writes], urgent=True))
+            start += _PAGE
+
     def cap(self, longest: int) -> int:
         """Drop the oldest entries past the cap, and return how many. Their journals still have them."""
         if self.depth() <= longest:
@@ -108,14 +124,31 @@ class WebhookQueue(Queue):
     def finish_try(self, entry: bytes, *, retry_in: float | None = None) -> None:
         """Remove an entry. With `retry_in` it comes back, with one more in its `failures`."""
         fields, batch = json.loads(entry), Batch()
+        # The removal is the guard, so that an entry that was erased meanwhile does not come back.
         if failures := fields.get("failures", 0):
-            batch.write("ZREM", self._failed, entry)
+            batch.expect(1, "ZREM", self._failed, entry)
         else:
-            batch.write("LREM", self._key, -1, entry)
+            batch.expect(1, "LREM", self._key, -1, entry)
         if retry_in is not None:
             again = encode(fields | {"failures": failures + 1})
             batch.write("ZADD", self._failed, millis(self._connection.now() + retry_in), again)
         self._connection.execute_batch(batch)
+
+    def rewrite(self, change: Rewrite) -> None:
+        """Those that wait for a retry too. Each try changes one, so it looks again until none is left."""
+        super().rewrite(change)
+        cursor, has_found = 0, False
+        while True:
+            cursor, page = self._connection.execute_raw("ZSCAN", self._failed, cursor, "COUNT", _PAGE)
+            due = dict(page)
+            for old, new in change(list(due)):
+                batch, has_found = Batch(writes=[("ZADD", self._failed, due[old], new)], urgent=True), True
+                batch.expect(1, "ZREM", self._failed, old)
+                self._connection.execute_batch(batch)
+            if not cursor:
+                if not has_found:
+                    return
+                has_found = False
 
     def failed(self) -> tuple[int, list[str]]:
         """How many wait for a retry, and the one that is due last, if any."""

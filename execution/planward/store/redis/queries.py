@@ -18,8 +18,6 @@ from planward.store.redis.connection import Connection, first_time, millis
 
 T = TypeVar("T")
 
-_SCAN = 500
-_LONGEST_SCAN = 20_000  # plans that one page looks at for its filter
 _LAST = "~"  # sorts after every cursor
 
 
@@ -29,13 +27,6 @@ class Page(Generic[T]):
 
     items: list[T]
     next: str | None
-
-
-class ListedPlan(NamedTuple):
-    plan_id: str
-    status: str
-    submitted_at: float
-    tenant: str | None = None
 
 
 class Group(NamedTuple):
@@ -124,27 +115,6 @@ def value_count(connection: Connection, plan_id: str) -> int:
     return int(connection.execute("HLEN", keys.values(plan_id)))
 
 
-def plans(
-    connection: Connection,
-    limit: int,
-    after: str | None,
-    status: str | None = None,
-    owner: str | None = None,
-    tenant: str | None = None,
-) -> Page[ListedPlan]:
-    """Newest first. With an `owner`, only that principal's."""
-    require_tenant(tenant)
-    found: list[ListedPlan] = []
-    for count, plan in enumerate(_plans_after(connection, keys.plans_of(owner, tenant), after), 1):
-        if status in (None, plan.status):
-            if len(found) == limit:
-                return Page(found, _cursor(found[-1]))
-            found.append(plan)
-        if count == _LONGEST_SCAN:
-            return Page(found, _cursor(plan))
-    return Page(found, None)
-
-
 def groups_of(escalation: Escalation) -> set[Group]:
     return {Group(escalation.tool, escalation.reason, escalation.principal, one) for one in (None, escalation.tenant)}
 
@@ -202,25 +172,3 @@ def _groups_at(tenant: str | None) -> tuple[keys.Key, str]:
 
 def _span(group: Group, after: str) -> tuple[keys.Key, str, str]:
     return group.key, f"({group.prefix}{after}", f"({group.prefix}{_LAST}"
-
-
-def _cursor(plan: ListedPlan) -> str:
-    return f"{millis(plan.submitted_at)}-{plan.plan_id.encode().hex()}"
-
-
-def _plans_after(connection: Connection, index: keys.Key, cursor: str | None) -> Iterator[ListedPlan]:
-    _require_cursor(cursor, r"[0-9]{1,15}-([0-9a-f]{2})+")
-    at, _, name = (cursor or f"{2**52}-").partition("-")
-    last = int(at), bytes.fromhex(name)
-    while True:
-        size = _SCAN + connection.execute("ZCOUNT", index, last[0], last[0])  # those of one millisecond come again
-        page = connection.execute("ZRANGE", index, last[0], "-inf", "BYSCORE", "REV", "LIMIT", 0, size, "WITHSCORES")
-        rows = [(int(float(at)), name.encode()) for name, at in zip(page[::2], page[1::2], strict=True)]
-        if not (rows := [row for row in rows if row < last]):
-            return
-        ids = [name for _, name in rows]
-        statuses, tenants = connection.execute_many(("HMGET", keys.STATUSES, *ids), ("HMGET", keys.TENANTS, *ids))
-        for (submitted, plan_id), status, tenant in zip(rows, statuses, tenants, strict=True):
-            if status:
-                yield ListedPlan(plan_id.decode(), status, submitted / 1000, tenant)
-        last = rows[-1]

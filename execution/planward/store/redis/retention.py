@@ -9,6 +9,7 @@ from planward.contracts.storage import Storage
 from planward.contracts.values import Json, digest, encode
 from planward.machine import call_result
 from planward.machine import events as e
+from planward.machine.decisions import decisions_in
 from planward.machine.effects import idempotency, repeats, rewinds
 from planward.machine.limits import budgets
 from planward.machine.plan.inbox import INBOX
@@ -16,7 +17,7 @@ from planward.machine.state import PlanState
 from planward.machine.transaction import SharedTransaction
 from planward.store.interface import Tombstone
 from planward.store.reading import Lookups, Reader
-from planward.store.redis import closed, epochs, keys, outbox, workers
+from planward.store.redis import clients, closed, epochs, keys, outbox, workers
 from planward.store.redis.connection import Batch, millis
 from planward.store.redis.journals import Journals, guarded
 
@@ -108,7 +109,8 @@ class _Removal:
 
     def __init__(self, connection: Journals, plan_id: str) -> None:
         self._connection, self.reader, self.batch = connection, Reader(connection, plan_id), Batch(urgent=True)
-        self._events = list(self.reader.news())
+        self._journal = [(self.reader.at, event) for event in self.reader.news()]
+        self._events = [event for _, event in self._journal]
         self.state, self._lookups = self.reader.state, Lookups(self.reader)
 
     def a_call_still_runs(self) -> bool:
@@ -127,7 +129,9 @@ class _Removal:
 
     def remove(self, keys_until: float, erased_by: str | None = None) -> None:
         state, batch, plan_id = self.state, self.batch, self.state.plan_id
-        batch.write("UNLINK", keys.journal(plan_id), keys.values(plan_id), keys.cursors(plan_id))
+        batch.write("UNLINK", keys.journal(plan_id), keys.values(plan_id))
+        # A consumer that has one of its messages in hand gets it again once it is emptied, and must know it.
+        batch.write("EXPIRE", keys.cursors(plan_id), clients.CURSOR_OF_A_GONE_PLAN if erased_by else 0)
         batch.write("ZREM", keys.ENDED, plan_id)
         batch.write("HDEL", keys.STATUSES, plan_id)
         batch.write("HDEL", keys.TENANTS, plan_id)
@@ -148,6 +152,7 @@ class _Removal:
                 batch.write("SET", keys.shared(name), encode(idempotency.without_data(self._lookups.shared(name))))
             batch.write("PEXPIREAT", keys.shared(name), millis(keys_until))
         sender = state.content, state.signer, state.principal
+        decisions = decisions_in(self._journal, lambda name: None)
         tombstone = Tombstone(
             *sender,
             state.status,
@@ -159,6 +164,7 @@ class _Removal:
             self._leave_call_records(keys_until, bool(erased_by)),
             digest([state.call.called.scope, state.call.called.key]) if state.call else None,
             state.tenant,
+            tuple(one.without_data().model_dump(mode="json", exclude_defaults=True) for one in decisions),
         )
         batch.write("SET", keys.tombstone(plan_id), encode(asdict(tombstone)))
         if not _is_in_doubt(state):

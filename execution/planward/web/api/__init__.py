@@ -7,7 +7,19 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
-from planward.web.api import callbacks, calls, changes, document, escalations, mcp, plans, probes, problems, tools
+from planward.web.api import (
+    callbacks,
+    calls,
+    changes,
+    document,
+    escalations,
+    mcp,
+    plans,
+    probes,
+    problems,
+    record,
+    tools,
+)
 from planward.web.authentication import Authenticator
 from planward.web.permissions import GuardedService
 
@@ -32,7 +44,7 @@ def create_api(
         telemetry=NO_TELEMETRY,
     )
     api.state.service, api.state.auth, api.state.is_stopping = service, auth, is_stopping
-    for module in (plans, calls, changes, escalations, tools, callbacks, mcp, probes):
+    for module in (plans, record, calls, changes, escalations, tools, callbacks, mcp, probes):
         api.include_router(module.router)
     api.openapi = cache(partial(document.completed, api.openapi))  # type: ignore[method-assign]
     return api

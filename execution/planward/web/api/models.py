@@ -8,10 +8,14 @@ from pydantic import BaseModel, Field
 from planward.contracts.messages import Escalation, ExecutionEvent, StateChange, ToolInfo
 from planward.contracts.options import Options
 from planward.contracts.plan import PlanId, Tenant
+from planward.contracts.record import Decision, Erasure, PlanSummary, Status
 from planward.contracts.values import Json
 
 LONGEST_WAIT = 55  # seconds. Many proxies give up on a silent request after 60.
 WAIT = f"The most seconds to wait. More than {LONGEST_WAIT} counts as that."
+TEXT = "Part of an id, goal, correlation id or metadata value, in either case."
+SINCE = "Submitted since a date, a time (UTC unless it says otherwise) or so long ago, such as 90d."
+UNTIL = "Submitted before then. A date includes its day."
 
 
 class Note(Options):
@@ -48,6 +52,19 @@ class SingleCall(Options):
     wait: Annotated[float, Field(ge=0, strict=True)] = Field(30, description=WAIT)
 
 
+class ErasureRequest(Note):
+    """Filters, of which there must be at least one."""
+
+    status: Status | None = None
+    correlation_id: str | None = None
+    tenant: str | None = None
+    metadata: dict[str, Json] | None = None
+    q: str | None = Field(None, description=TEXT)
+    since: str | None = Field(None, description=SINCE)
+    until: str | None = Field(None, description=UNTIL)
+    after: str | None = Field(None, description="The `next` of the reply before.")
+
+
 class ProblemItem(BaseModel):
     path: str = Field(description="Where in the body, or which parameter.", examples=["steps[2].args.amount"])
     message: str
@@ -67,11 +84,6 @@ class ProblemDetails(BaseModel):
 class PlanStatus(BaseModel):
     plan_id: str
     status: str
-
-
-class PlanSummary(PlanStatus):
-    submitted_at: datetime
-    tenant: str | None = None
 
 
 class PlannedCall(BaseModel):
@@ -151,6 +163,14 @@ class _Page(BaseModel):
 
 class PlanPage(_Page):
     items: list[PlanSummary]
+
+
+class DecisionPage(_Page):
+    items: list[Decision]
+
+
+class ErasurePage(_Page, Erasure):
+    pass
 
 
 class ChangePage(_Page):

@@ -10,25 +10,22 @@ from fastapi import APIRouter, Header, Query, Response
 from planward import traceparent
 from planward.contracts.messages import StateSnapshot
 from planward.contracts.plan import ExecutionPlan
-from planward.machine.projections import moment
 from planward.machine.tool_spec import name_of, version_of
 from planward.service import Command
 from planward.tools.preflight import risks_in
 from planward.web.api.document import OF_A_BODY, fails_with, header, takes
-from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, PlanBody, json_in, parsed
+from planward.web.api.inputs import Body, Caller, Guarded, PlanBody, json_in, parsed
 from planward.web.api.models import (
     LONGEST_WAIT,
     WAIT,
     Note,
     PlanCheck,
     PlannedCall,
-    PlanPage,
     PlanStatus,
-    PlanSummary,
     Signal,
 )
 from planward.web.paths import Segment, segment
-from planward.web.permissions import Status, masked
+from planward.web.permissions import masked
 
 _OF_A_PLAN = (*OF_A_BODY, "forbidden", "denied", "invalid_plan")
 _OF_A_COMMAND = fails_with(*OF_A_BODY, "forbidden", "not_found", "invalid_action")
@@ -77,24 +74,6 @@ def check_plan(service: Guarded, viewer: Caller, body: PlanBody) -> PlanCheck:
     return PlanCheck(calls=calls, warnings=found.warnings)
 
 
-@router.get("", responses=fails_with())
-def list_plans(
-    service: Guarded,
-    viewer: Caller,
-    status: Status | None = None,
-    tenant: str | None = None,
-    limit: Limit = PAGE,
-    after: After = None,
-) -> PlanPage:
-    """The plans that the caller may see, newest first."""
-    page = service.plans(viewer, limit, after, status, tenant)
-    items = [
-        PlanSummary(plan_id=name, status=state, submitted_at=moment(at), tenant=whose)
-        for name, state, at, whose in page.items
-    ]
-    return PlanPage(items=items, next=page.next)
-
-
 @router.get("/{plan_id}", responses=fails_with("not_found"))
 async def get_plan(
     service: Guarded, viewer: Caller, plan_id: Segment, wait: Annotated[float, Query(ge=0, description=WAIT)] = 0
@@ -111,12 +90,6 @@ async def get_plan(
     found = await store.until_async(plan_id, look, wait) or await asyncio.to_thread(look, is_last=True)
     assert found
     return found
-
-
-@router.delete("/{plan_id}", status_code=204, responses=fails_with("forbidden", "not_found", "invalid_action"))
-def erase_plan(service: Guarded, viewer: Caller, plan_id: Segment, note: str | None = None) -> None:
-    """Remove the data of a plan that has ended. Its id and its idempotency keys still keep it from repeating."""
-    service.erase(viewer, plan_id, note)
 
 
 @router.post("/{plan_id}/signals/{name}", openapi_extra=takes(Signal), responses=_OF_A_COMMAND)

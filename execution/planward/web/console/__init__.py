@@ -8,12 +8,12 @@ from starlette.types import Scope
 
 from planward.contracts.errors import PlanwardError
 from planward.web.authentication import Authenticator
-from planward.web.console import errors, escalation, inbox, plans, schedules, sign_in, sign_in_oidc, tools
+from planward.web.console import errors, escalation, inbox, plan_list, plans, schedules, sign_in, sign_in_oidc, tools
 from planward.web.console.context import Console
 from planward.web.console.rendering import HEADERS
 from planward.web.permissions import GuardedService
 
-_PAGES = (sign_in, sign_in_oidc, inbox, escalation, plans, schedules, tools)
+_PAGES = (sign_in, sign_in_oidc, inbox, escalation, plan_list, plans, schedules, tools)
 SECTIONS = {"static", *(getattr(route, "path", "/").split("/")[1] for page in _PAGES for route in page.router.routes)}
 
 

@@ -1,9 +1,8 @@
-"""The list of plans, a plan's page and its steps', and the commands to a plan."""
+"""A plan's page and its steps', and the commands to a plan."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, get_args
+from typing import Any
 
 from fastapi import APIRouter, Response
 
@@ -12,14 +11,14 @@ from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.job import PLAN, Job, is_listed
 from planward.machine.state import PlanState
-from planward.service import Command, ListedPlan, Page, flower_path
+from planward.service import Command, flower_path
 from planward.web.console import commands, steps
 from planward.web.console.context import SignedIn, ViewerContext
 from planward.web.console.plan_view import PlanView, view_of
 from planward.web.console.rendering import SIZE, paginate, plan_url
 from planward.web.console.timeline import Axis
 from planward.web.paths import Segment
-from planward.web.permissions import Status, require_not_held_by_another
+from planward.web.permissions import require_not_held_by_another
 
 router = APIRouter()
 
@@ -32,28 +31,6 @@ _DONE: dict[Command, str] = {
     "cancel": "The plan is told to stop.",
     "rollback": "The rollback has begun.",
 }
-STATUSES = get_args(Status)
-
-_CUT_SHORT = ("cancelled", "failed")
-_AT_ONCE, _ROUNDS = 2000, 10
-_LONGEST_READ = 300  # journal entries; a longer plan would hold the whole list up
-
-
-@router.get("/plans")
-def list_page(ctx: SignedIn, status: str = "", id: str = "", tenant: str = "", after: str = "") -> Response:
-    _require_status(status, STATUSES)
-    page = _matching(ctx, id.strip(), status or None, tenant.strip() or None, after or None)
-    return ctx.render(
-        "plans.html",
-        page=page,
-        summaries=_summaries(ctx, page.items),
-        exact=id and not after and _status_by_id(ctx, id),
-        statuses=STATUSES,
-        status=status,
-        id=id,
-        tenant=tenant,
-        after=after,
-    )
 
 
 @router.get("/plans/{plan_id}")
@@ -205,59 +182,3 @@ def _waterfall(rows: list[steps.Row]) -> dict[str, Any]:
 def _steps_of(state: PlanState) -> list[Job]:
     """Without those inside groups."""
     return [state.jobs[name] for name in state.graph.needs]
-
-
-class PlanSummary(NamedTuple):
-    about: str
-    principal: str | None
-    ended: int
-    steps: int
-
-
-def _matching(
-    ctx: ViewerContext, text: str, status: str | None, tenant: str | None, after: str | None
-) -> Page[ListedPlan]:
-    """The plans whose id contains the text, ignoring case."""
-    if not text:
-        return ctx.service.plans(ctx.viewer, SIZE, after, status, tenant)
-    found: list[ListedPlan] = []
-    for _ in range(_ROUNDS):
-        page = ctx.service.plans(ctx.viewer, _AT_ONCE, after, status, tenant)
-        for passed, plan in enumerate(page.items):
-            if text.casefold() in plan.plan_id.casefold():
-                if len(found) == SIZE:
-                    return Page(
-                        found, ctx.service.plans(ctx.viewer, passed, after, status, tenant).next if passed else after
-                    )
-                found.append(plan)
-        after = page.next
-        if not after or len(page.items) < _AT_ONCE:
-            break
-    return Page(found, after)
-
-
-def _status_by_id(ctx: ViewerContext, plan_id: str) -> str | None:
-    """An exact look-up, which also finds a plan that is too old for the search, erased or expired."""
-    try:
-        ctx.service.require_visible(ctx.viewer, plan_id)
-    except PlanwardError as error:
-        if error.code != "not_found":
-            raise
-        return None
-    gone = ctx.service.unguarded.tombstone(plan_id)
-    return ("erased" if gone.erased_by else "expired") if gone else ctx.service.unguarded.known_status(plan_id)
-
-
-def _summaries(ctx: ViewerContext, plans: list[ListedPlan]) -> dict[str, PlanSummary]:
-    found = {}
-    lengths = ctx.service.unguarded.journal_lengths([plan.plan_id for plan in plans])
-    for plan in (plan for plan, length in zip(plans, lengths, strict=True) if length <= _LONGEST_READ):
-        # One that has just been erased, or is of a newer format, is listed by its id alone.
-        with suppress(PlanwardError), view_of(ctx.service, plan.plan_id) as view:
-            state = view.state
-            jobs = _steps_of(state)
-            about = view.mask(state.plan.goal or ", ".join(dict.fromkeys(map(steps.does, jobs))))
-            # A failure counts as done if the plan went on after it.
-            ended = sum(bool(job.ending and not (state.stopping and job.ending in _CUT_SHORT)) for job in jobs)
-            found[plan.plan_id] = PlanSummary(about, state.principal, ended, len(jobs))
-    return found
