@@ -7,8 +7,8 @@ from planward.contracts.commands import require_decider
 from planward.contracts.errors import PlanwardError
 from planward.contracts.record import Decision, Erasure, PlanFilter, PlanSummary
 from planward.machine.decisions import decisions_in
-from planward.store.reading import Reader
-from planward.store.redis import erasure, retention, search
+from planward.store.archive.stored import StoredPlans, submitted_of
+from planward.store.redis import erasure, queries
 from planward.store.redis.journals import Journals
 from planward.store.redis.queries import Page
 from planward.store.redis.search import Place
@@ -21,8 +21,8 @@ _LONGEST_SCAN = 10_000  # plans that one page looks at
 class Record:
     """`forget` drops what this process keeps of a plan."""
 
-    def __init__(self, connection: Journals, forget: Callable[[str], None]) -> None:
-        self._connection, self._forget = connection, forget
+    def __init__(self, connection: Journals, stored: StoredPlans, forget: Callable[[str], None]) -> None:
+        self._connection, self._stored, self._forget = connection, stored, forget
 
     def plans(self, wanted: PlanFilter) -> Iterator[PlanSummary]:
         """All that match, newest first."""
@@ -43,47 +43,52 @@ class Record:
             last = place
         return Page(found, None)
 
-    def decisions(self, plan_id: str) -> list[Decision]:
-        """Oldest first. Of a plan that was erased or has expired, only who decided what, and when."""
-        if gone := self._connection.tombstone(plan_id):
+    def decisions(self, plan_id: str, submitted: int | None = None) -> list[Decision]:
+        """Oldest first. Of a plan that was erased, or has expired with no archive, only who decided what, and when."""
+        if gone := self._stored.gone(plan_id, submitted):
             return [Decision(**fields) for fields in gone.decisions]
-        reader = Reader(self._connection, plan_id)
+        reader = self._stored.reader(plan_id, submitted)
         return decisions_in(((reader.at, event) for event in reader.news()), reader.value)
 
     def erase(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         require_decider(by, note)
         self._erase(plan_id, by, note)
         erasure.empty_messages(self._connection, [plan_id], PlanFilter())
+        self._stored.finish_erasing()
 
-    def erase_all(self, plan_ids: Iterable[str], wanted: PlanFilter, *, by: str, note: str | None = None) -> Erasure:
+    def erase_all(
+        self, plans: Iterable[PlanSummary], wanted: PlanFilter, *, by: str, note: str | None = None
+    ) -> Erasure:
         """Erase those of the plans that can be, and the dead letters that match.
 
         Give the newest first, since a plan that is continued is erased with its successor.
         """
         require_decider(by, note)
         erased, refused = [], {}
-        for plan_id in plan_ids:
+        for plan in plans:
             try:
-                self._erase(plan_id, by, note)
+                self._erase(plan.plan_id, by, note, submitted_of(plan))
             except PlanwardError as error:
                 if error.code not in ("invalid_action", "not_found", "newer_format"):
                     raise
-                refused[plan_id] = error.message
+                refused[plan.plan_id] = error.message
             else:
-                erased.append(plan_id)
+                erased.append(plan.plan_id)
         letters = erasure.empty_dead_letters(self._connection, wanted)
-        erasure.empty_messages(self._connection, erased, wanted)
+        reused = {plan_id for plan_id in erased if queries.status(self._connection, plan_id)}  # by a plan that stays
+        erasure.empty_messages(self._connection, set(erased) - reused, wanted)
+        self._stored.finish_erasing()
         return Erasure(erased=erased, refused=refused, dead_letters=letters)
 
     def count_dead_letters(self, wanted: PlanFilter) -> int:
         return len({letter["escalation_id"] for _, letter in erasure.dead_letters(self._connection, wanted)})
 
-    def _erase(self, plan_id: str, by: str, note: str | None) -> None:
-        retention.erase(self._connection, plan_id, by, note)
+    def _erase(self, plan_id: str, by: str, note: str | None, submitted: int | None = None) -> None:
+        self._stored.erase(plan_id, by, note, submitted)
         self._forget(plan_id)
 
     def _scan(self, wanted: PlanFilter, after: Place | None) -> Iterator[tuple[Place, PlanSummary | None]]:
-        return search.scan(self._connection, wanted, after)
+        return self._stored.scan(wanted, after)
 
 
 def _place_at(cursor: str | None) -> Place | None:

@@ -10,7 +10,7 @@ import time
 import uuid
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import count
@@ -50,12 +50,15 @@ from planward.machine.transaction import Transaction
 from planward.messaging import consumer
 from planward.record import Record
 from planward.store import witness
+from planward.store.archive.location import locate
+from planward.store.archive.stored import StoredPlans
 from planward.store.cache import Cached, PlanCache
 from planward.store.codec import read_entry
 from planward.store.interface import Tombstone
 from planward.store.journal import Journal
 from planward.store.reading import Lookups, Reader
 from planward.store.redis import (
+    archiving,
     clients,
     closed,
     escalations,
@@ -95,6 +98,7 @@ T = TypeVar("T")
 Command = Literal["hold", "resume", "cancel", "rollback"]
 
 _TIMEOUT = 10.0  # for retrying while Redis is away. With the socket timeouts of the last try, a call fails within 30 s.
+_RESTORES = 3  # a plan that is back from the archive may expire again before the decision
 _ERASURE_TAKES = 60  # seconds at most, from the time that an erasure bears to its commit
 
 
@@ -125,7 +129,9 @@ class Service:
         self._connection = Journals(self._server.url, timeout)
         self._journal = Journal(self._connection)
         self._caches: list[PlanCache[Any]] = []
-        self.record = Record(self._connection, partial(_forget, self._journal, self._caches))
+        self.stored = StoredPlans(self._connection, locate(self.folder))
+        self._archived = self.plan_cache(self.stored.reader)
+        self.record = Record(self._connection, self.stored, partial(_forget, self._journal, self._caches))
         self._watcher = Watcher(self._connection)
         weakref.finalize(self, self._watcher.close)
         self._erasures_read_at = 0.0
@@ -138,6 +144,7 @@ class Service:
 
     def close(self) -> None:
         self._watcher.close()
+        self.stored.close()
         self._connection.close()
         self._server.close()
 
@@ -256,13 +263,24 @@ class Service:
             self._journal.decide_shared(partial(inbox.post, plan_id=plan_id, stop=stop))
             if self._journal.decide(plan_id, lambda tx: commands.has_obeyed(tx.state, stop)):
                 return
-        self._journal.decide(plan_id, decide)  # it makes no call now, or this raises to say why nothing was done
+        self._decide(plan_id, decide)  # it makes no call now, or this raises to say why nothing was done
+
+    def _decide(self, plan_id: str, decision: Callable[[Transaction], None]) -> None:
+        """An archived plan comes back for a decision that it does not refuse."""
+        for _ in range(_RESTORES if self.stored.archive else 0):
+            try:
+                return self._journal.decide(plan_id, decision)
+            except PlanwardError as error:
+                if error.code != "not_found":
+                    raise
+            self.stored.restore(plan_id, decision)
+        return self._journal.decide(plan_id, decision)
 
     def signal(self, plan_id: str, name: str, data: Any = None) -> None:
         """End the steps that `wait_for` this signal, now or when they begin. `data` is their output."""
         require_json(name=name, data=data)
         self._require_fit("A signal's data", data)
-        self._journal.decide(plan_id, lambda tx: wait.signal(tx, name, data))
+        self._decide(plan_id, lambda tx: wait.signal(tx, name, data))
 
     def callback(self, token: str) -> callbacks.Callback:
         """What the last part of a callback's URL stands for. A wrong one is `not_found`."""
@@ -280,17 +298,26 @@ class Service:
         while plan_id:
             plan_id = self._journal.decide(plan_id, partial(wait.call_back, name=callback.signal, data=data))
 
+    def detach_archive(self, *, by: str, note: str | None = None) -> int:
+        """Let plans expire without a copy. Returns how many erasures have not reached the archive."""
+        require_decider(by, note)
+        if not archiving.link(self._connection):
+            raise PlanwardError("not_found", "The store has no archive.")
+        self.stored.finish_erasing()
+        archiving.detach(self._connection, by, note)
+        return archiving.backlog(self._connection).erasures
+
     def recover(self, *, by: str) -> Escalation:
         """Say that the store has gone backwards, when no worker was there to see it."""
         require_decider(by, None)
         return self.escalation(witness.recover(self._connection, self._journal, by))
 
     def rollback_preview(self, plan_id: str) -> list[previews.Fate]:
-        with self._journal.reading(plan_id) as reader:
+        with self.reading(plan_id) as reader:
             return previews.fates(Transaction(reader.state, Lookups(reader), reader.now))
 
     def key_sharers(self, plan_id: str) -> dict[str, list[str]]:
-        with self._journal.reading(plan_id) as reader:
+        with self.reading(plan_id) as reader:
             return previews.key_sharers(Transaction(reader.state, Lookups(reader), reader.now))
 
     def replay(self, plan_id: str, queue: str | None) -> int:
@@ -308,11 +335,18 @@ class Service:
 
     def reader(self, plan_id: str) -> Reader:
         """A new reader, at the start of the plan's journal."""
-        return Reader(self._connection, plan_id)
+        return self.stored.reader(plan_id)
 
-    def reading(self, plan_id: str) -> AbstractContextManager[Reader]:
+    @contextmanager
+    def reading(self, plan_id: str) -> Iterator[Reader]:
         """This process's shared reader, up to date and locked."""
-        return self._journal.reading(plan_id)
+        with self._journal.reading(plan_id) as reader:
+            if reader.position or not self.stored.archive:
+                yield reader
+                return
+        with self._archived.using(plan_id) as reader:  # apart from the journal's, on which decisions are made
+            reader.catch_up()
+            yield reader
 
     def plan_cache(self, make: Callable[[str], C]) -> PlanCache[C]:
         """A new cache for what a caller makes of plans. Like the shared readers, it forgets those that are erased."""
@@ -333,7 +367,7 @@ class Service:
         """The plan as it stands, or as it stood after entry number `at` of its journal."""
         if at is not None:
             return self.reader(plan_id).up_to(at).snapshot()
-        with self._journal.reading(plan_id) as reader:
+        with self.reading(plan_id) as reader:
             return reader.snapshot()
 
     def changes(self, plan_id: str) -> list[StateChange]:
@@ -354,10 +388,10 @@ class Service:
         """Also of a plan that was erased or has expired."""
         if status := self.known_status(plan_id):
             return status
-        gone = self.tombstone(plan_id)
+        gone = self.tombstone(plan_id) or self.stored.gone(plan_id)
         return gone.status if gone else self.status(plan_id).status
 
-    def is_from(self, plan_id: str, principal: str | None) -> bool:
+    def is_from(self, plan_id: str, principal: str | None, *, or_archived: bool = True) -> bool:
         """Whether the plan is, or was, that principal's. Its acceptance settles that, so no later entry is read."""
         sender = None
         for position in count():
@@ -370,17 +404,21 @@ class Service:
                     return sender == principal
         if position:
             return sender == principal
-        gone = self.tombstone(plan_id)
+        gone = self.tombstone(plan_id) or (self.stored.copy(plan_id) if or_archived else None)
         return gone is not None and gone.principal == principal
 
-    def mask(self, plan_id: str, until_accepted: Collection[str] = ()) -> Mask:
-        with self._journal.reading(plan_id) as reader:
+    def mask(self, plan_id: str, until_accepted: Collection[str] = (), submitted: int | None = None) -> Mask:
+        """`submitted` is as for `StoredPlans`."""
+        if submitted and self.stored.is_superseded(plan_id, submitted):
+            (earlier := self.stored.reader(plan_id, submitted)).catch_up()
+            return Mask(sensitive_in(earlier.state, until_accepted), self.stored.values(plan_id, submitted))
+        with self.reading(plan_id) as reader:
             names = sensitive_in(reader.state, until_accepted)
         return Mask(names, self.data(plan_id))
 
     def data(self, plan_id: str) -> Iterator[Json]:
         """Every value that the plan has had, since an old error may quote arguments that were amended since."""
-        return queries.values(self._connection, plan_id)
+        return self.stored.values(plan_id)
 
     def data_count(self, plan_id: str) -> int:
         return queries.value_count(self._connection, plan_id)
@@ -417,7 +455,7 @@ class Service:
 
     def at_rest(self, plan_id: str) -> StateSnapshot | None:
         """The plan's status, if it has ended, is held or is escalated. It is a `look` for `until`."""
-        with self._journal.reading(plan_id) as reader:
+        with self.reading(plan_id) as reader:
             return reader.snapshot() if reader.state.status in AT_REST else None
 
     def watch(self, plan_id: str) -> Watch:
@@ -437,12 +475,17 @@ class Service:
         """The open escalations, oldest first."""
         if plan_id is None:
             return escalations.fetch(self._connection, escalations.open_ids(self._connection))
-        with self._journal.reading(plan_id) as reader:
+        with self.reading(plan_id) as reader:
             return escalations.fetch(self._connection, reader.state.escalations)
 
     def escalation(self, escalation_id: str) -> Escalation:
         """Open or resolved. Raises `not_found`."""
-        return escalations.fetch_one(self._connection, escalation_id)
+        if found := self.find_escalation(escalation_id):
+            return found
+        raise PlanwardError("not_found", f"There is no escalation {quoted(escalation_id)}.")
+
+    def find_escalation(self, escalation_id: str) -> Escalation | None:
+        return next(iter(self.escalations_by_id([escalation_id])), None) or self.stored.escalation(escalation_id)
 
     def escalations_by_id(self, ids: list[str]) -> list[Escalation]:
         return escalations.fetch(self._connection, ids)
@@ -470,7 +513,7 @@ class Service:
         if "done" not in escalation.actions or not escalation.plan_id:
             return []
         listing = (self.catalog() if tools is None else tools).get(f"{escalation.tool}@{escalation.version}")
-        with self._journal.reading(escalation.plan_id) as reader:
+        with self.reading(escalation.plan_id) as reader:
             if not (opened := reader.state.escalations.get(escalation.escalation_id)):
                 return []
             return needed.needs_of(reader.state, reader.state.jobs[opened.job], listing.undo_reads if listing else ())
@@ -478,7 +521,7 @@ class Service:
     def unmasked(self, escalation: Escalation) -> tuple[Json, Json]:
         """Its call's arguments and reply, while it is open. They are to be sent back, and never shown."""
         if escalation.plan_id and escalation.reason not in OUTSIDE_PLANS:
-            with self._journal.reading(escalation.plan_id) as reader:
+            with self.reading(escalation.plan_id) as reader:
                 if opened := reader.state.escalations.get(escalation.escalation_id):
                     job = reader.state.jobs[opened.job]
                     return reader.value(job.args), reader.value(job.output)
@@ -511,7 +554,7 @@ class Service:
         if escalation.reason in OUTSIDE_PLANS or escalation.plan_id is None:
             escalations.dismiss(self._connection, escalation, decision)
         else:
-            self._journal.decide(escalation.plan_id, lambda tx: review.resolve(tx, escalation_id, decision))
+            self._decide(escalation.plan_id, lambda tx: review.resolve(tx, escalation_id, decision))
 
     def amendment_problems(
         self, escalation: Escalation, args: Json, registry: "Registry", tools: dict[str, Listing]
@@ -522,7 +565,7 @@ class Service:
         pin = f"{escalation.tool}@{escalation.version}"
         if not (escalation.plan_id and (listing := tools.get(pin))):
             return []
-        with self._journal.reading(escalation.plan_id) as reader:
+        with self.reading(escalation.plan_id) as reader:
             if not (opened := reader.state.escalations.get(escalation.escalation_id)):
                 return []
             job = reader.state.jobs[opened.job]
@@ -534,7 +577,7 @@ class Service:
         """Why a rule of this configuration would deny these arguments. What it cannot read is left to a worker."""
         if not (escalation.plan_id and escalation.tool and gate.spec(pin := f"{escalation.tool}@{escalation.version}")):
             return None
-        with self._journal.reading(escalation.plan_id) as reader, suppress(PlanwardError, Refusal):
+        with self.reading(escalation.plan_id) as reader, suppress(PlanwardError, Refusal):
             state = reader.state
             if isinstance(args, dict) and (opened := state.escalations.get(escalation.escalation_id)):
                 job = state.jobs[opened.job]
@@ -549,7 +592,7 @@ class Service:
         if "resend" not in escalation.actions or not escalation.plan_id or not self.is_open(escalation.escalation_id):
             return escalation
         listing = self.catalog().get(f"{escalation.tool}@{escalation.version}")
-        with self._journal.reading(escalation.plan_id) as reader:
+        with self.reading(escalation.plan_id) as reader:
             if not (opened := reader.state.escalations.get(escalation.escalation_id)):
                 return escalation
             actions = projections.actions_for(reader.state, opened, listing.spec if listing else None)
@@ -559,7 +602,7 @@ class Service:
         """What the words for an open escalation depend on, beside its message."""
         if escalation.reason in OUTSIDE_PLANS or not escalation.plan_id:
             return None
-        with self._journal.reading(escalation.plan_id) as reader:
+        with self.reading(escalation.plan_id) as reader:
             return setting_of(Transaction(reader.state, Lookups(reader), reader.now), escalation.escalation_id)
 
     def verdict(self, escalation: Escalation) -> Verdict | None:
@@ -588,7 +631,7 @@ class Service:
         """The open case that follows one which was approved, while the same call needs more approvers."""
         if escalation.reason != "approval" or not escalation.plan_id:
             return None
-        with self._journal.reading(escalation.plan_id) as reader:
+        with self.reading(escalation.plan_id) as reader:
             ids = [name for name, one in reader.state.escalations.items() if escalation.escalation_id in one.follows]
         return next(iter(self.escalations_by_id(ids)), None)
 
@@ -678,7 +721,7 @@ class Service:
     def examine(self, tools: dict[str, Listing] | None) -> "list[doctor.Diagnosis]":
         from planward.observe import doctor
 
-        return list(doctor.examine(self._connection, tools))
+        return list(doctor.examine(self._connection, tools, self.stored.archive))
 
     # The console's sessions
 

@@ -9,6 +9,7 @@ from planward.store.redis.connection import Connection
 PACKAGE = Path(planward.__file__).parent
 # The last two are below the store, so they cannot have a connection, and have an `execute` of their own.
 EXEMPT = {PACKAGE / "store" / "redis", PACKAGE / "contracts", PACKAGE / "tools"}
+IN_SQL = {PACKAGE / "store" / "archive" / name for name in ("database.py", "plans.py")}  # with SQLAlchemy's `execute`
 SENDS_NO_RAW_COMMAND = {
     "address",
     "channel",
@@ -29,7 +30,7 @@ def raw_uses(source):
 
 
 def test_no_other_package_sends_a_raw_command():
-    outside = [path for path in PACKAGE.rglob("*.py") if EXEMPT.isdisjoint(path.parents)]
+    outside = [path for path in PACKAGE.rglob("*.py") if EXEMPT.isdisjoint(path.parents) and path not in IN_SQL]
     assert PACKAGE / "service.py" in outside
     assert {str(path): uses for path in outside if (uses := raw_uses(path.read_text()))} == {}
 

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from planward.cli import (
+    archive,
     check,
     doctor,
     escalations,
@@ -70,6 +71,7 @@ for _command in (
     *(steer.hold, steer.resume, steer.cancel, steer.rollback, steer.signal, steer.replay),
     *(record.plans, record.audit, record.erase),
     schedules.schedules,
+    archive.detach_archive,
     *(slo.slo, doctor.doctor, recover.recover, worker.worker, worker.flower, serve.serve, serve.dev, mcp.mcp),
 ):
     main.add_command(_command)

@@ -26,6 +26,8 @@ def in_place_of(old_id: str, plan: "ExecutionPlan", service: "Service") -> "Exec
         raise PlanwardError("invalid_input", message)
     with service.reading(old_id) as reader:  # so that a slip in the id does not use the new one up
         taken = (old_id, reader.state.plan.continues, *(reader.state.predecessors or ()))
+    if not service.known_status(old_id):
+        raise PlanwardError("not_found", f"Plan {quoted(old_id, 210)} is only in the archive, and cannot be continued.")
     plan = plan.model_copy(update={"continues": old_id})
     if plan.plan_id and plan.plan_id in taken:
         new_id = f"{plan.plan_id[:191]}.{digest(plan.content())[:8]}"  # the same command again finds the same plan

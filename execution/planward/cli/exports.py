@@ -45,16 +45,17 @@ class Row(NamedTuple):
     note: str | None = None
 
 
-def rows_of(service: Service, plan_id: str) -> list[Row]:
-    """Oldest first. Of a plan that was erased or has expired, only the decisions are left."""
-    if service.tombstone(plan_id):
+def rows_of(service: Service, plan_id: str, submitted: int | None = None) -> list[Row]:
+    """Oldest first. Of a plan that was erased, or has expired with no archive, only the decisions are left."""
+    if service.stored.gone(plan_id, submitted):
         return [
-            Row(plan_id=plan_id, **one.model_dump(include={*Row._fields})) for one in service.record.decisions(plan_id)
+            Row(plan_id=plan_id, **one.model_dump(include={*Row._fields}))
+            for one in service.record.decisions(plan_id, submitted)
         ]
-    reader = service.reader(plan_id)
+    reader = service.stored.reader(plan_id, submitted)
     journal = [(reader.at, event) for event in reader.news()]
     decisions = [one.model_dump(include={*Row._fields}) for one in decisions_in(journal, reader.value)]
-    plan, mask = reader.state.plan, service.mask(plan_id)
+    plan, mask = reader.state.plan, service.mask(plan_id, (), submitted)
     rows = []
     for fields in sorted([*decisions, *_calls(reader, journal)], key=lambda fields: fields["timestamp"]):
         fields |= {name: mask(fields.get(name)) for name in Decision.DATA}

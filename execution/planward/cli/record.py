@@ -84,6 +84,7 @@ def audit(plan_id: str | None, wanted: "PlanFilter", as_json: bool, as_csv: bool
     planward audit --metadata customer=anna@example.com --since 2031-01-01 --until 2031-03-31 --csv
     """
     from planward.cli import exports
+    from planward.store.archive.stored import submitted_of
 
     if as_json and as_csv:
         raise click.UsageError("Give only one of --json and --csv.")
@@ -91,9 +92,10 @@ def audit(plan_id: str | None, wanted: "PlanFilter", as_json: bool, as_csv: bool
     write = exports.as_json if as_json else exports.csv_writer() if as_csv else exports.as_a_table
     count, is_whole = 0, True
     with options.connect() as service:
-        for name in (plan.plan_id for plan in service.record.plans(wanted)) if plan_id is None else [plan_id]:
+        matching = ((plan.plan_id, submitted_of(plan)) for plan in service.record.plans(wanted))
+        for name, submitted in matching if plan_id is None else [(plan_id, None)]:
             try:
-                rows = exports.rows_of(service, name)
+                rows = exports.rows_of(service, name, submitted)
             except PlanwardError as error:
                 if plan_id is not None or error.code not in ("not_found", "newer_format"):
                     raise
@@ -133,7 +135,8 @@ def erase(plan_id: str | None, wanted: "PlanFilter", dry_run: bool, yes: bool, *
         elif dry_run:
             note(f"Plan {plain(plan_id)} is {service.last_status(plan_id)}. Nothing was changed.")
         else:
-            if not yes and (status := service.known_status(plan_id)):
+            if not yes:
+                status = service.last_status(plan_id)
                 question = f"Erase plan {plain(plan_id)} ({status})? It can then be neither shown nor rolled back."
                 click.confirm(question, abort=True, err=True)
             service.record.erase(plan_id, **decision)
@@ -148,19 +151,19 @@ def _erase_matching(
 
     matching = service.record.plans(wanted)
     first = list(islice(matching, None if dry_run else _PREVIEWED))
-    ids = [plan.plan_id for some in (first, matching) for plan in some]
+    found = [*first, *matching]
     if dry_run or not yes:
         _show(service, first)
-        if len(ids) > len(first):
-            note(f"… and {len(ids) - len(first):,} more, which --dry-run lists.")
+        if len(found) > len(first):
+            note(f"… and {len(found) - len(first):,} more, which --dry-run lists.")
         letters = service.record.count_dead_letters(wanted)
-        what = f"{counted(len(ids), 'plan')} and {counted(letters, 'dead letter')}"
+        what = f"{counted(len(found), 'plan')} and {counted(letters, 'dead letter')}"
         if dry_run:
             note(f"{what} match. Nothing was changed.")
             return
-        if ids or letters:
+        if found or letters:
             click.confirm(f"Erase {what}? They can then be neither shown nor rolled back.", abort=True, err=True)
-    done = service.record.erase_all(with_progress(ids, "Tried"), wanted, **decision)
+    done = service.record.erase_all(with_progress(found, "Tried"), wanted, **decision)
     note(f"Erased {counted(len(done.erased), 'plan')} and {counted(len(done.dead_letters), 'dead letter')}.")
     if done.refused:
         note(f"{counted(len(done.refused), 'plan')} could not be erased:", "red")
@@ -188,6 +191,8 @@ def _show(service: "Service", found: "list[PlanSummary]") -> None:
 
 
 def _goal(service: "Service", plan: "PlanSummary") -> str | None:
+    from planward.store.archive.stored import submitted_of
+
     with suppress(PlanwardError):  # it has just gone, or is of a newer format
-        return plan.goal and brief(service.mask(plan.plan_id)(plan.goal), 60)
+        return plan.goal and brief(service.mask(plan.plan_id, (), submitted_of(plan))(plan.goal), 60)
     return None

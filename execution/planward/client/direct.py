@@ -39,7 +39,7 @@ class Direct(Service):
     def erase(self, plan_id: str | None = None, *, by: str, note: str | None = None, **filters: Any) -> Erasure:
         wanted = erasing(plan_id, **filters)
         if plan_id is None:
-            return self.record.erase_all([plan.plan_id for plan in self.record.plans(wanted)], wanted, by=by, note=note)
+            return self.record.erase_all(list(self.record.plans(wanted)), wanted, by=by, note=note)
         self.record.erase(plan_id, by=by, note=note)
         return Erasure(erased=[plan_id], refused={}, dead_letters=[])
 

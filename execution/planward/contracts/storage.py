@@ -53,6 +53,7 @@ class Storage(Options):
     durability: Durability = Durability()
     retention: PositiveDuration = timedelta(days=7)
     key_retention: PositiveDuration = timedelta(days=30)
+    archive_retention: PositiveDuration | None = None  # for ever
     max_unread: Positive = 100_000
     memory_watermark: Annotated[str, BeforeValidator(str), AfterValidator(_readable)] = "80%"
     limits: Limits = DEFAULT_LIMITS

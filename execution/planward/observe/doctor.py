@@ -17,7 +17,8 @@ from planward.machine.limits.switches import pattern_and_tenant
 from planward.machine.tool_spec import Listing, name_of
 from planward.messaging import broker
 from planward.notify import sending, wording
-from planward.store.redis import health, notifications, outbox, queries, switches, timers, workers
+from planward.store.archive.access import Archive
+from planward.store.redis import archiving, health, notifications, outbox, queries, switches, timers, workers
 from planward.store.redis.connection import Connection
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _OLDEST_REDIS = (6, 2)
 _MANY_UNREAD = 1000
 _NAMED = 8
 _FAILED_LATELY = 3600  # a channel that nobody has tried since has no case to tell, or is no longer configured
+_ARCHIVE_LAGS = 60  # seconds
 _SYNC_HIDDEN = "There is an AOF, but Redis does not say how often it is synced."
 _AFTER_A_LOSS = (
     "Workers that outlive the loss put back their writes and open a store_rewound escalation, and lost plans must be "
@@ -44,7 +46,9 @@ class Diagnosis:
     remedy: str | None = None
 
 
-def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterator[Diagnosis]:
+def examine(
+    connection: Connection, tools: dict[str, Listing] | None, archive: Archive | None = None
+) -> Iterator[Diagnosis]:
     """With no `tools`, it takes those that workers have published."""
     try:
         facts = health.info(connection, "server", "memory", "persistence", "replication")
@@ -59,6 +63,7 @@ def examine(connection: Connection, tools: dict[str, Listing] | None) -> Iterato
         yield from _outbox(connection, members)
         yield from _channels(connection)
         yield from _broker(connection, members)
+        yield from _archive(connection, living, archive)
         yield from _writes(tools)
     except PlanwardError as error:
         if error.code != "store_unavailable":
@@ -267,6 +272,37 @@ def _broker(connection: Connection, members: list[workers.Member]) -> Iterator[D
                 found = f"Nobody reads {name} on the broker, where {queue.depth:,} messages wait."
                 reader = "a worker with PLANWARD_BROKER_URL" if name == PLANS_QUEUE else "its consumer"
                 yield Diagnosis("warning", "queues", found, f"Start {reader}.")
+
+
+def _archive(connection: Connection, living: list[workers.Member], own: Archive | None) -> Iterator[Diagnosis]:
+    if not (link := archiving.link(connection)):
+        if own and not own.location.is_embedded:
+            remedy = "Give the workers PLANWARD_ARCHIVE_URL too."
+            yield Diagnosis("warning", "archive", "No worker feeds it, so plans expire without a copy.", remedy)
+        return
+    backlog, problems = archiving.backlog(connection), {}
+    if living and not any(worker.has_archive for worker in living):
+        remedy = "Give them PLANWARD_ARCHIVE_URL, or give the archive up: planward detach-archive"
+        problems["The store has an archive and no worker has its URL, so no plan expires."] = remedy
+    if backlog.problem:
+        problems[backlog.problem] = "See the workers' logs. Redis keeps each plan until it is archived."
+    lag = connection.now() - backlog.since if backlog.plans else 0
+    if lag > _ARCHIVE_LAGS and (living or not (own and own.location.is_embedded)):
+        found = f"{backlog.plans:,} plans wait to be archived, the oldest for {spell_duration(round(lag))}."
+        problems[found] = "If that number does not fall, check the archive. Redis keeps them meanwhile."
+    if backlog.erasures:
+        problems["Some erasures have not reached the archive yet."] = "They do once a worker or a client reaches it."
+    if not own:
+        problems["The store has an archive, which was not checked."] = "Set PLANWARD_ARCHIVE_URL here too."
+    elif link.id or not own.location.is_embedded:
+        try:
+            own.open()
+        except PlanwardError as error:
+            problems.setdefault(str(error), "Until then, plans that have left Redis cannot be read here.")
+    yield from (Diagnosis("warning", "archive", found, remedy) for found, remedy in problems.items())
+    if not problems:
+        where = f"It is at {link.address}" if link.address else "No worker has opened it yet"
+        yield Diagnosis("ok", "archive", f"{where}, and {backlog.plans:,} plans wait for it.")
 
 
 def _writes(tools: dict[str, Listing]) -> Iterator[Diagnosis]:

@@ -16,7 +16,7 @@ from planward.contracts.messages import ENDED
 from planward.machine.escalations import OFFERED
 from planward.machine.tool_spec import name_of, version_of
 from planward.observe import counts, queues, slo
-from planward.store.redis import counters, health, queries, workers
+from planward.store.redis import archiving, counters, health, queries, workers
 from planward.store.redis.journals import Journals
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
@@ -39,7 +39,7 @@ class Collector:
             connection.ping()
             counted, load = counters.ever(connection), queries.load(connection)
             families = [*_tools(connection, counted), *_plans(connection, counted, load), *_waiting(connection, load)]
-            families += _store(connection)
+            families += [*_store(connection), *_archive(connection)]
         return [_gauge("store_up", "Whether this exporter can read Redis.", "", {(): bool(families)}), *families]
 
 
@@ -120,6 +120,15 @@ def _store(connection: Journals) -> Iterator[Metric]:
     yield _gauge("workers", "Living workers.", "", {(): len(workers.living(connection))})
     yield _gauge("store_memory_bytes", "The memory that Redis uses.", "", {(): memory.used})
     yield _gauge("store_watermark_bytes", "Where new plans are refused, or 0 for nowhere.", "", {(): memory.watermark})
+
+
+def _archive(connection: Journals) -> Iterator[Metric]:
+    """All are 0 with no archive."""
+    backlog = archiving.backlog(connection) if archiving.link(connection) else archiving.Backlog(0, 0, 0, None)
+    waiting: _Samples = {("plans",): backlog.plans, ("erasures",): backlog.erasures}
+    yield _gauge("archive_backlog", "What waits to reach the archive.", "kind", waiting)
+    lag = _age(connection, backlog.since)
+    yield _gauge("archive_lag_seconds", "How long the oldest plan has waited for it.", "", {(): lag})
 
 
 def _age(connection: Journals, since: float) -> float:

@@ -81,6 +81,8 @@ class Tombstone:
     called: Digest | None = None  # of a single call's scope and key
     tenant: str | None = None
     decisions: tuple[dict[str, Json], ...] = ()  # who decided what, without the data
+    submitted: int | None = None  # in milliseconds. It tells the archive's plans with this id apart.
+    last_entry: Digest | None = None  # if the plan may come back from the archive, its copy must end with this
 
 
 class JournalStore(Protocol):

@@ -6,7 +6,7 @@ hash under a name of its own. That name stands in its place between two `_CUT`s,
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from planward.contracts.values import Digest, Json, encode
@@ -66,6 +66,13 @@ def fields_of(text: str, names: Collection[str], fetch: Fetch) -> dict[str, Json
 
     found = opened(outline(text))
     return {name: whole(found[name]) for name in names if name in found}
+
+
+def whole_values(texts: Mapping[str, str], joiner: "Joiner") -> Iterator[Json]:
+    """The values among some of a plan's texts."""
+    own: list[str | None] = [text for name, text in texts.items() if name != SIZE and not name.startswith(PART)]
+    joiner.fetch_parts(own)
+    return (json.loads(whole) for whole in map(joiner.join, own) if whole)
 
 
 class Joiner:

@@ -204,7 +204,9 @@ class Reader:
         if not (gone := self.store.tombstone(self.plan_id)):
             return PlanwardError("not_found", f"There is no plan {name}.")
         ended = f"Plan {name} ended as {gone.status} on {projections.moment(gone.ended_at):%Y-%m-%d}"
-        return PlanwardError("not_found", f"{ended}, and {'was erased' if gone.erased_by else 'has expired'} since.")
+        hint = " The archive has it, for clients that set PLANWARD_ARCHIVE_URL." if gone.last_entry else ""
+        fate = "was erased since." if gone.erased_by else f"has expired since.{hint}"
+        return PlanwardError("not_found", f"{ended}, and {fate}")
 
     def _forget(self) -> None:
         self._state, self.position, self.last_entry = None, 0, None

@@ -275,8 +275,12 @@ class Witness:
     def _put_back_writes(self, journal: "Journal", sent: list[SentWrite]) -> list[SentWrite]:
         """Those of one plan. Returns the ones that its journal lacks."""
         plan_id = sent[0].plan_id
-        if self._store.tombstone(plan_id):
-            return []
+        if gone := self._store.tombstone(plan_id):
+            # It may have come back from the archive to be rolled back, and can again. That must find these undos.
+            may_return = gone.last_entry and not gone.erased_by
+            sent = [write for write in sent if may_return and write.nonce == gone.nonce and write.at > gone.ended_at]
+            if not sent:
+                return []
         entries = "".join(self._store.tail(plan_id, 0)[0])
         lost = [write for write in sent if write.may_stand and f'"{write.intent.token}"' not in entries]
 

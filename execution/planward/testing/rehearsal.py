@@ -65,6 +65,7 @@ class Rehearsal:
         self.client = Client(url)
         """For signals, holds, rollbacks and looking. Call `proceed` afterwards."""
         self._service = self.client._service
+        self._service.stored.archive = None  # never the user's own, whatever the environment says
 
     def __enter__(self) -> Self:
         return self

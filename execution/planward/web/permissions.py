@@ -23,6 +23,7 @@ from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing, matches, open_to, to_call
 from planward.service import Command, Group, ListedSchedule, Page, Service, place_of
 from planward.settings import Configuration
+from planward.store.archive.stored import submitted_of
 from planward.tools.preflight import Preflight
 
 Right = Literal["submit", "see", "review", "operate"]
@@ -152,12 +153,16 @@ class GuardedService:
             return self.unguarded.record.page(replace(wanted, principal=viewer.principal), limit, after)
         sensitive = self.sensitive() if with_data else set()
 
+        def is_own(plan: PlanSummary) -> bool:
+            stored = self.unguarded.stored
+            return self._owns(viewer, plan.plan_id) and not stored.is_superseded(plan.plan_id, submitted_of(plan))
+
         def shown(plan: PlanSummary) -> PlanSummary:
-            if not (plan.goal or plan.metadata) or (with_data and self._owns(viewer, plan.plan_id)):
+            if not (plan.goal or plan.metadata) or (with_data and is_own(plan)):
                 return plan
             try:
                 if with_data:
-                    mask = self.unguarded.mask(plan.plan_id, sensitive)
+                    mask = self.unguarded.mask(plan.plan_id, sensitive, submitted_of(plan))
                     return plan.model_copy(update={"goal": mask(plan.goal), "metadata": mask(plan.metadata)})
             except PlanwardError as error:
                 if error.code not in ("not_found", "newer_format"):
@@ -234,8 +239,8 @@ class GuardedService:
         """One page of what the viewer would find. Also returns the cursor of the next."""
         viewer.require("operate")
         page = self.plans(viewer, wanted, _ERASED_AT_ONCE, after)
-        ids, letters = [plan.plan_id for plan in page.items], PlanFilter() if page.next else wanted
-        return self.unguarded.record.erase_all(ids, letters, by=viewer.name, note=note), page.next
+        letters = PlanFilter() if page.next else wanted
+        return self.unguarded.record.erase_all(page.items, letters, by=viewer.name, note=note), page.next
 
     def groups(
         self,
@@ -263,10 +268,10 @@ class GuardedService:
 
     def escalation(self, viewer: Viewer, escalation_id: str) -> tuple[Escalation, bool]:
         """An escalation, and whether it is open."""
-        found = self.unguarded.escalations_by_id([escalation_id])
-        if not found or not (viewer.may("see") or found[0].principal == viewer.principal):
+        found = self.unguarded.find_escalation(escalation_id)
+        if not found or not (viewer.may("see") or found.principal == viewer.principal):
             raise PlanwardError("not_found", f"There is no escalation {quoted(escalation_id)}.")
-        return self.unguarded.as_it_stands(found[0]), self.unguarded.is_open(escalation_id)
+        return self.unguarded.as_it_stands(found), self.unguarded.is_open(escalation_id)
 
     def amendment_problems(self, escalation: Escalation, args: Json) -> list[Problem]:
         """What the tool's schema refuses in them, or else the rule that would deny them."""
@@ -344,7 +349,7 @@ class GuardedService:
         plan_id = data.get("plan_id") if isinstance(data, dict) else None
         if not isinstance(plan_id, str | int) or any(json_problems(plan_id)):
             return False
-        return self._owns(viewer, str(plan_id))
+        return viewer.may("submit") and self.unguarded.is_from(str(plan_id), viewer.principal, or_archived=False)
 
 
 def masked(report: Report, mask: Mask) -> Report:

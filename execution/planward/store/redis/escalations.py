@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 
-from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error, Escalation
 from planward.contracts.values import Json, encode
 from planward.machine.effects.rewinds import REWINDS
@@ -52,12 +52,6 @@ def is_open(connection: Connection, escalation_id: str) -> bool:
 def fetch(connection: Connection, ids: Iterable[str]) -> list[Escalation]:
     texts = connection.execute_many(*(("HGET", keys.escalation(name), "message") for name in ids))
     return [Escalation.model_validate_json(text) for text in texts if text]
-
-
-def fetch_one(connection: Connection, escalation_id: str) -> Escalation:
-    for escalation in fetch(connection, [escalation_id]):
-        return escalation
-    raise PlanwardError("not_found", f"There is no escalation {quoted(escalation_id)}.")
 
 
 def dead_letter(

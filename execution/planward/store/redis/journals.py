@@ -231,6 +231,7 @@ def _write_entry(batch: Batch, tx: Transaction, entry: str, status_before: str |
         batch.write("HSET", keys.STATUSES, plan_id, state.status)
     if state.ending:
         batch.write("ZADD", keys.ENDED, millis(tx.now), plan_id)
+        batch.write("ZADD", keys.UNARCHIVED, "NX", millis(tx.now), plan_id)
 
 
 def _write_values(batch: Batch, changes: ChangeSet) -> None:

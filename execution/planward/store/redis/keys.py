@@ -69,6 +69,12 @@ OPENINGS_COUNT = Key("planward:openings:count")  # string: the last of those num
 CHANNELS = Key("planward:channels")  # hash: a notification channel to how far it has got in OPENINGS
 SWITCH_LOG = Key("planward:switchings")  # list: who set or lifted which stop switch, when and why
 
+ARCHIVE = Key("planward:archive")  # hash: there if the store has an archive, with its `id` and `address` once known
+ARCHIVE_PROBLEM = Key("planward:archive-problem")  # string: what last kept a worker from feeding it. It expires.
+UNARCHIVED = Key("planward:unarchived")  # sorted set: ids of plans that have changed since their copy, by since when
+UNARCHIVED_LATER = Key("planward:unarchived-later")  # sorted set: those that failed, by when to try again. It expires.
+ERASURES = Key("planward:erasures")  # hash: those that have yet to reach the archive
+
 # By plan id.
 journal = _family("planward:journal:")  # list: one entry of events for each commit
 values = _family("planward:values:")  # hash: the plan, its arguments and its outputs, by digest
@@ -101,6 +107,11 @@ def plans_of(principal: str | None, tenant: str | None = None) -> Key:
     """Sorted set: the part of PLANS that has this principal and this tenant. None is any."""
     index = f"planward:tenant-plans:{tenant}" if tenant else PLANS
     return Key(index if principal is None else f"{index}:{principal}")
+
+
+def indexes_of(principal: str | None, tenant: str | None) -> set[Key]:
+    """Every list that a plan is on."""
+    return {plans_of(whose, for_whom) for whose in (None, principal) for for_whom in (None, tenant)}
 
 
 def steps_queue(route: str | None) -> Key:

@@ -12,7 +12,7 @@ from planward.contracts.commands import require_tenant
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import ENDED, Escalation
 from planward.contracts.values import Json, encode
-from planward.store.parts import PART, SIZE, Joiner
+from planward.store.parts import Joiner, whole_values
 from planward.store.redis import keys
 from planward.store.redis.connection import Connection, first_time, millis
 
@@ -87,6 +87,12 @@ def status(connection: Connection, plan_id: str) -> str | None:
     return connection.execute_text("HGET", keys.STATUSES, plan_id)
 
 
+def submitted(connection: Connection, plan_id: str) -> int | None:
+    """In milliseconds. None if the plan is not stored."""
+    score = connection.execute("ZSCORE", keys.PLANS, plan_id)
+    return None if score is None else int(score)
+
+
 def finished(connection: Connection, plan_ids: list[str]) -> list[str]:
     """Those of these plans that have ended, or are gone."""
     statuses = connection.execute("HMGET", keys.STATUSES, *plan_ids) if plan_ids else []
@@ -105,9 +111,7 @@ def values(connection: Connection, plan_id: str) -> Iterator[Json]:
     cursor, joiner = None, Joiner(lambda names: connection.execute("HMGET", keys.values(plan_id), *names))
     while cursor != 0:
         cursor, found = connection.execute("HSCAN", keys.values(plan_id), cursor or 0, "COUNT", 500)
-        texts = [text for name, text in found.items() if name != SIZE and not name.startswith(PART)]
-        joiner.fetch_parts(texts)
-        yield from (json.loads(whole) for whole in map(joiner.join, texts) if whole)
+        yield from whole_values(found, joiner)
 
 
 def value_count(connection: Connection, plan_id: str) -> int:

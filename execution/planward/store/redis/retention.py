@@ -15,13 +15,15 @@ from planward.machine.limits import budgets
 from planward.machine.plan.inbox import INBOX
 from planward.machine.state import PlanState
 from planward.machine.transaction import SharedTransaction
+from planward.store.archive.copies import PendingErasure, copy_of
 from planward.store.interface import Tombstone
 from planward.store.reading import Lookups, Reader
-from planward.store.redis import clients, closed, epochs, keys, outbox, workers
+from planward.store.redis import archiving, clients, closed, epochs, keys, outbox, workers
 from planward.store.redis.connection import Batch, millis
 from planward.store.redis.journals import Journals, guarded
 
 _BATCH = 100
+_ARCHIVE_AWAITED = 60  # seconds at most, between looks at a plan that waits for the archive
 
 
 def expire(connection: Journals, storage: Storage) -> int:
@@ -29,6 +31,10 @@ def expire(connection: Journals, storage: Storage) -> int:
     horizon = millis(connection.now() - storage.retention.total_seconds())
     due = connection.execute("ZRANGE", keys.ENDED, "-inf", horizon, "BYSCORE", "LIMIT", 0, _BATCH)
     for plan_id in due:
+        if archiving.is_awaited(connection, plan_id):
+            again = horizon + millis(min(_ARCHIVE_AWAITED, storage.retention.total_seconds()))
+            connection.execute_batch(Batch(writes=[("ZADD", keys.ENDED, "XX", "GT", again, plan_id)], urgent=True))
+            continue
         try:
             removal = _Removal(connection, plan_id)
         except PlanwardError as error:
@@ -50,7 +56,11 @@ def expire(connection: Journals, storage: Storage) -> int:
 def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None:
     """Remove a plan that has ended, those that it continues, and their outputs from their idempotency records."""
     storage = workers.storage(connection)
-    while not (gone := connection.tombstone(plan_id)):
+    while not ((gone := connection.tombstone(plan_id)) and gone.erased_by):
+        if gone:  # it may come back from the archive meanwhile
+            if _erase_expired(connection, plan_id, gone, by, note):
+                break
+            continue
         removal = _Removal(connection, plan_id)
         state, name = removal.state, quoted(plan_id, 210)
         if not state.ending:
@@ -69,16 +79,24 @@ def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None
         epochs.write_erasure(removal.batch, plan_id, removal.reader.now)
         outbox.write_notice(removal.batch, "plan_erased", plan_id=plan_id, by=by, note=note)
         removal.commit()
-    while not gone.erased_by and not _erase_expired(connection, plan_id, gone, by, note):
-        pass
     old = gone.predecessor and Reader(connection, gone.predecessor).state_or_tombstone()
     if gone.predecessor and old and (isinstance(old, Tombstone) or old.successor == plan_id):  # its id may be reused
         erase(connection, gone.predecessor, by, note)
 
 
+def announce_erasure(connection: Journals, plan_id: str, by: str, note: str | None) -> None:
+    """Of a plan that only the archive has: log it, and have servers forget it."""
+    epochs.write_erasure(batch := Batch(urgent=True), plan_id, connection.now())
+    outbox.write_notice(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
+    connection.execute_batch(batch)
+
+
 def _erase_expired(connection: Journals, plan_id: str, gone: Tombstone, by: str, note: str | None) -> bool:
     """The journal has expired, but the plan's idempotency records may still hold its outputs."""
     batch = Batch(urgent=True)
+    batch.expect(0, "EXISTS", keys.journal(plan_id))
+    if gone.submitted:
+        archiving.write_erasure(connection, batch, PendingErasure(plan_id, gone.submitted, gone.submitted, by))
     for name in gone.records:
         batch.expect(text := connection.execute("GET", keys.shared(name)), "GET", keys.shared(name))
         if idempotency.is_made_by(gone.nonce, record := json.loads(text or "null")):
@@ -129,10 +147,14 @@ class _Removal:
 
     def remove(self, keys_until: float, erased_by: str | None = None) -> None:
         state, batch, plan_id = self.state, self.batch, self.state.plan_id
+        may_return = self._leave_to_the_archive(erased_by)
         batch.write("UNLINK", keys.journal(plan_id), keys.values(plan_id))
-        # A consumer that has one of its messages in hand gets it again once it is emptied, and must know it.
-        batch.write("EXPIRE", keys.cursors(plan_id), clients.CURSOR_OF_A_GONE_PLAN if erased_by else 0)
+        if may_return:  # its consumers must not be given its first StateChanges again then
+            batch.write("PEXPIREAT", keys.cursors(plan_id), millis(keys_until))
+        else:  # A consumer that has one of its messages in hand gets it again once it is emptied, and must know it.
+            batch.write("EXPIRE", keys.cursors(plan_id), clients.CURSOR_OF_A_GONE_PLAN if erased_by else 0)
         batch.write("ZREM", keys.ENDED, plan_id)
+        batch.write("ZREM", keys.UNARCHIVED, plan_id)
         batch.write("HDEL", keys.STATUSES, plan_id)
         batch.write("HDEL", keys.TENANTS, plan_id)
         opened = [event.escalation_id for event in self._events if isinstance(event, e.Escalated)]
@@ -140,9 +162,10 @@ class _Removal:
         for name in opened:
             batch.write("DEL", keys.escalation(name))
         principals = [None, *(event.principal for event in self._events if isinstance(event, e.Identified))]
-        for index in {keys.plans_of(principal, tenant) for principal in principals for tenant in (None, state.tenant)}:
+        for index in {index for principal in principals for index in keys.indexes_of(principal, state.tenant)}:
             batch.write("ZREM", index, plan_id)
         put_back = rewinds.kept_for(SharedTransaction(self._lookups, self.reader.now), state)
+        may_return = may_return and not any(map(self._lookups.shared, put_back))  # or its journal lacks some calls
         for name in (*budgets.ledgers_of_one_plan(self._events), *put_back):
             batch.write("DEL", keys.shared(name))
         claimed = sorted({claim.record for job in state.jobs for claim in job.request.claims})
@@ -165,10 +188,21 @@ class _Removal:
             digest([state.call.called.scope, state.call.called.key]) if state.call else None,
             state.tenant,
             tuple(one.without_data().model_dump(mode="json", exclude_defaults=True) for one in decisions),
+            millis(state.submitted_at),
+            digest(self.reader.last_entry) if may_return else None,
         )
         batch.write("SET", keys.tombstone(plan_id), encode(asdict(tombstone)))
         if not _is_in_doubt(state):
             batch.write("PEXPIREAT", keys.tombstone(plan_id), millis(keys_until))
+
+    def _leave_to_the_archive(self, erased_by: str | None) -> bool:
+        """Returns whether the plan can come back from there."""
+        if not erased_by:
+            return archiving.require_archived(self._connection, self.batch, self.state.plan_id)
+        remains = copy_of(self.state, self._journal).erased(erased_by)
+        erasure = PendingErasure(remains.plan_id, remains.submitted, remains.submitted, erased_by, remains)
+        archiving.write_erasure(self._connection, self.batch, erasure)
+        return False
 
     def _leave_call_records(self, keys_until: float, is_erased: bool) -> dict[str, Json] | str | None:
         """Returns what a repeat of the plan's single call is to be given, if any can find it."""

@@ -36,6 +36,7 @@ class Member:
     catalog: str = ""
     format: int = 1  # release 1 does not say
     public_url: str | None = None
+    has_archive: bool = False
 
 
 @dataclass(frozen=True)

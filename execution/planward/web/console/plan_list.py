@@ -12,6 +12,7 @@ from planward.contracts.errors import PlanwardError
 from planward.contracts.record import PlanFilter, PlanSummary, Status, metadata_in
 from planward.contracts.values import encode
 from planward.service import Page
+from planward.store.archive.stored import submitted_of
 from planward.web.console import steps
 from planward.web.console.context import SignedIn, ViewerContext
 from planward.web.console.plan_view import view_of
@@ -87,20 +88,32 @@ def _status_by_id(ctx: ViewerContext, plan_id: str) -> str | None:
         if error.code != "not_found":
             raise
         return None
-    gone = ctx.service.unguarded.tombstone(plan_id)
-    return ("erased" if gone.erased_by else "expired") if gone else ctx.service.unguarded.known_status(plan_id)
+    service = ctx.service.unguarded
+    if gone := service.stored.gone(plan_id):
+        return "erased" if gone.erased_by else "expired"
+    return copy.summary.status if (copy := service.stored.copy(plan_id)) else service.known_status(plan_id)
 
 
-def _summaries(ctx: ViewerContext, plans: list[PlanSummary]) -> dict[str, Progress]:
-    found = {}
+def _summaries(ctx: ViewerContext, plans: list[PlanSummary]) -> list[Progress | str]:
+    """For each plan, or else why it has none."""
     lengths = ctx.service.unguarded.journal_lengths([plan.plan_id for plan in plans])
-    for plan in (plan for plan, length in zip(plans, lengths, strict=True) if length <= _LONGEST_READ):
-        # One that has just been erased, or is of a newer format, is listed by its id alone.
-        with suppress(PlanwardError), view_of(ctx.service, plan.plan_id) as view:
-            state = view.state
-            jobs = [state.jobs[name] for name in state.graph.needs]
-            about = view.mask(state.plan.goal or ", ".join(dict.fromkeys(map(steps.does, jobs))))
-            # A failure counts as done if the plan went on after it.
-            ended = sum(bool(job.ending and not (state.stopping and job.ending in _CUT_SHORT)) for job in jobs)
-            found[plan.plan_id] = Progress(about, state.principal, ended, len(jobs))
-    return found
+    return [_summary(ctx, plan, length) for plan, length in zip(plans, lengths, strict=True)]
+
+
+def _summary(ctx: ViewerContext, plan: PlanSummary, length: int) -> Progress | str:
+    stored = ctx.service.unguarded.stored
+    if stored.is_superseded(plan.plan_id, submitted_of(plan)):
+        return "An earlier plan with this id: the link opens the latest"
+    if (copy := stored.copy(plan.plan_id)) and copy.erased_by:
+        return "Erased"
+    if (copy.length if copy else length) > _LONGEST_READ:
+        return "A long plan: open it to see its steps"
+    # One that has just been erased, or is of a newer format, is listed by its id alone.
+    with suppress(PlanwardError), view_of(ctx.service, plan.plan_id) as view:
+        state = view.state
+        jobs = [state.jobs[name] for name in state.graph.needs]
+        about = view.mask(state.plan.goal or ", ".join(dict.fromkeys(map(steps.does, jobs))))
+        # A failure counts as done if the plan went on after it.
+        ended = sum(bool(job.ending and not (state.stopping and job.ending in _CUT_SHORT)) for job in jobs)
+        return Progress(about, state.principal, ended, len(jobs))
+    return ""

@@ -140,7 +140,7 @@ def _command(name: str) -> Command:
 
 
 def _if_gone(ctx: ViewerContext, plan_id: str) -> Response | None:
-    gone = ctx.service.unguarded.tombstone(plan_id)
+    gone = ctx.service.unguarded.stored.gone(plan_id)
     return ctx.render("plan_gone.html", 410, plan_id=plan_id, gone=gone) if gone else None
 
 

@@ -19,7 +19,8 @@ from planward.envelopes import steps_queue
 from planward.observe import assembly, doctor, logs
 from planward.service import Service
 from planward.settings import Configuration
-from planward.store.redis import health
+from planward.store.archive.location import locate
+from planward.store.redis import archiving, health
 from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
 from planward.store.redis.upgrade import upgrade
@@ -98,7 +99,12 @@ class _Process:
         self._executors: dict[int, Executor] = {}
         self._lock = threading.Lock()
         self._hung_limit = _MIN_HUNG_LIMIT
-        self.maintenance = Maintenance(server.url, configuration, self._stop_if_hung, lambda: self.executor().observer)
+        self._archive = locate(server.folder)
+        if self._archive:
+            self._archive.check()
+        self.maintenance = Maintenance(
+            server.url, configuration, self._stop_if_hung, lambda: self.executor().observer, self._archive
+        )
 
     def executor(self) -> Executor:
         with self._lock:
@@ -115,6 +121,8 @@ class _Process:
             try:
                 health.check(connection, self._configuration.settings.durability.fsync)
                 upgrade(connection)
+                if self._archive:  # before any plan can expire, even if the archive is down
+                    archiving.declare(connection)
                 self.maintenance.membership.join(connection)
                 doctor.warn_if_redis_can_forget(connection, self._configuration.settings.durability)
                 break

@@ -12,8 +12,10 @@ from collections.abc import Callable
 from planward.messaging.intake import Intake
 from planward.observe.observer import Observer
 from planward.settings import Configuration
+from planward.store.archive.location import Location
 from planward.store.redis.journals import Journals
 from planward.worker.maintenance import relays
+from planward.worker.maintenance.archiver import Archiver
 from planward.worker.maintenance.cleaner import Cleaner
 from planward.worker.maintenance.cron import Cron
 from planward.worker.maintenance.heartbeat import Heartbeat
@@ -26,10 +28,15 @@ class Maintenance:
     """`watch` is called before each heartbeat."""
 
     def __init__(
-        self, url: str, configuration: Configuration, watch: Callable[[], None], observer: Callable[[], Observer]
+        self,
+        url: str,
+        configuration: Configuration,
+        watch: Callable[[], None],
+        observer: Callable[[], Observer],
+        archive: Location | None = None,
     ) -> None:
         self._connection = connection = Journals(url, timeout=float("inf"))
-        heartbeat = Heartbeat(connection, configuration, watch)
+        heartbeat = Heartbeat(connection, configuration, watch, has_archive=archive is not None)
         intake = Intake(connection, configuration.gate.authorization)
         scheduler, self.membership = Scheduler(connection, configuration, intake), heartbeat.membership
         loops: dict[str, Callable[[], float]] = {
@@ -41,6 +48,9 @@ class Maintenance:
             "cleaner": Cleaner(connection, configuration, self.membership.name).clean,
             **relays.loops(connection, configuration, self.membership.name, observer),
         }
+        if archive:
+            lease = configuration.settings.lease.total_seconds()
+            loops["archive"] = Archiver(connection, archive, self.membership.name, lease).feed
         self._stopping = threading.Event()
         self._threads = [
             threading.Thread(target=self._repeat, args=(loop,), name=f"planward-{name}", daemon=True)

@@ -3,7 +3,7 @@
 import logging
 
 from planward.settings import Configuration
-from planward.store.redis import health, outbox, retention, timers, workers
+from planward.store.redis import archiving, health, outbox, retention, timers, workers
 from planward.store.redis.journals import Journals
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ class Cleaner:
         storage = workers.storage(connection)
         if retention.expire(connection, storage):
             rest = _WHILE_BUSY
+        archiving.forget_unless_linked(connection)
         workers.tidy(connection)
         timers.recall_abandoned(connection)
         self._cap_the_outbox(storage.max_unread)

@@ -14,10 +14,12 @@ from planward.store.redis.sockets import use_reserved_socket
 
 
 class Heartbeat:
-    def __init__(self, connection: Connection, configuration: Configuration, watch: Callable[[], None]) -> None:
+    def __init__(
+        self, connection: Connection, configuration: Configuration, watch: Callable[[], None], has_archive: bool = False
+    ) -> None:
         self._connection, self._watch = connection, watch
         self._lease = configuration.settings.lease.total_seconds()
-        self.membership = _membership(configuration)
+        self.membership = _membership(configuration, has_archive)
 
     def beat(self) -> float:
         use_reserved_socket()
@@ -26,7 +28,7 @@ class Heartbeat:
         return self._lease / 10
 
 
-def _membership(configuration: Configuration) -> workers.Membership:
+def _membership(configuration: Configuration, has_archive: bool) -> workers.Membership:
     gate, settings = configuration.gate, configuration.settings
     member = workers.Member(
         name=process_name(),
@@ -37,6 +39,7 @@ def _membership(configuration: Configuration) -> workers.Membership:
         durability=settings.durability.published(),
         format=FORMAT,
         public_url=settings.public_url,
+        has_archive=has_archive,
     )
     webhooks = {name: list[str](webhook.topics) for name, webhook in settings.webhooks.items()}
     schedules = {name: schedule.definition for name, schedule in configuration.schedules.items()}

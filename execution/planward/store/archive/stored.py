@@ -1,0 +1,155 @@
+"""A client's plans, wherever they are: in Redis, or else in the archive."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from heapq import merge
+from itertools import groupby
+from operator import itemgetter
+
+from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.messages import Escalation
+from planward.contracts.record import PlanFilter, PlanSummary
+from planward.contracts.values import Json, digest
+from planward.machine.projections import moment
+from planward.machine.transaction import Transaction
+from planward.store import parts
+from planward.store.archive.access import Archive
+from planward.store.archive.copies import JOURNAL, Copy, PendingErasure
+from planward.store.archive.location import Location
+from planward.store.archive.source import Source
+from planward.store.interface import Tombstone
+from planward.store.reading import Lookups, Reader
+from planward.store.redis import archiving, queries, retention, search
+from planward.store.redis.connection import millis
+from planward.store.redis.journals import Journals
+from planward.store.redis.search import Place
+
+
+def submitted_of(plan: PlanSummary) -> int:
+    return millis(plan.submitted_at.timestamp())
+
+
+class StoredPlans:
+    """An id means the plan that had it last. With `submitted`, in milliseconds, it means the one of that time."""
+
+    def __init__(self, connection: Journals, location: Location | None) -> None:
+        self._connection = connection
+        self.archive = Archive(connection, location) if location else None
+
+    def close(self) -> None:
+        if self.archive:
+            self.archive.close()
+
+    def reader(self, plan_id: str, submitted: int | None = None) -> Reader:
+        if not self.archive:
+            return Reader(self._connection, plan_id)
+        return Source(self._connection, self.archive, submitted).reader(plan_id)
+
+    def copy(self, plan_id: str, submitted: int | None = None) -> Copy | None:
+        """The archive's copy of a plan that Redis lacks, without its texts."""
+        if not self.archive or self._is_in_redis(plan_id, submitted):
+            return None
+        return Source(self._connection, self.archive, submitted).copy(plan_id)
+
+    def gone(self, plan_id: str, submitted: int | None = None) -> Tombstone | None:
+        """What is left of a plan that can be read nowhere."""
+        if not self.archive:
+            return self._connection.tombstone(plan_id)
+        if self._is_in_redis(plan_id, submitted):
+            return None
+        source = Source(self._connection, self.archive, submitted)
+        copy = None if source.is_erased(plan_id) else source.copy(plan_id)
+        return None if copy and not copy.erased_by else source.tombstone(plan_id)
+
+    def is_superseded(self, plan_id: str, submitted: int) -> bool:
+        """Whether the id has been used again since, and so means another plan."""
+        if not self.archive or self._is_in_redis(plan_id, submitted):
+            return False
+        return not (latest := self.copy(plan_id)) or latest.submitted != submitted
+
+    def values(self, plan_id: str, submitted: int | None = None) -> Iterator[Json]:
+        """Every value that the plan has had."""
+        if not self.archive or self._is_in_redis(plan_id, submitted):
+            yield from queries.values(self._connection, plan_id)
+        if self.archive and not self._is_in_redis(plan_id, submitted):  # it may have expired while they were read
+            texts = Source(self._connection, self.archive, submitted).all_values(plan_id)
+            yield from parts.whole_values(texts, parts.Joiner(lambda names: list(map(texts.get, names))))
+
+    def escalation(self, escalation_id: str) -> Escalation | None:
+        """Of a plan that Redis lacks. Its page is made from the plan with that id, so that must still be this one."""
+        if not (self.archive and (found := self.archive.case(escalation_id))):
+            return None
+        (submitted, plan_id), escalation = found
+        return escalation if (copy := self.copy(plan_id)) and copy.submitted == submitted else None
+
+    def scan(self, wanted: PlanFilter, after: Place | None) -> Iterator[tuple[Place, PlanSummary | None]]:
+        """As `search.scan`. Of a plan that both have, Redis has the later state."""
+        in_redis = search.scan(self._connection, wanted, after)
+        if not self.archive:
+            yield from in_redis
+            return
+        copies = self.archive.search(wanted, after and (after.submitted, after.plan_id.decode(errors="replace")))
+        archived = ((Place(copy.submitted, copy.plan_id.encode()), copy.summary) for copy in copies)
+        for place, same in groupby(merge(in_redis, archived, key=itemgetter(0), reverse=True), itemgetter(0)):
+            plan, *others = (plan for _, plan in same)
+            has_expired = others and not plan and not self._is_in_redis(place.plan_id.decode(), place.submitted)
+            yield place, others[0] if has_expired else plan
+
+    def erase(self, plan_id: str, by: str, note: str | None, submitted: int | None = None) -> None:
+        """By default every plan that has had the id."""
+        connection, first, last = self._connection, submitted or 0, submitted or millis(self._connection.now())
+        erasure = PendingErasure(plan_id, first, last, by)
+        if archiving.has_a_trace(connection, plan_id, submitted):
+            retention.erase(connection, plan_id, by, note)
+        elif not (self.archive and self._may_be_archived(plan_id, submitted, erasure)):
+            advice = " If it is in the archive, set PLANWARD_ARCHIVE_URL."
+            hint = advice if not self.archive and archiving.link(connection) else ""
+            raise PlanwardError("not_found", f"There is no plan {quoted(plan_id, 210)}.{hint}")
+        else:
+            retention.announce_erasure(connection, plan_id, by, note)
+        if not archiving.queue_erasure(connection, erasure) and self.archive:
+            self.archive.erase(erasure)
+
+    def finish_erasing(self) -> None:
+        """Now, if the archive is up. Otherwise a worker does it later."""
+        with suppress(PlanwardError):
+            if self.archive and archiving.has_erasures(self._connection):
+                self.archive.apply_erasures()
+
+    def restore(self, plan_id: str, decision: Callable[[Transaction], None]) -> None:
+        """Put an archived plan back into Redis, unless `decision` refuses it. Somebody else may have been first."""
+        if not (self.archive and (copy := self.copy(plan_id))) or copy.erased_by:
+            return
+        gone, name = self._connection.tombstone(plan_id), quoted(plan_id, 210)
+        texts = self.archive.open().texts((copy.submitted, plan_id))
+        if not texts or self._is_in_redis(plan_id):
+            return
+        reader, entries = self.reader(plan_id, copy.submitted), texts[JOURNAL].split("\n")
+        reader.catch_up(entries)
+        decision(Transaction(reader.state, Lookups(reader), self._connection.now()))
+        if not gone:
+            ended = f"Plan {name} ended on {moment(reader.at):%Y-%m-%d}, and Redis has its keys no more"
+            why = "Planward can no longer tell whether another plan relies on its writes, so undo them by hand."
+            raise PlanwardError("invalid_action", f"{ended} (key_retention). {why}")
+        if gone.last_entry != digest(entries[-1]):
+            if gone != self._connection.tombstone(plan_id):  # it has been back in Redis meanwhile
+                return
+            differs = f"The archive's copy of plan {name} may lack calls, or have some that the store has lost"
+            raise PlanwardError("invalid_action", f"{differs}. Look at what stands, and undo it by hand.")
+        if full := self._connection.refusal_of_plans():
+            raise PlanwardError("store_full", f"{full}, so it takes no plan back from the archive.")
+        archiving.restore(self._connection, gone, reader, texts)
+
+    def _is_in_redis(self, plan_id: str, submitted: int | None = None) -> bool:
+        current = queries.submitted(self._connection, plan_id)
+        return current is not None and submitted in (None, current)
+
+    def _may_be_archived(self, plan_id: str, submitted: int | None, erasure: PendingErasure) -> bool:
+        assert self.archive
+        try:
+            return self.archive.find(plan_id, submitted) is not None
+        except PlanwardError as error:
+            if error.code == "store_unavailable" and archiving.queue_erasure(self._connection, erasure):
+                later = f"If it has a plan {quoted(plan_id, 210)}, that will be erased when it is back."
+                raise PlanwardError(error.code, f"{error.message.rstrip('.')}. {later}") from None
+            raise
