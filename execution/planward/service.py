@@ -36,10 +36,11 @@ from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, digest, json_problems, size_of
 from planward.envelopes import RESULTS_QUEUE, flower_path
+from planward.machine import approvals, projections
 from planward.machine import events as e
-from planward.machine import projections
 from planward.machine.effects import ruling
 from planward.machine.escalations import OUTSIDE_PLANS
+from planward.machine.job import Job
 from planward.machine.masking import Mask, sensitive_fields, shown_args, unmask
 from planward.machine.plan import commands, inbox, needed, review
 from planward.machine.ports import Gate, Refusal
@@ -493,6 +494,17 @@ class Service:
     def is_open(self, escalation_id: str) -> bool:
         return escalations.is_open(self._connection, escalation_id)
 
+    def open_among(self, ids: list[str]) -> set[str]:
+        return escalations.open_among(self._connection, ids)
+
+    def objection(self, escalation: Escalation, action: str, by: str) -> str | None:
+        """Why the rules keep this person from choosing the action, with the arguments as they are."""
+        with self._journal.reading(escalation.plan_id or "") as reader:
+            state, opened = reader.state, reader.state.escalations.get(escalation.escalation_id)
+            return (
+                approvals.objection(state, state.jobs[opened.job], opened, action, by, amends=False) if opened else None
+            )
+
     def escalation_groups(self, tenant: str | None = None) -> dict[Group, int]:
         return queries.groups(self._connection, tenant)
 
@@ -508,24 +520,34 @@ class Service:
         """The closed escalations of these groups, newest first."""
         return closed.page(self._connection, groups, limit, after)
 
-    def output_needs(self, escalation: Escalation, tools: Mapping[str, Listing] | None = None) -> list[needed.Need]:
+    def output_needs(
+        self, escalation: Escalation, tools: Mapping[str, Listing] | None = None, *, even_if_closed: bool = False
+    ) -> list[needed.Need]:
         """What `done` should give as the output. `tools` spares reading the catalog."""
-        if "done" not in escalation.actions or not escalation.plan_id:
+        if "done" not in escalation.actions or not (even_if_closed or self.is_open(escalation.escalation_id)):
             return []
         listing = (self.catalog() if tools is None else tools).get(f"{escalation.tool}@{escalation.version}")
-        with self.reading(escalation.plan_id) as reader:
-            if not (opened := reader.state.escalations.get(escalation.escalation_id)):
-                return []
-            return needed.needs_of(reader.state, reader.state.jobs[opened.job], listing.undo_reads if listing else ())
+        with self._while_open(escalation) as (reader, job):
+            return needed.needs_of(reader.state, job, listing.undo_reads if listing else ())
 
     def unmasked(self, escalation: Escalation) -> tuple[Json, Json]:
-        """Its call's arguments and reply, while it is open. They are to be sent back, and never shown."""
-        if escalation.plan_id and escalation.reason not in OUTSIDE_PLANS:
-            with self.reading(escalation.plan_id) as reader:
-                if opened := reader.state.escalations.get(escalation.escalation_id):
-                    job = reader.state.jobs[opened.job]
-                    return reader.value(job.args), reader.value(job.output)
-        return escalation.args, escalation.output
+        """Its call's arguments and reply. They are to be sent back, and never shown."""
+        with self._while_open(escalation) as (reader, job):
+            return reader.value(job.args), reader.value(job.output)
+
+    @contextmanager
+    def _while_open(self, escalation: Escalation) -> Iterator[tuple[Reader, Job]]:
+        """Its plan and its job: as they are or, once it is closed, as they were when it opened."""
+        plan_id, name = escalation.plan_id or "", escalation.escalation_id
+        with self.reading(plan_id) as reader:
+            if opened := reader.state.escalations.get(name):
+                yield reader, reader.state.jobs[opened.job]
+                return
+        for event in (reader := self.reader(plan_id)).news():
+            if isinstance(event, e.Escalated) and event.escalation_id == name:
+                yield reader, reader.state.jobs[event.job]
+                return
+        raise PlanwardError("not_found", f"There is no escalation {quoted(name)}.")
 
     def dismissal(self, escalation_id: str) -> dict[str, Json] | None:
         """Who dismissed an escalation that is in no journal (`by`), when (`at`) and why (`note`)."""
@@ -739,6 +761,12 @@ class Service:
 
     def keep_name(self, account: str, name: str) -> str | None:
         return clients.keep_name(self._connection, account, name)
+
+    def keep_draft(self, name: str, text: str, seconds: int, is_signed_in: bool) -> bool:
+        return clients.keep_draft(self._connection, name, text, seconds, is_signed_in)
+
+    def draft(self, name: str) -> str | None:
+        return clients.draft(self._connection, name)
 
     # The store's clock
 

@@ -270,7 +270,7 @@ def _approving(escalation: Escalation, setting: Setting | None, *, may_amend: bo
     elif setting and setting.is_divided:
         words = "Add your approval. The call is made once each of its rules has been met."
     elif escalation.approved_by:
-        words = "Make this call, with its arguments as they are."
+        words = "Make the call, with its arguments as they are."
     else:
         return {}
     return {"approve": f"{words} If you amend the arguments, the count starts again." if may_amend else words}

@@ -4,7 +4,7 @@ import html
 import json
 import re
 
-from planward.web.console.escalation import differences
+from planward.web.console.decision_form import differences
 from planward.web.console.rendering import visible
 from planward.web.paths import segment
 from support.bank import LOST_REPLY, LOST_REQUEST, Mishap, refusal
@@ -21,6 +21,10 @@ def escalated(site, name, step):
 
 def approval(site, ref, name="billing"):
     return escalated(site, name, send(ref, "bank.send_keyed"))
+
+
+def in_bulk(client, **fields):
+    return client.get(post(client, "/bulk", **fields).headers["location"])
 
 
 def open_ids(site):
@@ -124,18 +128,18 @@ def test_each_role_on_each_route(api, console):
         assert values(page, "action") == (["approve", "reject"] if decides else [])
         assert ("takes the role reviewer" in words(page)) == (statuses[:2] == (200, 403))
         decided = post(client, f"/cases/{one}", action="approve")
-        in_bulk = post(client, "/bulk", action="approve", case=other, confirmed="yes")
-        assert (page.status_code, decided.status_code, in_bulk.status_code) == statuses
+        of_many = post(client, "/bulk", action="approve", case=other, confirmed="yes")
+        assert (page.status_code, decided.status_code, of_many.status_code) == statuses
         assert {one, other} & {*open_ids(site)} == (set() if decides else {one, other})
 
     sam, own = console("sam"), approval(site, "sams", "sam")
     page = sam.get(f"/cases/{own}")
     assert values(page, "action") == ["reject"] and "somebody else must approve it" in words(page)
     assert post(sam, f"/cases/{own}", action="approve").status_code == 403
-    assert "This resolved 0 of 1" in words(post(sam, "/bulk", action="approve", case=own, confirmed="yes"))
+    assert "This resolved 0 of 1" in words(in_bulk(sam, action="approve", case=own, confirmed="yes"))
     for path in (f"/cases/{own}", "/bulk", "/sign-out"):
         form = {"action": "reject", "case": own, "confirmed": "yes"}
-        assert console().post(path, data=form).headers["location"] == "/sign-in"
+        assert console().post(path, data=form).headers["location"].startswith("/sign-in")
     assert console().get(f"/cases/{own}").status_code == 303
     assert own in open_ids(site)
 
@@ -164,7 +168,7 @@ def test_deciding_one_case_and_many(api, console):
     confirmation = post(rita, path, action="resend", args=json.dumps(shown | {"cents": 75}))
     assert "Argument Before After cents 100 75" in words(confirmation) and CARD not in confirmation.text
     [amended] = values(confirmation, "args")
-    assert '"cents": 75, "card": "•••" } You see' in words(post(rita, path, action="resend", args=amended, back="1"))
+    assert amended in words(post(rita, path, action="resend", args=amended, back="1"))
     assert lost in open_ids(site)
 
     done = post(rita, path, action="resend", args=amended, note="not in the ledger", confirmed="yes")
@@ -196,11 +200,11 @@ def test_deciding_one_case_and_many(api, console):
     assert post(rita, "/bulk", action="resend", case=made, confirmed="yes").status_code == 409
     assert "Tick the cases first" in words(rita.get(post(rita, "/bulk", action="approve").headers["location"]))
     assert "Tick the cases first" not in words(rita.get("/"))
-    mixed = post(rita, "/bulk", action="approve", case=[made, *rest], shown=listed)
-    assert values(mixed, "case") == rest and "“Approve” is not one of its choices" in words(mixed)
-    assert values(post(rita, "/bulk", action="approve", all="yes", shown=listed), "case") == listed
+    mixed = in_bulk(rita, action="approve", case=[made, *rest], shown=listed)
+    assert values(mixed, "case") == [" ".join(rest)] and "“Approve” is not one of its choices" in words(mixed)
+    assert values(in_bulk(rita, action="approve", all="yes", shown=listed), "case") == [" ".join(listed)]
     site.client.resolve(listed[0], "reject", by="otto")
-    outcome = post(rita, "/bulk", action="approve", case=listed, confirmed="yes")
+    outcome = in_bulk(rita, action="approve", case=listed, confirmed="yes")
     assert "This resolved 49 of 50 cases" in words(outcome) and "already resolved" in words(outcome)
     assert open_ids(site) == [made, *rest]
 
@@ -275,7 +279,9 @@ def test_an_operator_turns_a_tenants_stop_switch_on_the_tools_page(api, console)
 def test_no_value_in_an_address_or_a_form_is_a_server_error(api, console):
     otto, case = console("otto"), approval(api.site, "fuzzed")
     queries = {
-        "/": "tool reason after",
+        "/": "tool reason after draft",
+        "/closed": "tool reason tenant after",
+        "/bulk": "draft",
         "/plans": "status id after",
         "/plans/fuzzed": "status page",
         "/tools": "window find sort page",

@@ -49,7 +49,7 @@ def test_a_doubtful_payment_by_keyboard_and_an_approval_with_no_javascript(site,
     with page.expect_navigation():
         press(page, "j", "Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text("Did bank.send take effect?")
-    press(page, "j", "Enter", "Tab")
+    press(page, "j", "Enter", "Tab", "Enter", "Tab")
     page.keyboard.type('{"id": 1}')
     press(page, "Tab")
     page.keyboard.type("just checked: in the ledger")  # its letters are shortcuts, outside a field
@@ -64,10 +64,10 @@ def test_a_doubtful_payment_by_keyboard_and_an_approval_with_no_javascript(site,
     plain.locator("summary", has_text="Make this call").click()
     plain.get_by_text("Amend the arguments", exact=True).click()
     assert plain.evaluate("document.documentElement.scrollWidth") == 360
-    plain.get_by_label("Arguments, as JSON").fill('{"ref": "bonus", "cents": "half"}')
+    plain.get_by_role("textbox", name="cents").fill("half")
     plain.get_by_role("button", name="Approve").click()
     expect(plain.get_by_role("alert")).to_contain_text("args.cents")
-    plain.get_by_label("Arguments, as JSON").fill('{"ref": "bonus", "cents": 450}')
+    plain.get_by_role("textbox", name="cents").fill("450")
     plain.get_by_role("button", name="Approve").click()
     expect(plain.locator("del, ins")).to_have_text(["900", "450"])
     assert bank.refs() == ["refund"]
@@ -126,7 +126,7 @@ def test_hostile_text_is_inert_in_every_field(site, bank, server, page):
     resend = page.locator("#choice-resend")
     resend.get_by_text("Resend", exact=True).click()
     resend.get_by_text("Amend the arguments", exact=True).click()
-    arguments = resend.get_by_label("Arguments, as JSON")
+    arguments = resend.get_by_label("ref, as JSON")
     amended = arguments.input_value().replace("alert(2)", "alert(2)</script><script>alert(2)")
     arguments.fill(amended[:-1])
     resend.get_by_label("Note").fill(HOSTILE)

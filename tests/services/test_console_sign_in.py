@@ -1,5 +1,7 @@
 """Single sign-on in Chromium, with a real Gitea as the provider and the console behind a proxy, under a path."""
 
+import re
+
 from playwright.sync_api import expect
 
 from support.browser import page as page
@@ -58,6 +60,12 @@ def test_a_member_of_a_team_signs_in_and_approves_and_others_are_refused(site, b
         expect(page.locator(".who")).to_contain_text(f"fay oidc:{subject} · auditor, reviewer")
         assert page.url == link
         page.locator("summary", has_text="Approve").click()
+        (note := page.locator("#choice-approve").get_by_label("Note")).fill("typed before lunch")
+        page.context.clear_cookies(name=re.compile("planward_session"))
+        page.get_by_role("button", name="Approve").click()
+        page.get_by_role("link", name="Continue with").click()
+        expect(note).to_have_value("typed before lunch")
+        assert site.case("refund") == case
         page.get_by_role("button", name="Approve").click()
         expect(page.locator("#notice")).to_be_visible()
         page.goto(link)

@@ -73,7 +73,7 @@ def test_lists_show_and_filter_by_tenant_and_bulk_decisions_keep_to_it(site):
     shown = values(rita.get("/?tenant=acme"), "shown")
     assert shown == [site.case(plan).escalation_id for plan in ("a1", "a2")]
     outcome = post(rita, "/bulk?tenant=acme", action="reject", case=[shown[0], other], confirmed="yes")
-    assert "It is not a case of the tenant acme." in words(outcome, 409)
+    assert "It is not a case of the tenant acme." in words(rita.get(outcome.headers["location"]), 200)
 
     assert "tenant: acme\n  priority: high" in site.cli("status", "a2").stdout
     assert json.loads(site.cli("plans", "--tenant", "acme.eu", "--json").stdout)["tenant"] == "acme.eu"
@@ -86,8 +86,10 @@ def test_lists_show_and_filter_by_tenant_and_bulk_decisions_keep_to_it(site):
     for plan_id in ("a1", "a2", "b1"):
         site.ended(plan_id)
     site.client.erase("a1", by="otto")
+    assert "1 case, newest first" in words(rita.get("/closed?tenant=acme"))
     assert ids(site, "otto", "/v1/plans", tenant="acme") == ["a2"]
     retention.expire(site.connection, Storage().model_copy(update={"retention": timedelta(0)}))
+    assert site.redis.client.keys("planward:closed*") == []
     assert not site.redis.client.keys("planward:tenant-plans:*")
     assert not site.redis.client.exists(keys.TENANTS, keys.OPEN_BY_TENANT, keys.OPEN_BY_GROUP, keys.PLANS)
 

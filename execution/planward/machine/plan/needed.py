@@ -70,6 +70,8 @@ def _reads_of(state: PlanState, job: Job) -> Iterator[_Read]:
             if path and str(path[0]) in (EACH, str(job.index)):
                 yield path[1:], reader, is_certain
         return
+    if not job.is_step:  # such as an inherited write, whose id a step of this plan may have too
+        return
     graph, name = state.graph_in(job.within), job.step.step_id
     is_straight = not any(step.on_success for step in graph.steps)
     for step in graph.steps:

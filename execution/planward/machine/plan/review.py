@@ -68,7 +68,8 @@ def resolve(tx: Transaction, escalation_id: str, decision: Decision, *, was_acce
     given = set(decision.output) if isinstance(decision.output, dict) else set()
     if decision.action == "done" and (agent := job.step.agent) and not given.issuperset(agent.outputs):
         raise PlanwardError("invalid_action", f"Give the step's output, with {', '.join(agent.outputs)}.")
-    if decision.output is not None:  # in release 1 a program could give none, or only what this run reads
+    # A program of release 1 may give no output, or only what this run reads.
+    if decision.output is not None and not was_accepted:
         certain = [need for need in needed.needs_of(tx.state, job) if need.is_certain]
         if problems := needed.unmet(certain, decision.output):
             raise PlanwardError.listing("invalid_action", problems)

@@ -7,6 +7,7 @@ from planward.store.redis import keys
 from planward.store.redis.connection import Batch, Connection
 
 CURSOR_OF_A_GONE_PLAN = 3600  # seconds
+_STRANGERS_DRAFTS = 5_000_000  # bytes
 
 
 def begin_session(connection: Connection, name: str, signer: str, seconds: int) -> None:
@@ -41,6 +42,22 @@ def keep_name(connection: Connection, account: str, name: str) -> str | None:
         batch.expect(None, "GET", own)
         batch.expect(None, "GET", owner)
         connection.execute_batch(batch)
+
+
+def keep_draft(connection: Connection, name: str, text: str, seconds: int, is_signed_in: bool) -> bool:
+    """Anybody can send a form, so those who are not signed in share a small allowance. False if it is used up."""
+    batch = Batch(writes=[("SET", keys.draft(name), text, "EX", seconds)], urgent=True)
+    if not is_signed_in:
+        size = max(len(text), 1000)
+        if int(connection.execute("GET", keys.DRAFT_BYTES) or 0) + size > _STRANGERS_DRAFTS:
+            return False
+        batch.write("SET", keys.DRAFT_BYTES, 0, "NX", "EX", seconds)
+        batch.write("INCRBY", keys.DRAFT_BYTES, size)
+    return connection.execute_batch(batch)
+
+
+def draft(connection: Connection, name: str) -> str | None:
+    return connection.execute_text("GET", keys.draft(name))
 
 
 def begin_run(connection: Connection, content: Digest, new_id: str) -> str:

@@ -49,6 +49,11 @@ def is_open(connection: Connection, escalation_id: str) -> bool:
     return connection.execute("ZSCORE", keys.OPEN_ESCALATIONS, escalation_id) is not None
 
 
+def open_among(connection: Connection, ids: list[str]) -> set[str]:
+    scores = connection.execute("ZMSCORE", keys.OPEN_ESCALATIONS, *ids) if ids else []
+    return {name for name, score in zip(ids, scores, strict=True) if score is not None}
+
+
 def fetch(connection: Connection, ids: Iterable[str]) -> list[Escalation]:
     texts = connection.execute_many(*(("HGET", keys.escalation(name), "message") for name in ids))
     return [Escalation.model_validate_json(text) for text in texts if text]

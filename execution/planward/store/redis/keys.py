@@ -101,6 +101,8 @@ session = _family("planward:session:")  # string: a token's fingerprint, or a pe
 failed_sign_ins = _family("planward:failed-sign-ins:")  # string: a count, for a bucket of addresses. Expires.
 account_name = _family("planward:oidc:account:")  # string: the name that an account first signed in with
 name_account = _family("planward:oidc:name:")  # string: the account that has that name
+draft = _family("planward:draft:")  # string: a console form's fields, for a preview or through a sign-in. Expires.
+DRAFT_BYTES = Key("planward:draft-bytes")  # string: of the drafts of people who were not signed in, lately. Expires.
 
 
 def plans_of(principal: str | None, tenant: str | None = None) -> Key:

@@ -8,12 +8,23 @@ from starlette.types import Scope
 
 from planward.contracts.errors import PlanwardError
 from planward.web.authentication import Authenticator
-from planward.web.console import errors, escalation, inbox, plan_list, plans, schedules, sign_in, sign_in_oidc, tools
-from planward.web.console.context import Console
+from planward.web.console import (
+    bulk,
+    errors,
+    escalation,
+    inbox,
+    plan_list,
+    plans,
+    schedules,
+    sign_in,
+    sign_in_oidc,
+    tools,
+)
+from planward.web.console.context import Console, FormNotTaken
 from planward.web.console.rendering import HEADERS
 from planward.web.permissions import GuardedService
 
-_PAGES = (sign_in, sign_in_oidc, inbox, escalation, plan_list, plans, schedules, tools)
+_PAGES = (sign_in, sign_in_oidc, inbox, bulk, escalation, plan_list, plans, schedules, tools)
 SECTIONS = {"static", *(getattr(route, "path", "/").split("/")[1] for page in _PAGES for route in page.router.routes)}
 
 
@@ -25,6 +36,7 @@ def mount(app: FastAPI, service: GuardedService, auth: Authenticator, flower_url
     app.mount("/static", _Assets(packages=[(__name__, "static")]))
     for kind in (PlanwardError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, errors.as_page)
+    app.add_exception_handler(FormNotTaken, errors.keep_form)
 
 
 class _Assets(StaticFiles):

@@ -1,27 +1,25 @@
 """One escalation, and a person's decision about it."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, Response
 
-from planward.contracts.errors import Location, PlanwardError, spell
+from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Escalation
-from planward.contracts.values import Json, encode, json_problems, parse_json
-from planward.machine.masking import MASK, Mask, changed_paths
+from planward.ids import short_id
 from planward.machine.plan.review import Decision
 from planward.text import choices_for, labels_for, needs_a_pledge
 from planward.web.console.context import SignedIn, ViewerContext
+from planward.web.console.decision_form import DecisionForm, differences
 from planward.web.console.errors import status_of
 from planward.web.console.escalation_history import history_of
-from planward.web.console.inbox import Filtered, Filters, may_choose
+from planward.web.console.inbox import Filtered, Filters, may_choose, objection
 from planward.web.paths import Segment
 
 router = APIRouter()
 
-_TYPED = ("action", "args", "output", "answer", "note")
-_ABSENT = object()
+_TYPED = ("action", "answer", "note")
 
 
 @router.get("/cases/{escalation_id}")
@@ -34,91 +32,63 @@ def decide(ctx: SignedIn, escalation_id: Segment, filters: Filtered) -> Response
     """A resend, and any change to the arguments, is shown for confirmation first."""
     escalation, is_open = ctx.service.to_resolve(ctx.viewer, escalation_id, action := ctx.field("action"))
     following = filters.next_after(ctx, escalation)
-    if ctx.field("back"):
+    form = DecisionForm(ctx, escalation, action)
+    if form.only_reshapes:
         return _show(ctx, escalation_id, filters)
     try:
-        details = _details(ctx, escalation)
+        details = form.details()
         risky = needs_a_pledge(escalation, action) or "args" in details
         if risky and is_open and may_choose(ctx.viewer, escalation, action) and not ctx.field("confirmed"):
             if "args" in details and (problems := ctx.service.amendment_problems(escalation, details["args"])):
                 raise PlanwardError.listing("invalid_input", problems)
-            args = details.get("args", escalation.args)
-            shown, changes = _masked_changes(escalation.args, args, ctx.service.sensitive())
-            context = _context(ctx, escalation, filters)
-            return ctx.render("confirm.html", **context, changes=changes, details=details, shown=shown)
+            return ctx.render("confirm.html", **_context(ctx, escalation, filters), form=form)
         label = labels_for(escalation, ctx.service.unguarded.setting(escalation) if is_open else None).get(action)
         ctx.service.resolve(ctx.viewer, escalation_id, action, **details)
     except PlanwardError as error:
-        return _show(ctx, escalation_id, filters, error)
+        return _show(ctx, escalation_id, filters, error, form)
     done = f"You chose “{label}” for {escalation.tool or escalation.step_id or 'the case'}"
-    done += f" in {escalation.plan_id}" if escalation.plan_id else ""
+    done += f" in {short_id(escalation.plan_id)}" if escalation.plan_id else ""
     done += ctx.service.unguarded.aftermath(escalation, action, is_amended="args" in details)
     if following:
         return ctx.redirect(filters.url_of(following), f"{done} This is the next case.")
     return ctx.redirect("/", done)
 
 
-def differences(old: Json, new: Json, location: Location = ()) -> Iterator[tuple[str, str | None, str | None]]:
-    """Each path whose value differs, with the JSON before and after. None is no value."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), (*location, key))
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for index, (before, after) in enumerate(zip(old, new, strict=True)):
-            yield from differences(before, after, (*location, index))
-    else:  # as text, since to Python `true` is 1
-        before, after = (None if value is _ABSENT else encode(value, sort_keys=True) for value in (old, new))
-        if before != after:
-            yield spell(location), before, after
-
-
-def _masked_changes(old: Json, new: Json, sensitive: set[str]) -> tuple[Json, list[tuple[str, str | None, str | None]]]:
-    """The new arguments and their differences, with what was typed into a sensitive field hidden again."""
-    shown = Mask(sensitive)(new)
-    changes = list(differences(Mask(sensitive)(old), shown))
-    told = {path for path, _, _ in changes}
-    hidden = (path for path in changed_paths(old, new, sensitive) if path not in told)
-    return shown, changes + [(path, MASK, f"{MASK} (changed)") for path in hidden]
-
-
-def _is_repeated(ctx: ViewerContext, escalation: Escalation) -> bool:
+def _is_repeated(ctx: ViewerContext, escalation: Escalation, sent: DecisionForm) -> bool:
     with suppress(PlanwardError):
-        sent = Decision(ctx.field("action"), ctx.viewer.name, **_details(ctx, escalation))
-        return ctx.service.unguarded.was_decided(escalation, sent)
+        decision = Decision(ctx.field("action"), ctx.viewer.name, **sent.details())
+        return ctx.service.unguarded.was_decided(escalation, decision)
     return False
 
 
-def _details(ctx: ViewerContext, escalation: Escalation) -> dict[str, Json]:
-    """The form's fields, without those that are empty and without unchanged arguments."""
-    details: dict[str, Json] = {name: text for name in _TYPED[1:] if (text := ctx.field(name).strip())}
-    for name in details.keys() & {"args", "output"}:
-        try:
-            details[name] = parse_json(details[name])
-        except ValueError as error:
-            raise PlanwardError("invalid_input", f"{name}: This is not JSON. {error}.") from None
-    if problems := list(json_problems(details)):
-        raise PlanwardError.listing("invalid_input", problems)
-    if not isinstance(details.get("args", {}), dict):
-        raise PlanwardError("invalid_input", "args: Write an object, with all of the call's arguments.")
-    if "args" in details and not any(differences(escalation.args, details["args"])):
-        del details["args"]
-    return details
-
-
-def _show(ctx: ViewerContext, escalation_id: str, filters: Filters, error: PlanwardError | None = None) -> Response:
+def _show(
+    ctx: ViewerContext,
+    escalation_id: str,
+    filters: Filters,
+    error: PlanwardError | None = None,
+    sent: DecisionForm | None = None,
+) -> Response:
     escalation, is_open = ctx.service.escalation(ctx.viewer, escalation_id)
     history = history_of(ctx.service.unguarded, escalation, is_open)
     verdict = history.past.verdict
+    sent = sent or DecisionForm(ctx, escalation, ctx.field("action"))
+    barred = {action: why for action in escalation.actions if (why := objection(ctx, escalation, action))}
+    offered = [
+        action for action in escalation.actions if ctx.viewer.may_resolve(escalation, action) and action not in barred
+    ]
     return ctx.render(
         "escalation.html",
         status_of(error) if error else 200,
         **_context(ctx, escalation, filters),
-        again=bool(error) and not is_open and _is_repeated(ctx, escalation),
+        again=bool(error) and not is_open and _is_repeated(ctx, escalation, sent),
         next_approval=None if is_open else ctx.service.unguarded.next_approval(escalation),
         is_open=is_open,
         history=history,
         amendments=list(differences(escalation.args, verdict.args)) if verdict and verdict.args is not None else [],
-        offered=[action for action in escalation.actions if may_choose(ctx.viewer, escalation, action)],
+        offered=offered,
+        barred=barred,
+        sent=sent,
+        forms={action: DecisionForm(ctx, escalation, action) for action in offered} | {ctx.field("action"): sent},
         following=filters.next_after(ctx, escalation),
         error=error and error.message,
     )

@@ -1,4 +1,4 @@
-"""The inbox of open escalations, and deciding many at once. A page's cost grows with the groups, not their sizes."""
+"""The lists of open and of closed escalations. A page's cost grows with the groups, not their sizes."""
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass
@@ -7,11 +7,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Response
 
-from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Escalation
 from planward.machine.escalations import ACTIONS, OFFERED
 from planward.service import Group, Page, place_of
-from planward.text import LABELS, counted, meaning_in_bulk, why_barred
+from planward.text import why_barred
 from planward.web.console.context import SignedIn, ViewerContext
 from planward.web.console.rendering import escalation_url, link
 from planward.web.permissions import NO_TOOL, Viewer
@@ -30,8 +29,8 @@ class Filters:
     reason: str = ""
     tenant: str = ""
 
-    def url(self, path: str = "/", after: str | None = None) -> str:
-        return link(path, **asdict(self), after=after)
+    def url(self, path: str = "/", after: str | None = None, draft: str | None = None) -> str:
+        return link(path, **asdict(self), after=after, draft=draft)
 
     def url_of(self, escalation: Escalation) -> str:
         return self.url(escalation_url(escalation.escalation_id))
@@ -40,8 +39,8 @@ class Filters:
     def whose(self) -> str | None:
         return self.tenant.strip() or None
 
-    def groups(self, ctx: ViewerContext) -> dict[Group, int]:
-        return ctx.service.groups(ctx.viewer, self.tool.strip(), self.reason, self.whose)
+    def groups(self, ctx: ViewerContext, *, closed: bool = False) -> dict[Group, int]:
+        return ctx.service.groups(ctx.viewer, self.tool.strip(), self.reason, self.whose, closed=closed)
 
     def next_after(self, ctx: ViewerContext, escalation: Escalation) -> Escalation | None:
         """The next escalation that matches, by age. After the newest it wraps around."""
@@ -76,7 +75,27 @@ def inbox(ctx: SignedIn, filters: Filtered, after: str = "") -> Response:
         after=after,
         reasons=sorted(OFFERED),
         actions=_bulk_actions(ctx.viewer, page),
+        ticked=set(ctx.field("case").split()),
+        ticked_for=ctx.field("action"),
     )
+
+
+@router.get("/closed")
+def closed_cases(ctx: SignedIn, filters: Filtered, after: str = "") -> Response:
+    groups = filters.groups(ctx, closed=True)
+    page = ctx.service.unguarded.closed_in(list(groups), PAGE, after)
+    return ctx.render(
+        "closed.html", filters=filters, matching=sum(groups.values()), page=page, after=after, reasons=sorted(OFFERED)
+    )
+
+
+def objection(ctx: ViewerContext, escalation: Escalation, action: str, *, in_bulk: bool = False) -> str | None:
+    """Why the viewer may not choose this, though their role allows it."""
+    if why := why_barred(escalation, ctx.viewer.name, action, in_bulk=in_bulk):
+        return why
+    if escalation.reviewers or escalation.approved_by:
+        return ctx.service.unguarded.objection(escalation, action, ctx.viewer.name)
+    return None
 
 
 def may_choose(viewer: Viewer, escalation: Escalation, action: str) -> bool:
@@ -100,59 +119,3 @@ def _categories(ctx: ViewerContext, tenant: str | None) -> list[Category]:
         for oldest in ctx.service.unguarded.escalations_in(groups, 1, None).items
     ]
     return sorted(categories, key=lambda category: (-category.count, category.oldest))
-
-
-@router.post("/bulk")
-def decide_many(ctx: SignedIn, filters: Filtered) -> Response:
-    """It takes ids and not filters, so an escalation that opens meanwhile is never included."""
-    ctx.viewer.require("review")
-    action, ids = ctx.field("action"), ctx.fields("shown" if ctx.field("all") else "case")
-    if not ids:
-        return ctx.redirect(filters.url(), "Nothing was done. Tick the cases first.")
-    if action not in IN_BULK:
-        raise PlanwardError("invalid_action", f"{quoted(action)} is not done in bulk. Open each case to choose it.")
-    if len(ids) > PAGE:
-        raise PlanwardError("invalid_action", f"One decision covers up to {PAGE} cases.")
-    fitting, left = _partition(ctx, ids, action, filters.whose)
-    if not ctx.field("confirmed"):
-        setting = ctx.service.unguarded.setting
-        meanings = list(dict.fromkeys(meaning_in_bulk(one, action, setting(one)) for one in fitting))
-        return ctx.render("bulk.html", filters=filters, action=action, chosen=fitting, left=left, meanings=meanings)
-    resolved = 0
-    for escalation in fitting:
-        try:
-            ctx.service.resolve(ctx.viewer, escalation.escalation_id, action, note=ctx.field("note").strip() or None)
-            resolved += 1
-        except PlanwardError as error:
-            left.append((escalation, error.message))
-            if error.code == "store_unavailable":  # each of the rest would only time out too
-                message = f"{counted(resolved, 'case')} of {len(ids)} were resolved before this. {error}"
-                raise PlanwardError(error.code, message) from None
-    if resolved < len(ids):
-        return ctx.render("bulk_outcome.html", 409, filters=filters, resolved=resolved, asked=len(ids), left=left)
-    return ctx.redirect(filters.url(), f"You chose “{LABELS[action]}” for {counted(resolved, 'case')}.")
-
-
-def _partition(
-    ctx: ViewerContext, ids: list[str], action: str, tenant: str | None
-) -> tuple[list[Escalation], list[tuple[Escalation, str]]]:
-    """The escalations that the action fits, and the others with the reason."""
-    fitting, left = [], []
-    for name in ids:
-        try:
-            escalation, is_open = ctx.service.escalation(ctx.viewer, name)
-        except PlanwardError as error:
-            if error.code != "not_found":
-                raise
-            continue  # its plan has been erased since
-        if not is_open:
-            left.append((escalation, "It is already resolved. Its page says how, and by whom."))
-        elif tenant not in (None, escalation.tenant):
-            left.append((escalation, f"It is not a case of the tenant {tenant}."))
-        elif action not in escalation.actions:
-            left.append((escalation, f"“{LABELS[action]}” is not one of its choices."))
-        elif why := why_barred(escalation, ctx.viewer.name, action, in_bulk=True):
-            left.append((escalation, why))
-        else:
-            fitting.append(escalation)
-    return fitting, left

@@ -3,9 +3,10 @@
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import accumulate
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlencode
 
@@ -16,6 +17,7 @@ from markupsafe import Markup, escape
 from planward import text
 from planward.contracts.callbacks import hidden_in
 from planward.contracts.durations import spell_duration
+from planward.contracts.errors import Location, spell
 from planward.contracts.values import Json
 from planward.ids import short_id
 from planward.machine.escalations import action_named
@@ -35,6 +37,7 @@ HEADERS = {
 }
 
 _LOCAL = re.compile(r"/(?!/)[\w\-.~/%?&=+]*", re.ASCII)
+_AMOUNT = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
 _UNUSUAL = re.compile(r"[^\t\n -~]")
 _UNSEEN = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
 # Fillers and variation selectors, which Unicode files as letters and marks though they draw nothing.
@@ -78,6 +81,28 @@ def inline(data: Json) -> str:
 def brief(data: Json, limit: int = 100) -> str:
     text = hidden_in(inline(data))  # no mask knows of a dead letter, or of a warning that quotes the plan
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def gist(args: Json, limit: int = 200) -> str:
+    """A call's arguments in little room. Long values are shortened and come last, so that they hide no amount."""
+    if not isinstance(args, dict) or len(inline(args)) <= limit:
+        return brief(args, limit)
+    values = [(spell(at), value, hidden_in(json.dumps(value, ensure_ascii=False))) for at, value in _leaves(args, ())]
+    values.sort(key=lambda one: (not _AMOUNT.fullmatch(str(one[1])), one[0].count("["), len(one[2])))
+    parts = [
+        f"{short_id(path, 40)}: {text if _AMOUNT.fullmatch(str(value)) else short_id(text, 40)}"
+        for path, value, text in values
+    ]
+    shown = max(1, sum(length <= limit for length in accumulate(len(part) + 2 for part in parts)))
+    return ", ".join(parts[:shown]) + (f", and {len(parts) - shown:,} more" if parts[shown:] else "")
+
+
+def _leaves(value: Json, at: Location) -> Iterator[tuple[Location, Json]]:
+    if value and isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(item, (*at, key))
+    else:
+        yield at, value
 
 
 def link(path: str, **query: object) -> str:
@@ -147,7 +172,7 @@ templates = jinja2.Environment(
 templates.filters |= {
     show.__name__: show for show in (ago, badge, brief, escalation_url, clock, counted, inline, plan_url, pretty)
 }
-templates.filters |= {"duration": spell_duration, "short_id": short_id}
+templates.filters |= {"duration": spell_duration, "short_id": short_id, "gist": gist}
 templates.filters["as_typed"] = as_typed
 templates.globals |= {"link": link, "text": text, "action_named": action_named}
 

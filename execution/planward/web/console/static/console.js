@@ -116,6 +116,10 @@ addEventListener("change", ({ target }) => {
   const boxes = all("[type=checkbox][name=case]");
   if (target === every) for (const box of boxes) box.checked = every.checked;
   else if (every && boxes.includes(target)) every.checked = boxes.every((box) => box.checked);
+  // "All matching" ticks what is shown of them, and ends when any row is unticked.
+  const [matching] = all("[name=matching]");
+  if (matching && target === matching) for (const box of [every, ...boxes]) box.checked = matching.checked;
+  else if (matching && !every.checked && target.type === "checkbox") matching.checked = false;
 });
 
 // Shortcuts. `data-key` names the keys that press or focus an element, and j and k walk the rows.
