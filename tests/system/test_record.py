@@ -140,10 +140,12 @@ def test_a_large_plan_is_found_without_its_steps(site, monkeypatch, stored_whole
 
 @pytest.mark.slow
 def test_the_audit_has_each_call_and_decision_and_masks_what_is_sensitive(site):
-    client, note = site.start(tools={"bank.send": {"sensitive": ["card"]}}), '=1+1\n"said"\x1b[2J'
+    two = {"name": "two", "tool": "bank.send", "then": "require_approval", "approvers": 2}
+    client, note = site.start(tools={"bank.send": {"sensitive": ["card"]}}, rules=[two]), '=1+1\n"said"\x1b[2J'
     step = send("pay", requires_approval=True) | {"args": {"ref": "r", "cents": 5, "card": "4000-1234"}}
     site.submit(balance("look"), step, plan_id="007", correlation_id="12345678901234567890", metadata={"n": 7})
     client.resolve(site.case("007").escalation_id, "approve", by="rita", note=note)
+    client.resolve(site.case("007").escalation_id, "approve", by="raj")
     site.ended("007"), site.run(balance("other"))
 
     table, lines, sheet = (site.cli("audit", "--metadata", "n=7", *form).stdout for form in ([], ["--json"], ["--csv"]))
@@ -151,10 +153,11 @@ def test_the_audit_has_each_call_and_decision_and_masks_what_is_sensitive(site):
     assert [(row["step_id"], row["action"], row["by"], row["outcome"], row["note"]) for row in rows] == [
         ("look", "call", None, "success", None),
         ("pay", "approve", "rita", None, note),
+        ("pay", "approve", "raj", None, None),
         ("pay", "call", None, "success", None),
     ]
-    assert rows[2]["args"] == {"ref": "r", "cents": 5, "card": "•••"}
-    [_, approval, _] = csv.DictReader(io.StringIO(sheet))
+    assert rows[3]["args"] == {"ref": "r", "cents": 5, "card": "•••"}
+    [_, approval, *_] = csv.DictReader(io.StringIO(sheet))
     assert (approval["plan_id"], approval["correlation_id"]) == ("'007", "'12345678901234567890")
     assert approval["note"] == '\'=1+1\n"said"\\x1b[2J'
     assert "rita" in table and not any(text in table + lines + sheet for text in ("4000-1234", "\x1b"))

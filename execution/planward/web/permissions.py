@@ -45,7 +45,7 @@ _IN_WORDS: dict[Right, str] = {
 NO_TOOL = "(none)"  # as a filter, it finds the escalations that are about no call
 
 Report = TypeVar("Report", StateChange, StateSnapshot, StepSnapshot)
-_ERASED_AT_ONCE = 500  # plans in one request
+_ERASED_AT_ONCE = 100  # plans in one request, which must end before its client gives up
 _DATA = ("args", "output", "verified", "goal", "metadata")
 
 
