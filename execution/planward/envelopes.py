@@ -51,7 +51,7 @@ def wake(tx: Transaction, job: str) -> str:
     state = tx.state
     if job == PLAN or len(_straight_run(state, job, 2)) > 1:
         return dispatch(state.plan_id, job, tx.now)
-    return step(state.plan_id, job, state.jobs[job].label, tx.now)
+    return step(state.plan_id, job, task_name(state, job), tx.now)
 
 
 def chain(tx: Transaction, job: str) -> str:
@@ -60,7 +60,13 @@ def chain(tx: Transaction, job: str) -> str:
     if job == PLAN:
         return wake(tx, job)
     tail = tail_of(state.plan_id, _straight_run(state, job, CHAIN_LENGTH)[1:])
-    return step(state.plan_id, job, state.jobs[job].label, tx.now, tail)
+    return step(state.plan_id, job, task_name(state, job), tx.now, tail)
+
+
+def task_name(state: PlanState, job_id: str) -> str:
+    """For Flower. Which tool undoes a write, if any does, is known only to the worker that runs the task."""
+    job = state.jobs[job_id]
+    return f"undo of {state.jobs[job.undoes].label}" if job.undoes else job.label
 
 
 def _straight_run(state: PlanState, first: str, longest: int) -> list[str]:

@@ -79,7 +79,7 @@ from planward.text import Setting, approvals_so_far, setting_of, with_changes
 from planward.verdicts import Verdict, verdict_on, was_made
 
 if TYPE_CHECKING:
-    from planward.observe import doctor, slo
+    from planward.observe import doctor, last_errors, slo
     from planward.tools.registry import Registry
 
 # With the store's types and pure helpers that callers need, so that none of them imports its backend.
@@ -412,10 +412,11 @@ class Service:
         """`submitted` is as for `StoredPlans`."""
         if submitted and self.stored.is_superseded(plan_id, submitted):
             (earlier := self.stored.reader(plan_id, submitted)).catch_up()
-            return Mask(sensitive_in(earlier.state, until_accepted), self.stored.values(plan_id, submitted))
+            names = sensitive_in(earlier.state, until_accepted)
+            return Mask.of_plan(earlier.state, names, self.stored.values(plan_id, submitted))
         with self.reading(plan_id) as reader:
-            names = sensitive_in(reader.state, until_accepted)
-        return Mask(names, self.data(plan_id))
+            state, names = reader.state.overlay(), sensitive_in(reader.state, until_accepted)
+        return Mask.of_plan(state, names, self.data(plan_id))
 
     def data(self, plan_id: str) -> Iterator[Json]:
         """Every value that the plan has had, since an old error may quote arguments that were amended since."""
@@ -734,6 +735,17 @@ class Service:
         from planward.observe import slo
 
         return slo.health(self._connection, window)
+
+    def last_errors(self, pins: list[str], longest: float = float("inf")) -> "dict[str, last_errors.LastError]":
+        """By tool. A message is masked as its plan is, and left out if that has more than `longest` entries to read."""
+        from planward.observe import last_errors
+
+        found = last_errors.read(self._connection, pins)
+        for error in found.values():
+            if error.plan_id and self.journal_lengths([error.plan_id])[0] <= longest:
+                with suppress(PlanwardError):  # it has just been erased
+                    error.message = self.mask(error.plan_id)(error.unmasked)
+        return found
 
     def metrics(self) -> bytes:
         from planward.observe import prometheus

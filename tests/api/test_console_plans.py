@@ -66,7 +66,7 @@ def test_each_role_on_each_route_and_the_commands_that_apply(api, console):
     confirm(otto, f"{here}/cancel", note="Not needed")
     assert (site.ended(plan_id).status, offered(owner.get(here))) == ("cancelled", ["rollback"])
     assert "has ended" in words(post(otto, f"{here}/hold"), 409)
-    undone, _, others = words(owner.get(f"{here}/rollback")).partition("Not certain to be undone")
+    undone, _, others = words(owner.get(f"{here}/rollback")).partition("Will stay, or may")
     assert "a bank.send will be undone with bank.reverse" in undone and "b bank.send_idempotent stays" in others
     bank.plan("reverse", "a", refusal(400))
     confirm(owner, f"{here}/rollback")
@@ -76,13 +76,15 @@ def test_each_role_on_each_route_and_the_commands_that_apply(api, console):
     assert (site.ended(plan_id).status, offered(otto.get(here))) == ("rolled_back", [])
     assert {"a", "b", "c"} & {*bank.refs()} == {"b"}
     page = otto.get(here)
-    assert re.findall(r"(\w+) (put|resumed|cancelled|rolled|chose) (?:the|retry for the undo of a)", words(page)) == [
+    assert re.findall(
+        r"(\w+) (put|resumed|cancelled|asked|chose) (?:the|for a|retry for the undo of a)", words(page)
+    ) == [
         ("billing", "put"),
         ("billing", "resumed"),
         ("billing", "put"),
         ("otto", "put"),
         ("otto", "cancelled"),
-        ("billing", "rolled"),
+        ("billing", "asked"),
         ("rita", "chose"),
     ]
     assert "a:undo" not in page.text + otto.get(f"{here}/steps/a").text

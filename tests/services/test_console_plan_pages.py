@@ -129,3 +129,23 @@ def test_hostile_text_is_inert_in_every_field(site, bank, page):
     site.ended(billing.submit({"plan_id": "refused", "steps": [{"tool": SHOWN}]}))
     check("/plans/refused", "main > .banner", ".node title", "#step-1 .name")
     assert alarms == []
+
+
+def test_a_phone_cuts_off_no_id_or_amount_and_a_holds_notice_ends_with_the_hold(site, bank, page):
+    client = site.start(principals=PRINCIPALS)
+    name = "pay_the_december_invoice_of_the_northern_warehouse_1042"
+    bank.plan("send", name, Mishap(status=402, body={"error": "The account cannot cover a payment of 9,000,000 cents"}))
+    steps = [send(name, on_failure="continue"), {"id": "parcel", "wait_for": "arrived"}]
+    client_of(site, "billing").submit({"plan_id": "p", "steps": steps})
+    until(lambda: client.status("p").steps["parcel"].status == "waiting")
+    page.set_viewport_size({"width": 360, "height": 700})
+    enter(page, Server(site), "otto", "/plans/p/hold")
+    page.get_by_role("button", name="Hold the plan").click()
+    expect(page.locator("#notice")).to_have_text("You put the plan on hold.")
+    expect(page.locator(".why").first).to_contain_text("9,000,000 cents")
+    cut = "all => all.filter(one => one.scrollWidth > one.clientWidth).map(one => one.textContent)"
+    assert (page.locator(".why, .name > span").evaluate_all(cut), fits(page)) == ([], True)
+
+    client.resume("p", by="ida")
+    expect(page.get_by_role("heading", level=1)).to_have_text("p running")
+    expect(page.locator("#notice")).to_have_count(0)

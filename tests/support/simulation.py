@@ -249,7 +249,8 @@ class Simulation:
             self.rig.resolve(action, case.plan_id, case, **fields)
         except PlanwardError as refusal:
             reasons = {"resend": "still running", "skip": "could overwrite", "done": "is making this effect"}
-            assert reasons.get(action, "expired") in str(refusal) or self.is_continued(case.plan_id)
+            lacks_a_field = action == "done" and "is missing" in str(refusal)  # which some plans' outputs ask for
+            assert lacks_a_field or reasons.get(action, "expired") in str(refusal) or self.is_continued(case.plan_id)
 
     def calm_down(self):
         self.provider.calm = True

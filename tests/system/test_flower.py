@@ -49,6 +49,22 @@ def test_steps_are_named_tasks_with_no_data_on_loopback(site, bank):
         assert listening == [f"0100007F:{flower.port:04X}"]  # 127.0.0.1, and no other address
 
 
+def test_an_undo_is_named_as_one_and_is_no_success_unless_it_ran(site, bank):
+    site.start(tools={"bank.send": {"undo": {"tool": "bank.reverse", "args": {"id": "${output.id}"}}}})
+    flower = Flower(site)
+    bank.plan("send", "refused", refusal(422))
+    site.submit(send("back"), send("kept", "bank.send_idempotent"), send("refused"), plan_id="p", on_failure="rollback")
+
+    def undos():
+        found = {name: state for name, state in flower.steps() if ":undo" in name and state in ("SUCCESS", "FAILURE")}
+        return len(found) == 2 and found
+
+    assert until(undos) == {
+        "p / kept:undo / undo of bank.send_idempotent": "FAILURE",
+        "p / back:undo / undo of bank.send": "SUCCESS",
+    }
+
+
 def test_it_says_when_the_port_is_taken(site):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

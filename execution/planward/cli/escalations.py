@@ -149,5 +149,6 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
             note(warning, "yellow")
         status = escalation.plan_id and service.known_status(escalation.plan_id)
         note(f"{resolved} {status_sentence(plain(escalation.plan_id), status)}" if status else resolved)
-        if status:
+        if status and escalation.plan_id:
+            views.warn_of_what_stands(service, escalation.plan_id)
             views.warn_if_no_worker(service, status)

@@ -97,12 +97,13 @@ def cancel(plan_id: str, **decision: Any) -> None:
 @options.by
 @options.note
 def rollback(plan_id: str, dry_run: bool, **decision: Any) -> None:
-    """Undo a plan's writes, latest first. A plan that has not ended is cancelled first.
+    """Undo a plan's writes that have an undo, latest first. A plan that has not ended is cancelled first.
 
     \b
     planward rollback refund-1042 --dry-run
     """
     from planward.contracts.messages import AT_REST
+    from planward.previews import writes_to_come
 
     with options.connect() as service:
         is_moving = not dry_run and service.known_status(plan_id) not in AT_REST  # a preview would let it write on
@@ -113,7 +114,10 @@ def rollback(plan_id: str, dry_run: bool, **decision: Any) -> None:
         if rows:
             table(("STEP", "TOOL", "ROLLBACK"), rows)
         if dry_run:
-            note("Nothing was changed." if rows else "The plan has no write to undo.")
+            with service.reading(plan_id) as reader:
+                for sentence in writes_to_come(reader.state, service.catalog()):
+                    note(plain(sentence))
+            note("Nothing was changed." if rows else "The plan has no write to undo so far.")
         else:
             _report(service, plan_id)
 
@@ -167,4 +171,5 @@ def _report(service: "Service", plan_id: str) -> None:
 
     status = service.last_status(plan_id)
     note(status_sentence(plain(plan_id), status))
+    views.warn_of_what_stands(service, plan_id)
     views.warn_if_no_worker(service, status)

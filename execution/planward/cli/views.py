@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 
-from planward.cli.terminal import COLOURS, brief, clock, command, note, say, table
-from planward.contracts.messages import AT_REST, Escalation, StateChange, StateSnapshot, StepSnapshot
+from planward.cli.terminal import COLOURS, brief, clock, command, note, plain, say, table
+from planward.contracts.messages import AT_REST, ENDED, Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.contracts.plan import ExecutionPlan, Step
 from planward.contracts.references import as_text
 from planward.contracts.values import Json
+from planward.machine import caveats
 from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.masking import Mask
 from planward.machine.plan.graph import Graph
@@ -18,6 +20,7 @@ from planward.text import choices_for, counted, from_a_model, is_inherited, know
 from planward.verdicts import Verdict
 
 _LATEST_CALLS = 6
+_WARNINGS = 10
 _ARROWS = {"next": "-->", "jump": "-->", "otherwise": "-. otherwise .->", "fails": "-. fails .->"}
 
 
@@ -33,7 +36,7 @@ def detail(step: StepSnapshot | StateChange, mask: Mask) -> str:
         cost = f"{counted(used.iterations, 'iteration')}, {counted(used.tool_calls, 'call')}, {used.tokens:,} tokens"
         return f"{mark}{brief(mask(step.output))} ({cost})"
     if step.status == "success":
-        return ("(done before, by another plan) " if step.deduplicated else "") + (
+        return ("(done before, by another step or plan) " if step.deduplicated else "") + (
             "" if step.output is None else mark + brief(mask(step.output))
         )
     return ""
@@ -45,12 +48,16 @@ def show_steps(plan: StateSnapshot, mask: Mask) -> None:
     def source(name: str) -> str:
         return f"(inherited{', and may or may not stand' if name in unknown else ''}) " if is_inherited(name) else ""
 
-    rows = [
-        (name, s.tool, s.status, s.attempts or "", source(name) + detail(s, mask)) for name, s in plan.steps.items()
-    ]
+    def about(name: str, step: StepSnapshot) -> str:
+        warnings = [] if step.usage or (name in unknown and is_inherited(name)) else step.warnings
+        return "".join(f"({text}) " for text in warnings) + source(name) + detail(step, mask)
+
+    rows = [(name, s.tool, s.status, s.attempts or "", about(name, s)) for name, s in plan.steps.items()]
     table(("STEP", "TOOL", "STATUS", "ATTEMPTS", "DETAIL"), rows)
     say()
     show_ending(plan, mask)
+    if plan.inputs:
+        say(f"  inputs: {brief(mask.inputs(plan.inputs), 1000)}")
     if plan.tenant:
         say(f"  tenant: {plan.tenant}")
     if plan.priority != "normal":
@@ -59,10 +66,9 @@ def show_steps(plan: StateSnapshot, mask: Mask) -> None:
 
 def show_ending(plan: StateSnapshot, mask: Mask, *, err: bool = False) -> None:
     say(f"Plan {plan.plan_id}: {plan.status}", COLOURS.get(plan.status), err=err)
-    for warning in [
-        *plan.warnings,
-        *(f"{name}: {text}" for name, step in plan.steps.items() for text in step.warnings),
-    ]:
+    of_steps = [f"{name}: {text}" for name, step in plan.steps.items() for text in step.warnings]
+    more = [f"and {len(of_steps) - _WARNINGS:,} more"] if of_steps[_WARNINGS:] else []
+    for warning in [*plan.warnings, *of_steps[:_WARNINGS], *more]:
         say(f"  warning: {warning}", "yellow", err=err)
     if plan.error:
         for line in f"{plan.error.kind}: {mask(plan.error.message)}".split("\n"):
@@ -73,8 +79,13 @@ def show_ending(plan: StateSnapshot, mask: Mask, *, err: bool = False) -> None:
         say(f"  {brief(from_a_model(plan.model_words), None)}", err=err)
     for name, steps in plan.receipt:
         if steps:
-            listed = brief(whole := ", ".join(steps), 500)
-            say(f"  {name}: {listed}" + ("" if listed == whole else f" ({len(steps):,} in all)"), err=err)
+            say(f"  {name}: {listed(steps, 500)}", err=err)
+
+
+def listed(names: list[str], limit: int) -> str:
+    """As many ids as fit. None is cut, since the start of one may be another."""
+    fitting = max(1, sum(end <= limit for end in accumulate(len(name) + 2 for name in names)))
+    return ", ".join(names[:fitting]) + (f", … ({len(names):,} in all)" if names[fitting:] else "")
 
 
 def show_line(service: Service, plan_id: str, *, err: bool = False) -> None:
@@ -100,7 +111,7 @@ def show_escalation(service: Service, escalation: Escalation, *, err: bool = Fal
         ("Goal", plan and plan.goal and brief(plan.goal, 300)),
         ("Principal", escalation.principal),
         ("Tenant", escalation.tenant),
-        ("Applied", plan and brief(", ".join(plan.receipt.applied), 300)),
+        ("Applied", plan and listed(plan.receipt.applied, 300)),
         ("Step", f"{escalation.step_id}, to undo it" if escalation.undo else escalation.step_id),
         ("Tool", escalation.tool and f"{escalation.tool}@{escalation.version}"),
         ("Arguments", escalation.args is not None and brief(escalation.args, None)),
@@ -138,6 +149,14 @@ def output_warnings(service: Service, escalation: Escalation, action: str, outpu
     """What `done` would lack. Ask before resolving, since a closed escalation needs nothing."""
     needs = service.output_needs(escalation) if action == "done" else []
     return [problem.message for problem in unmet(needs, escalation.output if output is None else output)]
+
+
+def warn_of_what_stands(service: Service, plan_id: str) -> None:
+    """After a command has told only the plan's status."""
+    if service.known_status(plan_id) in ENDED:
+        with service.reading(plan_id) as reader:
+            if caveat := caveats.of_plan(reader.state):
+                note(plain(caveat), "yellow")
 
 
 def warn_if_no_worker(service: Service, plan_status: str = "queued") -> None:

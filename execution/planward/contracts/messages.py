@@ -175,5 +175,6 @@ class StateSnapshot(_Message):
     correlation_id: str | None = None
     goal: str | None = None
     metadata: dict[str, Json] = {}
+    inputs: dict[str, Json] = {}
     warnings: list[str] = []
     model_words: list[str] = []

@@ -1,6 +1,8 @@
 """Hiding the fields that a tool marks sensitive, in what people are shown."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain, islice
 
 from planward.contracts import callbacks
 from planward.contracts.equality import without_private
@@ -9,6 +11,7 @@ from planward.contracts.soundness import templates_of
 from planward.contracts.values import Digest, Json, encode
 from planward.machine.job import Job, item_of
 from planward.machine.plan.graph import steps_named_in
+from planward.machine.secret_inputs import Path, parts_at, secret_inputs
 from planward.machine.state import PlanState
 
 Values = Callable[[Digest | None], Json]
@@ -25,6 +28,7 @@ class Mask:
 
     def __init__(self, names: Collection[str] = (), sources: Iterable[Json] = ()) -> None:
         self._names = names
+        self._inputs: Collection[Path] = ()
         found = {text for source in sources for text in self._secrets(source, False)} if names else set()
         self._texts = sorted((text for text in found if len(text) >= _SHORTEST), key=len, reverse=True)
 
@@ -33,6 +37,15 @@ class Mask:
         """For the plan's tools, with the values that these jobs have sent or received."""
         data = (name for job in jobs for name in (job.args, job.value, job.output, job.verified))
         return cls(sensitive_fields(state), map(value, data))
+
+    @classmethod
+    def of_plan(cls, state: PlanState, names: Collection[str], data: Iterable[Json]) -> "Mask":
+        """For all of a plan's data. It also hides the inputs that feed a sensitive argument under another name."""
+        paths, secrets = secret_inputs(state, names), list[Json]()
+        _without(state.plan.inputs, paths, secrets)
+        mask = cls(names, chain(data, [dict.fromkeys(islice(names, 1), secrets)]))
+        mask._inputs = paths if state.accepted else [()]  # until then nobody knows where its inputs go
+        return mask
 
     @classmethod
     def around(cls, state: PlanState, job: Job, value: Values) -> "Mask":
@@ -49,6 +62,10 @@ class Mask:
             return callbacks.hidden_in(data, MASK)
         return MASK if str(data) in self._texts else data
 
+    def inputs(self, inputs: dict[str, Json]) -> Json:
+        hidden = _without(inputs, self._inputs, [])
+        return self(hidden if isinstance(hidden, dict) else dict.fromkeys(inputs, MASK))
+
     def _secrets(self, data: Json, inside: bool) -> Iterator[str]:
         if isinstance(data, dict):
             for key, item in data.items():
@@ -62,6 +79,22 @@ class Mask:
 
 def sensitive_fields(state: PlanState) -> set[str]:
     return {name for spec in state.specs.values() for name in spec.sensitive}
+
+
+def _without(data: Json, paths: Collection[Path], hidden: list[Json]) -> Json:
+    """A copy that is masked at the paths. What was there is added to `hidden`."""
+    if () in paths:
+        hidden.append(data)
+        return MASK
+    if not paths or not isinstance(data, dict | list):
+        return data
+    below, copy = defaultdict(list), data.copy()
+    for path in paths:
+        for key in parts_at(data, path[0]):
+            below[key].append(path[1:])
+    for key, rest in below.items():
+        copy[key] = _without(data[key], rest, hidden)
+    return copy
 
 
 def shown_args(state: PlanState, job: Job, value: Values) -> Json:

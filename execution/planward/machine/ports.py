@@ -56,6 +56,9 @@ class World(SharedValues, Protocol):
     def call_left_by(self, plan_id: str) -> tuple[str, Json] | None:
         """Of a plan that was erased or has expired: its status, and its call's result or the id that it has joined."""
 
+    def position(self) -> int:
+        """How many entries the journal has before this decision's."""
+
     def catalog(self) -> dict[str, Listing]:
         """The tools that any worker has."""
 

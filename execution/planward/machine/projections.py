@@ -1,11 +1,12 @@
 """The state, as messages and snapshots. The live commit and a replay of the journal both report through here."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from datetime import UTC, datetime
 
 from planward.contracts import messages as m
 from planward.contracts.values import Digest, Json
-from planward.machine import approvals, model_words
+from planward.machine import approvals, caveats, model_words
 from planward.machine import events as e
 from planward.machine import job as j
 from planward.machine.apply import changes_status
@@ -128,9 +129,10 @@ def receipt(state: PlanState) -> m.Receipt:
     jobs = [job for job in listed if job.id not in unknown]
     calls = (job for job in jobs if not (job.launched or job.is_group))
     undone = {job.effect.order: job.id for job in calls if isinstance(job.effect, j.Undone)}
+    failed = (job for job in jobs if job.ending == "failed" and not job.given)
     return m.Receipt(
         applied=[job.id for job in jobs if job.is_applied],
-        failed=[job.id for job in jobs if job.ending == "failed" and not job.may_stand and not job.given],
+        failed=[job.id for job in failed if not caveats.has_had_an_effect(state, job)],
         undone=[undone[order] for order in sorted(undone)],
         unknown=[job.id for job in listed if job.id in unknown],
     )
@@ -153,7 +155,8 @@ def snapshot(state: PlanState, position: int, at: float, value: Values, args: Ma
         correlation_id=state.plan.correlation_id,
         goal=state.plan.goal,
         metadata=state.plan.metadata,
-        warnings=list(state.warnings),
+        inputs=deepcopy(state.plan.inputs),
+        warnings=list(filter(None, [caveats.of_plan(state), *state.warnings])),
         model_words=model_words.in_plan_output(state),
     )
 
@@ -177,6 +180,12 @@ def step_status(job: Job) -> str:
             return status
 
 
+def is_on_hold(state: PlanState, job: Job) -> bool:
+    """Whether the plan's hold keeps it, or its undo, from making its next call."""
+    acting = state.jobs[undo_of(job.id) if undo_of(job.id) in state.jobs else job.id]
+    return state.held and isinstance(acting.phase, j.Scheduled)
+
+
 def _in_plan_order(state: PlanState) -> list[Job]:
     """The inherited writes that no step has taken, and then the steps, each followed by what it leads."""
     inherited = (state.jobs[name] for name in state.inheritance)
@@ -187,6 +196,10 @@ def _in_plan_order(state: PlanState) -> list[Job]:
 
 def _shown(state: PlanState, job: Job, value: Values, args: Json) -> m.StepSnapshot:
     step = _step(state, job, value, args)
+    if caveat := caveats.of_step(state, job):
+        step = step.model_copy(update={"warnings": [caveat, *step.warnings]})
+    if is_on_hold(state, job) and not isinstance(job.kind, j.Wait):
+        return step.model_copy(update={"waiting_on": "the plan to be resumed", "due": None})
     if job.active == (ask_of(job.id),):
         return step.model_copy(update={"waiting_on": state.jobs[job.active[0]].waiting_on or "its model"})
     if undo_of(job.id) not in state.jobs or (undo := state.jobs[undo_of(job.id)]).ending:

@@ -10,7 +10,7 @@ from math import inf
 from planward.machine import events as e
 from planward.machine.limits import breaker
 from planward.machine.transaction import Transaction
-from planward.store.redis.counters import Count
+from planward.store.redis.counters import Count, Failure, Latest
 
 ERRORS = breaker.FAILURES
 BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, inf)
@@ -37,9 +37,22 @@ def counts_of(tx: Transaction, thresholds: Mapping[str, float]) -> Iterator[tupl
                 yield (ENDINGS, event.status, ""), 1
 
 
+def note_latest(tx: Transaction, latest: Latest) -> None:
+    for call in (event for event in tx.events if isinstance(event, e.Returned)):
+        if (outcome := _outcome_of(call)) in ERRORS:
+            place = tx.state.plan_id, tx.world.position(), call.intent.token
+            latest.errors[call.intent.tool] = Failure(tx.now, outcome, *place)
+        elif outcome not in _UNHEARD:
+            latest.answers[call.intent.tool] = tx.now
+
+
+def _outcome_of(call: e.Returned) -> str:
+    return "lost" if call.outcome == "error" and call.lingers else call.outcome  # its worker fell silent
+
+
 def _counts_of_call(call: e.Returned, threshold: float | None) -> Iterator[tuple[Count, int]]:
     tool, seconds = call.intent.tool, call.latency_ms / 1000
-    outcome = "lost" if call.outcome == "error" and call.lingers else call.outcome  # its worker fell silent
+    outcome = _outcome_of(call)
     yield ("outcomes", outcome, tool), 1
     if outcome not in _UNHEARD:
         yield ("buckets", _BUCKETS[bisect_left(BOUNDS, seconds)], tool), 1

@@ -14,7 +14,7 @@ from planward.observe import counts
 from planward.observe.observer import Observer
 from planward.settings import Configuration
 from planward.store.redis.connection import Connection
-from planward.store.redis.counters import Count, Writer
+from planward.store.redis.counters import Count, Latest, Writer
 from planward.store.redis.journals import Journals
 
 _ADD_EVERY = 1.0
@@ -30,11 +30,14 @@ class Counting(Observer):
         }
         self._connection = Connection(url, timeout=_ADD_EVERY)
         self._counts: Counter[Count] = Counter()
+        self._latest = Latest()
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_adding, name="planward-counts", daemon=True)
         self._thread.start()
 
     def committed(self, tx: Transaction) -> None:
+        with self._lock:  # before its count, which is what makes the writer send a batch
+            counts.note_latest(tx, self._latest)
         self._count(counts.counts_of(tx, self._thresholds))
 
     def noticed(self, action: str, fields: dict[str, Json]) -> None:
@@ -55,9 +58,10 @@ class Counting(Observer):
         while not is_last:
             is_last = self._closing.wait(_ADD_EVERY)
             with self._lock:
-                added, self._counts = self._counts, Counter()
+                added, latest = self._counts, self._latest
+                self._counts, self._latest = Counter(), Latest()
             with suppress(PlanwardError):  # the writer keeps them until Redis is back
-                writer.add(added)
+                writer.add(added, latest)
         self._connection.close()
 
 

@@ -12,6 +12,7 @@ from planward.machine.limits import breaker
 from planward.machine.projections import moment
 from planward.machine.tool_spec import name_of, version_of
 from planward.observe import counts
+from planward.observe.last_errors import LastError
 from planward.store.redis import counters, workers
 from planward.store.redis.journals import Journals
 
@@ -69,6 +70,15 @@ def health(connection: Journals, window: timedelta) -> list[ToolHealth]:
         _health(pin, by_tool[pin], since, states[name], of_tenants.get(name, {}), promised.get(pin, Objectives()))
         for pin, name in zip(pins, map(name_of, pins), strict=True)
     ]
+
+
+def condition(tool: ToolHealth, error: LastError | None) -> str | None:
+    """Whether its last error still holds. None if it has had none, or if it fails for some tenants only."""
+    if tool.breaker != "closed":
+        return "down"
+    if error and not error.answered_at:
+        return "failing"
+    return "recovered" if error and not tool.tenant_breakers else None
 
 
 def objectives(connection: Journals) -> dict[str, Objectives]:

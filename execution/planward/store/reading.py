@@ -277,6 +277,9 @@ class Lookups:
     def call_left_by(self, plan_id: str) -> tuple[str, Json] | None:
         return (gone.status, gone.call) if (gone := self._store.tombstone(plan_id)) else None
 
+    def position(self) -> int:
+        return self._reader.position
+
     def catalog(self) -> dict[str, Listing]:
         return self._store.tools()
 

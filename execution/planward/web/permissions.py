@@ -358,5 +358,6 @@ def masked(report: Report, mask: Mask) -> Report:
     if report.error:
         hidden["error"] = report.error.model_copy(update={"message": mask(report.error.message)})
     if isinstance(report, StateSnapshot):
+        hidden["inputs"] = mask.inputs(report.inputs)
         hidden["steps"] = {step_id: masked(step, mask) for step_id, step in report.steps.items()}
     return report.model_copy(update=hidden)

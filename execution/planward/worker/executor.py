@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+NOT_UNDONE = "not undone"  # in place of a status, for an undo that was passed over
 _UNHEARD = Outcome("error")
 
 
@@ -288,7 +289,10 @@ class Executor:
 
     def _status(self, plan_id: str, job: str) -> str:
         with self.journal.reading(plan_id, fresh=False) as reader:
-            return step_status(reader.state.jobs[job]) if job in reader.state.jobs else reader.state.status
+            if job not in (state := reader.state).jobs:
+                return state.status
+            status = step_status(state.jobs[job])
+            return NOT_UNDONE if status == "skipped" and state.jobs[job].undoes else status
 
     def _publish_live(self, call: Call, kind: str, text: str) -> None:
         event = LiveEvent(plan_id=call.plan_id, step_id=call.step_id, kind=kind, text=text)

@@ -264,4 +264,4 @@ def _write_timers(batch: Batch, changes: ChangeSet, routes: set[str]) -> None:
 
 def _forwarded(tx: Transaction, job: str) -> str:
     queue = envelopes.steps_queue(tx.routes[job])
-    return envelopes.step(tx.state.plan_id, job, tx.state.jobs[job].label, tx.now, queue=queue)
+    return envelopes.step(tx.state.plan_id, job, envelopes.task_name(tx.state, job), tx.now, queue=queue)

@@ -33,7 +33,7 @@ _COMMANDS: dict[Command, str] = {
     "hold": "Start no further call. One in flight finishes.",
     "resume": "Lift a hold. Only an operator lifts somebody else's.",
     "cancel": "End the plan once its writes in flight or in doubt are settled. What it has done stands.",
-    "rollback": "Cancel the plan if it has not ended, and undo its writes, latest first.",
+    "rollback": "Cancel the plan if it has not ended, and undo the writes that have an undo, latest first.",
 }
 
 router = APIRouter(prefix="/v1/plans", tags=["plans"])

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Response
 from planward.contracts.errors import PlanwardError
 from planward.contracts.record import PlanFilter, PlanSummary, Status, metadata_in
 from planward.contracts.values import encode
+from planward.machine import caveats
 from planward.service import Page
 from planward.store.archive.stored import submitted_of
 from planward.web.console import steps
@@ -20,7 +21,6 @@ from planward.web.console.rendering import SIZE
 
 router = APIRouter()
 
-_CUT_SHORT = ("cancelled", "failed")
 _LONGEST_READ = 300  # journal entries; a longer plan would hold the whole list up
 _FIELDS = ("q", "status", "tenant", "correlation_id", "since", "until")
 
@@ -30,6 +30,7 @@ class Progress(NamedTuple):
     principal: str | None
     ended: int
     steps: int
+    caveat: str | None
 
 
 @router.get("/plans")
@@ -113,7 +114,6 @@ def _summary(ctx: ViewerContext, plan: PlanSummary, length: int) -> Progress | s
         state = view.state
         jobs = [state.jobs[name] for name in state.graph.needs]
         about = view.mask(state.plan.goal or ", ".join(dict.fromkeys(map(steps.does, jobs))))
-        # A failure counts as done if the plan went on after it.
-        ended = sum(bool(job.ending and not (state.stopping and job.ending in _CUT_SHORT)) for job in jobs)
-        return Progress(about, state.principal, ended, len(jobs))
+        ended = sum(bool(job.ending) and not caveats.miss_of(state, job) for job in jobs)
+        return Progress(about, state.principal, ended, len(jobs), caveats.of_plan(state))
     return ""

@@ -20,7 +20,7 @@ class PlanView:
     def __init__(self, service: GuardedService, plan_id: str) -> None:
         self.reader, self.timeline, self.mask = service.unguarded.reader(plan_id), Timeline(), Mask()
         self._service = service
-        self._masked: tuple[int, set[str]] | None = None
+        self._masked: tuple[int, set[str], bool] | None = None
 
     @property
     def state(self) -> PlanState:
@@ -44,8 +44,8 @@ class PlanView:
         # A secret can reach any step under any name, so the mask is made from the data of them all.
         service, state = self._service.unguarded, self.state
         names = sensitive_in(state, () if state.accepted else self._service.sensitive())
-        if self._masked != (known := (service.data_count(state.plan_id), names)):
-            self.mask, self._masked = Mask(names, service.data(state.plan_id)), known
+        if self._masked != (known := (service.data_count(state.plan_id), names, state.accepted)):
+            self.mask, self._masked = Mask.of_plan(state, names, service.data(state.plan_id)), known
 
     def text(self, data: Json, most: int) -> tuple[str, bool]:
         """Masked JSON of about `most` lines, and whether that is all of it."""

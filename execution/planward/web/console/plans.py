@@ -7,8 +7,8 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.machine import caveats
 from planward.machine import events as e
-from planward.machine import projections
 from planward.machine.job import PLAN, Job, is_listed
 from planward.machine.state import PlanState
 from planward.service import Command, flower_path
@@ -26,10 +26,10 @@ _LINES_IN_A_ROW, _LINES_ON_A_PAGE = 30, 2000
 _ITEMS_UNDER_A_STEP, _ITEMS_IN_ALL = 8, 50
 _ESCALATIONS_SHOWN = 10
 _DONE: dict[Command, str] = {
-    "hold": "The plan is on hold.",
-    "resume": "The plan goes on.",
-    "cancel": "The plan is told to stop.",
-    "rollback": "The rollback has begun.",
+    "hold": "You put the plan on hold.",
+    "resume": "You resumed the plan.",
+    "cancel": "You told the plan to stop.",
+    "rollback": "You asked for a rollback.",
 }
 
 
@@ -38,7 +38,7 @@ def plan_page(ctx: SignedIn, plan_id: Segment, status: str = "", page: int = 0) 
     own = ctx.service.require_visible(ctx.viewer, plan_id)
     if gone := _if_gone(ctx, plan_id):
         return gone
-    sharers = ctx.service.key_sharers(ctx.viewer, plan_id)
+    sharers, catalog = ctx.service.key_sharers(ctx.viewer, plan_id), ctx.service.unguarded.catalog()
     with view_of(ctx.service, plan_id) as view:
         state, flower = view.state, ctx.console.flower_url
         listing, inherited = _listing(view, _steps_of(state), status, page), steps.inherited(state)
@@ -53,12 +53,14 @@ def plan_page(ctx: SignedIn, plan_id: Segment, status: str = "", page: int = 0) 
             **steps.graph(state, PLAN, listing["pagination"].items),
             inherited=inherited,
             sharers=sharers,
-            receipt=projections.receipt(state),
+            receipt=steps.receipt(state),
+            caveat=caveats.of_plan(state),
+            failures=steps.failures(state) if state.ending == "success" else 0,
             escalations=ctx.service.unguarded.escalations_by_id(list(state.escalations)[:_ESCALATIONS_SHOWN]),
             decisions=steps.decisions(view),
             hold=next((one for one in reversed(view.timeline.decisions) if isinstance(one.event, e.Held)), None),
             data=steps.data_of_the_plan(view, _LINES_ON_A_PAGE // 10),
-            commands={name: commands.TITLES[name] for name in commands.offered(state, ctx.viewer, own)},
+            commands={name: commands.TITLES[name] for name in commands.offered(state, ctx.viewer, own, catalog)},
             flower=flower and flower.rstrip("/") + flower_path(plan_id),
         )
 
@@ -91,11 +93,11 @@ def preview(ctx: SignedIn, plan_id: Segment, command: str) -> Response:
 @router.post("/plans/{plan_id}/{command}")
 def steer(ctx: SignedIn, plan_id: Segment, command: str) -> Response:
     """If the plan has changed since its preview, show a new preview instead. A hold always goes through."""
-    chosen = _command(command)
+    chosen, catalog = _command(command), ctx.service.unguarded.catalog()
 
     def check(state: PlanState) -> None:
-        if ctx.field("premise") != commands.premise(state):
-            raise PlanwardError("invalid_action", "The plan has changed since its preview.")
+        if ctx.field("premise") != commands.premise(state, chosen, catalog):
+            raise PlanwardError("invalid_action", "The plan or its tools have changed since the preview.")
 
     try:
         ctx.service.steer(
@@ -113,8 +115,8 @@ def _preview(ctx: ViewerContext, plan_id: str, command: Command, refusal: str | 
     if gone := _if_gone(ctx, plan_id):
         return gone
     with view_of(ctx.service, plan_id) as view:
-        state = view.state
-        if not (obstacle := commands.obstacle(state, ctx.viewer, command)):
+        state, catalog = view.state, ctx.service.unguarded.catalog()
+        if not (obstacle := commands.obstacle(state, ctx.viewer, command, catalog)):
             require_not_held_by_another(state, ctx.viewer)
         return ctx.render(
             "command.html",
@@ -125,10 +127,10 @@ def _preview(ctx: ViewerContext, plan_id: str, command: Command, refusal: str | 
             obstacle=obstacle,
             refusal=refusal,
             note=ctx.field("note"),
-            premise=commands.premise(state),
-            consequences=[] if obstacle else list(commands.consequences(state, command)),
+            premise=commands.premise(state, command, catalog),
+            consequences=[] if obstacle else list(commands.consequences(state, command, catalog)),
             fates=ctx.service.unguarded.rollback_preview(plan_id) if command == "rollback" and not obstacle else [],
-            may_roll_back=not commands.obstacle(state, ctx.viewer, "rollback"),
+            may_roll_back=not commands.obstacle(state, ctx.viewer, "rollback", catalog),
         )
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from planward.contracts.durations import spell_duration
 from planward.contracts.values import Json
+from planward.machine import caveats, model_words, projections
 from planward.machine import events as e
-from planward.machine import model_words
-from planward.machine.job import PLAN, Inheritance, Job, NotMade, Pending, path_in, undo_of
-from planward.machine.projections import step_status, usage_of
+from planward.machine.job import PLAN, Inheritance, Job, NotMade, Pending, is_listed, path_in, undo_of
+from planward.machine.projections import is_on_hold, step_status, usage_of
 from planward.machine.state import PlanState
 from planward.previews import Edge, edges, maker_of
 from planward.text import amended_in, counted, narrate, what_it_does
@@ -26,18 +26,20 @@ STATUSES = (
     "failed",
     "undoing",
     "running",
+    "held",
     "waiting",
     "queued",
+    "finished",
     "success",
     "rolled_back",
     "cancelled",
     "skipped",
     "pending",
 )
-PRESSING = STATUSES[:6]
+PRESSING = STATUSES[:7]
 
 # Among many that went well, one that was rolled back stands out.
-_NOTABLE = (*PRESSING, "rolled_back", "success", "cancelled", "skipped", "pending")
+_NOTABLE = (*PRESSING, "finished", "rolled_back", "success", "cancelled", "skipped", "pending")
 
 _LATEST_SPANS = 100
 _LATEST_MOMENTS = 300
@@ -62,6 +64,7 @@ class Row:
     worked: float
     waited: float
     remark: str
+    caveat: str | None
     error: e.Fault | None
     escalation: str | None
     data: list[Data]
@@ -91,14 +94,22 @@ class Node(NamedTuple):
 
 
 def status_of(state: PlanState, job: Job) -> str:
-    """A step that leads others shows their status, and a write that is being undone shows its undo's."""
+    """A step that leads others shows their status, and a write that is being undone shows its undo's.
+
+    One that programs know as a success is only `finished` if some of its items or steps were not.
+    """
+    if is_on_hold(state, job):
+        return "held"
     if undo := _unfinished_undo(state, job):
         return "escalated" if undo.escalation_id else "undoing"
     if not state.is_leading(job):
-        return step_status(job)
+        is_short = job.ending == "success" and not job.step.agent and caveats.shortfall(state, job)
+        return "finished" if is_short else step_status(job)
     among = {status_of(state, one) for one in _held_up_by(state, job)}
     if "escalated" in among:
         return "escalated"
+    if state.held and not among & {"running", "undoing"}:
+        return "held"
     if job.group and job.group.undos_begun:
         return "undoing"
     return "waiting" if among == {"waiting"} and not job.step.agent else "running"
@@ -131,6 +142,7 @@ def row(view: PlanView, job: Job, lines: int) -> Row:
         worked=sum(span.seconds for span in counted if span.working),
         waited=sum(span.seconds for span in counted if not span.working),
         remark=view.mask(" ".join(_remarks(view, job, acting))),
+        caveat=caveats.of_step(state, job),
         error=acting.error,
         escalation=acting.escalation_id,
         data=[Data(title, *view.text(data, lines)) for title, data in _data(view, job)],
@@ -141,7 +153,7 @@ def row_of_the_plan(view: PlanView) -> Row:
     """The plan's own waits: for the first worker, and for a person if it fails as a whole."""
     spans = view.timeline.spans(PLAN, view.reader.now)
     waited = sum(span.seconds for span in spans)
-    return Row(PLAN, "", "", False, spans[-_LATEST_SPANS:], 0, 0, waited, "", None, None, [])
+    return Row(PLAN, "", "", False, spans[-_LATEST_SPANS:], 0, 0, waited, "", None, None, None, [])
 
 
 def notable_items(state: PlanState, step: Job, most: int) -> list[Job]:
@@ -165,10 +177,27 @@ def inherited(state: PlanState) -> list[Job]:
     return [job for name in state.inheritance if not isinstance((job := state.jobs[name]).effect, NotMade)]
 
 
+def receipt(state: PlanState) -> dict[str, list[str]]:
+    """With the writes that its steps rely on, and other steps have made."""
+    shared = [job.id for job in state.jobs if caveats.is_made_elsewhere(state, job)]
+    return dict(projections.receipt(state)) | {"deduplicated": shared}
+
+
+def failures(state: PlanState) -> int:
+    """Each counts once, and not again for the step that leads it."""
+    return sum(
+        job.ending == "failed" and is_listed(job.id) and not (job.launched or job.is_group) for job in state.jobs
+    )
+
+
 def data_of_the_plan(view: PlanView, lines: int) -> list[Data]:
     state = view.state
     output = _marked("Output", model_words.in_plan_output(state))
-    parts = {output: view.reader.value(state.output), "Metadata": state.accepted and state.plan.metadata}
+    parts = {
+        "Inputs": view.mask.inputs(state.plan.inputs),
+        output: view.reader.value(state.output),
+        "Metadata": state.accepted and state.plan.metadata,
+    }
     return [Data(title, *view.text(data, lines)) for title, data in parts.items() if data]
 
 
@@ -187,7 +216,7 @@ def decisions(view: PlanView) -> list[Decision]:
             case e.Stopping(by=str(by)):
                 if found and found[-1][:3] == (at, by, "resumed the plan"):  # stopping lifts a hold by itself
                     found.pop()
-                what = "cancelled the plan" if event.status == "cancelled" else "rolled the plan back"
+                what = "cancelled the plan" if event.status == "cancelled" else "asked for a rollback"
                 found.append(Decision(at, by, what, event.note))
             case e.Signalled():
                 found.append(Decision(at, "", f"The signal {event.name} came", None))
@@ -257,15 +286,25 @@ def _node(state: PlanState, statuses: dict[str, str], box: diagram.Box) -> Node:
     if job.step.agent:
         aside = counted(job.launched, "call") if job.turn.moves else ""
     elif job.step.for_each is not None:
-        aside = f"{job.launched - len(job.active):,}/{job.for_each.count:,}" if job.for_each.items else "for each"
+        aside = _progress(state, job, job.for_each.count) if job.for_each.items else "for each"
     elif job.is_group:
-        aside = f"{sum(bool(one.ending) for one in state.led_by(job)):,}/{among.total():,}"
+        aside = _progress(state, job, among.total())
     else:
         attempts = f"{job.attempts} {'readings' if job.step.poll else 'attempts'}" if job.attempts > 1 else ""
         aside = "fallback" if job.request.primary else attempts or ("conditional" if job.step.when else "")
+        if caveats.of_step(state, job):
+            aside = "write in doubt" if job.uncertain else "not undone" if job.ending == "success" else "write made"
+        elif job.deduplicated:
+            aside = "done before"
     total = among.total() if job.is_group else job.for_each.count
     shares = _shares(among, total) if total else []
     return Node(box, _shape(job), statuses[job.id], job.step.step_id, does(job), aside, shares)
+
+
+def _progress(state: PlanState, leader: Job, total: int) -> str:
+    """Only those that have done their work count."""
+    ended = sum(bool(job.ending) for job in state.led_by(leader))
+    return f"{ended - caveats.shortfall(state, leader).total():,}/{total:,} done"
 
 
 def _shares(among: Counter[str], total: int) -> list[tuple[str, float, float]]:
@@ -285,10 +324,12 @@ def _remarks(view: PlanView, job: Job, acting: Job) -> Iterator[str]:
         yield f"The step {taken} has taken it." if taken else "No step has taken it."
     if state.is_leading(job):
         yield from _what_holds_up(state, job)
-    elif acting.waiting_on:
+    elif is_on_hold(state, job):
+        yield f"{'Its undo' if acting.undoes else 'It'} waits for the plan to be resumed."
+    if acting.waiting_on and not state.is_leading(job):
         waits_for = f"its next {acting.waiting_on}" if acting.waiting_on.isalpha() else acting.waiting_on
         yield f"{'Its undo' if acting.undoes else 'It'} waits for {waits_for}."
-    if job.uncertain:
+    if job.uncertain and not job.ending:
         yield "Its write may or may not stand."
     if taken and not isinstance(job.kind, Inheritance):
         yield f"It has taken the inherited write {taken}."

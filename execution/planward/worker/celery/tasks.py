@@ -16,7 +16,7 @@ from planward.machine.transaction import Transaction
 from planward.service import Service
 from planward.store.redis import timers
 from planward.worker.celery import compat
-from planward.worker.executor import Executor
+from planward.worker.executor import NOT_UNDONE, Executor
 from planward.worker.isolation import clean_thread
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bo
 
         def wake_up(tx: Transaction, ready: str) -> str:
             if tail and list(tail[-1]["args"]) == [plan_id, ready]:
-                return envelopes.step(plan_id, ready, tx.state.jobs[ready].label, tx.now, tail[:-1])
+                return envelopes.step(plan_id, ready, envelopes.task_name(tx.state, ready), tx.now, tail[:-1])
             return wake(tx, ready)
 
         status = None
@@ -63,7 +63,7 @@ def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bo
                 status = run_a_slice(plan_id, job)
             else:
                 executor().dispatch(plan_id, job)
-        if status in ("failed", "escalated"):
+        if status in ("failed", "escalated", NOT_UNDONE):
             raise StepDidNotSucceed(status)
 
 

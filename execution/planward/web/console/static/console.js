@@ -81,6 +81,9 @@ async function refresh() {
   }
   for (const id of ["sections", "banners"]) patch(byId(id), fresh.getElementById(id));
   if (busy()) return show("Paused", "idle");
+  // A notice of a command would contradict the status that has followed it.
+  const [was, is] = [document, fresh].map((page) => page.querySelector("h1 [data-status]")?.dataset.status);
+  if (was !== is) byId("notice")?.remove();
   const focused = document.activeElement;
   patch(byId("main"), fresh.getElementById("main"));
   if (!focused.isConnected) byId("main").focus({ preventScroll: true });
