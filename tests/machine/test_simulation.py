@@ -5,8 +5,10 @@ from random import Random
 
 import pytest
 
-from planward.machine.effects import idempotency, inheritance, rewinds, transitions
+from planward.machine import approvals
+from planward.machine.effects import idempotency, inheritance, rewinds, ruling, transitions
 from planward.machine.effects.transitions import Then
+from support.approving import ApprovingSimulation, RewindingApprovals
 from support.random_plans import with_items_first
 from support.rewinding import RewindingSimulation
 from support.simulation import Simulation
@@ -44,7 +46,14 @@ class TenantSimulation(RewindingSimulation):
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize(
     ("kind", "runs"),
-    [(Simulation, RUNS), (RewindingSimulation, RUNS), (GroupSimulation, RUNS // 5), (TenantSimulation, RUNS // 5)],
+    [
+        (Simulation, RUNS),
+        (RewindingSimulation, RUNS),
+        (GroupSimulation, RUNS // 5),
+        (TenantSimulation, RUNS // 5),
+        (ApprovingSimulation, RUNS // 10),
+        (RewindingApprovals, RUNS // 20),
+    ],
 )
 def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies(kind, runs):
     for seed in range(runs):
@@ -79,6 +88,21 @@ def test_the_simulation_fails_if_tenants_share_their_keys(monkeypatch):
     with pytest.raises(AssertionError, match="took another's write"):
         for seed in range(1000):
             TenantSimulation(Random(seed)).run()
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "fault"),
+    [
+        (approvals, "same_person", lambda name, other: name == other),
+        (ruling, "for_call", lambda tx, gate, job, met: met),
+        (approvals, "needed", lambda state, job, rules: int(bool(rules) and not job.is_approved)),
+    ],
+)
+def test_the_simulation_fails_if_approvals_are_miscounted(module, name, fault, monkeypatch):
+    monkeypatch.setattr(module, name, fault)
+    with pytest.raises(AssertionError, match="too few approvers"):
+        for seed in range(1000):
+            ApprovingSimulation(Random(seed)).run()
 
 
 def retry_blindly(patch):

@@ -42,11 +42,14 @@ class Flight:
 
 
 class Simulation:
+    rules = ()
+
     def __init__(self, dice):
         self.dice = dice
         self.provider = Provider(dice, lambda: self.rig.now)
         model = Scripted(answer=lambda request: random_reply(dice, request))
-        self.rig = Rig(gate_with(TOOLS, self.provider.serve, driver=model, procedures=PROCEDURES, budgets=[BUDGET]))
+        controls = {"budgets": [BUDGET], "rules": self.rules}
+        self.rig = Rig(gate_with(TOOLS, self.provider.serve, driver=model, procedures=PROCEDURES, **controls))
         self.flights, self.inline = [], dice.choice([0, 0.5, 1])  # the share of workers that run steps inline
         self.log = []
 
@@ -246,11 +249,14 @@ class Simulation:
             fields["args"] = case.args | {"n": self.dice.randint(1, 2)}
         self.log.append(("review", case.plan_id, case.step_id, case.reason, action))
         try:
-            self.rig.resolve(action, case.plan_id, case, **fields)
+            self.decide(case, action, **fields)
         except PlanwardError as refusal:
             reasons = {"resend": "still running", "skip": "could overwrite", "done": "is making this effect"}
             lacks_a_field = action == "done" and "is missing" in str(refusal)  # which some plans' outputs ask for
             assert lacks_a_field or reasons.get(action, "expired") in str(refusal) or self.is_continued(case.plan_id)
+
+    def decide(self, case, action, **fields):
+        self.rig.resolve(action, case.plan_id, case, **fields)
 
     def calm_down(self):
         self.provider.calm = True

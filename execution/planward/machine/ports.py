@@ -170,8 +170,8 @@ class Gate(Protocol):
     def admit(self, request: Proposal) -> Admission:
         """Raise a Refusal unless the principal, the rules and the hooks allow the call."""
 
-    def strict_rules(self, request: Proposal) -> tuple[Rule, ...]:
-        """Those that the call meets, or that cannot judge it."""
+    def strict_rules(self, request: Proposal, *, or_on_arguments: bool = False) -> tuple[Rule, ...]:
+        """Those that the call meets, or that cannot judge it. Perhaps also plain ones that look at the arguments."""
 
     def denial(self, request: Proposal, *, is_an_undo: bool = False) -> str | None:
         """Why a rule denies the call. Only a rule that looks at the arguments can deny an undo."""

@@ -95,20 +95,21 @@ class Authorization:
         costs = tuple(_cost(budget, scope) for budget in budgets if entry.matches(budget.tool))
         return Admission(met, costs)
 
-    def strict_rules(self, request: Proposal) -> tuple[e.Rule, ...]:
+    def strict_rules(self, request: Proposal, or_on_arguments: bool) -> tuple[e.Rule, ...]:
         def binds(rule: Rule) -> bool:
+            if rule.then == "deny" or not (_journaled(rule).is_strict or (or_on_arguments and _reads_args(rule))):
+                return False
             with suppress(Refusal):
                 return _asks(rule, _scope_of(request))
             return True
 
-        return tuple(one for rule in self._rules_for(request) if (one := _journaled(rule)).is_strict and binds(rule))
+        return tuple(map(_journaled, filter(binds, self._rules_for(request))))
 
     def denial(self, request: Proposal, *, is_an_undo: bool) -> str | None:
         """A rule that keeps plans from calling an undo's tool at all must not stop a rollback."""
         try:
             for rule in self._rules_for(request):
-                reads = {reference.path[0] for reference in expression(rule.when).references.values()}
-                if not is_an_undo or (rule.then == "deny" and "args" in reads):
+                if not is_an_undo or (rule.then == "deny" and _reads_args(rule)):
                     _asks(rule, _scope_of(request))
         except Refusal as refusal:
             return str(refusal)
@@ -210,6 +211,10 @@ def _asks(rule: Rule, scope: Scope) -> bool:
     if applies and rule.then == "deny":
         raise Refusal("denied", f"The rule {rule.name} denies the call. {rule.message}".rstrip())
     return applies
+
+
+def _reads_args(rule: Rule) -> bool:
+    return any(reference.path[0] == "args" for reference in expression(rule.when).references.values())
 
 
 def _journaled(rule: Rule) -> e.Rule:

@@ -227,8 +227,8 @@ class Gate:
         except Refusal as refusal:
             raise Refusal("denied", self._fit_to_store(str(refusal), request.tool, request.args)) from None
 
-    def strict_rules(self, request: Proposal) -> tuple[Rule, ...]:
-        return self.authorization.strict_rules(replace(request, args=with_aliases(request.args)))
+    def strict_rules(self, request: Proposal, *, or_on_arguments: bool = False) -> tuple[Rule, ...]:
+        return self.authorization.strict_rules(replace(request, args=with_aliases(request.args)), or_on_arguments)
 
     def denial(self, request: Proposal, *, is_an_undo: bool = False) -> str | None:
         why = self.authorization.denial(replace(request, args=with_aliases(request.args)), is_an_undo=is_an_undo)

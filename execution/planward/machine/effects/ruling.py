@@ -35,4 +35,5 @@ def for_undo(tx: Transaction, gate: Gate, job: Job, args: Arguments, *, is_amend
     if is_amended and (why := gate.denial(undo, is_an_undo=True)):
         raise Refusal("denied", why)
     written = proposal(state, write, arguments.recall(tx, gate, write.prepared))
-    return approvals.merged(approvals.binding(state, job) + gate.strict_rules(written) + gate.strict_rules(undo))
+    own = gate.strict_rules(undo, or_on_arguments=is_amended)
+    return approvals.merged(approvals.binding(state, job) + gate.strict_rules(written) + own)
