@@ -7,6 +7,7 @@ from planward import PlanwardError
 from planward.contracts.controls import Rule
 from planward.contracts.people import same_person
 from planward.machine import events as e
+from planward.observe import event_log
 from support.rig import Rig, gate_with, step, undo_with
 from support.scripted_model import calling
 from support.turn import Turn
@@ -89,6 +90,15 @@ def test_the_same_arguments_are_resent_on_one_persons_word():
     rig.play("error")
     rig.resolve("resend", args=paying(900))
     assert rig.next_call().args == paying(900)
+
+
+def test_the_log_names_a_changed_secret_and_does_not_show_it():
+    rig, lines = started(TWO, tools={"t.write": {"sensitive": ["ref"]}}), []
+    waiting(rig)
+    rig.committed = lambda tx: lines.extend(event_log._describe(tx, event) for event in tx.events)
+    rig.resolve("approve", args={"ref": "another card", "n": 900})
+    [resolved] = [line[1] for line in lines if line and line[0] == "resolved"]
+    assert resolved["changed"] == "ref" and "another card" not in str(lines)
 
 
 def test_amending_back_does_not_revive_an_approval():
@@ -206,7 +216,7 @@ def test_one_person_cannot_change_what_an_approved_procedure_does(action):
     pay = step("pay", args={"ref": "a", "n": "${steps.quote.output.n}"}, on_failure="escalate")
     body = {
         "steps": [step("quote", "t.read", on_failure="escalate"), pay],
-        "inputs": {"n": {"type": "integer"}, "ref": {"type": "string"}},
+        "outputs": {"asked": "${inputs.n}", "ref": "${inputs.ref}"},
     }
     rig = started(rule(tool="t.refund", approvers=2), tool="t.refund", procedures={"t.refund": body})
     approve(rig, "rita", "raj")
