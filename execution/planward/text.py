@@ -428,8 +428,7 @@ def narrate(event: e.Event, at: float) -> str | None:
         case e.Escalated():
             return f"escalated as {event.reason} ({event.escalation_id})"
         case e.Resolved():
-            given = ", with an output" if event.output else amended_in(event)
-            return f"{event.by} chose {event.action}{given}{_why(event.note)}"
+            return f"{event.by} chose {event.action}{amended_in(event)}{_why(event.note)}"
         case e.Ended():
             return f"ended: {event.status}" + (f" ({event.error.kind})" if event.error else "")
         case e.Identified():

@@ -59,7 +59,7 @@ def test_two_people_approve_and_one_does_not_under_any_spelling():
     assert waiting(rig) == ([], 2)
     assert rig.open_cases()[0].question == "The rule large asks for the approval of 2 people. Finance checks these."
     approve(rig, "rita")
-    for spelling in ("rita", "RITA", " Rita ", "ri\u200bta", "ｒｉｔａ", "Ríta", "rita@example.com"):
+    for spelling in ("rita", "RITA", " Rita ", "ri\u200bta", "\uff52ita", "Ríta", "rita@example.com"):
         refused(rig, "approve", "already", by=spelling)
         refused(rig, "approve", "already", by=spelling, args=paying(900))
     assert waiting(rig) == (["rita"], 1)
