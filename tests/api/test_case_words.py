@@ -103,7 +103,8 @@ def test_a_changed_card_is_named_and_not_shown_nor_approved_in_bulk(desk):
 
     in_bulk = desk.command("escalations", "resolve", "approve", "--plan", "card", "--yes", "--by", "otto")
     assert "rita has amended its arguments" in in_bulk
-    assert "rita has amended its arguments" in words(post(desk.otto, "/bulk", action="approve", case=following))
+    preview = post(desk.otto, "/bulk", action="approve", case=following).headers["location"]
+    assert "rita has amended its arguments" in words(desk.otto.get(preview))
     assert desk.get(following)["open"]
 
 
