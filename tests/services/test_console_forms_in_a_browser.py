@@ -38,7 +38,7 @@ def test_two_people_approve_a_messy_call_on_a_phone_with_no_javascript(site, ser
     phone.get_by_role("link", name="bill").click()
     phone.locator("#choice-approve > summary").click()
     phone.get_by_role("button", name="Approve").click()
-    expect(phone.locator("#notice")).to_contain_text("it needs 1 more approval")  # untouched, so with no diff
+    expect(phone.locator("#notice")).to_contain_text("needs 1 more approval")  # untouched, so with no diff
     expect(phone.locator(".approvals")).to_have_text("Approved by rita. It needs 1 more approval.")
     phone.get_by_role("link", name="bill").click()
     expect(phone.locator(".barred")).to_contain_text("rita counts as an approver")

@@ -87,7 +87,7 @@ def test_hostile_text_is_inert_in_every_field(site, bank, server, page):
     def check(*places):
         page.wait_for_load_state()
         assert page.locator("img, script").count() == 2  # the layout's own
-        assert "\u202e" not in page.content()
+        assert "\u202e" not in page.locator("html").text_content()  # a note's field has it as it was typed
         for place in places:
             expect(page.locator(place).first).to_contain_text(SHOWN)
 
@@ -142,7 +142,8 @@ def test_hostile_text_is_inert_in_every_field(site, bank, server, page):
         "it => it.dispatchEvent(new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true}))"
     )
     button.click()
-    check("#notice")
+    check()
+    expect(page.locator("#notice")).to_contain_text(SHOWN[-40:])  # the end of the plan's id
     assert alarms == []
 
 

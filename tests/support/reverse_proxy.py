@@ -63,7 +63,7 @@ class _Relay(BaseHTTPRequestHandler):
         with closing(http.client.HTTPConnection(urlsplit(self.server.upstream).netloc)) as upstream:
             upstream.request(self.command, self.path.removeprefix(PREFIX), body, dict(self.headers))
             reply = upstream.getresponse()
-            return reply.status, dict(reply.headers), reply.read()
+            return reply.status, reply.headers, reply.read()  # not as a dict, which would keep one Set-Cookie
 
     def _answer(self, status, headers, body):
         self.send_response_only(status)
