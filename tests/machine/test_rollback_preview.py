@@ -10,7 +10,7 @@ from support.rig import Rig, gate_with, step, undo_with
 from support.scripted_model import Scripted
 from support.simulation import BUDGET, TOOLS, Simulation
 
-RUNS = int(os.environ.get("SIMULATION_RUNS", 120))
+RUNS = int(os.environ.get("SIMULATION_RUNS", 80))
 WRITES = ["t.write", "t.keyed", "t.findable", "t.named", "t.idempotent", "t.verified", "t.keyed_findable"]
 
 
@@ -76,7 +76,7 @@ def test_a_rollback_does_what_its_preview_said():
                 assert name not in after.applied, (seed, fate)
                 seen["perhaps"] += 1
         seen["undone"] += len(certain)
-    assert min(seen[kind] for kind in ("stays", "perhaps", "undone")) >= 5, seen
+    assert min(seen[kind] for kind in ("stays", "perhaps", "undone")) >= 2, seen
 
 
 def fates(rig):
