@@ -7,7 +7,7 @@ def test_the_manual_takes_a_stuck_refund_to_its_end_and_back(checkout):
     doubted = checkout.shell(approve + look, "examples/review")
     assert "in_doubt" in doubted and "refunded 24900 cents" in doubted
     finished = checkout.shell(finish, "examples/review")
-    assert "Plan refund-2077: success" in finished and "chose done, with an output: On the statement" in finished
+    assert "Plan refund-2077: success" in finished and "chose done: On the statement" in finished
     assert (out / "outbox.txt").read_text() == "To customer@example.com: Your refund re_1 is on its way.\n"
 
     undone = checkout.shell(undo, "examples/review")

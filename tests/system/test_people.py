@@ -50,7 +50,7 @@ def test_drain_walks_a_reviewer_through_each_case(site, bank):
     assert all(words in walked.stdout for words in ('"cents": 100', "call bank.send: error", "it will happen twice"))
     assert (site.ended("doubt").steps["doubt"].output, site.ended("locked").status) == ({"id": 1}, "success")
     assert (bank.refs(), [case.plan_id for case in client.escalations()]) == (["doubt", "new"], ["left"])
-    assert "ida chose done, with an output: On the statement" in site.cli("history", "doubt").stdout
+    assert "ida chose done: On the statement" in site.cli("history", "doubt").stdout
 
 
 def test_the_morning_after_an_outage(site, bank):
