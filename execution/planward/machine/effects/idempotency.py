@@ -278,6 +278,14 @@ def put_back(tx: SharedTransaction, claim: e.Claim, owner: list[str], content: R
         tx.share(claim.record, content and content | rest | {"relied_on_by": None}, expires=True)
 
 
+def put_in_doubt(tx: SharedTransaction, call: e.Intent, owner: list[str]) -> None:
+    """The records of a write whose undo the store had lost. They get no data, which an erasure would have to find."""
+    doubt = {"state": "doubt", "calls": [_stored(call)], "sent_args": None, "reported": False}
+    for claim in call.claims:
+        if _is_done(record := tx.shared(claim.record)) and record["owner"] == owner:
+            tx.share(claim.record, without_data(record) | doubt)
+
+
 def about(claim: e.Claim) -> Record:
     return {"args": claim.args, "also": list(claim.also), "defaults": list(claim.defaults)}
 
@@ -315,9 +323,13 @@ def _content(tx: Transaction, job: Job, held: bool) -> Record | None:
     return None
 
 
-def _doubt(tx: Transaction, job: Job) -> Record:
+def call_of(job: Job) -> e.Intent:
     tool, args, value = job.prepared
-    sent = job.sent or e.Intent("", tool, args, 0, effect="write", value=value)  # a person may have made it
+    return job.sent or e.Intent("", tool, args, 0, effect="write", value=value)  # a person may have made it
+
+
+def _doubt(tx: Transaction, job: Job) -> Record:
+    sent = call_of(job)
     calls = [*(call for call in job.calls.unanswered if call != sent), sent]
     return {
         "state": "doubt",

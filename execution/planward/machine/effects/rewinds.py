@@ -63,6 +63,7 @@ class SentWrite:
     asked: tuple[tuple[str, Digest], ...] = ()  # the plan's own call, if a reviewer or a fallback has made another
     call_claims: tuple[e.Claim, ...] = ()  # of the single call that it is for
     address: Digest | None = None  # as in `BaseUrlChosen`
+    undone: e.Intent | None = None  # the write that it undoes, if that has idempotency records
 
     @property
     def calls(self) -> list[tuple[str, Digest]]:
@@ -89,6 +90,8 @@ def sent_in(tx: Transaction) -> Iterable[SentWrite]:
             plan = state.plan_id, state.principal, state.tenant, state.content, state.nonce
             write = SentWrite(*plan, job.id, intent, tx.now, job.calls.last.key_since, job.request.charges, data)
             write = replace(write, address=job.address)
+            if job.undoes and (claims := (made := state.jobs[job.undoes]).request.claims):
+                write = replace(write, undone=replace(idempotency.call_of(made), claims=claims))
             if job.request.primary or arguments.is_amended(tx, job):
                 asked = ((tool, name) for tool, args in arguments.asked_for(tx, job) for name in _names_of(args))
                 write = replace(write, asked=tuple(asked))
@@ -120,6 +123,8 @@ def put_back(tx: SharedTransaction, write: SentWrite, *, only_if_there: bool = F
     for claim in (last[0] if last else write).intent.claims:
         content = _record(last[0], bool(undos)) if last else None
         idempotency.put_back(tx, claim, [write.nonce, made], content, (last[0] if last else write).at)
+    if write.undone and undos and not last:  # its plan may be in the archive, where it cannot see to its records
+        idempotency.put_in_doubt(tx, write.undone, [write.nonce, made])
 
 
 def _record(write: SentWrite, has_an_undo: bool) -> idempotency.Record:
