@@ -36,8 +36,10 @@ class Record:
             if plan and shown:
                 plan = shown(plan)
             is_match = plan is not None and wanted.matches(plan, wanted.principal)
-            if last and (count == _LONGEST_SCAN or (is_match and len(found) == limit)):
-                return Page(found, f"{last.submitted}-{last.plan_id.hex()}")
+            if is_match and len(found) == limit:  # not `last`, which the archive may have matched unmasked
+                return Page(found, _cursor_at(Place(submitted_of(found[-1]), found[-1].plan_id.encode())))
+            if last and count == _LONGEST_SCAN:
+                return Page(found, _cursor_at(last))
             if plan and is_match:
                 found.append(plan)
             last = place
@@ -89,6 +91,10 @@ class Record:
 
     def _scan(self, wanted: PlanFilter, after: Place | None) -> Iterator[tuple[Place, PlanSummary | None]]:
         return self._stored.scan(wanted, after)
+
+
+def _cursor_at(place: Place) -> str:
+    return f"{place.submitted}-{place.plan_id.hex()}"
 
 
 def _place_at(cursor: str | None) -> Place | None:

@@ -18,13 +18,13 @@ def test_a_stop_that_lifts_a_hold_is_one_decision(api):
 
 
 def test_a_page_that_stops_short_says_that_there_may_be_more(api, console, monkeypatch):
-    group = api.unique("group")
+    group, since = api.unique("group"), datetime.now(UTC).isoformat()  # other tests' plans would add empty pages
     made = [
         api.submit("billing", {"wait_for": "go"}, correlation_id=group, goal=goal)
         for goal in ("gold", *"abcde", "gold")
     ]
     monkeypatch.setattr(record, "_LONGEST_SCAN", 2)
-    pages = list(api.pages("otto", "/v1/plans", correlation_id=group, q="gold"))
+    pages = list(api.pages("otto", "/v1/plans", correlation_id=group, q="gold", since=since))
     assert [[plan["plan_id"] for plan in page] for page in pages] == [[made[-1]], [], [], [made[0]]]
     assert "Older plans have not been searched yet" in words(
         console("otto").get(f"/plans?correlation_id={group}&q=gold")

@@ -198,6 +198,16 @@ def test_pages_run_across_redis_and_the_archive_with_no_plan_twice(store, monkey
     assert store.found(status="failed") == store.found(tenant="other") == []
 
 
+def test_a_cursor_does_not_name_an_archived_plan_that_matches_only_where_it_is_masked(store):
+    _, secret, newest = [store.archive(store.run(goal=goal)) for goal in ("4242", "Card 4242", "4242")]
+
+    def shown(plan):
+        return plan.model_copy(update={"goal": "Card ***"}) if plan.plan_id == secret else plan
+
+    page = store.client._service.record.page(PlanFilter.of(text="4242"), 1, None, shown)
+    assert bytes.fromhex(page.next.partition("-")[2]).decode() == newest
+
+
 def test_odd_text_is_archived_and_found(store):
     odd = {"nul": "a\x00b", "long": "".join(map(str, range(9000))), "k\x00": "100%_\\", "emoji": "👩‍👩‍👧\u2028"}
     plan_id = store.archive(
@@ -417,6 +427,30 @@ def test_an_erasure_takes_the_plans_that_the_plan_continues_and_no_reader_waits_
     assert refusal(store.client.erase, "unknown", by="olga").startswith("not_found")
 
 
+def test_an_erasure_spares_a_later_plan_that_has_the_id_of_the_one_that_was_continued(store):
+    old, new, _ = failed_then_continued(store, goal="Karenina")
+    store.forget_keys(old)
+    store.archive(store.run(plan_id=old, goal="Vronsky"))
+    store.client.erase(new, by="olga")
+    assert store.client.status(old).goal == "Vronsky" and not store.holds("Karenina")
+
+
+def test_an_erasure_of_a_continued_plan_is_refused_while_the_archive_has_its_data_in_the_successor(store):
+    old, new, _ = failed_then_continued(store, goal="Karenina")
+    assert f'Plan "{new}" continues' in refusal(store.client.erase, old, by="olga")
+    store.client.erase(new, by="olga")
+    store.client.erase(old, by="olga")
+    assert not store.holds("Karenina")
+
+
+def test_an_erasure_of_many_plans_rewrites_the_file_once(store, monkeypatch):
+    ids, scrubs = [store.run(goal="Karenina") for _ in range(3)], []
+    for plan_id in ids:
+        store.forget_keys(store.archive(plan_id))
+    monkeypatch.setattr(Plans, "scrub", lambda plans: scrubs.append(plans))
+    assert store.client.erase(text="Karenina", by="olga").erased == ids[::-1] and len(scrubs) == 1
+
+
 # The database
 
 
@@ -467,12 +501,14 @@ print(Plans(Location(sys.argv[1])).id)
 
 
 @pytest.mark.slow
-def test_an_undo_that_a_rewind_has_lost_is_not_made_again_when_the_plan_comes_back_again(site, tmp_path, monkeypatch):
+def test_an_archived_plans_undo_that_a_rewind_has_lost_is_neither_overlooked_nor_made_again(
+    site, tmp_path, monkeypatch
+):
     site.start(tools=TOOLS | {"bank.reverse": {"effect": "write"}}, lease="1s")
     monkeypatch.setenv("PLANWARD_ARCHIVE_URL", url := f"sqlite:///{tmp_path}/archive.db")
     with closing(Archived(site, url)) as store:
         archiving.declare(store.connection)
-        plan_id = store.archive(store.run(send("a")))
+        plan_id = store.archive(store.run(send("a", idempotency_key="a"), send("b", idempotency_key="b")))
         backup = {key: site.redis.client.dump(key) for key in site.redis.client.scan_iter()}
         store.client.rollback(plan_id, by="olga")
         assert site.ended(plan_id).status == "rolled_back"
@@ -482,8 +518,14 @@ def test_an_undo_that_a_rewind_has_lost_is_not_made_again_when_the_plan_comes_ba
                 rewind.restore(key, 0, backup[key])
             rewind.execute()
         assert site.case().reason == "store_rewound" and not store.is_in_redis(plan_id)
+        again = store.client.submit({"steps": [send("a", idempotency_key="a")]})
+        assert store.client.wait(again).status == "escalated"  # and not skipped, as if the write stood
+        store.client.resolve(site.case(again).escalation_id, "resend", by="olga")
+        assert site.ended(again).status == "success" and len(site.bank.asked("send", "a")) == 2
         store.client.rollback(plan_id, by="olga")
-        assert site.ended(plan_id).status == "rolled_back" and len(site.bank.asked("reverse")) == 1
+        assert site.ended(plan_id).status == "rolled_back" and len(site.bank.asked("reverse")) == 2
+        assert store.client.status(store.run(send("a", idempotency_key="a"))).steps["a"].deduplicated
+        assert not store.client.status(store.run(send("b", idempotency_key="b"))).steps["b"].deduplicated
 
 
 @pytest.mark.slow

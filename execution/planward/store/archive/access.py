@@ -73,6 +73,10 @@ class Archive:
     def find(self, plan_id: str, submitted: int | None = None) -> Copy | None:
         return None if self._is_empty() else self.apply_erasures().find(plan_id, submitted)
 
+    def peek(self, plan_id: str, submitted: int | None) -> Copy | None:
+        """Not to be shown, since its erasure may be waiting. Applying each of many would rewrite SQLite's file."""
+        return None if self._is_empty() else self.open().find(plan_id, submitted)
+
     def search(self, wanted: PlanFilter, before: "Key | None") -> Iterator[Copy]:
         if wanted.status in (None, *ENDED) and not self._is_empty():
             yield from self.apply_erasures().search(wanted, before)

@@ -99,6 +99,8 @@ class StoredPlans:
         """By default every plan that has had the id."""
         connection, first, last = self._connection, submitted or 0, submitted or millis(self._connection.now())
         erasure = PendingErasure(plan_id, first, last, by)
+        if successor := self._archived_successor(plan_id, submitted):
+            raise retention.has_its_data(successor, plan_id)
         if archiving.has_a_trace(connection, plan_id, submitted):
             retention.erase(connection, plan_id, by, note)
         elif not (self.archive and self._may_be_archived(plan_id, submitted, erasure)):
@@ -144,10 +146,19 @@ class StoredPlans:
         current = queries.submitted(self._connection, plan_id)
         return current is not None and submitted in (None, current)
 
+    def _archived_successor(self, plan_id: str, submitted: int | None) -> str | None:
+        """One that has the plan's data still. An erasure does not wait for an archive that is down."""
+        with suppress(PlanwardError):
+            if self.archive and (old := self.archive.peek(plan_id, submitted)) and old.successor:
+                new = self.archive.find(old.successor)
+                if new and new.predecessor == plan_id and not new.erased_by:
+                    return new.plan_id
+        return None
+
     def _may_be_archived(self, plan_id: str, submitted: int | None, erasure: PendingErasure) -> bool:
         assert self.archive
         try:
-            return self.archive.find(plan_id, submitted) is not None
+            return self.archive.peek(plan_id, submitted) is not None
         except PlanwardError as error:
             if error.code == "store_unavailable" and archiving.queue_erasure(self._connection, erasure):
                 later = f"If it has a plan {quoted(plan_id, 210)}, that will be erased when it is back."

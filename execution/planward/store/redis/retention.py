@@ -70,18 +70,25 @@ def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None
         if removal.a_call_still_runs():
             raise PlanwardError("invalid_action", f"A worker is still running a call of plan {name}. Wait for it.")
         if successor := removal.successor():
-            message = (
-                f"Plan {quoted(successor, 210)} continues {name} and has its data. Erase that one, which erases both."
-            )
-            raise PlanwardError("invalid_action", message)
+            raise has_its_data(successor, plan_id)
         lasts = max(storage.key_retention, storage.retention).total_seconds()
         removal.remove(keys_until=removal.reader.now + lasts, erased_by=by)
         epochs.write_erasure(removal.batch, plan_id, removal.reader.now)
         outbox.write_notice(removal.batch, "plan_erased", plan_id=plan_id, by=by, note=note)
         removal.commit()
     old = gone.predecessor and Reader(connection, gone.predecessor).state_or_tombstone()
-    if gone.predecessor and old and (isinstance(old, Tombstone) or old.successor == plan_id):  # its id may be reused
+    if gone.predecessor and old and _gave_way(old, plan_id, gone):
         erase(connection, gone.predecessor, by, note)
+
+
+def _gave_way(old: PlanState | Tombstone, plan_id: str, gone: Tombstone) -> bool:
+    """Whether this is the plan that was continued, and not a later one with its id."""
+    return (old.submitted or 0) <= millis(gone.ended_at) if isinstance(old, Tombstone) else old.successor == plan_id
+
+
+def has_its_data(successor: str, plan_id: str) -> PlanwardError:
+    message = f"Plan {quoted(successor, 210)} continues {quoted(plan_id, 210)} and has its data."
+    return PlanwardError("invalid_action", f"{message} Erase that one, which erases both.")
 
 
 def announce_erasure(connection: Journals, plan_id: str, by: str, note: str | None) -> None:
