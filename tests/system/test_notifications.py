@@ -130,6 +130,18 @@ def test_a_new_channel_is_told_of_open_cases_even_those_of_release_1(ops, site):
     assert ops.run(10) == ["Planward: 2 cases need a person"]
 
 
+def test_a_case_is_told_though_redis_went_back_while_a_notification_was_sent(ops, site, monkeypatch):
+    def send_and_lose(*arguments):
+        monkeypatch.setattr(sending, "send", ops.send)
+        site.redis.client.delete(keys.OPENINGS, keys.OPENINGS_COUNT, keys.OPEN_ESCALATIONS)
+        ops.open(case("after"))
+
+    ops.start()
+    ops.open(case("lost"))
+    monkeypatch.setattr(sending, "send", send_and_lose)
+    assert len(ops.run(10)) == 1 and "/cases/after" in ops.sent[0].body
+
+
 def test_reminders_come_until_the_case_is_closed(ops, site):
     ops.start(remind_after="30s")
     ops.open(one := case("a"))
@@ -175,6 +187,12 @@ def test_markup_is_escaped_for_the_services_format(receiver, form, escaped):
     assert sending.send(Channel(url=f"{receiver.channel}?format={form}"), worded(case("a", question=MARKUP))) is None
     [told] = receiver.told()
     assert escaped in told["message"] and "<b>" not in told["message"]
+
+
+def test_a_request_that_is_not_handed_over_at_once_is_still_sent(receiver):
+    """A busy worker may stall at any time. Here the request waits, since it is larger than a pipe."""
+    assert sending.send(Channel(url=receiver.channel), Notification("a", "b" * 200_000)) is None
+    assert len(receiver.told()) == 1
 
 
 def test_a_failure_is_named_without_the_url(receiver, caplog, capfd, monkeypatch):

@@ -10,8 +10,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -51,19 +50,18 @@ def problems_of(channels: Mapping[str, Channel], *, urls: bool) -> Iterator[Prob
 
 
 def _run(channel: Channel, fields: dict[str, str], meanwhile: Callable[[], object]) -> str | None:
-    url, output = channel.url.get_secret_value().strip(), None
-    request: bytes | None = json.dumps({"url": url, "timeout": _TIMEOUT, **fields}).encode()
+    request = json.dumps({"url": channel.url.get_secret_value().strip(), "timeout": _TIMEOUT, **fields}).encode()
     command = [sys.executable, "-P", str(Path(__file__).with_name("child.py"))]
-    # In a session of its own, so that Ctrl-C at a worker is not taken for the channel's failure.
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
-    ) as child:
-        while output is None:
-            with suppress(subprocess.TimeoutExpired):
-                output, _ = child.communicate(request, timeout=0.1)
-            request = None
+    # In a thread, since `communicate` writes no more of its input once it has timed out.
+    with ThreadPoolExecutor(1) as pool:
+        # In a session of its own, so that Ctrl-C at a worker is not taken for the channel's failure.
+        running = pool.submit(
+            lambda: subprocess.run(command, input=request, capture_output=True, start_new_session=True, check=False)
+        )
+        while wait([running], timeout=0.1).not_done:
             meanwhile()
-    if verdict := re.search(rb"^verdict: (.+)", output, re.MULTILINE):
+    child = running.result()
+    if verdict := re.search(rb"^verdict: (.+)", child.stdout, re.MULTILINE):
         return None if verdict[1] == b"ok" else verdict[1].decode()
     if child.returncode == -signal.SIGALRM:
         return f"no answer came in {_TIMEOUT}s"

@@ -1,6 +1,6 @@
 """How far each notification channel has got. Only ids are kept, so erasing a plan leaves nothing of it here.
 
-The commit that opens an escalation gives it the next number in OPENINGS, and the one that closes it takes it out. So
+The commit that opens an escalation gives it a higher number in OPENINGS, and the one that closes it takes it out. So
 a channel that reads on from its `position` can skip none, and never sees one that was closed in time.
 """
 

@@ -48,9 +48,11 @@ local function run()
     local hash, field, text = unpack(ARGV, first + 1, last)
     return redis.call("HSETNX", hash, field, text) == 1 and redis.call("HINCRBY", hash, "size", #field + #text)
   end
-  if ARGV[first] == "NUMBER" then -- ZADD, with a counter's next number as the score
+  if ARGV[first] == "NUMBER" then -- ZADD, with a score above all earlier ones, even those that Redis has lost
     local set, counter, member = unpack(ARGV, first + 1, last)
-    return redis.call("ZADD", set, string.format("%d", redis.call("INCR", counter)), member)
+    local number = string.format("%d", math.max((redis.call("GET", counter) or 0) + 1, time[1] * 1000000 + time[2]))
+    redis.call("SET", counter, number)
+    return redis.call("ZADD", set, number, member)
   end
   if turns[ARGV[first]] then
     return turns[ARGV[first]](now, unpack(ARGV, first + 1, last))
