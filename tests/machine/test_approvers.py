@@ -59,7 +59,16 @@ def test_two_people_approve_and_one_does_not_under_any_spelling():
     assert waiting(rig) == ([], 2)
     assert rig.open_cases()[0].question == "The rule large asks for the approval of 2 people. Finance checks these."
     approve(rig, "rita")
-    for spelling in ("rita", "RITA", " Rita ", "ri\u200bta", "\uff52ita", "Ríta", "rita@example.com"):
+    for spelling in (
+        "rita",
+        "RITA",
+        " Rita ",
+        "ri\u200bta",
+        "\uff52ita",
+        "Ríta",
+        "rita@example.com",
+        "oidc:rita@a.test",
+    ):
         refused(rig, "approve", "already", by=spelling)
         refused(rig, "approve", "already", by=spelling, args=paying(900))
     assert waiting(rig) == (["rita"], 1)
@@ -159,10 +168,26 @@ def test_only_a_rules_reviewers_decide_its_call_and_each_rule_gets_its_own():
     rig.resolve("done", by="lee")
 
 
+def test_a_rule_for_any_reviewer_does_not_open_another_rules_call_to_them():
+    rig = started(rule(), rule("huge", approvers=2, reviewers="r*"))
+    waiting(rig)
+    for action, fields in [("approve", {}), ("approve", {"args": paying(9000)}), ("reject", {})]:
+        refused(rig, action, "Its reviewers are", by="ida", **fields)
+    approve(rig, "rita", "raj")
+    assert rig.next_call().args == paying(900)
+
+
+def test_others_approve_where_a_rule_asks_for_more_than_the_named_reviewers_give():
+    rig = started(TWO, rule("huge", reviewers="cfo"))
+    approve(rig, "ida", "cfo")
+    assert rig.next_call().args == paying(900)
+
+
 def test_the_plans_principal_never_counts():
     rig = started(TWO, token=TOKEN, principals={"sam": {"token": TOKEN, "allow": "*"}})
     waiting(rig)
-    refused(rig, "approve", "submitted this plan", by="Sam")
+    for name in ("Sam", "oidc:sam@example.com"):
+        refused(rig, "approve", "submitted this plan", by=name)
     approve(rig, "rita", "raj")
     rig.play("rejected")
     rig.resolve("retry", by="sam", args=paying(9000))
@@ -244,6 +269,34 @@ def test_a_plan_that_continues_another_inherits_no_approval():
     approve(rig, "rita")
     rig.submit(step("a", args=paying(900)), plan="q", continues="p")
     assert rig.next_call() is None and waiting(rig, "q") == ([], 2)
+
+
+@pytest.mark.parametrize("is_repeated", [False, True])
+def test_a_rule_binds_a_writes_undo_in_the_plan_that_continues_it(is_repeated):
+    pay, never = step("a", args=paying(900)), {"wait_for": "never"}
+    rig = Rig(gate_with({"t.write": undo_with()}, rules=[rule(approvers=2, reviewers="r*")]))
+    rig.submit(pay, never)
+    waiting(rig)
+    rig.resolve("approve", by="rita", args=paying(400))
+    approve(rig, "raj")
+    rig.play("success")
+    rig.submit(*[pay] * is_repeated, never, plan="q", continues="p")
+    assert rig.next_call() is None and rig.next_call("q") is None
+    rig.steer("roll_back", "q")
+    rig.play("rejected", plan="q")
+    assert rig.open_cases("q")[0].reviewers == ["r*"]
+    rig.resolve("retry", "q", by="rita", args=paying(9000))
+    assert waiting(rig, "q") == (["rita"], 1) and rig.refold("q")[0] == rig.states["q"]
+
+
+def test_an_approval_whose_reply_is_lost_counts_once():
+    rig = started(rule(approvers=3))
+    waiting(rig)
+    [read] = rig.open_cases()
+    rig.lose_next_reply(lambda: rig.resolve("approve", by="raj"))
+    rig.resolve("approve", by="rita")
+    refused(rig, "approve", "already", case=read, by="rita")
+    assert waiting(rig) == (["rita", "raj"], 1)
 
 
 def test_an_amended_undo_needs_as_many_and_meets_the_rules_on_arguments():

@@ -4,9 +4,11 @@ import unicodedata
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
+from planward.contracts.oidc import NAME_PREFIX
+
 
 def same_person(name: str, other: str | None) -> bool:
-    """Case, accents, spaces and punctuation make no difference, and `rita` is `rita@example.com`."""
+    """Case, accents, spaces and punctuation make no difference, and `rita` is `rita@example.com` and `oidc:rita`."""
     if other is None:
         return False
     (user, _, domain), (other_user, _, other_domain) = (_folded(one).partition("@") for one in (name, other))
@@ -19,5 +21,5 @@ def is_among(name: str, reviewers: Collection[str]) -> bool:
 
 
 def _folded(name: str) -> str:
-    letters = unicodedata.normalize("NFKD", name).casefold()
+    letters = unicodedata.normalize("NFKD", name).casefold().removeprefix(NAME_PREFIX)
     return "".join(letter for letter in letters if letter.isalnum() or letter == "@") or name.strip()

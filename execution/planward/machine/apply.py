@@ -187,7 +187,10 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.Took():
             source = state.jobs[event.source]
             job.request = job.request._replace(
-                prepared=source.prepared, claims=source.request.claims, is_marked_done=source.request.is_marked_done
+                prepared=source.prepared,
+                claims=source.request.claims,
+                rules=approvals.merged(source.request.rules + job.request.rules),
+                is_marked_done=source.request.is_marked_done,
             )
             job.effect, job.output, job.verified = source.effect, source.output, source.verified
             job.address = source.address
@@ -399,7 +402,7 @@ def _inherit(state: PlanState, event: e.Inherited) -> None:
         job.effect = j.Reported(True) if write.effect == "reported" else j.InDoubt(False)
         job.effect = j.Applied(state.writes_settled, False) if is_applied else job.effect
         prepared = j.Prepared(call.tool, call.args, call.value)
-        job.request = j.Request(prepared, claims=call.claims, is_marked_done=write.is_marked_done)
+        job.request = j.Request(prepared, claims=call.claims, rules=write.rules, is_marked_done=write.is_marked_done)
         job.calls, job.output, job.verified = j.Calls(j.SentCall(call), write.unanswered), write.output, write.verified
         state.jobs.add(job)
         state.tally = Tally(*map(add, state.tally, share_of(job)))

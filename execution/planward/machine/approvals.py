@@ -62,7 +62,9 @@ def reviewers(state: PlanState, job: Job, opened: e.Escalated) -> list[str]:
     if opened.reason == "late_effect":
         return []
     rules = opened.rules or [rule for rule in merged(binding(state, job)) if rule.reviewers]
-    if not all(rule.reviewers for rule in rules):
+    # Those whom a rule names count for a rule that names nobody, too. Others have a say only if it asks for more.
+    named = max((rule.approvers for rule in rules if rule.reviewers), default=0)
+    if any(rule.approvers > named for rule in rules):
         return []
     return list(dict.fromkeys(glob for rule in rules for glob in rule.reviewers))
 

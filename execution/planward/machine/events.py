@@ -107,6 +107,7 @@ class InheritedWrite:
     unanswered: tuple[Intent, ...] = ()
     address: Digest | None = None  # as in `BaseUrlChosen`
     is_marked_done: bool = False
+    rules: tuple[Rule, ...] = ()  # the strict ones that bind it
 
 
 @stored_as("Submitted")

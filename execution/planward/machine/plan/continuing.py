@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from planward.contracts.errors import quoted
 from planward.contracts.values import Digest
+from planward.machine import approvals
 from planward.machine import events as e
 from planward.machine.effects import arguments, idempotency, rewinds, transitions
 from planward.machine.effects.rewinds import SentWrite
@@ -184,6 +185,7 @@ def _of_a_job(old: Transaction, job: Job, suffix: str) -> e.InheritedWrite:
         () if job.is_applied else job.calls.unanswered,
         job.address,
         job.request.is_marked_done,
+        approvals.merged(approvals.binding(old.state, job)),
     )
 
 
