@@ -4,6 +4,7 @@ import pytest
 
 from planward import record
 from planward.contracts.record import PlanFilter
+from planward.store.archive.stored import StoredPlans
 from planward.store.redis import keys, queries, search
 from planward.store.redis.journals import Journals
 from planward.web.api import changes
@@ -30,7 +31,10 @@ def test_plans_of_one_millisecond_come_once_each_while_others_come_and_go(connec
     for number, name in enumerate(names):
         add(name, 1000 + number // 25, "running" if number < 30 or number > 50 else "failed")
 
-    plans, running = record.Record(connection, forget=print), PlanFilter(status="running")
+    plans, running = (
+        record.Record(connection, StoredPlans(connection, None), forget=print),
+        PlanFilter(status="running"),
+    )
     seen, page = [], plans.page(running, 7, None)
     while page.next:
         seen += page.items
