@@ -15,7 +15,7 @@ from planward.contracts.messages import Error
 from planward.contracts.storage import Storage
 from planward.observe import metrics, prometheus
 from planward.settings import load_config
-from planward.store.redis import counters, escalations, keys, outbox, workers
+from planward.store.redis import counters, escalations, keys, outbox, turns, workers
 from planward.store.redis.connection import Connection, millis
 from support.bank import LOST_REPLY, refusal
 from support.deployment import balance, send
@@ -94,7 +94,10 @@ def test_each_queue_shows_its_depth_and_lag_at_a_cost_that_does_not_grow(site):
 
     fill("ab")
     now = connection.now()
-    connection.execute("SADD", keys.ROUTES, "payments")
+    connection.execute("DEL", keys.STEPS_QUEUE)
+    connection.execute("LPUSH", keys.PLANS_QUEUE, "a producer's message")
+    connection.execute("SADD", keys.ROUTES, "payments", "mail")
+    connection.execute("ZADD", keys.sent("mail"), turns.WAITING + millis(now - 4000), "e p")
     connection.execute("LPUSH", keys.steps_queue("payments"), envelopes.dispatch("p", "a", now - 1000))
     connection.execute("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch("p", "b", 0))
     connection.execute("ZADD", keys.SENT, millis(now - 2000), "b p")
@@ -117,6 +120,7 @@ def test_each_queue_shows_its_depth_and_lag_at_a_cost_that_does_not_grow(site):
         "planward": (1, None),
         "backlog": (2, 5),
         "planward.steps": (1, 25),
+        "planward.steps.mail": (1, 45),
         "planward.steps.payments": (1, 15),
         "planward.results": (1, None),
         "planward.escalations": (2, 5),
