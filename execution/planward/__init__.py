@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         Unauthorized,
         Unavailable,
     )
+    from planward.contracts.files import File
     from planward.contracts.messages import (
         CallResult,
         Escalation,
@@ -47,6 +48,7 @@ __all__ = [
     "Escalation",
     "ExecutionEvent",
     "ExecutionPlan",
+    "File",
     "InvalidArgs",
     "LiveEvent",
     "ModelDriver",
@@ -80,6 +82,7 @@ __all__ = [
 _HOMES = (
     "contracts.errors",
     "contracts.options",
+    "contracts.files",
     "contracts.messages",
     "contracts.plan",
     "tools.declaration",

@@ -16,6 +16,7 @@ EXTRA_WITH = {
     "fastapi": "web",
     "flower": "flower",
     "mcp": "mcp",
+    "obstore": "s3",
     "openai": "openai",
     "opentelemetry": "otel",
     "psycopg": "postgres",

@@ -76,6 +76,7 @@ class Deployment:
         self.configure(**config)
         self.redis = redis or RedisServer(self.folder / "redis")
         self.env["PLANWARD_REDIS_URL"] = self.redis.url
+        self.env.setdefault("PLANWARD_BLOB_URL", str(self.folder / "blobs"))
         self.client, self.connection = planward.Client(self.redis.url), Journals(self.redis.url, timeout=10)
         for _ in range(workers):
             self.add_worker()

@@ -45,6 +45,7 @@ class Limits(Options):
     file_size: _Size = 64 * MB
     yaml_size: _Size = 4 * MB
     output_size: Annotated[_Size, _up_to(8 * MB, " bytes")] = MB  # under what references and adapters can carry
+    blob_size: _Size = 1000 * MB
     stored_size: _Size = 256 * MB
     items: Positive = 100_000
     parallel: Positive = 1000

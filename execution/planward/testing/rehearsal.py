@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self, get_args
 
+from planward.blobs.stores import TemporaryFolder
 from planward.client import Client
 from planward.contracts import callbacks
 from planward.contracts.durations import parse_duration
@@ -57,7 +58,10 @@ class Rehearsal:
         self._caller = FaultyRunner(self._gate)
         with closing(Connection(url, timeout=10)) as connection:  # first, or the executor would see a loss in it
             embedded.empty(connection)
-        self._executor = Executor(replace(loaded, settings=settings), url, Observer(), self._caller, alone=True)
+        self._blobs = TemporaryFolder()
+        self._executor = Executor(
+            replace(loaded, settings=settings), url, Observer(), self._caller, alone=True, blobs=self._blobs
+        )
         self._connection = self._executor.connection
         workers.publish_limits(self._connection, settings.limits)
         self._reviews: list[tuple[str, str | None, Decision]] = []

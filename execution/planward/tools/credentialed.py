@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
+from planward.blobs.files import Files
 from planward.contracts.errors import InvalidArgs, NotFound, Rejected, Unauthorized, Unavailable
 from planward.contracts.values import Digest, digest
 from planward.machine.ports import Call
@@ -25,10 +26,11 @@ class _Moved(Rejected):
 
 @dataclass(frozen=True)
 class Host:
-    """What a worker does for such a call. A probe needs neither."""
+    """What a worker does for a call. A probe needs none of it."""
 
     isolate: Isolate = lambda run: run()
     record_address: Callable[[Call, Digest | None], bool] = lambda call, address: True
+    files: Callable[[Call], Files | None] = lambda call: None
 
 
 class Credentialed:

@@ -9,12 +9,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from types import ModuleType
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, BinaryIO, TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
 
+from planward.blobs.files import Content, Files, temporary_files
 from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.files import File, has_a_file
 from planward.contracts.limits import DEFAULT_LIMITS
 from planward.contracts.options import Options, problems_in
 from planward.contracts.policy import Effect, ToolPolicy
@@ -57,6 +59,19 @@ class ToolContext:
     tenant: str | None = None
     credentials: Credentials | None = None
     """Those of the plan's tenant, if the tool names a resolver."""
+    _files: Files | None = field(default=None, repr=False, compare=False)
+
+    def open(self, file: File | Mapping[str, Any]) -> BinaryIO:
+        """A file's bytes, checked against its digest, as a stream that can seek. Close it.
+
+        The files that a tool's input schema declares were fetched before the call. For others this may raise a
+        PlanwardError, which puts a write in doubt like any exception.
+        """
+        return (self._files or temporary_files()).open(File.model_validate(file))
+
+    def save(self, content: Content, name: str, type: str | None = None) -> File:
+        """Store bytes, a binary stream or chunks as a file, to return. The name suggests the media type."""
+        return (self._files or temporary_files()).save(content, name, type)
 
     def note(self, text: str) -> None:
         """Tell whoever follows the plan how the call is getting on. It is stored nowhere."""
@@ -130,6 +145,10 @@ class Tool:
     def secret_fields(self) -> set[str]:
         """Those that its schemas mark as sensitive."""
         return {name for schema in (self.input, self.output) if schema for name in schema.secret_fields()}
+
+    @cached_property
+    def _takes_files(self) -> bool:
+        return has_a_file(self.input.json_schema())
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}@{self.version}>"

@@ -13,11 +13,13 @@ from datetime import date
 from functools import partial
 from itertools import islice, starmap
 
+from planward.blobs.files import Files
 from planward.contracts import legacy_keys
 from planward.contracts.conditions import BadCondition, bounded_expression
 from planward.contracts.controls import Controls
 from planward.contracts.equality import count_only, with_aliases, with_private
-from planward.contracts.errors import Problem, did_you_mean, quoted
+from planward.contracts.errors import PlanwardError, Problem, Rejected, Unavailable, did_you_mean, quoted
+from planward.contracts.files import files_in
 from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan, all_steps
 from planward.contracts.policy import Lookup, Verify
@@ -297,6 +299,7 @@ class Gate:
         tool = self.registry[call.intent.tool].tool
         known = [call.args, call.scope.get("args")]
         own = Credentialed(self._resolvers, call, wait_for, host) if tool.credentials else None
+        files = host.files(call)
 
         def fit(text: str) -> str:
             return self._fit_to_store(own.redact_message(text) if own else text, call.intent.tool, known)
@@ -316,9 +319,12 @@ class Gate:
             max_output_bytes=self.limits().output_size,
             deadline=deadline,
             tell=lambda kind, text: tell(kind, fit(str(text))),
+            _files=files,
         )
         try:
             args = deepcopy(call.args) if call.for_tool is None else call.for_tool
+            if files and tool._takes_files:
+                _fetch(files, call.args, deadline)
             if own:
                 reply = own.reply(tool, self.registry[call.subject].tool, args, context)
             else:
@@ -329,6 +335,9 @@ class Gate:
             outcome = judge_error(error)
             if outcome.kind == "error" and log.isEnabledFor(logging.DEBUG):
                 log.debug("%s raised:\n%s", call.intent.tool, fit(traceback.format_exc(limit=-8)))
+        finally:
+            if files:
+                files.close()
         if own:  # a reply that was a model has only now become data
             return replace(
                 outcome, output=own.redact_output(outcome.output), message=own.redact_message(outcome.message)
@@ -350,3 +359,13 @@ class Gate:
         """With no credential and no sensitive argument in it, and short."""
         masked: str = Mask(self.registry[tool].sensitive(), [args])(self.redact(message))
         return masked[:MAX_MESSAGE].encode(errors="replace").decode()
+
+
+def _fetch(files: Files, args: Json, deadline: float) -> None:
+    """Before the tool runs, while it is certain that a failure has had no effect."""
+    try:
+        files.fetch(files_in(args))
+    except PlanwardError as error:
+        raise (Unavailable if error.code == "blob_store_unavailable" else Rejected)(str(error)) from None
+    if time.monotonic() >= deadline:
+        raise Unavailable("The call was not sent, because fetching its files took all of its timeout.")

@@ -16,6 +16,8 @@ from typing import TypeVar
 
 import tenacity
 
+from planward.blobs.files import Files
+from planward.blobs.stores import BlobStore
 from planward.contracts.errors import Interrupted, PlanwardError
 from planward.contracts.messages import LiveEvent
 from planward.contracts.values import Digest
@@ -32,7 +34,7 @@ from planward.machine.transaction import Transaction
 from planward.observe.observer import Observer, Observers
 from planward.settings import Configuration
 from planward.store.journal import Journal
-from planward.store.redis import health, live, queries
+from planward.store.redis import file_uses, health, live, queries
 from planward.store.redis.journals import Journals
 from planward.store.redis.sockets import use_reserved_socket
 from planward.store.witness import Witness
@@ -75,6 +77,7 @@ class Executor:
         *,
         alone: bool = False,
         embedded: bool = False,
+        blobs: BlobStore | None = None,
     ) -> None:
         """One that is `alone` waits for no other worker after an outage. An `embedded` store forgets nothing."""
         self._gate, self._durability = configuration.gate, configuration.settings.durability
@@ -86,7 +89,8 @@ class Executor:
         self.observer = Observers([observer, _Stops(self.witness)])
         self.journal = Journal(self.connection, 0 if alone else lease, self.observer.committed, self.witness)
         self.caller = caller or Runner(self._gate, self._publish_live, observer)
-        self.caller.host = replace(self.caller.host, record_address=self._record_address)
+        self.caller.host = replace(self.caller.host, record_address=self._record_address, files=self._files_of)
+        self._blobs = blobs
         self._url, self._closed = url, threading.Event()
         self._look()
         threading.Thread(target=self._watch_the_store, name="planward-witness", daemon=True).start()
@@ -247,6 +251,10 @@ class Executor:
                 "unsent", message="Redis did not confirm the intent as durable.", retry_after=1, lost=True
             ), None
         return self.caller.call(call, send_by)
+
+    def _files_of(self, call: Call) -> Files:
+        hold = partial(file_uses.add, self.connection, call.plan_id)
+        return Files(self._blobs, call.principal, call.tenant, self._gate.limits(), hold)
 
     def _record_address(self, call: Call, address: Digest | None) -> bool:
         record = partial(outcomes.record_address, job_id=call.job, intent=call.intent, address=address)

@@ -13,7 +13,7 @@ from planward.machine.tool_spec import Listing
 from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, SharedTransaction, Transaction
 from planward.store.interface import ChangeSet, Epoch, ReadSet, Tail, Tombstone
 from planward.store.parts import SIZE
-from planward.store.redis import closed, epochs, escalations, health, keys, outbox, turns, workers
+from planward.store.redis import closed, epochs, escalations, file_uses, health, keys, outbox, turns, workers
 from planward.store.redis.connection import Batch, Connection, millis
 
 _AT_ONCE = 1000  # Lua can pass a command only so many words
@@ -237,6 +237,7 @@ def _write_entry(batch: Batch, tx: Transaction, entry: str, status_before: str |
 def _write_values(batch: Batch, changes: ChangeSet) -> None:
     for name, text in changes.values.items():
         batch.write("KEEP" if changes.format > 1 else "HSETNX", keys.values(changes.tx.state.plan_id), name, text)
+    file_uses.write(batch, changes.tx.state.plan_id, changes.values.values())
 
 
 def _write_timers(batch: Batch, changes: ChangeSet, routes: set[str]) -> None:

@@ -14,6 +14,7 @@ import celery
 from celery import bootsteps, signals
 from kombu import Queue
 
+from planward.blobs import stores
 from planward.contracts.errors import PlanwardError
 from planward.envelopes import steps_queue
 from planward.observe import assembly, doctor, logs
@@ -99,7 +100,7 @@ class _Process:
         self._executors: dict[int, Executor] = {}
         self._lock = threading.Lock()
         self._hung_limit = _MIN_HUNG_LIMIT
-        self._archive = locate(server.folder)
+        self._archive, self._blobs = locate(server.folder), stores.locate(server.folder)
         if self._archive:
             self._archive.check()
         self.maintenance = Maintenance(
@@ -111,7 +112,9 @@ class _Process:
             if os.getpid() not in self._executors:
                 observers = assembly.observers_for(self._configuration, self._server.url)
                 url, embedded = self._server.url, self._server.embedded
-                self._executors[os.getpid()] = Executor(self._configuration, url, observers, embedded=embedded)
+                self._executors[os.getpid()] = Executor(
+                    self._configuration, url, observers, embedded=embedded, blobs=self._blobs
+                )
             return self._executors[os.getpid()]
 
     def start(self, concurrency: int) -> None:
