@@ -89,18 +89,9 @@ def test_input_is_strict(gate, tool, args, message):
     assert (caught.value.fault.kind, caught.value.fault.message) == ("invalid_args", message)
 
 
-def untyped(args): ...
-def gives_a_dict(args: Order) -> dict: ...
-def takes_three(args: Order, ctx, more) -> None: ...
-
-
 @pytest.mark.parametrize(
     ("declare", "why"),
     [
-        (lambda: planward.tool("t")(untyped), "pydantic models"),
-        (lambda: planward.tool("t")(gives_a_dict), "pydantic models"),
-        (lambda: planward.tool("t")(takes_three), "pydantic models"),
-        (lambda: planward.tool(plain), "needs a name"),
         (lambda: planward.tool("t@1")(plain), "cannot name a tool"),
         (lambda: planward.tool("t", efect="read")(plain), 'Did you mean "effect"'),
         (lambda: planward.Tool("t", print, input=dict), "a pydantic model or a JSON Schema"),

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property, wraps
+from functools import cached_property
 from types import ModuleType
-from typing import Any, BinaryIO, TypeVar, get_args, get_type_hints
+from typing import Any, BinaryIO, TypeVar, get_args, overload
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from typing_extensions import TypedDict
 
 from planward.blobs.files import Content, Files, temporary_files
@@ -22,6 +22,7 @@ from planward.contracts.options import Options, problems_in
 from planward.contracts.policy import Effect, ToolPolicy
 from planward.tools.credentials import Credentials
 from planward.tools.schemas import Schema, Shape, schema_for
+from planward.tools.signatures import derive
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -103,14 +104,15 @@ class Tool:
     configuration, which overrides them. `effects` are the classes that could be true of the tool, if not all.
     `title` and `annotations` are what MCP clients are told of it, and change nothing about its calls.
     `credentials` names the resolver that fills `ctx.credentials`.
+    With no `input`, `call` is any function that `@planward.tool` takes, and its signature gives the schemas.
     """
 
     def __init__(
         self,
         name: str,
-        call: Callable[[Any, ToolContext], Any],
+        call: Callable[..., Any],
         *,
-        input: Shape,
+        input: Shape | None = None,
         output: Shape | None = None,
         version: str = "1",
         description: str = "",
@@ -128,6 +130,9 @@ class Tool:
         self.name, self.version, self.call, self.description = name, str(version), call, description
         self.effects, self.credentials = tuple(effects), credentials
         try:
+            if input is None:
+                self.call, input, returned = derive(call, ToolContext)
+                output = returned if output is None else output
             shown = _Shown.model_validate({"title": title, "annotations": annotations})
             self.title, self.annotations = shown.title, dict(shown.annotations) if shown.annotations else None
             self.policy = ToolPolicy.model_validate(policy)
@@ -173,46 +178,28 @@ def record_declaration(function: Callable[..., Any], declared: object) -> None:
     _DECLARED.append((sys.modules.get(function.__module__), function, declared))
 
 
-def tool(name: str, *, version: str = "1", description: str = "", **policy: Any) -> Callable[[Function], Function]:
-    """Declare a function, sync or async, as a tool. It stays a plain function that tests can call.
+@overload
+def tool(name: Function, *, version: str = "1", description: str = "", **policy: Any) -> Function: ...
+@overload
+def tool(
+    name: str | None = None, *, version: str = "1", description: str = "", **policy: Any
+) -> Callable[[Function], Function]: ...
+def tool(name: Any = None, *, version: str = "1", description: str = "", **policy: Any) -> Any:
+    """Declare a function, sync or async, as a tool, by default under its own name. It stays a plain function.
 
-    Its first parameter and its result are annotated with pydantic models. A second parameter receives a `ToolContext`.
+    Its parameters are the tool's arguments, except that one annotated `ToolContext` receives the context. If the only
+    other one is a pydantic model, that model's fields are the arguments.
     """
 
-    if callable(name):  # the bare decorator would silently declare nothing
-        raise PlanwardError("invalid_config", 'A tool needs a name: write @planward.tool("service.action").')
-
     def declare(function: Function) -> Function:
-        hints, parameters = get_type_hints(function), list(inspect.signature(function).parameters)
-        takes, gives = hints.get(parameters[0]) if parameters else None, hints.get("return")
-        if not (_is_model(takes) and (_is_model(gives) or gives is type(None)) and len(parameters) <= 2):
-            raise PlanwardError(
-                "invalid_config",
-                f"{name}: write it as `def {function.__name__}(args: In, ctx: ToolContext) -> Out`, where In and Out "
-                "are pydantic models. `ctx` is optional, and Out may be None.",
-            )
-        assert takes
-        declared = Tool(
-            name,
-            _passing(function),
-            input=takes,
-            output=gives if _is_model(gives) else {"type": "null"},
-            version=version,
-            description=description or inspect.getdoc(function) or "",
-            **policy,
-        )
-        record_declaration(function, declared)
+        own = getattr(function, "__name__", None) if name is None or name is function else name
+        if own is None:
+            raise PlanwardError("invalid_config", 'This tool needs a name: write planward.tool("service.action").')
+        text = description or inspect.getdoc(function) or ""
+        record_declaration(function, Tool(own, function, version=version, description=text, **policy))
         return function
 
-    return declare
-
-
-def _passing(function: Callable[..., Any]) -> Callable[[Any, ToolContext], Any]:
-    """Pass the function only the parameters that it has, by keyword if they are keyword-only."""
-    parameters = list(inspect.signature(function).parameters.values())
-    named = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
-    unnamed = len(parameters) - len(named)
-    return wraps(function)(lambda *given: function(*given[:unnamed], **dict(zip(named, given[unnamed:], strict=False))))
+    return declare(name) if callable(name) else declare
 
 
 def declared_in(module: ModuleType) -> list[object]:
@@ -229,7 +216,3 @@ def declared_in(module: ModuleType) -> list[object]:
         if id(source) in imported or home in inside
     )
     return list(dict.fromkeys([*remembered, *(member for member in members if issubclass(type(member), Tool))]))
-
-
-def _is_model(hint: object) -> bool:
-    return inspect.isclass(hint) and issubclass(hint, BaseModel)

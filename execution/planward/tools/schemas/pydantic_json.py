@@ -146,6 +146,8 @@ def json_schema(model: type[BaseModel], mode: Literal["validation", "serializati
 
 
 class _Generator(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # a function's default may be a sentinel
+
     def bytes_schema(self, schema: core_schema.BytesSchema) -> dict[str, Any]:
         published = super().bytes_schema(schema)
         is_default = not {"val_json_bytes", "ser_json_bytes"} & self._config.config_dict.keys()
