@@ -4,7 +4,7 @@ WORKDIR /app
 COPY pyproject.toml constraints.txt README.md ./
 COPY execution execution
 COPY adapters adapters
-RUN pip install --no-cache-dir --constraint constraints.txt ".[flower,web]"
+RUN pip install --no-cache-dir --constraint constraints.txt ".[archive,flower,postgres,web]"
 
 COPY config config
 COPY examples/refund examples/refund

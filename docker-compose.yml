@@ -6,8 +6,11 @@ x-planward: &planward
   restart: unless-stopped
   environment:
     PLANWARD_REDIS_URL: redis://redis:6379/0
+    PLANWARD_ARCHIVE_URL: postgresql://planward:${POSTGRES_PASSWORD:-planward}@postgres/planward
   depends_on:
     redis:
+      condition: service_healthy
+    postgres:
       condition: service_healthy
 
 # Neither Redis nor Flower has a login here, and nothing has TLS, so ports are published on loopback only.
@@ -22,6 +25,20 @@ services:
       - store:/data
     healthcheck:
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 5s
+      retries: 12
+
+  postgres: # the archive. It has no published port.
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: planward
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-planward}
+    volumes:
+      - archive:/var/lib/postgresql/data
+    healthcheck:
+      # Over TCP, since the server that sets up a new database listens only on a socket.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, planward]
       interval: 5s
       retries: 12
 
@@ -61,4 +78,5 @@ services:
 
 volumes:
   store:
+  archive:
   shop:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from planward.contracts.errors import PlanwardError, quoted
+from planward.environment import expand_url
 from planward.store.redis.url import Address
 
 if TYPE_CHECKING:
@@ -71,7 +72,8 @@ def address() -> str | None:
 
 def _is_the_store(url: str, store: Address | None) -> bool:
     try:
-        named, store = Address(url), store or Address(os.environ.get("PLANWARD_REDIS_URL", ""))
+        named = Address(url)
+        store = store or Address(expand_url(os.environ.get("PLANWARD_REDIS_URL", ""), "The Redis URL"))
     except PlanwardError:
         return False
     return (str(named), named.db) == (str(store), store.db)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from planward.contracts.errors import PlanwardError
+from planward.environment import expand_url
 from planward.extras import how_to_add
 
 _SQLITE = "sqlite:///"
@@ -36,7 +37,7 @@ class Location(NamedTuple):
 def locate(folder: Path | None) -> Location | None:
     """At PLANWARD_ARCHIVE_URL, or else in the embedded server's `folder` if the `archive` extra is installed."""
     if url := os.environ.get("PLANWARD_ARCHIVE_URL", "").strip():
-        return None if url == "none" else Location(url)
+        return None if url == "none" else Location(expand_url(url, "PLANWARD_ARCHIVE_URL"))
     if folder and all(map(find_spec, _LIBRARIES)):
         return Location(f"{_SQLITE}{folder / 'archive.db'}", is_embedded=True)
     return None

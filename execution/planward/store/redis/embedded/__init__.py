@@ -17,6 +17,7 @@ from urllib.parse import quote
 import redis
 
 from planward.contracts.errors import PlanwardError
+from planward.environment import expand_url
 from planward.extras import how_to_add
 from planward.store.redis import pools
 from planward.store.redis.connection import Connection
@@ -37,7 +38,7 @@ class StoreServer:
         self._release: weakref.finalize[..., StoreServer] | None = None
         self.folder: Path | None = None
         if named:
-            self.url = named
+            self.url = expand_url(named, "The Redis URL")
             return
         self.folder = folder = Path(folder or os.environ.get("PLANWARD_DATA_DIR") or ".planward").resolve()
         try:
