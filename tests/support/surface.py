@@ -13,6 +13,8 @@ import click
 from pydantic import AliasChoices, BaseModel
 
 import planward
+import planward.django
+import planward.sqlalchemy
 import planward.testing
 import planward_adapters
 from planward.cli import main
@@ -34,7 +36,7 @@ def facts():
 
 
 def _python():
-    for module in (planward, planward.testing):
+    for module in (planward, planward.django, planward.sqlalchemy, planward.testing):
         for name in module.__all__:
             thing, path = getattr(module, name), f"python {module.__name__}.{name}"
             yield path

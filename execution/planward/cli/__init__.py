@@ -13,6 +13,7 @@ from planward.cli import (
     mcp,
     record,
     recover,
+    relay,
     run,
     schedules,
     serve,
@@ -72,6 +73,7 @@ for _command in (
     *(record.plans, record.audit, record.erase),
     schedules.schedules,
     archive.detach_archive,
+    relay.relay,
     *(slo.slo, doctor.doctor, recover.recover, worker.worker, worker.flower, serve.serve, serve.dev, mcp.mcp),
 ):
     main.add_command(_command)

@@ -23,7 +23,7 @@ class Database:
     def __init__(self, location: Location) -> None:
         self._file = location.file and location.file.resolve()
         self.is_sqlite = self._file is not None
-        self._engine = _sqlite(self._file) if self._file else _postgres(location.url)
+        self._engine = _sqlite(self._file) if self._file else postgres_engine(location.url, "PLANWARD_ARCHIVE_URL")
         url = self._engine.url
         self.address = str(self._file or URL.create("postgresql", None, None, url.host, url.port, url.database))
         with self.reading() as connection:
@@ -101,13 +101,13 @@ def _sqlite(file: Path) -> Engine:
     return create_engine(url, poolclass=NullPool, connect_args={"timeout": _PATIENCE}, hide_parameters=True)
 
 
-def _postgres(written: str) -> Engine:
+def postgres_engine(written: str, setting: str) -> Engine:
     try:
         url = make_url(written).set(drivername="postgresql+psycopg")
     except (ArgumentError, ValueError):
         url = None
     if not url or "@" in (url.host or ""):  # the rest of a password, which an error would show
-        raise PlanwardError("invalid_config", "PLANWARD_ARCHIVE_URL cannot be read. Percent-encode its password.")
+        raise PlanwardError("invalid_config", f"{setting} cannot be read. Percent-encode its password.")
     timeouts = {"connect_timeout": _PATIENCE, "keepalives_idle": _PATIENCE, "tcp_user_timeout": 3000 * _PATIENCE}
     options = {name: value for name, value in timeouts.items() if name not in url.query}
     # A prepared statement may get one query plan for rare and common values alike, and poolers refuse it.

@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class PlanwardConfig(AppConfig):
+    name = "planward.django"
+    label = "planward"
