@@ -32,6 +32,17 @@ _PAGES = re.compile(r"(total|num)?pages|pagecount|lastpage")
 _PAGING = re.compile(r"links?|pag(e|es|ing|ination|einfo)|cursors?|(response)?meta(data)?|info")
 _URL = re.compile(r"https?://|[/?]")
 
+_RESULTS = ("data", "entries", "hits", "items", "records", "results", "rows", "value", "values")
+_AN_ID = re.compile(r"(?!(?i:request|trace|correlation))(_?id|uuid|number|\w+_id|\w+Id)")
+
+
+class UnusableReply(Exception):
+    """The call succeeded, and no output can be made of its reply. A write stands, and is not repeated."""
+
+
+class Final(Exception):
+    """Mixed into an error that the service says another attempt would get too. It says nothing about the effect."""
+
 
 class Redacted(str):
     """Text from which a credential was taken out. It is not the service's value, so no later call may be given it."""
@@ -104,6 +115,13 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields) < len(pairs) and any(fields[name] != value for name, value in pairs):
         raise ValueError("An object has two values for one name.")
     return fields
+
+
+def found_nothing(reply: Any) -> bool:
+    """Whether it is an empty list, or only wraps one. A search succeeds even when it finds nothing."""
+    if not isinstance(reply, dict) or any(map(_AN_ID.fullmatch, reply)):
+        return bool(reply == [])
+    return any(found_nothing(reply.get(name)) for name in _RESULTS)
 
 
 def says_more(page: Any) -> bool:

@@ -266,7 +266,8 @@ def _load(adapter: EntryPoint) -> Any:
 def _is_secret(location: Location, variable: str) -> bool:
     key = next((part for part in reversed(location) if isinstance(part, str)), "")
     is_a_channel = location[:1] == ("notify",) and key == "url" and "://" in os.environ.get(variable, "")
-    return bool(is_a_channel or _SECRET_NAME.search(variable) or _SECRET_NAME.search(key))
+    is_fixed = location[:1] == ("http",) and location[2:3] == ("openapi",) and "fixed" in location[3:]
+    return bool(is_a_channel or is_fixed or _SECRET_NAME.search(variable) or _SECRET_NAME.search(key))
 
 
 def _declarations(modules: list[str], folder: Path) -> Iterator[object]:

@@ -18,7 +18,7 @@ def blocks(pytestconfig):
 
 
 def test_the_recipe_repeats_a_lost_charge_with_its_key_and_reads_every_page(blocks, site, server):
-    configuration, plan, commands, _ = blocks
+    configuration, plan, commands, *_ = blocks
     site.write("planward.yaml", configuration)
     site.write("plan.yaml", plan)
     check, run = (command.split()[1:] for command in commands.splitlines())
@@ -38,7 +38,7 @@ def test_the_recipe_repeats_a_lost_charge_with_its_key_and_reads_every_page(bloc
 
 
 def test_the_mutation_waits_out_a_throttle_and_is_in_doubt_after_an_error(blocks, site, server):
-    site.write("planward.yaml", blocks[-1])
+    site.write("planward.yaml", blocks[3])
     site.write("plan.yaml", {"steps": [{"tool": "tracker.close", "args": {"ticket": 7}}]})
     assert site.cli("check", "plan.yaml").returncode == 0
 
@@ -54,3 +54,18 @@ def test_the_mutation_waits_out_a_throttle_and_is_in_doubt_after_an_error(blocks
     assert (
         len(failed.headers["X-Request-Id"]) > 8 and failed.headers["X-Request-Id"] == throttled.headers["X-Request-Id"]
     )
+
+
+def test_a_location_is_polled_and_a_write_without_one_is_not_repeated(blocks, site, server):
+    site.write("planward.yaml", blocks[4])
+    site.write("plan.yaml", blocks[5])
+    site.env |= {"REPORTS_URL": server.url, "no_proxy": "*"}
+    server.script += [reply(202, b"", Location=f"{server.url}/jobs/7"), reply(202, b""), reply(body={"rows": 3})]
+    done = site.cli("run", "plan.yaml", "--json")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout.splitlines()[1])["output"] == {"status": 200, "report": {"rows": 3}}
+
+    server.script += [reply(202, b"")]
+    done = site.cli("run", "plan.yaml")
+    assert (done.returncode, "invalid_output" in done.stdout + done.stderr) == (3, True)
+    assert [seen.line for seen in server.seen] == ["POST /reports", "GET /jobs/7", "GET /jobs/7", "POST /reports"]

@@ -58,7 +58,7 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(OSError):
             (self.server.script.pop(0) if self.server.script else reply())(self)
 
-    do_GET = do_POST = do_PUT = do_DELETE = answer
+    do_GET = do_POST = do_PUT = do_DELETE = do_QUERY = do_COPY = answer
 
     def log_message(self, *words):
         pass
@@ -95,9 +95,9 @@ def connect(server, perform, monkeypatch):
         service = http.Service(**{"base_url": f"{server.url}/v1"} | settings)
         gate = Gate(Registry(service.tools("s"), {"s.t": ToolPolicy(effect=effect)}), Redactor())
 
-        def call(*replies, timeout=30, **args):
+        def call(*replies, timeout=30, purpose="call", **args):
             server.script += replies
-            return perform(gate, "s.t", args, timeout=timeout)
+            return perform(gate, "s.t", args, timeout=timeout, purpose=purpose)
 
         call.violations = lambda **args: [str(found) for found in gate.registry["s.t"].tool.input.violations(args)]
         return call

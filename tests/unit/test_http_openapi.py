@@ -4,6 +4,7 @@ from urllib.parse import unquote
 import pytest
 
 from planward import PlanwardError
+from planward.settings import load_config
 from planward_adapters.http import Service
 from support import scripted
 from support.scripted import reply
@@ -212,3 +213,103 @@ def test_a_fault_is_refused_and_named(described, paths, settings, message):
 def test_another_version_is_refused(described):
     with pytest.raises(PlanwardError, match=r"not a Swagger 2\.0"):
         tools(described(one(), "4.0.0"))
+
+
+FORM = "application/x-www-form-urlencoded"
+WITH_TOKEN = {"properties": {"token": TEXT, "text": TEXT}, "required": ["token"]}
+
+
+@pytest.mark.parametrize(
+    ("version", "operation", "sent"),
+    [
+        ("3.0.3", {"parameters": [parameter("token", required=True)]}, "POST /v1/a?token=xoxb"),
+        ("3.0.3", {"parameters": [parameter("Token", "header", required=True)]}, "POST /v1/a xoxb"),
+        ("3.0.3", {"path": "/{token}"}, "POST /v1/xoxb"),
+        ("2.0", {"parameters": [parameter("token", "formData", required=True)]}, "POST /v1/a token=xoxb"),
+        ("3.0.3", takes({"allOf": [{"$ref": "#/x-body"}]}), 'POST /v1/a {"token":"xoxb"}'),
+        ("3.1.0", takes({"oneOf": [{"$ref": "#/x-body", "type": "object"}]}, FORM), "POST /v1/a token=xoxb"),
+        (
+            "3.2.0",
+            {"parameters": [{"name": "q", "in": "querystring", "content": {FORM: {"schema": WITH_TOKEN}}}]},
+            "POST /v1/a?token=xoxb",
+        ),
+    ],
+)
+def test_a_fixed_value_is_sent_and_is_no_argument(described, connect, server, version, operation, sent):
+    openapi = described(one(**operation), version, **{"x-body": WITH_TOKEN}) | {"fixed": {"token": "xoxb\n"}}
+    assert "token" not in json.dumps(tools(openapi)["s.t"].input.json_schema()).lower()
+    call = connect(openapi=openapi)
+    assert (call.violations(), call().kind) == ([], "success")
+    assert call.violations(token="mine")
+    assert {call(body={"token": "mine"}).kind, call(q={"token[]": "mine"}).kind} == {"invalid_args"}
+    [seen] = server.seen
+    assert " ".join(filter(None, [seen.line, seen.headers["token"], seen.body.decode()])) == sent
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"fixed": {"tokn": "x"}}, "openapi.fixed.tokn: No imported operation"),
+        ({"operations": {"t": {"fixed": {"tokn": "x"}}}}, "t: It has no parameter tokn"),
+        ({"fixed": {"token": ""}}, "Give token a value"),
+    ],
+)
+def test_a_fixed_value_that_would_not_be_sent_is_refused(described, settings, message):
+    with pytest.raises((PlanwardError, ValueError), match=message):
+        tools(described(one(parameters=[parameter("token")])) | settings)
+
+
+def test_a_fixed_value_from_the_environment_is_redacted_under_any_name(
+    described, server, perform, tmp_path, monkeypatch
+):
+    described(one(parameters=[parameter("sig")]))
+    openapi = {"file": "api.json", "operations": {"t": {"fixed": {"sig": "${env.SIG}"}}}}
+    (tmp_path / "planward.yaml").write_text(json.dumps({"http": {"s": {"base_url": server.url, "openapi": openapi}}}))
+    assert load_config(tmp_path / "planward.yaml", secrets=False).gate.registry["s.t"]
+    monkeypatch.setenv("SIG", "long/value")
+    server.script += [reply(body={"echo": "long/value"}), reply(400, b"bad sig=long%2Fvalue")]
+    gate = load_config(tmp_path / "planward.yaml").gate
+    assert perform(gate, "s.t").output == {"echo": "[redacted]"}
+    assert perform(gate, "s.t").message.endswith("bad sig=[redacted]")
+
+
+def test_the_requests_that_openapi_3_2_adds(described, connect, server):
+    own = "https://127.0.0.1:1/api.json"
+    media = {"schema": {"$ref": "api.json#/x-filter", "required": ["ids"]}, "encoding": {"ids": {"explode": False}}}
+    shared = {"$ref": f"{own}#/components/mediaTypes/m"}
+    rest = {
+        "$self": own,
+        "x-filter": {"properties": {"ids": TEXTS, "q": TEXT}},
+        "components": {"mediaTypes": {"m": media}},
+    }
+    operation = {
+        "operationId": "t",
+        "parameters": [{"name": "filter", "in": "querystring", "content": {FORM: shared}}],
+        "requestBody": {"content": {"application/json": shared}},
+    }
+    for item, effect in (({"query": operation}, "read"), ({"additionalOperations": {"COPY": operation}}, "write")):
+        openapi = described({"/a": item}, "3.2.0", **rest)
+        call = connect(openapi=openapi)
+        assert tools(openapi)["s.t"].policy.effect == effect
+        assert call.violations(filter={"q": "no ids"}) and call.violations(body={"ids": 1})
+        call(filter={"ids": ["1", "2"], "q": "a&b"}, body={"ids": []})
+    assert [(seen.line, seen.body) for seen in server.seen] == [
+        (f"{method} /v1/a?ids=1,2&q=a%26b", b'{"ids":[]}') for method in ("QUERY", "COPY")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("item", "reason"),
+    [
+        ({"additionalOperations": {"CONNECT": {}}}, "Its method is 'CONNECT'."),
+        ({"additionalOperations": {"Copy": {}}}, "Its method is 'Copy'."),
+        ({"get": {"parameters": [parameter("c", "cookie", style="cookie", required=True)]}}, "It needs a cookie."),
+        (
+            {"get": {"parameters": [{"name": "q", "in": "querystring", "content": {"application/json": {}}}]}},
+            "Its query string is application/json.",
+        ),
+    ],
+)
+def test_what_3_2_has_that_cannot_be_sent_is_skipped_with_its_reason(described, caplog, item, reason):
+    assert not tools(described({"/a": item}, "3.2.0"))
+    assert caplog.messages[0].endswith(f"is not imported. {reason}")

@@ -86,3 +86,75 @@ def test_a_last_page_that_says_there_is_more_fails(declare, paginate, last, kind
 def test_a_write_is_never_paged(declare):
     with pytest.raises(PlanwardError, match="Make it read"):
         declare(paginate={})
+
+
+BY_OFFSET, BY_NUMBER = {"offset": "offset"}, {"page": "page", "start": 1}
+BY_URL = {"items": "${body.data}", "next": "${body.next_page_uri}"}
+
+
+def lists(*pages, **headers):
+    return [reply(body=items, **headers) for items in pages]
+
+
+@pytest.mark.parametrize(
+    ("paginate", "asked"), [(BY_OFFSET, "offset=0 offset=2 offset=3"), (BY_NUMBER, "page=1 page=2 page=3")]
+)
+def test_a_page_shorter_than_was_asked_for_is_not_the_last(declare, server, paginate, asked):
+    assert declare("GET /a?limit=1000", paginate=paginate)(*lists([1, 2], [3], [])).output == [1, 2, 3]
+    assert [seen.line for seen in server.seen] == [f"GET /v1/a?{one}&limit=1000" for one in asked.split()]
+
+
+def test_a_total_ends_the_list_and_must_be_reached(declare, server):
+    call = declare("GET /a", paginate=BY_NUMBER | {"total": "${headers.x-size}"})
+    assert (call(*lists([1, 2], [3], X_Size=3)).output, len(server.seen)) == ([1, 2, 3], 2)
+    assert "ends after 2 items" in call(*lists([1, 2], X_Size=3), reply(body=[])).message
+    assert "not a whole number" in call(*lists([1], X_Size="many")).message
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        lists([1, 2], [1, 2], []),
+        lists([1], [2], [1], []),
+        lists([{"id": 1, "age": 1}, {"id": 2}], [{"id": 1, "age": 2}], []),
+        lists([1], [], X_Total_Count=2),
+        [reply(body=[1]), page()],
+        [reply(body=[1]), reply(404)],
+    ],
+)
+@pytest.mark.parametrize("paginate", [BY_OFFSET, BY_NUMBER])
+def test_a_service_that_ignores_the_argument_or_loops_or_stops_early_gives_no_list(declare, paginate, replies):
+    assert declare("GET /a", paginate=paginate)(*replies).kind == "error"
+
+
+def test_a_lookup_notices_an_item_that_slipped_between_pages(declare):
+    call = declare("GET /a", paginate=BY_OFFSET)
+    assert call(*lists([1, 2], [3], [], [1, 2], [3]), purpose="lookup").output == [1, 2, 3]
+    assert "changed while it was read" in call(*lists([1, 2], [4], [], [2, 3]), purpose="lookup").message
+
+
+def test_a_plan_cannot_start_in_the_middle(declare):
+    call = declare("GET /a", input={"properties": {"page": {}}, "required": ["page"]}, paginate=BY_NUMBER)
+    assert call.violations(page=2) and not call.violations()
+
+
+def test_a_url_in_the_body_is_followed_on_the_services_host_alone(declare, server):
+    def twilio(item, onward):
+        return reply(body={"data": [item], "next_page_uri": onward})
+
+    call = declare("GET /a", paginate=BY_URL | {"max_pages": 3})
+    assert call(twilio(1, "/v1/a?Page=1"), twilio(2, f"{server.url}/v1/a?Page=2"), twilio(3, None)).output == [1, 2, 3]
+    assert [seen.line for seen in server.seen] == ["GET /v1/a", "GET /v1/a?Page=1", "GET /v1/a?Page=2"]
+    assert call(*[twilio(1, "/v1/a")] * 3).kind == "rejected"
+    with scripted.scripted_server() as other:
+        unclear = [twilio(1, other.url), twilio(1, 2), twilio(1, {"href": "/a"}), reply(body={"data": [1]})]
+        assert ({call(one).kind for one in unclear}, other.seen) == ({"error"}, [])
+
+
+@pytest.mark.parametrize(
+    ("paginate", "message"),
+    [({"page": "p"}, "Give `start`"), (BY_OFFSET | BY_URL, "Give one of"), (BY_OFFSET | {"more": "true"}, "goes with")],
+)
+def test_settings_that_could_skip_a_page_are_refused(declare, paginate, message):
+    with pytest.raises(ValueError, match=message):
+        declare("GET /a", paginate=paginate)

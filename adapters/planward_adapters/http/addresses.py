@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from typing import Annotated
+from urllib.parse import unquote
 
 import httpx2
 from pydantic import AfterValidator
@@ -15,6 +16,18 @@ def is_unset(setting: object) -> bool:
 
 def same_origin(one: httpx2.URL, other: httpx2.URL) -> bool:
     return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
+
+
+def under(root: httpx2.URL, address: str) -> httpx2.URL:
+    """A URL that a plan gives. It must be on the root's origin, and at or below its path."""
+    url = root.join(address)
+    if not same_origin(url, root):
+        raise ValueError("The URL leaves the service's scheme, host and port.")
+    path, top = (one.raw_path.decode().partition("?")[0].rstrip("/") + "/" for one in (url, root))
+    # Servers and proxies resolve dot segments even when they are escaped, some of them twice.
+    if not path.startswith(top) or re.search(r"[/\\]\.\.[/\\;]", unquote(unquote(path))):
+        raise ValueError(f"The URL is not under {top}.")
+    return url
 
 
 def checked_url(url: str) -> str:

@@ -9,11 +9,12 @@ import httpx2
 import planward
 from planward.payloads import Redactor, says_more
 from planward_adapters.exchanges import longest_reply
-from planward_adapters.http.addresses import same_origin
+from planward_adapters.http.addresses import same_origin, under
 from planward_adapters.http.auth import Authorizer, base_url_of, headers_of
 from planward_adapters.http.connection import Pool
-from planward_adapters.http.pages import Paginate, link_after, paging_headers
+from planward_adapters.http.pages import Counted, Paginate, link_after, paging_headers
 from planward_adapters.http.replies import ErrorRule, HttpError, Reply, failure, is_evidence
+from planward_adapters.http.returns import filled
 from planward_adapters.http.route import Route
 from planward_adapters.http.wire import JSON
 
@@ -40,7 +41,14 @@ class Call:
         return Redactor(self.authorizer.secrets(), mark=True)(output)
 
     def _output(self, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
+        paginate, returns = self.route.handling.paginate, self.route.handling.returns
+        if paginate and paginate.counter:
+            args = args | {paginate.counter: paginate.start or 0}
         reply = self._send(self._request(args, ctx), ctx)
+        body = self._body(reply, args, ctx)
+        return body if returns is None else filled(str(self.route), returns, reply, body, ctx)
+
+    def _body(self, reply: Reply, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
         if paginate := self.route.handling.paginate:
             return self._all_pages(paginate, reply, args, ctx)
         # The gate sees a body that says there is more, but it does not see the headers.
@@ -57,6 +65,9 @@ class Call:
     ) -> httpx2.Request:
         try:
             parts, base = self.route.parts(args, ctx), httpx2.URL(base_url_of(ctx.credentials, self.base_url))
+            if self.route.follow and not link:
+                root = base.copy_with(raw_path=base.raw_path.rstrip(b"/") + parts.target.partition("?")[0].encode())
+                link = under(root, args[self.route.follow])
             # Only the path is replaced, so nothing in it can be read as a host.
             target = link.raw_path if link else base.raw_path.rstrip(b"/") + parts.target.encode()
             url = base.copy_with(userinfo=b"", raw_path=target)
@@ -103,14 +114,16 @@ class Call:
     def _all_pages(self, paginate: Paginate, page: Reply, args: dict[str, Any], ctx: planward.ToolContext) -> list[Any]:
         items: list[Any] = []
         size, longest, link = 0, longest_reply(ctx.max_output_bytes), None
+        counted = Counted(paginate) if paginate.counter else None
+        onward: Any
         for number in range(1, paginate.max_pages + 1):
             try:
                 if number > 1:
                     page = self._send(self._request(args, ctx, link), ctx)
                 items += paginate.items_of(page)
-                onward = paginate.cursor_after(page) if paginate.arg else link_after(page)
-                if onward is None:
-                    paginate.check_last(page, len(items), ctx.purpose == "lookup")
+                onward = counted.after(page) if counted else paginate.after(page, len(items), ctx.purpose == "lookup")
+                if onward is None and counted and is_evidence(ctx):
+                    counted.check_unmoved(lambda place: self._send(self._request(args | place, ctx), ctx))  # noqa: B023
             except (ValueError, planward.NotFound, planward.InvalidArgs) as error:
                 # A lookup would take the not_found of a later page for proof that its write is absent.
                 raise HttpError(f"Page {number} of {self.route}: {error}") from None
@@ -118,5 +131,5 @@ class Call:
                 raise planward.Rejected(f"The pages of {self.route} are longer than {longest:,} bytes.")
             if onward is None:
                 return items
-            args, link = (args | {paginate.arg: onward}, None) if paginate.arg else (args, onward)
+            args, link = (args | {paginate.argument: onward}, None) if paginate.argument else (args, onward)
         raise planward.Rejected(f"{self.route} has over {paginate.max_pages} pages. Ask for less, or raise max_pages.")

@@ -10,13 +10,14 @@ import planward
 from planward_adapters.http import wire
 from planward_adapters.http.route import Handling, Route
 
-_REQUEST = re.compile(r"(GET|HEAD|POST|PUT|PATCH|DELETE) +(/[^\s#]*)")
+_REQUEST = re.compile(r"(GET|HEAD|QUERY|POST|PUT|PATCH|DELETE) +(/[^\s#]*)")
 _PLACEHOLDER = re.compile(r"\{([\w-]+)\}")
 _OPEN_ENDED = ("additionalProperties", "unevaluatedProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
 
 
 class Endpoint(Handling):
     request: str
+    follow: str | None = None
     input: dict[str, Any] = {}
     encoding: Literal["json", "form"] = "json"
     body: Any = Field(default=None, repr=False)
@@ -63,12 +64,20 @@ class Endpoint(Handling):
         if self.body is not None and self.request.startswith(("GET", "HEAD")):
             raise ValueError("A GET or a HEAD has no `body`. Use `query`.")
         known = {*self.input.get("properties", {}), *self._in_path}
-        if self.paginate and self.paginate.arg:
-            known.add(self.paginate.arg)
+        if self.paginate and self.paginate.argument:
+            known.add(self.paginate.argument)
         if not any(map(self.input.get, _OPEN_ENDED)) and (unknown := self._in_templates - known - {None}):
             raise ValueError(f"A template uses the argument {min(map(str, unknown))}, which `input` does not list.")
         self._unplaced(dict.fromkeys(sorted(known)))
         self.route()
+        return self
+
+    @model_validator(mode="after")
+    def _follows_with_nothing_else(self) -> Self:
+        if self.follow:
+            shaped = self.query or self.input or self.paginate or re.search("[?{]", self.request)
+            if shaped or not self.request.startswith(("GET", "HEAD")):
+                raise ValueError("`follow` is for a GET or a HEAD with no `input`, `paginate`, query or {name}.")
         return self
 
     def route(self) -> Route:
@@ -78,7 +87,9 @@ class Endpoint(Handling):
             schema["properties"] = implied | self.input.get("properties", {})
             schema["required"] = list(dict.fromkeys([*self.input.get("required", ()), *self._in_path]))
         method, path = self.request.split()
-        return Route(method, path, schema, self._parts, self)
+        if self.follow:
+            schema |= {"properties": {self.follow: {"type": "string"}}, "required": [self.follow]}
+        return Route(method, path, schema, self._parts, self, follow=self.follow)
 
     @cached_property
     def _in_path(self) -> list[str]:

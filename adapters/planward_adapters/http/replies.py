@@ -13,7 +13,7 @@ import httpx2
 from pydantic import field_validator
 
 import planward
-from planward.payloads import parse_reply
+from planward.payloads import Final, parse_reply
 from planward_adapters.exchanges import retry_after
 
 Kind = Literal["success", "unavailable", "invalid_args", "rejected", "not_found", "unauthorized", "unknown"]
@@ -54,6 +54,14 @@ class HttpError(Exception):
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class FinalHttpError(HttpError, Final):
+    pass
+
+
+class _FinalUnavailable(planward.Unavailable, Final):
+    pass
 
 
 @dataclass(frozen=True)
@@ -140,10 +148,14 @@ def failure(
 ) -> Exception | None:
     """The exception that the reply amounts to, or None for a success."""
     remark = ""
+    # It says whether another attempt is worth making, and never whether this one took effect.
+    should_retry = reply.response.headers.get("Stripe-Should-Retry", "").lower()
     try:
         holding = (rule.kind for rule in rules if planward.Condition(rule.when, *REPLY_NAMES).holds(reply.values))
         if (kind := next(holding, None)) is None:
             kind = _by_status(reply, not_applied, ctx)
+            if should_retry == "true" and kind in ("invalid_args", "rejected", "not_found"):
+                kind = "unavailable"
             if flaw := _why_no_proof(reply, kind, ctx):
                 # This attempt did nothing. What an earlier one did is as unknown as before.
                 kind, remark = "unavailable", f"{flaw}, which proves nothing unless an `errors` rule says so."
@@ -154,6 +166,8 @@ def failure(
     # Written again, so that a credential which the service echoes has a spelling that is known.
     body = reply.body if isinstance(reply.body, str | None) else json.dumps(reply.body, ensure_ascii=False)
     message = " ".join(filter(None, [f"{what} answered {reply.status}", remark, (body or "").strip()]))
+    if should_retry == "false" and kind in ("unavailable", "unknown"):
+        return _FinalUnavailable(message) if kind == "unavailable" else FinalHttpError(message)
     if kind == "unavailable":
         return planward.Unavailable(message, retry_after=reply.retry_after)
     return HttpError(message, reply.retry_after) if kind == "unknown" else _REFUSALS[kind](message)

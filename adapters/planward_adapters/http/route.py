@@ -9,6 +9,7 @@ from pydantic import AfterValidator, StrictInt
 import planward
 from planward_adapters.http.pages import Paginate
 from planward_adapters.http.replies import ErrorRule
+from planward_adapters.http.returns import Returns
 from planward_adapters.http.wire import Parts
 
 
@@ -21,6 +22,7 @@ def _can_mean_not_applied(status: int) -> int:
 class Handling(planward.Options):
     """The settings of a tool that do not shape its request."""
 
+    returns: Returns = None
     output: dict[str, Any] | None = None
     errors: list[ErrorRule] = []
     not_applied: list[Annotated[int, AfterValidator(_can_mean_not_applied)]] = []
@@ -38,10 +40,21 @@ class Route:
     """Raises ValueError for arguments that cannot be sent."""
     handling: Handling
     summary: str = ""
+    follow: str | None = None
+    """The argument that gives the URL, which must be under `path`."""
 
     def __post_init__(self) -> None:
-        if self.handling.paginate and self.method not in ("GET", "POST"):
-            raise ValueError("Only a GET, or a POST that reads, can have `paginate`.")
+        if self.handling.paginate and self.method not in ("GET", "QUERY", "POST"):
+            raise ValueError("Only a GET, a QUERY, or a POST that reads, can have `paginate`.")
+
+    @property
+    def offered_input(self) -> dict[str, Any]:
+        """Without the offset or the page's number, which is not for a plan to give."""
+        if not (counter := self.handling.paginate and self.handling.paginate.counter):
+            return self.input
+        properties = {name: schema for name, schema in self.input.get("properties", {}).items() if name != counter}
+        required = [name for name in self.input.get("required", ()) if name != counter]
+        return self.input | {"properties": properties, "required": required}
 
     def __str__(self) -> str:
         # The fixed query is left out, because some services take their key there.

@@ -71,11 +71,11 @@ class Service(planward.Adapter):
             yield planward.Tool(
                 f"{service}.{name}",
                 call,
-                input=route.input,
+                input=route.offered_input,
                 output=handling.output,
                 version=str(handling.version),
                 description=handling.description or route.summary or str(route),
-                effect="read" if route.method in ("GET", "HEAD") else "write",
+                effect="read" if route.method in ("GET", "HEAD", "QUERY") else "write",
                 credentials=(self.auth and self.auth.resolver) or None,
                 # Paging repeats the request.
                 effects=["read"] if handling.paginate else ["read", "idempotent", "keyed", "write"],

@@ -253,4 +253,5 @@ class Outcome:
     lingers: bool = False  # the call may still be running
     lost: bool = False  # its worker fell silent, or the store did, which says nothing about the service
     redacted: bool = False  # a credential was taken out of the output
+    is_final: bool = False  # the service says that another attempt would fail in the same way
     cause: BaseException | None = field(default=None, compare=False)  # what the tool raised unexpectedly

@@ -1,7 +1,6 @@
 """What a tool's reply or exception says about its call."""
 
 import math
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -19,15 +18,12 @@ from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope
 from planward.contracts.values import Json, json_problems, size_of
 from planward.machine.ports import Outcome, OutcomeKind, Refusal
-from planward.payloads import has_redacted, says_more
+from planward.payloads import Final, UnusableReply, found_nothing, has_redacted, says_more
 from planward.tools.declaration import Tool
 from planward.tools.schemas import Invalid
 from planward.tools.schemas.pydantic_json import dump
 
 MAX_MESSAGE = 2000
-
-_RESULTS = ("data", "entries", "hits", "items", "records", "results", "rows", "value", "values")
-_AN_ID = re.compile(r"(?!(?i:request|trace|correlation))(_?id|uuid|number|\w+_id|\w+Id)")
 
 
 def judge_error(error: BaseException) -> Outcome:
@@ -37,11 +33,15 @@ def judge_error(error: BaseException) -> Outcome:
         message = ""
     wait = getattr(error, "retry_after", None)
     wait = min(wait, LONGEST.total_seconds()) if isinstance(wait, int | float) and not math.isnan(wait) else 0
+    if isinstance(error, UnusableReply):
+        return Outcome("invalid_output", message=message)
+    is_final = isinstance(error, Final)
     if isinstance(error, NoEffect):
-        return Outcome(cast(OutcomeKind, error.kind), message=message or type(error).__name__, retry_after=wait)
+        message = message or type(error).__name__
+        return Outcome(cast(OutcomeKind, error.kind), message=message, retry_after=wait, is_final=is_final)
     kind: OutcomeKind = "timeout" if isinstance(error, TimeoutError) else "error"
     message = f"{type(error).__name__}: {message}".removesuffix(": ")
-    return Outcome(kind, message=message, retry_after=wait, cause=error)
+    return Outcome(kind, message=message, retry_after=wait, cause=error, is_final=is_final)
 
 
 def judge_reply(tool: Tool | None, reply: object, limits: Limits = DEFAULT_LIMITS, *, legacy: bool = False) -> Outcome:
@@ -85,7 +85,7 @@ def judge_lookup(lookup: Lookup, outcome: Outcome, scope: Scope, judge_found: Ca
         if len(matches) != 1:
             return Outcome("ambiguous" if matches else "absent", message=f"It found {len(matches)} matches.")
         [found] = matches
-    elif not isinstance(found, dict) or not any(found.values()) or _found_nothing(found):
+    elif not isinstance(found, dict) or not any(found.values()) or found_nothing(found):
         return Outcome("ambiguous", message="It gave no single object, and has no match to pick one with.")
     judged = judge_found(found)
     return judged if judged.kind == "success" else replace(judged, kind="misfit")
@@ -101,7 +101,7 @@ def judge_verification(verify: Verify, outcome: Outcome, scope: Scope) -> Outcom
             return Outcome("refuted", message=f"{verify.fail_when} is true.")
     if verify.expect and not expression(verify.expect).holds({**scope, "found": outcome.output}):
         return Outcome("unmet", message=f"{verify.expect} is false.")
-    if not verify.expect and _found_nothing(outcome.output):
+    if not verify.expect and found_nothing(outcome.output):
         return Outcome("unmet", message="The read gave an empty list.")
     return outcome
 
@@ -119,13 +119,6 @@ def judge_poll(poll: Poll, outcome: Outcome, holds: Callable[[str], bool]) -> Ou
         return outcome if holds(poll.until) else Outcome("unmet", message=f"{poll.until} is false.")
     except Refusal as refusal:
         return Outcome("unmet", message=str(refusal))
-
-
-def _found_nothing(reply: Json) -> bool:
-    """Whether it is an empty list, or only wraps one. A search succeeds even when it finds nothing."""
-    if not isinstance(reply, dict) or any(map(_AN_ID.fullmatch, reply)):
-        return bool(reply == [])
-    return any(_found_nothing(reply.get(name)) for name in _RESULTS)
 
 
 def summary(problems: list[Problem]) -> str:

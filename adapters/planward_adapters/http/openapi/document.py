@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urldefrag, urljoin
 
-_METHODS = ("get", "head", "post", "put", "patch", "delete")
+_METHODS = ("get", "head", "post", "put", "patch", "delete", "query")
 
 
 class Listing(NamedTuple):
@@ -23,8 +23,8 @@ class Document:
     def __init__(self, file: Path) -> None:
         self.data = _read(file)
         version = self.data.get("openapi") or self.data.get("swagger") if isinstance(self.data, dict) else None
-        if not (known := re.match(r"(2\.0|3\.[01])\b", str(version))):
-            raise ValueError("It is not a Swagger 2.0, OpenAPI 3.0 or OpenAPI 3.1 document.")
+        if not (known := re.match(r"(2\.0|3\.[012])\b", str(version))):
+            raise ValueError("It is not a Swagger 2.0 or OpenAPI 3.0, 3.1 or 3.2 document.")
         self.version = known[1]
 
     def listings(self) -> Iterator[Listing]:
@@ -32,9 +32,11 @@ class Document:
             if path.startswith("x-"):
                 continue
             item = self.follow(item)
-            for method in filter(item.__contains__, _METHODS):
-                words = re.findall(r"[A-Za-z0-9_.-]+", str(item[method].get("operationId") or f"{method} {path}"))
-                yield Listing("_".join(words), method.upper(), path, item[method], item.get("parameters", []))
+            operations = [(method, method.upper(), item[method]) for method in _METHODS if method in item]
+            operations += ((name.lower(), name, spec) for name, spec in item.get("additionalOperations", {}).items())
+            for word, method, spec in operations:
+                words = re.findall(r"[A-Za-z0-9_.-]+", str(spec.get("operationId") or f"{word} {path}"))
+                yield Listing("_".join(words), method, path, spec, item.get("parameters", []))
 
     def follow(self, node: Any) -> Any:
         """What the node stands for, at the end of any chain of references."""
@@ -47,11 +49,13 @@ class Document:
         return node
 
     def at(self, reference: str) -> Any:
-        if not reference.startswith("#/"):
+        own = self.data.get("$self", "")  # the document's URI, by which it may refer to itself
+        address, pointer = urldefrag(reference)
+        if (address and address != own and not (own and urljoin(own, address) == own)) or not pointer.startswith("/"):
             raise ValueError(f"The $ref {reference} is not a path in this file. Bundle the document into one file.")
         node = self.data
         try:
-            for part in unquote(reference).split("/")[1:]:
+            for part in unquote(pointer).split("/")[1:]:
                 node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
         except (LookupError, TypeError, ValueError):
             raise ValueError(f"The $ref {reference} leads nowhere.") from None

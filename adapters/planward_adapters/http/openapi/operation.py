@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import planward
 from planward_adapters.http import wire
 from planward_adapters.http.openapi.document import Document, Listing
+from planward_adapters.http.openapi.fixed import Fixed
 from planward_adapters.http.openapi.parameters import Style, Unsupported
 from planward_adapters.http.openapi.schemas import Schemas
 
@@ -22,9 +23,12 @@ class _Parameter(NamedTuple):
 
 
 class Operation:
-    def __init__(self, document: Document, listing: Listing, fixed_headers: Iterable[str]) -> None:
+    def __init__(self, document: Document, listing: Listing, fixed_headers: Iterable[str], fixed: Fixed) -> None:
         self._document, self._schemas, self._swagger = document, Schemas(document), document.version == "2.0"
-        self._method = listing.method
+        self._method, self._fixed = listing.method, fixed
+        # The client writes a method in capitals. CONNECT opens a tunnel, and TRACE echoes the credentials.
+        if not re.fullmatch(r"[A-Z][A-Z0-9_-]*", self._method) or self._method in ("CONNECT", "TRACE"):
+            raise Unsupported(f"Its method is {self._method!r}.")
         self._path = listing.path.partition("#")[0]  # some documents tell operations on one path apart by a fragment
         if not self._path.startswith("/"):
             raise ValueError("Its path does not start with a slash.")
@@ -34,6 +38,7 @@ class Operation:
         self._media_type: str | None = None
         self._form_styles: dict[str, Style] = {}
         self._required_fields: list[str] = []
+        self._query_string: tuple[str, dict[str, Style]] | None = None  # its argument, and its fields' styles
 
         listed = map(document.follow, [*listing.shared, *listing.spec.get("parameters", ())])
         specs = list({(spec["in"], spec["name"]): spec for spec in listed}.values())
@@ -43,15 +48,20 @@ class Operation:
         self._needs_key = ("header", "idempotency-key") in required
         self._add_body(self._swagger_body(listing, specs) if self._swagger else listing.spec.get("requestBody"))
         self._add_parameters(specs, _RESERVED | {name.lower() for name in fixed_headers})
+        for spec in specs:
+            if spec["in"] == "querystring":
+                self._add_query_string(spec)
 
         self.input = {"type": "object", "properties": self._properties, "required": self._required}
         if definitions := self._schemas.definitions():
             self.input["$defs"] = definitions
 
     def takes(self, parameter: str) -> bool:
-        return parameter in self._parameters
+        return parameter in self._parameters and parameter in self._properties
 
     def parts(self, args: dict[str, Any], ctx: planward.ToolContext) -> wire.Parts:
+        whole, styles = self._query_string or ("", {})
+        args = self._fixed.added_to(args, [whole, *(["body"] if self._media_type == wire.FORM else [])])
         strict = wire.is_strict(ctx) or any(args.get(name) in (None, {}) for name in self._required if name != "body")
         plain = wire.plain_numbers(args, ctx)
         query: wire.Pairs = []
@@ -61,6 +71,10 @@ class Operation:
                 query += style.pairs(name, plain[argument], strict)
             elif argument in args:
                 single[place][name] = style.joined(name, plain[argument])
+        if not isinstance(fields := plain.get(whole, {}), dict):
+            raise ValueError(f"{whole} is the whole query, and must be an object.")
+        for name, value in fields.items():
+            query += styles.get(name, Style(spread=False)).pairs(name, value, strict)
         target = wire.target(self._path, single["path"], query, strict)
         headers = wire.filled_headers(single["header"], strict, ctx)
         if not (self._media_type and "body" in args):
@@ -100,15 +114,36 @@ class Operation:
         wanted += (spec for spec in specs if spec["in"] == "query")
         wanted += (spec for spec in specs if spec["in"] == "header" and spec["name"].lower() not in reserved)
         for spec in wanted:
-            name = argument = spec["name"]
-            while argument in self._properties or argument == "body":
-                argument = f"{spec['in']}_{argument}"
-            holder = next(iter(spec["content"].values())) if "content" in spec else spec
+            name, argument = spec["name"], self._free_name(spec)
+            holder = self._document.follow(next(iter(spec["content"].values()))) if "content" in spec else spec
             schema = self._schemas.convert(holder.get("schema", spec if self._swagger else {}))
             if "description" in spec and isinstance(schema, dict):
                 schema["description"] = spec["description"]
-            self._add(argument, schema, spec)
+            if not self._fixed.takes_parameter(argument, spec):
+                self._add(argument, schema, spec)
             self._parameters[argument] = _Parameter(name, spec["in"], Style.of(spec, spec["in"], self._swagger))
+
+    def _free_name(self, spec: dict[str, Any]) -> str:
+        argument: str = spec["name"]
+        while argument in self._parameters or argument == "body":
+            argument = f"{spec['in']}_{argument}"
+        return argument
+
+    def _add_query_string(self, spec: dict[str, Any]) -> None:
+        media_type, media = next(iter(spec["content"].items()))
+        if media_type.partition(";")[0].strip().lower() != wire.FORM:
+            raise Unsupported(f"Its query string is {media_type}.")
+        argument, media = self._free_name(spec), self._document.follow(media)
+        self._add_object(argument, media.get("schema", {}), spec)
+        styles = {name: Style.of_field(how, swagger=False) for name, how in media.get("encoding", {}).items()}
+        self._query_string = argument, styles
+
+    def _add_object(self, argument: str, schema: Any, spec: dict[str, Any]) -> None:
+        rest = self._fixed.without_fields(argument, schema)
+        if not self._fixed.has_fields(argument):
+            self._add(argument, self._schemas.closed(schema), spec)
+        else:  # it is sent even if a plan has nothing to add
+            self._add(argument, self._schemas.closed(rest), {"required": bool(self._schemas.required(rest))})
 
     def _swagger_body(self, listing: Listing, specs: list[dict[str, Any]]) -> dict[str, Any] | None:
         """In the shape that OpenAPI 3 gives a body."""
@@ -128,7 +163,10 @@ class Operation:
     def _add_body(self, spec: Any) -> None:
         if not (spec := self._document.follow(spec)) or not spec.get("content"):
             return
-        offered = {name.partition(";")[0].strip().lower(): media for name, media in spec["content"].items()}
+        offered = {
+            name.partition(";")[0].strip().lower(): self._document.follow(media)
+            for name, media in spec["content"].items()
+        }
         preferred = [wire.JSON, *(name for name in offered if name.endswith("+json")), "*/*", wire.FORM, "text/plain"]
         if not (chosen := next((name for name in preferred if name in offered), None)):
             raise Unsupported(f"Its body is {' or '.join(offered)}.")
@@ -137,7 +175,7 @@ class Operation:
         self._form_styles = {name: Style.of_field(how, self._swagger) for name, how in encodings.items()}
         schema = offered[chosen].get("schema", {})
         self._required_fields = self._schemas.required(schema)
-        self._add("body", self._schemas.closed(schema), spec)
+        self._add_object("body", schema, spec)
 
     def _add(self, argument: str, schema: Any, spec: dict[str, Any]) -> None:
         self._properties[argument] = schema

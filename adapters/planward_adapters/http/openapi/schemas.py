@@ -36,7 +36,7 @@ class Schemas:
             schema["$ref"] = f"#/$defs/{self._name(node['$ref'])}"
             if isinstance(target, dict) and target.get("format") == "password":
                 schema["format"] = "password"  # masking looks for it on the field itself
-            if self._document.version != "3.1":  # before which a reference's siblings mean nothing
+            if self._document.version < "3.1":  # before which a reference's siblings mean nothing
                 node = {key: node[key] for key in ("nullable", "x-nullable") if key in node}
         for key, value in node.items():
             if key in _ONE:

@@ -102,6 +102,8 @@ def _called(tx: Transaction, job: Job, intent: e.Intent, outcome: Outcome) -> No
         tx.emit(e.Scheduled(job.id, "call", tx.now + outcome.retry_after))
     elif then is Then.RETRY and kind == "unsent":
         give_up(tx, job, e.Fault("unavailable", outcome.message))
+    elif then is Then.RETRY and outcome.is_final:
+        give_up(tx, job, e.Fault(kind, outcome.message))
     else:
         carry_out(tx, job, then, seen)
 
