@@ -43,7 +43,7 @@ class App(planward.Adapter):
             try:
                 yield _tool(own, tasks[name], name in trusted)
             except planward.PlanwardError as error:
-                if name in self.tasks:
+                if name in self.tasks or name in self.rename:
                     raise
                 log.warning("The task %s is not imported. %s", name, error)
 
