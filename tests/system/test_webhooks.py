@@ -11,6 +11,7 @@ import standardwebhooks
 import planward
 from planward.contracts.webhooks import Webhook
 from planward.messaging import webhooks
+from planward.observe import doctor
 from planward.settings import load_config
 from planward.store.redis import keys
 from planward.worker.maintenance.leader import Election
@@ -134,6 +135,37 @@ def test_a_dead_endpoint_is_only_probed_and_gets_everything_when_it_is_back(hook
     hook.run(after=3600)
     assert sorted(int(request.data["plan_id"]) for request in receiver.received) == list(range(200))
     assert hook.waiting() == (0, 0) and not hook.dropped()
+
+
+def test_a_410_stops_it_for_every_worker_until_one_starts_and_loses_nothing(site, hook, receiver, caplog):
+    first, second = hook(retries=[]), hook(retries=[])
+    second.run()
+    receiver.answer = lambda request: 410
+    first.push("p", "p")
+    first.run()
+    receiver.answer = lambda request: 200
+    first.push("p")
+    for running in (first, second):
+        running.run(after=86_400)
+    assert (len(receiver.received), first.waiting(), first.dropped()) == (1, (3, 0), 0)
+    assert ["410 Gone" in record.message for record in caplog.records if record.levelname == "ERROR"] == [True]
+    assert [one.found for one in doctor.examine(site.connection, {}) if one.subject == "webhooks"] == [
+        "The webhook hook is stopped, because it answered 410 Gone. 3 messages wait."
+    ]
+
+    hook().run()
+    assert [request.headers["webhook-id"] for request in receiver.received] == ["m1", "m1", "m2", "m3"]
+    assert not [one for one in doctor.examine(site.connection, {}) if one.subject == "webhooks"]
+
+
+def test_a_410_from_the_old_url_does_not_stop_the_new_one(hook, receiver):
+    receiver.answer = lambda request: 410 if request.path == "/old" else 200
+    old, new = hook(f"{receiver.url}/old"), hook(f"{receiver.url}/new")
+    new.run()
+    old.push("p")
+    old.run()
+    new.run()
+    assert ([request.path for request in receiver.received], new.waiting()) == (["/old", "/new"], (0, 0))
 
 
 def test_refused_messages_slow_no_other_and_are_capped(hook, receiver, caplog):

@@ -63,6 +63,10 @@ class Webhook(Options):
     timeout: Annotated[PositiveDuration, Field(le=timedelta(minutes=1))] = timedelta(seconds=15)
     retries: list[PositiveDuration] = _RETRIES  # the wait before each retry
 
+    def fingerprint(self) -> str:
+        """Of the URL. It is keyed, so that it cannot confirm a guess at a password in it."""
+        return hmac.digest(_key(self.secret[0]), self.url.encode(), "sha256").hex()
+
     def headers(self, message_id: str, now: float, body: bytes) -> dict[str, str]:
         signed = f"{message_id}.{int(now)}.".encode() + body
         signatures = (base64.b64encode(hmac.digest(_key(secret), signed, "sha256")).decode() for secret in self.secret)

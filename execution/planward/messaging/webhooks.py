@@ -30,6 +30,7 @@ _DOWN_AFTER = 3  # failures in a row
 _LONGEST_PAUSE = 60
 _LONGEST_RETRY_AFTER = 3600
 _LONGEST_REPLY = 65_536
+_GONE = 410
 _ABOUT_THE_MESSAGE = (400, 409, 413, 422)  # an endpoint that says so is up
 
 
@@ -84,17 +85,40 @@ class WebhookRelay:
         self._name, self._webhook, self._is_leader, self._most_failed = quoted(name), webhook, is_leader, most_failed
         self._queue = WebhookQueue(connection, name)
         self._firsts, self._retries, self._quiet_until = _Backoff(), _Backoff(), 0.0
+        self._is_new = True
         self._runner = asyncio.Runner()  # only a task can be cut off at a deadline, however slowly its reply drips
 
     def deliver(self) -> float:
         """Make one round of posts."""
-        if not self._is_leader() or not (posts := self._choose()):
+        if self._is_new:  # starting a worker is how an operator asks for another try
+            self._start_again()
+            self._is_new = False
+        if not self._is_leader() or self._is_stopped() or not (posts := self._choose()):
             return _TICK
         outcomes = list(zip(posts, self._runner.run(self._send_all(posts)), strict=True))
-        for post, failure in outcomes:
+        # A message that got a 410 stays where it is, and uses up no try.
+        others = [(post, failure) for post, failure in outcomes if not (failure and failure.status == _GONE)]
+        for post, failure in others:
             self._record(post, failure)
-        self._back_off(outcomes)
+        if len(others) < len(outcomes):
+            self._queue.stop(self._webhook.fingerprint())
+            log.error(
+                "Webhook %s answered 410 Gone, so it is stopped. Its messages wait for a worker to start.", self._name
+            )
+        else:
+            self._back_off(outcomes)
         return 0
+
+    def _is_stopped(self) -> bool:
+        if (gone := self._queue.stopped_for()) and gone != self._webhook.fingerprint():
+            self._start_again()  # during a deploy, a worker with the old URL has stopped it
+            return False
+        return bool(gone)
+
+    def _start_again(self) -> None:
+        if self._queue.stopped_for():
+            self._queue.start()
+            log.info("Webhook %s was stopped by a 410, and is tried again.", self._name)
 
     def _choose(self) -> list[_Post]:
         """An endpoint that is down is probed with one message. The newest is the least like those that have failed."""

@@ -234,6 +234,13 @@ def _outbox(connection: Connection, members: list[workers.Member]) -> Iterator[D
         if (unread := queue.depth()) >= min(_MANY_UNREAD, workers.storage(connection).max_unread):
             remedy = "Check the broker." if relayed else "Start its consumer. If it has none, lower max_unread."
             yield Diagnosis("warning", "queues", f"{queue.name} has {unread:,} unread messages.", remedy)
+    for name in outbox.stopped_webhooks(connection):
+        webhook = outbox.WebhookQueue(connection, name)
+        waiting = webhook.depth() + webhook.failed()[0]
+        found = f"The webhook {name} is stopped, because it answered 410 Gone. {waiting:,} messages wait."
+        yield Diagnosis(
+            "warning", "webhooks", found, "Mend its receiver or its url and restart a worker, or remove it."
+        )
     for name, count in outbox.dropped(connection).items():
         found = f"{count:,} messages of {name} were dropped unread."
         remedy = "Have its receiver catch up from the API." if "webhook:" in name else "planward replay sends a plan's."

@@ -85,6 +85,8 @@ cursors = _family("planward:cursors:")  # hash: `<queue> <consumer>` to the last
 live = _family("planward:live:")  # channel: the plan's LiveEvents
 changed = _family("planward:changed:")  # channel: an empty message for each commit with a StateChange or a new status
 
+GONE = Key("planward:gone")  # hash: a webhook that a 410 has stopped, to the fingerprint of its URL
+
 # By a webhook's name.
 webhook = _family("planward:webhook:")  # list: the messages that have not been tried yet
 webhook_retries = _family("planward:webhook-retries:")  # sorted set: those that have failed, by when to try again

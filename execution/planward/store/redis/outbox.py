@@ -112,7 +112,18 @@ class WebhookQueue(Queue):
 
     def __init__(self, connection: Connection, webhook: str) -> None:
         super().__init__(connection, keys.webhook(webhook))
-        self._failed = keys.webhook_retries(webhook)
+        self._webhook, self._failed = webhook, keys.webhook_retries(webhook)
+
+    def stop(self, fingerprint: str) -> None:
+        self._connection.execute_batch(Batch(writes=[("HSET", keys.GONE, self._webhook, fingerprint)], urgent=True))
+
+    def stopped_for(self) -> str | None:
+        """The fingerprint of the URL that is gone, if one is."""
+        fingerprint: str | None = self._connection.execute("HGET", keys.GONE, self._webhook)
+        return fingerprint
+
+    def start(self) -> None:
+        self._connection.execute_batch(Batch(writes=[("HDEL", keys.GONE, self._webhook)], urgent=True))
 
     def newest(self) -> list[bytes]:
         return list(self._connection.execute_raw("LRANGE", self._key, 0, 0))
@@ -164,6 +175,7 @@ class WebhookQueue(Queue):
         if unsent := self.depth() + self.failed()[0]:
             batch.write("HINCRBY", keys.DROPPED, self.name, unsent)
         batch.write("DEL", self._key, self._failed)
+        batch.write("HDEL", keys.GONE, self._webhook)
 
 
 class Notices(Queue):
@@ -180,6 +192,10 @@ def broker_queues(connection: Connection) -> list[Queue]:
     """The escalation queue and every results queue."""
     names = [keys.RESULTS_QUEUE, keys.ESCALATIONS_QUEUE, *sorted(connection.execute("SMEMBERS", keys.RESULTS_QUEUES))]
     return [Queue(connection, name) for name in dict.fromkeys(names)]
+
+
+def stopped_webhooks(connection: Connection) -> list[str]:
+    return sorted(connection.execute("HKEYS", keys.GONE))
 
 
 def dropped(connection: Connection) -> dict[str, int]:
