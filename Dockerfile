@@ -8,7 +8,7 @@ RUN pip install --no-cache-dir --constraint constraints.txt ".[archive,flower,po
 
 COPY config config
 COPY examples/refund examples/refund
-RUN useradd --create-home planward && install -d -o planward examples/refund/out
+RUN useradd --create-home planward && install -d -o planward examples/refund/out /var/lib/planward/blobs
 USER planward
 
 ENV PLANWARD_CONFIG=/app/config/planward.yaml PYTHONUNBUFFERED=1

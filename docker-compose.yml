@@ -7,6 +7,7 @@ x-planward: &planward
   environment:
     PLANWARD_REDIS_URL: redis://redis:6379/0
     PLANWARD_ARCHIVE_URL: postgresql://planward:${POSTGRES_PASSWORD:-planward}@postgres/planward
+    PLANWARD_BLOB_URL: /var/lib/planward/blobs
   depends_on:
     redis:
       condition: service_healthy
@@ -47,6 +48,7 @@ services:
     command: [planward, worker]
     stop_grace_period: 1m # longer than a call's timeout, since a write that is cut off ends in doubt
     volumes:
+      - blobs:/var/lib/planward/blobs
       - shop:/app/examples/refund/out
     healthcheck:
       # Every worker answers a ping, so look for this container's.
@@ -60,6 +62,8 @@ services:
     command: [planward, serve, --address, 0.0.0.0, --flower-url, "http://127.0.0.1:5555"]
     ports: ["127.0.0.1:8000:8000"]
     stop_grace_period: 20s
+    volumes:
+      - blobs:/var/lib/planward/blobs
     healthcheck:
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz')"]
       interval: 30s
@@ -79,4 +83,5 @@ services:
 volumes:
   store:
   archive:
+  blobs:
   shop:
