@@ -14,15 +14,17 @@ def test_the_move_from_celery(checkout):
     worker = site.add_worker()
 
     checkout.shell(f"{sys.executable} submit.py")
-    assert site.case("refund-1042").reason == "in_doubt"
+    case = site.case("refund-1042")
+    assert case.reason == "in_doubt"
     [step] = client.status("refund-1042").steps.values()
     assert (step.attempts, "asked for a retry. FileNotFoundError" in step.error.message) == (1, True)
 
-    checkout.shell(checkout.commands("docs/celery.md")[0])
+    checkout.shell(checkout.commands("docs/celery.md")[0].replace("ESCALATION_ID", case.escalation_id))
     assert site.ended("refund-1042").status == "success"
     checkout.shell(f"{sys.executable} submit.py")
 
-    worker.stop()
+    worker.terminate()
+    worker.wait(30)
     site.write("planward.yaml", both_tasks)
     site.add_worker()
     checkout.shell("planward submit plan.yaml")
