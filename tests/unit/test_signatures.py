@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, SecretStr, field_serializer
 
 import planward
 from planward.contracts.equality import canonical
@@ -25,6 +25,12 @@ UNSET = object()
 
 class Order(BaseModel):
     number: int
+
+
+class Labelled(Order):
+    @field_serializer("number")
+    def label(self, number) -> str:
+        return f"#{number}"
 
 
 @dataclass
@@ -75,6 +81,14 @@ def orders(n: int) -> list[Order] | None:
     return [Order(number=n)]
 
 
+def labelled(n: int) -> dict[str, Labelled | None]:
+    return {"last": Labelled(number=n)}
+
+
+def release_1_named(args: Order, context: dict) -> Order:
+    return Order(number=context.attempt)
+
+
 def nested(order: Order, notify: bool) -> Order:
     return Order(number=order.number + notify)
 
@@ -110,6 +124,8 @@ def release_1_rest(args: Order, *rest) -> Order:
         (functools.partial(scalar, n=1), {}, "step"),
         (receipt, {"amount": "1.50"}, {"day": "2026-01-05", "amount": "1.50"}),
         (orders, {"n": 1}, [{"number": 1}]),
+        (labelled, {"n": 1}, {"last": {"number": "#1"}}),
+        (release_1_named, {"number": 1}, {"number": 2}),
         (nested, {"order": {"number": 1}, "notify": False}, {"number": 1}),
         (whole, {"number": 1}, {"n": 1}),
         (release_1, {"number": 1}, {"number": 2}),
@@ -148,6 +164,12 @@ def test_a_keyword_given_twice_is_no_doubt_and_a_wrong_result_is_noticed(perform
 
     assert perform(gate_of(kinds), "t", {"a": 1, "more": {"b": True}}).kind == "invalid_args"
     assert perform(gate_of(wrong), "t").message == "output[0]: Input should be a valid integer."
+
+
+def test_a_lone_file_is_one_argument():
+    def scan(file: planward.File, ctx: planward.ToolContext) -> None: ...
+
+    assert planward.Tool("t", scan).input.json_schema()["required"] == ["file"]
 
 
 def test_values_equality_and_secrets_are_those_of_the_same_model():

@@ -7,11 +7,13 @@ from inspect import Parameter
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, NamedTuple, NoReturn, Union, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, Field, PydanticUndefinedAnnotation, PydanticUserError, RootModel, create_model
+from pydantic import BaseModel, Field, PydanticUndefinedAnnotation, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 
 from planward.contracts.errors import InvalidArgs, quoted
+from planward.contracts.files import File
 from planward.tools.schemas import Shape
+from planward.tools.schemas.model import Returned
 from planward.tools.schemas.pydantic_json import json_schema
 
 _EMPTY = Parameter.empty
@@ -35,11 +37,11 @@ def derive(function: Callable[..., Any], context_type: type) -> Derived:
     returns = _resolved(signature.return_annotation, function, "Its return annotation")
     if parameters and (parameters[0].name, parameters[0].annotation) == ("self", _EMPTY):
         raise ValueError("Nothing would fill `self`. Declare the method of an instance: planward.tool(shop.refund).")
-    contexts = {one.name for one in parameters if context_type in _members(one.annotation)}
-    if len(parameters) == 2 and _is_model(_bare(parameters[0].annotation)) and _is_context(parameters[1], returns):
+    contexts = {one.name for one in parameters if any(_is_a(hint, context_type) for hint in _members(one.annotation))}
+    if len(parameters) == 2 and _holds_the_arguments(parameters[0]) and _is_context(parameters[1], returns):
         contexts.add(parameters[1].name)
     arguments = [one for one in parameters if one.name not in contexts]
-    is_whole = len(arguments) == 1 and _is_model(_bare(arguments[0].annotation)) and not _is_variadic(arguments[0])
+    is_whole = len(arguments) == 1 and _holds_the_arguments(arguments[0])
     attributes = {one.name: _attribute(one.name) for one in arguments}
 
     @wraps(function)
@@ -67,8 +69,8 @@ def _is_context(second: Parameter, returns: Any) -> bool:
         return False
     hint, gives = _bare(second.annotation), _bare(returns)
     could_be = bool({_EMPTY, Any, object} & set(filter(inspect.isclass, _members(hint))))
-    could_be = could_be or getattr(hint, "_is_protocol", False)
-    return second.name.lstrip("_") in ("ctx", "") or (could_be and (_is_model(gives) or gives is type(None)))
+    could_be = could_be or getattr(hint, "_is_protocol", False) or second.name.lstrip("_") == "context"
+    return second.name.lstrip("_") in ("ctx", "") or (could_be and (_is_a(gives, BaseModel) or gives is type(None)))
 
 
 def _input(arguments: list[Parameter]) -> type[BaseModel]:
@@ -108,11 +110,11 @@ def _output(returns: Any) -> Shape | None:
         return None
     if _bare(returns) is type(None):
         return {"type": "null"}
-    if _is_model(_bare(returns)):
+    if _is_a(_bare(returns), BaseModel):
         return _bare(returns)  # type: ignore[no-any-return]
 
     def model() -> type[BaseModel]:
-        return create_model("Output", __base__=RootModel[returns])
+        return create_model("Output", __base__=Returned[returns])
 
     if fault := _fault(model):
         raise ValueError(f"Its return type has no form in JSON. {fault}")
@@ -157,9 +159,11 @@ def _members(hint: Any) -> list[Any]:
     return list(map(_bare, get_args(hint))) if get_origin(hint) in (Union, UnionType) else [hint]
 
 
-def _is_variadic(parameter: Parameter) -> bool:
-    return parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+def _holds_the_arguments(parameter: Parameter) -> bool:
+    """A File is a model too, but stands for one value."""
+    hint, is_variadic = _bare(parameter.annotation), parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+    return _is_a(hint, BaseModel) and not _is_a(hint, File) and not is_variadic
 
 
-def _is_model(hint: object) -> bool:
-    return inspect.isclass(hint) and issubclass(hint, BaseModel)
+def _is_a(hint: object, base: type) -> bool:
+    return inspect.isclass(hint) and issubclass(hint, base)

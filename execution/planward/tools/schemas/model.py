@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
 from planward.contracts.errors import Location, did_you_mean, quoted
 from planward.contracts.options import sentence
@@ -13,6 +13,12 @@ from planward.tools.schemas import instances, made_up, pydantic_json
 from planward.tools.schemas.interface import Invalid, Reading, Violation
 from planward.tools.schemas.json_schema import COMPOSED, JsonSchema, sensitive_fields
 from planward.tools.schemas.restoring import restore
+
+T = TypeVar("T")
+
+
+class Returned(RootModel[T]):
+    """A function's return type that is no model, though it may hold some."""
 
 
 class ModelSchema:
@@ -52,6 +58,9 @@ class ModelSchema:
         return reply
 
     def describes(self, value: object) -> bool:
+        if issubclass(self.model, Returned) and _holds_a_model(value):
+            with suppress(Exception):  # reading its dump will say what is wrong
+                return bool(self.model.model_validate(value, strict=True))
         return isinstance(value, self.model)
 
     def validators(self) -> frozenset[object]:
@@ -92,6 +101,11 @@ class ModelSchema:
                 yield Violation(location, f"The field {quoted(line['loc'][-1])} is required.")
             else:
                 yield Violation(location, sentence(line))
+
+
+def _holds_a_model(value: object) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return isinstance(value, BaseModel) or any(map(_holds_a_model, parts))
 
 
 def _with_missing(reply: Json, dumped: Json) -> Json:
