@@ -176,7 +176,7 @@ def test_a_mail_that_was_taken_is_sent_whatever_follows(send):
 def test_a_malformed_challenge_to_the_login_sent_nothing():
     replies = {"EHLO": "250-hello\r\n250 AUTH CRAM-MD5", "AUTH": "334 x"}
     with scripted(**replies) as (port, _), pytest.raises(planward.Unavailable, match="malformed"):
-        Relay("127.0.0.1", port, None, False, ("shop", "hunter2")).deliver("a@example.com", ["b@example.com"], b"", 30)
+        Relay("127.0.0.1", port, None, False, ("shop", "hunter2")).deliver("a@example.com", ["b@example.com"], [], 30)
 
 
 def test_certificates_that_have_gone_since_the_start_sent_nothing(load, tmp_path, monkeypatch):

@@ -89,12 +89,15 @@ class Gitea:
         return self._fetch("/swagger.v1.json")
 
     def _fetch(self, path, body=None, method=None):
+        return json.loads(self.read(path, body, method) or "null")
+
+    def read(self, path, body=None, method=None):
         headers = {"Authorization": f"token {self.full_token}", "Content-Type": "application/json"}
         request = urllib.request.Request(
             f"{self.url}{path}", body and json.dumps(body).encode(), headers, method=method
         )
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as reply:
-            return json.loads(reply.read() or "null")
+            return reply.read()
 
     def new_repository(self, name):
         return self.api("/user/repos", {"name": name})["full_name"]

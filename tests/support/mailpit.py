@@ -34,7 +34,17 @@ class Mailpit:
     def mails(self):
         return [self._get(f"message/{summary['ID']}") for summary in self._get("messages")["messages"]]
 
+    def attachments(self, mail):
+        """Each one's name and bytes."""
+        return [
+            (part["FileName"], self._read(f"message/{mail['ID']}/part/{part['PartID']}"))
+            for part in mail["Attachments"]
+        ]
+
     def _get(self, path):
+        return json.loads(self._read(path))
+
+    def _read(self, path):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://127.0.0.1:{self.api_port}/api/v1/{path}", timeout=30) as reply:
-            return json.load(reply)
+            return reply.read()

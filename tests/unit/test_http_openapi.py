@@ -13,7 +13,7 @@ server, connect = scripted.server, scripted.connect
 
 TEXT = {"type": "string"}
 TEXTS = {"type": "array", "items": TEXT}
-UPLOAD = {"requestBody": {"content": {"multipart/form-data": {}}}}
+UPLOAD = {"requestBody": {"content": {"application/xml": {"schema": {"type": "object"}}}}}
 
 
 def parameter(name, place="query", schema=TEXT, **fields):
@@ -64,7 +64,7 @@ def test_names_effects_and_the_choice_of_operations(described, caplog):
         "s.a_set": ("write", "PUT /a/{id}"),
         "s.aOwn": ("read", "GET /own"),
     }
-    assert caplog.messages == ["api.json: aUpload is not imported. Its body is multipart/form-data."]
+    assert caplog.messages == ["api.json: aUpload is not imported. Its body is application/xml."]
 
 
 def test_each_argument_goes_to_its_place_and_the_document_chooses_no_host(described, connect, server):
@@ -195,7 +195,7 @@ def test_a_password_field_is_sensitive(described):
         (one(), {"exclude": ["u"]}, 'openapi.exclude: "u" matches no operation'),
         (one(), {"operations": {"u": {}}}, "openapi.operations.u: No operation"),
         (one(), {"operations": {"t": {"paginate": {"cursor": "${body}", "arg": "c"}}}}, "t: It has no parameter c"),
-        (one(**UPLOAD), {"include": ["t"]}, "t: Its body is multipart/form-data"),
+        (one(**UPLOAD), {"include": ["t"]}, "t: Its body is application/xml"),
         (one() | one("/b"), {}, "t: Two operations have this name"),
         (one("@127.0.0.1:1/a"), {}, "t: Its path does not start with a slash"),
         (one(parameters=[{"in": "query"}]), {}, "t: It does not have the shape"),

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Iterator
+from contextlib import ExitStack
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
@@ -11,8 +12,9 @@ from pydantic import AfterValidator, BaseModel, Field, StrictBool, StrictInt, fi
 import planward
 from planward_adapters.files.changes import Changes
 from planward_adapters.files.tree import Tree, checked_path, refusals
+from planward_adapters.streams import Unreadable, chunks_of, store_refusals
 
-Encoding = Literal["utf-8", "base64"]
+Encoding = Literal["utf-8", "base64", "file"]
 
 
 class Named(BaseModel):
@@ -24,19 +26,20 @@ class Read(Named):
 
 
 class Write(Read):
-    content: str
+    content: str | planward.File
     overwrite: bool = True
 
     @model_validator(mode="after")
     def _is_decodable(self) -> Self:
+        if isinstance(self.content, planward.File):
+            return self
+        if self.encoding == "file":
+            raise ValueError("The content is text, not a file.")
         try:
-            self.data()
+            _decoded(self.content, self.encoding)
         except ValueError:
             raise ValueError(f"The content is not valid {self.encoding}.") from None
         return self
-
-    def data(self) -> bytes:
-        return base64.b64decode(self.content, validate=True) if self.encoding == "base64" else self.content.encode()
 
 
 class Undo(BaseModel):
@@ -49,7 +52,7 @@ class Stored(Named):
 
 
 class Contents(Stored):
-    content: str
+    content: str | planward.File
 
 
 class Folder(planward.Adapter):
@@ -71,11 +74,15 @@ class Folder(planward.Adapter):
         changes = Changes(tree, keep)
 
         def read(args: Read, ctx: planward.ToolContext) -> Contents:
+            if args.encoding == "file":
+                return _read_as_file(tree, args.path, ctx)
             largest = ctx.max_output_bytes * 7 // 10  # in base64, this still fits
             with refusals(args.path), tree.place(args.path) as place, place.open() as file:
                 data = file.read(largest + 1)
             if len(data) > largest:
-                raise planward.Rejected(f"{args.path} has over {largest:,} bytes, too many for an output.")
+                raise planward.Rejected(
+                    f"{args.path} has over {largest:,} bytes, too many for an output. Use encoding: file."
+                )
             try:
                 content = (base64.b64encode(data) if args.encoding == "base64" else data).decode()
             except UnicodeDecodeError:
@@ -83,7 +90,10 @@ class Folder(planward.Adapter):
             return Contents(content=content, **_stored(args.path, data).model_dump())
 
         def write(args: Write, ctx: planward.ToolContext) -> Stored:
-            changes.make(args.path, data := args.data(), ctx, overwrite=args.overwrite)
+            if isinstance(file := args.content, planward.File):
+                changes.make(args.path, _opened_late(file, ctx), ctx, overwrite=args.overwrite)
+                return _stored_file(args.path, file)
+            changes.make(args.path, [data := _decoded(file, args.encoding)], ctx, overwrite=args.overwrite)
             return _stored(args.path, data)
 
         def delete(args: Named, ctx: planward.ToolContext) -> Named:
@@ -117,6 +127,29 @@ class Folder(planward.Adapter):
         yield planward.Tool(
             f"{service}.undo", undo, input=Undo, output=Named, description=description, effect="idempotent"
         )
+
+
+def _read_as_file(tree: Tree, path: str, ctx: planward.ToolContext) -> Contents:
+    with refusals(path), tree.place(path) as place, place.open() as source, store_refusals():
+        file = ctx.save(iter(lambda: source.read(2**18), b""), path)
+    return Contents(content=file, **_stored_file(path, file).model_dump())
+
+
+def _opened_late(file: planward.File, ctx: planward.ToolContext) -> Iterator[bytes]:
+    """A retry that finds its change made does not need the file."""
+    with ExitStack() as stack:
+        try:
+            yield from chunks_of(file, ctx, stack)
+        except Unreadable as error:
+            raise planward.Unavailable(f"Nothing was written. {error}") from None
+
+
+def _decoded(content: str, encoding: Encoding) -> bytes:
+    return base64.b64decode(content, validate=True) if encoding == "base64" else content.encode()
+
+
+def _stored_file(path: str, file: planward.File) -> Stored:
+    return Stored(path=path, size=file.size, sha256=file.digest.removeprefix("sha256:"))
 
 
 def _stored(path: str, data: bytes) -> Stored:

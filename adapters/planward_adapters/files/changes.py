@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 
@@ -21,7 +22,9 @@ class Changes:
     def __init__(self, tree: Tree, keep: timedelta) -> None:
         self._tree, self._keep, self._prune_at = tree, keep, 0.0
 
-    def make(self, path: str, data: bytes | None, ctx: planward.ToolContext, *, overwrite: bool = True) -> None:
+    def make(
+        self, path: str, data: Iterable[bytes] | None, ctx: planward.ToolContext, *, overwrite: bool = True
+    ) -> None:
         """Write the file or, with no data, delete it."""
         name = _name_for(ctx.idempotency_key)
         with ExitStack() as stack:
@@ -93,7 +96,7 @@ class Changes:
                     return
 
 
-def _change(place: Place, record: Record, data: bytes | None, overwrite: bool) -> None:
+def _change(place: Place, record: Record, data: Iterable[bytes] | None, overwrite: bool) -> None:
     """The rename comes last, so any refusal here means that nothing has changed."""
     record.clear()
     existing, name = place.file(), place.rest[0]

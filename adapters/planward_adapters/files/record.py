@@ -13,6 +13,7 @@ import os
 import shutil
 import stat
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from io import BufferedRandom
@@ -49,7 +50,7 @@ class Record:
             return False
         return self.has("old") if intent.existed else not self.has("undone")
 
-    def stage(self, names: list[str], data: bytes, replaced: os.stat_result | None) -> str:
+    def stage(self, names: list[str], data: Iterable[bytes], replaced: os.stat_result | None) -> str:
         """Make `new`, which will take the first of these names. Gives the file's fingerprint."""
         *above, name = ["new", *names[1:]]
         with ExitStack() as stack:
@@ -58,7 +59,7 @@ class Record:
                 os.mkdir(folder, dir_fd=folders[-1])
                 folders.append(enter(stack, folders[-1], folder))
             file = stack.enter_context(_create(folders[-1], name))
-            file.write(data)
+            file.writelines(data)
             file.flush()
             if replaced:
                 for owner in ((-1, replaced.st_gid), (replaced.st_uid, -1)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -12,10 +13,12 @@ from planward_adapters.exchanges import longest_reply
 from planward_adapters.http.addresses import same_origin, under
 from planward_adapters.http.auth import Authorizer, base_url_of, headers_of
 from planward_adapters.http.connection import Pool
+from planward_adapters.http.downloads import download, file_of
 from planward_adapters.http.pages import Counted, Paginate, link_after, paging_headers
 from planward_adapters.http.replies import ErrorRule, HttpError, Reply, failure, is_evidence
 from planward_adapters.http.returns import filled
 from planward_adapters.http.route import Route
+from planward_adapters.http.uploads import Upload
 from planward_adapters.http.wire import JSON
 
 MAX_REDIRECTS = 4
@@ -49,6 +52,8 @@ class Call:
         return body if returns is None else filled(str(self.route), returns, reply, body, ctx)
 
     def _body(self, reply: Reply, args: dict[str, Any], ctx: planward.ToolContext) -> Any:
+        if self.route.handling.download:
+            return file_of(str(self.route), reply, ctx)
         if paginate := self.route.handling.paginate:
             return self._all_pages(paginate, reply, args, ctx)
         # The gate sees a body that says there is more, but it does not see the headers.
@@ -74,6 +79,8 @@ class Call:
         except (ValueError, httpx2.InvalidURL) as error:
             raise planward.InvalidArgs(str(error)) from None
         headers = httpx2.Headers(_DEFAULT_HEADERS)
+        if self.route.handling.download:
+            headers["Accept"] = "*/*"
         if parts.media_type:
             headers["Content-Type"] = parts.media_type
         if ctx.traceparent:
@@ -84,6 +91,8 @@ class Call:
         headers.update(parts.headers)
         if ctx.credentials:  # last, so that no argument can name another tenant's account
             headers.update(headers_of(ctx.credentials))
+        if isinstance(parts.content, Upload):
+            return parts.content.request(self.route.method, url, headers)
         return httpx2.Request(self.route.method, url, headers=headers, content=parts.content)
 
     def _send(self, request: httpx2.Request, ctx: planward.ToolContext, renew: bool = True) -> Reply:
@@ -100,8 +109,10 @@ class Call:
         return reply
 
     def _follow(self, request: httpx2.Request, ctx: planward.ToolContext) -> Reply:
+        what = str(self.route)
+        save = partial(download, what, ctx) if self.route.handling.download else None
         for _ in range(1 + MAX_REDIRECTS):
-            reply = self.pool.exchange(str(self.route), request, ctx.deadline, longest_reply(ctx.max_output_bytes))
+            reply = self.pool.exchange(what, request, ctx.deadline, longest_reply(ctx.max_output_bytes), save)
             onward = reply.response.next_request
             if onward is None or ctx.effect != "read" or not same_origin(onward.url, request.url):
                 break

@@ -3,6 +3,8 @@
 import ssl
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Self
 
@@ -12,7 +14,9 @@ from pydantic import Field, model_validator
 import planward
 from planward_adapters.exchanges import NEVER_SENT
 from planward_adapters.http.addresses import is_unset
+from planward_adapters.http.downloads import has_file
 from planward_adapters.http.replies import HttpError, Reply
+from planward_adapters.http.uploads import Upload
 
 _LONGEST_WAIT = 1e6  # a socket takes no infinite timeout
 
@@ -52,7 +56,14 @@ class Pool:
         self._tls, self._lock = tls, threading.Lock()
         self._client: httpx2.Client | None = None
 
-    def exchange(self, what: str, request: httpx2.Request, deadline: float, max_bytes: int) -> Reply:
+    def exchange(
+        self,
+        what: str,
+        request: httpx2.Request,
+        deadline: float,
+        max_bytes: int,
+        download: Callable[[httpx2.Response, Iterator[bytes]], Reply] | None = None,
+    ) -> Reply:
         """Send the request once. `deadline` is on `time.monotonic()`."""
         client = self._open()
         if (seconds := min(deadline - time.monotonic(), _LONGEST_WAIT)) <= 0:
@@ -60,19 +71,19 @@ class Pool:
         # Connecting gives up before the attempt does, since "never connected" is worth more than "timed out".
         request.extensions["timeout"] = httpx2.Timeout(seconds, connect=min(seconds * 0.4, 10)).as_dict()
         try:
-            # The empty Auth keeps a password in a redirect's URL from replacing the service's credentials.
-            response = client.send(request, stream=True, auth=httpx2.Auth())
-            try:
+            with request.stream.opened() if isinstance(request.stream, Upload) else nullcontext():
+                # The empty Auth keeps a password in a redirect's URL from replacing the service's credentials.
+                response = client.send(request, stream=True, auth=httpx2.Auth())
+            with closing(response):
+                chunks = _in_time(what, response, deadline)
+                if download and has_file(response):
+                    return download(response, chunks)
                 content = bytearray()
-                for chunk in response.iter_bytes():
+                for chunk in chunks:
                     content += chunk
                     if len(content) > max_bytes:
                         raise HttpError(f"The reply to {what} is longer than {max_bytes:,} bytes.")
-                    if time.monotonic() >= deadline:
-                        raise TimeoutError(f"The reply to {what} did not end in time.")
                 return Reply(response, bytes(content))
-            finally:
-                response.close()
         except NEVER_SENT as error:
             raise planward.Unavailable(f"{what} could not connect: {error}") from None
         except httpx2.TimeoutException:
@@ -101,3 +112,10 @@ class Pool:
         except (ValueError, ImportError, OSError, httpx2.InvalidURL) as error:  # its message may quote a password
             advice = "Check the worker's HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
             raise planward.Unavailable(f"No request can be made ({type(error).__name__}). {advice}") from None
+
+
+def _in_time(what: str, response: httpx2.Response, deadline: float) -> Iterator[bytes]:
+    for chunk in response.iter_bytes():
+        if time.monotonic() >= deadline:
+            raise TimeoutError(f"The reply to {what} did not end in time.")
+        yield chunk

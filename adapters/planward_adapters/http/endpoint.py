@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 import planward
-from planward_adapters.http import wire
+from planward_adapters.http import uploads, wire
 from planward_adapters.http.route import Handling, Route
 
 _REQUEST = re.compile(r"(GET|HEAD|QUERY|POST|PUT|PATCH|DELETE) +(/[^\s#]*)")
@@ -19,7 +19,7 @@ class Endpoint(Handling):
     request: str
     follow: str | None = None
     input: dict[str, Any] = {}
-    encoding: Literal["json", "form"] = "json"
+    encoding: Literal["json", "form", "multipart", "raw"] = "json"
     body: Any = Field(default=None, repr=False)
     query: dict[str, Any] = Field(default={}, repr=False)
     headers: dict[str, Any] = Field(default={}, repr=False)
@@ -63,6 +63,10 @@ class Endpoint(Handling):
     def _has_a_place_for_each_argument(self) -> Self:
         if self.body is not None and self.request.startswith(("GET", "HEAD")):
             raise ValueError("A GET or a HEAD has no `body`. Use `query`.")
+        if self.encoding in ("multipart", "raw") and self.request.startswith(("GET", "HEAD")):
+            raise ValueError("A GET or a HEAD uploads nothing. To fetch a file, set `download: true`.")
+        if self.encoding == "raw" and not isinstance(self.body, str):
+            raise ValueError("With `encoding: raw`, `body` names the file, like ${args.file}.")
         known = {*self.input.get("properties", {}), *self._in_path}
         if self.paginate and self.paginate.argument:
             known.add(self.paginate.argument)
@@ -81,10 +85,10 @@ class Endpoint(Handling):
         return self
 
     def route(self) -> Route:
-        schema = {"type": "object", **self.input}
+        schema = uploads.with_files({"type": "object", **self.input})
         if self._in_path:
             implied = {name: {"type": ["string", "integer"]} for name in self._in_path}
-            schema["properties"] = implied | self.input.get("properties", {})
+            schema["properties"] = implied | schema.get("properties", {})
             schema["required"] = list(dict.fromkeys([*self.input.get("required", ()), *self._in_path]))
         method, path = self.request.split()
         if self.follow:
@@ -110,7 +114,7 @@ class Endpoint(Handling):
 
     def _parts(self, args: dict[str, Any], ctx: planward.ToolContext) -> wire.Parts:
         method, path = self.request.split()
-        form, plain = self.encoding == "form", wire.plain_numbers(args, ctx)
+        form, as_json, plain = self.encoding == "form", self.encoding == "json", wire.plain_numbers(args, ctx)
         needs_null = any(args.get(name) in (None, {}) for name in self.input.get("required", ()))
         strict = needs_null or wire.is_strict(ctx)
 
@@ -121,13 +125,18 @@ class Endpoint(Handling):
             query = wire.overlaid(wire.pairs(self._unplaced(plain), nested=form, strict=strict), query, strict)
             return wire.Parts(wire.target(path, plain, query, strict), headers)
 
-        target, body = wire.target(path, plain, query, strict), self._unplaced(plain if form else args)
+        target, body = wire.target(path, plain, query, strict), self._unplaced(args if as_json else plain)
         if self.body is not None:
-            body = self._filled(self.body, args, ctx, nested=form, as_json=not form)
-        if not form:
+            body = self._filled(self.body, args, ctx, nested=form, as_json=as_json)
+        if as_json:
             return wire.Parts(target, headers, wire.JSON, wire.json_body(body))
+        if self.encoding == "raw":
+            file = uploads.file_in("The body", body)
+            return wire.Parts(target, headers, file.type, uploads.Upload([file], ctx))
         if not isinstance(body, dict):
             raise ValueError("The body of a form must be an object.")
+        if not form:
+            return wire.Parts(target, headers, *uploads.multipart(uploads.parts_of(body, strict), ctx))
         fields = wire.pairs(body, nested=True, strict=needs_null or wire.is_strict_form(method, path, ctx))
         return wire.Parts(target, headers, wire.FORM, wire.form_body(body, fields, ctx))
 

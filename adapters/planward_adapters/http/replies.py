@@ -68,6 +68,8 @@ class _FinalUnavailable(planward.Unavailable, Final):
 class Reply:
     response: httpx2.Response
     content: bytes
+    """Of a download, only the start."""
+    file: dict[str, Any] | None = None
 
     @property
     def status(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, StrictInt
+from pydantic import AfterValidator, StrictBool, StrictInt
 
 import planward
 from planward_adapters.http.pages import Paginate
@@ -27,6 +27,7 @@ class Handling(planward.Options):
     errors: list[ErrorRule] = []
     not_applied: list[Annotated[int, AfterValidator(_can_mean_not_applied)]] = []
     paginate: Paginate | None = None
+    download: StrictBool = False
     version: str | StrictInt = "1"
     description: str = ""
 
@@ -46,6 +47,8 @@ class Route:
     def __post_init__(self) -> None:
         if self.handling.paginate and self.method not in ("GET", "QUERY", "POST"):
             raise ValueError("Only a GET, a QUERY, or a POST that reads, can have `paginate`.")
+        if self.handling.download and (self.handling.paginate or self.method == "HEAD"):
+            raise ValueError("A HEAD, or a tool with `paginate`, has no file to `download`.")
 
     @property
     def offered_input(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from planward_adapters.http.endpoint import Endpoint
 from planward_adapters.http.openapi import OpenApi
 from planward_adapters.http.replies import ErrorRule
 from planward_adapters.http.wire import header_values
+from planward_adapters.streams import file_schema
 
 
 class Service(planward.Adapter):
@@ -72,7 +73,7 @@ class Service(planward.Adapter):
                 f"{service}.{name}",
                 call,
                 input=route.offered_input,
-                output=handling.output,
+                output=handling.output or (file_schema() if handling.download and handling.returns is None else None),
                 version=str(handling.version),
                 description=handling.description or route.summary or str(route),
                 effect="read" if route.method in ("GET", "HEAD", "QUERY") else "write",

@@ -8,6 +8,8 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
+import httpx2
+
 import planward
 from planward_adapters.http.replies import is_evidence
 
@@ -38,7 +40,7 @@ class Parts:
     target: str
     headers: dict[str, str]
     media_type: str | None = None
-    content: bytes | None = None
+    content: bytes | httpx2.SyncByteStream | None = None
     needs_key: bool = False
     """Whether the service wants an Idempotency-Key whatever the tool's effect."""
 

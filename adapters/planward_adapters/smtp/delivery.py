@@ -4,11 +4,13 @@ import re
 import smtplib
 import ssl
 import time
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import planward
+from planward_adapters.streams import Unreadable
 
 _LONGEST = 86400  # a socket takes no endless timeout
 # A filter or a proxy gives these when the server behind it has gone quiet, perhaps with the mail in its queue.
@@ -58,7 +60,8 @@ class Relay:
     implicit_tls: bool
     login: tuple[str, str] | None = field(repr=False)
 
-    def deliver(self, sender: str, recipients: list[str], message: bytes, seconds: float) -> None:
+    def deliver(self, sender: str, recipients: list[str], message: Iterable[bytes], seconds: float) -> None:
+        """Each piece of the message starts a line."""
         # It stops a little early: past the timeout, the worker would no longer hear that nothing was sent.
         seconds = min(max(seconds * 0.9, seconds - 0.5), _LONGEST)
         try:
@@ -68,8 +71,13 @@ class Relay:
                 for recipient in recipients:
                     _require(server.docmd("RCPT", f"TO:<{recipient}>"), recipient, 250, 251)
                 _require(server.docmd("DATA"), "the mail", 354)
-                _hand_over(server, message)
-        except OSError as error:  # smtplib's and ssl's errors are among them
+                last = b""
+                for piece in message:
+                    if last:
+                        server.send(last)
+                    last = re.sub(rb"(?m)^\.", b"..", piece)
+                _hand_over(server, last)
+        except (OSError, Unreadable) as error:  # smtplib's and ssl's errors are among them
             raise planward.Unavailable(f"Nothing was sent to {self.host}:{self.port}: {error}") from None
 
     def _connect(self, own_name: str, seconds: float) -> _Plain:
@@ -92,10 +100,10 @@ class Relay:
                 raise planward.Unavailable("The server's challenge to the login is malformed.") from None
 
 
-def _hand_over(server: _Plain, message: bytes) -> None:
+def _hand_over(server: _Plain, last: bytes) -> None:
     """No OSError leaves this, since the caller would take it to mean that nothing was sent."""
     try:
-        server.send(re.sub(rb"(?m)^\.", b"..", message).removesuffix(b"\r\n") + b"\r\n.\r\n")
+        server.send(last.removesuffix(b"\r\n") + b"\r\n.\r\n")
         code, text = server.getreply()
     except OSError as error:
         raise DeliveryError(f"The mail went out, and the server did not answer: {error}") from None

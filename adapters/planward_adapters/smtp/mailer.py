@@ -3,6 +3,7 @@
 import re
 import ssl
 from collections.abc import Iterator
+from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +12,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 import planward
+from planward_adapters.smtp.attachments import with_contents
 from planward_adapters.smtp.delivery import Relay
 from planward_adapters.smtp.message import Mail, Sent, address_in, compose, mailbox
+from planward_adapters.streams import chunks_of
 
 _PORTS = {"starttls": 587, "implicit": 465, "none": 25}
 
@@ -96,5 +99,7 @@ class Mailer(planward.Adapter):
         sender = address_in(self.sender)
         message_id = f"{ctx.idempotency_key}@{sender.partition('@')[2]}"
         message = compose(mail, self.sender, self.reply_to, message_id)
-        self._relay.deliver(sender, mail.recipients, message, ctx.remaining)
+        with ExitStack() as stack:
+            contents = [chunks_of(file, ctx, stack) for file in mail.attachments]
+            self._relay.deliver(sender, mail.recipients, with_contents(message, contents), ctx.remaining)
         return Sent(message_id=message_id)

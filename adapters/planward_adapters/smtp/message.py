@@ -10,6 +10,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
+import planward
+from planward_adapters.smtp.attachments import attach
+
 # Narrower than the RFC. With quotes, % or ! a server may route past the allow-list, and ? can start an encoded word.
 _ADDRESS = re.compile(r"[\w#$&'*+/=^`{|}~-]+(\.[\w#$&'*+/=^`{|}~-]+)*@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*", re.ASCII)
 # Headers are written as they are given: refolding would decode a subject, and the line breaks encoded in it.
@@ -51,6 +54,8 @@ class Mail(BaseModel):
     subject: Annotated[str, Field(max_length=1000), AfterValidator(_one_line)]
     text: str | None = None
     html: str | None = None
+    # Left out when empty, so that a mail without any keeps the arguments that it was approved and keyed with.
+    attachments: list[planward.File] = Field(default=[], max_length=100, exclude_if=lambda files: not files)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -87,6 +92,7 @@ def compose(mail: Mail, sender: str, reply_to: str | None, message_id: str) -> b
     if mail.html is not None:
         add = message.set_content if mail.text is None else message.add_alternative
         add(mail.html, subtype="html", cte="quoted-printable")
+    attach(message, mail.attachments)
     for name, value in headers.items():
         if value:
             message.set_raw(name, value)

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import planward
 from planward_adapters.http import wire
 from planward_adapters.http.openapi.document import Document, Listing
+from planward_adapters.http.openapi.files import FileBody, MultipartBody, upload_of
 from planward_adapters.http.openapi.fixed import Fixed
 from planward_adapters.http.openapi.parameters import Style, Unsupported
 from planward_adapters.http.openapi.schemas import Schemas
+from planward_adapters.http.uploads import MULTIPART
 
 # A document may list these as parameters, but they are not for a plan to set.
 _RESERVED = wire.ROUTING_HEADERS | {"accept", "content-type", "cookie", "idempotency-key"}
@@ -36,6 +38,7 @@ class Operation:
         self._required: list[str] = []
         self._parameters: dict[str, _Parameter] = {}
         self._media_type: str | None = None
+        self._upload: MultipartBody | FileBody | None = None
         self._form_styles: dict[str, Style] = {}
         self._required_fields: list[str] = []
         self._query_string: tuple[str, dict[str, Style]] | None = None  # its argument, and its fields' styles
@@ -61,7 +64,10 @@ class Operation:
 
     def parts(self, args: dict[str, Any], ctx: planward.ToolContext) -> wire.Parts:
         whole, styles = self._query_string or ("", {})
-        args = self._fixed.added_to(args, [whole, *(["body"] if self._media_type == wire.FORM else [])])
+        if self._upload and "body" in args:  # so that a file's `name` is not taken for a field that is fixed
+            args = args | {"body": self._upload.read(args["body"])}
+        is_form = self._media_type == wire.FORM or self._upload
+        args = self._fixed.added_to(args, [whole, *(["body"] if is_form else [])])
         strict = wire.is_strict(ctx) or any(args.get(name) in (None, {}) for name in self._required if name != "body")
         plain = wire.plain_numbers(args, ctx)
         query: wire.Pairs = []
@@ -77,6 +83,8 @@ class Operation:
             query += styles.get(name, Style(spread=False)).pairs(name, value, strict)
         target = wire.target(self._path, single["path"], query, strict)
         headers = wire.filled_headers(single["header"], strict, ctx)
+        if self._upload and "body" in args:
+            return wire.Parts(target, headers, *self._upload.content(plain["body"], ctx), self._needs_key)
         if not (self._media_type and "body" in args):
             return wire.Parts(target, headers, needs_key=self._needs_key)
         media_type = self._media_type
@@ -154,11 +162,10 @@ class Operation:
         if not (fields := {spec["name"]: spec for spec in specs if spec["in"] == "formData"}):
             return None
         uploads = any(spec.get("type") == "file" for spec in fields.values())
-        if uploads or ("multipart/form-data" in consumes and wire.FORM not in consumes):
-            raise Unsupported("Its body is multipart/form-data.")
+        form = MULTIPART if uploads or (MULTIPART in consumes and wire.FORM not in consumes) else wire.FORM
         required = [name for name, spec in fields.items() if spec.get("required")]
         schema = {"type": "object", "properties": fields, "required": required}
-        return {"required": bool(required), "content": {wire.FORM: {"schema": schema, "encoding": fields}}}
+        return {"required": bool(required), "content": {form: {"schema": schema, "encoding": fields}}}
 
     def _add_body(self, spec: Any) -> None:
         if not (spec := self._document.follow(spec)) or not spec.get("content"):
@@ -169,7 +176,10 @@ class Operation:
         }
         preferred = [wire.JSON, *(name for name in offered if name.endswith("+json")), "*/*", wire.FORM, "text/plain"]
         if not (chosen := next((name for name in preferred if name in offered), None)):
-            raise Unsupported(f"Its body is {' or '.join(offered)}.")
+            self._upload = upload = upload_of(self._document, self._schemas, offered)
+            is_form = isinstance(upload, MultipartBody)
+            self._add("body", self._fixed.without_fields("body", upload.schema) if is_form else upload.schema, spec)
+            return
         self._media_type = wire.JSON if chosen == "*/*" else chosen
         encodings = offered[chosen].get("encoding", {})
         self._form_styles = {name: Style.of_field(how, self._swagger) for name, how in encodings.items()}

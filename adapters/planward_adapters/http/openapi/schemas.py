@@ -51,7 +51,7 @@ class Schemas:
 
     def closed(self, node: Any) -> Any:
         """For a body: one that lists its fields refuses others, since a service may ignore a misspelt field."""
-        members = self._members(node)
+        members = self.members(node)
         fields = {name: True for member in members for name in member.get("properties", ())}
         if not fields or any(member.keys() & _OPEN_ENDED for member in members):
             return self.convert(node)
@@ -60,7 +60,7 @@ class Schemas:
         return schema | {"properties": fields | schema.get("properties", {}), "additionalProperties": False}
 
     def required(self, node: Any) -> list[str]:
-        lists = (member.get("required") for member in self._members(node))
+        lists = (member.get("required") for member in self.members(node))
         return [name for names in lists if isinstance(names, list) for name in names]
 
     def definitions(self) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class Schemas:
             found[self._names[reference]] = self.convert(self._document.at(reference))
         return found
 
-    def _members(self, node: Any) -> list[dict[str, Any]]:
+    def members(self, node: Any) -> list[dict[str, Any]]:
         """The schema, and all that it is composed of by `$ref` and `allOf`."""
         members: list[dict[str, Any]] = []
         pending = [node]

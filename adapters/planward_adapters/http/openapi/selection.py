@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, StrictBool
 
 import planward
 from planward_adapters.http.openapi.document import Document, Listing
+from planward_adapters.http.openapi.files import gives_file
 from planward_adapters.http.openapi.fixed import Fixed
 from planward_adapters.http.openapi.operation import Operation
 from planward_adapters.http.openapi.parameters import Unsupported
@@ -39,6 +40,7 @@ class OpenApi(planward.Options):
     include: Annotated[list[str], Field(min_length=1)] = ["*"]
     exclude: list[str] = []
     fixed: FixedValues = {}
+    downloads: StrictBool = False
     operations: dict[str, Settings] = {}
 
     def routes(self, fixed_headers: Collection[str], declared: Collection[str]) -> dict[str, Route]:
@@ -62,7 +64,7 @@ class OpenApi(planward.Options):
                 own = self.operations.get(name, Settings()).fixed
                 fixed = Fixed(document, self.fixed | own)
                 try:
-                    routes[name] = self._route(listing, Operation(document, listing, fixed_headers, fixed))
+                    routes[name] = self._route(document, listing, Operation(document, listing, fixed_headers, fixed))
                     unused -= fixed.used
                     if strays := own.keys() - fixed.used:
                         raise ValueError(f"It has no parameter {min(strays)} for `fixed`.")
@@ -76,10 +78,12 @@ class OpenApi(planward.Options):
             raise _refusal(f"openapi.fixed.{min(unused)}", "No imported operation has a parameter of this name.")
         return routes
 
-    def _route(self, listing: Listing, operation: Operation) -> Route:
+    def _route(self, document: Document, listing: Listing, operation: Operation) -> Route:
         handling = self.operations.get(listing.name, Settings())
         if (argument := handling.paginate and handling.paginate.argument) and not operation.takes(argument):
             raise ValueError(f"It has no parameter {argument} for `paginate`.")
+        if self.downloads and "download" not in handling.model_fields_set and listing.method != "HEAD":
+            handling = handling.model_copy(update={"download": gives_file(document, listing)})
         summary = str(listing.spec.get("summary") or listing.spec.get("description") or "").strip()
         return Route(listing.method, listing.path, operation.input, operation.parts, handling, summary)
 
