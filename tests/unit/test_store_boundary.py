@@ -10,6 +10,7 @@ PACKAGE = Path(planward.__file__).parent
 # The last two are below the store, so they cannot have a connection, and have an `execute` of their own.
 EXEMPT = {PACKAGE / "store" / "redis", PACKAGE / "contracts", PACKAGE / "tools"}
 IN_SQL = {PACKAGE / "store" / "archive" / name for name in ("database.py", "plans.py")}  # with SQLAlchemy's `execute`
+IN_SQL |= {PACKAGE / "pending" / "relay.py", PACKAGE / "sqlalchemy.py"}
 SENDS_NO_RAW_COMMAND = {
     "address",
     "channel",
