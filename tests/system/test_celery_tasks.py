@@ -18,8 +18,11 @@ app.autodiscover_tasks()
 """,
     "orders/__init__.py": "",
     "orders/tasks.py": """
-from celery import Task, current_task, shared_task
+from celery import Task, current_task, shared_task, signals
 from django.apps import apps
+
+heard = set()
+signals.task_prerun.connect(lambda sender, **_: heard.add(sender.name), weak=False)
 
 class Base(Task):
     def __call__(self, *args, **kwargs):
@@ -36,6 +39,7 @@ for name in ("write", "idempotent", "trusted"):
 @shared_task
 def forward():
     forward.delay()
+    return sorted(heard)
 """,
 }
 
@@ -56,5 +60,6 @@ def test_discovered_tasks_are_retried_by_planward_alone(site):
     assert site.client.status(plans["write"]).steps["1"].attempts == 1
     with redis.Redis.from_url(broker) as theirs:
         assert theirs.keys() == []
-        assert site.run({"tool": "app.orders.tasks.forward"}).status == "success"
+        signalled = site.run({"tool": "app.orders.tasks.forward"}).steps["1"].output
+        assert signalled == ["planward.dispatch", "planward.step"]
         assert theirs.llen("celery") == 1
