@@ -17,7 +17,7 @@ def test_its_commands_refund_the_order_and_another_plan_does_not(checkout):
     printed = checkout.shell(commands + another, "examples/refund")
 
     assert "Refund 1: EUR 34.50" in printed
-    assert "done before, by another plan" in printed
+    assert "done before, by another step or plan" in printed
     assert refunds(checkout) == [(1042, 3450)]
 
 
