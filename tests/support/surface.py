@@ -60,7 +60,7 @@ def _frameworks():
 
 
 def _parameters(path, function):
-    parameters = (p for p in inspect.signature(function).parameters.values() if p.name != "self")
+    parameters = (p for p in inspect.signature(function).parameters.values() if p.name != "self" and p.name[0] != "_")
     for position, parameter in enumerate(parameters):
         place = position if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD else parameter.kind.description
         yield f"{path}({parameter.name}) {place}"

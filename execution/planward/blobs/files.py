@@ -59,7 +59,7 @@ class Files:
 
     def save(self, content: Content, name: str, type: str | None = None) -> File:
         """The bytes are durable when this returns. What `content` raises is passed on as it is."""
-        described, hashed, size = _described(name, type), hashlib.sha256(), 0
+        named, hashed, size = described(name, type), hashlib.sha256(), 0
         with ExitStack() as stack:
             with _reaching_the_store():
                 draft = stack.enter_context(self._store.draft())
@@ -69,7 +69,7 @@ class Files:
                 hashed.update(chunk)
                 with _reaching_the_store():
                     draft.write(chunk)
-            file = described.model_copy(update={"size": size, "digest": f"sha256:{hashed.hexdigest()}"})
+            file = named.model_copy(update={"size": size, "digest": f"sha256:{hashed.hexdigest()}"})
             self._hold(file.digest)
             with _reaching_the_store():
                 self._store.put(f"{self._folder(file)}/{time.time_ns()}-{unique(8)}", draft)
@@ -118,7 +118,7 @@ class Files:
     def _store(self) -> BlobStore:
         if not self._given:
             message = f"Files need a store. Set {VARIABLE} to a folder or a bucket that all workers and servers share."
-            raise PlanwardError("invalid_config", message)
+            raise PlanwardError("blob_store_unavailable", message)
         return self._given
 
     def _folder(self, file: File) -> str:
@@ -132,7 +132,7 @@ def temporary_files() -> Files:
     return Files(TemporaryFolder())
 
 
-def _described(name: str, type: str | None) -> File:
+def described(name: str, type: str | None) -> File:
     """A name or a type often comes from a service, so a bad one is mended. Refusing it would lose the bytes."""
     name = _NOT_IN_A_NAME.sub("_", re.split(r"[/\\]", name)[-1])[-255:]
     name = name if name.strip(". ") else "file"

@@ -52,6 +52,21 @@ def locate(data_folder: Path | None) -> BlobStore | None:
     return Bucket(url)
 
 
+def identity() -> str | None:
+    """What tells one configured store from another. Two machines' folders may have the same path."""
+    url = os.environ.get(VARIABLE, "")
+    if not Path(url).is_absolute():
+        return url or None
+    with suppress(OSError):
+        if not (marker := Path(url, "id")).exists():
+            with Folder(Path(url)).draft() as draft, suppress(FileExistsError):
+                draft.write(os.urandom(16))
+                draft.flush()
+                os.link(draft.name, marker)
+        return marker.read_bytes().hex()
+    return None
+
+
 class Folder:
     def __init__(self, root: Path) -> None:
         self._root = root

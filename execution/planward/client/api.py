@@ -9,10 +9,13 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from planward import calls
-from planward.client.requests import Exchange, Reply, Request, as_json, as_nothing, ask
+from planward.blobs.files import chunks_of, described
+from planward.client.local_files import Location, Source, opened
+from planward.client.requests import Exchange, Reply, Request, as_a_download, as_json, as_nothing, ask
 from planward.contracts.commands import require_decider, require_json, require_switch
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.files import File
 from planward.contracts.limits import Limits
 from planward.contracts.messages import (
     AT_REST,
@@ -81,6 +84,20 @@ class Api:
         if data.get("plan_id") is None:
             data["plan_id"] = str(uuid.uuid4())
         return ask(Request("POST", "/v1/plans", body=data, plan_id=str(data["plan_id"])), _as_a_plan_id)
+
+    def upload(
+        self, source: Source, *, name: str | None = None, type: str | None = None, tenant: str | None = None
+    ) -> Exchange[File]:
+        """Store a file for this principal's and tenant's plans. Give its path, or bytes or a stream and a `name`."""
+        with opened(source, name) as (content, name):
+            file = described(name, type)
+            query = {"name": file.name, "tenant": tenant}
+            request = Request("POST", "/v1/files", query, upload=(chunks_of(content), file.type))
+            return (yield from ask(request, as_json(File.model_validate)))
+
+    def download(self, plan_id: str, digest: str, to: Location) -> Exchange[None]:
+        """Write one of the plan's files to a path."""
+        return ask(Request("GET", f"{_plan(plan_id)}/files/{segment(digest)}", download_to=to), as_a_download)
 
     def status(self, plan_id: str, *, at: int | None = None) -> Exchange[StateSnapshot]:
         """The plan as it stands, or as it stood after entry number `at` of its journal."""

@@ -8,7 +8,10 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from planward.blobs.files import chunks_of
 from planward.client.api import seconds_of, still_under_way
+from planward.client.local_files import Location, Source, opened, written
+from planward.contracts.files import File
 from planward.contracts.messages import AT_REST, LiveEvent, StateSnapshot
 from planward.contracts.record import Decision, Erasure, PlanFilter, PlanSummary, erasing
 from planward.service import Service
@@ -29,6 +32,16 @@ class Direct(Service):
 
     def rollback(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         self.steer(plan_id, "rollback", by=by, note=note)
+
+    def upload(
+        self, source: Source, *, name: str | None = None, type: str | None = None, tenant: str | None = None
+    ) -> File:
+        with opened(source, name) as (content, name):
+            return self.files(self.principal(), tenant).save(content, name, type)
+
+    def download(self, plan_id: str, digest: str, to: Location) -> None:
+        with self.open_file(plan_id, digest)[1] as stream, written(to) as target:
+            target.writelines(chunks_of(stream))
 
     def plans(self, **filters: Any) -> list[PlanSummary]:
         return list(self.record.plans(PlanFilter.of(**filters)))

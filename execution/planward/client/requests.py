@@ -6,17 +6,19 @@ serves both clients.
 
 import json
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import Any, TypeAlias, TypeVar
 
+from planward.client.local_files import Location
 from planward.contracts.errors import PlanwardError, Problem, location_of, quoted
 from planward.contracts.values import Json
 
 T = TypeVar("T")
 
+DOWNLOAD = "application/octet-stream"
 PATIENCE = 10.0  # seconds for which a server that is away is tried, as Redis is
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _COME_BACK_LATER = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
@@ -35,6 +37,8 @@ class Request:
     body: dict[str, Json] | None = None
     wait: float | None = None
     plan_id: str | None = None
+    upload: tuple[Iterator[bytes], str] | None = None  # with its media type
+    download_to: Location | None = None
 
     @property
     def is_safe_to_repeat(self) -> bool:
@@ -97,6 +101,11 @@ def as_json(shape: Callable[[Json], T]) -> Callable[[Reply], T]:
 
 def as_nothing(reply: Reply) -> None:
     if reply.status != HTTPStatus.NO_CONTENT:
+        raise ValueError
+
+
+def as_a_download(reply: Reply) -> None:
+    if reply.media_type != DOWNLOAD:
         raise ValueError
 
 

@@ -4,14 +4,16 @@ import asyncio
 import os
 import ssl
 import time
-from collections.abc import Callable
-from typing import TypeVar, cast
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, closing
+from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
 import httpx2
 
 from planward import traceparent
-from planward.client.requests import Exchange, NoReply, Reply, Request
+from planward.client.local_files import written
+from planward.client.requests import DOWNLOAD, Exchange, NoReply, Reply, Request
 from planward.contracts.errors import PlanwardError
 from planward.contracts.values import encode
 
@@ -23,6 +25,15 @@ _ANSWERS_IN = 35.0  # beyond any wait that is asked for. The server gives Redis 
 _LIMITS = httpx2.Limits(keepalive_expiry=1.5)
 _MOST_IDLE = 100
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+
+
+def _is_a_file(response: httpx2.Response) -> bool:
+    return response.status_code == 200 and response.headers.get("content-type") == DOWNLOAD
+
+
+async def _read_in_threads(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    while (chunk := await asyncio.to_thread(lambda: next(chunks, None))) is not None:
+        yield chunk
 
 
 class _Server:
@@ -58,13 +69,15 @@ class _Server:
             message = f"No request can be made ({type(error).__name__}). {advice}"
             raise PlanwardError("invalid_config", message) from None
 
-    def _built(self, request: Request) -> httpx2.Request:
+    def _built(self, request: Request, streamed: Callable[[Iterator[bytes]], Any] = iter) -> httpx2.Request:
         headers = {"Authorization": f"Bearer {self._token}", "User-Agent": "planward"}
         if trace := traceparent.current():
             headers["traceparent"] = trace
         query, content = {name: value for name, value in request.query.items() if value is not None}, None
         wait = {} if request.wait is None else {"wait": request.wait}
-        if request.body is None:
+        if request.upload:
+            content, headers["Content-Type"] = streamed(request.upload[0]), request.upload[1]
+        elif request.body is None:
             query |= wait
         else:
             content, headers["Content-Type"] = encode(request.body | wait).encode(), "application/json"
@@ -86,7 +99,9 @@ class _Server:
             return exchange.throw(self._failure(outcome))
         if "location" in outcome.headers:
             outcome.headers["location"] = self._without_token(outcome.headers["location"])
-        return exchange.send(Reply(self._url, outcome.status_code, outcome.headers, outcome.content))
+        return exchange.send(
+            Reply(self._url, outcome.status_code, outcome.headers, b"" if _is_a_file(outcome) else outcome.content)
+        )
 
     def _without_token(self, text: str) -> str:
         """For the two things that an error quotes from the other side: a redirect's target, and a garbled reply."""
@@ -124,7 +139,7 @@ class Transport(_Server):
                 step, outcome = self._advance(exchange, outcome), None
                 try:
                     if isinstance(step, Request):
-                        outcome = client.send(self._built(step))
+                        outcome = self._send(client, step)
                     else:
                         time.sleep(step)
                 except httpx2.HTTPError as error:
@@ -136,6 +151,15 @@ class Transport(_Server):
                 idle.append(client)
             else:
                 client.close()
+
+    def _send(self, client: httpx2.Client, request: Request) -> httpx2.Response:
+        with closing(client.send(self._built(request), stream=True)) as response:
+            if request.download_to is not None and _is_a_file(response):
+                with written(request.download_to) as target:
+                    target.writelines(response.iter_bytes())
+            else:
+                response.read()
+        return response
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
@@ -160,9 +184,7 @@ class AsyncTransport(_Server):
             while True:
                 step = self._advance(exchange, outcome)
                 try:
-                    outcome = await (
-                        client.send(self._built(step)) if isinstance(step, Request) else asyncio.sleep(step)
-                    )
+                    outcome = await (self._send(client, step) if isinstance(step, Request) else asyncio.sleep(step))
                 except httpx2.HTTPError as error:
                     outcome = error
         except StopIteration as end:
@@ -172,6 +194,16 @@ class AsyncTransport(_Server):
                 idle.append(client)
             else:
                 await client.aclose()
+
+    async def _send(self, client: httpx2.AsyncClient, request: Request) -> httpx2.Response:
+        async with aclosing(await client.send(self._built(request, _read_in_threads), stream=True)) as response:
+            if request.download_to is not None and _is_a_file(response):
+                with written(request.download_to) as target:
+                    async for chunk in response.aiter_bytes():
+                        await asyncio.to_thread(target.write, chunk)
+            else:
+                await response.aread()
+        return response
 
     async def close(self) -> None:
         for client in self._idle.pop(asyncio.get_running_loop(), []):

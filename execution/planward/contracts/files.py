@@ -10,6 +10,7 @@ from planward.contracts.values import Json
 
 DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 FORMAT = "planward-file"
+_FIELDS = {"name", "type", "size", "digest"}
 
 
 class File(BaseModel):
@@ -23,9 +24,13 @@ class File(BaseModel):
     digest: str = Field(pattern=f"^{DIGEST.pattern}$")
 
 
+def is_a_handle(value: Json) -> bool:
+    return isinstance(value, dict) and value.keys() == _FIELDS and bool(DIGEST.fullmatch(str(value["digest"])))
+
+
 def files_in(value: Json) -> Iterator[File]:
     """Every handle, at any depth."""
-    if isinstance(value, dict) and value.keys() == {"name", "type", "size", "digest"}:
+    if is_a_handle(value):
         with suppress(ValidationError):
             yield File.model_validate(value)
             return

@@ -120,6 +120,8 @@ def _remedy_for(value: object) -> str:
             return " Write it as text, with isoformat()."
         case bytes() | bytearray():
             return " Write it as Base64 text."
+        case _ if hasattr(value, "model_dump"):
+            return " Give its model_dump()."
         case tuple() | set() | frozenset():
             return " Make it a list."
         case _:

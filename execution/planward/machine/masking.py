@@ -7,6 +7,7 @@ from itertools import chain, islice
 from planward.contracts import callbacks
 from planward.contracts.equality import without_private
 from planward.contracts.errors import Location, PlanwardError, spell
+from planward.contracts.files import is_a_handle
 from planward.contracts.soundness import templates_of
 from planward.contracts.values import Digest, Json, encode
 from planward.machine.job import Job, item_of
@@ -67,7 +68,9 @@ class Mask:
         return self(hidden if isinstance(hidden, dict) else dict.fromkeys(inputs, MASK))
 
     def _secrets(self, data: Json, inside: bool) -> Iterator[str]:
-        if isinstance(data, dict):
+        if inside and is_a_handle(data):  # other files have its type and size too
+            yield from (str(data["name"]), data["digest"])
+        elif isinstance(data, dict):
             for key, item in data.items():
                 yield from self._secrets(item, inside or key in self._names)
         elif isinstance(data, list):

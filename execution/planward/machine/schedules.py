@@ -39,6 +39,7 @@ class Definition:
     overlap: str
     catch_up: float
     tenant: str | None = None
+    files: tuple[str, ...] = ()  # the digests that its plan names, which must not expire
 
 
 @dataclass

@@ -217,6 +217,9 @@ def _workers(connection: Connection, workers: list[workers.Member], tools: dict[
     if len({worker.catalog for worker in workers}) > 1:
         remedy = "That is fine during a deploy. Afterwards, give them one configuration."
         yield Diagnosis("warning", "workers", "They differ in their tools, webhooks or schedules.", remedy)
+    if len({worker.blobs for worker in workers}) > 1:
+        remedy = "Set PLANWARD_BLOB_URL to one bucket, or to a folder that they all mount."
+        yield Diagnosis("warning", "files", "The workers do not share one blob store.", remedy)
     needed = {None, *(tool.spec.queue for tool in tools.values()), *timers.routes(connection)}
     for queue in sorted(needed.difference(*(worker.queues for worker in workers)), key=str):
         name, (waiting, _) = queue or "default", timers.waiting(connection, queue)

@@ -12,9 +12,11 @@ from typing import Any, Self, get_args
 
 from planward.blobs.stores import TemporaryFolder
 from planward.client import Client
+from planward.client.local_files import Source, opened
 from planward.contracts import callbacks
 from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
+from planward.contracts.files import File
 from planward.contracts.messages import AT_REST, StateSnapshot
 from planward.contracts.plan import ExecutionPlan, with_tenant
 from planward.contracts.storage import Durability
@@ -69,6 +71,7 @@ class Rehearsal:
         self.client = Client(url)
         """For signals, holds, rollbacks and looking. Call `proceed` afterwards."""
         self._service = self.client._service
+        self._service.blobs = self._blobs
         self._service.stored.archive = None  # never the user's own, whatever the environment says
 
     def __enter__(self) -> Self:
@@ -127,6 +130,13 @@ class Rehearsal:
     def call_back(self, url: str, data: Any = None) -> None:
         """Post to a `${callbacks.NAME}` URL, as its provider would: from a stub's function, or before `proceed`."""
         self._service.call_back(url.rpartition(callbacks.PATH)[2].partition("?")[0], data)
+
+    def upload(
+        self, source: Source, *, name: str | None = None, principal: str | None = None, tenant: str | None = None
+    ) -> File:
+        """As a client's `upload`, for the plans that are run with this principal and tenant."""
+        with opened(source, name) as (content, name):
+            return self._service.files(principal, tenant).save(content, name)
 
     def calls(self, tool: str | None = None) -> list[Any]:
         """The arguments of each call that reached the tool. With no tool, the name of each that was called."""

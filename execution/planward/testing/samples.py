@@ -1,7 +1,9 @@
 """A plain value that fits a JSON Schema, for a stub that was given no reply."""
 
+import hashlib
 import math
 
+from planward.contracts.files import FORMAT, File
 from planward.contracts.values import Json
 
 _FORMATS = {
@@ -13,6 +15,10 @@ _FORMATS = {
     "uri": "https://example.com/",
     "uuid": "00000000-0000-4000-8000-000000000000",
 }
+CONTENT = b"sample\n"
+FILE = File(
+    name="sample.txt", type="text/plain", size=len(CONTENT), digest=f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"
+)
 _DEEPEST = 8  # a schema may refer to itself
 
 
@@ -25,6 +31,8 @@ def sample(schema: Json, root: Json = None, name: str = "sample", depth: int = 0
         return schema.get("const", schema.get("default"))
     if given := schema.get("examples") or schema.get("enum"):
         return given[0]
+    if schema.get("format") == FORMAT:
+        return FILE.model_dump()
     if "$ref" in schema:
         target = root
         for part in schema["$ref"].split("/")[1:]:

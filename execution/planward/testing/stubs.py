@@ -7,11 +7,12 @@ from functools import partial, wraps
 from typing import Any, Literal
 
 from planward.contracts.errors import PlanwardError
+from planward.contracts.files import files_in
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.references import as_text
 from planward.machine.ports import Call, Outcome
 from planward.machine.tool_spec import name_of
-from planward.testing.samples import sample
+from planward.testing import samples
 from planward.tools.declaration import Tool, ToolContext
 from planward.tools.gate import Gate
 from planward.tools.replies import judge_reply
@@ -34,15 +35,16 @@ class Stubs:
     def stand_in(self, tool: Tool) -> Tool:
         double = copy(tool)
         double.call = wraps(tool.call)(partial(self._answer, tool))  # `check` reads its annotations
-        double.credentials = None
+        double.credentials, double._takes_files = None, False
         self._doubles[tool.name].append((double, tool))
         return double
 
     def set_real(self, name: str, is_real: bool) -> None:
-        """Only a real tool's resolver is asked for credentials."""
+        """Only a real tool's resolver is asked for credentials, and only its files need exist."""
         (self._real.add if is_real else self._real.discard)(name)
         for double, tool in self._doubles[name]:
             double.credentials = tool.credentials if is_real else None
+            double._takes_files = is_real and tool._takes_files
 
     def _answer(self, tool: Tool, args: Any, ctx: ToolContext) -> Any:
         if tool.name in self._real:
@@ -55,7 +57,10 @@ class Stubs:
             if reply is ... and ":" in tool.name:
                 raise PlanwardError("invalid_input", f"An agent step asks {tool.name}. Stub it with what it replies.")
             if reply is ...:
-                return require_fit(tool, sample(tool.output.json_schema()) if tool.output else {}, "A made-up reply")
+                made_up = samples.sample(tool.output.json_schema()) if tool.output else {}
+                if samples.FILE in files_in(made_up):  # a real tool may open it
+                    ctx.save(samples.CONTENT, samples.FILE.name)
+                return require_fit(tool, made_up, "A made-up reply")
             return reply(args, ctx) if callable(reply) else reply
         except (AssertionError, PlanwardError) as error:
             self.trouble = error

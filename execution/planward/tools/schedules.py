@@ -12,6 +12,7 @@ from planward.contracts.controls import Controls, fingerprint
 from planward.contracts.cron import Timing, checked_cron, checked_zone
 from planward.contracts.durations import Duration
 from planward.contracts.errors import PlanwardError, Problem, did_you_mean, quoted
+from planward.contracts.files import DIGEST
 from planward.contracts.options import Label, Options
 from planward.contracts.plan import ExecutionPlan, Tenant, with_tenant
 from planward.contracts.soundness import parse_plan, unsound
@@ -79,6 +80,7 @@ class ScheduleEntry(Options):
             overlap=self.overlap,
             catch_up=max(self.catch_up.total_seconds(), _ON_TIME),
             tenant=plan.tenant,
+            files=tuple(DIGEST.findall(str(plan.content()))),
         )
         return Schedule(definition, plan, fingerprint(principal.token[0].get_secret_value()) if principal else None)
 

@@ -4,11 +4,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import Literal, TypeVar
+from typing import BinaryIO, Literal, TypeVar
 
+from planward.blobs.files import Content
 from planward.calls import Caller, CallRequest
 from planward.contracts.controls import Role
 from planward.contracts.errors import PlanwardError, Problem, quoted
+from planward.contracts.files import File
 from planward.contracts.messages import CallResult, Escalation, StateChange, StateSnapshot, StepSnapshot
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.record import Decision, Erasure, PlanFilter, PlanSummary
@@ -144,6 +146,17 @@ class GuardedService:
                 raise
             plan = parse_plan(data, unsound, limits=self.limits)
         return self.unguarded.submit_checked(plan, viewer.signer if viewer.identity else None, trace, viewer.identity)
+
+    def upload(self, viewer: Viewer, content: Content, name: str, type: str | None, tenant: str | None) -> File:
+        viewer.require("submit")
+        files = self.unguarded.files(viewer.principal, tenant, self.limits)
+        if why := self._gate.authorization.forbids_tenant(viewer.principal, tenant):
+            raise PlanwardError("denied", why)
+        return files.save(content, name, type)
+
+    def download(self, viewer: Viewer, plan_id: str, digest: str, name: str | None) -> tuple[File, BinaryIO]:
+        own = self.require_visible(viewer, plan_id)
+        return self.unguarded.open_file(plan_id, digest, name, None if own else self.mask_for(viewer, plan_id))
 
     def plans(
         self, viewer: Viewer, wanted: PlanFilter, limit: int, after: str | None, *, with_data: bool = True

@@ -15,9 +15,11 @@ STATUSES = {
     "invalid_input": 422,
     "too_many_attempts": 429,
     "internal_error": 500,
+    "file_damaged": 500,
     "provider_error": 502,
     "store_unavailable": 503,
     "invalid_config": 503,
+    "blob_store_unavailable": 503,
     "store_full": 503,
     "newer_format": 503,
 }

@@ -37,6 +37,7 @@ class Member:
     format: int = 1  # release 1 does not say
     public_url: str | None = None
     has_archive: bool = False
+    blobs: str | None = None  # the same for workers that share a blob store
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from planward.web.api import (
     changes,
     document,
     escalations,
+    files,
     mcp,
     plans,
     probes,
@@ -44,7 +45,7 @@ def create_api(
         telemetry=NO_TELEMETRY,
     )
     api.state.service, api.state.auth, api.state.is_stopping = service, auth, is_stopping
-    for module in (plans, record, calls, changes, escalations, tools, callbacks, mcp, probes):
+    for module in (plans, record, calls, changes, escalations, files, tools, callbacks, mcp, probes):
         api.include_router(module.router)
     api.openapi = cache(partial(document.completed, api.openapi))  # type: ignore[method-assign]
     return api

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from functools import cache, partial
 
 from planward.contracts.callbacks import hidden_in
+from planward.contracts.files import File
 from planward.contracts.values import Json
 from planward.machine.events import Submitted
 from planward.machine.masking import Mask
 from planward.machine.state import PlanState
 from planward.service import sensitive_in
 from planward.store.cache import PlanCache
+from planward.web.console.rendering import downloads
 from planward.web.console.timeline import Timeline
 from planward.web.permissions import GuardedService
 
@@ -47,12 +49,13 @@ class PlanView:
         if self._masked != (known := (service.data_count(state.plan_id), names, state.accepted)):
             self.mask, self._masked = Mask.of_plan(state, names, service.data(state.plan_id)), known
 
-    def text(self, data: Json, most: int) -> tuple[str, bool]:
-        """Masked JSON of about `most` lines, and whether that is all of it."""
+    def text(self, data: Json, most: int) -> tuple[str, bool, dict[str, File]]:
+        """Masked JSON of about `most` lines, whether that is all of it, and the files in it by their URLs."""
         room = [most]
-        text = hidden_in(json.dumps(self.mask(_pruned(data, room)), indent=2, ensure_ascii=False))  # in keys too
+        files = downloads(shown := self.mask(_pruned(data, room)), self.state.plan_id)
+        text = hidden_in(json.dumps(shown, indent=2, ensure_ascii=False))  # in keys too
         longest = most * 100  # cut after masking, or half a secret would show
-        return (text[:longest] + "…", False) if len(text) > longest else (text, room[0] >= 0)
+        return (text[:longest] + "…", False, files) if len(text) > longest else (text, room[0] >= 0, files)
 
 
 @contextmanager

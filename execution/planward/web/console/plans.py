@@ -12,6 +12,7 @@ from planward.machine import events as e
 from planward.machine.job import PLAN, Job, is_listed
 from planward.machine.state import PlanState
 from planward.service import Command, flower_path
+from planward.web.attachments import attachment
 from planward.web.console import commands, steps
 from planward.web.console.context import SignedIn, ViewerContext
 from planward.web.console.plan_view import PlanView, view_of
@@ -83,6 +84,11 @@ def step_page(ctx: SignedIn, plan_id: Segment, step_id: Segment, status: str = "
         listing |= {"above": [one.id for one in state.above(job)][::-1], "by_step": steps.counts_by_step(state, job)}
         context = {"state": state, "mask": view.mask, "job": job, "step": step, "history": steps.history(view, job)}
         return ctx.render("step.html", **listing, **context)
+
+
+@router.get("/plans/{plan_id}/files/{digest}")
+def download(ctx: SignedIn, plan_id: Segment, digest: Segment, name: str | None = None) -> Response:
+    return attachment(*ctx.service.download(ctx.viewer, plan_id, digest, name))
 
 
 @router.get("/plans/{plan_id}/{command}")

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlencode
 
@@ -18,6 +18,7 @@ from planward import text
 from planward.contracts.callbacks import hidden_in
 from planward.contracts.durations import spell_duration
 from planward.contracts.errors import Location, spell
+from planward.contracts.files import File, files_in
 from planward.contracts.values import Json
 from planward.ids import short_id
 from planward.machine.escalations import action_named
@@ -121,6 +122,12 @@ def plan_url(plan_id: str) -> str:
     return f"/plans/{segment(plan_id)}"
 
 
+def downloads(data: Json, plan_id: str | None) -> dict[str, File]:
+    """The first files in data that is masked already, by their URLs."""
+    files = islice(files_in(data), SIZE if plan_id else 0)
+    return {link(f"{plan_url(plan_id or '')}/files/{segment(file.digest)}", name=file.name): file for file in files}
+
+
 def escalation_url(escalation_id: str) -> str:
     return f"/cases/{segment(escalation_id)}"
 
@@ -173,7 +180,7 @@ templates.filters |= {
     show.__name__: show for show in (ago, badge, brief, escalation_url, clock, counted, inline, plan_url, pretty)
 }
 templates.filters |= {"duration": spell_duration, "short_id": short_id, "gist": gist}
-templates.filters["as_typed"] = as_typed
+templates.filters |= {"as_typed": as_typed, "downloads": downloads}
 templates.globals |= {"link": link, "text": text, "action_named": action_named}
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from planward.contracts.durations import spell_duration
+from planward.contracts.files import File
 from planward.contracts.values import Json
 from planward.machine import caveats, model_words, projections
 from planward.machine import events as e
@@ -49,6 +50,7 @@ class Data(NamedTuple):
     title: str
     text: str
     whole: bool
+    files: dict[str, File]
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ class _Process:
         if self._archive:
             self._archive.check()
         self.maintenance = Maintenance(
-            server.url, configuration, self._stop_if_hung, lambda: self.executor().observer, self._archive
+            server.url, configuration, self._stop_if_hung, lambda: self.executor().observer, self._archive, self._blobs
         )
 
     def executor(self) -> Executor:

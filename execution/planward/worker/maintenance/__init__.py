@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from planward.blobs.stores import BlobStore
 from planward.messaging.intake import Intake
 from planward.observe.observer import Observer
 from planward.settings import Configuration
@@ -18,6 +19,7 @@ from planward.worker.maintenance import relays
 from planward.worker.maintenance.archiver import Archiver
 from planward.worker.maintenance.cleaner import Cleaner
 from planward.worker.maintenance.cron import Cron
+from planward.worker.maintenance.file_sweeper import FileSweeper
 from planward.worker.maintenance.heartbeat import Heartbeat
 from planward.worker.maintenance.scheduler import Scheduler
 
@@ -34,6 +36,7 @@ class Maintenance:
         watch: Callable[[], None],
         observer: Callable[[], Observer],
         archive: Location | None = None,
+        blobs: BlobStore | None = None,
     ) -> None:
         self._connection = connection = Journals(url, timeout=float("inf"))
         heartbeat = Heartbeat(connection, configuration, watch, has_archive=archive is not None)
@@ -46,6 +49,7 @@ class Maintenance:
             "intake": intake.take,
             "cron": Cron(connection, configuration).tick,
             "cleaner": Cleaner(connection, configuration, self.membership.name).clean,
+            "files": FileSweeper(connection, configuration, self.membership.name, blobs).sweep,
             **relays.loops(connection, configuration, self.membership.name, observer),
         }
         if archive:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from importlib.metadata import version
 
+from planward.blobs import stores
 from planward.ids import process_name
 from planward.machine.events import FORMAT
 from planward.messaging import broker
@@ -36,6 +37,7 @@ def _membership(configuration: Configuration, has_archive: bool) -> workers.Memb
         started_at=time.time(),
         queues=tuple(gate.queues),
         broker=broker.address(),
+        blobs=stores.identity(),
         durability=settings.durability.published(),
         format=FORMAT,
         public_url=settings.public_url,
