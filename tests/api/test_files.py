@@ -121,8 +121,8 @@ def test_a_handle_gives_nothing_to_another_principal_or_tenant(home):
         plans = [run(sam, sending(file), tenant="zeta"), run(shop, sending(file)), run(shop, sending(unknown))]
         assert len({(plan.steps["send"].error.kind, plan.steps["send"].error.message) for plan in plans}) == 1
         assert (own := run(sam, sending(file), tenant="acme")).status == "success"
-    for plan, status in ((plans[1], 404), (own, 404)):
-        assert home.server.as_("shop").get(f"/v1/plans/{plan.plan_id}/files/{file.digest}").status_code == status
+    for plan in (plans[1], own):
+        assert home.server.as_("shop").get(f"/v1/plans/{plan.plan_id}/files/{file.digest}").status_code == 404
     assert home.server.as_("audrey").get(f"/v1/plans/{own.plan_id}/files/{file.digest}").content == b"acme's"
 
 
@@ -135,7 +135,9 @@ def test_a_damaged_file_stops_a_write_before_it_is_sent(home):
 
 
 def test_the_console_offers_attachments_but_not_sensitive_ones(home):
-    page, scan = (home.billing.upload(text, name=name) for text, name in ((b"<b>", '<i>"\u202e.html'), (b"id", "s.html")))
+    page, scan = (
+        home.billing.upload(text, name=name) for text, name in ((b"<b>", '<i>"\u202e.html'), (b"id", "s.html"))
+    )
     step = sending(page, requires_approval=True)
     step["args"]["scan"] = "${inputs.passport}"
     plan_id = run(home.billing, step, inputs={"passport": dict(scan)}).plan_id
@@ -156,8 +158,8 @@ def test_a_file_is_erased_with_the_last_plan_of_its_owner_that_names_it(home):
     shared, single, unused, logo = (home.billing.upload(text, name="f") for text in (b"both", b"one", b"no", b"logo"))
     first, second = run(home.billing, sending(shared, single, logo)), run(home.billing, sending(shared))
     with client_of(home.site, "shop") as shop:
-        run(shop, {"compute": "1"}, inputs={"named": dict(single)})
-        home.site.client.erase(run(shop, {"compute": "1"}, inputs={"named": dict(unused)}).plan_id, by="ida")
+        run(shop, {"sleep": "1ms"}, inputs={"named": dict(single)})
+        home.site.client.erase(run(shop, {"sleep": "1ms"}, inputs={"named": dict(unused)}).plan_id, by="ida")
     home.site.client.erase(first.plan_id, by="ida")
     until(lambda: not copies(home, single))
     assert copies(home, shared)

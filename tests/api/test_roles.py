@@ -14,6 +14,8 @@ CALLERS = (None, "billing", "shop", "rita", "sam", "audrey", "otto")
 STATUSES = {
     "submit_plan": (401, 202, 202, 403, 202, 403, 202),
     "check_plan": (401, 200, 200, 403, 200, 403, 200),
+    "upload_file": (401, 201, 201, 403, 201, 403, 201),
+    "download_file": (401, 200, 404, 200, 200, 200, 200),
     "list_plans": (401, 200, 200, 200, 200, 200, 200),
     "get_plan": (401, 200, 404, 200, 200, 200, 200),
     "list_changes": (401, 200, 404, 200, 200, 200, 200),
@@ -61,6 +63,12 @@ def a_path_for(api, route):
     if "{escalation_id}" in route.path:
         plan_id = api.submit("billing", balance("b", requires_approval=True), until_it_is="escalated")
         ids["escalation_id"] = api.site.case(plan_id).escalation_id
+    elif route.name == "upload_file":
+        return f"{route.path}?name=empty"
+    elif route.name == "download_file":
+        file = api.ask("billing", "POST /v1/files?name=empty").json()
+        ids["plan_id"] = api.submit("billing", balance("b"), inputs={"file": file}, until_it_is="success")
+        ids["digest"] = file["digest"]
     elif route.name == "get_call":
         ids["plan_id"] = api.ask("billing", "POST /v1/calls", BODIES["call"]).json()["plan_id"]
     elif "{plan_id}" in route.path and "POST" in route.methods:

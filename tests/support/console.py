@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from starlette.testclient import TestClient
 
+from planward.blobs.stores import Folder
 from planward.service import Service
 from planward.settings import load_config
 from planward.web.app import create_app
@@ -58,6 +59,7 @@ def console_of(site, **options):
     """Gives a maker of clients, for a console in this process that has the site's present configuration."""
     configuration = load_config(site.folder / "planward.yaml", secrets=False)
     with Service(site.redis.url) as service:
+        service.blobs = Folder(site.folder / "blobs")
         auth = Authenticator(configuration)
         app = create_app(GuardedService(service, configuration), auth, **options)
 

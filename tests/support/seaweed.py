@@ -14,7 +14,9 @@ def running_s3(folder):
     """Gives its process, and the variables that lead to it. They have a key, so no other source of one is asked."""
     ports, key = {flag: free_port() for flag in _PORTS}, {"accessKey": "tests", "secretKey": "secret-for-tests"}
     folder.mkdir()
-    (folder / "s3.json").write_text(json.dumps({"identities": [{"name": "t", "credentials": [key], "actions": ["Admin"]}]}))
+    (folder / "s3.json").write_text(
+        json.dumps({"identities": [{"name": "t", "credentials": [key], "actions": ["Admin"]}]})
+    )
     command = [required_program("weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=1000", "-master.raftHashicorp", "-volume.max=20"]
     command += ["-s3", "-s3.config=s3.json", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"]

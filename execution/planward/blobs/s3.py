@@ -1,5 +1,6 @@
 """A bucket of S3, or of a service like it. Its address and credentials come from the usual AWS_ variables."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,7 +24,11 @@ class Bucket:
     def _store(self) -> S3Store:
         return S3Store.from_url(
             self._url,
-            client_options={"timeout": timedelta(hours=1), "read_timeout": timedelta(seconds=60)},
+            client_options={
+                "allow_http": os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("true", "1"),  # given options hide it
+                "timeout": timedelta(hours=1),
+                "read_timeout": timedelta(seconds=60),
+            },
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},  # a step has retries of its own
         )
 
