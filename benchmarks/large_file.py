@@ -23,7 +23,7 @@ def folder(site, options):
     site.start(
         modules=[file_tools.__file__],
         principals=PRINCIPALS,
-        tools=dict.fromkeys(["doc.make", "doc.send"], {"timeout": "5m"}),
+        tools={name: {"timeout": "5m"} for name in ("doc.make", "doc.send")},
     )
     server = Server(site)
     site.await_workers()

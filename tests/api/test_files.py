@@ -120,7 +120,8 @@ def test_a_handle_gives_nothing_to_another_principal_or_tenant(home):
         unknown = file.model_copy(update={"digest": "sha256:" + "0" * 64})
         plans = [run(sam, sending(file), tenant="zeta"), run(shop, sending(file)), run(shop, sending(unknown))]
         assert len({(plan.steps["send"].error.kind, plan.steps["send"].error.message) for plan in plans}) == 1
-        assert (own := run(sam, sending(file), tenant="acme")).status == "success"
+        own = run(sam, sending(file), tenant="acme")
+        assert own.status == "success"
     for plan in (plans[1], own):
         assert home.server.as_("shop").get(f"/v1/plans/{plan.plan_id}/files/{file.digest}").status_code == 404
     assert home.server.as_("audrey").get(f"/v1/plans/{own.plan_id}/files/{file.digest}").content == b"acme's"

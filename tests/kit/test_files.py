@@ -1,6 +1,7 @@
 """Rehearsing plans that pass files."""
 
 import json
+import threading
 
 import pytest
 
@@ -31,6 +32,21 @@ def test_only_a_real_tool_needs_the_bytes(rehearsal):
     assert rehearsal.run({"steps": [sending(ELSEWHERE)]}).status == "success"
     rehearsal.real("doc.send")
     assert rehearsal.run({"steps": [sending(ELSEWHERE)]}).steps["send"].error.kind == "rejected"
+
+
+def test_a_store_that_hangs_puts_no_write_in_doubt(rehearsal, monkeypatch):
+    rehearsal.real("doc.send")
+    file, released, listing = rehearsal.upload(b"slow", name="s"), threading.Event(), rehearsal._blobs.list
+
+    def hang_once(prefix):
+        monkeypatch.undo()
+        released.wait()
+        return listing(prefix)
+
+    monkeypatch.setattr(rehearsal._blobs, "list", hang_once)
+    plan = rehearsal.run({"steps": [sending(file, timeout="1s")]})
+    released.set()
+    assert [event.outcome for event in rehearsal.client.events(plan.plan_id)] == ["unavailable", "success"]
 
 
 def test_the_check_refuses_what_is_no_file(rehearsal):

@@ -40,4 +40,4 @@ def test_files_pass_through_a_bucket_and_its_outage_puts_no_write_in_doubt(site,
 
         server.crash()
         plan_id = site.submit(sending(kept))
-        assert until(lambda: site.client.events(plan_id))[0].status == "unavailable"
+        assert until(lambda: site.client.events(plan_id))[0].outcome == "unavailable"

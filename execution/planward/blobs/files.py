@@ -6,8 +6,11 @@ import mimetypes
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from functools import cache, partial
+from threading import TIMEOUT_MAX
 from typing import IO, BinaryIO, TypeAlias
 
 from pydantic import ValidationError
@@ -101,8 +104,18 @@ class Files:
             f"a store that this process does not share ({VARIABLE}).",
         )
 
-    def fetch(self, files: Iterable[File]) -> None:
-        """Check these now, and have them ready for `open`."""
+    def fetch(self, files: Iterable[File], seconds: float) -> None:
+        """Check these now, and have them ready for `open`. A thread does it, since a store may hang."""
+        thread = ThreadPoolExecutor(1, "planward-files")
+        try:
+            thread.submit(copy_context().run, self._fetch, files).result(min(seconds, TIMEOUT_MAX))
+        except TimeoutError:
+            message = "The call was not sent, because its files could not be fetched within its timeout."
+            raise PlanwardError("blob_store_unavailable", message) from None
+        finally:
+            thread.shutdown(wait=False)
+
+    def _fetch(self, files: Iterable[File]) -> None:
         for file in dict.fromkeys(files):
             stream = self.open(file)
             if len(self._fetched) < _MOST_KEPT_OPEN:

@@ -57,6 +57,7 @@ Tell = Callable[[str, str], None]
 
 log = logging.getLogger(__name__)
 _A_TYPO = 0.8  # how alike two names must be. A denial must not send a model to some other tool.
+_FOR_FETCHING = 0.8  # of a call's timeout. It gives up before the timeout would put a write in doubt.
 _confinement = CelSandbox()
 
 
@@ -364,8 +365,6 @@ class Gate:
 def _fetch(files: Files, args: Json, deadline: float) -> None:
     """Before the tool runs, while it is certain that a failure has had no effect."""
     try:
-        files.fetch(files_in(args))
+        files.fetch(files_in(args), _FOR_FETCHING * (deadline - time.monotonic()))
     except PlanwardError as error:
         raise (Unavailable if error.code == "blob_store_unavailable" else Rejected)(str(error)) from None
-    if time.monotonic() >= deadline:
-        raise Unavailable("The call was not sent, because fetching its files took all of its timeout.")
