@@ -54,8 +54,7 @@ class Mail(BaseModel):
     subject: Annotated[str, Field(max_length=1000), AfterValidator(_one_line)]
     text: str | None = None
     html: str | None = None
-    # Left out when empty, so that a mail without any keeps the arguments that it was approved and keyed with.
-    attachments: list[planward.File] = Field(default=[], max_length=100, exclude_if=lambda files: not files)
+    attachments: list[planward.File] = Field(default=[], max_length=100)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
