@@ -5,11 +5,12 @@ import socket
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, NewType, Protocol, TypeVar
 from uuid import UUID, uuid4
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr, field_serializer
+from typing_extensions import TypeAliasType
 
 import planward
 from planward.contracts.equality import canonical
@@ -105,6 +106,10 @@ def release_1_any(args: Annotated[Order, "x"], *, context: Any = None) -> Order:
     return Order(number=context.attempt)
 
 
+def release_1_starred(*args: Order) -> Order:
+    return args[0]
+
+
 def release_1_rest(args: Order, *rest) -> Order:
     return Order(number=rest[0].attempt)
 
@@ -130,6 +135,7 @@ def release_1_rest(args: Order, *rest) -> Order:
         (whole, {"number": 1}, {"n": 1}),
         (release_1, {"number": 1}, {"number": 2}),
         (release_1_any, {"number": 1}, {"number": 2}),
+        (release_1_starred, {"number": 1}, {"number": 1}),
         (release_1_rest, {"number": 1}, {"number": 2}),
     ],
 )
@@ -138,6 +144,50 @@ def test_a_function_is_called_with_its_arguments(perform, function, args, output
     outcome = perform(gate, "t", args)
     assert (outcome.kind, outcome.message, outcome.output) == ("success", "", output)
     assert args.keys() <= gate.listings()["t@1"].input["properties"].keys()
+
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class HasAttempt(Protocol):
+    attempt: int
+
+
+class HasAnswer(Protocol[T_co]): ...
+
+
+class Unrelated: ...
+
+
+class Wider(planward.ToolContext): ...
+
+
+@dataclass
+class StandIn:
+    plan_id: str
+    attempt: int
+
+
+@pytest.mark.parametrize(
+    "hint",
+    [
+        *(object, object | None, Wider, "Wider | None", HasAttempt, HasAttempt | None, HasAnswer[int], T_co),
+        *(Unrelated, StandIn, StandIn | None, NewType("New", planward.ToolContext)),
+        *(TypeAliasType("Alias", planward.ToolContext), TypeAliasType("Loose", Any)),
+    ],
+    ids=str,
+)
+def test_release_1_gave_the_context_to_a_second_parameter_of_any_name(perform, hint):
+    def function(args: Order, call: hint) -> Order:
+        return Order(number=call.attempt)
+
+    assert perform(gate_of(function), "t", {"number": 1}).output == {"number": 2}
+
+
+def test_release_1_read_the_annotations_that_a_decorator_sets(perform):
+    function = logged(lambda args, call: Order(number=args.number + call.attempt))
+    function.__annotations__ = {"args": Order, "return": Order}
+    assert perform(gate_of(function), "t", {"number": 1}).output == {"number": 3}
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from functools import partial, wraps
 from inspect import Parameter
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, NamedTuple, NoReturn, Union, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, Field, PydanticUndefinedAnnotation, PydanticUserError, create_model
+from pydantic import BaseModel, Field, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 
 from planward.contracts.errors import InvalidArgs, quoted
@@ -30,18 +32,23 @@ def derive(function: Callable[..., Any], context_type: type) -> Derived:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ValueError("A tool cannot be a generator. Return a list.")
     signature = inspect.signature(function)
+    # The signature is that of the innermost function, and a decorator may have set annotations of its own.
+    hints = inspect.get_annotations(function) if inspect.isroutine(function) else {}
     parameters = [
-        one.replace(annotation=_resolved(one.annotation, function, f"The annotation of {one.name}"))
+        one.replace(
+            annotation=_resolved(hints.get(one.name, one.annotation), function, f"The annotation of {one.name}")
+        )
         for one in signature.parameters.values()
     ]
-    returns = _resolved(signature.return_annotation, function, "Its return annotation")
+    returns = _resolved(hints.get("return", signature.return_annotation), function, "Its return annotation")
     if parameters and (parameters[0].name, parameters[0].annotation) == ("self", _EMPTY):
         raise ValueError("Nothing would fill `self`. Declare the method of an instance: planward.tool(shop.refund).")
     contexts = {one.name for one in parameters if any(_is_a(hint, context_type) for hint in _members(one.annotation))}
-    if len(parameters) == 2 and _holds_the_arguments(parameters[0]) and _is_context(parameters[1], returns):
+    follows_a_model = len(parameters) == 2 and _holds_the_arguments(parameters[0], returns)
+    if follows_a_model and not contexts and _is_context(parameters[1], returns, context_type):
         contexts.add(parameters[1].name)
     arguments = [one for one in parameters if one.name not in contexts]
-    is_whole = len(arguments) == 1 and _holds_the_arguments(arguments[0])
+    is_whole = len(arguments) == 1 and _holds_the_arguments(arguments[0], returns)
     attributes = {one.name: _attribute(one.name) for one in arguments}
 
     @wraps(function)
@@ -57,31 +64,52 @@ def _resolved(annotation: Any, function: Callable[..., Any], what: str) -> Any:
     """One at a time, so that an error can name the parameter."""
     home = inspect.unwrap(function.func if isinstance(function, partial) else function)
     names = getattr(home, "__globals__", None) or getattr(inspect.getmodule(home), "__dict__", {})
+    generics = {one.__name__: one for one in getattr(home, "__type_params__", ())}
     try:
-        return get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), names, include_extras=True)["it"]
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        return get_type_hints(holder, names, generics or None, include_extras=True)["it"]
     except Exception as error:
         raise ValueError(f"{what} cannot be read: {error}. Define or import it above the function.") from None
 
 
-def _is_context(second: Parameter, returns: Any) -> bool:
-    """After a model, release 1 needed no annotation on the context."""
+def _is_context(second: Parameter, returns: Any, context_type: type) -> bool:
+    """After a model, release 1 gave the context whatever the annotation."""
     if second.kind is Parameter.VAR_KEYWORD:
         return False
-    hint, gives = _bare(second.annotation), _bare(returns)
-    could_be = bool({_EMPTY, Any, object} & set(filter(inspect.isclass, _members(hint))))
-    could_be = could_be or getattr(hint, "_is_protocol", False) or second.name.lstrip("_") == "context"
-    return second.name.lstrip("_") in ("ctx", "") or (could_be and (_is_a(gives, BaseModel) or gives is type(None)))
+    name = second.name.lstrip("_")
+    if name in ("ctx", ""):
+        return True
+    return _release_1_allowed(returns) and (name == "context" or _could_describe(second, context_type))
+
+
+def _release_1_allowed(returns: Any) -> bool:
+    return _is_a(_bare(returns), BaseModel) or _bare(returns) is type(None)
+
+
+def _could_describe(parameter: Parameter, context_type: type) -> bool:
+    """Whether its type has no form in JSON, or takes anything, or has only fields that the context has."""
+    if _fault(partial(_model, [parameter])):
+        return True
+    known = {*context_type.__annotations__, *dir(context_type)}
+    for hint in _members(parameter.annotation):
+        if is_dataclass(hint) and (own := {one.name for one in fields(hint)}) and own <= known:
+            return True
+        with suppress(Exception):  # whatever a validator of theirs makes of it
+            if hint is _EMPTY or type(TypeAdapter(hint).validate_python(object())) is object:
+                return True
+    return False
+
+
+def _model(parameters: list[Parameter]) -> type[BaseModel]:
+    definitions: dict[str, Any] = {_attribute(one.name): _field(one) for one in parameters}
+    return create_model("Arguments", **definitions)
 
 
 def _input(arguments: list[Parameter]) -> type[BaseModel]:
-    def model(parameters: list[Parameter]) -> type[BaseModel]:
-        fields: dict[str, Any] = {_attribute(one.name): _field(one) for one in parameters}
-        return create_model("Arguments", **fields)
-
-    if fault := _fault(partial(model, arguments)):
-        name = next((one.name for one in arguments if _fault(partial(model, [one]))), "an argument")
+    if fault := _fault(partial(_model, arguments)):
+        name = next((one.name for one in arguments if _fault(partial(_model, [one]))), "an argument")
         raise ValueError(f"JSON cannot give {name} a value of its type. {fault}")
-    return model(arguments)
+    return _model(arguments)
 
 
 def _field(parameter: Parameter) -> tuple[Any, Any]:
@@ -159,10 +187,11 @@ def _members(hint: Any) -> list[Any]:
     return list(map(_bare, get_args(hint))) if get_origin(hint) in (Union, UnionType) else [hint]
 
 
-def _holds_the_arguments(parameter: Parameter) -> bool:
+def _holds_the_arguments(parameter: Parameter, returns: Any) -> bool:
     """A File is a model too, but stands for one value."""
-    hint, is_variadic = _bare(parameter.annotation), parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-    return _is_a(hint, BaseModel) and not _is_a(hint, File) and not is_variadic
+    hint, kind = _bare(parameter.annotation), parameter.kind
+    is_many = kind is Parameter.VAR_KEYWORD or (kind is Parameter.VAR_POSITIONAL and not _release_1_allowed(returns))
+    return _is_a(hint, BaseModel) and not _is_a(hint, File) and not is_many
 
 
 def _is_a(hint: object, base: type) -> bool:
