@@ -124,6 +124,11 @@ def found_nothing(reply: Any) -> bool:
     return any(found_nothing(reply.get(name)) for name in _RESULTS)
 
 
+def is_blank(reply: Any) -> bool:
+    """Whether it is like `null` or `{"order": null}`, which no lookup may take for the object that it seeks."""
+    return not any(reply.values() if isinstance(reply, dict) else [reply]) or found_nothing(reply)
+
+
 def says_more(page: Any) -> bool:
     """Whether a reply has one of the usual signs that it is only a part of a list."""
     return any(signs_of_more(page))

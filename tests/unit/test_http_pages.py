@@ -108,6 +108,8 @@ def test_a_total_ends_the_list_and_must_be_reached(declare, server):
     call = declare("GET /a", paginate=BY_NUMBER | {"total": "${headers.x-size}"})
     assert (call(*lists([1, 2], [3], X_Size=3)).output, len(server.seen)) == ([1, 2, 3], 2)
     assert "ends after 2 items" in call(*lists([1, 2], X_Size=3), reply(body=[])).message
+    assert "ends after 0 items" in call(*lists([], X_Size=3), purpose="lookup").message
+    assert [call(*lists([], X_Size=0)).output, call(*lists([])).output] == [[], []]
     assert "not a whole number" in call(*lists([1], X_Size="many")).message
 
 

@@ -1,5 +1,7 @@
 """What a reply's headers can do: become the output, be followed, and advise on retries."""
 
+import json
+
 import pytest
 
 from planward import Credentials, InvalidArgs, ToolContext
@@ -38,6 +40,13 @@ def test_a_template_hides_from_a_lookup_neither_more_pages_nor_an_empty_result(d
     listed, wrapped = (declare("GET /a", returns=form) for form in ("${body.data}", {"status": "${status}"}))
     assert [listed(partial, purpose="lookup").kind, wrapped(empty, purpose="lookup").kind] == ["error", "error"]
     assert [listed(partial).output, listed(empty, purpose="lookup").output] == [[1], []]
+
+
+@pytest.mark.parametrize("body", [{"order": None}, {"found": False}, False, ""])
+def test_a_template_does_not_make_a_find_of_a_blank_reply(declare, body):
+    call = declare("GET /a", returns={"status": "${status}", "order": "${body}"})
+    blank = reply(body=json.dumps(body).encode(), Content_Type="application/json")
+    assert [call(blank, purpose="lookup").kind, call(blank).kind] == ["error", "success"]
 
 
 def test_a_followed_url_stays_on_the_host_and_under_the_path(declare, server):

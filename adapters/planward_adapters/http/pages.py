@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any, Self
 
 import httpx2
@@ -126,6 +127,9 @@ class Counted:
         self._count += len(items)
         if items:
             self._total = self._total_of(page)
+        else:
+            with suppress(ValueError):  # past the end, a service may give no total, or 0
+                self._total = max(self._total, self._total_of(page))
         if not items or self._count == self._total:
             self._check_last(page, is_empty=not items)
             return None

@@ -8,7 +8,7 @@ import httpx2
 from pydantic import AfterValidator
 
 import planward
-from planward.payloads import UnusableReply, found_nothing, says_more
+from planward.payloads import UnusableReply, found_nothing, is_blank, says_more
 from planward_adapters.http.replies import REPLY_NAMES, HttpError, Reply, is_evidence
 
 _SECRET_HEADER = re.compile(r"cookie|auth(?!or(?!iz))|token|secret|passw|credential|session|jwt|api.?key")
@@ -45,8 +45,10 @@ def filled(what: str, template: Any, reply: Reply, body: Any, ctx: planward.Tool
     # The gate sees only the output, so that must not hide what the gate would have noticed in the body.
     if ctx.purpose == "lookup" and says_more(body):
         raise HttpError(f"{what} gave only a part of its list. Give it `paginate`, or ask for less.")
-    if is_evidence(ctx) and (body == {} or found_nothing(body)) and not found_nothing(output):
-        raise HttpError(f"{what} found nothing, which `returns` hides. Return the list itself, or under `items`.")
+    hides_no_list = (body == {} or found_nothing(body)) and not found_nothing(output)
+    hides_no_object = ctx.purpose == "lookup" and is_blank(body) and not is_blank(output)
+    if hides_no_object or (hides_no_list and is_evidence(ctx)):
+        raise HttpError(f"{what} found nothing, which `returns` hides. Return just the object or the list.")
     return output
 
 
