@@ -13,9 +13,10 @@ import pytest
 import planward
 from planward.blobs.stores import Folder
 from planward.contracts.values import encode
-from planward.store.redis import keys
+from planward.settings import load_config
+from planward.store.redis import keys, workers
 from planward.store.redis.connection import Batch
-from planward.worker.maintenance.file_sweeper import Sweep
+from planward.worker.maintenance.file_sweeper import FileSweeper, Sweep
 from support import file_tools
 from support.bank import Bank
 from support.console import console_of
@@ -216,6 +217,20 @@ def test_a_sweep_spares_a_copy_that_is_saved_while_it_runs(home):
     sweep(home, 8, 10, store=Raced(home.root))
     assert not old.exists()
     assert run(home.billing, sending(file)).status == "success"
+
+
+def test_nothing_is_deleted_until_a_rewind_has_been_dealt_with(home, monkeypatch):
+    file, site = home.billing.upload(b"rewound", name="f"), home.site
+    plan_id = run(home.billing, sending(file)).plan_id
+    case = site.client._service.recover(by="ida")
+    site.client.erase(plan_id, by="ida")
+    monkeypatch.setattr(workers, "lead", lambda *_: True)
+    FileSweeper(
+        site.connection, load_config(site.folder / "planward.yaml", secrets=False), "w", Folder(home.root)
+    ).sweep()
+    assert copies(home, file)
+    site.client.resolve(case.escalation_id, "dismiss", by="ida")
+    until(lambda: not copies(home, file))
 
 
 def test_doctor_warns_of_workers_with_different_stores(home, tmp_path):

@@ -4,6 +4,7 @@ It lists a file's copies first and asks about its uses second. A call records it
 upload's copy is young, so neither can be lost to a sweep that is under way.
 """
 
+import logging
 import re
 import time
 from collections.abc import Collection
@@ -18,7 +19,9 @@ from planward.store.reading import Reader
 from planward.store.redis import file_uses, queries, workers
 from planward.store.redis.journals import Journals
 
-_HOUR, _DAY = 3600, 86400
+log = logging.getLogger(__name__)
+
+_HOUR, _DAY, _AFTER_A_FAILURE = 3600, 86400, 60
 _OURS = re.compile(rf"[0-9a-f]{{32}}/[0-9a-f]{{64}}/\d+-[0-9a-f]+|{DRAFTS}/[0-9a-f]{{32}}")
 
 
@@ -40,7 +43,11 @@ class FileSweeper:
                 self._swept_at = began
                 if self._blobs:
                     named = repr([workers.catalog(connection), self._settings.tools])  # schedules, procedures, undos
-                    Sweep(connection, self._blobs, set(DIGEST.findall(named))).run()
+                    try:
+                        Sweep(connection, self._blobs, set(DIGEST.findall(named))).run()
+                    except OSError as error:
+                        log.warning("Files that are no longer needed could not be deleted: %s", error)
+                        return _AFTER_A_FAILURE
                 file_uses.forget_gone_plans(connection)
                 self._erasure = erasure
         return max(min(lease / 2, 2), 10 * (time.monotonic() - began))
