@@ -26,7 +26,7 @@ from planward.store.interface import Tombstone
 from planward.store.journal import Journal
 
 if TYPE_CHECKING:
-    from planward.service import Service
+    from planward.service.reading import Reading
 
 _LONGEST_NAME = 500  # characters, of a scope or a key
 
@@ -76,7 +76,7 @@ def refusal(error: PlanwardError) -> CallResult:
     return call_result.refusal(Error(kind=error.code, message=error.message))
 
 
-def store(service: "Service", journal: Journal, request: CallRequest, caller: Caller) -> str | CallResult:
+def store(service: "Reading", journal: Journal, request: CallRequest, caller: Caller) -> str | CallResult:
     """The id of the call's plan, or the result if it cannot have one."""
     if isinstance(plan := plan_of(request, service.limits()), CallResult):
         return plan
@@ -96,7 +96,7 @@ def store(service: "Service", journal: Journal, request: CallRequest, caller: Ca
     return plan_id
 
 
-def _is_called(service: "Service", journal: Journal, plan_id: str, called: e.Called) -> bool:
+def _is_called(service: "Reading", journal: Journal, plan_id: str, called: e.Called) -> bool:
     if gone := service.tombstone(plan_id):
         return gone.called == digest([called.scope, called.key])
     with journal.reading(plan_id) as reader:
@@ -125,7 +125,7 @@ class Following:
     A caller who `is_patient` knows that it needs one already, if it does when the wait begins.
     """
 
-    def __init__(self, service: "Service", journal: Journal, plan_id: str, deadline: float, is_patient: bool) -> None:
+    def __init__(self, service: "Reading", journal: Journal, plan_id: str, deadline: float, is_patient: bool) -> None:
         self._service, self._journal, self._deadline, self._is_patient = service, journal, deadline, is_patient
         self._plan_id, self._is_a_repeat = plan_id, False
         self._needs: dict[str, object] = {}  # by plan, at the first look

@@ -32,7 +32,7 @@ def raw_uses(source):
 
 def test_no_other_package_sends_a_raw_command():
     outside = [path for path in PACKAGE.rglob("*.py") if EXEMPT.isdisjoint(path.parents) and path not in IN_SQL]
-    assert PACKAGE / "service.py" in outside
+    assert PACKAGE / "service" / "base.py" in outside
     assert {str(path): uses for path in outside if (uses := raw_uses(path.read_text()))} == {}
 
 
