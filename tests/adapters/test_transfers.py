@@ -8,6 +8,7 @@ import json
 import random
 import socketserver
 import time
+import zlib
 from dataclasses import replace
 
 import pytest
@@ -118,7 +119,7 @@ def test_a_download_is_redirected_and_decompressed(http, server, ctx):
         DOWNLOAD, reply(302, Location="/b.pdf"), reply(body=gzip.compress(DATA), Content_Encoding="gzip", **PDF)
     )
     assert (file["name"], file["type"], read(ctx, file)) == ("b.pdf", "application/pdf", DATA)
-    assert server.seen[0].headers["Accept"] == "*/*"
+    assert (server.seen[0].headers["Accept"], server.seen[0].headers["Accept-Encoding"]) == ("*/*", "gzip")
     with pytest.raises(HttpError, match="answered 302"):
         http(DOWNLOAD, reply(302, Location=f"http://localhost:{server.server_port}/c"))
     assert len(server.seen) == 3
@@ -135,6 +136,7 @@ def raw_reply(data):
         raw_reply(b"\r\nsome"),
         raw_reply(b"Transfer-Encoding: chunked\r\n\r\n4\r\nsome\r\n"),
         reply(body=gzip.compress(b"some")[:-5], Content_Encoding="gzip"),
+        reply(body=zlib.compress(DATA)[:600_000], Content_Encoding="deflate"),
         reply(Content_Encoding="compress"),
         reply(206),
         reply(204, b""),

@@ -80,7 +80,7 @@ class Call:
             raise planward.InvalidArgs(str(error)) from None
         headers = httpx2.Headers(_DEFAULT_HEADERS)
         if self.route.handling.download:
-            headers["Accept"] = "*/*"
+            headers.update({"Accept": "*/*", "Accept-Encoding": "gzip"})
         if parts.media_type:
             headers["Content-Type"] = parts.media_type
         if ctx.traceparent:

@@ -43,8 +43,8 @@ def download(what: str, ctx: planward.ToolContext, response: httpx2.Response, ch
     headers = response.headers
     if "Content-Length" not in headers and "Transfer-Encoding" not in headers:
         raise HttpError(f"The reply to {what} has no length and no chunks, so a cut-off file would look whole.")
-    # The library passes on a coding that it does not know as if it were none.
-    if {*headers.get_list("Content-Encoding", split_commas=True)} - {"", "identity", "gzip", "deflate"}:
+    # The library passes on a coding that it does not know as if it were none, and deflate that is cut off as whole.
+    if {*headers.get_list("Content-Encoding", split_commas=True)} - {"", "identity", "gzip"}:
         raise HttpError(f"The reply to {what} has the Content-Encoding {headers['Content-Encoding']!r}, not gzip.")
     start = bytearray()
     while len(start) <= _JUDGED_BYTES and (chunk := next(chunks, None)) is not None:
