@@ -5,6 +5,7 @@ import html
 import json
 import re
 import time
+from contextlib import suppress
 from dataclasses import asdict, replace
 from types import SimpleNamespace
 
@@ -12,9 +13,13 @@ import pytest
 
 import planward
 from planward.blobs.stores import Folder
+from planward.client.local_files import written
 from planward.contracts.values import encode
+from planward.machine import events as e
+from planward.machine.effects import rewinds
 from planward.settings import load_config
-from planward.store.redis import keys, workers
+from planward.store.journal import Journal
+from planward.store.redis import file_uses, keys, workers
 from planward.store.redis.connection import Batch
 from planward.worker.maintenance.file_sweeper import FileSweeper, Sweep
 from support import file_tools
@@ -102,6 +107,20 @@ def test_the_same_file_twice_is_one_call(home):
     )
     assert first.plan_id == second.plan_id
     assert len(home.billing.events(first.plan_id)) == 1
+
+
+def test_a_download_that_breaks_off_never_shows_a_part_and_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "a.pdf").write_bytes(b"old")
+    path.chmod(0o600)
+    with suppress(ConnectionError), written(path) as target:
+        target.write(b"ne")
+        target.flush()
+        assert path.read_bytes() == b"old"  # which is what a kill would leave
+        raise ConnectionError
+    assert [one.read_bytes() for one in tmp_path.iterdir()] == [b"old"]
+    with written(path) as target:
+        target.write(b"new")
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"new", 0o600)
 
 
 def test_a_bad_upload_is_refused_and_leaves_nothing(home):
@@ -230,6 +249,32 @@ def test_nothing_is_deleted_until_a_rewind_has_been_dealt_with(home, monkeypatch
     ).sweep()
     assert copies(home, file)
     site.client.resolve(case.escalation_id, "dismiss", by="ida")
+    until(lambda: not copies(home, file))
+
+
+def test_a_file_lasts_as_long_as_a_record_that_was_put_back_for_a_lost_plan(home):
+    file, journal = home.billing.upload(b"put back", name="f"), Journal(home.site.connection)
+    intent = e.Intent("token", "doc.make", "args", 1, effect="write", claims=(e.Claim("record:lost", "args", ()),))
+    write = rewinds.SentWrite("lost", "billing", None, "", "n", "make", intent, 1, 1, (), {}, "success", dict(file))
+    journal.decide_shared(lambda tx: rewinds.put_back(tx, write))
+    sweep(home, 8, 10)
+    assert copies(home, file)
+    journal.decide_shared(lambda tx: rewinds.put_back(tx, replace(write, outcome="rejected")))
+    sweep(home, 8, 10)
+    assert not copies(home, file)
+
+
+def test_a_plan_keeps_the_file_of_a_write_that_it_inherits_and_is_erased_with_it(home):
+    issue, send = {"step_id": "issue", "tool": "doc.issue"}, sending("${steps.issue.output.file}")
+    old = home.billing.submit({"steps": [issue, WAIT]})
+    file = planward.File(**until(lambda: home.billing.status(old).steps["issue"].output)["file"])
+    new = home.billing.submit({"steps": [issue, WAIT | {"needs": ["issue"]}, send], "continues": old})
+    until(lambda: home.billing.status(new).steps["issue"].output)
+    assert set(file_uses.plans_naming(home.site.connection, file.digest)) == {old, new}
+    sweep(home, 8, 400)
+    home.billing.signal(new, "go")
+    assert home.billing.wait(new).steps["send"].output == {"digests": [file.digest]}
+    home.site.client.erase(new, by="ida")
     until(lambda: not copies(home, file))
 
 

@@ -1,6 +1,7 @@
 """Python tools that take and return files."""
 
 import hashlib
+import os
 
 from pydantic import BaseModel
 
@@ -29,6 +30,12 @@ class Sums(BaseModel):
 @planward.tool("doc.make", effect="read")
 def make(args: Wanted, ctx: planward.ToolContext) -> Made:
     return Made(file=ctx.save((args.text.encode() for _ in range(args.times)), args.name))
+
+
+@planward.tool("doc.issue", effect="write")
+def issue(args: Wanted, ctx: planward.ToolContext) -> Made:
+    """No two calls give the same bytes."""
+    return Made(file=ctx.save(os.urandom(16), args.name))
 
 
 @planward.tool("doc.send", effect="write", sensitive=["scan"])

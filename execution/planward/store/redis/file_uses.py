@@ -1,8 +1,9 @@
 """Which plans name which files. A use is recorded by the commit that stores the handle, so none can be missed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from planward.contracts.files import DIGEST
+from planward.contracts.values import Json, encode
 from planward.store.redis import keys
 from planward.store.redis.connection import Batch, Connection
 
@@ -19,6 +20,24 @@ def add(connection: Connection, plan_id: str, digest: str) -> None:
     """For a file that a call is saving. No commit names it yet, and after a crash none will."""
     write(batch := Batch(urgent=True), plan_id, [digest])
     connection.execute_batch(batch)
+
+
+def write_shared(batch: Batch, values: Mapping[str, Json]) -> None:
+    """For a commit that is no plan's. A write that is put back after a rewind may have lost its plan for good."""
+    for name, value in values.items():
+        if DIGEST.search(encode(value)):
+            batch.write("SADD", keys.SHARED_WITH_FILES, name)
+
+
+def in_shared_values(connection: Connection) -> Iterator[str]:
+    """The digests that those values still have. It forgets the values that have none."""
+    for name in connection.execute("SMEMBERS", keys.SHARED_WITH_FILES):
+        text = connection.execute("GET", keys.shared(name))
+        yield from (digests := DIGEST.findall(text or ""))
+        if not digests:
+            batch = Batch(writes=[("SREM", keys.SHARED_WITH_FILES, name)], urgent=True)
+            batch.expect(text, "GET", keys.shared(name))
+            connection.execute_batch(batch)
 
 
 def plans_naming(connection: Connection, digest: str) -> Iterator[str]:

@@ -19,6 +19,11 @@ def taken(connection: Connection) -> list[bytes]:
     return list(connection.execute_raw("LRANGE", keys.INTAKE, 0, -1))
 
 
+def has_messages(connection: Connection) -> bool:
+    """Whether any is not stored yet."""
+    return bool(connection.execute("EXISTS", *_PRIORITY_QUEUES, keys.PLANS_QUEUE, keys.INTAKE))
+
+
 def acknowledge(connection: Connection, raw: bytes, *, is_huge: bool) -> None:
     if is_huge:  # sending it back would take three times its size in memory
         connection.execute_script("discard", [keys.INTAKE], [len(raw), raw[:_ENDS], raw[-_ENDS:]])

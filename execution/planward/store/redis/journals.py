@@ -58,6 +58,7 @@ class Journals(Connection):
         for name, text in reads.shared.items():
             batch.expect(text, "GET", keys.shared(name))
         self._write_shared(batch, tx, self.format() if tx.wake_ups else e.FORMAT)
+        file_uses.write_shared(batch, tx.shared_writes)
         if ends_epoch:
             batch.write("HDEL", keys.EPOCHS, "origin")
         for escalation in tx.escalations:

@@ -69,6 +69,7 @@ OPENINGS_COUNT = Key("planward:openings:count")  # string: the last of those num
 CHANNELS = Key("planward:channels")  # hash: a notification channel to how far it has got in OPENINGS
 SWITCH_LOG = Key("planward:switchings")  # list: who set or lifted which stop switch, when and why
 FILE_USES = Key("planward:file-uses")  # sorted set: `<digest> <plan id>`, for each file that a plan names or has saved
+SHARED_WITH_FILES = Key("planward:shared-with-files")  # set: shared values that name a file, and came from no plan
 UNNEEDED_FILES = Key("planward:unneeded-files")  # sorted set: `<owner>/<sha256>`, by the second since when
 
 ARCHIVE = Key("planward:archive")  # hash: there if the store has an archive, with its `id` and `address` once known

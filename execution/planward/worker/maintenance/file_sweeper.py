@@ -16,7 +16,7 @@ from planward.contracts.files import DIGEST
 from planward.settings import Configuration
 from planward.store.interface import Tombstone
 from planward.store.reading import Reader
-from planward.store.redis import file_uses, queries, workers
+from planward.store.redis import file_uses, intake, queries, workers
 from planward.store.redis.journals import Journals
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,8 @@ class FileSweeper:
         if workers.lead(connection, "files", self._worker, lease):
             retention, erasure = workers.storage(connection).retention, file_uses.last_erasure(connection)
             if erasure != self._erasure or began - self._swept_at > min(retention.total_seconds() / 4, _HOUR):
-                if _has_gone_backwards(connection):  # the plans that it lost are yet to be submitted again
-                    return lease
+                if _awaits_plans(connection):
+                    return min(lease / 2, 2)
                 self._swept_at = began
                 if self._blobs:
                     named = repr([workers.catalog(connection), self._settings.tools])  # schedules, procedures, undos
@@ -53,15 +53,18 @@ class FileSweeper:
         return max(min(lease / 2, 2), 10 * (time.monotonic() - began))
 
 
-def _has_gone_backwards(connection: Journals) -> bool:
-    return any(group.reason == "store_rewound" for group in queries.groups(connection))
+def _awaits_plans(connection: Journals) -> bool:
+    """Those on the plans queue, and those that a rewind has lost, have no uses recorded."""
+    has_gone_backwards = any(group.reason == "store_rewound" for group in queries.groups(connection))
+    return has_gone_backwards or intake.has_messages(connection)
 
 
 class Sweep:
     """One pass over the store. `configured` are the digests that the configuration names."""
 
     def __init__(self, connection: Journals, blobs: BlobStore, configured: Collection[str] = ()) -> None:
-        self._connection, self._blobs, self._configured = connection, blobs, configured
+        self._connection, self._blobs = connection, blobs
+        self._kept = {*configured, *file_uses.in_shared_values(connection)}
         self._now, self._retention = connection.now(), workers.storage(connection).retention.total_seconds()
         self._unneeded = file_uses.unneeded(connection)
         self._owners: dict[str, str | None] = {}  # of stored plans. It is None until a worker has seen whose one is.
@@ -93,7 +96,7 @@ class Sweep:
 
     def _erased_until(self, owner: str, digest: str) -> float | None:
         """None if the file is needed. Otherwise when the last of its erased plans ended, or 0."""
-        if digest in self._configured:
+        if digest in self._kept:
             return None
         plans, until = list(file_uses.plans_naming(self._connection, digest)), 0.0
         for plan_id in plans:
