@@ -68,6 +68,7 @@ def test_a_rollback_that_leaves_writes_says_so():
     plan = rig.ran_out()
     left = "1 write was not undone; 1 write may or may not stand; 1 write was made by another plan, and left to it"
     assert (plan.status, plan.warnings) == ("rolled_back", [f"The rollback is not complete: {left}."])
+    assert (rig.changes["p"][-1].status, rig.changes["p"][-1].warnings) == ("rolled_back", plan.warnings)
     assert [one.warnings for one in plan.steps.values()] == [
         [],
         ["Its write was not undone."],

@@ -182,6 +182,29 @@ def test_the_console_shows_an_archived_plan_and_its_case_masked_and_only_to_thos
         assert "olga erased" in words(console("audrey").get(f"/plans/{plan_id}"), 410)
 
 
+def test_every_list_tells_of_a_write_that_a_rollback_has_left(store, monkeypatch):
+    monkeypatch.setattr("planward.web.console.plan_list._LONGEST_READ", 0)
+    step = send(ref := unique("ref"), idempotency_key=ref)
+    store.run(step)
+    partly, wholly = store.run(step, send(unique("ref")), goal=ref), store.run(send(unique("ref")), goal=ref)
+    for plan_id in (partly, wholly):
+        store.client.rollback(plan_id, by="olga")
+        assert store.site.ended(plan_id).status == "rolled_back"
+    [warning] = store.client.status(partly).warnings
+
+    def listed():
+        return {plan.plan_id: plan.warnings for plan in store.client.plans(text=ref)}
+
+    assert listed() == {partly: [warning], wholly: []}
+    assert store.site.cli("plans", "--text", ref).stdout.count(warning) == 1
+    with console_of(store.site) as console:
+        assert words(console("audrey").get("/plans", params={"q": ref})).count(warning) == 1
+    store.connection.execute("HDEL", keys.CAVEATS, wholly)  # as an earlier release leaves it
+    assert "may stand" in listed()[wholly][0]
+    store.archive(partly), store.archive(wholly)
+    assert listed() == {partly: [warning], wholly: []} and not store.connection.execute("HEXISTS", keys.CAVEATS, partly)
+
+
 def test_pages_run_across_redis_and_the_archive_with_no_plan_twice(store, monkeypatch):
     monkeypatch.setattr("planward.store.archive.plans._PAGE", 2)
     labels = {"tenant": "acme", "metadata": {"order": 42}}

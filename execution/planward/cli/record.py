@@ -185,6 +185,7 @@ def _show(service: "Service", found: "list[PlanSummary]") -> None:
         "TENANT": [plan.tenant for plan in found],
         "CORRELATION": [plan.correlation_id for plan in found],
         "GOAL": [_goal(service, plan) for plan in found],
+        "WARNING": [" ".join(plan.warnings) for plan in found],
     }
     if filled := {name: cells for name, cells in columns.items() if any(cells)}:
         table(list(filled), zip(*filled.values(), strict=True))

@@ -43,6 +43,7 @@ class PlanSummary(_Entry):
     goal: str | None = None
     correlation_id: str | None = None
     metadata: dict[str, Json] = {}
+    warnings: list[str] = Field(default=[], description="What its status leaves unsaid, such as writes that stand.")
 
 
 class Decision(_Entry):

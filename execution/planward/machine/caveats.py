@@ -26,6 +26,10 @@ def of_plan(state: PlanState) -> str | None:
     return f"It has ended, but {_writes(unknown)} may or may not stand." if state.ending and unknown else None
 
 
+def warnings_of(state: PlanState) -> list[str]:
+    return [caveat] if (caveat := of_plan(state)) else []
+
+
 def of_step(state: PlanState, job: Job) -> str | None:
     if not job.ending:
         return None

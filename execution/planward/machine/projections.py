@@ -61,6 +61,7 @@ def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> 
     elif isinstance(event, e.Finished):
         fields = {"status": event.status, "error": _plan_error(state), "receipt": receipt(state)}
         fields |= {"output": value(event.output), "model_words": model_words.in_plan_output(state)}
+        fields["warnings"] = caveats.warnings_of(state)
     else:
         fields = {"status": state.announced}
     return m.StateChange(
@@ -156,7 +157,7 @@ def snapshot(state: PlanState, position: int, at: float, value: Values, args: Ma
         goal=state.plan.goal,
         metadata=state.plan.metadata,
         inputs=deepcopy(state.plan.inputs),
-        warnings=list(filter(None, [caveats.of_plan(state), *state.warnings])),
+        warnings=[*caveats.warnings_of(state), *state.warnings],
         model_words=model_words.in_plan_output(state),
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from planward.contracts.record import Decision, PlanSummary
+from planward.machine import caveats
 from planward.machine import events as e
 from planward.machine.decisions import decisions_in
 from planward.machine.projections import moment
@@ -64,6 +65,7 @@ def copy_of(state: PlanState, journal: Sequence[tuple[float, e.Event]]) -> Copy:
         goal=plan.goal,
         correlation_id=plan.correlation_id,
         metadata=plan.metadata,
+        warnings=caveats.warnings_of(state),
     )
     decisions = [one.without_data() for one in decisions_in(journal, lambda name: None)]
     predecessor = next(iter(state.predecessors or ()), None)

@@ -19,7 +19,7 @@ from planward.store.interface import Tombstone
 from planward.store.reading import Reader
 from planward.store.redis import keys, outbox
 from planward.store.redis.connection import Batch, Connection, first_time, millis
-from planward.store.redis.journals import Journals
+from planward.store.redis.journals import Journals, write_caveat
 
 RETRY_AFTER = 60  # seconds, until a plan that could not be copied is tried again
 
@@ -223,6 +223,7 @@ def restore(connection: Journals, gone: Tombstone, reader: Reader, texts: dict[s
     if state.tenant:
         batch.write("HSET", keys.TENANTS, plan_id, state.tenant)
     batch.write("HSET", keys.STATUSES, plan_id, state.status)
+    write_caveat(batch, state)
     batch.write("ZADD", keys.ENDED, millis(connection.now()), plan_id)  # in case nothing more comes of it
     batch.write("PERSIST", keys.cursors(plan_id))
     # Its records must last as long as it does. Those that have become another plan's are that plan's business.

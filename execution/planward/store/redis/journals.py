@@ -7,8 +7,10 @@ from pydantic import TypeAdapter
 from planward import envelopes
 from planward.contracts.messages import ENDED
 from planward.contracts.values import encode
+from planward.machine import caveats
 from planward.machine import events as e
 from planward.machine.job import PLAN
+from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, SharedTransaction, Transaction
 from planward.store.interface import ChangeSet, Epoch, ReadSet, Tail, Tombstone
@@ -230,9 +232,18 @@ def _write_entry(batch: Batch, tx: Transaction, entry: str, status_before: str |
     batch.write("RPUSH", keys.journal(plan_id), entry)
     if state.status != status_before:
         batch.write("HSET", keys.STATUSES, plan_id, state.status)
+    if status_before in ENDED:
+        batch.write("HDEL", keys.CAVEATS, plan_id)
     if state.ending:
+        write_caveat(batch, state)
         batch.write("ZADD", keys.ENDED, millis(tx.now), plan_id)
         batch.write("ZADD", keys.UNARCHIVED, "NX", millis(tx.now), plan_id)
+
+
+def write_caveat(batch: Batch, state: PlanState) -> None:
+    """Beside the status of a plan that has ended, so that a list need not read its journal."""
+    if (caveat := caveats.of_plan(state)) or state.ending == "rolled_back":
+        batch.write("HSET", keys.CAVEATS, state.plan_id, caveat or "")
 
 
 def _write_values(batch: Batch, changes: ChangeSet) -> None:

@@ -56,6 +56,7 @@ STEADY_SINCE = Key("planward:steady")  # string: since when workers have reached
 
 PLANS = Key("planward:plans")  # sorted set: plan ids, by when they were submitted
 STATUSES = Key("planward:statuses")  # hash: plan id to status, for listing
+CAVEATS = Key("planward:caveats")  # hash: plan id to what its status leaves unsaid; empty for a complete rollback
 TENANTS = Key("planward:plan-tenants")  # hash: plan id to tenant, if it has one, for listing
 ENDED = Key("planward:ended")  # sorted set: ids of plans that may expire, by when they last changed
 OPEN_ESCALATIONS = Key("planward:open")  # sorted set: escalation ids, by when they were opened

@@ -163,6 +163,7 @@ class _Removal:
         batch.write("ZREM", keys.ENDED, plan_id)
         batch.write("ZREM", keys.UNARCHIVED, plan_id)
         batch.write("HDEL", keys.STATUSES, plan_id)
+        batch.write("HDEL", keys.CAVEATS, plan_id)
         batch.write("HDEL", keys.TENANTS, plan_id)
         opened = [event.escalation_id for event in self._events if isinstance(event, e.Escalated)]
         closed.write_removal(self._connection, batch, opened)

@@ -29,16 +29,24 @@ def scan(connection: Journals, wanted: PlanFilter, after: Place | None) -> Itera
     """The place of each plan that is looked at, newest first, with the plan if it matches."""
     for places in _batches(connection, wanted, after):
         ids = [place.plan_id.decode() for place in places]
-        statuses, tenants = connection.execute_many(("HMGET", keys.STATUSES, *ids), ("HMGET", keys.TENANTS, *ids))
+        hashes = keys.STATUSES, keys.TENANTS, keys.CAVEATS
+        statuses, tenants, caveats = connection.execute_many(*(("HMGET", key, *ids) for key in hashes))
         fitting = [name for name, status in zip(ids, statuses, strict=True) if wanted.status in (None, status)]
         labels = dict(_labels(connection, fitting))
-        for place, name, status, tenant in zip(places, ids, statuses, tenants, strict=True):
+        for place, name, status, tenant, caveat in zip(places, ids, statuses, tenants, caveats, strict=True):
             if not status or name not in labels:
                 yield place, None
                 continue
             at = moment(place.submitted / 1000)
-            plan = PlanSummary(plan_id=name, status=status, submitted_at=at, tenant=tenant, **labels[name])
+            fields: dict[str, Json] = labels[name] | {"tenant": tenant, "warnings": _warnings(status, caveat)}
+            plan = PlanSummary(plan_id=name, status=status, submitted_at=at, **fields)
             yield place, plan if wanted.matches(plan, wanted.principal) else None  # the index is that principal's
+
+
+def _warnings(status: str, caveat: str | None) -> list[str]:
+    if caveat is None and status == "rolled_back":  # an earlier release ended it, and noted nothing
+        return ["Some of its writes may stand: see its status."]
+    return [caveat] if caveat else []
 
 
 def _batches(connection: Journals, wanted: PlanFilter, after: Place | None) -> Iterator[list[Place]]:
