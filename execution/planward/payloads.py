@@ -161,6 +161,14 @@ def signs_of_more(page: Any, count: int | None = None) -> Iterator[Sign]:
             yield from signs_of_more(value, count)
 
 
+def count_of_pages(page: Any) -> int:
+    """How many a reply says that its list has, in a field like `total_pages`. 0 if it does not say."""
+    if not isinstance(page, dict) or "id" in page:
+        return 0
+    own = (_whole(value) for word, value in _own_fields(page) if _PAGES.fullmatch(word))
+    return max([0, *own, *map(count_of_pages, page.values())])
+
+
 def _hints_at_more(fields: list[tuple[str, Any]], count: int | None, longest_list: int | None) -> bool:
     if (read := longest_list if count is None else count) is None:
         return False

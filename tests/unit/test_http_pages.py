@@ -129,6 +129,21 @@ def test_a_service_that_ignores_the_argument_or_loops_or_stops_early_gives_no_li
     assert declare("GET /a", paginate=paginate)(*replies).kind == "error"
 
 
+@pytest.mark.parametrize("paginate", [BY_OFFSET, BY_NUMBER, BY_NUMBER | {"start": 0}])
+def test_an_empty_page_before_the_last_that_the_service_counts_is_not_the_end(declare, paginate):
+    call = declare("GET /a", paginate=paginate | {"items": "${body.data}"})
+    empty, three = {"data": []}, {"meta": {"total_pages": 3}}
+    for replies in (
+        lists({"data": [1]} | three, empty | three),
+        lists({"data": [1]} | three, empty),
+        lists(empty | three),
+        lists({"data": [1]}, empty, X_WP_TotalPages=3),
+    ):
+        assert "says that there are more" in call(*replies, purpose="lookup").message
+    assert call(*lists(*({"data": items} | three for items in ([1], [2], [3], [])))).output == [1, 2, 3]
+    assert call(*lists(empty | {"total_pages": 1})).output == []
+
+
 def test_a_lookup_notices_an_item_that_slipped_between_pages(declare):
     call = declare("GET /a", paginate=BY_OFFSET)
     assert call(*lists([1, 2], [3], [], [1, 2], [3]), purpose="lookup").output == [1, 2, 3]

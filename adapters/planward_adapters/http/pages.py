@@ -10,7 +10,7 @@ import httpx2
 from pydantic import Field, StrictInt, field_validator, model_validator
 
 import planward
-from planward.payloads import signs_of_more
+from planward.payloads import count_of_pages, signs_of_more
 from planward_adapters.http.addresses import same_origin
 from planward_adapters.http.replies import REPLY_NAMES, Reply
 
@@ -115,7 +115,7 @@ class Counted:
         self._paginate, self._place = paginate, paginate.start or 0
         self._pages: dict[int, list[str]] = {}
         self._ids: set[str] = set()
-        self._count, self._total = 0, -1
+        self._count, self._total, self._last_page = 0, -1, 0
 
     def after(self, page: Reply) -> int | None:
         """The next page's offset or number, or None on the last page."""
@@ -125,6 +125,7 @@ class Counted:
             raise ValueError(f"It repeats items. The service ignores {self._paginate.counter}, or the list has moved.")
         self._ids |= ids
         self._count += len(items)
+        self._last_page = max(self._last_page, count_of_pages(page.body), count_of_pages(paging_headers(page)))
         if items:
             self._total = self._total_of(page)
         else:
@@ -153,6 +154,8 @@ class Counted:
 
     def _check_last(self, page: Reply, is_empty: bool) -> None:
         signs = {*signs_of_more(page.body, self._count), *signs_of_more(paging_headers(page), self._count)}
+        if len(self._pages) + (self._paginate.start or 1) < self._last_page:
+            signs.add("hint")
         if self._count < self._total or (signs if is_empty else signs - {"hint"}) or link_after(page):
             raise ValueError(f"The list ends after {self._count:,} items, and the service says that there are more.")
 
