@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 import planward
 from planward import Credentials
+from planward.contracts.values import digest
 from planward.machine.events import Intent
 from planward.machine.ports import Call
 from planward.observe import logs
@@ -104,6 +105,30 @@ def test_a_401_that_may_have_had_an_effect_is_not_repeated_but_its_token_is_drop
     )
     server.script.append(reply(401))
     assert ([call().kind, call().kind], sent(server)) == (["error", "success"], ["Bearer a", "Bearer b"])
+
+
+@pytest.mark.parametrize("of_the_lookup", ["search", None])
+def test_a_lookup_with_other_credentials_than_its_write_is_not_made_once_the_tenant_has_moved(of_the_lookup):
+    def find(args, ctx):
+        asked.append(ctx.credentials.base_url if ctx.credentials else f"{homes[-1]}/search")
+        return {}
+
+    def look_up(sent_to):
+        intent = Intent("token", "s.find@1", "digest", 1, "lookup", "read", "key")
+        call = Call("plan", "a", "a", intent, {}, 30, 30, "s.t@1", {}, address=digest(sent_to), settles_a_doubt=True)
+        return gate.perform(call, time.monotonic() + 30, asyncio.run, print)
+
+    asked, homes = [], ["http://127.0.0.1:1/old"]
+    write = planward.Tool("s.t", find, input={}, credentials="bank", lookup={"tool": "s.find", "args": {}})
+    lookup = planward.Tool("s.find", find, input={}, effect="read", credentials=of_the_lookup)
+    bank = Resolver("bank", lambda ctx: Credentials(bearer="a", base_url=homes[-1]))
+    search = Resolver("search", lambda ctx: Credentials(bearer="b", base_url=f"{homes[-1]}/search"))
+    gate = Gate(Registry([write, lookup], {}), Redactor(), resolvers=Resolvers([bank, search]))
+    look_up(homes[0])
+    homes.append("http://127.0.0.1:1/new")
+    assert "present base_url" in look_up(homes[0]).message
+    look_up(homes[1])  # of a later write, which the cached address would miss
+    assert asked == [f"{home}/search" for home in homes]
 
 
 def raising(error):

@@ -64,6 +64,18 @@ class Credentialed:
                     raise
                 refusal, refused = error, given  # it had no effect, so one repeat is safe
 
+    def require_unmoved(self, tool: Tool, subject: Tool, ctx: ToolContext) -> None:
+        """For a lookup with other credentials than its write, or none. Its own address may differ for good reason.
+
+        So the write's resolver is asked, and neither answer may be a cached one from before a move.
+        """
+        assert subject.credentials
+        if tool.credentials:
+            self._resolvers.forget(tool.credentials, ctx)
+            self._resolvers.get(tool.credentials, ctx, self._wait_for, self._host.isolate)
+        self._resolvers.forget(subject.credentials, ctx)
+        self._check_address(self._resolvers.get(subject.credentials, ctx, self._wait_for, self._host.isolate))
+
     def _send(self, tool: Tool, args: Any, ctx: ToolContext, given: Credentials) -> Any:
         self._secrets += secrets_in(given)
         self.redact_output = Redactor(self._secrets, mark=True)

@@ -326,8 +326,11 @@ class Gate:
             args = deepcopy(call.args) if call.for_tool is None else call.for_tool
             if files and tool._takes_files:
                 _fetch(files, call.args, deadline)
+            subject = self.registry[call.subject].tool if own or call.settles_a_doubt else tool
+            if call.settles_a_doubt and subject.credentials not in (None, tool.credentials):
+                Credentialed(self._resolvers, call, wait_for, host).require_unmoved(tool, subject, context)
             if own:
-                reply = own.reply(tool, self.registry[call.subject].tool, args, context)
+                reply = own.reply(tool, subject, args, context)
             else:
                 reply = tool.call(args, context)
                 reply = wait_for(reply) if inspect.isawaitable(reply) else reply

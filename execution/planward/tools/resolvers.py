@@ -132,6 +132,11 @@ class Resolvers:
             raise Unauthorized(str(answer))
         return answer
 
+    def forget(self, name: str, ctx: ToolContext) -> None:
+        """So that the next answer is a fresh one."""
+        with self._lock, suppress(KeyError):
+            del self._fetches[_Key.of(name, ctx)]
+
     def discard(self, name: str, ctx: ToolContext, used: Credentials) -> None:
         """Forget credentials, unless another call has replaced them already."""
         with self._lock:
