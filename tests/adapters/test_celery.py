@@ -52,6 +52,14 @@ def test_a_glob_takes_every_kind_of_task_but_celerys_own_and_warns_of_those_it_c
     assert call(gate, "shared", n=1, rest=[2], options={"a": 3}).output == [1, [2], {"a": 3}]
 
 
+def test_a_keyword_named_self_reaches_the_body_or_is_refused_before_anything_runs(gate):
+    assert call(gate, "celery_shop.shared", n=1, options={"self": 2}).output == [1, [], {"self": 2}]
+    assert call(gate, "bound", options={"self": 2}).output == {"self": 2}
+    for task, key in (("bound", "this"), ("audited", "self")):
+        outcome = call(gate, task, options={key: 2})
+        assert (outcome.kind, shop.seen) == ("invalid_args", []) and key in outcome.message
+
+
 def test_a_tasks_limits_and_docstring_are_its_tools(gate):
     spec, entry = gate.spec("shop.math_add_two@1"), gate.registry["shop.math_add_two"]
     assert (spec.effect, spec.timeout, spec.rate, spec.rate_period) == ("write", 90, 1, 2)

@@ -91,6 +91,16 @@ def add(x: int, y=1) -> int:
     return x + y
 
 
+@task("bound", bind=True, autoretry_for=(OSError,))
+def bound(this, **options):
+    return options
+
+
+@task("audited", base=Audited)
+def audited(**options):
+    return options
+
+
 @task("opaque")
 def opaque(link: socket.socket): ...
 

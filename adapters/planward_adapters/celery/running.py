@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from functools import wraps
+from types import MethodType
 from typing import Any
 
 import celery
 from billiard.einfo import ExceptionInfo
 from celery import states
 from celery.app import pop_current_task, push_current_task
+from celery.app.trace import task_has_custom
 from celery.exceptions import Ignore, Reject, Retry
 
 import planward
@@ -45,6 +47,8 @@ def as_function(task: Any, retry_means_no_effect: bool) -> Callable[..., Any]:
     @wraps(task.run)
     def function(*args: Any, **kwargs: Any) -> Any:
         attempt = Attempt(kwargs.pop(_CONTEXT))
+        if clashes := _names_for_itself(task) & kwargs.keys():  # Python's TypeError would put a write in doubt
+            raise planward.InvalidArgs(f'"{min(clashes)}" names the task itself, so it cannot be an argument.')
         with _as_current(task, attempt.request(task, args, kwargs)):
             try:
                 result = _run(task, attempt, args, kwargs)
@@ -67,6 +71,17 @@ def as_function(task: Any, retry_means_no_effect: bool) -> Callable[..., Any]:
     return function
 
 
+def _names_for_itself(task: Any) -> set[str]:
+    """The parameters by which its methods are given the task. Their bound signatures do not show them."""
+    methods = [task.run]
+    if task_has_custom(task, "__call__"):  # which is apt to call Celery's
+        methods += [task.__call__, MethodType(celery.Task.__call__, task)]
+    functions = (inspect.unwrap(method, stop=inspect.ismethod) for method in methods)
+    unbound = [one.__func__ for one in functions if inspect.ismethod(one)]
+    firsts = (next(iter(inspect.signature(one).parameters.values())) for one in unbound)
+    return {first.name for first in firsts if first.kind is first.POSITIONAL_OR_KEYWORD}
+
+
 @contextmanager
 def _as_current(task: Any, request: dict[str, Any]) -> Iterator[None]:
     with ExitStack() as stack:
@@ -84,7 +99,7 @@ def _run(task: Any, attempt: Attempt, args: tuple[Any, ...], kwargs: dict[str, A
     call = (task.request.id, args, kwargs)
     try:
         task.before_start(*call)
-        result = task(*args, **kwargs)
+        result = (task if task_has_custom(task, "__call__") else task.run)(*args, **kwargs)
         result = asyncio.run(result) if inspect.iscoroutine(result) else result  # here, where its request is
         if isinstance(result, Retry):
             raise result
