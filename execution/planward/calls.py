@@ -18,7 +18,7 @@ from planward.contracts.soundness import parse_plan
 from planward.contracts.values import digest, is_unicode
 from planward.machine import call_result
 from planward.machine import events as e
-from planward.machine.effects import repeats
+from planward.machine.effects import repeats, rewinds
 from planward.machine.job import CALL
 from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
@@ -189,6 +189,14 @@ class Following:
         with self._journal.reading(self._plan_id) as reader:
             return not reader.position
 
+    def _left_in(self, gone: Tombstone) -> CallResult | str:
+        assert gone.call
+        if isinstance(gone.call, str):
+            return gone.call
+        result, plan = CallResult(**gone.call), rewinds.GonePlan(self._plan_id, gone.principal, gone.tenant)
+        undos = self._journal.decide_shared(lambda tx: rewinds.left_for(tx, plan))
+        return call_result.perhaps_undone(result) if any(undo.nonce == gone.nonce for undo in undos) else result
+
     def _answer(self) -> CallResult | None:
         """None if the plan has joined another, which is the one to follow from now on."""
         try:
@@ -204,11 +212,7 @@ class Following:
             if not gone or not gone.call:
                 raise
             self._require_own(gone)
-            found, made_at, lost = (
-                gone.call if isinstance(gone.call, str) else CallResult(**gone.call),
-                gone.ended_at,
-                None,
-            )
+            found, made_at, lost = self._left_in(gone), gone.ended_at, None
         if isinstance(found, CallResult):
             return call_result.as_a_repeat(found, made_at) if self._is_a_repeat else found
         if lost:  # under its own id it finds the writes that were put back

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from math import inf
 
 from planward.contracts.commands import require_decider
 from planward.contracts.errors import PlanwardError
 from planward.contracts.record import Decision, Erasure, PlanFilter, PlanSummary
 from planward.machine.decisions import decisions_in
 from planward.store.archive.stored import StoredPlans, submitted_of
-from planward.store.redis import erasure, queries
+from planward.store.redis import erasure
 from planward.store.redis.journals import Journals
 from planward.store.redis.queries import Page
 from planward.store.redis.search import Place
@@ -55,7 +56,7 @@ class Record:
     def erase(self, plan_id: str, *, by: str, note: str | None = None) -> None:
         require_decider(by, note)
         self._erase(plan_id, by, note)
-        erasure.empty_messages(self._connection, [plan_id], PlanFilter())
+        erasure.empty_messages(self._connection, [(plan_id, 0, inf)], PlanFilter())
         self._stored.finish_erasing()
 
     def erase_all(
@@ -66,7 +67,7 @@ class Record:
         Give the newest first, since a plan that is continued is erased with its successor.
         """
         require_decider(by, note)
-        erased, refused = [], {}
+        erased, refused, lives = [], {}, []
         for plan in plans:
             try:
                 self._erase(plan.plan_id, by, note, submitted_of(plan))
@@ -76,9 +77,9 @@ class Record:
                 refused[plan.plan_id] = error.message
             else:
                 erased.append(plan.plan_id)
+                lives.append((plan.plan_id, *self._stored.lifetime(plan.plan_id, submitted_of(plan))))
         letters = erasure.empty_dead_letters(self._connection, wanted)
-        reused = {plan_id for plan_id in erased if queries.status(self._connection, plan_id)}  # by a plan that stays
-        erasure.empty_messages(self._connection, set(erased) - reused, wanted)
+        erasure.empty_messages(self._connection, lives, wanted)
         self._stored.finish_erasing()
         return Erasure(erased=erased, refused=refused, dead_letters=letters)
 

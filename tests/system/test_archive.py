@@ -15,6 +15,7 @@ from sqlalchemy import select, text
 import planward
 from planward.contracts.record import PlanFilter
 from planward.contracts.storage import Storage
+from planward.envelopes import body_of
 from planward.store.archive import tables
 from planward.store.archive.location import Location, locate
 from planward.store.archive.plans import Plans
@@ -258,6 +259,21 @@ def test_an_id_that_is_used_again_is_a_second_plan_and_a_filter_erases_only_its_
     assert len({json.loads(line)["timestamp"] for line in audit.splitlines()}) == 3
     store.client.erase(by="olga", metadata={"customer": "anna"})
     assert not store.holds("anna") and store.client.status(plan_id).metadata == {"customer": "omar"}
+
+
+@pytest.mark.parametrize("later", ["in Redis", "archived"])
+@pytest.mark.parametrize(("erased", "kept"), [("anna", "omar"), ("omar", "anna")])
+def test_a_filter_empties_the_unread_messages_of_only_its_own_plan_with_that_id(
+    store, monkeypatch, later, erased, kept
+):
+    monkeypatch.setattr("planward.store.redis.erasure._CLOCKS_DIFFER", 0.001)
+    store.forget_keys(plan_id := store.archive(store.run(correlation_id="anna")))
+    store.run(plan_id=plan_id, correlation_id="omar")
+    if later == "archived":
+        store.archive(plan_id)
+    store.client.erase(by="olga", correlation_id=erased)
+    unread = [json.loads(body_of(one.encode())) for one in store.site.redis.client.lrange(keys.RESULTS_QUEUE, 0, -1)]
+    assert {one["correlation_id"] for one in unread if one["plan_id"] == plan_id} == {None, kept}
 
 
 # Feeding
@@ -549,6 +565,40 @@ def test_an_archived_plans_undo_that_a_rewind_has_lost_is_neither_overlooked_nor
         assert site.ended(plan_id).status == "rolled_back" and len(site.bank.asked("reverse")) == 2
         assert store.client.status(store.run(send("a", idempotency_key="a"))).steps["a"].deduplicated
         assert not store.client.status(store.run(send("b", idempotency_key="b"))).steps["b"].deduplicated
+
+
+@pytest.mark.slow
+def test_an_archived_calls_lost_undo_is_told_to_a_repeat_and_erased_with_the_call(site, tmp_path, monkeypatch):
+    site.start(tools=TOOLS, lease="1s")
+    monkeypatch.setenv("PLANWARD_ARCHIVE_URL", url := f"sqlite:///{tmp_path}/archive.db")
+    with closing(Archived(site, url)) as store:
+        archiving.declare(store.connection)
+        redis = site.redis.client
+
+        def call(ref):
+            return store.client.call("bank.send", {"ref": ref, "cents": 5}, key=ref)
+
+        def put_back():
+            return [redis.get(key) for key in redis.scan_iter(keys.shared("lost:*"))]
+
+        ids = [store.archive(call(ref).plan_id) for ref in "ab"]
+        backup = {key: redis.dump(key) for key in redis.scan_iter()}
+        for plan_id in ids:
+            store.client.rollback(plan_id, by="olga")
+            assert site.ended(plan_id).status == "rolled_back"
+        with redis.pipeline() as rewind:
+            rewind.flushdb()
+            for key in filter(backup.get, backup):
+                rewind.restore(key, 0, backup[key])
+            rewind.execute()
+        assert site.case().reason == "store_rewound" and str(put_back()).count('"id":') >= 2
+        before = call("a")
+        store.forget_keys(ids[1])
+        for plan_id in ids:
+            store.client.erase(plan_id, by="olga")
+        assert (before.state, before.output, call("a").state) == ("unknown", None, "unknown")
+        assert '"id":' not in str(put_back())
+        assert len(site.bank.asked("send")) == 2
 
 
 @pytest.mark.slow

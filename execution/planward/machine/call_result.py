@@ -61,6 +61,13 @@ def as_a_repeat(result: CallResult, first_made: float) -> CallResult:
     return result.model_copy(update={"repeated": True, "message": f"{words} {result.message}"})
 
 
+def perhaps_undone(result: CallResult) -> CallResult:
+    """Of an archived call whose rollback the store has lost."""
+    what = "The call was made, and may have been undone since: the store has lost its rollback."
+    advice = "Do not rely on it, or try it in another way. A person can settle that by rolling it back again."
+    return CallResult(state="unknown", args=result.args, plan_id=result.plan_id, message=f"{what} {advice}")
+
+
 def without_data(result: CallResult) -> CallResult:
     words = {"done": "It succeeded.", "refused": "It was not made."}.get(result.state, "It may have taken effect.")
     return CallResult(state=result.state, plan_id=result.plan_id, message=f"{words} Its data has been erased.")

@@ -9,7 +9,7 @@ A plan may be lost too, and come again. So what is put back is kept in shared va
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from pydantic import TypeAdapter
 
@@ -74,6 +74,14 @@ class SentWrite:
     @property
     def may_stand(self) -> bool:
         return self.outcome in (None, *e.UNKNOWN, *e.REPLIES)
+
+
+class GonePlan(NamedTuple):
+    """What finds the undos that were put back for a plan in the archive."""
+
+    plan_id: str
+    principal: str | None
+    tenant: str | None
 
 
 _END_OF_A_STEP = re.compile(r"[.:\[]|$")  # in a job's id
@@ -184,6 +192,17 @@ def _what_became_of(write: SentWrite, job: Job) -> str | None:
 def kept_for(tx: SharedTransaction, state: PlanState) -> list[str]:
     """The shared values that have the plan's arguments and outputs."""
     return [_name(state, job_id) for job_id in tx.shared(_name(state)) or ()]
+
+
+def left_for(tx: SharedTransaction, plan: GonePlan) -> list[SentWrite]:
+    return [write for job_id in tx.shared(_name(plan)) or () for write in writes_of(tx, plan, job_id)]
+
+
+def erase(tx: SharedTransaction, plan: GonePlan) -> None:
+    """The writes stay without their data, since a repeat of the plan's single call must still hear of them."""
+    for job_id in tx.shared(_name(plan)) or ():
+        if writes := writes_of(tx, plan, job_id):
+            _store(tx, writes[0], [replace(write, data={}, output=None) for write in writes])
 
 
 # Taking over
@@ -363,7 +382,7 @@ def _is_as_it_was(step: Job, since: float) -> bool:
     return step.is_applied and not (is_repeated or step.was_escalated)
 
 
-def writes_of(tx: SharedTransaction, plan: PlanState | SentWrite, job_id: str) -> list[SentWrite]:
+def writes_of(tx: SharedTransaction, plan: PlanState | SentWrite | GonePlan, job_id: str) -> list[SentWrite]:
     return _WRITES.validate_python(tx.shared(_name(plan, job_id)) or [])
 
 
@@ -371,7 +390,7 @@ def _store(tx: SharedTransaction, like: SentWrite, writes: list[SentWrite]) -> N
     tx.share(_name(like, like.job), _WRITES.dump_python(writes, mode="json") or None, expires=True)
 
 
-def _name(plan: PlanState | SentWrite, *parts: str) -> str:
+def _name(plan: PlanState | SentWrite | GonePlan, *parts: str) -> str:
     """With a job's id, its writes. With nothing, or a tool and arguments, the ids of the jobs that have such writes.
 
     With PLAN, the tokens of those that a person has been told of. With "place", see `place_of`.

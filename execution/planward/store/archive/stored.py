@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from heapq import merge
 from itertools import groupby
+from math import inf
 from operator import itemgetter
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Escalation
 from planward.contracts.record import PlanFilter, PlanSummary
 from planward.contracts.values import Json, digest
+from planward.machine.effects.rewinds import GonePlan
 from planward.machine.projections import moment
 from planward.machine.transaction import Transaction
 from planward.store import parts
@@ -103,14 +105,23 @@ class StoredPlans:
             raise retention.has_its_data(successor, plan_id)
         if archiving.has_a_trace(connection, plan_id, submitted):
             retention.erase(connection, plan_id, by, note)
-        elif not (self.archive and self._may_be_archived(plan_id, submitted, erasure)):
+        elif not (copy := self.archive and self._copy_to_erase(plan_id, submitted, erasure)):
             advice = " If it is in the archive, set PLANWARD_ARCHIVE_URL."
             hint = advice if not self.archive and archiving.link(connection) else ""
             raise PlanwardError("not_found", f"There is no plan {quoted(plan_id, 210)}.{hint}")
         else:
+            if not self._is_in_redis(plan_id):  # or what is put back under the id goes with the later plan
+                retention.erase_undos(connection, GonePlan(plan_id, copy.principal, copy.summary.tenant))
             retention.announce_erasure(connection, plan_id, by, note)
         if not archiving.queue_erasure(connection, erasure) and self.archive:
             self.archive.erase(erasure)
+
+    def lifetime(self, plan_id: str, submitted: int) -> tuple[float, float]:
+        """In seconds. It has no end while Redis has a trace of the plan, since no later one can have the id then."""
+        copy = None
+        if self.archive and not archiving.has_a_trace(self._connection, plan_id, submitted):
+            copy = self.archive.peek(plan_id, submitted)
+        return submitted / 1000, copy.changed / 1000 if copy else inf
 
     def finish_erasing(self) -> None:
         """Now, if the archive is up. Otherwise a worker does it later."""
@@ -155,10 +166,10 @@ class StoredPlans:
                     return new.plan_id
         return None
 
-    def _may_be_archived(self, plan_id: str, submitted: int | None, erasure: PendingErasure) -> bool:
+    def _copy_to_erase(self, plan_id: str, submitted: int | None, erasure: PendingErasure) -> Copy | None:
         assert self.archive
         try:
-            return self.archive.peek(plan_id, submitted) is not None
+            return self.archive.peek(plan_id, submitted)
         except PlanwardError as error:
             if error.code == "store_unavailable" and archiving.queue_erasure(self._connection, erasure):
                 later = f"If it has a plan {quoted(plan_id, 210)}, that will be erased when it is back."

@@ -5,10 +5,12 @@ in `sequence`. Tombstones say whose messages to empty, so an erasure finishes on
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from math import inf
 
 from planward import envelopes
 from planward.contracts.messages import Escalation, StateChange
@@ -18,7 +20,9 @@ from planward.store.redis import keys, outbox, workers
 from planward.store.redis.connection import Batch, Connection
 
 Message = dict[str, Json]  # a StateChange or an Escalation
+Life = tuple[str, float, float]  # a plan's id, and from when to when that meant this plan
 
+_CLOCKS_DIFFER = 60  # seconds at most, after a failover
 _ERASED = "The data was erased."
 # A field that is not named here is emptied, so that a new one is too.
 _KEPT = {
@@ -56,8 +60,9 @@ def empty_dead_letters(connection: Connection, wanted: PlanFilter) -> list[str]:
     return emptied
 
 
-def empty_messages(connection: Connection, erased: Collection[str], wanted: PlanFilter) -> None:
+def empty_messages(connection: Connection, erased: Collection[Life], wanted: PlanFilter) -> None:
     """Those of the `erased` plans and of any that was erased before, and the dead letters that match."""
+    slack = min(_CLOCKS_DIFFER, workers.storage(connection).key_retention.total_seconds() / 2)  # no id is free sooner
 
     def emptied(entries: list[bytes], opened: Callable[[bytes], "_Opened"]) -> Iterator[tuple[bytes, str]]:
         found = {}
@@ -66,11 +71,13 @@ def empty_messages(connection: Connection, erased: Collection[str], wanted: Plan
                 message, _ = read = opened(entry)
                 if isinstance(message["plan_id"], str | None):
                     found[entry] = read
-        gone = {*erased, *_erased_among(connection, {message["plan_id"] for message, _ in found.values()} - {None})}
+        gone, named = defaultdict(list), {message["plan_id"] for message, _ in found.values()} - {None}
+        for plan_id, first, last in (*erased, *_erased_among(connection, named)):
+            gone[plan_id].append((first - slack, last + slack))
         for entry, (message, wrap) in found.items():
             with suppress(ValueError, LookupError, TypeError):
                 is_letter = message.get("reason") == "dead_letter"  # its plan_id may be another plan's
-                is_wanted = _is_matching_letter(message, wanted) if is_letter else message["plan_id"] in gone
+                is_wanted = _is_matching_letter(message, wanted) if is_letter else _is_of(message, gone)
                 if is_wanted and (empty := _without_data(message)) != message:
                     yield entry, wrap(empty)
 
@@ -93,9 +100,15 @@ def _from_a_post(entry: bytes) -> _Opened:
     return post["data"], lambda other: encode(post | {"data": other})
 
 
-def _erased_among(connection: Connection, plan_ids: set[str]) -> list[str]:
+def _is_of(message: Message, lives: dict[str, list[tuple[float, float]]]) -> bool:
+    at = datetime.fromisoformat(message["timestamp"]).timestamp()
+    return any(first <= at <= last for first, last in lives.get(message["plan_id"], ()))
+
+
+def _erased_among(connection: Connection, plan_ids: set[str]) -> list[Life]:
     texts = connection.execute("MGET", *map(keys.tombstone, plan_ids)) if plan_ids else []
-    return [name for name, text in zip(plan_ids, texts, strict=True) if text and json.loads(text)["erased_by"]]
+    found = ((name, json.loads(text)) for name, text in zip(plan_ids, texts, strict=True) if text)
+    return [(name, (gone.get("submitted") or 0) / 1000, inf) for name, gone in found if gone["erased_by"]]
 
 
 def _without_data(message: Message) -> Message:

@@ -110,10 +110,29 @@ def _erase_expired(connection: Journals, plan_id: str, gone: Tombstone, by: str,
             batch.write("SET", keys.shared(name), encode(idempotency.without_data(record)), "KEEPTTL")
     if isinstance(gone.call, dict):
         gone = replace(gone, call=call_result.without_data(CallResult(**gone.call)).model_dump(mode="json"))
+    _write_erasure_of_undos(connection, batch, rewinds.GonePlan(plan_id, gone.principal, gone.tenant))
     batch.write("SET", keys.tombstone(plan_id), encode(asdict(replace(gone, erased_by=by))), "XX", "KEEPTTL")
     epochs.write_erasure(batch, plan_id, connection.now())
     outbox.write_notice(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
     return connection.execute_batch(batch)
+
+
+def erase_undos(connection: Journals, plan: rewinds.GonePlan) -> None:
+    """Those that were put back after a rewind outlast the plan's tombstone."""
+    while _write_erasure_of_undos(connection, batch := Batch(urgent=True), plan):
+        if connection.execute_batch(batch):
+            return
+
+
+def _write_erasure_of_undos(connection: Journals, batch: Batch, plan: rewinds.GonePlan) -> bool:
+    """Returns whether any was put back."""
+    lookups = Lookups(Reader(connection, ""))
+    rewinds.erase(tx := SharedTransaction(lookups, connection.now()), plan)
+    for name, text in lookups.reads.shared.items():
+        batch.expect(text, "GET", keys.shared(name))
+    for name, writes in tx.shared_writes.items():
+        batch.write("SET", keys.shared(name), encode(writes), "XX", "KEEPTTL")
+    return bool(tx.shared_writes)
 
 
 def _look_again_later(connection: Journals, plan_id: str, is_gone: bool) -> None:
