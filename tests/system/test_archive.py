@@ -19,7 +19,9 @@ from planward.envelopes import body_of
 from planward.store.archive import tables
 from planward.store.archive.location import Location, locate
 from planward.store.archive.plans import Plans
+from planward.store.archive.stored import StoredPlans
 from planward.store.redis import archiving, keys, retention, workers
+from planward.store.redis.journals import Journals
 from planward.worker.maintenance.archiver import Archiver
 from support.bank import Bank, Mishap
 from support.console import CARD, console_of, post, values, words
@@ -351,6 +353,24 @@ def test_archive_retention_deletes_old_plans(store, monkeypatch):
 
 
 # Rolling back
+
+
+@pytest.mark.parametrize("read", ["tail", "values"])
+def test_a_plan_that_comes_back_from_the_archive_while_it_is_read_is_still_found(store, monkeypatch, read):
+    plan_id = store.archive(store.run(send(unique("ref"))))
+    original = getattr(Journals, read)
+
+    def then_it_comes_back(*args):
+        found = original(*args)
+        monkeypatch.setattr(Journals, read, original)
+        store.client.rollback(plan_id, by="olga")
+        return found
+
+    with closing(StoredPlans(store.connection, locate(None))) as stored:
+        entries, reader = stored.reader(plan_id).fetch() if read == "values" else None, stored.reader(plan_id)
+        monkeypatch.setattr(Journals, read, then_it_comes_back)
+        reader.catch_up(entries)
+    assert reader.state.plan_id == plan_id and store.site.ended(plan_id).status == "rolled_back"
 
 
 def test_many_people_roll_an_archived_plan_back_at_once_and_it_is_undone_once(store):

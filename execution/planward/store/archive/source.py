@@ -38,7 +38,7 @@ class Source:
         if self._submitted is None and tail.entries:
             return tail
         if (current := queries.submitted(self._connection, plan_id)) and self._submitted in (None, current):
-            return tail
+            return tail if tail.entries else self._connection.tail(plan_id, start)  # it may have just come back
         if self.is_erased(plan_id) or not (copy := self.copy(plan_id)) or copy.erased_by:
             return Tail([], tail.now, 0)
         self._key = copy.submitted, plan_id
@@ -51,7 +51,9 @@ class Source:
             if None not in (texts := self._connection.values(plan_id, names)):
                 return texts
             self.tail(plan_id, -1)  # it may have just expired
-        found = self._archive.open().texts(self._key, names) if self._key else {}
+        if not self._key:  # or just come back, for a rollback
+            return self._connection.values(plan_id, names)
+        found = self._archive.open().texts(self._key, names)
         return [found.get(name) for name in names]
 
     def all_values(self, plan_id: str) -> dict[str, str]:
