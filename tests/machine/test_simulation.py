@@ -44,6 +44,7 @@ class TenantSimulation(RewindingSimulation):
 
 
 @pytest.mark.timeout(0)
+@pytest.mark.parametrize("share", ["first tenth", pytest.param("rest", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("kind", "runs"),
     [
@@ -55,11 +56,12 @@ class TenantSimulation(RewindingSimulation):
         (RewindingApprovals, RUNS // 20),
     ],
 )
-def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies(kind, runs):
-    for seed in range(runs):
+def test_no_effect_happens_twice_no_plan_is_stuck_and_no_report_lies(kind, runs, share):
+    for seed in range(runs // 10, runs) if share == "rest" else range(runs // 10):
         kind(Random(seed)).run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("defence", ["put_back", "doubt"])
 def test_the_simulation_fails_without_a_defence_against_rewinds(defence, monkeypatch):
     monkeypatch.setattr(rewinds, defence, lambda *_, **__: None)
