@@ -1,5 +1,7 @@
 """The `planward` command. A command imports anything heavy only when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -55,6 +57,7 @@ def main() -> None:
     Exit status: 0 success, 1 the plan ended otherwise or the command could not be done, 2 bad input or
     configuration, 3 the plan waits for a person.
     """
+    atexit.register(gc.freeze)  # or a quarter of a short command's time goes to collecting its libraries as it exits
 
 
 def _complete_file_names(command: click.Command) -> None:
