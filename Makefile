@@ -22,7 +22,7 @@ test-slow: setup
 
 # Those that need more than Redis: other servers, a browser, shells, a package index. .ci/run lists them.
 test-services: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m services $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m services $(ARGS)
 
 bench: .venv/bench.stamp
 	$(BIN)/python benchmarks/speed.py $(ARGS)

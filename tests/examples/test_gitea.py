@@ -60,7 +60,7 @@ def test_an_issue_is_opened_once_even_when_the_reply_is_lost(checkout, site, git
 
 
 def test_the_openapi_recipe_survives_lost_replies_and_rolls_back(checkout, site, gitea):
-    configuration, plan, _ = checkout.blocks("docs/openapi.md", "yaml")
+    configuration, plan, *_ = checkout.blocks("docs/openapi.md", "yaml")
     run, roll_back = checkout.commands("docs/openapi.md")
 
     with lossy_proxy(gitea.url) as (url, doomed):
