@@ -291,6 +291,7 @@ listeners.append(die)
 """
 
 
+@pytest.mark.slow
 def test_the_page_works_as_written(site):
     printed = follow_recipe(site, *blocks_of("files.md", "yaml")[:2], *blocks_of("files.md", "sh"))
     assert "Prices for May\n" in printed

@@ -56,6 +56,7 @@ def test_the_mutation_waits_out_a_throttle_and_is_in_doubt_after_an_error(blocks
     )
 
 
+@pytest.mark.slow
 def test_a_location_is_polled_and_a_write_without_one_is_not_repeated(blocks, site, server):
     site.write("planward.yaml", blocks[4])
     site.write("plan.yaml", blocks[5])

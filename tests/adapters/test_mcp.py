@@ -285,6 +285,7 @@ def test_a_server_killed_mid_write_leaves_a_doubt_and_none_outlives_its_worker(s
     until(lambda: not alive(second))
 
 
+@pytest.mark.slow
 def test_the_page_works_as_written(site):
     git = required_program("git")
     printed = follow_recipe(site, *blocks_of("mcp.md", "yaml")[:2], *blocks_of("mcp.md", "sh"))

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import pytest
 from ruamel.yaml import YAML
 
 from planward import ModelReply, ModelRequest
@@ -9,6 +10,7 @@ from support.model_server import KEY, ModelServer, whole
 from support.pages import blocks_of
 
 
+@pytest.mark.slow
 def test_the_configuration_runs_a_turn_through_a_rate_limit(site):
     [configuration] = blocks_of("models.md", "yaml")
     site.configure(models=YAML(typ="safe").load(configuration)["models"])

@@ -456,6 +456,7 @@ def test_a_worker_killed_after_the_databases_commit_needs_no_person(site, postgr
     assert [shop.lamps() for shop in shops.values()] == [3, 3]
 
 
+@pytest.mark.slow
 def test_the_recipe_works_as_written(site):
     printed = follow_recipe(site, *blocks_of("sql.md", "yaml"), *blocks_of("sql.md", "sh"))
     assert "Plan order-1042: success" in printed

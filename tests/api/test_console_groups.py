@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from support.bank import LOST_REPLY, refusal
 from support.console import CARD, words
 from support.deployment import send
@@ -35,6 +37,7 @@ def test_a_group_its_items_and_their_steps_each_have_a_page(api, console):
     assert not any(CARD in page.text for page in (plan, each, item, step, status))
 
 
+@pytest.mark.slow
 def test_run_continues_a_plan_from_the_file_that_has_its_id(api, console, monkeypatch):
     site, otto, old = api.site, console("otto"), api.unique("job")
     monkeypatch.setitem(site.env, "PLANWARD_TOKEN", "token-of-billing-for-tests")

@@ -42,6 +42,7 @@ def test_what_a_probe_sees(site, bank, policy, mishaps, found):
     assert (verdicts(result), result.returncode) == (found, int("broken" in found.values()))
 
 
+@pytest.mark.slow
 def test_a_probe_calls_nothing_without_a_named_sandbox_a_yes_and_a_claim(site, bank):
     assert site.cli("tools", "probe", "bank.send_keyed", "--yes").returncode == 2
     assert probe(site, "bank.send_keyed", stdin="n\n").returncode == 1

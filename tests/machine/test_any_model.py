@@ -8,6 +8,7 @@ import sys
 from copy import deepcopy
 from pathlib import Path
 
+import pytest
 from pydantic import BaseModel
 
 import planward
@@ -20,6 +21,7 @@ from support.rig import Rig
 SEEDS = int(os.environ.get("MODEL_SEEDS", 100))
 
 
+@pytest.mark.slow
 def test_equal_arguments_have_one_key_in_every_process_and_others_do_not():
     def names(spelling, hash_seed):
         command = [sys.executable, "-m", "support.random_models", spelling, str(SEEDS)]

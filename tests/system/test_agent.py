@@ -78,6 +78,7 @@ def test_the_manuals_plan_and_hooks(site, bank, model):
     )
 
 
+@pytest.mark.slow
 def test_a_models_words_are_marked_and_stay_text_and_a_session_forgets_what_is_erased(site, model):
     site.start(models=model.config, principals=PRINCIPALS)
     site.env["PLANWARD_TOKEN"] = TOKENS["billing"]
@@ -134,6 +135,7 @@ def test_listeners_see_deltas_that_the_journal_does_not_and_a_hold_cuts_the_stre
     assert not [file for file in site.redis.folder.rglob("*.aof") if b"Never" in file.read_bytes()]
 
 
+@pytest.mark.slow
 def test_run_shows_a_tools_notes(site):
     shown = site.cli(
         "run", site.write("plan.json", {"steps": [{"tool": "py.context", "args": {"data": "Halfway\x1b"}}]})

@@ -1,5 +1,7 @@
 """Branches, fan-out and limits across real workers."""
 
+import pytest
+
 from support.bank import HANG
 from support.deployment import balance, send
 from support.processes import until
@@ -16,6 +18,7 @@ def test_branches_run_side_by_side_and_join_once(site, bank):
     assert (site.ended(plan_id).status, bank.refs()[5:]) == ("success", ["join"])
 
 
+@pytest.mark.slow
 def test_a_fan_out_survives_a_worker_and_pays_each_item_once(site, bank):
     site.start(workers=2, lease="1s")
     site.await_workers(2)

@@ -23,6 +23,7 @@ def planward(*words, **env):
     return CliRunner().invoke(main, words, prog_name="planward", env=env)
 
 
+@pytest.mark.slow
 def test_the_commands_that_init_prints_work(tmp_path):
     _, commands = planward("init", "--", "-Mira's shop/eu").stdout.split("Next:\n")
     env = clean_environment() | {"PATH": f"{BIN}:{os.environ['PATH']}"}

@@ -80,6 +80,7 @@ def test_a_flush_lifts_no_stop_switch_and_no_hold(site, bank):
     assert bank.refs() == []
 
 
+@pytest.mark.slow
 def test_recover_doubts_what_no_worker_has_seen_until_its_case_is_dismissed(site, bank):
     client = site.start()
     site.run(send("before"))

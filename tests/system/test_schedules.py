@@ -347,6 +347,7 @@ def test_real_workers_run_a_time_once_even_after_a_flush(fleet, site, bank):
     assert bank.refs() == [plan_id[4:]]
 
 
+@pytest.mark.slow
 def test_runs_behind_an_escalated_one_open_one_case(fleet, site):
     fleet.set_clock(datetime.now(UTC).isoformat())
     fleet.add({"steps": [send("a", requires_approval=True)]}, cron="0 0 29 2 *")
