@@ -1,4 +1,4 @@
-# Prometheus rules for Planward. See docs/metrics.md.
+# Prometheus rules for Planward. See docs/reference/metrics.md.
 #
 # Every worker exports the same series, for its whole installation. So these take the max of instances, never the
 # sum, and tell installations apart by `job`.

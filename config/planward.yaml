@@ -1,4 +1,4 @@
-# What the Procfile and docker-compose.yml start their workers with. See docs/configuration.md.
+# What the Procfile and docker-compose.yml start their workers with. See docs/reference/configuration.md.
 
 # Files or importable modules with @planward.tool functions. Put yours in place of the demo's.
 modules:

@@ -293,6 +293,6 @@ listeners.append(die)
 
 @pytest.mark.slow
 def test_the_page_works_as_written(site):
-    printed = follow_recipe(site, *blocks_of("files.md", "yaml")[:2], *blocks_of("files.md", "sh"))
+    printed = follow_recipe(site, *blocks_of("reference/files.md", "yaml")[:2], *blocks_of("reference/files.md", "sh"))
     assert "Prices for May\n" in printed
     assert Files(site.folder / "public").contents() == {"prices.txt": "Prices for April\n", "draft.txt": "Soon\n"}

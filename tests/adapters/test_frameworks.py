@@ -31,7 +31,7 @@ _orders = itertools.count(1)
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     site = Deployment(tmp_path_factory.mktemp("frameworks"), Bank())
-    config = YAML(typ="safe").load(blocks_of("frameworks.md", "yaml")[0])
+    config = YAML(typ="safe").load(blocks_of("guides/frameworks.md", "yaml")[0])
     config["rules"].append({"name": "limits", "tool": "shop.set_limit", "then": "require_approval"})
     config["tools"]["shop.refund"]["breaker"] = {"failures": 1000}  # one test's failures must not stop the next
     site.write("tools.py", (SUPPORT / "shop_tools.py").read_text())
@@ -118,7 +118,7 @@ def test_the_pages_agent_is_killed_repeats_itself_and_waits_for_an_amended_appro
     shop.client.resolve(case.escalation_id, "approve", by="ida", args={"order_id": order, "cents": 9000})
     ended = run("resume")
     assert ended["answer"] == "Bye" and booked(shop, order) == [100, 9000]
-    assert ended["told"][-1] == json.loads(blocks_of("frameworks.md", "json")[0].replace("2077", str(order)))
+    assert ended["told"][-1] == json.loads(blocks_of("guides/frameworks.md", "json")[0].replace("2077", str(order)))
 
 
 def test_the_pages_first_example(shop, order, tmp_path):

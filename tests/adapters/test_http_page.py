@@ -1,4 +1,4 @@
-"""The examples of docs/http.md, as they stand there, against a scripted service."""
+"""The examples of docs/reference/http.md, as they stand there, against a scripted service."""
 
 import json
 import re
@@ -14,7 +14,7 @@ server = scripted.server
 
 @pytest.fixture
 def blocks(pytestconfig):
-    return re.findall(r"```\w+\n(.*?)```", (pytestconfig.rootpath / "docs/http.md").read_text(), re.DOTALL)
+    return re.findall(r"```\w+\n(.*?)```", (pytestconfig.rootpath / "docs/reference/http.md").read_text(), re.DOTALL)
 
 
 def test_the_recipe_repeats_a_lost_charge_with_its_key_and_reads_every_page(blocks, site, server):

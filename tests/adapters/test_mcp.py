@@ -288,6 +288,6 @@ def test_a_server_killed_mid_write_leaves_a_doubt_and_none_outlives_its_worker(s
 @pytest.mark.slow
 def test_the_page_works_as_written(site):
     git = required_program("git")
-    printed = follow_recipe(site, *blocks_of("mcp.md", "yaml")[:2], *blocks_of("mcp.md", "sh"))
+    printed = follow_recipe(site, *blocks_of("reference/mcp.md", "yaml")[:2], *blocks_of("reference/mcp.md", "sh"))
     log = subprocess.check_output([git, "-C", site.folder / "notes", "log", "--format=%s"], text=True)
     assert log == "Add the agenda\n" and "idempotent" in printed

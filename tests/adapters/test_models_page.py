@@ -1,4 +1,4 @@
-"""The configuration and the driver of docs/models.md, as they stand there."""
+"""The configuration and the driver of docs/reference/models.md, as they stand there."""
 
 from contextlib import closing
 
@@ -12,7 +12,7 @@ from support.pages import blocks_of
 
 @pytest.mark.slow
 def test_the_configuration_runs_a_turn_through_a_rate_limit(site):
-    [configuration] = blocks_of("models.md", "yaml")
+    [configuration] = blocks_of("reference/models.md", "yaml")
     site.configure(models=YAML(typ="safe").load(configuration)["models"])
     rules = {"cents": {"action": "bank.balance", "path": "balance"}}
     agent = {"goal": "Find it", "mode": "leaf", "allowed_actions": ["bank.balance"], "output_rules": rules}
@@ -29,7 +29,7 @@ def test_the_configuration_runs_a_turn_through_a_rate_limit(site):
 
 
 def test_the_driver():
-    [source], names, chunks = blocks_of("models.md", "python"), {}, []
+    [source], names, chunks = blocks_of("reference/models.md", "python"), {}, []
     exec(source, names)
     request = ModelRequest(messages=[], tools=[], timeout=1, on_chunk=chunks.append)
     assert names["Parrot"](driver="parrot", says="Hello").ask(request) == ModelReply(text="Hello")

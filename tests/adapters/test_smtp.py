@@ -89,7 +89,7 @@ def test_a_bad_declaration_is_refused_by_its_key(load, settings, complaint):
 def test_a_check_needs_no_variable(load, tmp_path):
     unset = dict.fromkeys([*ACCOUNT, *LOGIN, "port", "ca"], "${env.UNSET_MAIL}") | {"allow": ["${env.UNSET_MAIL}"]}
     assert load(secrets=False, **unset).policy.effect == "write"
-    (tmp_path / "planward.yaml").write_text(blocks_of("smtp.md", "yaml")[0])
+    (tmp_path / "planward.yaml").write_text(blocks_of("reference/smtp.md", "yaml")[0])
     assert load_config(tmp_path / "planward.yaml", secrets=False).gate.registry.find("mail.send")
 
 
@@ -234,10 +234,10 @@ def test_tls_is_verified_and_the_login_is_checked(send, tmp_path, tls, flag):
 @pytest.mark.services
 @pytest.mark.parametrize("delivered", [True, False])
 def test_the_recipe_sends_one_mail_when_the_connection_breaks_at_its_end(site, delivered):
-    _, config, plan = blocks_of("smtp.md", "yaml")
+    _, config, plan = blocks_of("reference/smtp.md", "yaml")
     with running_mailpit(site.folder) as mailpit, severing(mailpit.port, b"\r\n.\r\n", delivered=delivered) as port:
         config = config.replace(": 1025", f": {port}").replace(":8025", f":{mailpit.api_port}")
-        printed = follow_recipe(site, config, plan, *blocks_of("smtp.md", "sh"))
+        printed = follow_recipe(site, config, plan, *blocks_of("reference/smtp.md", "sh"))
         [mail] = mailpit.mails()
     assert mail["Subject"] == "Your lamp is on its way"
     assert mail["MessageID"] in printed

@@ -389,7 +389,7 @@ def test_a_role_that_cannot_create_tables_uses_the_one_on_the_page(shop):
     shop.sql(f"CREATE USER clerk PASSWORD '{PASSWORD}'", f"GRANT USAGE ON SCHEMA {schema} TO clerk")
     with pytest.raises(planward.Unauthorized, match="permission denied"):
         shop.call(TAKE, url=url)
-    shop.sql(blocks_of("sql.md", "sql")[0], "GRANT SELECT, INSERT, UPDATE ON planward_keys, stock TO clerk")
+    shop.sql(blocks_of("reference/sql.md", "sql")[0], "GRANT SELECT, INSERT, UPDATE ON planward_keys, stock TO clerk")
     assert shop.call(TAKE, url=url) == TAKEN
 
 
@@ -430,7 +430,7 @@ def test_an_output_that_the_worker_would_refuse_is_not_committed(shop):
 def test_the_pages_statement_prunes_only_old_keys(shop):
     first, second = shop.call(TAKE, key="old"), shop.call(TAKE)
     shop.sql("UPDATE planward_keys SET recorded_at = '2020-01-01 00:00:00' WHERE key = 'old'")
-    prune = blocks_of("sql.md", "sql")[1].split(";")[shop.engine.name == "sqlite"]
+    prune = blocks_of("reference/sql.md", "sql")[1].split(";")[shop.engine.name == "sqlite"]
     assert shop.call(prune, key="pruning")["count"] == 1
     assert (shop.recorded(), shop.call(TAKE, key="old") == first) == (second, False)
 
@@ -458,7 +458,7 @@ def test_a_worker_killed_after_the_databases_commit_needs_no_person(site, postgr
 
 @pytest.mark.slow
 def test_the_recipe_works_as_written(site):
-    printed = follow_recipe(site, *blocks_of("sql.md", "yaml"), *blocks_of("sql.md", "sh"))
+    printed = follow_recipe(site, *blocks_of("reference/sql.md", "yaml"), *blocks_of("reference/sql.md", "sh"))
     assert "Plan order-1042: success" in printed
     assert '"left": 3' in printed
 

@@ -5,8 +5,8 @@ import redis
 
 def test_the_move_from_celery(checkout):
     site = checkout.site
-    shop, submit = checkout.blocks("docs/celery.md", "python")[:2]
-    one_task, both_tasks, plan = checkout.blocks("docs/celery.md", "yaml")[:3]
+    shop, submit = checkout.blocks("docs/guides/celery.md", "python")[:2]
+    one_task, both_tasks, plan = checkout.blocks("docs/guides/celery.md", "yaml")[:3]
     client = site.start(workers=0)
     site.env["CELERY_BROKER_URL"] = broker = site.redis.url.removesuffix("0") + "1"
     for name, text in {"shop.py": shop, "submit.py": submit, "planward.yaml": one_task, "plan.yaml": plan}.items():
@@ -19,7 +19,7 @@ def test_the_move_from_celery(checkout):
     [step] = client.status("refund-1042").steps.values()
     assert (step.attempts, "asked for a retry. FileNotFoundError" in step.error.message) == (1, True)
 
-    checkout.shell(checkout.commands("docs/celery.md")[0].replace("ESCALATION_ID", case.escalation_id))
+    checkout.shell(checkout.commands("docs/guides/celery.md")[0].replace("ESCALATION_ID", case.escalation_id))
     assert site.ended("refund-1042").status == "success"
     checkout.shell(f"{sys.executable} submit.py")
 

@@ -1,4 +1,4 @@
-"""The configuration, the signing recipe and the hooks of docs/controls.md, as they stand there."""
+"""The configuration, the signing recipe and the hooks of docs/guides/controls.md, as they stand there."""
 
 import celery
 from ruamel.yaml import YAML
@@ -11,7 +11,7 @@ TOKEN = "a-long-random-token-9d2f"
 
 
 def test_the_page_works_as_written(checkout, site, bank):
-    [controls], [recipe, hooks] = (checkout.blocks("docs/controls.md", language) for language in ("yaml", "python"))
+    [controls], [recipe, hooks] = (checkout.blocks("docs/guides/controls.md", language) for language in ("yaml", "python"))
     site.env["SUPPORT_TOKEN"] = TOKEN
     client = site.start(modules=[site.write("hooks.py", hooks)], **YAML(typ="safe").load(controls))
     exec(recipe, producer := {})

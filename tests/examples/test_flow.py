@@ -1,4 +1,4 @@
-"""Each example of docs/flow.md, as it stands there."""
+"""Each example of docs/guides/flow.md, as it stands there."""
 
 import json
 
@@ -12,12 +12,12 @@ SKIPPED = {"when": ["top-up"], "jumps": ["fee"], "outputs": ["tip"]}
 
 
 def test_the_page_works_as_written(checkout, site, bank):
-    *texts, limits = checkout.blocks("docs/flow.md", "yaml")
+    *texts, limits = checkout.blocks("docs/guides/flow.md", "yaml")
     client = site.start(public_url="https://example.com", **YAML(typ="safe").load(limits))
     bank.plan("send", "closed-account", refusal(402))
     names = site.cli("submit", "-", stdin="---\n".join(texts)).stdout.split()
     until(lambda: client.status("return-77").steps["parcel"].waiting_on == "the signal parcel-arrived")
-    checkout.shell(*checkout.commands("docs/flow.md"))
+    checkout.shell(*checkout.commands("docs/guides/flow.md"))
 
     client.signal("callback", "printed")
 
@@ -44,7 +44,7 @@ def test_the_page_works_as_written(checkout, site, bank):
 
 def test_the_schema_takes_the_examples_and_refuses_mistakes(checkout, site):
     site.configure()
-    plans = [YAML(typ="safe").load(text) for text in checkout.blocks("docs/flow.md", "yaml")[:-1]]
+    plans = [YAML(typ="safe").load(text) for text in checkout.blocks("docs/guides/flow.md", "yaml")[:-1]]
     any_tools, narrowed = (
         jsonschema_rs.validator_for(json.loads(site.cli("schema", *o).stdout)) for o in ([], ["--tools"])
     )
@@ -64,7 +64,7 @@ def test_the_schema_takes_the_examples_and_refuses_mistakes(checkout, site):
 def test_check_draws_the_graph(checkout, site):
     site.configure()
     when, jumps, needs, *_ = (
-        site.cli("check", "-", "--graph", stdin=t).stdout for t in checkout.blocks("docs/flow.md", "yaml")[:3]
+        site.cli("check", "-", "--graph", stdin=t).stdout for t in checkout.blocks("docs/guides/flow.md", "yaml")[:3]
     )
     assert [line.strip() for line in jumps.splitlines()] == [
         *("flowchart TD", 's1["pay<br>bank.send"]', 's2["fee<br>bank.send"]', 's3["park<br>bank.send"]'),

@@ -11,7 +11,7 @@ from support.processes import PLANWARD, required_program
 
 def test_a_commit_waits_for_approval_and_is_made_once(checkout, site):
     required_program("git")
-    [config], [entry], [told] = (checkout.blocks("docs/gateway.md", kind) for kind in ("yaml", "json", "text"))
+    [config], [entry], [told] = (checkout.blocks("docs/guides/gateway.md", kind) for kind in ("yaml", "json", "text"))
     site.write("planward.yaml", config)
     checkout.shell("git init -q notes && echo 1 > notes/agenda.txt")
     words = json.loads(entry.replace("/home/anna/gateway", str(site.folder)))["mcpServers"]["planward"]["args"]

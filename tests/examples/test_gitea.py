@@ -60,8 +60,8 @@ def test_an_issue_is_opened_once_even_when_the_reply_is_lost(checkout, site, git
 
 
 def test_the_openapi_recipe_survives_lost_replies_and_rolls_back(checkout, site, gitea):
-    configuration, plan, *_ = checkout.blocks("docs/openapi.md", "yaml")
-    run, roll_back = checkout.commands("docs/openapi.md")
+    configuration, plan, *_ = checkout.blocks("docs/reference/openapi.md", "yaml")
+    run, roll_back = checkout.commands("docs/reference/openapi.md")
 
     with lossy_proxy(gitea.url) as (url, doomed):
         site.env |= {"GITEA_URL": url, "GITEA_USER": OWNER, "GITEA_TOKEN": gitea.full_token, "no_proxy": "*"}
@@ -89,7 +89,7 @@ def test_the_whole_document_imports_and_its_harder_operations_work(checkout, sit
     for number in range(5):
         gitea.api(f"/repos/{repository}/issues", {"title": f"Task {number}"})
     gitea.api(f"/repos/{repository}/issues/1/reactions", {"content": "eyes"})
-    paged = YAML(typ="safe").load(checkout.blocks("docs/openapi.md", "yaml")[-1])["openapi"]
+    paged = YAML(typ="safe").load(checkout.blocks("docs/reference/openapi.md", "yaml")[-1])["openapi"]
     service = {
         "base_url": f"{gitea.url}/api/v1",
         "auth": {"basic": {"username": OWNER, "password": gitea.full_token}},

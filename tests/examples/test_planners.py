@@ -9,9 +9,9 @@ from planward.contracts.soundness import parse_plan
 def test_the_loop_mends_a_plan_and_refunds_once(checkout, site):
     site.env["PLANWARD_CONFIG"] = str(checkout.root / "config/planward.yaml")
     client = site.start()
-    assert checkout.shell(*checkout.commands("docs/planners.md")) == ""
+    assert checkout.shell(*checkout.commands("docs/guides/planners.md")) == ""
     schema = json.loads((checkout.root / "plan.schema.json").read_text())
-    [written], [ordinary], [told] = (checkout.blocks("docs/planners.md", kind) for kind in ("json", "yaml", "text"))
+    [written], [ordinary], [told] = (checkout.blocks("docs/guides/planners.md", kind) for kind in ("json", "yaml", "text"))
     good = json.loads(written)
     assert parse_plan(good) == parse_plan(YAML(typ="safe").load(ordinary))
     assert schema["$defs"]["shop_refund"]["description"] == told.strip()
@@ -33,7 +33,7 @@ def test_the_loop_mends_a_plan_and_refunds_once(checkout, site):
         return replies.pop(0)
 
     page = {}
-    exec(checkout.blocks("docs/planners.md", "python")[1], page)
+    exec(checkout.blocks("docs/guides/planners.md", "python")[1], page)
     status = page["get_done"](client, ask, schema, "job", "Refund half.", tries=4)
 
     assert (status.plan_id, status.status, status.steps["refund"].deduplicated) == ("job-4", "success", True)

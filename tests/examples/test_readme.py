@@ -35,12 +35,12 @@ def test_a_tool_of_your_own(checkout):
 
 
 def test_the_agent_is_the_one_that_its_page_runs(checkout):
-    assert checkout.blocks("README.md", "python")[0] == checkout.blocks("docs/frameworks.md", "python")[0]
+    assert checkout.blocks("README.md", "python")[0] == checkout.blocks("docs/guides/frameworks.md", "python")[0]
 
 
 def test_links_lead_to_files(pytestconfig):
     root = pytestconfig.rootpath
-    pages = [root / "README.md", *root.glob("docs/*.md"), *root.glob("examples/*/README.md")]
+    pages = [root / "README.md", *root.glob("docs/**/*.md"), *root.glob("examples/*/README.md")]
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([\w./-]+)[#)]", page.read_text())]
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 

@@ -1,5 +1,5 @@
 def test_the_manual_takes_a_stuck_refund_to_its_end_and_back(checkout):
-    approve_me, approve, look, finish, undo = checkout.commands("docs/reviewing.md")
+    approve_me, approve, look, finish, undo = checkout.commands("docs/guides/reviewing.md")
     out = checkout.root / "examples/review/out"
 
     asked = checkout.shell(approve_me, "examples/review")

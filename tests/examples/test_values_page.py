@@ -1,5 +1,5 @@
 def test_the_refund_is_made_once_however_it_is_spelled(checkout):
-    site, [tools] = checkout.site, checkout.blocks("docs/values.md", "python")
+    site, [tools] = checkout.site, checkout.blocks("docs/reference/values.md", "python")
     site.start(modules=[site.write("refunds.py", tools)])
     calls = [
         {"email": "Ida@Example.com", "amount": "19.90"},

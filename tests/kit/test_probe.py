@@ -80,7 +80,7 @@ def test_a_probe_catches_gitea_ignoring_the_key_as_the_manual_shows(site, pytest
         )
         result = probe(site, "gitea.open", args='{"title": "Probe"}', stdin="y\n")
         assert result.returncode == 1 and gitea.api(issues) == []
-    assert result.stdout.strip() in (pytestconfig.rootpath / "docs/testing.md").read_text()
+    assert result.stdout.strip() in (pytestconfig.rootpath / "docs/guides/testing.md").read_text()
     assert "keyed   broken" in result.stdout
 
 

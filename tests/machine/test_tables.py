@@ -1,4 +1,4 @@
-"""The tables of docs/guarantees.md and docs/plans.md, row by row."""
+"""The tables of docs/reference/guarantees.md and docs/reference/plans.md, row by row."""
 
 import pytest
 

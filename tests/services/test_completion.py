@@ -16,7 +16,7 @@ WITHOUT_START_UP_FILES = {"bash": "--norc", "zsh": "--no-rcs", "fish": "--no-con
 @pytest.mark.parametrize("shell", WITHOUT_START_UP_FILES)
 def test_tab_completes_a_command_an_option_and_a_file(tmp_path, shell):
     command = [required_program("setsid"), "--ctty", required_program(shell), WITHOUT_START_UP_FILES[shell], "-i"]
-    [lines] = blocks_of("installing.md", shell)
+    [lines] = blocks_of("guides/installing.md", shell)
     (tmp_path / "restock.yaml").write_text("steps: [{sleep: 1s}]")
     env = {"HOME": str(tmp_path), "PATH": f"{BIN}:{os.environ['PATH']}", "TERM": "dumb"}
     terminal, its_end = pty.openpty()

@@ -92,7 +92,7 @@ def new_app(pytestconfig):
 
 
 def follow_the_manual(app):
-    _, first_project = blocks_of("installing.md", "sh")
+    _, first_project = blocks_of("guides/installing.md", "sh")
     printed = app.shell(first_project)
     assert "Plan restock-1: success" in printed and printed.endswith("\n8 x lamp\n")
     assert "Valkey" in (app.folder / "shop/.planward/redis.log").read_text()

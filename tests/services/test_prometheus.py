@@ -28,7 +28,7 @@ def promtool(*words, **options):
 
 def test_each_alert_fires_when_it_should_and_only_then():
     promtool("test", "rules", CASES)
-    page = (CONFIG.parent / "docs" / "metrics.md").read_text()
+    page = (CONFIG.parent / "docs/reference/metrics.md").read_text()
     for rule in filter(lambda rule: "alert" in rule, RULES):
         assert f'alertname="{rule["alert"]}"' in CASES.read_text()
         assert f"| `{rule['alert']}` | {rule['labels']['severity']} |" in page
@@ -37,7 +37,7 @@ def test_each_alert_fires_when_it_should_and_only_then():
 
 def test_every_query_runs_on_series_that_workers_export(site, bank):
     program, port, exporters = required_program("prometheus"), free_port(), [free_port(), free_port()]
-    [settings, scraping] = map(load, blocks_of("metrics.md", "yaml"))
+    [settings, scraping] = map(load, blocks_of("reference/metrics.md", "yaml"))
     tools = {"bank.balance": settings["tools"]["bank.*"], "bank.send": {"breaker": {"failures": 1, "cooldown": "1h"}}}
     tools["bank.balance"]["breaker"] = {"failures": 100}
     site.start(workers=0, tools=tools, memory_watermark="1GB")

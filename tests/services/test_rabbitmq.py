@@ -305,7 +305,7 @@ def test_the_page(site, rabbit):
     site.start()
     site.await_workers()
     site.env[broker.VARIABLE] = rabbit.url
-    sender, consumer = blocks_of("rabbitmq.md", "python")
+    sender, consumer = blocks_of("guides/rabbitmq.md", "python")
     site.write("send.py", sender.replace("notes.save", "py.echo").replace('"number": 1, "text"', '"data"'))
     site.write("read.py", consumer)
     assert "success" in follow_recipe(site, "{}", "", "python send.py; python read.py")

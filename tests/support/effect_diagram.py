@@ -1,4 +1,4 @@
-"""The part of docs/guarantees.md that is drawn from the effect table. `python -m support.effect_diagram` writes it."""
+"""The part of docs/reference/guarantees.md that is drawn from the effect table. `python -m support.effect_diagram` writes it."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from planward.machine.effects.transitions import TABLE, Then
 
-PAGE = Path(__file__).parents[2] / "docs" / "guarantees.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/guarantees.md"
 _DRAWN = re.compile(r"(?<=<!-- drawn from the effect table -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 

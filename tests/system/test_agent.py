@@ -66,7 +66,7 @@ def agent(action, path):
 
 
 def test_the_manuals_plan_and_hooks(site, bank, model):
-    [plan, _], [hooks] = (blocks_of("agents.md", language) for language in ("yaml", "python"))
+    [plan, _], [hooks] = (blocks_of("guides/agents.md", language) for language in ("yaml", "python"))
     site.start(models=model.config, modules=[site.write("hooks.py", hooks)])
     model.replies += [BALANCE, FINISH]
     model.go_on.set()
@@ -85,7 +85,7 @@ def test_a_models_words_are_marked_and_stay_text_and_a_session_forgets_what_is_e
     answer = {"topic": "other", "reply": "<script>Hi</script>\x1b[2J"}
     model.replies += [json.dumps({"finish": True, "answer": answer})] * 4
     model.go_on.set()
-    shown = site.cli("run", "-", stdin=blocks_of("agents.md", "yaml")[1])
+    shown = site.cli("run", "-", stdin=blocks_of("guides/agents.md", "yaml")[1])
     assert "in a model's own words: answer" in shown.stderr and "not from a tool: reply." in shown.stdout
     agent = {"goal": "Go on", "answer": {"schema": {}}, "session": "customer-anna"}
     pay = {"tool": "bank.send", "args": {"ref": "${steps.a.output.answer.reply}", "cents": 1}}

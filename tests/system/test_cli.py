@@ -45,7 +45,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_every_command_has_an_example_and_is_in_the_manual(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/commands.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/reference/commands.md").read_text()
     for command in commands():
         assert re.search(rf"^\s*planward (\w+ )?{command.name}\b", command.help, re.MULTILINE), command.name
         assert re.search(rf"`(\w+ )?{command.name}\b", manual), command.name

@@ -19,7 +19,7 @@ from support.processes import until
 
 pytestmark = pytest.mark.slow
 
-PAGE = Path(__file__).parents[2] / "docs" / "file-values.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/file-values.md"
 
 
 def test_an_adopted_output_outlives_its_plan_and_then_expires(site, monkeypatch):

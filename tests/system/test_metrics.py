@@ -25,7 +25,7 @@ from support.severing import severing
 
 pytestmark = pytest.mark.slow
 
-PAGE = Path(__file__).parents[2] / "docs" / "metrics.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/metrics.md"
 ONE = ("outcomes", "success", "a tool@1")
 
 

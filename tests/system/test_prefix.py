@@ -1,4 +1,4 @@
-"""Installations that share a server, each with the ACL user of docs/redis.md."""
+"""Installations that share a server, each with the ACL user of docs/guides/redis.md."""
 
 import shlex
 from contextlib import closing
@@ -28,7 +28,7 @@ def server(tmp_path):
 
 def add_user(server, name, *more_rules):
     """Gives a URL with no prefix."""
-    [rules] = [block for block in blocks_of("redis.md", "text") if block.startswith("ACL SETUSER")]
+    [rules] = [block for block in blocks_of("guides/redis.md", "text") if block.startswith("ACL SETUSER")]
     words = shlex.split(rules.replace("acme", name).replace("PASSWORD", PASSWORD))
     server.client.execute_command(*words, *more_rules)
     return f"redis://{name}:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}/0"

@@ -221,7 +221,7 @@ def test_a_bad_webhook_is_explained_without_being_quoted(site, written, said):
 
 
 def test_the_pages_configuration_is_checked_without_its_secrets(site):
-    for block in blocks_of("webhooks.md", "yaml"):
+    for block in blocks_of("guides/webhooks.md", "yaml"):
         site.write("planward.yaml", block)
         assert load_config(site.folder / "planward.yaml", secrets=False).settings.webhooks
         with pytest.raises(planward.PlanwardError, match="is not set"):

@@ -174,7 +174,7 @@ def test_a_value_that_is_too_large_is_not_taken_for_missing():
 
 
 def test_the_manuals_examples_give_their_values():
-    page = (Path(__file__).parents[2] / "docs/expressions.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/expressions.md").read_text()
     scope = {"inputs": YAML(typ="safe").load(re.search(r"```yaml(.*?)```", page, re.DOTALL)[1])}
     examples = dict(re.findall(r"^\| `([^`]+)` \| `([^`]+)` \|$", page, re.MULTILINE))
     assert len(examples) >= 20

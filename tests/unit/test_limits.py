@@ -27,7 +27,7 @@ def gate_with(call=lambda args, ctx: None, **limits):
 
 
 def test_the_manual_states_every_limit_with_its_default_and_ceiling(pytestconfig):
-    page = (pytestconfig.rootpath / "docs/limits.md").read_text()
+    page = (pytestconfig.rootpath / "docs/reference/limits.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| (\S+) \| (\S*) ?\|", page, re.MULTILINE)
     defaults, ceilings = ({row[0]: re.sub("[`,]", "", row[n]) for row in rows if row[n]} for n in (1, 2))
 

@@ -1,6 +1,6 @@
 """An agent of each real framework behind one interface, with a scripted model.
 
-`python -m support.frameworks NAME BLOCK start|resume|none TURNS` runs a block of docs/frameworks.md instead.
+`python -m support.frameworks NAME BLOCK start|resume|none TURNS` runs a block of docs/guides/frameworks.md instead.
 """
 
 import itertools

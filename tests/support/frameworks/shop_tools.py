@@ -1,4 +1,4 @@
-"""The shop of docs/frameworks.md, with some awkward tools. It books each write in books.jsonl."""
+"""The shop of docs/guides/frameworks.md, with some awkward tools. It books each write in books.jsonl."""
 
 import json
 from pathlib import Path
