@@ -11,7 +11,9 @@ TOKEN = "a-long-random-token-9d2f"
 
 
 def test_the_page_works_as_written(checkout, site, bank):
-    [controls], [recipe, hooks] = (checkout.blocks("docs/guides/controls.md", language) for language in ("yaml", "python"))
+    [controls], [recipe, hooks] = (
+        checkout.blocks("docs/guides/controls.md", language) for language in ("yaml", "python")
+    )
     site.env["SUPPORT_TOKEN"] = TOKEN
     client = site.start(modules=[site.write("hooks.py", hooks)], **YAML(typ="safe").load(controls))
     exec(recipe, producer := {})

@@ -11,7 +11,9 @@ def test_the_loop_mends_a_plan_and_refunds_once(checkout, site):
     client = site.start()
     assert checkout.shell(*checkout.commands("docs/guides/planners.md")) == ""
     schema = json.loads((checkout.root / "plan.schema.json").read_text())
-    [written], [ordinary], [told] = (checkout.blocks("docs/guides/planners.md", kind) for kind in ("json", "yaml", "text"))
+    [written], [ordinary], [told] = (
+        checkout.blocks("docs/guides/planners.md", kind) for kind in ("json", "yaml", "text")
+    )
     good = json.loads(written)
     assert parse_plan(good) == parse_plan(YAML(typ="safe").load(ordinary))
     assert schema["$defs"]["shop_refund"]["description"] == told.strip()

@@ -13,11 +13,15 @@ from planward.cli.terminal import note
 from planward.contracts.errors import PlanwardError
 
 
-@contextmanager
-def attached(command: str, *words: str, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+def start_attached(command: str, *words: str, **options: Any) -> "subprocess.Popen[bytes]":
     """A command that stops when its standard input closes, which happens however this process ends."""
     line = [sys.executable, "-P", "-m", "planward.cli", command, "--attached", *words]
-    process = subprocess.Popen(line, stdin=subprocess.PIPE, start_new_session=True, **options)
+    return subprocess.Popen(line, stdin=subprocess.PIPE, **options)
+
+
+@contextmanager
+def attached(command: str, *words: str, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    process = start_attached(command, *words, start_new_session=True, **options)
     try:
         yield process
     finally:

@@ -16,7 +16,15 @@ _attached = click.option("--attached", is_flag=True, hidden=True, help="Stop whe
 
 @click.command()
 @options.config
-@click.option("--concurrency", type=click.IntRange(1), help="Calls at once, unless the pool is solo. Default: 16.")
+@click.option(
+    "--processes",
+    type=click.IntRange(1),
+    envvar="PLANWARD_PROCESSES",
+    help="Run this many processes, each kept on one core. Default: one, which may use any core.",
+)
+@click.option(
+    "--concurrency", type=click.IntRange(1), help="Calls at once in each process, unless the pool is solo. Default: 16."
+)
 @click.option(
     "--pool",
     type=click.Choice(["threads", "prefork", "solo"]),
@@ -37,6 +45,7 @@ _attached = click.option("--attached", is_flag=True, hidden=True, help="Stop whe
 @_attached
 def worker(
     config_path: str | None,
+    processes: int | None,
     concurrency: int | None,
     pool: str,
     queues: str,
@@ -50,18 +59,32 @@ def worker(
     On SIGTERM or Ctrl-C it finishes its calls in flight first.
 
     \b
-    planward worker --concurrency 32
+    planward worker --processes 4 --concurrency 32
     """
+    if processes and pool == "prefork":
+        raise click.UsageError("--pool prefork starts its own processes, by --concurrency. Leave out --processes.")
+    if attached:
+        _when_input_closes(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    library_level = set_up_logs(log_level)
+    if processes and processes > 1:
+        from planward.cli.supervisor import supervise
+
+        shared = {"processes": 1, "config": config_path, "concurrency": concurrency, "pool": pool, "queues": queues}
+        words = [f"--{name}={value}" for name, value in (shared | {"log-level": log_level}).items() if value]
+        # A scrape reads the store, so one process answers for all.
+        os.environ.pop("PLANWARD_METRICS_PORT", None)
+        metrics_words = [f"--metrics-port={metrics_port}", f"--metrics-address={metrics_address}"]
+        sys.exit(supervise([words + (metrics_words if metrics_port else []), *[words] * (processes - 1)]))
+
     import socket
+    from contextlib import nullcontext
 
     from planward.service import locate_store
     from planward.settings import load_config
     from planward.worker.celery.app import create_app
     from planward.worker.celery.logging import prints_logged
+    from planward.worker.placement import on_a_core_of_its_own
 
-    if attached:
-        _when_input_closes(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    library_level = set_up_logs(log_level)
     with prints_logged():
         configuration = load_config(config_path, queues=queues.replace(",", " ").split())
     store = locate_store()
@@ -78,7 +101,8 @@ def worker(
         without_gossip=True,
         without_mingle=True,
     )
-    process.start()
+    with on_a_core_of_its_own() if processes else nullcontext():  # not earlier, or Redis and MCP servers would share it
+        process.start()
     store.close()
     sys.exit(process.exitcode)
 

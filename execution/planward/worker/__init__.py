@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+EXIT_HUNG = 70  # the status of a worker that has lost its threads to hung calls, and wants to be started again
+
 
 def __getattr__(name: str) -> Any:
     if name != "app":

@@ -25,6 +25,7 @@ from planward.store.redis import archiving, health
 from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
 from planward.store.redis.upgrade import upgrade
+from planward.worker import EXIT_HUNG
 from planward.worker.celery import compat, forking, tasks, transport, users_app
 from planward.worker.celery import logging as celery_logging
 from planward.worker.executor import Executor
@@ -34,7 +35,6 @@ from planward.worker.maintenance import Maintenance
 log = logging.getLogger(__name__)
 
 DEFAULT_CONCURRENCY = 16
-EXIT_HUNG = 70
 _MIN_HUNG_LIMIT = 4  # a process exits once it has as many hung calls as threads, and at least this many
 
 
