@@ -27,7 +27,7 @@ RIVALS = Path(__file__).with_name("rivals")
 class Contender(ExitStack):
     """`run` submits plans one by one from this process, and returns when the last is recorded as ended."""
 
-    pinned = True  # each worker to a core of its own, which makes every contender faster
+    places_itself = False  # or else each worker is pinned to a core of its own, which makes every contender faster
 
     def __init__(self, *settings):
         super().__init__()
@@ -40,7 +40,7 @@ class Contender(ExitStack):
         env = clean_environment() | env | {"C_FORCE_ROOT": "1"}
         for n, core in enumerate(sorted(os.sched_getaffinity(0))[:2]):
             words = [str(word).replace("{n}", str(n)) for word in command]
-            if self.pinned:
+            if not self.places_itself:
                 words = ["taskset", "--cpu-list", str(core), *words]
             worker = Process(words, self.folder / f"{len(self.workers)}.log", cwd=RIVALS, env=env)
             self.workers.append(worker)
@@ -82,9 +82,14 @@ class Contender(ExitStack):
 
 
 class Planward(Contender):
+    """Two workers with `--processes 1` are what `--processes 2` starts. With `placed` off they have no such option."""
+
+    places_itself, placed = True, True
+
     def start(self, executor, pool, threads):
         self.start_redis()
         options = ("--pool", pool, "--concurrency", threads, "--log-level", "warning")
+        options += ("--processes", 1) if self.placed else ()
         self.spawn_workers(PLANWARD, "worker", *options, PLANWARD_REDIS_URL=self.redis.url, PLANWARD_EXECUTOR=executor)
         self.client = self.enter_context(planward.Client(self.redis.url))
 

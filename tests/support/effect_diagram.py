@@ -1,4 +1,4 @@
-"""The part of docs/reference/guarantees.md that is drawn from the effect table. `python -m support.effect_diagram` writes it."""
+"""The manual's drawing of the effect table. `python -m support.effect_diagram` writes it."""
 
 import re
 from collections import defaultdict

@@ -1,6 +1,6 @@
 """Drives the machine with workers that crash, freeze and run late, wake-ups in any order, and honest reviewers.
 
-It leaves out only what docs/reference/guarantees.md says cannot be promised: a worker that freezes between its last look at its
+It leaves out only what the manual says cannot be promised: a worker that freezes between its last look at its
 lease and the socket, and a request that arrives later than `settle`.
 """
 

@@ -1,4 +1,4 @@
-"""How many connections a process has, and what happens when they are all in use. docs/guides/redis.md has the numbers."""
+"""How many connections a process has, and what happens when they are all in use. The manual has the numbers."""
 
 import os
 import signal

@@ -26,7 +26,7 @@ def children(parent):
 
 
 def cores_of(pid):
-    return set().union(*(os.sched_getaffinity(int(thread)) for thread in os.listdir(f"/proc/{pid}/task")))
+    return set().union(*(os.sched_getaffinity(int(thread.name)) for thread in Path(f"/proc/{pid}/task").iterdir()))
 
 
 def calls(site):
@@ -82,7 +82,7 @@ def test_a_process_that_is_killed_is_replaced_and_the_other_goes_on(site, bank):
 def test_a_placed_worker_leaves_every_core_to_the_children_of_its_tools(site):
     site.start(workers=0, modules=[site.write("cores.py", TOOLS)])
     site.add_worker("--processes", "1")
-    cores = site.run({"tool": "cores.show"}).output
+    cores = site.run({"tool": "cores.show"}).steps["1"].output
     assert (len(cores["own"]), cores["child"]) == (1, sorted(os.sched_getaffinity(0)))
 
 

@@ -12,6 +12,7 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 
 @contextmanager
@@ -23,9 +24,9 @@ def on_a_core_of_its_own() -> Iterator[None]:
     cores = os.sched_getaffinity(0)
     with socket.socket(socket.AF_UNIX) as claim:
         core = _claim_one(cores, claim)
-        for thread in os.listdir("/proc/self/task"):  # new threads inherit it
+        for thread in Path("/proc/self/task").iterdir():  # new threads inherit it
             with suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread), {core})
+                os.sched_setaffinity(int(thread.name), {core})
         os.register_at_fork(after_in_child=lambda: os.sched_setaffinity(0, cores))  # as for `multiprocessing`
         yield
 
