@@ -28,6 +28,7 @@ class Contender(ExitStack):
     """`run` submits plans one by one from this process, and returns when the last is recorded as ended."""
 
     places_itself = False  # or else each worker is pinned to a core of its own, which makes every contender faster
+    commands = 2  # that start its two worker processes
 
     def __init__(self, *settings):
         super().__init__()
@@ -38,14 +39,19 @@ class Contender(ExitStack):
     def spawn_workers(self, *command, **env):
         self._command, self._env = command, env
         env = clean_environment() | env | {"C_FORCE_ROOT": "1"}
-        for n, core in enumerate(sorted(os.sched_getaffinity(0))[:2]):
+        for n, core in enumerate(sorted(os.sched_getaffinity(0))[: self.commands]):
             words = [str(word).replace("{n}", str(n)) for word in command]
             if not self.places_itself:
                 words = ["taskset", "--cpu-list", str(core), *words]
             worker = Process(words, self.folder / f"{len(self.workers)}.log", cwd=RIVALS, env=env)
             self.workers.append(worker)
             self.callback(worker.crash)
-            until(lambda worker=worker: "ready" in worker.output() or (worker.poll() and sys.exit(worker.output())))
+            until(lambda worker=worker: self._is_ready(worker))
+
+    def _is_ready(self, worker):
+        if worker.poll():
+            sys.exit(worker.output())
+        return worker.output().count("ready") >= 2 // self.commands
 
     def restart_workers(self):
         self.signal(signal.SIGKILL)
@@ -82,14 +88,14 @@ class Contender(ExitStack):
 
 
 class Planward(Contender):
-    """Two workers with `--processes 1` are what `--processes 2` starts. With `placed` off they have no such option."""
+    places_itself = True
 
-    places_itself, placed = True, True
-
-    def start(self, executor, pool, threads):
+    def start(self, executor, pool, threads, processes=1):
+        """One command with `--processes 2`, or two commands: with `--processes 1`, or for None without it."""
         self.start_redis()
         options = ("--pool", pool, "--concurrency", threads, "--log-level", "warning")
-        options += ("--processes", 1) if self.placed else ()
+        options += ("--processes", processes) if processes else ()
+        self.commands = 1 if processes == 2 else 2
         self.spawn_workers(PLANWARD, "worker", *options, PLANWARD_REDIS_URL=self.redis.url, PLANWARD_EXECUTOR=executor)
         self.client = self.enter_context(planward.Client(self.redis.url))
 
