@@ -1,7 +1,8 @@
 # Prometheus rules for Planward. See docs/reference/metrics.md.
 #
 # Every worker exports the same series, for its whole installation. So these take the max of instances, never the
-# sum, and tell installations apart by `job`.
+# sum, and tell installations apart by `job`. If you watch several, give PlanwardNoWorker an
+# absent(planward_store_up{job="…"}) for each.
 
 groups:
   - name: planward-objectives

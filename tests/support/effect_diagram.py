@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from planward.machine.effects.transitions import TABLE, Then
+from planward.machine.effects.transitions import TABLE, Saw, Then
 
 PAGE = Path(__file__).parents[2] / "docs/reference/guarantees.md"
 _DRAWN = re.compile(r"(?<=<!-- drawn from the effect table -->\n).*?(?=<!-- end -->)", re.DOTALL)
+_RARE = {Saw.OUTLIVED, Saw.INHERITED, Saw.FORGOTTEN, Saw.FORGOTTEN_OTHER}
 
 
 def current_page():
@@ -15,13 +16,14 @@ def current_page():
 
 
 def _diagram():
-    arrows = defaultdict(dict)
+    """The usual moves: those with no condition, on evidence that is not rare."""
+    arrows = defaultdict(list)
     for row in TABLE:
-        for effect in row.effects:
-            if row.moves and row.moves[-1] is not effect:  # a later row's label wins, as the more general
-                label = f"{row.saw.value}, if {row.condition.__doc__}" if row.condition else row.saw.value
-                arrows[f"{effect.__name__} --> {row.moves[-1].__name__}"][row.saw] = label
-    lines = [f"    {arrow}: {'<br>'.join(labels.values())}" for arrow, labels in arrows.items()]
+        if row.moves and not row.condition and row.saw not in _RARE:
+            for effect in row.effects:
+                if effect is not row.moves[-1]:
+                    arrows[f"{effect.__name__} --> {row.moves[-1].__name__}"].append(row.saw.value)
+    lines = [f"    {arrow}: {'<br>'.join(labels)}" for arrow, labels in arrows.items()]
     return ["```mermaid", "stateDiagram-v2", "    [*] --> NotMade", *lines, "```"]
 
 

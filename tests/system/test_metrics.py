@@ -189,7 +189,7 @@ def test_workers_of_both_pools_export_what_all_have_counted(site, bank):
     assert exported(ports[1]) == expected
     series = Scrape(fetch(ports[0]))
     assert series("queue_lag_seconds", queue="planward.results") > 0
-    documented = set(re.findall(r"(?m)^\| `(planward_\w+)`", PAGE.read_text()))
+    documented = set(re.findall(r"`(planward_\w+)`", PAGE.read_text()))
     assert documented == set(re.findall(r"# TYPE (\w+)", series.text))
     assert [s.name for s in Scrape(fetch(ports[0], "/metrics?name[]=planward_workers")).samples] == ["planward_workers"]
 
