@@ -57,7 +57,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "At this rate {{ $labels.tool }} will miss its {{ $labels.objective }} objective."
-          action: See planward slo {{ $labels.tool }} --window 3d. Mend the service, or set an objective that it can meet.
+          action: See planward slo {{ $labels.tool }} --window 3d. Fix the service, or set an objective that it can meet.
 
   - name: planward-service
     rules:
@@ -116,7 +116,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: Retries, sleeps and the steps of dead workers are not being woken.
-          action: Look for the sweeper's errors in the workers' logs, and check that Redis takes writes.
+          action: Look for errors in the workers' logs, and check that Redis takes writes.
 
       - alert: PlanwardBreakerOpen
         expr: |
@@ -126,14 +126,14 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.tool }} keeps failing, and its circuit breaker holds its steps back."
-          action: Mend the service or its credentials. Steps give up once they have waited for max_wait.
+          action: Fix the service or its credentials. Steps give up once they have waited for max_wait.
 
       - alert: PlanwardEscalationWaits
         expr: max by (job) (planward_oldest_escalation_age_seconds) > 4 * 3600
         labels: {severity: ticket}
         annotations:
-          summary: A case has waited over four hours for a person.
-          action: Go through the open cases with planward review.
+          summary: An escalation has waited over four hours for a person.
+          action: Go through the open escalations with planward review.
 
       - alert: PlanwardWebhookBehind
         expr: max by (job, queue) (planward_queue_lag_seconds{kind="webhook"}) > 900
@@ -141,7 +141,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "The webhook {{ $labels.queue }} is over 15 minutes behind."
-          action: Mend its receiver. The workers' logs say how it answers.
+          action: Fix its receiver. The workers' logs say how it answers.
 
       - alert: PlanwardMessagesDropped
         expr: max by (job, queue) (increase(planward_dropped_messages_total[15m])) > 0
@@ -149,5 +149,5 @@ groups:
         annotations:
           summary: "{{ $labels.queue }} has dropped messages that it could not deliver."
           action: >-
-            Start its consumer, mend its receiver or raise max_unread.
+            Start its consumer, fix its receiver or raise max_unread.
             planward replay publishes a plan's StateChanges to a results queue again.

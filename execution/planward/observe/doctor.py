@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _OLDEST_REDIS = (6, 2)
 _MANY_UNREAD = 1000
 _NAMED = 8
-_FAILED_LATELY = 3600  # a channel that nobody has tried since has no case to tell, or is no longer configured
+_FAILED_LATELY = 3600  # a channel that nobody has tried since has nothing to send, or is no longer configured
 _ARCHIVE_LAGS = 60  # seconds
 _SYNC_HIDDEN = "There is an AOF, but Redis does not say how often it is synced."
 _AFTER_A_LOSS = (
@@ -255,7 +255,7 @@ def _channels(connection: Connection) -> Iterator[Diagnosis]:
     for name, progress in sorted(notifications.progress_of_all(connection).items()):
         if progress.failing_since and now < progress.tried_at + _FAILED_LATELY:
             since = spell_duration(now - progress.failing_since)
-            found = f"The channel {name} has been failing for {since}: {progress.failure}. Its open cases wait."
+            found = f"The channel {name} has been failing for {since}: {progress.failure}. Its escalations wait."
             remedy = f"Check its URL, and try it: planward doctor --notify {shlex.quote(name)}"
             yield Diagnosis("warning", "notify", found, remedy)
 

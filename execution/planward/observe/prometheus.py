@@ -96,7 +96,7 @@ def _plans(connection: Journals, counted: Counter[counters.Count], load: queries
     yield _counter("plans_ended", "Plans that have ended.", "status", split(counts.ENDINGS, ENDED))
     yield _counter("escalations", "Escalations that were opened.", "reason", split(counts.ESCALATIONS, OFFERED))
     age = _age(connection, load.open_since)
-    yield _gauge("open_escalations", "Cases that wait for a person.", "", {(): load.open_escalations})
+    yield _gauge("open_escalations", "Escalations that wait for a person.", "", {(): load.open_escalations})
     yield _gauge("oldest_escalation_age_seconds", "How long the oldest has.", "", {(): age})
 
 
