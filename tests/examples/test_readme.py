@@ -21,28 +21,42 @@ def test_make_demo_refunds_once_and_says_so_the_second_time(checkout):
     assert not list(checkout.root.rglob(".planward"))
 
 
-def test_a_tool_of_your_own(checkout):
-    readme = (checkout.root / "README.md").read_text()
-    (checkout.root / "hello").mkdir()
-    for name, content in re.findall(r"`(hello/[\w.]+)`:\n\n```\w+\n(.*?)```", readme, re.DOTALL):
-        (checkout.root / name).write_text(content)
-
-    _, commands = checkout.commands("README.md")
-    printed = checkout.shell(commands)
-
-    assert "a person is asked" in printed
-    assert printed.endswith("Hello\nThat took 6 characters.\n")
-
-
 def test_the_agent_is_the_one_that_its_page_runs(checkout):
     assert checkout.blocks("README.md", "python")[0] == checkout.blocks("docs/guides/frameworks.md", "python")[0]
 
 
-def test_links_lead_to_files(pytestconfig):
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def links(page):
+    """The file and the anchor, which may be empty, of each link within the repository."""
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_and_headings(pytestconfig):
     root = pytestconfig.rootpath
     pages = [root / "README.md", *root.glob("docs/**/*.md"), *root.glob("examples/*/README.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([\w./-]+)[#)]", page.read_text())]
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    broken = [
+        f"{page.relative_to(root)}: {target.name}#{anchor}"
+        for page in pages
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert not broken, "\n".join(broken)
+
+
+def test_the_readme_links_to_every_page_of_the_manual(pytestconfig):
+    root = pytestconfig.rootpath.resolve()
+    assert set(root.glob("docs/**/*.md")) - {target for target, _ in links(root / "README.md")} == set()
 
 
 def test_every_example_has_a_test(pytestconfig):

@@ -166,7 +166,8 @@ def test_from_a_git_url_on_the_newest_python_without_root(dist, new_app, tmp_pat
     app = new_app(os.environ.get("NEWEST_PYTHON", sys.executable))
     if not app.give_up_root():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Set NEWEST_PYTHON to one that any user can run.")
-    app.install(app.python, "-m", "pip", "install", f"planward[embedded] @ git+{repository.as_uri()}")
+    url = repository.as_uri().replace("file://", "git+file://localhost")  # the form that Python 3.11's pip takes
+    app.install(app.python, "-m", "pip", "install", f"planward[embedded] @ {url}")
 
     follow_the_manual(app)
     add_the_web_extra_and_sign_in(app)
