@@ -61,7 +61,7 @@ def list_escalations(group: bool, as_json: bool, **filters: Any) -> None:
 
 @escalations.command()
 @_filtered
-@click.option("--json", "as_json", is_flag=True, help="Hand the queue's open cases to another program.")
+@click.option("--json", "as_json", is_flag=True, help="Hand the open cases to another program.")
 @click.option("--follow", is_flag=True, help="With --json: wait for more when the queue is empty.")
 @options.by
 def drain(as_json: bool, follow: bool, by: str, **filters: Any) -> None:

@@ -222,7 +222,11 @@ class Api:
         answer: Any = None,
         note: str | None = None,
     ) -> Exchange[None]:
-        """Answer an escalation with one of its `actions`. `args` replaces all of the call's arguments."""
+        """Answer an escalation with one of its `actions`. `args` replaces all of the call's arguments.
+
+        On Redis, an approval whose `args` a rule denies fails the step, unless the call's rule has several `approvers`
+        or `reviewers`. Any other refused amendment comes back as a `failed` escalation, which you can retry.
+        """
         details = {"args": dict(args) if isinstance(args, Mapping) else args, "output": output, "answer": answer}
         require_decider(by, note, **details)
         body = {"action": action, "note": note, **details}

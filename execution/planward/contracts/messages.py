@@ -1,6 +1,7 @@
 """What Planward tells the world. Statuses, kinds and reasons are open sets, and a message may gain fields."""
 
 from datetime import datetime
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -71,7 +72,7 @@ class StateChange(_Message):
 
 
 class Escalation(_Message):
-    """A case for a person. It stays open until one of its `actions` resolves it."""
+    """Something that a person must decide. It stays open until one of its `actions` resolves it."""
 
     escalation_id: str
     plan_id: str | None = None
@@ -79,31 +80,36 @@ class Escalation(_Message):
     reason: str
     tool: str | None = None
     version: str | None = None
-    args: Json = None
-    effective_args: Json = None
-    output: Json = None
+    args: Annotated[Json, Field(description="The call's arguments, with sensitive fields masked.")] = None
+    effective_args: Annotated[Json, Field(description="What the tool's model reads them as, if that differs.")] = None
+    output: Annotated[Json, Field(description="The tool's reply, if there was one.")] = None
     error: Error | None = None
     attempts: int = 0
-    question: str | None = None
-    expires_at: datetime | None = None
-    undo: bool = False
+    question: Annotated[str | None, Field(description="What a rule or the tool asks.")] = None
+    expires_at: Annotated[datetime | None, Field(description="When an undecided approval is rejected.")] = None
+    undo: Annotated[bool, Field(description="Whether the call is an undo.")] = False
     principal: str | None = None
     tenant: str | None = None
     correlation_id: str | None = None
-    key: str | None = None
+    key: Annotated[str | None, Field(description="The idempotency key that the provider was sent.")] = None
     actions: list[str]
-    body: str | None = None
-    model_words: list[str] = []  # the names in `args` that hold a model's words
-    effect: str | None = None  # the call's effect class
-    approved_by: list[str] = []  # who has approved these arguments so far
-    approvals_needed: int = 0  # how many more must, at least
-    reviewers: list[str] = []  # globs of who may decide. With none, any reviewer may.
-    amended_by: list[str] = []
-    changed: list[str] = []  # the paths in `args` that they have changed, masked ones too
+    body: Annotated[str | None, Field(description="A dead letter's message, or the plans that a rewind hit.")] = None
+    model_words: Annotated[list[str], Field(description="The names in `args` that hold a model's words.")] = []
+    effect: Annotated[str | None, Field(description="The call's effect class.")] = None
+    approved_by: Annotated[list[str], Field(description="Who has approved these arguments so far.")] = []
+    approvals_needed: Annotated[int, Field(description="How many more must approve, at least.")] = 0
+    reviewers: Annotated[list[str], Field(description="Globs of who may decide. With none, any reviewer may.")] = []
+    amended_by: Annotated[list[str], Field(description="Who has changed the arguments.")] = []
+    changed: Annotated[list[str], Field(description="The paths in `args` that they changed, masked ones too.")] = []
 
 
 class ExecutionEvent(_Message):
-    """One call of a tool. It holds no arguments."""
+    """One call of a tool. It holds no arguments, only an `args_hash` that is equal for equal ones.
+
+    `purpose` is `call`, `lookup`, `verify` or `undo`. `outcome` is `success`, an error's kind, `invalid_output`, or
+    `unsent` if the call never left. A lookup may also give `absent`, `ambiguous` or `misfit` (what it found breaks the
+    output contract). A verification or a poll may give `unmet` (not yet) or `refuted` (its `fail_when` is true).
+    """
 
     plan_id: str
     step_id: str

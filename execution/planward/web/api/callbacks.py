@@ -27,7 +27,11 @@ _OF_ITS_BODY = ("invalid_json", "invalid_input", "too_large")
     responses=fails_with(*_OF_ITS_BODY, always=("not_found", "internal_error", "store_unavailable", "newer_format")),
 )
 async def call_back(request: Request, service: Guarded, token: Segment) -> CallbackReceipt:
-    """Send a JSON, form or text body as the signal that the URL stands for. It takes no principal's token."""
+    """Send a JSON, form or text body as the signal that the URL stands for. It takes no principal's token.
+
+    The body may be compressed with gzip or deflate. In a form, a repeated name gives a list and a file gives its text.
+    In JSON, a number that would be rounded becomes text. The query string and the headers are not kept.
+    """
     store = service.unguarded
     try:
         callback = await run_sync(store.callback, token)  # first, so that no stranger's body is read

@@ -97,7 +97,10 @@ def stream_changes(
     after: Sequence = 0,
     last_seen: Annotated[int | None, Header(alias="Last-Event-ID", ge=0, description="It outranks `after`.")] = None,
 ) -> Response:
-    """The plan's StateChanges as server-sent events, until it has ended."""
+    """The plan's StateChanges as server-sent events, until it has ended. An event's `id` is its `sequence`.
+
+    The stream stays open while the plan is held or escalated, and sends a comment after 15 quiet seconds.
+    """
     feed = _Feed(service, viewer, plan_id, after if last_seen is None else last_seen)
     first = feed.take(PAGE)
     if feed.ended and not first:

@@ -27,7 +27,7 @@ def list_escalations(
     limit: Limit = PAGE,
     after: After = None,
 ) -> CasePage:
-    """The open cases that the caller may see, oldest first."""
+    """The open escalations that the caller may see, oldest first."""
     groups = service.groups(viewer, tool, reason, tenant)
     if plan_id is None:
         page = service.unguarded.escalations_in(list(groups), limit, after)
@@ -39,7 +39,7 @@ def list_escalations(
 
 @router.get("/{escalation_id}", responses=fails_with("not_found"))
 def get_escalation(service: Guarded, viewer: Caller, escalation_id: Segment) -> Case:
-    """A case, open or resolved."""
+    """An escalation, open or resolved."""
     escalation, is_open = service.escalation(viewer, escalation_id)
     needs = [
         NeededField(path=need.name, needed_by=list(need.readers), required=need.is_certain)
@@ -61,5 +61,5 @@ def get_escalation(service: Guarded, viewer: Caller, escalation_id: Segment) -> 
     responses=fails_with(*OF_A_BODY, "forbidden", "not_found", "invalid_action", "already_resolved"),
 )
 def resolve_escalation(service: Guarded, viewer: Caller, escalation_id: Segment, body: Body) -> None:
-    """Answer a case, once. Nobody approves a plan that they submitted."""
+    """Resolve an escalation, once. Nobody approves a plan that they submitted."""
     service.resolve(viewer, escalation_id, **dict(parsed(Resolution, body)))

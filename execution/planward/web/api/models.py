@@ -31,7 +31,7 @@ class Signal(Options):
 
 
 class Resolution(Options):
-    """One of a case's `actions`, with what that action takes."""
+    """One of an escalation's `actions`, with what that action takes."""
 
     action: str
     args: dict[str, Json] | None = Field(None, description="For retry, resend and approve: all of the arguments.")
@@ -109,7 +109,7 @@ class NeededField(BaseModel):
 
 
 class CaseDecision(BaseModel):
-    """How a case was resolved. Sensitive fields are masked."""
+    """How an escalation was resolved. Sensitive fields are masked."""
 
     action: str
     by: str
