@@ -10,7 +10,7 @@ from planward.cli.terminal import emit, note, plain
 
 @click.group()
 def escalations() -> None:
-    """Review the cases that wait for a person.
+    """Review the escalations that wait for a person.
 
     \b
     planward escalations list
@@ -35,7 +35,7 @@ def _filtered(command: Any) -> Any:
 
 @escalations.command("list")
 @_filtered
-@click.option("--group", is_flag=True, help="A line for each set of alike cases.")
+@click.option("--group", is_flag=True, help="A line for each set of similar escalations.")
 @options.as_json
 def list_escalations(group: bool, as_json: bool, **filters: Any) -> None:
     """List the open escalations, oldest first.
@@ -61,14 +61,14 @@ def list_escalations(group: bool, as_json: bool, **filters: Any) -> None:
 
 @escalations.command()
 @_filtered
-@click.option("--json", "as_json", is_flag=True, help="Hand the open cases to another program.")
+@click.option("--json", "as_json", is_flag=True, help="Hand the queued escalations to another program.")
 @click.option("--follow", is_flag=True, help="With --json: wait for more when the queue is empty.")
 @options.by
 def drain(as_json: bool, follow: bool, by: str, **filters: Any) -> None:
     """Go through the open escalations and decide each.
 
     With --json it decides nothing. It takes each message off the escalation queue once it has written it out, and the
-    case stays open until it is resolved.
+    escalation stays open until it is resolved.
 
     \b
     planward escalations drain --tool 'bank.*'
@@ -123,6 +123,9 @@ def show(escalation_id: str, as_json: bool) -> None:
 @click.option("--yes", is_flag=True, help="Do not ask before resolving in bulk.")
 def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, **details: Any) -> None:
     """Answer one escalation, or all that match the filters.
+
+    In --args, a value left as ••• stays as it was. An amendment is data, so a new ${steps…} reference is refused: write
+    $${steps…} to mean that text. In bulk, resend is refused, and --args and --output need exactly one match.
 
     \b
     planward escalations resolve 5f1c9a0b7d2e4c68 done --output '{"id": "pay_1"}'

@@ -36,6 +36,9 @@ def run(
     With no PLANWARD_REDIS_URL it brings its own server and worker. Run again, it picks the plan up. Once a plan has
     ended, only its plan_id keeps it from running a second time.
 
+    With --continues, a file that still has the old plan's id gets a new one, made from that id and its content. So the
+    same command finds the same plan again. To mend it once more, continue the new id.
+
     \b
     planward run plan.yaml
     planward run plan.yaml --stubs stubs.yaml
