@@ -6,9 +6,11 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import lru_cache
 from urllib.parse import quote
 from uuid import UUID
 
+import msgspec
 from pydantic import BaseModel
 
 from planward.contracts.errors import Location, PlanwardError, Problem, quoted
@@ -28,6 +30,8 @@ STEP = "planward.step"
 SENT_AT = "planward_sent"  # the header that marks a wake-up, with the time at which it joined the queue
 DOORBELL = b"The backlog has grown."  # on the plans queue, it tells a worker of release 1 that a plan was stored
 
+_write = msgspec.json.Encoder(enc_hook=str.__str__).encode  # it refuses a subclass of str, such as a queue's key
+_UNSHOWN = re.compile(r"[^\w.:@\[\] /-]")
 _TYPED, _MARK = {"__type__", "__value__"}, {"__literal__": True}
 # For each type that kombu wraps, the text that JSON has for it.
 _AS_TEXT: dict[str, Callable[[Json], str]] = {
@@ -56,11 +60,12 @@ def wake(tx: Transaction, job: str) -> str:
 
 def chain(tx: Transaction, job: str) -> str:
     """The dispatcher's way to wake a job: as the first of a chain of the steps that follow it in a straight line."""
-    state = tx.state
-    if job == PLAN:
-        return wake(tx, job)
+    return wake(tx, job) if job == PLAN else first_link(tx.state, job, tx.now)
+
+
+def first_link(state: PlanState, job: str, sent_at: float) -> str:
     tail = tail_of(state.plan_id, _straight_run(state, job, CHAIN_LENGTH)[1:])
-    return step(state.plan_id, job, task_name(state, job), tx.now, tail)
+    return step(state.plan_id, job, task_name(state, job), sent_at, tail)
 
 
 def task_name(state: PlanState, job_id: str) -> str:
@@ -107,17 +112,25 @@ def tail_of(plan_id: str, jobs: Sequence[str]) -> list[Json]:
 
 def _task(name: str, plan_id: str, job: str, tool: str | None, tail: Sequence[Json], sent_at: float, queue: str) -> str:
     """In Celery's protocol 2. The task's id holds the plan's, so that a revoke can be traced to the plan."""
+    in_id, plan_shown, kwargs_shown = _spellings(plan_id)
     headers = {
         "lang": "py",
         "task": name,
-        "id": f"{unique(8)}.{base64.urlsafe_b64encode(plan_id.encode()).decode().rstrip('=')}",
+        "id": f"{unique(8)}.{in_id}",
         "shadow": tool and _shown(tool),  # no id: Celery and Flower keep counts by this name for as long as they run
-        "argsrepr": _shown(f"{plan_id} / {job}" if tool else plan_id),
-        "kwargsrepr": repr({"plan": _shown(plan_id).strip()}),  # the one field that Flower can match whole
+        "argsrepr": f"{plan_shown} / {_shown(job)}" if tool else plan_shown,
+        "kwargsrepr": kwargs_shown,  # the one field that Flower can match whole
         "ignore_result": True,
         SENT_AT: round(sent_at * 1000),
     }
-    return _envelope(queue, encode([[plan_id, job], {}, {"chain": tail or None}]), headers)
+    return _envelope(queue, _write([[plan_id, job], {}, {"chain": tail or None}]).decode(), headers)
+
+
+@lru_cache(1024)
+def _spellings(plan_id: str) -> tuple[str, str, str]:
+    """In a task's id, in its arguments and in its keyword arguments."""
+    shown = _shown(plan_id)
+    return base64.urlsafe_b64encode(plan_id.encode()).decode().rstrip("="), shown, repr({"plan": shown.strip()})
 
 
 def flower_path(plan_id: str) -> str:
@@ -126,7 +139,7 @@ def flower_path(plan_id: str) -> str:
 
 
 def _shown(text: str) -> str:
-    return re.sub(r"[^\w.:@\[\] /-]", "_", text)
+    return _UNSHOWN.sub("_", text)
 
 
 def plan_of_task(task_id: object) -> str | None:
@@ -154,7 +167,7 @@ def sent_at(raw: bytes) -> float:
 
 
 def _envelope(queue: str, body: str, headers: dict[str, Json]) -> str:
-    return encode(
+    return _write(
         {
             "body": body,
             "content-type": "application/json",
@@ -166,7 +179,7 @@ def _envelope(queue: str, body: str, headers: dict[str, Json]) -> str:
                 "delivery_info": {"exchange": "", "routing_key": queue},
             },
         }
-    )
+    ).decode()
 
 
 def _literal(value: Json) -> Json:

@@ -121,7 +121,7 @@ def test_every_socket_leaves_a_primary_that_has_been_replaced_and_still_answers(
         return [client for client in server.client.client_list() if client["db"] == "1"]
 
     # Each worker waits for wake-ups on one socket, and for notices on another.
-    until(lambda: sum(client["cmd"] == "brpop" for client in ours(new)) == 2 * len(site.workers))
+    until(lambda: sum(client["cmd"] in ("blmpop", "brpop") for client in ours(new)) == 2 * len(site.workers))
     until(lambda: all(int(client["idle"]) > 1 for client in ours(old)))
     scripts_run = old.client.info("commandstats")["cmdstat_evalsha"]["calls"]
     list(listener.heard(0))

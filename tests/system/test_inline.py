@@ -12,7 +12,7 @@ import pytest
 from planward import fault_points
 from planward.machine import events as e
 from planward.machine.plan import commands
-from planward.messaging.celery_protocol import is_wake_up
+from planward.messaging.celery_protocol import read_wake_up
 from planward.observe.observer import Observer
 from planward.settings import load_config
 from planward.store.codec import read_entry
@@ -164,7 +164,7 @@ def test_a_wake_up_that_a_stopping_worker_gives_back_is_still_one(site, executor
     with BrokerApp(site.redis.url).connection_for_read() as connection:
         assert connection.SimpleQueue(keys.STEPS_QUEUE).get(timeout=10)
         assert not site.redis.client.exists(keys.STEPS_QUEUE)
-    assert is_wake_up(site.redis.client.rpop(keys.STEPS_QUEUE).encode())
+    assert read_wake_up(site.redis.client.rpop(keys.STEPS_QUEUE).encode())
 
 
 def test_the_dispatcher_publishes_what_celery_reads_as_a_chain(site, executor):

@@ -33,8 +33,9 @@ def test_celerys_own_command_runs_a_long_plan_as_chains(site, bank, pool):
     context = plan.steps["40"].output["data"]
     assert (context["plan"], context["step"], context["pid"] == worker.pid) == ("long", "40", not pool)
     assert site.queue("planward.results") == [change.model_dump(mode="json") for change in client.changes("long")]
-    until(lambda: worker.output().count("succeeded in") >= 43)
-    assert len(set(re.findall(r"Task planward\.dispatch\S+", worker.output()))) >= 3
+    dispatches = 3 if pool else 1  # a thread goes straight on with the next chain
+    until(lambda: worker.output().count("succeeded in") >= 40 + dispatches)
+    assert len(set(re.findall(r"Task planward\.dispatch\S+", worker.output()))) >= dispatches
     until(lambda: not any(site.redis.client.exists(key) for key in (keys.DUE, keys.SENT, keys.LEASES)))
 
 

@@ -31,7 +31,7 @@ from planward.messaging.celery_protocol import Message
 from planward.store.redis import intake, keys, pools
 from planward.store.redis.url import Address
 from planward.tools.schemas import pydantic_json
-from planward.worker.celery import compat, transport, users_app
+from planward.worker.celery import compat, pool, transport, users_app
 
 CHANNEL = "kombu.transport.redis:Channel"
 NOWHERE = "redis://127.0.0.1:1"  # nothing here connects
@@ -45,9 +45,14 @@ SIGNATURES = {
     "celery._state:set_default_app": "app",
     "celery.apps.worker:safe_say": "msg f",
     "celery.bootsteps:StartStopStep.close": "self parent",
+    "celery.concurrency:get_implementation": "cls",
     "celery.events.dispatcher:EventDispatcher.flush": "self errors groups",
     "celery.loaders.app:AppLoader.read_configuration": "self env",
+    "celery.worker.request:Request.on_accepted": "self pid time_accepted",
+    "celery.worker.request:Request.on_success": "self failed__retval__runtime kwargs",
+    "celery.worker.request:Request.send_event": "self type fields",
     "celery.worker.state:maybe_shutdown": "",
+    "celery.worker.state:task_reserved": "request add_request add_reserved_request discard_scheduled_request",
     "flower.utils.broker:RedisBase.queues": "self names",
     "flower.views:BaseHandler.get_broker": "self",
     f"{CHANNEL}._create_client": "self asynchronous",
@@ -70,21 +75,28 @@ USES = {
     "billiard.process:_set_current_process": "_current_process",
     "celery:Celery": "_get_backend",
     "celery._state:_get_current_app": "_tls current_app default_app",
+    "celery.app.amqp:Queues": "consume_from",
     "celery.app.trace:build_tracer": "chain",
+    "celery.app.trace:fast_trace_task": "__trace__",
     "celery.apps.worker:Worker": "quiet",
     "celery.apps.worker:_shutdown_handler": "safe_say",
-    "celery.events.dispatcher:EventDispatcher.send": "on_send_buffered",
+    "celery.concurrency.base:BasePool": "limit on_close on_stop on_terminate",
+    "celery.concurrency.thread:TaskPool": "executor",
+    "celery.events.dispatcher:EventDispatcher.send": "buffer_limit on_send_buffered",
     "celery.loaders.base:BaseLoader": "read_configuration",
     "celery.worker.consumer:Consumer": "connection_errors hub timer",
     "celery.worker.consumer:Consumer.ensure_connected": "ensure_connection",
     "celery.worker.consumer.events:Events.start": "event_dispatcher",
+    "celery.worker.consumer.tasks:Tasks.start": "can_consume task_consumer update_strategies",
     "celery.worker.state:maybe_shutdown": "should_stop",
+    "celery.worker.worker:WorkController.setup_instance": "pool_cls worker_init",
     "flower.views.broker:BrokerView": "get_broker queues",
     "kombu:Connection.as_uri": "as_uri can_parse_url",
     "kombu.transport:resolve_transport": "TRANSPORT_ALIASES",
     CHANNEL: "_get_pool _receive_one _registered brpop_timeout global_keyprefix health_check_interval keyprefix_fanout",
     f"{CHANNEL}._brpop_read": "client parse_response",
     f"{CHANNEL}.close": "_in_poll",
+    "kombu.transport.redis:MultiChannelPoller.on_poll_start": "can_consume",
     "kombu.transport.virtual:Channel": "from_transport_options",
     "kombu.transport.virtual:Message": "_raw",
     "kombu.transport.virtual:QoS": "_restore",
@@ -120,6 +132,7 @@ def test_a_library_still_uses_an_attribute(name):
         (users_app._NoApp, set()),
         (transport.Channel, {"_screen", "_stop_polling"}),
         (transport.Transport, set()),
+        (pool.TaskPool, {"_feed", "serve"}),
     ],
 )
 def test_each_override_still_overrides_something(subclass, own):
@@ -160,7 +173,7 @@ def test_celery_tries_to_reconnect_every_second(monkeypatch):
 
 
 def test_the_boot_steps_that_planward_waits_for_exist():
-    for name in ("celery.worker.components:Pool", *compat.FlushEvents.requires):
+    for name in ("celery.worker.components:Pool", "celery.worker.consumer.tasks:Tasks", *compat.FlushEvents.requires):
         assert issubclass(resolve_name(name), celery.bootsteps.Step)
 
 
@@ -238,9 +251,9 @@ def test_redis_asks_planwards_sentinels_for_the_primary(monkeypatch):
 
 
 def test_a_redis_pool_reports_a_disconnection():
-    pool = pools.pool(Address(NOWHERE), (disconnected := []).append)
-    pool._available_connections.append(connection := pool.make_connection())
-    pool.disconnect()
+    sockets = pools.pool(Address(NOWHERE), (disconnected := []).append)
+    sockets._available_connections.append(connection := sockets.make_connection())
+    sockets.disconnect()
     assert disconnected == [connection]
 
 

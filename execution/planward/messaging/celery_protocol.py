@@ -6,20 +6,22 @@ import json
 import lzma
 import zlib
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+import msgspec
+from pydantic import BaseModel, Field, ValidationError
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.values import Json, parse_json
-from planward.envelopes import DISPATCH, SENT_AT, STEP
+from planward.envelopes import DISPATCH, STEP
 
 SIGNATURE, TRACEPARENT = "planward_signature", "traceparent"
 
 Parse = Callable[[bytes], Json]
 
 _WRAPPING = 100_000
+_LONGEST_WAKE_UP = 1_000_000
 _HEADERS = ("task", "id", "eta", "expires", "compression", SIGNATURE, TRACEPARENT)
 # kombu's own would unpack a small message into any amount of memory.
 _UNPACKERS: dict[str, Callable[[], Any]] = {
@@ -131,16 +133,53 @@ def _text(value: object) -> str:
     return (value if isinstance(value, bytes) else str(value).encode(errors="replace")).decode(errors="replace")
 
 
-_WAKE_UP = TypeAdapter(tuple[tuple[str, str], dict[str, None], dict[str, list[dict[str, Json]] | None]])
+class _Headers(TypedDict):
+    task: str
+    id: str
+    planward_sent: int
+    shadow: NotRequired[str | None]
+    argsrepr: NotRequired[str]
+    kwargsrepr: NotRequired[str]
 
 
-def is_wake_up(raw: bytes) -> bool:
-    """Whether this is a message of Planward's own, which Celery can safely be given."""
+class _DeliveryInfo(TypedDict):
+    exchange: str | None
+    routing_key: str
+
+
+class _WakeUpProperties(TypedDict):
+    delivery_tag: str
+    delivery_info: _DeliveryInfo
+
+
+class _Envelope(msgspec.Struct):
+    body: str
+    headers: _Headers
+    properties: _WakeUpProperties
+
+
+_Body = tuple[tuple[str, str], dict[str, None], dict[Literal["chain"], list[dict[str, Json]] | None]]
+_read_envelope, _read_body = msgspec.json.Decoder(_Envelope).decode, msgspec.json.Decoder(_Body).decode
+
+
+class WakeUpMessage(msgspec.Struct):
+    """As much of a kombu message as Celery's `Request` reads, with the body decoded."""
+
+    body: _Body
+    headers: _Headers
+    properties: _WakeUpProperties
+    delivery_info: _DeliveryInfo
+
+
+def read_wake_up(raw: bytes | str) -> WakeUpMessage | None:
+    """None unless this is a message of Planward's own, which Celery can safely be given."""
+    if len(raw) > _LONGEST_WAKE_UP:
+        return None
     try:
-        message = Message.read(raw)
-        if not (isinstance(message.header(SENT_AT), int) and isinstance(message.header("id"), str)):
-            return False
-        _WAKE_UP.validate_json(message.payload())
-    except (ValueError, PlanwardError):
-        return False
-    return message.header("task") in (DISPATCH, STEP)
+        envelope = _read_envelope(raw)
+        body = _read_body(envelope.body)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
+    if envelope.headers["task"] not in (DISPATCH, STEP):
+        return None
+    return WakeUpMessage(body, envelope.headers, envelope.properties, envelope.properties["delivery_info"])

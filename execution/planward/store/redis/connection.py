@@ -37,7 +37,7 @@ _SHAS = {name: hashlib.sha1(text).hexdigest() for name, text in _SCRIPTS.items()
 REPLICA_MISSED_FOR = 15.0
 _REPLICAS_KNOWN_FOR = 0.5  # seconds after a commit has counted them
 
-_BLOCKING = {"BLMOVE", "BRPOP"}
+_BLOCKING = {"BLMOVE", "BLMPOP", "BRPOP"}
 
 # Transient errors: an outage, a restart, a full memory, or a failover or a migration (ConnectionErrors, from `pools`).
 _AWAY = (

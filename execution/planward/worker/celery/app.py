@@ -26,7 +26,7 @@ from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
 from planward.store.redis.upgrade import upgrade
 from planward.worker import EXIT_HUNG
-from planward.worker.celery import compat, forking, tasks, transport, users_app
+from planward.worker.celery import compat, forking, pool, tasks, transport, users_app
 from planward.worker.celery import logging as celery_logging
 from planward.worker.executor import Executor
 from planward.worker.isolation import close_connections, isolated_listener
@@ -56,7 +56,9 @@ def create_app(configuration: Configuration, server: StoreServer) -> celery.Cele
     celery_logging.register(configuration)
     _prepare_for_users_code(configuration)
     process = _Process(configuration, server)
-    tasks.register(app, process.executor, inline=configuration.settings.executor == "inline")
+    inline = configuration.settings.executor == "inline"
+    tasks.register(app, process.executor, inline=inline)
+    pool.register(app, server.url, lambda message: message if inline else tasks.as_step(message, process.executor()))
     tasks.hold_on_revoke(Service(server.url, timeout=5))
 
     class MaintenanceStep(bootsteps.StartStopStep):

@@ -28,7 +28,7 @@ from planward.worker.celery import transport
 
 log = logging.getLogger(__name__)
 
-_FLUSH_INTERVAL = 0.1
+_FLUSH_INTERVAL, _MOST_EVENTS = 0.1, 1000
 
 
 class _Loader(AppLoader):
@@ -59,6 +59,7 @@ class BrokerApp(celery.Celery):
                 # kombu would track unacknowledged messages in Redis, to redeliver them an hour after a crash. The store
                 # already tracks each wake-up, and maintenance resends a lost one within seconds.
                 "ack_emulation": False,
+                "health_check_interval": 2,  # so that remote control soon leaves a primary that has been replaced
             },
             task_default_queue=STEPS_QUEUE,
         )
@@ -100,17 +101,20 @@ class FlushEvents(bootsteps.StartStopStep):
 
     def start(self, consumer: Any) -> None:
         if consumer.hub and (dispatcher := consumer.event_dispatcher):
-            dispatcher.on_send_buffered = None
+            dispatcher.on_send_buffered, dispatcher.buffer_limit = None, _MOST_EVENTS
             self._timer = consumer.timer.call_repeatedly(_FLUSH_INTERVAL, dispatcher.flush)
 
     def stop(self, consumer: Any) -> None:
         if timer := self._timer:
             self._timer = None
             timer.cancel()
+            self.shutdown(consumer)
+
+    def shutdown(self, consumer: Any) -> None:
+        """The tasks that a warm shutdown waits for end after `stop`."""
+        if consumer.event_dispatcher:
             with suppress(*consumer.connection_errors):
                 consumer.event_dispatcher.flush()
-
-    shutdown = stop
 
 
 def is_stopping() -> bool:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import celery
@@ -12,7 +12,9 @@ from celery.exceptions import Retry
 from planward import envelopes
 from planward.contracts.errors import PlanwardError
 from planward.envelopes import wake
+from planward.machine.job import PLAN, Scheduled
 from planward.machine.transaction import Transaction
+from planward.messaging.celery_protocol import WakeUpMessage, read_wake_up
 from planward.service import Service
 from planward.store.redis import timers
 from planward.worker.celery import compat
@@ -65,6 +67,19 @@ def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bo
                 executor().dispatch(plan_id, job)
         if status in ("failed", "escalated", NOT_UNDONE):
             raise StepDidNotSucceed(status)
+
+
+def as_step(message: WakeUpMessage, executor: Executor) -> WakeUpMessage:
+    """In place of a dispatcher's task for a job that is due, the step's own, which is all that it would publish."""
+    plan_id, job = message.body[0]
+    if job == PLAN or message.headers["task"] != envelopes.DISPATCH:
+        return message
+    # If the plan cannot be read, the dispatcher's task meets the same error and deals with it.
+    with suppress(Exception), executor.journal.reading(plan_id) as reader:
+        phase = (state := reader.state).jobs[job].phase
+        if isinstance(phase, Scheduled) and phase.due <= reader.now and not state.held:
+            return read_wake_up(envelopes.first_link(state, job, reader.now)) or message
+    return message
 
 
 def hold_on_revoke(service: Service) -> None:

@@ -10,12 +10,13 @@ import kombu.transport
 import redis
 from kombu.transport import redis as kombu_redis
 
-from planward.messaging.celery_protocol import is_wake_up
+from planward.messaging.celery_protocol import read_wake_up
 from planward.store.redis import keys, pools, refusals
 
 log = logging.getLogger(__name__)
 
 NAME = "planward"
+FETCH_TIMEOUT = 0.25  # a stopping worker waits this long for its last fetch
 
 
 class Channel(kombu_redis.Channel):
@@ -40,7 +41,7 @@ class Channel(kombu_redis.Channel):
     def _screen(self, popped: tuple[bytes, bytes] | None, **options: Any) -> tuple[bytes, bytes] | None:
         """Give Celery only wake-ups. The intake makes a plan or a dead letter of anything else."""
         ours = f"{self.global_keyprefix}{keys.PLANS_QUEUE}".encode()  # kombu has yet to take the prefix off
-        if not popped or not popped[0].startswith(ours) or is_wake_up(popped[1]):
+        if not popped or not popped[0].startswith(ours) or read_wake_up(popped[1]):
             return popped
         with self.conn_or_acquire() as client:
             client.lpush(keys.INTAKE, popped[1])
@@ -70,7 +71,7 @@ class Channel(kombu_redis.Channel):
 
 class Transport(kombu_redis.Transport):
     Channel = Channel
-    brpop_timeout = 0.25  # a stopping worker waits this long for its last BRPOP
+    brpop_timeout = FETCH_TIMEOUT
     can_parse_url = True
 
     def as_uri(self, uri: str, *_: Any) -> str:
