@@ -122,6 +122,7 @@ def _work(feed: _Feed, consumer: Any, prepare: Prepare) -> None:
             _run(prepare(message), consumer)
         except BaseException:  # the pool must not lose a thread
             log.exception("A task could not be run. Its wake-up will be sent again.")
+            time.sleep(FETCH_TIMEOUT)
 
 
 def _run(message: WakeUpMessage, consumer: Any) -> None:
