@@ -1,8 +1,8 @@
 import asyncio
 import time
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from planward.machine.events import Intent
 from planward.machine.ports import Call

@@ -170,8 +170,8 @@ def with_aliases(value: Json) -> Json:
 def with_private(value: Json) -> Json:
     """A plain copy that has all that a later reading must be held to."""
     if isinstance(value, dict):
-        private = {PRIVATE: value.private} if isinstance(value, Fields) and value.private else {}
-        return {name: with_private(item) for name, item in (value | private).items()}
+        fields = value | {PRIVATE: value.private} if isinstance(value, Fields) and value.private else value
+        return {name: with_private(item) for name, item in fields.items()}
     if isinstance(value, list):
         return list(map(with_private, value))
     return str(value) if isinstance(value, str) else value

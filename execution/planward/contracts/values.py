@@ -3,8 +3,9 @@
 import hashlib
 import json
 import math
+from _json import encode_basestring, make_encoder
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
@@ -24,14 +25,19 @@ class DecimalText(str):
     """A Decimal as JSON has it. A condition always treats it as a number, unlike other text."""
 
 
-_AS_WRITTEN, _SORTED = (
-    json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=sort).encode
-    for sort in (False, True)
-)
+def encoder(default: Callable[[Any], Json], *, sort_keys: bool) -> Callable[[Json, int], Iterable[str]]:
+    """What `json.dumps` builds anew for each value, which takes longer than writing a small one.
+
+    Digests and provider keys are made of this text, so a faster library will not do: each spells floats its own way.
+    """
+    return make_encoder(None, default, encode_basestring, None, ":", ",", sort_keys, False, False)
+
+
+_AS_WRITTEN, _SORTED = (encoder(json.JSONEncoder().default, sort_keys=sort) for sort in (False, True))
 
 
 def encode(value: Json, *, sort_keys: bool = False) -> str:
-    return _SORTED(value) if sort_keys else _AS_WRITTEN(value)
+    return "".join((_SORTED if sort_keys else _AS_WRITTEN)(value, 0))
 
 
 def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
@@ -86,6 +92,15 @@ def is_unicode(text: str) -> bool:
     return text.isascii() or text.encode(errors="replace").decode() == text
 
 
+def is_simple(value: object) -> bool:
+    """Whether it is a scalar that is plainly JSON as it stands. Most values are, and are spared a closer look."""
+    if type(value) is str:
+        return value.isascii()
+    if type(value) is int or type(value) is float:
+        return -1e300 < value < 1e300
+    return value is None or type(value) is bool
+
+
 def json_problems(value: object, location: Location = (), depth: int = DEEPEST) -> Iterator[Problem]:
     """Find what would not survive a round trip through JSON."""
     match value:
@@ -93,13 +108,14 @@ def json_problems(value: object, location: Location = (), depth: int = DEEPEST) 
             yield Problem(location[:6], f"Nested more than {depth} levels deep.")
         case dict():
             for key, item in value.items():
-                if isinstance(key, str) and is_unicode(key):
-                    yield from json_problems(item, (*location, key), depth)
-                else:
+                if not (isinstance(key, str) and is_unicode(key)):
                     yield Problem(location, f"The key {quoted(key)} is not valid text.")
+                elif not is_simple(item):
+                    yield from json_problems(item, (*location, key), depth)
         case list():
             for index, item in enumerate(value):
-                yield from json_problems(item, (*location, index), depth)
+                if not is_simple(item):
+                    yield from json_problems(item, (*location, index), depth)
         case str() if not is_unicode(value):
             yield Problem(location, "The text has half of a surrogate pair, or bytes that its charset lacks.")
         case float() if not math.isfinite(value):

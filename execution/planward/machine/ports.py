@@ -1,12 +1,14 @@
 """What a decision may ask of the outside, and what goes out to a worker and comes back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from typing import Any, Literal, Protocol, TypeAlias
 
-from planward.contracts.equality import canonical
+from msgspec import Struct
+
+from planward.contracts.equality import canonical, with_defaults_counted
 from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan, Poll
 from planward.contracts.references import Scope
@@ -83,8 +85,7 @@ class Blocked(Exception):
     endless: bool = False  # only an operator can end it, so `max_wait` does not apply
 
 
-@dataclass(frozen=True, slots=True)
-class Arguments:
+class Arguments(Struct, frozen=True):
     """A call's arguments. `value` is their one meaning: what the tool's model makes of those that were `given`."""
 
     given: Json
@@ -97,9 +98,11 @@ class Arguments:
         """Equal arguments share the first. Identical ones share the second, whatever a deploy has done to the model."""
         return digest(["meaning", canonical(self.value)]), digest(self.given)
 
+    def with_defaults_counted(self) -> "Arguments":
+        return Arguments(self.given, with_defaults_counted(self.value), self.for_tool, self.is_read)
 
-@dataclass(frozen=True, slots=True)
-class Proposal:
+
+class Proposal(Struct, frozen=True):
     """A call that a plan asks for."""
 
     tool: str
@@ -122,8 +125,7 @@ class Cost:
     by_tenant: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Admission:
+class Admission(Struct, frozen=True):
     rules: tuple[Rule, ...] = ()  # that ask for approval
     costs: tuple[Cost, ...] = ()
 
@@ -189,8 +191,7 @@ class Gate(Protocol):
         """What to give a tool's lookup, verification or undo, and the values that its reading must keep."""
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Struct, frozen=True):
     """An order to a worker. It must not leave once `send_within` seconds have passed since the decision began."""
 
     plan_id: str
@@ -243,8 +244,7 @@ OutcomeKind: TypeAlias = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     kind: OutcomeKind
     output: Json = None
     message: str = ""
@@ -254,4 +254,4 @@ class Outcome:
     lost: bool = False  # its worker fell silent, or the store did, which says nothing about the service
     redacted: bool = False  # a credential was taken out of the output
     is_final: bool = False  # the service says that another attempt would fail in the same way
-    cause: BaseException | None = field(default=None, compare=False)  # what the tool raised unexpectedly
+    cause: BaseException | None = None  # what the tool raised unexpectedly

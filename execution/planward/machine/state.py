@@ -12,11 +12,14 @@ from planward.machine import events as e
 from planward.machine.job import (
     CALL,
     PLAN,
+    Applied,
     Deciding,
     Ended,
     Escalated,
+    InDoubt,
     Job,
     Parked,
+    Reported,
     Running,
     Scheduled,
     Undo,
@@ -27,6 +30,7 @@ from planward.machine.plan.graph import Graph
 from planward.machine.tool_spec import ToolSpec
 
 ANY = "*"  # as a key of inherited writes
+_MOVING = {Scheduled, Running, Deciding}
 
 
 class Tally(NamedTuple):
@@ -42,10 +46,13 @@ class Tally(NamedTuple):
 
 def share_of(job: Job) -> tuple[bool, ...]:
     """What a job adds to each field of its plan's Tally."""
-    phase, counts = type(job.phase), type(job.kind) is not Undo  # an undo's effect is counted with its write
-    is_open, moving = phase is not Ended, phase in (Scheduled, Running, Deciding)
-    unsettled = is_open and (job.uncertain or job.writing)
-    return is_open, moving, unsettled, phase is Escalated, counts and job.may_stand, counts and job.is_applied
+    phase, effect = type(job.phase), type(job.effect)
+    is_open, moving = phase is not Ended, phase in _MOVING
+    is_uncertain, is_applied = effect is InDoubt or effect is Reported, effect is Applied
+    unsettled = is_open and (is_uncertain or (phase is Running and job.writing))
+    counts = type(job.kind) is not Undo  # an undo's effect is counted with its write
+    may_stand = counts and (is_uncertain or is_applied)
+    return is_open, moving, unsettled, phase is Escalated, may_stand, counts and is_applied
 
 
 class SingleCall(NamedTuple):

@@ -60,6 +60,10 @@ class ToolSpec:
     tenant_rate_period: float = 0
     tenant_concurrency: int | None = None
 
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.rate or self.concurrency or self.tenant_rate or self.tenant_concurrency)
+
 
 @dataclass(frozen=True, slots=True)
 class Listing:

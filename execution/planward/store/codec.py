@@ -6,27 +6,28 @@ their defaults. Names would take a third of a step's memory.
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import cache
 from operator import attrgetter
 from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from planward.contracts.errors import PlanwardError
+from planward.contracts.values import encoder
 from planward.machine.events import FORMAT, WIRE_NAMES, Event, Submitted
 
 _CLASSES = {name: cls for cls, name in WIRE_NAMES.items()}
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     commit_id: str
     at: float
     events: Sequence[Event]
 
 
 def write_entry(entry: Entry) -> str:
-    return _encode([entry.commit_id, entry.at, *([WIRE_NAMES[type(event)], *_listed(event)] for event in entry.events)])
+    events = [(WIRE_NAMES[type(event)], *_listed(event)) for event in entry.events]
+    return "".join(_encode([entry.commit_id, entry.at, *events], 0))
 
 
 def read_entry(text: str) -> Entry:
@@ -47,7 +48,7 @@ def _listed(record: Any) -> tuple[Any, ...]:
     return values[:end]
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_listed).encode
+_encode = encoder(_listed, sort_keys=False)
 
 
 @cache
@@ -67,10 +68,13 @@ def _reader(hint: Any) -> Any:
     if not (isinstance(hint, type) and is_dataclass(hint)):
         return None
     readers = [_reader(field) for field in get_type_hints(hint).values()]
+    nested = [(position, reader) for position, reader in enumerate(readers) if reader]
 
     def read(values: list[Any]) -> Any:
-        pairs = zip(readers, values, strict=False)  # a later version may have added fields
-        return hint(*[value if reader is None or value is None else reader(value) for reader, value in pairs])
+        for position, reader in nested:
+            if position < len(values) and values[position] is not None:
+                values[position] = reader(values[position])
+        return hint(*values[: len(readers)])  # a later version may have added fields
 
     return read
 

@@ -88,6 +88,8 @@ class Authorization:
             raise Refusal("denied", f"The call is part of {request.procedure}, which is no longer configured.")
         if why := self.forbids(request.principal, granted) or self._has_lost_its_tenant(request):
             raise Refusal("denied", why)
+        if not self.reads_arguments:
+            return Admission()
         scope = _scope_of(request)
         met = tuple(_journaled(rule) for rule in self._rules_for(request) if _asks(rule, scope))
         self.run_hooks("before", request)

@@ -8,10 +8,11 @@ import traceback
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
 from datetime import date
 from functools import partial
 from itertools import islice, starmap
+
+from msgspec.structs import replace
 
 from planward.blobs.files import Files
 from planward.contracts import legacy_keys
@@ -269,18 +270,10 @@ class Gate:
     ) -> Outcome:
         """Make the call. Whatever the tool does, this returns an outcome. `wait_for` runs an async tool to its end."""
         outcome = self._call(call, deadline, wait_for, tell, host or Host())
-        subject, tool, args = self.registry[call.subject], call.intent.tool, call.scope.get("args", call.args)
-        judge = partial(judge_reply, limits=self.limits(), legacy=call.is_legacy)
+        tool, args = call.intent.tool, call.scope.get("args", call.args)
         had_credential = has_redacted(outcome.output)
-        try:
-            match subject.companions().get(call.intent.purpose):
-                case Lookup() as lookup:
-                    outcome = judge_lookup(lookup, outcome, with_aliases(call.scope), partial(judge, subject.tool))
-                    tool = call.subject  # what it finds stands for the subject's reply
-                case Verify() as verify:
-                    outcome = judge_verification(verify, outcome, with_aliases(call.scope))
-        except BadCondition as error:
-            outcome = Outcome("ambiguous" if call.intent.purpose == "lookup" else "unmet", message=str(error))
+        if call.intent.purpose != "call":
+            outcome, tool = self._judge_check(call, outcome)
         if outcome.kind == "success" and self._after_call and tool not in self.registry.models:
             seen = with_aliases(args) if tool == call.subject else call.args
             request = Proposal(tool, seen, call.plan_id, call.step_id, call.principal, call.tenant)
@@ -295,6 +288,20 @@ class Gate:
         if (output := self.redact(outcome.output)) != outcome.output or had_credential:
             return replace(outcome, output=output, redacted=True)
         return outcome
+
+    def _judge_check(self, call: Call, outcome: Outcome) -> tuple[Outcome, str]:
+        """What a lookup or a verification has found, and the tool whose reply that stands for."""
+        subject = self.registry[call.subject]
+        try:
+            match subject.companions().get(call.intent.purpose):
+                case Lookup() as lookup:
+                    judge = partial(judge_reply, subject.tool, limits=self.limits(), legacy=call.is_legacy)
+                    return judge_lookup(lookup, outcome, with_aliases(call.scope), judge), call.subject
+                case Verify() as verify:
+                    outcome = judge_verification(verify, outcome, with_aliases(call.scope))
+        except BadCondition as error:
+            outcome = Outcome("ambiguous" if call.intent.purpose == "lookup" else "unmet", message=str(error))
+        return outcome, call.intent.tool
 
     def _call(self, call: Call, deadline: float, wait_for: WaitFor, tell: Tell, host: Host) -> Outcome:
         tool = self.registry[call.intent.tool].tool
@@ -316,7 +323,7 @@ class Gate:
             principal=call.principal,
             tenant=call.tenant,
             approved=call.approved,
-            answer=deepcopy(call.answer),
+            answer=None if call.answer is None else deepcopy(call.answer),
             max_output_bytes=self.limits().output_size,
             deadline=deadline,
             tell=lambda kind, text: tell(kind, fit(str(text))),

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from typing import cast
 
+from msgspec.structs import replace
 from pydantic import BaseModel
 
 from planward.contracts.conditions import BadCondition, expression
@@ -47,7 +47,7 @@ def judge_error(error: BaseException) -> Outcome:
 def judge_reply(tool: Tool | None, reply: object, limits: Limits = DEFAULT_LIMITS, *, legacy: bool = False) -> Outcome:
     """The outcome that a reply gives. With no tool, the reply need only be JSON within the size limit."""
     output = reply
-    if any(json_problems(reply)):  # it is a model, or holds such things as bytes and decimals
+    if isinstance(reply, BaseModel) or any(json_problems(reply)):  # it may hold such things as bytes and decimals
         try:
             output = dump(reply, legacy)
         except Exception as error:

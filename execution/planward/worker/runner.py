@@ -5,10 +5,12 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
+
+from msgspec.structs import replace
 
 from planward.contracts.durations import spell_duration
 from planward.fault_points import reach

@@ -6,8 +6,9 @@ The first reading is journaled. Each later one, on any worker, is held to it, so
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from planward.contracts import callbacks
 from planward.contracts.equality import canonical, with_private, without_generated, without_private
@@ -77,7 +78,7 @@ def as_asked(tx: Transaction, gate: Gate, job: Job) -> Arguments | None:
 
 def is_amended(tx: Transaction, job: Job) -> bool:
     """The job, or a call of a procedure that it is part of."""
-    return any(one.request.amendment for one in (job, *tx.state.above(job)))
+    return bool(job.request.amendment or (job.led_by and is_amended(tx, tx.state.leader_of(job))))
 
 
 def asked_for(tx: Transaction, job: Job) -> Iterator[tuple[str, Json]]:

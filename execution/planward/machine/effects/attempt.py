@@ -1,7 +1,9 @@
 """Waking a job: whether it may call now, and the intent that is committed before it does."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from planward.contracts.equality import with_private, without_generated
 from planward.contracts.references import BadReference, Scope, resolve

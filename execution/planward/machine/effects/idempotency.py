@@ -11,7 +11,7 @@ from functools import partial
 from typing import TypeAlias
 
 from planward.contracts import legacy_keys
-from planward.contracts.equality import defaults_in, with_defaults_counted
+from planward.contracts.equality import defaults_in
 from planward.contracts.plan import kept_apart
 from planward.contracts.references import BadReference, resolve, resolve_key
 from planward.contracts.values import Json, digest, encode
@@ -67,7 +67,7 @@ def _covering(
     claims = {claim.record: claim for claim in claims_for(sent)}
     others = [args for args in others if args.given != sent.given]
     if any(claim.defaults for claim in claims.values()):
-        others.append(replace(sent, value=with_defaults_counted(sent.value)))
+        others.append(sent.with_defaults_counted())
     for args in others if claims else ():
         with suppress(BadReference):
             for claim in claims_for(args):

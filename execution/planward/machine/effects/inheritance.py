@@ -20,9 +20,9 @@ UNCLEAR = "unclear"  # in place of a digest
 
 def equal_to(tx: Transaction, gate: Gate, job: Job, tool: str, args: Arguments) -> Job | None:
     """An inherited write that is this call. Of several, the one that the same step has made."""
-    state, (meaning, given) = tx.state, args.digests
-    if not state.inheritance:
+    if not (state := tx.state).inheritance:
         return None
+    meaning, given = args.digests
     if (tool, "") not in state.inherited_by:
         tx.emit(e.InheritanceIndexed(tool, tuple(_meanings(tx, gate, tool))))
     keys = (name_of(tool), given), (tool, meaning)

@@ -1,6 +1,6 @@
 """Turning what is heard of a call, on time or late, into evidence for the table in `transitions`."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from planward.contracts.durations import spell_duration
 from planward.contracts.values import Digest

@@ -9,7 +9,6 @@ from dataclasses import replace
 from math import inf
 from typing import TypeAlias
 
-from planward.contracts.equality import with_defaults_counted
 from planward.contracts.plan import kept_apart
 from planward.contracts.references import resolve
 from planward.contracts.values import Json, digest
@@ -176,7 +175,7 @@ def without_its_plan(state: PlanState, record: Record) -> Record:
 def _claims(state: PlanState, args: Arguments) -> tuple[e.Claim, ...]:
     """Without a key it has one for each digest, so that a deploy which changes the tool's model hides no repeat."""
     call, (meaning, given) = state.single_call, args.digests
-    spelled_out = replace(args, value=with_defaults_counted(args.value)).digests[0]
+    spelled_out = args.with_defaults_counted().digests[0]
     within = [name_of(state.call_step.step.tool or ""), state.principal, call.called.scope, call.called.key]
     within += kept_apart(state.tenant)
     names = dict.fromkeys([None] if call.called.key else [meaning, given, spelled_out])

@@ -96,8 +96,8 @@ def sent_in(tx: Transaction) -> Iterable[SentWrite]:
             job, data = state.jobs[event.job], {name: tx.value(name) for name in (intent.args, intent.value) if name}
             assert job.calls.last
             plan = state.plan_id, state.principal, state.tenant, state.content, state.nonce
-            write = SentWrite(*plan, job.id, intent, tx.now, job.calls.last.key_since, job.request.charges, data)
-            write = replace(write, address=job.address)
+            key_since, charges = job.calls.last.key_since, job.request.charges
+            write = SentWrite(*plan, job.id, intent, tx.now, key_since, charges, data, address=job.address)
             if job.undoes and (claims := (made := state.jobs[job.undoes]).request.claims):
                 write = replace(write, undone=replace(idempotency.call_of(made), claims=claims))
             if job.request.primary or arguments.is_amended(tx, job):
@@ -157,7 +157,7 @@ def revisit(tx: Transaction, job_ids: Iterable[str]) -> None:
 
 def update_records(tx: Transaction, job: Job) -> None:
     """No other plan may rely on a write whose undo has been put back."""
-    is_suspect = job.is_applied and job.request.claims and tx.shared(REWINDS) is not None
+    is_suspect = job.is_applied and tx.shared(REWINDS) is not None
     idempotency.update(tx, job, may_be_undone=bool(is_suspect and writes_of(tx, tx.state, undo_of(job.id))))
 
 

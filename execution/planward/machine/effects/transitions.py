@@ -24,9 +24,10 @@ What the plan wants done about a failure (`fallback`, `on_failure`) is no matter
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from planward.contracts.values import Digest
 from planward.machine import events as e
@@ -82,8 +83,7 @@ class Then(Enum):
     IGNORE = "nothing"
 
 
-@dataclass(frozen=True, slots=True)
-class Evidence:
+class Evidence(Struct, frozen=True):
     saw: Saw
     call: e.Intent | None = None  # that it is about
     output: Digest | None = None

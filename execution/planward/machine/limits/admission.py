@@ -25,7 +25,15 @@ def pass_all(tx: Transaction, job: Job, intent: e.Intent, costs: Iterable[Cost] 
         raise Blocked(f"the stop switch on {switch}", tool, WHEN_SWITCHED_ON, endless=True)
     if (until := breaker.closed_at(tx, tool)) > now:
         raise Blocked(f"the circuit breaker of {name_of(tool)}", tool, until)
-    queues = own_slots, own_rate, slots, rate = _queues(tx, tool)
+    if tx.state.specs[tool].has_limits or job.queued_for:
+        _pass_queues(tx, job, intent, costs)
+    elif costs is not None:
+        budgets.reserve(tx, job, costs)
+    breaker.pass_through(tx, tool, intent.token)
+
+
+def _pass_queues(tx: Transaction, job: Job, intent: e.Intent, costs: Iterable[Cost] | None) -> None:
+    queues = own_slots, own_rate, slots, rate = _queues(tx, tool := intent.tool)
     if tool in job.queued_for:
         _prefetch(tx, queues, [job])
         for queue in queues:
@@ -53,7 +61,6 @@ def pass_all(tx: Transaction, job: Job, intent: e.Intent, costs: Iterable[Cost] 
     own_rate.count(job)
     slots.take(job, intent.token)
     rate.count(job)
-    breaker.pass_through(tx, tool, intent.token)
 
 
 def _blocked_by(tx: Transaction, job: Job, tool: str, slots: Semaphore, rate: RateLimit) -> Blocked | None:
@@ -92,7 +99,7 @@ def wait(tx: Transaction, job: Job, blocked: Blocked) -> None:
 
 def pass_on(tx: Transaction, job: Job, but_for: str | None = None) -> None:
     """The job was woken and makes no call, so others get the slots and reservations that are kept for it."""
-    for tool in sorted(job.queued_for - {but_for}):
+    for tool in sorted(job.queued_for - {but_for}) if job.queued_for else ():
         for queue in _queues(tx, tool):
             queue.pass_on(job)
 
@@ -102,8 +109,8 @@ def update(tx: Transaction) -> None:
     events, state = tx.events[tx.concluded :], tx.state
     if state.held and any(isinstance(event, e.Held) for event in events):
         _leave(tx, state.jobs)
-    else:
-        _leave(tx, (state.jobs[event.job] for event in events if isinstance(event, e.Ended)))
+    elif ended := [job for event in events if type(event) is e.Ended and (job := state.jobs[event.job]).queued_for]:
+        _leave(tx, ended)
 
 
 def run_errand(tx: Transaction, errand: str) -> None:

@@ -49,6 +49,8 @@ def pass_through(tx: Transaction, tool: str, token: str) -> None:
 def observe(tx: Transaction, job: Job, intent: Intent, outcome: Outcome) -> None:
     tool = intent.tool
     breaker = tx.shared(shared_name(tool, tx.state.tenant))
+    if breaker is None and outcome.kind not in FAILURES:
+        return
     if breaker and breaker["probe"] == intent.token:
         breaker = breaker | {"probe": None}
     if outcome.lost or outcome.kind == "unsent" or _is_the_senders_doing(tx, job, intent, outcome):

@@ -19,6 +19,8 @@ _ALL_TIME = "0"  # the one slice of a plan's budget
 
 def reserve(tx: Transaction, job: Job, costs: Iterable[Cost]) -> None:
     """Reserve for the call that is about to be made, in place of what an earlier attempt reserved."""
+    if not (costs or job.request.charges):
+        return
     charges, ledgers, lifetimes = [], {}, {}
     for cost in costs:
         name = _ledger_name(tx, cost)

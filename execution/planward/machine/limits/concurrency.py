@@ -53,5 +53,5 @@ class Semaphore(WaitQueue):
 
 def release(tx: Transaction, call: Intent) -> None:
     """Free the call's slots: its tenant's, and everybody's."""
-    for per_tenant in (True, False):
+    for per_tenant in (True, False) if tx.state.specs[call.tool].has_limits else ():
         Semaphore(tx, call.tool, per_tenant=per_tenant).release(call.token)

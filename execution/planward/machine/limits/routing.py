@@ -15,7 +15,7 @@ def describe(tx: Transaction, gate: Gate, tool: str) -> ToolSpec:
         raise Blocked(f"a worker that has {tool}", tool)
     if known and known.procedure:  # its text is as it was when the plan was accepted
         return known
-    if spec != known:
+    if spec is not known and spec != known:
         tx.emit(e.ToolDescribed(tool, spec))
     return spec
 

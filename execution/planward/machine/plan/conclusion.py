@@ -21,20 +21,23 @@ def conclude(tx: Transaction) -> None:
     while settled < len(tx.events):  # each round's events may lead to more
         settled = len(tx.events)
         for job in tx.touched():
-            outcomes.doubt_again(tx, job)
+            if job.calls.finding:
+                outcomes.doubt_again(tx, job)
         failure.settle_undecided(tx)
         for job in tx.touched():
             if state.stopping_above(job):
                 cancel_if_idle(tx, job)
         _advance_leaders(tx)
     for job in tx.touched():
-        rewinds.update_records(tx, state.jobs[job.undoes or job.id])
-        budgets.update(tx, job)
+        if (write := state.jobs[job.undoes or job.id]).request.claims:
+            rewinds.update_records(tx, write)
+        if job.request.charges:
+            budgets.update(tx, job)
     admission.update(tx)
     session.update(tx)
     if not state.ending and not state.tally.open and not state.awaits_predecessor:
         _end(tx)
-    status = state.status if state.status in ("held", "escalated") else "running"
+    status = status if (status := state.status) in ("held", "escalated") else "running"
     if not state.ending and status != state.announced:
         tx.emit(e.StatusChanged(status))
     if state.call:

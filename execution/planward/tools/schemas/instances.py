@@ -16,13 +16,13 @@ from enum import Enum
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from pydantic import AliasChoices, AliasPath, BaseModel, RootModel
+from pydantic import AliasChoices, AliasPath, BaseModel
 from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, PydanticUndefined, to_jsonable_python
 
 from planward.contracts.equality import Fields, Spelling, Unordered, are_equal, canonical, in_order
 from planward.contracts.references import as_text
-from planward.contracts.values import DecimalText, Json, json_problems
+from planward.contracts.values import DecimalText, Json, is_simple, json_problems
 from planward.tools.schemas.pydantic_json import SECRETS, name_for
 
 COLLECTIONS = (list, tuple, deque, set, frozenset)
@@ -69,7 +69,9 @@ class Object(Fields):
 def value_of(thing: object, given: Json, place: Place) -> Json:
     """`given` is the part of the arguments that it was made from, where that is known."""
     match thing:
-        case RootModel():
+        case _ if is_simple(thing):
+            return thing
+        case _ if getattr(type(thing), "__pydantic_root_model__", False):
             return field_value(thing, fields_of(thing)[0], given, place)
         case _ if is_a_model(thing):
             return _of_model(thing, given, place)
@@ -125,6 +127,8 @@ def fields_of(model: Any) -> list[Field]:
 def _of_model(model: Any, given: Json, place: Place) -> Object:
     if id(model) in place.above:
         raise Opaque
+    if flat := _of_flat_model(model, given, place):
+        return flat
     found, fields = Object(given), fields_of(model)
     sent = found.given or {}
     found.aliases = {name: sent[name] for name in sent.keys() - {name for field in fields for name in field.names}}
@@ -167,6 +171,38 @@ def _of_model(model: Any, given: Json, place: Place) -> Object:
             if not (declared and (declared.default_factory or declared.default is item)):
                 found.derived.add(name)
     return found
+
+
+def _of_flat_model(model: Any, given: Json, place: Place) -> Object | None:
+    """What `_of_model` gives for the usual arguments: scalars that are given or have their defaults. Else None."""
+    defaults = _defaults_if_flat(cls := model.__class__)
+    if defaults is None or place.runs_own_code or place.models - {cls} or type(given) is not dict:
+        return None
+    if not (defaults.keys() >= given.keys() == model.__pydantic_fields_set__):
+        return None
+    found = Object(given)
+    for name, default in defaults.items():
+        if not is_simple(item := getattr(model, name, None)):
+            return None
+        found[name] = found.aliases[name] = item
+        found.names[name] = name
+        if default is PydanticUndefined or not (item is default or are_equal(item, default)):
+            found.counted[name] = item
+    return found
+
+
+@cache
+def _defaults_if_flat(cls: type) -> dict[str, Json] | None:
+    """By field, for a model with no alias, factory or private part. A required field has PydanticUndefined."""
+    if not issubclass(cls, BaseModel) or cls.__pydantic_custom_init__:
+        return None
+    if cls.__private_attributes__ or cls.model_computed_fields:
+        return None
+    for attribute, names, info, _ in _fields(cls):
+        has_an_alias = names != [attribute] or info.validation_alias or info.serialization_alias
+        if has_an_alias or not (info.is_required() or is_simple(info.default)):
+            return None
+    return {field.attribute: field.info.default for field in _fields(cls)}
 
 
 def _add_computed(found: Object, model: BaseModel, place: Place) -> None:
