@@ -1,0 +1,79 @@
+"""How a worker's threads fetch their wake-ups."""
+
+import signal
+
+import celery
+import pytest
+
+from planward.store.redis import keys
+from support.deployment import send
+from support.flower import Flower
+from support.processes import RedisServer, until
+
+ECHO = {"tool": "py.echo", "args": {}}
+
+
+def calls_begun(site):
+    return len(path.read_text().splitlines()) if (path := site.folder / "calls").exists() else 0
+
+
+def is_fetching(site):
+    return any(client["cmd"] == "blmpop" and "b" in client["flags"] for client in site.redis.client.client_list())
+
+
+def test_one_command_fetches_for_all_idle_threads_and_no_more(site):
+    site.start(workers=0)
+    site.add_worker("--concurrency", "3")
+    site.run(ECHO)
+    stubborn = {"tool": "py.stubborn", "args": {"data": "${item}"}, "for_each": [1, 2, 3, 4, 5], "parallel": 5}
+    with site.redis.client.monitor() as monitor:
+        commands = (line["command"].split() for line in monitor.listen())
+        assert next(words for words in commands if words[0] == "BLMPOP" and words[-1] == "3")
+        plan_id = site.submit(stubborn)
+        until(lambda: calls_begun(site) == 3)
+    assert (site.redis.client.llen(keys.STEPS_QUEUE), is_fetching(site)) == (2, False)
+    (site.folder / "go").touch()
+    assert site.ended(plan_id).status == "success"
+
+
+def test_a_stopping_worker_leaves_what_it_has_not_begun_on_the_queue(site):
+    site.start(lease="60s")
+    running = site.submit({"tool": "py.stubborn"})
+    until(lambda: calls_begun(site))
+    site.workers[0].send_signal(signal.SIGTERM)
+    until(lambda: "worker_stopping" in site.workers[0].output())
+    late = site.submit(ECHO)  # most likely into a fetch that is still waiting
+    (site.folder / "go").touch()
+
+    assert site.workers[0].wait(30) == 0
+    assert (site.client.status(running).status, site.client.status(late).status) == ("success", "queued")
+    assert site.redis.client.llen(keys.STEPS_QUEUE) == 1
+
+
+def test_a_redis_without_blmpop_is_asked_for_one_at_a_time(site, bank):
+    site.start(redis=RedisServer(site.folder / "redis", "--rename-command", "BLMPOP", ""))
+    assert site.run(send("a"), send("b")).status == "success"
+    assert "No steps can be fetched" not in site.workers[0].output()
+
+
+def test_remote_control_stops_and_resumes_the_fetching(site):
+    site.start()
+    site.run(ECHO)
+    with celery.Celery(broker=site.redis.url, set_as_current=False) as app:
+        assert app.control.cancel_consumer(keys.STEPS_QUEUE, reply=True, limit=1, timeout=30)
+        until(lambda: not is_fetching(site))
+        plan_id = site.submit(ECHO)
+        assert site.redis.client.llen(keys.STEPS_QUEUE) == 1
+        app.control.add_consumer(keys.STEPS_QUEUE)
+    assert site.ended(plan_id).status == "success"
+
+
+@pytest.mark.slow
+def test_a_due_timer_takes_one_task_which_is_the_steps_own(site):
+    site.start()
+    flower = Flower(site)
+    site.run({"id": "nap", "sleep": "0.3s"}, ECHO | {"id": "say"}, plan_id="p")
+
+    until(lambda: ("p / say / py.echo", "SUCCESS") in flower.steps())
+    assert [state for name, state in flower.steps() if name.startswith("p / nap")][-1] == "SUCCESS"
+    assert [task["name"] for task in flower.api("tasks").values()].count("planward.dispatch") == 1
