@@ -234,7 +234,7 @@ def test_tls_is_verified_and_the_login_is_checked(send, tmp_path, tls, flag):
 @pytest.mark.services
 @pytest.mark.parametrize("delivered", [True, False])
 def test_the_recipe_sends_one_mail_when_the_connection_breaks_at_its_end(site, delivered):
-    _, config, plan = blocks_of("reference/smtp.md", "yaml")
+    config, plan = blocks_of("reference/smtp.md", "yaml")
     with running_mailpit(site.folder) as mailpit, severing(mailpit.port, b"\r\n.\r\n", delivered=delivered) as port:
         config = config.replace(": 1025", f": {port}").replace(":8025", f":{mailpit.api_port}")
         printed = follow_recipe(site, config, plan, *blocks_of("reference/smtp.md", "sh"))

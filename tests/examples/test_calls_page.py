@@ -1,13 +1,13 @@
 import sys
 
-from ruamel.yaml import YAML
 
-
-def test_the_page_works_as_written(checkout, site, bank):
-    [config], [program], [printed] = (
+def test_the_page_works_as_written(checkout, site):
+    [config], [tool, program], [printed] = (
         checkout.blocks("docs/guides/calls.md", kind) for kind in ("yaml", "python", "text")
     )
-    site.start(**YAML(typ="safe").load(config))
-    (checkout.root / "agent.py").write_text(program)
+    site.start(workers=0)
+    for name, text in {"planward.yaml": config, "bank.py": tool, "agent.py": program}.items():
+        site.write(name, text)
+    site.add_worker()
     assert checkout.shell(f"{sys.executable} agent.py") == printed
-    assert [transfer["cents"] for transfer in bank.transfers] == [3450]
+    assert (site.folder / "payments.txt").read_text() == "order-1042 3450\n"

@@ -6,12 +6,12 @@ import redis
 def test_the_move_from_celery(checkout):
     site = checkout.site
     shop, submit = checkout.blocks("docs/guides/celery.md", "python")[:2]
-    one_task, both_tasks, plan = checkout.blocks("docs/guides/celery.md", "yaml")[:3]
+    config, plan = checkout.blocks("docs/guides/celery.md", "yaml")
     client = site.start(workers=0)
     site.env["CELERY_BROKER_URL"] = broker = site.redis.url.removesuffix("0") + "1"
-    for name, text in {"shop.py": shop, "submit.py": submit, "planward.yaml": one_task, "plan.yaml": plan}.items():
+    for name, text in {"shop.py": shop, "submit.py": submit, "planward.yaml": config, "plan.yaml": plan}.items():
         site.write(name, text)
-    worker = site.add_worker()
+    site.add_worker()
 
     checkout.shell(f"{sys.executable} submit.py")
     case = site.case("refund-1042")
@@ -23,10 +23,6 @@ def test_the_move_from_celery(checkout):
     assert site.ended("refund-1042").status == "success"
     checkout.shell(f"{sys.executable} submit.py")
 
-    worker.terminate()
-    worker.wait(30)
-    site.write("planward.yaml", both_tasks)
-    site.add_worker()
     checkout.shell("planward submit plan.yaml")
     assert site.ended("refund-1043").status == "success"
     assert (site.folder / "bank/refunds.txt").read_text() == "1042 3450\n1043 900\n"

@@ -66,7 +66,7 @@ def agent(action, path):
 
 
 def test_the_manuals_plan_and_hooks(site, bank, model):
-    [plan, _], [hooks] = (blocks_of("guides/agents.md", language) for language in ("yaml", "python"))
+    [plan, _], [hooks, _] = (blocks_of("guides/agents.md", language) for language in ("yaml", "python"))
     site.start(models=model.config, modules=[site.write("hooks.py", hooks)])
     model.replies += [BALANCE, FINISH]
     model.go_on.set()
