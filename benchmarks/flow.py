@@ -16,6 +16,7 @@ from pathlib import Path
 from scenarios import main
 
 from planward.store.redis import keys
+from planward.store.redis.bands import DUE
 from support.processes import until
 
 
@@ -69,7 +70,7 @@ def sleepers(site, options):
     site.start(lease=None)
     for _ in range(10_000):
         site.submit({"sleep": "1d"})
-    until(lambda: site.redis.client.zcard(keys.DUE) == 10_000, timeout=900)
+    until(lambda: site.redis.client.zcount(keys.TIMERS, *DUE.between()) == 10_000, timeout=900)
     processes = {"worker": site.workers[0], "redis": site.redis.process}
     before = {name: cpu_seconds(process) for name, process in processes.items()}
     time.sleep(30)

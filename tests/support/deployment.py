@@ -10,6 +10,7 @@ import kombu
 import planward
 from planward import envelopes
 from planward.contracts.messages import ENDED
+from planward.store.redis import keys
 from planward.store.redis.journals import Journals
 from planward.store.redis.workers import living
 from support.bank import TOKEN
@@ -116,6 +117,11 @@ class Deployment:
         """The one open escalation, once there is one."""
         [case] = until(lambda: self.client.escalations(plan_id))
         return case
+
+    def timers(self, band):
+        """The members of one band of the timers, each with its time."""
+        found = self.redis.client.zrangebyscore(keys.TIMERS, *band.between(), withscores=True)
+        return {member: band.time(score) for member, score in found}
 
     def running_step(self):
         """As Celery describes its task."""

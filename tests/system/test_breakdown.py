@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from planward.store.redis import keys
+from planward.store.redis.bands import DUE
 from support.console import console_of, words
 from support.deployment import balance, send
 from support.processes import until
@@ -39,7 +40,7 @@ def test_a_plan_whose_decision_keeps_raising_goes_to_a_person(site, bank, execut
         assert "JSONDecodeError" in words(console("rita").get(f"/cases/{cases['fold'].escalation_id}"), 200)
 
     client.resolve(cases.pop("accept").escalation_id, "dismiss", by="ida")
-    until(lambda: (redis.zscore(keys.DUE, keys.timer("accept", "")) or 0) / 1000 > site.connection.now() + 3)
+    until(lambda: site.timers(DUE).get(keys.timer("accept", ""), 0) > site.connection.now() + 3)
     assert len(client.escalations()) == 6
 
     site.write("mended", "")

@@ -15,6 +15,7 @@ from planward.contracts.storage import Durability
 from planward.observe.observer import Observer
 from planward.settings import load_config
 from planward.store.redis import health, keys, pools
+from planward.store.redis.bands import LEASED
 from planward.store.redis.connection import Connection
 from planward.worker.executor import Executor
 from support.deployment import send
@@ -82,10 +83,10 @@ def test_leases_are_renewed_and_the_witness_looks_while_the_pool_is_full(site, m
     store = site.redis.client
     executor = Executor(load_config(site.folder / "planward.yaml"), site.redis.url, Observer())
     with closing(executor), all_in_use(executor.connection):
-        store.zadd(keys.LEASES, {"token": 1})
+        store.zadd(keys.TIMERS, {"token": LEASED.score(1)})
         store.delete(keys.WITNESSES)
         executor.leases.hold("token")
-        until(lambda: store.zscore(keys.LEASES, "token") > 1 and store.zcard(keys.WITNESSES), timeout=4)
+        until(lambda: site.timers(LEASED)["token"] > 1 and store.zcard(keys.WITNESSES), timeout=4)
 
 
 def test_threads_share_their_waits_for_a_replica_and_each_gets_its_own_answer(site):
@@ -93,7 +94,9 @@ def test_threads_share_their_waits_for_a_replica_and_each_gets_its_own_answer(si
     replica = RedisServer(site.folder / "replica", "--replicaof", "127.0.0.1", str(site.redis.port))
     site.processes.append(replica.process)
     store = site.redis.client
-    until(lambda: store.zadd(keys.LEASES, {str(n): 1 for n in range(0, 16, 2)}) >= 0 and store.wait(1, 100))
+    until(
+        lambda: store.zadd(keys.TIMERS, {str(n): LEASED.score(1) for n in range(0, 16, 2)}) >= 0 and store.wait(1, 100)
+    )
     store.config_resetstat()
     store.config_set("maxmemory", 1)  # a stop must be confirmed by a full Redis too
     replica.process.signal_all(signal.SIGSTOP)

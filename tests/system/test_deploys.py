@@ -66,7 +66,7 @@ def test_only_the_workers_of_a_queue_need_its_credentials_and_make_its_calls(sit
     assert client.wait(plan_id, 60).status == "success"
     assert sorted(bank.refs()) == ["found", "x", "y", "z"]
     assert {request.headers["Authorization"] for request in bank.requests} == {f"Bearer {token}"}
-    assert site.redis.client.keys("planward:sent*") == []
+    assert not site.redis.client.exists(keys.TIMERS, keys.timers("payments"))
 
 
 def test_steps_on_a_queue_that_is_no_longer_configured_are_routed_afresh(site, bank):

@@ -18,6 +18,7 @@ from planward.settings import load_config
 from planward.store.codec import read_entry
 from planward.store.interface import CLOCK_SLACK
 from planward.store.redis import keys
+from planward.store.redis.bands import DUE
 from planward.worker.celery.compat import BrokerApp
 from planward.worker.executor import Executor
 from support.bank import HANG
@@ -60,7 +61,7 @@ def test_an_outcome_and_the_next_intent_are_one_commit_with_no_wake_up_between(s
         for entry in entries(site, plan_id)
     ]
     assert calls == [[], [(e.Intended, "a")], [(e.Returned, "a"), (e.Intended, "b")], [(e.Returned, "b")]]
-    assert not site.redis.client.exists(keys.STEPS_QUEUE, keys.SENT, keys.DUE, keys.LEASES)
+    assert not site.redis.client.exists(keys.STEPS_QUEUE, keys.TIMERS)
     assert (bank.refs(), len(executor.leases)) == (["a", "b"], 0)
 
 
@@ -155,7 +156,7 @@ def test_a_commit_that_fails_halfway_leads_to_no_call_and_strands_nothing(site, 
     site.submit(send("a"), send("b"), plan_id="p")
     site.redis.client.set(keys.RESULTS_QUEUE, "not a list")
     executor.run_inline("p", "")
-    assert (bank.refs(), site.redis.client.zrange(keys.DUE, 0, -1)) == (["a"], [keys.timer("p", "b")])
+    assert (bank.refs(), list(site.timers(DUE))) == (["a"], [keys.timer("p", "b")])
 
 
 def test_a_wake_up_that_a_stopping_worker_gives_back_is_still_one(site, executor):

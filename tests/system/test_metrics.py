@@ -15,7 +15,8 @@ from planward.contracts.messages import Error
 from planward.contracts.storage import Storage
 from planward.observe import metrics, prometheus
 from planward.settings import load_config
-from planward.store.redis import counters, escalations, keys, outbox, turns, workers
+from planward.store.redis import counters, escalations, keys, outbox, workers
+from planward.store.redis.bands import DUE, SENT, WAITING
 from planward.store.redis.connection import Connection, millis
 from support.bank import LOST_REPLY, refusal
 from support.deployment import balance, send
@@ -97,11 +98,11 @@ def test_each_queue_shows_its_depth_and_lag_at_a_cost_that_does_not_grow(site):
     connection.execute("DEL", keys.STEPS_QUEUE)
     connection.execute("LPUSH", keys.PLANS_QUEUE, "a producer's message")
     connection.execute("SADD", keys.ROUTES, "payments", "mail")
-    connection.execute("ZADD", keys.sent("mail"), turns.WAITING + millis(now - 4000), "e p")
+    connection.execute("ZADD", keys.timers("mail"), WAITING.score(now - 4000), "e p")
     connection.execute("LPUSH", keys.steps_queue("payments"), envelopes.dispatch("p", "a", now - 1000))
     connection.execute("LPUSH", keys.STEPS_QUEUE, envelopes.dispatch("p", "b", 0))
-    connection.execute("ZADD", keys.SENT, millis(now - 2000), "b p")
-    connection.execute("ZADD", keys.DUE, millis(now - 3000), "c p", millis(now + 9000), "d p")
+    connection.execute("ZADD", keys.TIMERS, SENT.score(now - 2000), "b p")
+    connection.execute("ZADD", keys.TIMERS, DUE.score(now - 3000), "c p", DUE.score(now + 9000), "d p")
     connection.execute("DEL", keys.RESULTS_QUEUE)
     connection.execute("LPUSH", keys.RESULTS_QUEUE, b"\xff not a message")
     connection.execute(

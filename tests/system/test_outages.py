@@ -14,6 +14,7 @@ from planward import envelopes
 from planward.service import Service
 from planward.store.journal import Journal
 from planward.store.redis import keys, timers
+from planward.store.redis.bands import LEASED, SENT
 from planward.store.redis.journals import Journals
 from support.bank import HANG, Mishap, refusal
 from support.deployment import balance, send
@@ -28,10 +29,10 @@ def test_an_outcome_is_kept_through_an_outage_longer_than_the_lease(site, bank):
     bank.plan("send", "a", HANG)
     plan_id = site.submit(send("a"), send("b"))
     until(bank.refs)
-    [(_, lease_ends)] = site.redis.client.zrange(keys.LEASES, 0, -1, withscores=True)
+    [lease_ends] = site.timers(LEASED).values()
     site.redis.crash()
     bank.wake.set()
-    until(lambda: time.time() > lease_ends / 1000 + 1)
+    until(lambda: time.time() > lease_ends + 1)
     site.redis.start()
     assert (site.ended(plan_id).status, bank.refs()) == ("success", ["a", "b"])
     assert site.queue("planward.escalations") == [] and [worker.poll() for worker in site.workers] == [None, None]
@@ -64,7 +65,7 @@ def test_a_resend_stands_unless_the_worker_that_looked_dead_was_heard_from(site,
     if thaws:
         resent_at = site.connection.now()
         worker.signal_all(signal.SIGCONT)
-        until(lambda: store.zcount(keys.LEASES, resent_at * 1000, "+inf"))
+        until(lambda: store.zcount(keys.TIMERS, *LEASED.between(resent_at)))
     worker.crash()
     until(lambda: not store.exists(keys.STEADY_SINCE))  # so the next worker gives grace, which is no sign of life
     client.resume(plan_id, by="ida")
@@ -102,7 +103,7 @@ class ForgetfulProxy:
     def _pump(self, source, sink):
         with suppress(OSError), source:
             while data := source.recv(65536):
-                if self.armed and data.startswith(b"*4\r\n:1\r\n"):
+                if self.armed and data.startswith(b"*4\r\n") and data.endswith(b"*1\r\n:1\r\n"):
                     self.armed = False
                     break
                 sink.sendall(data)
@@ -165,7 +166,7 @@ def test_only_a_wake_up_that_the_queue_has_moved_past_counts_as_lost(site):
     store, connection = site.redis.client, Journals(site.redis.url, 5)
     long_ago = connection.now() - 600
     for n in range(50):
-        store.zadd(keys.SENT, {keys.timer(f"p{n}", "a"): round((long_ago + 10 * n) * 1000)})
+        store.zadd(keys.TIMERS, {keys.timer(f"p{n}", "a"): SENT.score(long_ago + 10 * n)})
         store.lpush(keys.STEPS_QUEUE, envelopes.dispatch(f"p{n}", "a", long_ago + 10 * n))
     assert timers.resend_lost(connection, older_than=5) == 0
     store.rpop(keys.STEPS_QUEUE, 2)

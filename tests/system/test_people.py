@@ -11,6 +11,7 @@ from planward import envelopes
 from planward.service import Service
 from planward.store.journal import Journal
 from planward.store.redis import keys
+from planward.store.redis.bands import STOPPED
 from planward.worker.celery import compat, tasks
 from support.bank import HANG, LOST_REPLY, Mishap, refusal
 from support.deployment import balance, send
@@ -149,9 +150,9 @@ def test_a_stop_switch_holds_a_tool_in_every_plan_with_no_polling(site, bank):
     assert "maintenance" in site.cli("hold", "--tool", "bank.send*", "--note", "maintenance").stdout
     plans = [site.submit(send(f"t{n}")) for n in range(3)]
     assert site.run(balance("a")).status == "success"
-    until(lambda: site.redis.client.zcard(keys.STOPPED) == 3)
+    until(lambda: len(site.timers(STOPPED)) == 3)
     assert client.status(plans[0]).steps["t0"].waiting_on == "the stop switch on bank.send*"
-    assert not site.redis.client.exists(keys.DUE, keys.SENT)
+    assert site.redis.client.zcard(keys.TIMERS) == 3
     client.hold_tools("*", by="ida")
     client.resume_tools("bank.send*", by="ida")
     until(lambda: all(step.waiting_on.endswith(" *") for plan in plans for step in client.status(plan).steps.values()))
@@ -166,7 +167,7 @@ def test_a_tenant_is_stopped_alone_and_what_its_limits_leave_expires(site, bank)
     assert "planward resume --tenant acme" in site.cli("hold", "--tenant", "acme").stderr
     stopped = site.submit(send("a"), tenant="acme")
     assert site.run(send("b"), tenant="beta").status == "success"
-    until(lambda: site.redis.client.zcard(keys.STOPPED) == 1)
+    until(lambda: len(site.timers(STOPPED)) == 1)
     assert site.cli("resume", "--tenant", "acme").returncode == 0
     assert site.ended(stopped).status == "success" and bank.refs() == ["b", "a"]
     for kind, seconds in [("tenant-*", 3600), ("budget:*", 100 * 86400)]:

@@ -59,7 +59,7 @@ def worker(site, monkeypatch):
 
 
 def assert_nothing_is_left(site):
-    assert not site.redis.client.exists(keys.turns(None), keys.SENT, keys.SHARES, keys.BACKLOG, keys.DUE)
+    assert not site.redis.client.exists(keys.turns(None), keys.TIMERS, keys.SHARES, keys.BACKLOG)
 
 
 def test_a_backlog_waits_in_the_store_and_starts_in_its_order(site, worker):
@@ -162,7 +162,7 @@ def test_plans_do_not_start_while_their_own_queue_is_full(site, monkeypatch):
         site.redis.client.delete(keys.steps_queue("billing"))
         timers.feed(site.connection, ["billing"])
         assert len(list(worker.calls())) == 30
-        assert not site.redis.client.exists(keys.turns("billing"), keys.sent("billing"))
+        assert not site.redis.client.exists(keys.turns("billing"), keys.timers("billing"))
 
 
 def test_a_plan_whose_turn_never_comes_fails_at_its_deadline(site, monkeypatch):
@@ -172,7 +172,7 @@ def test_a_plan_whose_turn_never_comes_fails_at_its_deadline(site, monkeypatch):
         site.connection.skew = worker.executor.connection.skew = 61
         timers.wake_due(site.connection)
         assert list(worker.calls()) == [] and site.client.status("late-0").error.kind == "deadline"
-        assert not site.redis.client.exists(keys.sent("billing"), keys.BACKLOG)
+        assert not site.redis.client.exists(keys.timers("billing"), keys.BACKLOG)
 
 
 def test_in_a_full_store_started_plans_go_on_and_new_ones_wait(site, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 
 import planward
 from planward.store.redis import keys
+from planward.store.redis.bands import LEASED
 from support.bank import LOST_REPLY, LOST_REQUEST, TOKEN, Mishap, refusal
 from support.deployment import balance, send
 from support.processes import BIN, free_port, until
@@ -36,7 +37,7 @@ def test_celerys_own_command_runs_a_long_plan_as_chains(site, bank, pool):
     dispatches = 3 if pool else 1  # a thread goes straight on with the next chain
     until(lambda: worker.output().count("succeeded in") >= 40 + dispatches)
     assert len(set(re.findall(r"Task planward\.dispatch\S+", worker.output()))) >= dispatches
-    until(lambda: not any(site.redis.client.exists(key) for key in (keys.DUE, keys.SENT, keys.LEASES)))
+    until(lambda: not site.redis.client.exists(keys.TIMERS))
 
 
 def test_a_step_is_acknowledged_only_after_its_call(site):
@@ -151,8 +152,8 @@ def test_lost_requests_and_replies_are_settled_as_far_as_each_tool_allows(site, 
 def test_a_call_past_its_timeout_blocks_resend_and_then_settles_its_own_doubt(site):
     client = site.start(lease="1s")
     plan = site.run({"tool": "py.stubborn", "args": {"data": "once"}, "timeout": "100ms"})
-    [(_, first_lease)] = site.redis.client.zrange(keys.LEASES, 0, -1, withscores=True)
-    until(lambda: site.redis.client.time()[0] * 1000 > first_lease)
+    [first_lease] = site.timers(LEASED).values()
+    until(lambda: site.connection.now() > first_lease)
     with pytest.raises(planward.PlanwardError, match="still running"):
         client.resolve(site.case().escalation_id, "resend", by="ida")
     (site.folder / "go").touch()

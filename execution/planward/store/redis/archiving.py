@@ -210,9 +210,9 @@ def restore(connection: Journals, gone: Tombstone, reader: Reader, texts: dict[s
     if not text or TypeAdapter(Tombstone).validate_json(text) != gone:
         return
     batch.expect(0, "EXISTS", keys.journal(plan_id))
-    batch.write("DEL", keys.tombstone(plan_id))
-    for entry in texts[JOURNAL].split("\n"):
+    for entry in texts[JOURNAL].split("\n"):  # first, since a full Redis judges a script by its first write
         batch.write("RPUSH", keys.journal(plan_id), entry)
+    batch.write("DEL", keys.tombstone(plan_id))
     for name, value in texts.items():
         if name.startswith(CASE):
             batch.write("HSET", keys.escalation(name.removeprefix(CASE)), "message", value)

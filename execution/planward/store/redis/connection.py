@@ -8,11 +8,13 @@ import hashlib
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.resources import files
 from itertools import chain
-from typing import Any, TypeVar
+from operator import length_hint
+from typing import Any, NamedTuple, TypeVar
 
 import hiredis
 import redis
@@ -20,8 +22,8 @@ import tenacity
 
 from planward.contracts.errors import PlanwardError
 from planward.store.interface import CLOCK_SLACK, Mark
-from planward.store.redis import refusals, sockets
-from planward.store.redis.keys import CONFIRMATIONS, EPOCHS, NOTHING, REPLICAS, Key
+from planward.store.redis import pools, refusals, sockets
+from planward.store.redis.keys import CONFIRMATIONS, EPOCH, EPOCHS, NOTHING, REPLICAS, Key
 from planward.store.redis.url import Address
 
 log = logging.getLogger(__name__)
@@ -29,13 +31,15 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SCRIPTS = {file.name.removesuffix(".lua"): file.read_bytes() for file in (files(__package__) / "lua").iterdir()}
-_SCRIPTS["commit"] = _SCRIPTS.pop("turns") + _SCRIPTS["commit"]
+_SCRIPTS["commit"] = b"".join(map(_SCRIPTS.pop, ("buffer", "epoch", "turns", "commit")))
 _SHAS = {name: hashlib.sha1(text).hexdigest() for name, text in _SCRIPTS.items()}
 
 # A primary cannot tell a replica that has died from one that has been promoted in its place. So one that has gone is
 # waited for until Sentinel would have demoted this primary (about 11 s), or a Cluster would have stopped it.
 REPLICA_MISSED_FOR = 15.0
 _REPLICAS_KNOWN_FOR = 0.5  # seconds after a commit has counted them
+
+_MOST_BYTES_SHARED, _MOST_WORDS_SHARED = 64_000, 1000  # a larger batch goes alone, and holds up no other
 
 _BLOCKING = {"BLMOVE", "BLMPOP", "BRPOP"}
 
@@ -57,14 +61,17 @@ def first_time(scored: list[str]) -> float:
     return float(scored[1]) / 1000 if scored else 0
 
 
-@dataclass
+@dataclass(slots=True)
 class Batch:
     """Writes that are made together, and only if all that was expected still holds.
 
     An `urgent` batch is taken even by a Redis that is out of memory, so its kind must be bounded in number.
     One that `counts`, as 1 or 0, learns the store's `mark`. With 1, a worker notices if the store loses it.
+    One that `can_share` a script with other threads' has only TAIL among its `guards`, and begins with a write that a
+    full Redis refuses. `lua/commit.lua` has the commands that are not Redis's own.
     """
 
+    strings: dict[str, str | None] = field(default_factory=dict)  # what these keys are expected to hold
     guards: list[tuple[str, tuple[object, ...]]] = field(default_factory=list)
     writes: list[tuple[object, ...]] = field(default_factory=list)
     urgent: bool = False
@@ -72,12 +79,18 @@ class Batch:
     counts: int | None = None
     at_least: Mark | None = None
     mark: Mark | None = None
+    can_share: bool = False
 
     def expect(self, value: object, *command: object) -> None:
         self.guards.append(("" if value is None else str(value), command))
 
     def write(self, *command: object) -> None:
         self.writes.append(command)
+
+
+class _Verdict(NamedTuple):
+    result: int | str  # 1, 0 on a conflict, or an error's text
+    mark: Mark | None
 
 
 class Connection:
@@ -161,7 +174,7 @@ class Connection:
             return _reconnecting(lambda: self._sockets.exchange(partial(talk, reads), "confirmations"))
 
         try:
-            return self._sockets.confirmations.ask(wait, read, exchange)
+            return bool(self._sockets.confirmations.ask(wait, read, exchange))
         except redis.RedisError as error:
             if not _is_transient(error):
                 log.warning("Redis at %s refuses to confirm a commit, as `durability` asks: %s", self.address, error)
@@ -169,22 +182,18 @@ class Connection:
 
     def execute_batch(self, batch: Batch) -> bool:
         """False on a conflict. If a reply was lost, the conflict may be with this very batch."""
-        estimate = batch.estimated_now and millis(batch.estimated_now - self.skew)
-        words: list[Any] = [estimate or 0, estimate + millis(CLOCK_SLACK) if estimate else 0, int(batch.urgent)]
-        words += ("" if batch.counts is None else batch.counts, *(batch.at_least or ("", 0)))
-        words += (millis(REPLICA_MISSED_FOR), len(batch.guards))
-        declared = [EPOCHS, NOTHING, REPLICAS, *self._keys_in(chain(batch.writes, (read for _, read in batch.guards)))]
-        for expected, command in batch.guards:
-            words += (expected, len(command), *self._with_prefix(command))
-        for command in batch.writes:
-            words += (len(command), *self._with_prefix(command))
-        committed, epoch, commits, replicas = self.execute_script("commit", declared, words)
-        batch.mark = Mark(epoch, commits) if epoch else None
-        if epoch:
-            self._replicas, self._replicas_at = replicas, time.monotonic()
-        if not committed and estimate:
+        words, verdict = self._words_of(batch), None
+        # Only workers share. A client would wait longer than its timeout behind an exchange that hangs.
+        if batch.can_share and self._endless and not sockets.has_reserved_socket() and _is_small(words):
+            with suppress(redis.RedisError):  # alone, each meets its own error, and an urgent one passes a full Redis
+                verdict = self._sockets.commits.ask(None, words, self._commit)
+        result, batch.mark = verdict or self.with_retry(lambda: self._commit([words], is_urgent=batch.urgent)[0])
+        if isinstance(result, str):
+            error = pools.error_in_script(result)
+            raise self._failure(error) from error
+        if not result and batch.estimated_now:
             self._ahead = float("-inf")
-        return bool(committed)
+        return bool(result)
 
     def count_replicas(self) -> int:
         """Those that are online or have only just gone. Right after a commit this takes no round trip."""
@@ -215,6 +224,39 @@ class Connection:
 
     def close(self) -> None:
         self._sockets.leave(self)
+
+    def _words_of(self, batch: Batch) -> list[Any]:
+        """As `lua/commit.lua` takes a batch, but with no prefix yet."""
+        estimate = batch.estimated_now and millis(batch.estimated_now - self.skew)
+        words: list[Any] = [0, estimate or 0, estimate + millis(CLOCK_SLACK) if estimate else 0]
+        words += ("" if batch.counts is None else batch.counts, *(batch.at_least or ("", 0)))
+        words += (len(batch.strings), len(batch.guards))
+        for key, text in batch.strings.items():
+            words += (key, text or "")
+        for expected, command in batch.guards:
+            words += (expected, len(command), *command)
+        for command in batch.writes:
+            words.append(len(command))
+            words += command
+        words[0] = len(words)
+        return words
+
+    def _commit(self, batches: list[list[Any]], *, is_urgent: bool = False) -> list[_Verdict]:
+        words, seen = tuple(chain.from_iterable(batches)), self._sockets.epochs_seen
+        declared = [EPOCH, EPOCHS, REPLICAS, NOTHING, *self._keys_in([words])]
+
+        def talk(socket: Any) -> Any:
+            head = [int(is_urgent), seen.get(socket, ""), millis(REPLICA_MISSED_FOR)]
+            reply = _evaluate("commit", self._script_call("commit", declared, head) + self._with_prefix(words), socket)
+            if reply[0]:
+                seen[socket] = reply[0]
+            return reply
+
+        epoch, commits, replicas, results = self._sockets.exchange(talk)
+        if epoch:
+            self._replicas, self._replicas_at = replicas, time.monotonic()
+        mark = Mark(epoch, commits) if epoch else None
+        return [_Verdict(result, mark) for result in results]
 
     def _send(self, command: tuple[Any, ...], **options: Any) -> Any:
         # Any node of a Cluster answers a command with no key. So one with a key goes first, and fails on a wrong node.
@@ -268,6 +310,10 @@ class Connection:
         if prefix := self.address.key_prefix:
             return tuple(prefix + part if type(part) is Key else part for part in command)
         return command
+
+
+def _is_small(words: list[Any]) -> bool:
+    return len(words) < _MOST_WORDS_SHARED and sum(map(length_hint, words)) < _MOST_BYTES_SHARED
 
 
 def _reconnecting(operation: Callable[[], T]) -> T:

@@ -11,12 +11,13 @@ _ERASURES_KEPT = 86400  # seconds
 
 def read(connection: Connection) -> tuple[str, dict[str, Epoch]]:
     """The present epoch, and all that the store knows, oldest first."""
-    present = ""
-    fields: dict[str, str] = {}
-    while present not in fields:  # the store may go backwards between the two
+    present, latest = None, ""
+    while not (present and latest.startswith(f"{present} ")):  # the store may go backwards between the two
         connection.execute_batch(look := Batch(urgent=True, counts=0))
         assert look.mark
-        present, fields = look.mark.epoch, connection.execute("HGETALL", keys.EPOCHS)
+        text, fields = connection.execute_many(("GET", keys.EPOCH), ("HGETALL", keys.EPOCHS))
+        present, latest = look.mark.epoch, text or ""
+    _, fields[present], fields[f"{present}:last"], _ = latest.split()
     found = {
         name: Epoch(int(count), int(fields[f"{name}:began"]) / 1000, int(fields.get(f"{name}:last", 0)) / 1000)
         for name, count in fields.items()

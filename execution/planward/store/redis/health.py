@@ -107,7 +107,7 @@ def _is_durable(connection: Connection, wanted: Durability, command: str, key: k
 
 
 def is_intent_durable(connection: Connection, wanted: Durability, token: str) -> bool:
-    return _is_durable(connection, wanted, "ZSCORE", keys.LEASES, token)
+    return _is_durable(connection, wanted, "ZSCORE", keys.TIMERS, token)
 
 
 def confirm(connection: Connection, wanted: Durability, command: str, key: keys.Key, *arguments: object) -> None:

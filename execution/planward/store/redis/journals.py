@@ -1,6 +1,7 @@
 """`JournalStore` on Redis. A commit is one script: its read set becomes guards, and its change set becomes writes."""
 
 import json
+from itertools import chain
 
 from pydantic import TypeAdapter
 
@@ -16,9 +17,12 @@ from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, SharedTransact
 from planward.store.interface import ChangeSet, Epoch, ReadSet, Tail, Tombstone
 from planward.store.parts import SIZE
 from planward.store.redis import closed, epochs, escalations, file_uses, health, keys, outbox, turns, workers
+from planward.store.redis.bands import DUE, LEASED, SENT, STOPPED, WAITING
 from planward.store.redis.connection import Batch, Connection, millis
 
 _AT_ONCE = 1000  # Lua can pass a command only so many words
+_TICK = 0.001  # added to a due time, so that rounding wakes nothing early
+_OUTCOMES = {e.Returned, e.ReturnedLate}
 
 
 class Journals(Connection):
@@ -35,34 +39,16 @@ class Journals(Connection):
     def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:
         batch = Batch(estimated_now=reads.estimated_now)
         if changes:
-            batch.counts = 1 if changes.entry else None
-            for name in {*changes.tx.shared_writes, *([_whole(reads)] if changes.entry else ())} - reads.reserved:
-                batch.expect(0, "EXISTS", keys.reserved(name))
-            routes = {spec.queue for spec in changes.tx.state.specs.values() if spec.queue}
-            _write_share(batch, changes)
-            if not reads.length:
-                routes |= self._write_new_plan(batch, changes)
-            if changes.needs_observer:
-                outbox.write_notice(batch, outbox.COMMITTED, plan_id=reads.plan_id, position=reads.length + 1)
-            if changes.entry:
-                _write_entry(batch, changes.tx, changes.entry, changes.status_before)
-                if changes.tx.changes or changes.tx.state.status != changes.status_before:
-                    batch.write("PUBLISH", self.channel(keys.changed, reads.plan_id), "")
-            _write_values(batch, changes)
-            _write_timers(batch, changes, routes)
-            self._write_shared(batch, changes.tx, changes.format)
-            turns.write_feed(batch, routes, self.gauge.memory())
-            self._write_messages(batch, changes.tx, changes.webhooks)
+            self._write_changes(batch, reads, changes)
         return self._execute_commit(guarded(batch, reads), reads)
 
     def commit_shared(self, reads: ReadSet, tx: SharedTransaction, *, ends_epoch: bool) -> bool:
         batch = Batch(urgent=True, counts=1)  # a stop, or a record of a write, must get into a full store too
-        for name, text in reads.shared.items():
-            batch.expect(text, "GET", keys.shared(name))
+        batch.strings = {keys.shared(name): text for name, text in reads.shared.items()}
         self._write_shared(batch, tx, self.format() if tx.wake_ups else e.FORMAT)
         file_uses.write_shared(batch, tx.shared_writes)
         if ends_epoch:
-            batch.write("HDEL", keys.EPOCHS, "origin")
+            batch.write("END_EPOCH")
         for escalation in tx.escalations:
             escalations.write_outside_plans(batch, escalation, workers.webhooks(self))
         return self._execute_commit(batch, reads)
@@ -77,11 +63,12 @@ class Journals(Connection):
 
     def postpone(self, plan_id: str, job: str, seconds: float) -> None:
         """Have a wake-up that came to nothing sent again only after that long. A timer that has moved is left alone."""
-        member, due = keys.timer(plan_id, job), millis(self.now() + seconds)
-        for sent in map(keys.sent, (None, *self.execute("SMEMBERS", keys.ROUTES))):
-            if (sent_at := self.execute("ZSCORE", sent, member)) is not None:
-                batch = Batch(writes=[("ZREM", sent, member), ("ZADD", keys.DUE, due, member)])
-                batch.expect(int(sent_at), "ZSCORE", sent, member)
+        member, due = keys.timer(plan_id, job), DUE.score(self.now() + seconds)
+        for timers in map(keys.timers, (None, *self.execute("SMEMBERS", keys.ROUTES))):
+            score = self.execute("ZSCORE", timers, member)
+            if SENT.time(score) or WAITING.time(score):
+                batch = Batch(writes=[("ZREM", timers, member), ("ZADD", keys.TIMERS, due, member)])
+                batch.expect(int(score), "ZSCORE", timers, member)
                 self.execute_batch(batch)
 
     def confirm(self, plan_id: str, entry: str) -> None:
@@ -98,8 +85,10 @@ class Journals(Connection):
         return TypeAdapter(Tombstone).validate_json(text) if text else None
 
     def lease_end_and_recovery(self, token: str) -> tuple[float, float | None]:
-        until, steady_since = self.execute_many(("ZSCORE", keys.LEASES, token), ("GET", keys.STEADY_SINCE))
-        return float(until or 0) / 1000, int(steady_since) / 1000 if steady_since else None
+        score, old, steady_since = self.execute_many(
+            ("ZSCORE", keys.TIMERS, token), ("ZSCORE", keys.OLD_LEASES, token), ("GET", keys.STEADY_SINCE)
+        )
+        return max(LEASED.time(score), float(old or 0) / 1000), int(steady_since) / 1000 if steady_since else None
 
     def epochs(self) -> tuple[str, dict[str, Epoch]]:
         return epochs.read(self)
@@ -144,10 +133,35 @@ class Journals(Connection):
         committed, reads.mark = self.execute_batch(batch), batch.mark
         return committed
 
+    def _write_changes(self, batch: Batch, reads: ReadSet, changes: ChangeSet) -> None:
+        tx, kinds = changes.tx, set(map(type, changes.tx.events))
+        for name in {*tx.shared_writes, *([_whole(reads)] if changes.entry else ())} - reads.reserved:
+            batch.strings[keys.reserved(name)] = None
+        has_an_outcome = not kinds.isdisjoint(_OUTCOMES)
+        # Nothing else records that a call has had its effect. And moving a timer takes no room.
+        batch.urgent = has_an_outcome or bool(tx.timers and not (changes.entry or changes.values))
+        if changes.entry:
+            batch.counts, batch.can_share = 1, True
+            _write_entry(batch, tx, changes.entry, changes.status_before)
+            if tx.changes or tx.state.status != changes.status_before:
+                batch.write("PUBLISH", self.channel(keys.changed, reads.plan_id), "")
+        _write_share(batch, changes, is_identified=e.Identified in kinds)
+        routes = {spec.queue for spec in tx.state.specs.values() if spec.queue}
+        if not reads.length:
+            routes |= self._write_new_plan(batch, changes)
+        if changes.needs_observer:
+            outbox.write_notice(batch, outbox.COMMITTED, plan_id=reads.plan_id, position=reads.length + 1)
+        _write_values(batch, changes)
+        has_woken = _write_timers(batch, changes, routes)
+        self._write_shared(batch, tx, changes.format)
+        if has_woken or tx.wake_ups or not has_an_outcome:  # the room that a task left was filled by its first commit
+            turns.write_feed(batch, routes, self.gauge.memory())
+        self._write_messages(batch, tx, changes.webhooks)
+
     def _write_new_plan(self, batch: Batch, changes: ChangeSet) -> set[str]:
         """Returns the named queue that it waits for, if any."""
         state, plan_id, now = changes.tx.state, changes.tx.state.plan_id, changes.tx.now
-        batch.expect(0, "EXISTS", keys.tombstone(plan_id))
+        batch.strings[keys.tombstone(plan_id)] = None
         for index in {keys.PLANS, keys.plans_of(None, state.tenant)}:
             batch.write("ZADD", index, millis(now), plan_id)
         if state.tenant:
@@ -159,9 +173,9 @@ class Journals(Connection):
             batch.write("LPUSH", keys.PLANS_QUEUE, envelopes.DOORBELL)
             return set()
         if state.deadline != NEVER:  # its sender hears of that even if its turn never comes
-            batch.write("ZADD", keys.DUE, millis(state.deadline) + 1, keys.timer(plan_id, PLAN))
+            batch.write("SCORE", keys.TIMERS, keys.deadline_timer(plan_id), DUE.score(state.deadline + _TICK))
         route = turns.first_queue(state, self.gauge.routed())
-        turns.write_start(batch, plan_id, envelopes.dispatch(plan_id, PLAN, now), now, route)
+        turns.write_start(batch, plan_id, envelopes.dispatch(plan_id, PLAN, now), now, route, turns.share_of(state))
         return {route} if route else set()
 
     def _write_shared(self, batch: Batch, tx: SharedTransaction, format: int) -> None:
@@ -175,20 +189,15 @@ class Journals(Connection):
                 life = ("PX", millis(self.key_retention())) if name in tx.expiring else kept
                 batch.write("SET", keys.shared(name), encode(value), *life)
         for token, until in tx.leases.items():
-            if until is None:
-                batch.write("ZREM", keys.LEASES, token)
-            else:
-                batch.write("ZADD", keys.LEASES, millis(until), token)
+            batch.write("SCORE", keys.TIMERS, token, "" if until is None else LEASED.score(until))
         for plan_id, job in tx.wake_ups:
-            batch.write("ZREM", keys.DUE, keys.timer(plan_id, job))
             message = envelopes.dispatch(plan_id, job, tx.now)
             if format == 1:
-                turns.write_out_of_turn(batch, keys.timer(plan_id, job), message, tx.now)
+                turns.write_in_format_1(batch, keys.timer(plan_id, job), message, tx.now)
             else:
                 turns.write_wake_up(batch, plan_id, job, message)
 
     def _write_messages(self, batch: Batch, tx: Transaction, webhooks: dict[str, list[str]] | None) -> None:
-        """Last, since a script that fails is not rolled back, and other programs can spoil a queue's key."""
         state, plan_id = tx.state, tx.state.plan_id
         for escalation in tx.escalations:
             escalations.write_opening(batch, escalation)
@@ -201,16 +210,13 @@ class Journals(Connection):
             elif type(event) is e.Identified:
                 for index in {keys.plans_of(event.principal), keys.plans_of(event.principal, state.tenant)}:
                     batch.write("ZADD", index, millis(state.submitted_at), plan_id)
-            elif type(event) in (e.Returned, e.ReturnedLate):
-                batch.urgent = True  # nothing else records that the call has had its effect
         outbox.write(batch, tx.changes, tx.escalations, state.results, webhooks)
 
 
 def guarded(batch: Batch, reads: ReadSet) -> Batch:
-    batch.expect(reads.length, "LLEN", journal := keys.journal(reads.plan_id))
-    batch.expect(reads.last_entry, "LINDEX", journal, -1)
+    batch.expect(reads.last_entry, "TAIL", keys.journal(reads.plan_id), reads.length)
     for name, text in reads.shared.items():
-        batch.expect(text, "GET", keys.shared(name))
+        batch.strings[keys.shared(name)] = text
     return batch
 
 
@@ -219,11 +225,11 @@ def _whole(reads: ReadSet) -> str:
     return f"plan:{reads.plan_id}"
 
 
-def _write_share(batch: Batch, changes: ChangeSet) -> None:
+def _write_share(batch: Batch, changes: ChangeSet, *, is_identified: bool) -> None:
     state, had_none = changes.tx.state, changes.status_before in (None, *ENDED)
     if state.ending and not had_none:
         batch.write("HDEL", keys.SHARES, state.plan_id)
-    elif not state.ending and changes.format > 1 and (had_none or e.Identified in map(type, changes.tx.events)):
+    elif not state.ending and changes.format > 1 and (had_none or is_identified):
         turns.write_share(batch, state)
 
 
@@ -247,32 +253,60 @@ def write_caveat(batch: Batch, state: PlanState) -> None:
 
 
 def _write_values(batch: Batch, changes: ChangeSet) -> None:
-    for name, text in changes.values.items():
-        batch.write("KEEP" if changes.format > 1 else "HSETNX", keys.values(changes.tx.state.plan_id), name, text)
-    file_uses.write(batch, changes.tx.state.plan_id, changes.values.values())
+    if not changes.values:
+        return
+    plan_id = changes.tx.state.plan_id
+    if changes.format == 1:
+        batch.writes += [("HSETNX", keys.values(plan_id), name, text) for name, text in changes.values.items()]
+    else:
+        words = list(chain.from_iterable(changes.values.items()))
+        for start in range(0, len(words), _AT_ONCE):
+            batch.write("KEEP", keys.values(plan_id), *words[start : start + _AT_ONCE])
+    file_uses.write(batch, plan_id, changes.values.values())
 
 
-def _write_timers(batch: Batch, changes: ChangeSet, routes: set[str]) -> None:
-    tx, plan_id = changes.tx, changes.tx.state.plan_id
-    members = [keys.timer(plan_id, job) for job in tx.timers]
-    for start in range(0, len(members), _AT_ONCE):
-        for timers in (keys.DUE, keys.SENT, keys.STOPPED, *map(keys.sent, routes)):
-            batch.write("ZREM", timers, *members[start : start + _AT_ONCE])
-    for backlog in (keys.BACKLOG, *([keys.OLD_BACKLOG] if tx.state.is_legacy else ())) if PLAN in tx.timers else ():
-        batch.write("ZREM", backlog, keys.timer(plan_id, PLAN))
-    has_a_turn = changes.wake_up is envelopes.chain  # the dispatcher makes no call, so a step gets the turn that it had
-    for member, (job, due) in zip(members, tx.timers.items(), strict=True):
+def _write_timers(batch: Batch, changes: ChangeSet, routes: set[str]) -> bool:
+    """Returns whether a wake-up is among them."""
+    tx, state, plan_id = changes.tx, changes.tx.state, changes.tx.state.plan_id
+    scores: list[object] = []
+    ready = []
+    for job, due in tx.timers.items():
         if due == WHEN_SWITCHED_ON:
-            batch.write("ZADD", keys.STOPPED, millis(tx.now), member)
-        elif due <= tx.now:
-            message = _forwarded(tx, job) if job in tx.routes else changes.wake_up(tx, job)
-            if changes.format == 1 or (has_a_turn and job != PLAN):
-                turns.write_out_of_turn(batch, member, message, tx.now)
-                has_a_turn = False
-            else:
-                turns.write_wake_up(batch, plan_id, job, message, tx.routes.get(job))
-        elif due != NEVER:
-            batch.write("ZADD", keys.DUE, millis(due) + 1, member)
+            scores += keys.timer(plan_id, job), STOPPED.score(tx.now)
+        elif tx.now < due < NEVER:
+            scores += keys.timer(plan_id, job), DUE.score(due + _TICK)
+        else:
+            scores += keys.timer(plan_id, job), ""
+            ready += [job] if due != NEVER else []
+    if not scores:
+        return False
+    batch.write("SCORE", keys.TIMERS, *scores)
+    elsewhere = [*map(keys.timers, routes)]
+    if changes.format == 1:
+        elsewhere += keys.OLD_STOPPED, *map(keys.old_sent, (None, *routes))
+    for timers in elsewhere:
+        batch.write("SCORE", timers, *chain.from_iterable((member, "") for member in scores[::2]))
+    if PLAN in tx.timers:
+        for backlog in (keys.BACKLOG, *([keys.OLD_BACKLOG] if state.is_legacy else ())):
+            batch.write("SCORE", backlog, keys.timer(plan_id, PLAN), "")
+        if state.deadline != NEVER:
+            batch.write("SCORE", keys.TIMERS, keys.deadline_timer(plan_id), "")
+    _write_wake_ups(batch, changes, ready)
+    return bool(ready)
+
+
+def _write_wake_ups(batch: Batch, changes: ChangeSet, jobs: list[str]) -> None:
+    tx, plan_id = changes.tx, changes.tx.state.plan_id
+    has_a_turn = changes.wake_up is envelopes.chain  # the dispatcher makes no call, so a step gets the turn that it had
+    for job in jobs:
+        message = _forwarded(tx, job) if job in tx.routes else changes.wake_up(tx, job)
+        if changes.format == 1:
+            turns.write_in_format_1(batch, keys.timer(plan_id, job), message, tx.now)
+        elif has_a_turn and job != PLAN:
+            turns.write_out_of_turn(batch, keys.timer(plan_id, job), message, tx.now)
+            has_a_turn = False
+        else:
+            turns.write_wake_up(batch, plan_id, job, message, tx.routes.get(job), turns.share_of(tx.state))
 
 
 def _forwarded(tx: Transaction, job: str) -> str:

@@ -1,12 +1,15 @@
 """Every key in Redis, spelled once. Times are milliseconds on Redis's clock.
 
-A timer's member is `<job id> <plan id>`. Every unfinished job that needs no person is in DUE, STOPPED, a queue's
-`sent` or OLD_BACKLOG.
+A timer's member is `<job id> <plan id>`. Every unfinished job that needs no person has one, in TIMERS, in a named
+queue's `timers`, or in one of the OLD sets.
 """
 
 from collections.abc import Callable
 
 from planward import envelopes
+from planward.machine.job import PLAN
+
+_DEADLINE = "\t"  # no job has this id
 
 
 class Key(str):
@@ -30,21 +33,25 @@ DROPPED = Key("planward:dropped")  # hash: a queue to how many unread messages i
 INTAKE = Key("planward:intake")  # list: messages taken from PLANS_QUEUE and not yet stored
 NOTICES = Key("planward:notices")  # list: what was decided outside the workers, for one of them to log
 CONFIRMATIONS = Key("planward:confirmations")  # string: a count, written only to give WAIT something to wait for
-REPLICAS = Key("planward:replicas")  # hash: the server to the most replicas that it has had online lately. Expires.
+REPLICAS = Key("planward:replicas")  # string: the server, and the most replicas that it has had online lately. Expires.
 NOTHING = Key("planward:nothing")  # never there
 
 BACKLOG = Key("planward:unstarted")  # sorted set: stored plans that have not started, by when they came
 OLD_BACKLOG = Key("planward:backlog")  # sorted set: the same in format 1, where they had no wake-up yet
-DUE = Key("planward:due")  # sorted set: timers, by when to send a wake-up
-SENT = Key("planward:sent")  # sorted set: timers whose wake-up is on its way, by when it was sent. See `turns`.
+TIMERS = Key("planward:due")  # sorted set: timers and leases, by their state and a time. See `bands`.
 SHARES = Key("planward:shares")  # hash: the id of a plan that has not ended, to its share and priority
 ROUTED = Key("planward:routed")  # string: the named queue of each tool that has one
 ROUTES = Key("planward:routes")  # set: the named queues that wake-ups have been sent to
-STOPPED = Key("planward:stopped")  # sorted set: timers that wait for a stop switch, by since when
-LEASES = Key("planward:leases")  # sorted set: tokens of calls with no outcome yet, by when the lease ends
+
+# Format 1 has a sorted set for each of these bands. Its workers go on renewing their leases there, even if they thaw
+# after an upgrade, so those are read where they are. The timers are moved: see `timers.adopt_old`.
+OLD_SENT, OLD_STOPPED, OLD_LEASES = Key("planward:sent"), Key("planward:stopped"), Key("planward:leases")
 
 FORMAT = Key("planward:format")  # string: the version of the store's format
-EPOCHS = Key("planward:epochs")  # hash: each epoch's count of commits, with when it `:began` and had its `:last`
+EPOCH = Key(
+    "planward:epoch"
+)  # string: the present epoch, its count of commits, and the times of the last one and check
+EPOCHS = Key("planward:epochs")  # hash: when each epoch `:began`, and an earlier one's count of commits and its `:last`
 WITNESSES = Key("planward:witnesses")  # sorted set: worker processes, by until when they may have sent writes
 ERASED = Key("planward:erased")  # sorted set: ids of plans that were erased lately, by when, for workers to forget
 WORKERS = Key("planward:workers")  # sorted set: workers, by when they count as gone
@@ -127,13 +134,18 @@ def steps_queue(route: str | None) -> Key:
     return Key(envelopes.steps_queue(route))
 
 
-def sent(route: str | None) -> Key:
-    """Sorted set: SENT, for a named queue."""
-    return Key(f"{SENT}:{route}") if route else SENT
+def timers(route: str | None) -> Key:
+    """Sorted set: the timers whose wake-ups are SENT or WAITING on a queue."""
+    return Key(f"planward:timers:{route}") if route else TIMERS
+
+
+def old_sent(route: str | None) -> Key:
+    """Sorted set: OLD_SENT, for a named queue."""
+    return Key(f"{OLD_SENT}:{route}") if route else OLD_SENT
 
 
 def turns(route: str | None) -> Key:
-    """Sorted set: the wake-ups that wait for room on a queue. Their timers are in its `sent`, at `turns.WAITING`."""
+    """Sorted set: the wake-ups that wait for room on a queue. Their timers are WAITING."""
     return Key(f"planward:turns:{route or ''}")
 
 
@@ -141,6 +153,11 @@ def timer(plan_id: str, job: str) -> str:
     return f"{job} {plan_id}"
 
 
+def deadline_timer(plan_id: str) -> str:
+    """A second timer for a plan that has not started, whose own is taken by its wake-up."""
+    return timer(plan_id, _DEADLINE)
+
+
 def split_timer(member: str) -> tuple[str, str]:
     job, _, plan_id = member.partition(" ")
-    return plan_id, job
+    return plan_id, PLAN if job == _DEADLINE else job

@@ -34,23 +34,23 @@ def write(
 ) -> None:
     """`results` names the plan's results queues, if not the default one. `webhooks` has each webhook's topics."""
     for escalation in escalations:
-        batch.write("LPUSH", keys.ESCALATIONS_QUEUE, envelopes.for_consumer(escalation, keys.ESCALATIONS_QUEUE))
+        batch.write("PUSH", keys.ESCALATIONS_QUEUE, envelopes.for_consumer(escalation, keys.ESCALATIONS_QUEUE))
     if results and changes:
         batch.write("SADD", keys.RESULTS_QUEUES, *results)
     for queue in results or (keys.RESULTS_QUEUE,):
         for change in changes:
-            batch.write("LPUSH", keys.Key(queue), envelopes.for_consumer(change, queue))
+            batch.write("PUSH", keys.Key(queue), envelopes.for_consumer(change, queue))
     messages: list[StateChange | Escalation] = [*changes, *escalations]
     for name, topics in (webhooks or {}).items():
         for message in messages:
             topic = "escalations" if isinstance(message, Escalation) else "steps" if message.step_id else "plans"
             if topic in topics:
                 entry = {"id": f"msg_{secrets.token_hex(12)}", "topic": topic, "data": message.model_dump(mode="json")}
-                batch.write("LPUSH", keys.webhook(name), encode(entry))
+                batch.write("PUSH", keys.webhook(name), encode(entry))
 
 
 def write_notice(batch: Batch, action: str, **fields: Json) -> None:
-    batch.write("LPUSH", keys.NOTICES, encode([action, fields]))
+    batch.write("PUSH", keys.NOTICES, encode([action, fields]))
 
 
 def publish_again(connection: Connection, changes: Sequence[StateChange], queues: Sequence[str]) -> None:

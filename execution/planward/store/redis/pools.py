@@ -31,7 +31,7 @@ _REPLACED = re.compile(r"^(UNBLOCKED|NOREPLICAS)|^Error running script .* -(READ
 # What a Cluster's node says when the slot has moved, is moving or has no primary. `AskError` includes MOVED.
 _REDIRECTS = (redis.exceptions.AskError, redis.exceptions.TryAgainError, redis.exceptions.ClusterDownError)
 _REDIRECTED_IN_SCRIPT = re.compile(r"non local key|while the cluster is down|hash slot not served")
-_FORBIDDEN = re.compile(r"^ACL failure in script|The user executing the script can't")
+_FORBIDDEN = re.compile(r"^(ERR )?ACL failure in script|The user executing the script can't")
 
 # A Cluster's nodes, by the ones that its URL names, which may all be down later. Celery makes new pools to reconnect.
 _learned: dict[tuple[tuple[str, int], ...], list[tuple[str, int]]] = {}
@@ -57,6 +57,11 @@ def pool(address: Address, on_disconnect: Callable[[Any], None] | None = None, *
     [(host, port)] = address.servers
     remote = _failover_aware(redis.SSLConnection if address.tls else redis.Connection, on_disconnect)
     return redis.ConnectionPool(remote, host=host, port=port, **options)
+
+
+def error_in_script(text: str) -> redis.ResponseError:
+    """For one that a script has caught, and returned as text."""
+    return (redis.exceptions.NoPermissionError if _FORBIDDEN.search(text) else redis.ResponseError)(text)
 
 
 def socket_of(connection: Any) -> Any:

@@ -14,6 +14,7 @@ from planward.contracts.messages import ENDED, Escalation
 from planward.contracts.values import Json, encode
 from planward.store.parts import Joiner, whole_values
 from planward.store.redis import keys
+from planward.store.redis.bands import DUE, LEASED, STOPPED
 from planward.store.redis.connection import Connection, first_time, millis
 
 T = TypeVar("T")
@@ -63,17 +64,17 @@ class Load(NamedTuple):
 
 
 def load(connection: Connection) -> Load:
-    now = millis(connection.now())
-    backlog = keys.OLD_BACKLOG if connection.execute("GET", keys.FORMAT) == "1" else keys.BACKLOG
+    now, is_old = connection.now(), connection.execute("GET", keys.FORMAT) == "1"
+    backlog = keys.OLD_BACKLOG if is_old else keys.BACKLOG
     replies = connection.execute_many(
         ("ZCARD", backlog),
         ("ZRANGE", backlog, 0, 0, "WITHSCORES"),
         ("ZCARD", keys.OPEN_ESCALATIONS),
         ("ZRANGE", keys.OPEN_ESCALATIONS, 0, 0, "WITHSCORES"),
-        ("ZCOUNT", keys.DUE, "-inf", now),
-        ("ZRANGE", keys.DUE, 0, 0, "WITHSCORES"),
-        ("ZCARD", keys.STOPPED),
-        ("ZCOUNT", keys.LEASES, now, "+inf"),
+        ("ZCOUNT", keys.TIMERS, *DUE.between(0, now)),
+        ("ZRANGE", keys.TIMERS, *DUE.first()),
+        ("ZCARD", keys.OLD_STOPPED) if is_old else ("ZCOUNT", keys.TIMERS, *STOPPED.between()),
+        ("ZCOUNT", keys.OLD_LEASES, millis(now), "+inf") if is_old else ("ZCOUNT", keys.TIMERS, *LEASED.between(now)),
     )
     return Load._make(reply if isinstance(reply, int) else first_time(reply) for reply in replies)
 

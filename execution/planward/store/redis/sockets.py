@@ -35,6 +35,10 @@ def use_reserved_socket() -> None:
     _thread.is_reserved = True
 
 
+def has_reserved_socket() -> bool:
+    return getattr(_thread, "is_reserved", False)
+
+
 @dataclass
 class _Slot:
     socket: Any = None
@@ -96,11 +100,13 @@ class Sockets:
     def start_afresh(self) -> None:
         sizes = {"commands": self._size, "reserved": 1, "confirmations": _CONFIRMING, "blocking": _UNBOUNDED}
         self._pools = {purpose: _Pool(size) for purpose, size in sizes.items()}
-        self.confirmations = Grouping[tuple[Any, ...], tuple[Any, ...]](_CONFIRMING)
+        self.confirmations = Grouping[tuple[Any, ...], tuple[Any, ...], bool](_CONFIRMING)
+        self.commits = Grouping[None, Any, Any](1)
+        self.epochs_seen: dict[object, str] = {}  # by socket, since it last connected: see `lua/epoch.lua`
 
     def exchange(self, talk: Callable[[Any], T], purpose: Purpose = "commands") -> T:
         """Lend `talk` a connected socket. It must read a reply for each command that it sends."""
-        if purpose == "commands" and getattr(_thread, "is_reserved", False):
+        if purpose == "commands" and has_reserved_socket():
             purpose = "reserved"
         pool = self._pools[purpose]
         slot = pool.take()
@@ -130,6 +136,7 @@ class Sockets:
     def _connect(self, slot: _Slot) -> None:
         slot.socket = socket = slot.socket or self.client.connection_pool.make_connection()
         socket.disconnect()
+        self.epochs_seen.pop(socket, None)
         slot.generation = self._generation
         socket.connect()
         if (server := (getattr(socket, "host", None), getattr(socket, "port", None))) != self._server:

@@ -6,6 +6,7 @@ from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json, encode
 from planward.machine.limits.switches import FOR_TENANT, SWITCHES, fenced, switch_name, switches_in
 from planward.store.redis import health, keys, outbox, workers
+from planward.store.redis.bands import DUE, STOPPED
 from planward.store.redis.connection import Batch, Connection
 
 _KEY = keys.shared(SWITCHES)
@@ -40,6 +41,8 @@ def change(connection: Connection, pattern: str, tenant: str | None, *, stop: bo
         batch.write("LTRIM", keys.SWITCH_LOG, -_LOGGED, -1)
         outbox.write_notice(batch, "tools_held" if stop else "tools_resumed", **what, by=by, note=note)
         if not stop:  # wake every stopped job. One that another switch stops will be stopped again.
-            batch.write("ZUNIONSTORE", keys.DUE, 2, keys.DUE, keys.STOPPED, "AGGREGATE", "MIN")
-            batch.write("DEL", keys.STOPPED)
+            batch.write("SHIFT", keys.TIMERS, *STOPPED.between(), DUE.start - STOPPED.start)
+            if connection.execute("GET", keys.FORMAT) == "1":
+                batch.write("ZUNIONSTORE", keys.TIMERS, 2, keys.TIMERS, keys.OLD_STOPPED, "AGGREGATE", "MIN")
+                batch.write("DEL", keys.OLD_STOPPED)
         connection.execute_batch(batch)

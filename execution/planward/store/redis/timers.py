@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 
 from planward import envelopes
 from planward.store.redis import keys, turns, workers
-from planward.store.redis.connection import Batch, Connection, first_time, millis
+from planward.store.redis.bands import DUE, LEASED, SENT, WAITING, Band
+from planward.store.redis.connection import Batch, Connection
 from planward.store.redis.journals import Journals
 
 _BATCH = 100
@@ -13,13 +14,11 @@ _OUT_OF_ORDER = 1.0  # a wake-up is stamped when its decision begins, so it may 
 
 def wake_due(connection: Connection) -> float:
     """Send the wake-ups that are due. Returns the seconds until the next one is."""
-    time, first = connection.execute_many(("TIME",), ("ZRANGE", keys.DUE, 0, 0, "WITHSCORES"))
-    now = connection.seconds_of(time)
-    if not first:
+    if not (first := connection.execute("ZRANGE", keys.TIMERS, *DUE.first())):
         return float("inf")
-    if (wait := first_time(first) - now) > 0:
+    if (wait := DUE.first_time(first) - (now := connection.now())) > 0:
         return wait
-    _wake(connection, keys.DUE, now, now)
+    _wake(connection, keys.TIMERS, DUE, now, now)
     return 0
 
 
@@ -30,7 +29,7 @@ def resend_lost(connection: Connection, older_than: float, route: str | None = N
     if oldest := connection.execute_raw("LINDEX", keys.steps_queue(route), -1):
         horizon = min(horizon, envelopes.sent_at(oldest) - _OUT_OF_ORDER)
     resent = 0
-    while woken := _wake(connection, keys.sent(route), horizon, now):
+    while woken := _wake(connection, keys.timers(route), SENT, horizon, now):
         resent += woken
     return resent
 
@@ -42,9 +41,15 @@ def feed(connection: Journals, routes: Collection[str | None]) -> None:
         connection.execute_batch(batch)
 
 
-def adopt_old_backlog(connection: Connection) -> None:
-    """Give the plans that were stored for release 1's workers their wake-ups."""
-    while _wake(connection, keys.OLD_BACKLOG, now := connection.now(), now):
+def adopt_old(connection: Connection) -> None:
+    """Take over the timers in format 1's sets. A client that has not noticed the upgrade yet may add more."""
+    old = [keys.OLD_STOPPED, *map(keys.old_sent, (None, *routes(connection)))]
+    if connection.execute("EXISTS", *old):  # they fall due, and a wake-up too many costs only time
+        batch = Batch(urgent=True)
+        batch.write("ZUNIONSTORE", keys.TIMERS, 1 + len(old), keys.TIMERS, *old, "AGGREGATE", "MIN")
+        batch.write("DEL", *old)
+        connection.execute_batch(batch)
+    while _wake(connection, keys.OLD_BACKLOG, DUE, now := connection.now(), now):
         pass
 
 
@@ -55,27 +60,28 @@ def routes(connection: Connection) -> set[str]:
 
 def waiting(connection: Connection, route: str | None) -> tuple[int, float]:
     """How many wake-ups wait for a queue's workers, on it or for their turn, and since when the oldest has."""
-    queue, sent = keys.steps_queue(route), keys.sent(route)
+    queue, timers = keys.steps_queue(route), keys.timers(route)
     queued, in_store, oldest, oldest_in_store = connection.execute_many(
         ("LLEN", queue),
-        ("ZCOUNT", sent, turns.WAITING, "+inf"),
-        ("ZRANGE", sent, 0, f"({turns.WAITING}", "BYSCORE", "LIMIT", 0, 1, "WITHSCORES"),
-        ("ZRANGE", sent, turns.WAITING, "+inf", "BYSCORE", "LIMIT", 0, 1, "WITHSCORES"),
+        ("ZCOUNT", timers, *WAITING.between()),
+        ("ZRANGE", timers, *SENT.first()),
+        ("ZRANGE", timers, *WAITING.first()),
     )
     # One that was sent again has its time on its timer only.
-    at_head = queued and (envelopes.sent_at(connection.execute_raw("LINDEX", queue, -1) or b"") or first_time(oldest))
-    since = in_store and first_time(oldest_in_store) - turns.WAITING / 1000
-    return queued + in_store, min(filter(None, (at_head, since)), default=0)
+    head = queued and connection.execute_raw("LINDEX", queue, -1)
+    at_head = queued and (envelopes.sent_at(head or b"") or SENT.first_time(oldest))
+    return queued + in_store, min(filter(None, (at_head, WAITING.first_time(oldest_in_store))), default=0)
 
 
 def next_ready(connection: Connection) -> tuple[str, str] | None:
     """The plan and the job that a worker would be woken for next. A rehearsal asks, since it reads no queue."""
-    found = connection.execute("ZRANGE", keys.SENT, 0, 0) or _until(connection, keys.DUE, connection.now())
+    ranges = SENT.first(), WAITING.first(), DUE.first(latest=connection.now())
+    found = next(filter(None, connection.execute_many(*(("ZRANGE", keys.TIMERS, *one) for one in ranges))), None)
     return keys.split_timer(found[0]) if found else None
 
 
 def renew_leases(connection: Connection, tokens: Iterable[str], length: float) -> None:
-    connection.execute_script("renew", [keys.LEASES, keys.NOTHING], [millis(length), *tokens])
+    connection.execute_script("renew", [keys.TIMERS, keys.NOTHING], [LEASED.score(length), *tokens])
 
 
 def recall_abandoned(connection: Connection) -> None:
@@ -85,8 +91,9 @@ def recall_abandoned(connection: Connection) -> None:
         in_use = {tool.spec.queue for tool in workers.catalog(connection, members).tools.values()}
         for route in known - in_use.union(*(member.queues for member in members)):
             batch = Batch(urgent=True)
-            batch.write("ZUNIONSTORE", keys.DUE, 2, keys.DUE, keys.sent(route), "WEIGHTS", 1, 0, "AGGREGATE", "MIN")
-            batch.write("DEL", keys.sent(route), keys.turns(route), keys.steps_queue(route))
+            sets = keys.TIMERS, keys.timers(route), keys.old_sent(route)
+            batch.write("ZUNIONSTORE", keys.TIMERS, 3, *sets, "WEIGHTS", 1, 0, 0, "AGGREGATE", "MIN")
+            batch.write("DEL", *sets[1:], keys.turns(route), keys.steps_queue(route))
             batch.write("SREM", keys.ROUTES, route)
             connection.execute_batch(batch)
 
@@ -96,28 +103,22 @@ def forget(connection: Connection, plan_id: str, job: str) -> None:
     batch = Batch()
     batch.expect(0, "EXISTS", keys.journal(plan_id))
     for route in (None, *routes(connection)):
-        batch.write("ZREM", keys.sent(route), keys.timer(plan_id, job))
+        batch.write("ZREM", keys.timers(route), keys.timer(plan_id, job))
     connection.execute_batch(batch)
 
 
-def _until(connection: Connection, timers: keys.Key, latest: float) -> list[str]:
-    return list(
-        connection.execute("ZRANGE", timers, "-inf", millis(latest), "BYSCORE", "LIMIT", 0, _BATCH, "WITHSCORES")
-    )
-
-
-def _wake(connection: Connection, timers: keys.Key, latest: float, now: float) -> int:
-    batch, found = Batch(), _until(connection, timers, latest)
+def _wake(connection: Connection, timers: keys.Key, band: Band, latest: float, now: float) -> int:
+    batch, found = Batch(urgent=True), connection.execute("ZRANGE", timers, *band.first(_BATCH, latest))
     for member, score in zip(found[::2], found[1::2], strict=True):
         plan_id, job = keys.split_timer(member)
         batch.expect(int(float(score)), "ZSCORE", timers, member)
-        batch.write("ZREM", timers, member)
-        if timers == keys.SENT:
+        batch.write("SCORE", timers, member, "")
+        if (timers, band) == (keys.TIMERS, SENT):
             # It has had its turn, so it goes to the front. It has no time, or later ones would seem lost.
-            batch.write("ZADD", keys.SENT, millis(now), member)
+            batch.write("SCORE", timers, member, SENT.score(now))
             batch.write("RPUSH", keys.STEPS_QUEUE, envelopes.dispatch(plan_id, job, 0))
         elif timers == keys.OLD_BACKLOG:
-            turns.write_start(batch, plan_id, envelopes.dispatch(plan_id, job, now), float(score) / 1000, None)
+            turns.write_start(batch, plan_id, envelopes.dispatch(plan_id, job, now), band.time(score), None)
         else:
             turns.write_wake_up(batch, plan_id, job, envelopes.dispatch(plan_id, job, now))
     return len(batch.guards) if found and connection.execute_batch(batch) else 0

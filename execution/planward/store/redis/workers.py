@@ -17,6 +17,7 @@ from planward.machine.schedules import Definition
 from planward.machine.tool_spec import Listing, name_of
 from planward.store.interface import WEBHOOKS
 from planward.store.redis import keys, outbox
+from planward.store.redis.bands import LEASED
 from planward.store.redis.connection import Batch, Connection, millis
 
 _REMEMBERED_FOR = 600  # a gone worker's tools and webhooks, so that its restart fails no plan and misses no message
@@ -128,7 +129,8 @@ def tidy(connection: Connection) -> None:
             batch.write("SET", keys.shared(WEBHOOKS), encode(wanted))
         for name in subscribed.keys() - wanted.keys():
             outbox.WebhookQueue(connection, name).write_deletion(batch)
-        batch.write("ZREMRANGEBYSCORE", keys.LEASES, 0, millis(now - _FORGET_AFTER))
+        batch.write("ZREMRANGEBYSCORE", keys.TIMERS, *LEASED.between(0, now - _FORGET_AFTER))
+        batch.write("ZREMRANGEBYSCORE", keys.OLD_LEASES, 0, millis(now - _FORGET_AFTER))
         if connection.execute_batch(batch):
             return
 

@@ -26,6 +26,6 @@ class Scheduler:
         """Pick up what a dead worker had in hand: wake-ups, and messages from the plans queue."""
         if lost := sum(timers.resend_lost(self._connection, self._lease / 2, queue) for queue in self._queues):
             log.info("Lost wake-ups sent again: %d", lost)
-        timers.adopt_old_backlog(self._connection)
+        timers.adopt_old(self._connection)
         self._intake.recover()
         return min(self._lease / 4, 1)

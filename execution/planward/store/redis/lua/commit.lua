@@ -1,95 +1,186 @@
--- Compare, then write, atomically.
+-- Compare, then write, atomically, for each of several batches in turn. `connection.py` makes the words.
 --
--- KEYS[1]     the epochs
--- KEYS[2]     a key that is never there
--- KEYS[3]     the most replicas that the server has had online lately
--- KEYS[4..]   on a Cluster, every key that the commands name
--- ARGV[1..2]  the earliest and the latest time at which the commit may be made, in milliseconds, or 0 and 0
--- ARGV[3]     1 to be taken even by a Redis that is out of memory
--- ARGV[4]     what to add to the epoch's count of commits, or "" to leave the epochs alone
--- ARGV[5..6]  the epoch that the store must be in, or "", and the least that its count may be
--- ARGV[7]     for how many milliseconds a replica that has gone is still counted
--- ARGV[8]     the number of comparisons
--- ARGV[9..]   those, each as the value expected ("" for nil) and a command that reads it, and then the commands to run
---             if all hold. A command is the number of its words, and then those.
--- Returns 1 or, on a conflict, 0; the epoch; its count; and the number of replicas.
+-- KEYS[1..3]  the present epoch, the earlier ones, and the most replicas that the server has had online lately
+-- KEYS[4]     a key that is never there
+-- KEYS[5..]   on a Cluster, every key that the commands name
+-- ARGV[1]     1 to be taken even by a Redis that is out of memory
+-- ARGV[2]     the epoch that this socket has last been told, or ""
+-- ARGV[3]     for how many milliseconds a replica that has gone is still counted
+-- ARGV[4..]   the batches, each as:
+--   +0      the number of its words
+--   +1, +2  the earliest and the latest time at which it may be made, in milliseconds, or 0 and 0
+--   +3      what to add to the epoch's count of commits, or "" if it has nothing to do with epochs
+--   +4, +5  the epoch that the store must be in, or "", and the least that its count may be
+--   +6, +7  the number of strings to compare, and of other comparisons
+--   +8..    the strings, each as a key and the value expected ("" for nil); the others, each as the value expected and
+--           a command that reads it; and the commands to run if all hold. A command is the number of its words, and those.
+-- Returns the epoch, its count, the number of replicas, and for each batch 1, 0 on a conflict, or an error's text.
 
-local time = redis.call("TIME")
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-
--- A restart or a failover changes the replication id, and a flush takes the origin away.
-local origin, epoch, count = false, "", false
-local server, online, lately = nil, 0, 0
-if ARGV[4] ~= "" then
-  origin = redis.call("HGET", KEYS[1], "origin") or time[1] .. time[2]
-  local replication = redis.call("INFO", "replication")
-  server = string.match(replication, "master_replid:(%x+)")
-    or string.match(redis.call("INFO", "server"), "run_id:(%x+)") -- some hosted servers show only this
-  epoch = origin .. "-" .. string.sub(server or "", 1, 12)
-  count = tonumber(redis.call("HGET", KEYS[1], epoch))
-  online = select(2, string.gsub(replication, "state=online", ""))
-  lately = tonumber(redis.call("HGET", KEYS[3], server or "")) or 0
+local starts, names, strings, needs_epoch = {}, { EPOCH, REPLICAS }, {}, false
+local at = 4
+while at <= #ARGV do
+  starts[#starts + 1], needs_epoch = at, needs_epoch or ARGV[at + 3] ~= ""
+  for name = at + 8, at + 7 + 2 * ARGV[at + 6], 2 do
+    if not strings[ARGV[name]] then
+      names[#names + 1], strings[ARGV[name]] = ARGV[name], true
+    end
+  end
+  at = at + ARGV[at]
 end
-local replicas = math.max(online, lately)
-local conflict = { 0, epoch, count or 0, replicas }
-
-if ARGV[2] ~= "0" and (now < tonumber(ARGV[1]) or now > tonumber(ARGV[2])) then
-  return conflict
+for first = needs_epoch and 1 or 3, #names, AT_ONCE do
+  for index, text in ipairs(redis.call("MGET", unpack(names, first, math.min(first + AT_ONCE - 1, #names)))) do
+    strings[names[first + index - 1]] = text or ""
+  end
 end
-if ARGV[5] ~= "" and (epoch ~= ARGV[5] or (count or 0) < tonumber(ARGV[6])) then
-  return conflict
+local epoch = needs_epoch and read_epoch(strings[EPOCH], strings[REPLICAS], ARGV[2])
+
+-- Commands of our own. Each is given where its first and its last argument are in ARGV.
+local own, feeds = {}, {}
+
+-- TAIL list length: its last entry, unless it has another length.
+function own.TAIL(first)
+  local length = tonumber(ARGV[first + 1])
+  local entries = redis.call("LRANGE", ARGV[first], math.max(length - 1, 0), length)
+  return entries[2] and "longer" or entries[1]
 end
 
-local at = 9
-local function run()
+-- KEEP hash field text...: HSETNX, which also adds the bytes of the new fields to the hash's "size".
+function own.KEEP(first, last)
+  local fields, new, added = {}, {}, 0
+  for field = first + 1, last, 2 do
+    fields[#fields + 1] = ARGV[field]
+  end
+  local found = redis.call("HMGET", ARGV[first], "size", unpack(fields))
+  for index, field in ipairs(fields) do
+    if not found[index + 1] then
+      local text = ARGV[first + 2 * index]
+      new[#new + 1] = field
+      new[#new + 1], added = text, added + #field + #text
+    end
+  end
+  if added > 0 then
+    write("HSET", ARGV[first], "size", whole((found[1] or 0) + added), unpack(new))
+  end
+end
+
+-- NUMBER set counter member: ZADD, with a score above all earlier ones, even those that Redis has lost.
+function own.NUMBER(first, last)
+  local set, counter, member = unpack(ARGV, first, last)
+  local number = whole(math.max((redis.call("GET", counter) or 0) + 1, micros))
+  write("SET", counter, number)
+  write("ZADD", set, number, member)
+end
+
+-- SCORE set member score...: ZADD or, with a score of "", ZREM, at the script's end.
+function own.SCORE(first, last)
+  local scores = scores_in(ARGV[first])
+  for member = first + 1, last, 2 do
+    scores[ARGV[member]] = ARGV[member + 1] ~= "" and ARGV[member + 1]
+  end
+end
+
+-- SHIFT set min max amount: add that to each score in a range.
+function own.SHIFT(first, last)
+  local set, min, max, amount = unpack(ARGV, first, last)
+  local scores, found = scores_in(set), redis.call("ZRANGE", set, min, max, "BYSCORE", "WITHSCORES")
+  for member = 1, #found, 2 do
+    scores[found[member]] = whole(found[member + 1] + amount)
+  end
+end
+
+-- PUSH list message: LPUSH, at the script's end.
+function own.PUSH(first)
+  push(ARGV[first], ARGV[first + 1])
+end
+
+function own.WAKE(first, last)
+  wake(unpack(ARGV, first, last))
+end
+
+-- A queue is fed once, after all the batches.
+function own.FEED(first, last)
+  feeds[ARGV[first]] = { batch = batch, first = first, last = last }
+end
+
+function own.END_EPOCH()
+  epoch.is_ended = true
+end
+
+-- It only saves a waiter time, and an ACL may refuse it.
+function own.PUBLISH(first, last)
+  redis.pcall(unpack(ARGV, first - 1, last))
+end
+
+local function run(call)
   local first, last = at + 1, at + ARGV[at]
   at = last + 1
-  if ARGV[first] == "KEEP" then -- HSETNX, which also adds the bytes of a new field to the hash's "size"
-    local hash, field, text = unpack(ARGV, first + 1, last)
-    return redis.call("HSETNX", hash, field, text) == 1 and redis.call("HINCRBY", hash, "size", #field + #text)
+  local command = ARGV[first]
+  if own[command] then
+    return own[command](first + 1, last)
+  elseif command == "SET" or command == "DEL" then
+    for key = first + 1, command == "SET" and first + 1 or last do
+      strings[ARGV[key]] = nil -- a later batch that has read it conflicts
+    end
   end
-  if ARGV[first] == "NUMBER" then -- ZADD, with a score above all earlier ones, even those that Redis has lost
-    local set, counter, member = unpack(ARGV, first + 1, last)
-    local number = string.format("%d", math.max((redis.call("GET", counter) or 0) + 1, time[1] * 1000000 + time[2]))
-    redis.call("SET", counter, number)
-    return redis.call("ZADD", set, number, member)
-  end
-  if turns[ARGV[first]] then
-    return turns[ARGV[first]](now, unpack(ARGV, first + 1, last))
-  end
-  if ARGV[first] == "PUBLISH" then -- it only saves a waiter time, and an ACL may refuse it
-    return redis.pcall(unpack(ARGV, first, last))
-  end
-  return redis.call(unpack(ARGV, first, last))
+  return call(unpack(ARGV, first, last))
 end
 
-for _ = 1, tonumber(ARGV[8]) do
-  local expected = ARGV[at]
-  at = at + 1
-  if tostring(run() or "") ~= expected then
-    return conflict
+local function holds(start)
+  if ARGV[start + 2] ~= "0" and (now < tonumber(ARGV[start + 1]) or now > tonumber(ARGV[start + 2])) then
+    return false
+  end
+  if ARGV[start + 4] ~= "" and (epoch.name ~= ARGV[start + 4] or epoch.count < tonumber(ARGV[start + 5])) then
+    return false
+  end
+  at = start + 8
+  for _ = 1, tonumber(ARGV[start + 6]) do
+    if strings[ARGV[at]] ~= ARGV[at + 1] then
+      return false
+    end
+    at = at + 2
+  end
+  for _ = 1, tonumber(ARGV[start + 7]) do
+    local expected = ARGV[at]
+    at = at + 1
+    if tostring(run(redis.call) or "") ~= expected then
+      return false
+    end
+  end
+  return true
+end
+
+local commits, counted = 0, {}
+for number, start in ipairs(starts) do
+  local own_batch, stop = { [number] = true }, start + ARGV[start]
+  batch, verdicts[number] = number, 0
+  if attempt(own_batch, holds, start) then
+    verdicts[number] = 1
+    if ARGV[1] == "1" then -- Redis judges a script by its first write, and always lets a deletion through
+      write("DEL", KEYS[4])
+    end
+    while at < stop and verdicts[number] == 1 do
+      attempt(own_batch, run, write)
+    end
+    if ARGV[start + 3] ~= "" then
+      commits, counted[number] = commits + ARGV[start + 3], true
+    end
   end
 end
 
-if ARGV[3] == "1" then -- Redis judges a script by its first write, and always lets a deletion through
-  redis.call("DEL", KEYS[2])
-end
-if origin and not count then
-  count = 0
-  redis.call("HSET", KEYS[1], "origin", origin, epoch, count, epoch .. ":began", string.format("%d", now))
-end
-if ARGV[4] == "1" then
-  count = count + 1
-  redis.call("HSET", KEYS[1], epoch, string.format("%d", count), epoch .. ":last", string.format("%d", now))
-end
-if online > 0 and online >= lately then
-  if online > lately then
-    redis.call("DEL", KEYS[3]) -- what an earlier server had
-    redis.call("HSET", KEYS[3], server or "", online)
+-- The default queue's comes last, since the others hand it their new plans.
+for _, is_default in ipairs({ false, true }) do
+  for tree, asked in pairs(feeds) do
+    if (tree == ARGV[asked.last - 1]) == is_default then
+      batch = asked.batch
+      attempt({ [batch] = true }, feed, unpack(ARGV, asked.first, asked.last))
+    end
   end
-  redis.call("PEXPIRE", KEYS[3], ARGV[7])
 end
-while at <= #ARGV do
-  run()
+if next(counted) then
+  attempt(counted, write_epoch, epoch, commits, ARGV[3])
 end
-return { 1, epoch, count or 0, replicas }
+flush()
+if not epoch then
+  return { "", 0, 0, verdicts }
+end
+return { epoch.name, epoch.count, math.max(epoch.online, epoch.lately), verdicts }
