@@ -23,6 +23,8 @@ from planward.contracts.limits import DEFAULT_LIMITS, Limits
 from planward.contracts.values import STRICT_JSON, Json, exact_float
 
 _CHUNK = 1_000_000
+_LONG_YAML = 10_000  # characters
+_LET_THROUGH = (ValueError, LookupError, TypeError, OverflowError, AssertionError)  # by ruamel.yaml
 
 _BLANK = re.compile(r"\s*")
 _FENCE = re.compile(r"^```.*", re.MULTILINE)
@@ -94,7 +96,7 @@ def _parse(text: str, limits: Limits) -> list[tuple[int, Json]]:
     text = _unfenced(text)
     # Broken JSON is never tried as YAML, which would read `{"a": 1, "b"}` or Python's `{'a': None}` as something.
     if not _STARTS_AS_JSON.match(text):
-        return list(_yaml_documents(text, limits))
+        return _yaml_documents(text, limits)
     try:
         return list(_json_documents(text))
     except _Unreadable:
@@ -208,17 +210,40 @@ def _check_keys(mapping: MappingNode) -> None:
         seen.add(key.value)
 
 
-def _yaml_documents(text: str, limits: Limits) -> Iterator[tuple[int, Json]]:
+def _yaml_documents(text: str, limits: Limits) -> list[tuple[int, Json]]:
     line = 1
     for written in _YAML_START.split(text):  # the library is too slow to find this out by reading
         if len(written) > limits.yaml_size:
             size = f"This YAML document has {len(written):,} characters. {limits.stated('yaml_size')}"
             raise _Unreadable(line, f"{size} JSON may be larger.")
         line += written.count("\n")
+    return (len(text) > _LONG_YAML and _read_quickly(text, limits)) or list(_read_exactly(text, limits))
+
+
+def _ruamel() -> YAML:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _JsonConstructor
     yaml.composer.warn_double_anchors = False
-    line, room = 1, limits.yaml_size + len(text)
+    return yaml
+
+
+def _read_quickly(text: str, limits: Limits) -> list[tuple[int, Json]] | None:
+    from planward import libyaml  # which takes longer to import than a short file does to read
+
+    resolver, constructor = (yaml := _ruamel()).resolver, yaml.constructor
+
+    def meaning(plain: str) -> Json:
+        tag = resolver.resolve(ScalarNode, plain, (True, False))
+        return constructor.construct_non_recursive_object(ScalarNode(tag, plain))
+
+    try:
+        return libyaml.read(text, meaning, limits.yaml_size + len(text))
+    except (ConstructorError, *_LET_THROUGH):
+        return None
+
+
+def _read_exactly(text: str, limits: Limits) -> Iterator[tuple[int, Json]]:
+    yaml, line, room = _ruamel(), 1, limits.yaml_size + len(text)
     try:
         for node in yaml.compose_all(text):
             line = node.start_mark.line + 1
@@ -231,7 +256,7 @@ def _yaml_documents(text: str, limits: Limits) -> Iterator[tuple[int, Json]]:
     except ReaderError as error:
         cause = f"It has the control character U+{error.character:04X}. Save it as UTF-8 text."
         raise _Unreadable(_line_at(text, error.position), cause) from None
-    except (ValueError, LookupError, TypeError, OverflowError, AssertionError):  # the library lets these through
+    except _LET_THROUGH:
         cause = "It is not valid YAML: a tag, an escape, a number or a directive in this document cannot be read."
         raise _Unreadable(line, cause) from None
 

@@ -44,6 +44,7 @@ def run(
     planward run plan.yaml --stubs stubs.yaml
     planward run mended.yaml --continues order-1042
     """
+    from planward import traceparent
     from planward.cli import plan_files, views
     from planward.cli.processes import local_worker
     from planward.cli.progress import follow, waits_for_a_person_in
@@ -75,7 +76,7 @@ def run(
         if service.embedded:
             service.publish_limits(limits)
         try:
-            service.submit(plan.model_copy(update={"plan_id": plan_id}))
+            service.submit_checked(plan.model_copy(update={"plan_id": plan_id}), service.signer, traceparent.current())
         except PlanwardError as error:
             raise continuing.with_the_way_out(error, plan) from None
         if before:

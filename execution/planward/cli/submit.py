@@ -53,10 +53,12 @@ def submit(
 
 def _store(service: "Service", plans: "list[tuple[Document, ExecutionPlan]]", as_json: bool) -> int:
     """Print the id of each plan once it is stored. Returns how many are."""
+    from planward import traceparent
+
     stored = 0
     for document, plan in with_progress(plans, "Submitted"):
         try:
-            plan_id = service.submit(plan)
+            plan_id, _ = service.submit_checked(plan, service.signer, traceparent.current())
         except (PlanwardError, KeyboardInterrupt) as error:
             if isinstance(error, PlanwardError) and error.code == "plan_conflict":
                 note(plain(f"{document.source}: {continuing.with_the_way_out(error, plan)}"), "red")

@@ -275,4 +275,5 @@ class ExecutionPlan(Options):
 
     def content(self) -> dict[str, Any]:
         """What is stored and compared: the same for every way of writing the same plan."""
-        return self.model_dump(mode="json", exclude_defaults=True, exclude={"plan_id"})
+        steps = [step.model_dump(mode="json", exclude_defaults=True) for step in self.steps]  # each lets go of the GIL
+        return {"steps": steps} | self.model_dump(mode="json", exclude_defaults=True, exclude={"plan_id", "steps"})

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from planward.contracts.equality import canonical
 from planward.contracts.errors import Location, did_you_mean, quoted, spell
-from planward.contracts.values import MAX_GATHERED_BYTES, Json, encode, is_unicode
+from planward.contracts.values import MAX_GATHERED_BYTES, Json, encode, is_unicode, may_hold
 
 Scope = Mapping[str, Json]
 
@@ -62,14 +62,12 @@ def split(text: str) -> list[str | Reference]:
 
 def texts_in(template: Json, location: Location = ()) -> Iterator[tuple[Location, str]]:
     """Every string of a template that has a `${` in it."""
-    if isinstance(template, str) and "${" in template:
-        yield location, template
-    elif isinstance(template, dict):
-        for key, item in template.items():
+    if isinstance(template, str):
+        if "${" in template:
+            yield location, template
+    elif isinstance(template, dict | list) and may_hold(template, b"${"):
+        for key, item in template.items() if isinstance(template, dict) else enumerate(template):
             yield from texts_in(item, (*location, key))
-    elif isinstance(template, list):
-        for index, item in enumerate(template):
-            yield from texts_in(item, (*location, index))
 
 
 def references_in(template: Json) -> Iterator[Reference]:

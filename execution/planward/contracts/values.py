@@ -11,6 +11,8 @@ from datetime import date, time
 from decimal import Decimal
 from typing import Any, NoReturn, TypeAlias
 
+import msgspec
+
 from planward import payloads
 from planward.contracts.errors import Location, Problem, quoted
 
@@ -19,6 +21,7 @@ Digest: TypeAlias = str
 
 DEEPEST = 150  # pydantic reads no JSON past 200 levels, and a message wraps a value in a few more
 MAX_GATHERED_BYTES = 16_000_000  # of one value that a decision builds. Not a setting: clients also decide.
+_PIECE = 500_000  # bytes
 
 
 class DecimalText(str):
@@ -37,7 +40,40 @@ _AS_WRITTEN, _SORTED = (encoder(json.JSONEncoder().default, sort_keys=sort) for 
 
 
 def encode(value: Json, *, sort_keys: bool = False) -> str:
+    """A huge value is encoded in pieces. One long call would hold the GIL, and no lease would be renewed meanwhile."""
+    if (size := rough_size(value)) > _PIECE and type(value) in (dict, list):
+        return _in_pieces(value, size, sort_keys)
     return "".join((_SORTED if sort_keys else _AS_WRITTEN)(value, 0))
+
+
+def _in_pieces(value: Json, size: int, sort_keys: bool) -> str:
+    members = value if type(value) is list else sorted(value.items()) if sort_keys else list(value.items())
+    if (count := len(members) * _PIECE // (2 * size)) > 1:
+        slices = (type(value)(members[start : start + count]) for start in range(0, len(members), count))
+        pieces = [encode(some, sort_keys=sort_keys)[1:-1] for some in slices]
+    elif type(value) is list:
+        pieces = [encode(item, sort_keys=sort_keys) for item in members]
+    else:
+        pieces = ["".join(_AS_WRITTEN({key: 0}, 0))[1:-2] + encode(item, sort_keys=sort_keys) for key, item in members]
+    return f"[{','.join(pieces)}]" if type(value) is list else f"{{{','.join(pieces)}}}"
+
+
+def _quickly(value: Json) -> bytes | None:
+    """Ten times as fast as `encode`, but it spells some numbers differently and refuses some values."""
+    try:
+        return msgspec.json.encode(value)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return None
+
+
+def rough_size(value: Json) -> int:
+    """In bytes, or 0 if that is not quickly known."""
+    return len(_quickly(value) or b"")
+
+
+def may_hold(value: Json, *marks: bytes) -> bool:
+    """False if no text in it has one of the marks. This is many times faster than a walk through it."""
+    return (written := _quickly(value)) is None or any(map(written.__contains__, marks))
 
 
 def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
@@ -53,9 +89,10 @@ def _no_constant(name: str) -> NoReturn:
 
 def exact_float(text: str) -> float:
     """A written number, or a ValueError if a float would round it. One past a float's range is infinite."""
-    number = float(text)
+    if repr(number := float(text)) == text:
+        return number
     with suppress(ArithmeticError):  # an exponent that even a Decimal cannot hold
-        if repr(number) == text or math.isinf(number) or isinstance(payloads.number(text), float):
+        if math.isinf(number) or isinstance(payloads.number(text), float):
             return number
     raise ValueError(f"The number {text[:40]} would be rounded. To keep its digits, write it as text, in quotes")
 

@@ -15,7 +15,7 @@ from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan
-from planward.contracts.values import Json, digest, parse_json
+from planward.contracts.values import Json, digest, may_hold, parse_json
 from planward.envelopes import DOORBELL, untyped
 from planward.fault_points import reach
 from planward.messaging.celery_protocol import SIGNATURE, TRACEPARENT, Message, Parse, longest_message, parse_within
@@ -92,7 +92,7 @@ class Intake:
             signer = self._authorization.signer_of(data, message.header(SIGNATURE))
             data = parse_within(data.encode(errors="surrogatepass"), self._limits, parse)
         else:
-            signer, data = None, unwrap(data)
+            signer, data = None, unwrap(data) if may_hold(data, b"__type__") else data
         # A plan whose shape is right is stored whatever else is wrong, so that its sender gets a StateChange.
         plan = parse_plan(data, limits=self._limits)
         plan_id = plan.plan_id or (task_id or "")[:200] or str(uuid.UUID(hashlib.sha256(raw).hexdigest()[:32]))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.plan import ExecutionPlan
-from planward.contracts.values import Digest, Json, digest, encode
+from planward.contracts.values import Digest, Json, digest, encode, rough_size
 from planward.envelopes import WakeUp, wake
 from planward.ids import unique
 from planward.machine import apply
@@ -33,6 +33,7 @@ T = TypeVar("T")
 # A decision that has lost this often, for this many seconds, reserves what it changes. Others wait that out.
 _LOSSES, _LOSING_FOR = 3, 0.25
 _LONGEST_RESERVATION = 5
+_SLOW_TO_SEND = 200_000  # bytes. An estimate of the time would be stale on arrival, and the plan sent twice.
 
 
 class Journal:
@@ -127,7 +128,8 @@ class Journal:
         called: e.Called | None,
     ) -> bool:
         reader = Reader(self._store, plan_id)
-        estimate = None if self._store.refusal_of_plans() else self._store.estimate_time()
+        is_slow = rough_size(content) > _SLOW_TO_SEND
+        estimate = None if is_slow or self._store.refusal_of_plans() else self._store.estimate_time()
         while True:
             if not estimate:  # the first try reads nothing: it assumes that the plan is new, which the commit checks
                 if stored := reader.state_or_tombstone():

@@ -9,12 +9,12 @@ import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from planward.contracts.values import Digest, Json, encode
+from planward.contracts.values import Digest, Json, encode, rough_size
 
 PART = "part:"  # before the hash of a part's text. A digest would not do, since it ignores the order of keys.
 SIZE = "size"  # in the same hash: the bytes of all the rest, which the store counts
 LARGE = 2000  # characters. A smaller part would not be worth the second read.
-_DEEPEST = 20  # each level is encoded once more, and may take another read
+_DEEPEST = 20  # each level may take another read
 _CUT = "\x1e"  # JSON text has no control characters
 
 Fetch = Callable[[list[str]], list[str | None]]
@@ -29,7 +29,9 @@ def split(values: Mapping[Digest, Json]) -> dict[str, str]:
 
 
 def _cut(value: Json, texts: dict[str, str], depth: int) -> str:
-    if len(text := encode(value)) < LARGE:
+    is_surely_cut = isinstance(value, dict | list) and depth < _DEEPEST and rough_size(value) > 2 * LARGE
+    text = "" if is_surely_cut else encode(value)
+    if 0 < len(text) < LARGE:
         return text
     if isinstance(value, dict) and depth < _DEEPEST:
         text = "{" + ",".join(f"{encode(key)}:{_cut(item, texts, depth + 1)}" for key, item in value.items()) + "}"

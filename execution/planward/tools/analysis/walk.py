@@ -12,7 +12,7 @@ from planward.contracts.errors import Location, Problem, did_you_mean, quoted, s
 from planward.contracts.plan import ExecutionPlan, Step, all_steps
 from planward.contracts.references import BadReference, Reference, split, texts_in
 from planward.contracts.soundness import MAX_PROBLEMS
-from planward.contracts.values import Json, encode
+from planward.contracts.values import Json, encode, may_hold
 from planward.tools.analysis.expressions import odd_comparison, uses_in
 from planward.tools.analysis.outlines import (
     ANYTHING,
@@ -324,9 +324,10 @@ _IF_TWICE = "Remove one, or if both are meant give each an idempotency_key of it
 
 
 def _texts(template: Json, at: Location = ()) -> Iterator[tuple[Location, str]]:
+    """At least those that have a reference, or what may have been meant as one."""
     if isinstance(template, str):
         yield at, template
-    elif isinstance(template, dict | list):
+    elif isinstance(template, dict | list) and may_hold(template, b"${", b"{{", b"steps.", b"inputs."):
         for key, item in template.items() if isinstance(template, dict) else enumerate(template):
             if isinstance(item, str | dict | list):
                 yield from _texts(item, (*at, key))
