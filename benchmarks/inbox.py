@@ -34,7 +34,7 @@ def filled(site, cases):
     until(lambda: sum(queries.groups(site.connection).values()) == cases, timeout=60 + cases)
     site.workers[0].crash()
     reviewer = sign_in(Server(site).as_(), "rita")
-    assert re.search(rf"\b{cases:,} open cases", reviewer.get("/").text)
+    assert re.search(rf"\b{cases:,} open escalations", reviewer.get("/").text)
     return reviewer
 
 

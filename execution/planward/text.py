@@ -85,7 +85,7 @@ CHOICES = {
     "approve": "Make this call. You may amend the arguments, which are then checked again.",
     "reject": "Do not make it. The step fails as denied.",
     "answer": "Call the tool again, with your answer.",
-    "dismiss": "Close this case. Nothing else happens.",
+    "dismiss": "Close this escalation. Nothing else happens.",
 }
 UNDO_CHOICES = CHOICES | {
     "done": "It is undone. The rollback goes on.",
@@ -252,7 +252,7 @@ def why_barred(escalation: Escalation, name: str, action: str, *, in_bulk: bool 
     if action == "approve" and is_sender:
         return f"You submitted {'its' if in_bulk else 'this'} plan, so somebody else must approve it."
     if not is_among(name, escalation.reviewers) and not (action == "answer" and is_sender):
-        return f"A rule leaves this case to {', '.join(escalation.reviewers)}."
+        return f"A rule leaves this escalation to {', '.join(escalation.reviewers)}."
     return unseen_amendment(escalation, action) if in_bulk else None
 
 

@@ -46,12 +46,12 @@ def verdict_on(reader: Reader, mask: Mask, escalation_id: str) -> Verdict | None
 
 
 def was_made(reader: Reader, escalation_id: str, decision: Decision) -> bool:
-    """In that case, or in one that follows it. Of release 1's decisions, only those that gave no data are known."""
-    cases = {escalation_id}
+    """In that escalation or one that follows it. Of release 1's decisions, only those with no data are known."""
+    escalations = {escalation_id}
     for event in reader.news():
         if isinstance(event, e.Escalated) and escalation_id in event.follows:
-            cases.add(event.escalation_id)
-        elif isinstance(event, e.Resolved) and event.escalation_id in cases:
+            escalations.add(event.escalation_id)
+        elif isinstance(event, e.Resolved) and event.escalation_id in escalations:
             is_plain = not (event.args or event.answer or event.action == "done")
             if decision.fingerprint == (
                 Decision(event.action, event.by).fingerprint if is_plain else event.fingerprint

@@ -65,7 +65,7 @@ def desk(tmp_path_factory):
 
 def test_a_case_says_who_has_approved_and_a_second_reader_of_it_counts(desk):
     first = desk.open(send("two", cents=900))
-    assert "A rule leaves this case to rita, otto" in words(desk.sam.get(f"/cases/{first}"))
+    assert "A rule leaves this escalation to rita, otto" in words(desk.sam.get(f"/cases/{first}"))
     assert desk.resolve(first, "sam", "approve").status_code == 403
     said = desk.command("escalations", "resolve", first, "approve", "--by", "rita")
     assert "Approved so far by rita. The call needs 1 more approval." in said
@@ -169,5 +169,5 @@ def test_a_check_is_offered_only_with_something_to_check_with_and_is_always_take
     site.configure(principals=PRINCIPALS, rules=RULES, tools={"bank.send": {"sensitive": ["card"], "lookup": lookup}})
     site.add_worker()
     until(lambda: "recheck" in desk.get(case)["actions"])
-    assert "Resolved 1 case" in desk.command("escalations", "resolve", "recheck", "--plan", "check", "--yes")
+    assert "Resolved 1 escalation" in desk.command("escalations", "resolve", "recheck", "--plan", "check", "--yes")
     assert site.ended("check").status == "success" and len(site.bank.made("check")) == 1

@@ -193,19 +193,19 @@ def test_deciding_one_case_and_many(api, console):
             billing.submit({"steps": [send(f"bulk-{number}", "bank.send_keyed")]})
     until(lambda: len(open_ids(site)) == 53)
     first = rita.get("/?tool=bank.*&reason=approval")
-    assert "52 of 53 open cases" in words(first) and "bank.send_keyed 52 approval" in words(first)
+    assert "52 of 53 open escalations" in words(first) and "bank.send_keyed 52 approval" in words(first)
     second = rita.get(html.unescape(re.search(r'href="([^"]+)" rel="next"', first.text)[1]))
     listed, rest = values(first, "shown"), values(second, "shown")
     assert (len(listed), listed + rest) == (50, open_ids(site)[1:])
     assert post(rita, "/bulk", action="resend", case=made, confirmed="yes").status_code == 409
-    assert "Tick the cases first" in words(rita.get(post(rita, "/bulk", action="approve").headers["location"]))
-    assert "Tick the cases first" not in words(rita.get("/"))
+    assert "Tick the escalations first" in words(rita.get(post(rita, "/bulk", action="approve").headers["location"]))
+    assert "Tick the escalations first" not in words(rita.get("/"))
     mixed = in_bulk(rita, action="approve", case=[made, *rest], shown=listed)
     assert values(mixed, "case") == [" ".join(rest)] and "“Approve” is not one of its choices" in words(mixed)
     assert values(in_bulk(rita, action="approve", all="yes", shown=listed), "case") == [" ".join(listed)]
     site.client.resolve(listed[0], "reject", by="otto")
     outcome = in_bulk(rita, action="approve", case=listed, confirmed="yes")
-    assert "This resolved 49 of 50 cases" in words(outcome) and "already resolved" in words(outcome)
+    assert "This resolved 49 of 50 escalations" in words(outcome) and "already resolved" in words(outcome)
     assert open_ids(site) == [made, *rest]
 
     site.redis.client.lpush("planward", "{not json")

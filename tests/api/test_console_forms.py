@@ -38,7 +38,7 @@ def test_marking_as_done_names_and_checks_what_is_needed(api, console):
     refused = api.ask("rita", f"POST /v1/escalations/{case}/resolve", {"action": "done", "output": {"id": 1}})
     assert refused.json()["code"] == "invalid_action" and "output.account is missing" in refused.text
     assert "output.fee.cents, for the plan's outputs" in api.site.cli("escalations", "show", case).stdout
-    assert "Open the case to give it" in words(
+    assert "Open the escalation to give it" in words(
         rita.get(post(rita, "/bulk", action="done", case=case).headers["location"])
     )
 
@@ -70,7 +70,7 @@ def test_closed_cases_are_listed_newest_first_until_their_plans_go(api, console,
     )
     second = rita.get(html.unescape(re.search(r'href="([^"]+)" rel="next"', first.text)[1]))
     assert "ida chose “Approve” , and amended" in words(second) and "shut-2" not in second.text
-    assert "No closed case matches" in words(rita.get("/closed?tenant=nobody"))
+    assert "No closed escalation matches" in words(rita.get("/closed?tenant=nobody"))
     assert "shut-0" not in words(console("shop").get("/closed"), 200)
     assert rita.get("/closed?after=x").status_code == 422
     for number in range(3):
@@ -99,9 +99,9 @@ def test_bulk_takes_all_that_matched_at_the_preview_and_goes_on_where_time_ran_o
     assert "has expired" in words(console("rita").get(str(preview.url), follow_redirects=True))  # in another browser
     monkeypatch.setattr(bulk, "SECONDS", 0)
     partly = submit(rita, preview, confirmed="yes", note="a duplicate run")
-    assert "This resolved 1 of 3 cases" in words(partly) and values(partly, "note") == ["a duplicate run"]
+    assert "This resolved 1 of 3 escalations" in words(partly) and values(partly, "note") == ["a duplicate run"]
     monkeypatch.undo()
-    assert "for 2 cases" in words(submit(rita, partly, confirmed="yes"))
+    assert "for 2 escalations" in words(submit(rita, partly, confirmed="yes"))
     assert [case.escalation_id for case in api.service.escalations()] == [other, late]
 
 

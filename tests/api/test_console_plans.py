@@ -71,7 +71,7 @@ def test_each_role_on_each_route_and_the_commands_that_apply(api, console):
     bank.plan("reverse", "a", refusal(400))
     confirm(owner, f"{here}/rollback")
     case = site.case(plan_id)
-    assert "1 open case" in words(page := otto.get(here)) and f"/cases/{case.escalation_id}" in page.text
+    assert "1 open escalation" in words(page := otto.get(here)) and f"/cases/{case.escalation_id}" in page.text
     assert post(people["rita"], f"/cases/{case.escalation_id}", action="retry").status_code == 303
     assert (site.ended(plan_id).status, offered(otto.get(here))) == ("rolled_back", [])
     assert {"a", "b", "c"} & {*bank.refs()} == {"b"}

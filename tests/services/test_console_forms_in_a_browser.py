@@ -75,15 +75,15 @@ def test_back_from_a_preview_moves_no_tick_and_gives_no_error(site, server, page
 
     def preview():
         page.locator(f"[name=case][value='{second.escalation_id}']").check()
-        page.get_by_label("Action for the ticked cases").select_option("approve")
+        page.get_by_label("Action for the ticked escalations").select_option("approve")
         page.get_by_role("button", name="Preview").click()
-        expect(page.get_by_role("heading", level=1)).to_have_text("Approve: 1 case")
+        expect(page.get_by_role("heading", level=1)).to_have_text("Approve: 1 escalation")
 
     preview()
     site.client.resolve(first.escalation_id, "reject", by="otto")
     page.get_by_role("link", name="pay-1").click()
     page.go_back()
-    expect(page.get_by_role("heading", level=1)).to_have_text("Approve: 1 case")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Approve: 1 escalation")
     page.go_back()
     expect(page.locator(".cases tr")).to_have_count(2)
     assert {box.input_value() for box in ticked.all()} <= {second.escalation_id}

@@ -25,7 +25,7 @@ def test_an_operator_follows_one_tenant_on_a_desk_and_a_phone(site, bank, page, 
         site.case(billing.submit({"tenant": "acme", "steps": [balance("b", requires_approval=True)]}))
     enter(page, server, "otto")
     page.get_by_role("link", name="acme", exact=True).first.click()
-    expect(page.get_by_text("2 of 6 open cases")).to_be_visible()
+    expect(page.get_by_text("2 of 6 open escalations")).to_be_visible()
     page.goto(f"{server.url}/tools")
     row = page.locator('[id="tool-bank.send@1"]')
     expect(row).to_contain_text("For each tenant: 5 calls in 1s, 2 at once")

@@ -113,21 +113,21 @@ def test_a_burst_is_one_digest_and_a_trickle_slows_to_one_a_minute(ops):
     for second in range(20):
         ops.open(*(case(f"{second}-{n}", args={"ref": n}) for n in range(100)))
         assert ops.run(1) == []
-    assert ops.run(3) == ["Planward: 2,000 cases need a person"]
+    assert ops.run(3) == ["Planward: 2,000 escalations need a person"]
     assert "2,000 of: Approve" in ops.sent[0].body and "And 1,995 more." in ops.sent[0].body
     for n in range(100):
         ops.open(case(f"slow-{n}"))
         ops.run(3)
     ops.run(61)
     assert len(ops.sent) <= 11
-    assert sum(int(one.title.split()[1]) if "cases" in one.title else 1 for one in ops.sent[1:]) == 100
+    assert sum(int(one.title.split()[1]) if "escalations" in one.title else 1 for one in ops.sent[1:]) == 100
 
 
 def test_a_new_channel_is_told_of_open_cases_even_those_of_release_1(ops, site):
     ops.open(case("old"), case("new"))
     site.redis.client.zrem(keys.OPENINGS, "old")
     ops.start()
-    assert ops.run(10) == ["Planward: 2 cases need a person"]
+    assert ops.run(10) == ["Planward: 2 escalations need a person"]
 
 
 def test_a_case_is_told_though_redis_went_back_while_a_notification_was_sent(ops, site, monkeypatch):
@@ -170,7 +170,7 @@ def test_a_channel_that_is_down_loses_nothing_and_doctor_says_so(ops):
     assert "ops has been failing for 3" in found and "503" in found
     escalations.dead_letter(ops.connection, b"raw", b"card 4242", Error(kind="invalid_plan", message="No."), None)
     ops.failure = None
-    assert ops.run(130) == ["Planward: 2 cases need a person"] and not findings()
+    assert ops.run(130) == ["Planward: 2 escalations need a person"] and not findings()
     assert "A message could not become a plan" in ops.sent[-1].body and "4242" not in ops.sent[-1].body
 
 
@@ -248,7 +248,7 @@ def test_two_workers_send_one_masked_notification_however_slow_the_channel(site,
     assert "•••" in told["message"] and "4242-4242" not in told["message"]
     assert "The channel down has been failing" in site.cli("doctor").stdout
     logs = "".join(worker.output() for worker in site.workers)
-    assert "was not told of 1 case" in logs and SECRET not in logs
+    assert "was not told of 1 escalation" in logs and SECRET not in logs
     stored = [path.read_bytes() for path in (site.folder / "redis").rglob("*") if path.is_file()]
     assert any(b"planward:channels" in one for one in stored) and not any(SECRET.encode() in one for one in stored)
 
@@ -273,7 +273,7 @@ def test_mail_survives_a_server_that_is_down_and_a_killed_worker(site, tmp_path)
     url = f"mailto://127.0.0.1:{port}?from=planward@example.com&to=finance@example.com"
     site.start(**REVIEWED, notify={"finance": {"url": url}})
     opened = site.case(site.submit(send("a") | {"args": {"ref": MARKUP, "cents": 1}}))
-    until(lambda: "was not told of 1 case" in site.workers[0].output())
+    until(lambda: "was not told of 1 escalation" in site.workers[0].output())
     assert site.run(balance("b")).status == "success"
     site.workers[0].crash()
     with running_mailpit(tmp_path, port=port) as mailpit:

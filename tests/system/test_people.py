@@ -89,16 +89,19 @@ def test_a_refusal_in_bulk_says_why_and_how_much_was_done(site, bank):
     assert refusal_of("aprove", "--all", status=2) == 'There is no action "aprove". Did you mean "approve"?\n'
     assert refusal_of("approve", "--tool", "mail.*") == "Nothing was resolved: no open escalation matches.\n"
     assert refusal_of("retry", "--all").splitlines() == [
-        "Left alone: 2 approval cases, where the choices are approve, reject.",
-        "Nothing was resolved: retry is not a choice in any matching case.",
+        "Left alone: 2 approval escalations, where the choices are approve, reject.",
+        "Nothing was resolved: retry is not a choice in any matching escalation.",
     ]
     assert refusal_of("approve", "--all", "--answer", "Yes", "--dry-run").count("takes no answer") == 1
     assert "--dry-run lists" in refusal_of(site.case("by-sam").escalation_id, "approve", "--dry-run", status=2)
 
     partly = refusal_of("approve", "--all", "--by", "sam", stdin="y\n")
-    assert "Choose approve for 2 cases?" in partly and "amend" not in partly
+    assert "Choose approve for 2 escalations?" in partly and "amend" not in partly
     assert "of plan by-sam. sam submitted this plan" in partly
-    assert partly.splitlines()[-2:] == ["Resolved 1 of 2 cases.", "Refused, as said above, and still open: 1 case."]
+    assert partly.splitlines()[-2:] == [
+        "Resolved 1 of 2 escalations.",
+        "Refused, as said above, and still open: 1 escalation.",
+    ]
     assert (site.ended("by-billing").status, site.case().plan_id, bank.refs()) == ("success", "by-sam", ["billing"])
 
 

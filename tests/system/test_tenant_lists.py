@@ -73,20 +73,20 @@ def test_lists_show_and_filter_by_tenant_and_bulk_decisions_keep_to_it(site):
     shown = values(rita.get("/?tenant=acme"), "shown")
     assert shown == [site.case(plan).escalation_id for plan in ("a1", "a2")]
     outcome = post(rita, "/bulk?tenant=acme", action="reject", case=[shown[0], other], confirmed="yes")
-    assert "It is not a case of the tenant acme." in words(rita.get(outcome.headers["location"]), 200)
+    assert "It is not an escalation of the tenant acme." in words(rita.get(outcome.headers["location"]), 200)
 
     assert "tenant: acme\n  priority: high" in site.cli("status", "a2").stdout
     assert json.loads(site.cli("plans", "--tenant", "acme.eu", "--json").stdout)["tenant"] == "acme.eu"
     assert "is not a tenant" in site.cli("escalations", "resolve", "reject", "--all", "--yes", "--tenant", "").stderr
     done = site.cli("escalations", "resolve", "reject", "--tenant", "acme", "--yes")
-    assert "TENANT" in done.stdout and "Resolved 1 case." in done.stderr
+    assert "TENANT" in done.stdout and "Resolved 1 escalation." in done.stderr
     assert ids(site, "otto", "/v1/escalations") == ["b1"]
 
     site.client.resolve(other, "reject", by="rita")
     for plan_id in ("a1", "a2", "b1"):
         site.ended(plan_id)
     site.client.erase("a1", by="otto")
-    assert "1 case, newest first" in words(rita.get("/closed?tenant=acme"))
+    assert "1 escalation, newest first" in words(rita.get("/closed?tenant=acme"))
     assert ids(site, "otto", "/v1/plans", tenant="acme") == ["a2"]
     retention.expire(site.connection, Storage().model_copy(update={"retention": timedelta(0)}))
     assert site.redis.client.keys("planward:closed*") == []

@@ -93,7 +93,7 @@ def show_groups(escalations: list[Escalation]) -> None:
         (1 + len(rest), e.tool, e.reason, _tenants([e, *rest]), clock(e.timestamp), _why(e))
         for e, *rest in groups(escalations)
     ]
-    table(("CASES", "TOOL", "REASON", "TENANT", "OLDEST", "FOR EXAMPLE"), rows, optional="TENANT")
+    table(("COUNT", "TOOL", "REASON", "TENANT", "OLDEST", "FOR EXAMPLE"), rows, optional="TENANT")
 
 
 def resolve_all(
@@ -102,20 +102,22 @@ def resolve_all(
     if action not in ACTIONS:
         raise PlanwardError("invalid_input", f"There is no action {quoted(action)}.{did_you_mean(action, ACTIONS)}")
     if ACTIONS[action].may_repeat_an_effect:
-        message = f"{action} can repeat an effect, so it is chosen one case at a time:"
+        message = f"{action} can repeat an effect, so it is chosen one escalation at a time:"
         raise PlanwardError("invalid_input", f"{message} planward escalations resolve ESCALATION_ID {action}")
     fitting = _offering(action, escalations)
     Decision(action, **details).check(fitting[0].reason, (action,))
     tailored = details["args"] is not None or details["output"] is not None
     if tailored and len(fitting) > 1:
-        raise PlanwardError("invalid_input", f"--args and --output belong to one call, and {len(fitting)} cases match.")
+        raise PlanwardError(
+            "invalid_input", f"--args and --output belong to one call, and {len(fitting)} escalations match."
+        )
     (show_list if dry_run or len(fitting) == 1 else show_groups)(fitting)
     lacking = Counter(
         line for one in fitting for line in views.output_warnings(service, one, action, details["output"])
     )
     for warning, count in lacking.most_common(10):
-        note(f"In {counted(count, 'case')}, {warning}", "yellow")
-    choice = f"{action} for {counted(len(fitting), 'case')}"
+        note(f"In {counted(count, 'escalation')}, {warning}", "yellow")
+    choice = f"{action} for {counted(len(fitting), 'escalation')}"
     if dry_run:
         note(f"This would choose {choice}. Nothing was changed.")
         return
@@ -138,9 +140,11 @@ def _offering(action: str, escalations: list[Escalation]) -> list[Escalation]:
     taking = {one.escalation_id: one for one in escalations if action in accepted(one.reason, one.actions)}
     others = Counter((one.reason, ", ".join(one.actions)) for one in escalations if one.escalation_id not in taking)
     for (reason, actions), count in others.items():
-        note(f"Left alone: {counted(count, f'{reason} case')}, where the choices are {actions}.", "yellow")
+        note(f"Left alone: {counted(count, f'{reason} escalation')}, where the choices are {actions}.", "yellow")
     if not (fitting := list(taking.values())):
-        raise PlanwardError("invalid_action", f"Nothing was resolved: {action} is not a choice in any matching case.")
+        raise PlanwardError(
+            "invalid_action", f"Nothing was resolved: {action} is not a choice in any matching escalation."
+        )
     return fitting
 
 
@@ -160,7 +164,7 @@ def _require_allowed(service: Service, escalation: Escalation, args: Any) -> Non
     with suppress(PlanwardError):
         denial = find_config() and service.amendment_denial(escalation, args, load_config(secrets=False).gate)
     if denial:
-        raise PlanwardError("invalid_action", f"{denial} The case is still open.")
+        raise PlanwardError("invalid_action", f"{denial} The escalation is still open.")
 
 
 def _resolve_each(service: Service, escalations: list[Escalation], action: str, details: dict[str, Any]) -> None:
@@ -184,11 +188,13 @@ def _resolve_each(service: Service, escalations: list[Escalation], action: str, 
                 refused += error.code != "already_resolved"
     finally:
         part = "" if resolved == len(escalations) else f"{resolved:,} of "
-        note(f"Resolved {part}{counted(len(escalations), 'case')}.")
+        note(f"Resolved {part}{counted(len(escalations), 'escalation')}.")
         if waiting:
             note(f"Waiting for another approver: {counted(waiting, 'call')}.")
     if refused:
-        raise PlanwardError("invalid_action", f"Refused, as said above, and still open: {counted(refused, 'case')}.")
+        raise PlanwardError(
+            "invalid_action", f"Refused, as said above, and still open: {counted(refused, 'escalation')}."
+        )
 
 
 def walk(service: Service, filters: dict[str, Any], by: str) -> None:
@@ -200,7 +206,7 @@ def walk(service: Service, filters: dict[str, Any], by: str) -> None:
             has_approved = any(same_person(by, name) for name in escalation.approved_by)
             if not has_approved and service.is_open(escalation.escalation_id):
                 escalation = service.as_it_stands(escalation)
-                say(f"── Case {number} " + "─" * 50)
+                say(f"── Escalation {number} " + "─" * 50)
                 views.show_escalation(service, escalation)
                 if not _ask(service, escalation, by):
                     return

@@ -29,7 +29,7 @@ def tool_result(result: CallResult, tool: Listing | None = None, console: str | 
         about["url"] = f"{console}/cases/{quote(result.escalation_id, safe='')}"
         words.append(f"A person can decide it at {about['url']}")
     elif result.escalation_id:
-        words.append(f"Its case is {result.escalation_id}.")
+        words.append(f"Its escalation is {result.escalation_id}.")
     return types.CallToolResult(content=[_text("\n".join(words))], is_error=True, _meta={"planward/call": about})
 
 

@@ -70,7 +70,7 @@ class NotificationRelay:
         failure = sending.send(self._channel, digest.notification(self._public_url), self._is_leader)
         was_quiet = now > before.tried_at + before.pause + _LONGEST_PAUSE
         pause = _LULL if was_quiet else min(2 * before.pause, _LONGEST_PAUSE)
-        about = (self._name, counted(len(digest.ids), "case"))
+        about = (self._name, counted(len(digest.ids), "escalation"))
         if failure:
             log.warning("Channel %s was not told of %s: %s. Next try in %s.", *about, failure, spell_duration(pause))
         else:

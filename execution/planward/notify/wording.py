@@ -56,11 +56,13 @@ class Digest:
             lines += [f"Arguments: {_quoted(one.args, 120)}"] if one.args else []
         if count > _LISTED:
             lines += ["", f"And {count - _LISTED:,} more."]
-        return Notification(f"{prefix}: {counted(count, 'case')} need a person", "\n".join(lines))
+        return Notification(f"{prefix}: {counted(count, 'escalation')} need a person", "\n".join(lines))
 
 
 def trial(name: str, public_url: str | None) -> Notification:
-    where = f"Cases are at {public_url}/" if public_url else "Set public_url, and each case comes with a link."
+    where = (
+        f"Escalations are at {public_url}/" if public_url else "Set public_url, and each escalation comes with a link."
+    )
     return Notification("Planward: a test", f"The channel {name} works. {where}")
 
 

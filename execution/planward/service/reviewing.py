@@ -215,7 +215,7 @@ class Reviewing(Steering):
         return verdict is not None and (decision.action, decision.by) == (verdict.action, verdict.by)
 
     def next_approval(self, escalation: Escalation) -> Escalation | None:
-        """The open case that follows one which was approved, while the same call needs more approvers."""
+        """The open escalation that follows one which was approved, while the same call needs more approvers."""
         if escalation.reason != "approval" or not escalation.plan_id:
             return None
         with self.reading(escalation.plan_id) as reader:

@@ -81,8 +81,8 @@ class Archive:
         if wanted.status in (None, *ENDED) and not self._is_empty():
             yield from self.apply_erasures().search(wanted, before)
 
-    def case(self, escalation_id: str) -> tuple["Key", Escalation] | None:
-        found = None if self._is_empty() else self.apply_erasures().case(escalation_id)
+    def escalation(self, escalation_id: str) -> tuple["Key", Escalation] | None:
+        found = None if self._is_empty() else self.apply_erasures().escalation(escalation_id)
         return (found[0], Escalation.model_validate_json(found[1])) if found else None
 
     def _is_empty(self) -> bool:

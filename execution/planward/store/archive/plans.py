@@ -63,7 +63,7 @@ class Plans(Database):
         with self.reading() as connection:
             return {name: text for one in queries for name, text in connection.execute(one)}
 
-    def case(self, escalation_id: str) -> tuple[Key, str] | None:
+    def escalation(self, escalation_id: str) -> tuple[Key, str] | None:
         """An escalation's plan and message."""
         query = select(terms.c.submitted, terms.c.plan_id).where(terms.c.term == term(CASE + escalation_id))
         with self.reading() as connection:

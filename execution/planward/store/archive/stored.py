@@ -79,7 +79,7 @@ class StoredPlans:
 
     def escalation(self, escalation_id: str) -> Escalation | None:
         """Of a plan that Redis lacks. Its page is made from the plan with that id, so that must still be this one."""
-        if not (self.archive and (found := self.archive.case(escalation_id))):
+        if not (self.archive and (found := self.archive.escalation(escalation_id))):
             return None
         (submitted, plan_id), escalation = found
         return escalation if (copy := self.copy(plan_id)) and copy.submitted == submitted else None

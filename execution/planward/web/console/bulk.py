@@ -35,7 +35,7 @@ def decide_many(ctx: SignedIn, filters: Filtered) -> Response:
     ctx.viewer.require("review")
     action, ids = _action(ctx), _ids(ctx, filters)
     if not ids:
-        return ctx.redirect(filters.url(), "Nothing was done. Tick the cases first.", "warn")
+        return ctx.redirect(filters.url(), "Nothing was done. Tick the escalations first.", "warn")
     if not ctx.field("confirmed"):
         return _to_page(ctx, ids)
     selection, resolved, deadline = _select(ctx, ids, action, filters), 0, time.monotonic() + SECONDS
@@ -50,19 +50,19 @@ def decide_many(ctx: SignedIn, filters: Filtered) -> Response:
         except PlanwardError as error:
             refused[name] = error.message
             if error.code == "store_unavailable":  # each of the rest would only time out too
-                message = f"{counted(resolved, 'case')} of {len(ids)} were resolved before this. {error}"
+                message = f"{counted(resolved, 'escalation')} of {len(ids)} were resolved before this. {error}"
                 raise PlanwardError(error.code, message) from None
     if resolved < len(ids):
         return _to_page(ctx, rest, outcome=json.dumps({"resolved": resolved, "asked": len(ids), "refused": refused}))
-    return ctx.redirect(filters.url(), f"You chose “{LABELS[action]}” for {counted(resolved, 'case')}.")
+    return ctx.redirect(filters.url(), f"You chose “{LABELS[action]}” for {counted(resolved, 'escalation')}.")
 
 
 @router.get("/bulk")
 def preview(ctx: SignedIn, filters: Filtered) -> Response:
-    """Of the cases in a draft. After a decision that left some, it has the outcome too."""
+    """Of the escalations in a draft. After a decision that left some, it has the outcome too."""
     ctx.viewer.require("review")
     if not ctx.form:
-        return ctx.redirect(filters.url(), "That preview has expired. Tick the cases again.", "warn")
+        return ctx.redirect(filters.url(), "That preview has expired. Tick the escalations again.", "warn")
     if ctx.field("all") or ctx.field("matching"):  # it has come through a sign-in, and has no ids yet
         return _to_page(ctx, _ids(ctx, filters))
     action = _action(ctx)
@@ -93,7 +93,9 @@ def _to_page(ctx: ViewerContext, ids: list[str], **more: str) -> Response:
 
 def _action(ctx: ViewerContext) -> str:
     if (action := ctx.field("action")) not in IN_BULK:
-        raise PlanwardError("invalid_action", f"{quoted(action)} is not done in bulk. Open each case to choose it.")
+        raise PlanwardError(
+            "invalid_action", f"{quoted(action)} is not done in bulk. Open each escalation to choose it."
+        )
     return action
 
 
@@ -103,7 +105,7 @@ def _ids(ctx: ViewerContext, filters: Filters) -> list[str]:
         return [escalation.escalation_id for escalation in page.items]
     ids = list(dict.fromkeys(" ".join(ctx.fields("shown" if ctx.field("all") else "case")).split()))
     if len(ids) > MOST:
-        raise PlanwardError("invalid_action", f"One decision covers up to {MOST:,} cases.")
+        raise PlanwardError("invalid_action", f"One decision covers up to {MOST:,} escalations.")
     return ids
 
 
@@ -116,13 +118,13 @@ def _select(ctx: ViewerContext, ids: list[str], action: str, filters: Filters) -
         if escalation.escalation_id not in still_open:
             why = "It is already resolved. Its page says how, and by whom."
         elif filters.whose not in (None, escalation.tenant):
-            why = f"It is not a case of the tenant {filters.whose}."
+            why = f"It is not an escalation of the tenant {filters.whose}."
         elif action not in escalation.actions:
             why = f"“{LABELS[action]}” is not one of its choices."
         elif not (why := objection(ctx, escalation, action, in_bulk=True)) and action == "done":
             needs = [need for need in service.output_needs(escalation, tools) if not need.is_met_by(escalation.output)]
             if need := next((need for need in needs if need.readers != (UNDO,)), None):
-                why = f"{need.name} is needed by {need.who}. Open the case to give it."
+                why = f"{need.name} is needed by {need.who}. Open the escalation to give it."
         if why:
             selection.left.append((escalation, why))
         else:

@@ -64,7 +64,7 @@ def consequences(state: PlanState, command: Command, catalog: Catalog) -> Iterat
     elif command == "resume":
         yield f"The hold by {state.held_by} is lifted, and the plan goes on from where it stands."
         if state.escalations:
-            yield f"It still needs a person for {counted(len(state.escalations), 'open case')}."
+            yield f"It still needs a person for {counted(len(state.escalations), 'open escalation')}."
     elif not state.ending:
         if state.undo_order is not None:
             yield "The rollback stops, and what is not undone yet stands."
@@ -72,7 +72,7 @@ def consequences(state: PlanState, command: Command, catalog: Catalog) -> Iterat
         if closing := sum(
             one.reason != "late_effect" and not state.jobs[one.job].uncertain for one in state.escalations.values()
         ):
-            yield f"That closes {counted(closing, 'open case')}."
+            yield f"That closes {counted(closing, 'open escalation')}."
         if doubtful := sum(job.uncertain and not job.ending for job in jobs):
             yield f"It first settles {counted(doubtful, 'write')} in doubt, which may take a person."
     if in_flight and command != "resume":

@@ -46,11 +46,11 @@ def decide(ctx: SignedIn, escalation_id: Segment, filters: Filtered) -> Response
         ctx.service.resolve(ctx.viewer, escalation_id, action, **details)
     except PlanwardError as error:
         return _show(ctx, escalation_id, filters, error, form)
-    done = f"You chose “{label}” for {escalation.tool or escalation.step_id or 'the case'}"
+    done = f"You chose “{label}” for {escalation.tool or escalation.step_id or 'the escalation'}"
     done += f" in {short_id(escalation.plan_id)}" if escalation.plan_id else ""
     done += ctx.service.unguarded.aftermath(escalation, action, is_amended="args" in details)
     if following:
-        return ctx.redirect(filters.url_of(following), f"{done} This is the next case.")
+        return ctx.redirect(filters.url_of(following), f"{done} This is the next escalation.")
     return ctx.redirect("/", done)
 
 

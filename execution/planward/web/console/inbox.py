@@ -81,7 +81,7 @@ def inbox(ctx: SignedIn, filters: Filtered, after: str = "") -> Response:
 
 
 @router.get("/closed")
-def closed_cases(ctx: SignedIn, filters: Filtered, after: str = "") -> Response:
+def closed_escalations(ctx: SignedIn, filters: Filtered, after: str = "") -> Response:
     groups = filters.groups(ctx, closed=True)
     page = ctx.service.unguarded.closed_in(list(groups), PAGE, after)
     return ctx.render(

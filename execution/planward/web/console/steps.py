@@ -208,7 +208,7 @@ def decisions(view: PlanView) -> list[Decision]:
     for at, step_id, event, undo in view.timeline.decisions:
         match event:
             case e.Resolved():
-                what = "closed a case" if event.action == "withdraw" else f"chose {event.action}"
+                what = "closed an escalation" if event.action == "withdraw" else f"chose {event.action}"
                 what += f"{view.mask(amended)}," if (amended := amended_in(event)) else ""
                 what += (" for the undo of" if undo else " for") if step_id else " for the plan"
                 found.append(Decision(at, event.by, what, event.note, step_id, event.escalation_id))
