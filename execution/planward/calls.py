@@ -8,11 +8,11 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from planward.contracts.durations import parse_duration
+from planward.contracts.commands import duration_given, require_tenant
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.limits import Limits
 from planward.contracts.messages import CallResult, Error
-from planward.contracts.plan import ExecutionPlan, tenant_named
+from planward.contracts.plan import ExecutionPlan
 from planward.contracts.references import map_texts
 from planward.contracts.soundness import parse_plan
 from planward.contracts.values import digest, is_unicode
@@ -55,14 +55,11 @@ def plan_of(request: CallRequest, limits: Limits) -> ExecutionPlan | CallResult:
     for name, text in (("scope", request.scope), ("key", request.key)):
         if text is not None and not (isinstance(text, str) and 0 < len(text) <= _LONGEST_NAME and is_unicode(text)):
             raise PlanwardError("invalid_input", f"A {name} is text of 1 to {_LONGEST_NAME} characters.")
-    try:
-        tenant = None if request.tenant is None else tenant_named(request.tenant)
-    except ValueError as error:  # the application's fault, which its model could do nothing about
-        raise PlanwardError("invalid_input", str(error)) from None
+    require_tenant(request.tenant)  # the application's fault, which its model could do nothing about
     args = {} if request.args is None else dict(request.args) if isinstance(request.args, Mapping) else request.args
     data = {"steps": [{"id": CALL, "tool": request.tool, "args": args}], "correlation_id": request.scope}
     try:
-        plan = parse_plan(data | {"tenant": tenant}, limits=limits)
+        plan = parse_plan(data | {"tenant": request.tenant}, limits=limits)
     except PlanwardError as error:
         if error.code not in ("invalid_plan", "too_large"):
             raise
@@ -223,10 +220,7 @@ class Following:
 
 
 def deadline_of(wait: Wait) -> float:
-    try:
-        return time.monotonic() + (float("inf") if wait is None else parse_duration(wait).total_seconds())
-    except ValueError as error:
-        raise PlanwardError("invalid_input", f"wait: {error}") from None
+    return time.monotonic() + (float("inf") if wait is None else duration_given(wait, "wait").total_seconds())
 
 
 def _tell(tx: Transaction) -> tuple[CallResult | str, float, PlanState | None]:

@@ -27,13 +27,13 @@ class Record:
 
     def plans(self, wanted: PlanFilter) -> Iterator[PlanSummary]:
         """All that match, newest first."""
-        return (plan for _, plan in self._scan(wanted, None) if plan)
+        return (plan for _, plan in self._stored.scan(wanted, None) if plan)
 
     def page(self, wanted: PlanFilter, limit: int, after: str | None, shown: Shown | None = None) -> Page[PlanSummary]:
         """`shown` masks a plan, which must then match still. So neither a page nor its cursor confirms a guess."""
         found: list[PlanSummary] = []
         last = _place_at(after)
-        for count, (place, plan) in enumerate(self._scan(wanted, last)):
+        for count, (place, plan) in enumerate(self._stored.scan(wanted, last)):
             if plan and shown:
                 plan = shown(plan)
             is_match = plan is not None and wanted.matches(plan, wanted.principal)
@@ -89,9 +89,6 @@ class Record:
     def _erase(self, plan_id: str, by: str, note: str | None, submitted: int | None = None) -> None:
         self._stored.erase(plan_id, by, note, submitted)
         self._forget(plan_id)
-
-    def _scan(self, wanted: PlanFilter, after: Place | None) -> Iterator[tuple[Place, PlanSummary | None]]:
-        return self._stored.scan(wanted, after)
 
 
 def _cursor_at(place: Place) -> str:

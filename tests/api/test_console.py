@@ -4,9 +4,9 @@ import html
 import json
 import re
 
+from planward.contracts.segments import segment
 from planward.web.console.decision_form import differences
 from planward.web.console.rendering import visible
-from planward.web.paths import segment
 from support.bank import LOST_REPLY, LOST_REQUEST, Mishap, refusal
 from support.console import CARD, console_of, csrf_of, post, values, words
 from support.deployment import send

@@ -26,13 +26,10 @@ def slo(pattern: str, window: str, as_json: bool) -> None:
     planward slo --window 1h
     planward slo 'bank.*' --json
     """
-    from planward.contracts.durations import parse_duration
+    from planward.contracts.commands import duration_given
     from planward.machine.tool_spec import matches
 
-    try:
-        length = parse_duration(window)
-    except ValueError as error:
-        raise PlanwardError("invalid_input", f"--window: {error}") from None
+    length = duration_given(window, "--window")
     with options.connect() as service:
         known = service.tool_health(length)
         tools = [tool for tool in known if matches(_pin(tool), pattern)]

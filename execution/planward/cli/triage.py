@@ -11,8 +11,7 @@ import click
 
 from planward.cli import views
 from planward.cli.terminal import brief, clock, note, plain, say, table
-from planward.contracts.commands import require_tenant
-from planward.contracts.durations import parse_duration
+from planward.contracts.commands import duration_given, require_tenant
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.messages import Escalation
 from planward.contracts.people import same_person
@@ -31,10 +30,8 @@ def select(service: Service, filters: dict[str, Any]) -> list[Escalation]:
     require_tenant(tenant)  # an empty one, from a shell variable that is not set, must not mean everybody
     if reason:
         require_reason(reason)
-    try:
-        older, newer = (parse_duration(filters[age]) if filters[age] else None for age in ("older_than", "newer_than"))
-    except ValueError as error:
-        raise PlanwardError("invalid_input", str(error)) from None
+    older = duration_given(filters["older_than"], "--older-than") if filters["older_than"] else None
+    newer = duration_given(filters["newer_than"], "--newer-than") if filters["newer_than"] else None
     now = datetime.fromtimestamp(service.now(), UTC)
     return [
         one

@@ -1,7 +1,9 @@
 """What is checked of a person's command before it is sent or stored."""
 
+from datetime import timedelta
 from typing import Any
 
+from planward.contracts.durations import parse_duration
 from planward.contracts.errors import PlanwardError
 from planward.contracts.plan import tenant_named
 from planward.contracts.values import json_problems
@@ -21,13 +23,19 @@ def require_switch(pattern: str, tenant: str | None) -> None:
 
 
 def require_tenant(tenant: str | None) -> None:
-    if not isinstance(tenant, str | None):
-        raise PlanwardError("invalid_input", "A tenant is text.")
     if tenant is not None:
         try:
             tenant_named(tenant)
         except ValueError as error:
             raise PlanwardError("invalid_input", str(error)) from None
+
+
+def duration_given(value: object, name: str) -> timedelta:
+    """`name` is that of the option or parameter, for the error."""
+    try:
+        return parse_duration(value)
+    except ValueError as error:
+        raise PlanwardError("invalid_input", f"{name}: {error}") from None
 
 
 def require_json(**fields: Any) -> None:

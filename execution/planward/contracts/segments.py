@@ -12,3 +12,8 @@ def segment(text: str) -> str:
 
 def id_in(text: str) -> str:
     return text[1:] if text in _DOTS.values() else unquote(text)
+
+
+def escalation_url(escalation_id: str) -> str:
+    """Its page in the console, from the root."""
+    return f"/cases/{segment(escalation_id)}"

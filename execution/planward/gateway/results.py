@@ -1,13 +1,13 @@
 """A single call's result, as that of `tools/call`."""
 
 from contextlib import suppress
-from urllib.parse import quote
 
 import jsonschema_rs
 from mcp import types
 from pydantic import TypeAdapter, ValidationError
 
 from planward.contracts.messages import CallResult
+from planward.contracts.segments import escalation_url
 from planward.contracts.values import Json, encode
 from planward.gateway.tools import RESULT, is_wrapped, output_schema
 from planward.machine.call_result import SUCCEEDED
@@ -26,7 +26,7 @@ def tool_result(result: CallResult, tool: Listing | None = None, console: str | 
     if result.state == "pending":
         words.append("Call this tool again with the same arguments, and do not say that it is done until it is.")
     if result.escalation_id and console:
-        about["url"] = f"{console}/cases/{quote(result.escalation_id, safe='')}"
+        about["url"] = console + escalation_url(result.escalation_id)
         words.append(f"A person can decide it at {about['url']}")
     elif result.escalation_id:
         words.append(f"Its escalation is {result.escalation_id}.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from planward.contracts.messages import Escalation
+from planward.contracts.segments import escalation_url
 from planward.contracts.values import Json
 from planward.text import counted, from_a_model, headline
 
@@ -75,7 +76,7 @@ def _headline(escalation: Escalation) -> str:
 
 def _link(escalation: Escalation, public_url: str | None) -> str:
     name = escalation.escalation_id
-    return f"{public_url}/cases/{name}" if public_url else f"planward escalations show {name}"
+    return public_url + escalation_url(name) if public_url else f"planward escalations show {name}"
 
 
 def _details(escalation: Escalation) -> list[str]:

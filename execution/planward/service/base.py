@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from planward.contracts.controls import fingerprint
 from planward.contracts.errors import PlanwardError
@@ -16,15 +16,10 @@ from planward.store.archive.location import locate
 from planward.store.archive.stored import StoredPlans
 from planward.store.cache import Cached, PlanCache
 from planward.store.journal import Journal
-from planward.store.redis import (
-    workers,
-)
+from planward.store.redis import workers
 from planward.store.redis.embedded import StoreServer
 from planward.store.redis.journals import Journals
 from planward.store.redis.watching import Watcher
-
-if TYPE_CHECKING:
-    pass
 
 C = TypeVar("C", bound=Cached)
 _TIMEOUT = 10.0  # for retrying while Redis is away. With the socket timeouts of the last try, a call fails within 30 s.

@@ -1,19 +1,16 @@
 """The files that a principal and a tenant have."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from planward.blobs import stores
 from planward.blobs.files import Files
+from planward.contracts.commands import require_tenant
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.files import File, files_in
 from planward.contracts.limits import Limits
-from planward.contracts.plan import tenant_named
 from planward.machine.masking import Mask
 from planward.service.submitting import Submitting
-
-if TYPE_CHECKING:
-    pass
 
 
 class FileAccess(Submitting):
@@ -22,12 +19,8 @@ class FileAccess(Submitting):
         return stores.locate(self.folder)
 
     def files(self, principal: str | None, tenant: str | None, limits: Limits | None = None) -> Files:
-        try:
-            return Files(
-                self.blobs, principal, None if tenant is None else tenant_named(tenant), limits or self.limits()
-            )
-        except ValueError as error:
-            raise PlanwardError("invalid_input", str(error)) from None
+        require_tenant(tenant)
+        return Files(self.blobs, principal, tenant, limits or self.limits())
 
     def principal(self) -> str | None:
         """Whose the token is, as the workers have published."""

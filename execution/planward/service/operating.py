@@ -7,19 +7,12 @@ from typing import TYPE_CHECKING
 from planward.contracts.commands import require_decider, require_switch
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.limits import Limits
-from planward.contracts.messages import (
-    Escalation,
-)
+from planward.contracts.messages import Escalation
 from planward.contracts.values import Json
 from planward.machine.tool_spec import Listing, matches, name_of
 from planward.service.reviewing import Reviewing
 from planward.store import witness
-from planward.store.redis import (
-    archiving,
-    schedules,
-    switches,
-    workers,
-)
+from planward.store.redis import archiving, schedules, switches, workers
 from planward.store.redis.schedules import ListedSchedule
 
 if TYPE_CHECKING:

@@ -5,14 +5,9 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from planward.contracts.messages import (
-    AT_REST,
-    ExecutionEvent,
-    StateChange,
-    StateSnapshot,
-)
+from planward.contracts.messages import AT_REST, ExecutionEvent, StateChange, StateSnapshot
 from planward.contracts.values import Json
 from planward.envelopes import RESULTS_QUEUE
 from planward.machine import events as e
@@ -24,14 +19,8 @@ from planward.service.base import Base
 from planward.store.codec import read_entry
 from planward.store.interface import Tombstone
 from planward.store.reading import Reader
-from planward.store.redis import (
-    live,
-    queries,
-)
+from planward.store.redis import live, queries
 from planward.store.redis.watching import Watch
-
-if TYPE_CHECKING:
-    pass
 
 T = TypeVar("T")
 

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from planward.contracts.commands import require_decider
 from planward.contracts.errors import PlanwardError, Problem, quoted
-from planward.contracts.messages import (
-    Escalation,
-)
+from planward.contracts.messages import Escalation
 from planward.contracts.values import Json, digest, json_problems
 from planward.machine import approvals, projections
 from planward.machine import events as e
@@ -23,11 +21,7 @@ from planward.machine.transaction import Transaction
 from planward.messaging import consumer
 from planward.service.steering import Steering
 from planward.store.reading import Lookups, Reader
-from planward.store.redis import (
-    closed,
-    escalations,
-    queries,
-)
+from planward.store.redis import closed, escalations, queries
 from planward.store.redis.queries import Group, Page
 from planward.text import Setting, approvals_so_far, setting_of, with_changes
 from planward.verdicts import Verdict, verdict_on, was_made
@@ -114,10 +108,6 @@ class Reviewing(Steering):
                 return
         raise PlanwardError("not_found", f"There is no escalation {quoted(name)}.")
 
-    def dismissal(self, escalation_id: str) -> dict[str, Json] | None:
-        """Who dismissed an escalation that is in no journal (`by`), when (`at`) and why (`note`)."""
-        return escalations.dismissal(self._connection, escalation_id)
-
     def resolve(
         self,
         escalation_id: str,
@@ -195,7 +185,7 @@ class Reviewing(Steering):
     def verdict(self, escalation: Escalation) -> Verdict | None:
         """None while it is open."""
         if escalation.reason in OUTSIDE_PLANS or not escalation.plan_id:
-            dismissal = self.dismissal(escalation.escalation_id)
+            dismissal = escalations.dismissal(self._connection, escalation.escalation_id)
             return Verdict("dismiss", **dismissal) if dismissal else None
         return verdict_on(self.reader(escalation.plan_id), self.mask(escalation.plan_id), escalation.escalation_id)
 

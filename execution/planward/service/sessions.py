@@ -1,14 +1,7 @@
 """What the console keeps of the people who sign in."""
 
-from typing import TYPE_CHECKING
-
 from planward.service.base import Base
-from planward.store.redis import (
-    clients,
-)
-
-if TYPE_CHECKING:
-    pass
+from planward.store.redis import clients
 
 
 class Sessions(Base):

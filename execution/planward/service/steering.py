@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from planward import previews
 from planward.contracts import callbacks
 from planward.contracts.commands import require_decider, require_json
 from planward.contracts.controls import results_queue
 from planward.contracts.errors import PlanwardError
-from planward.contracts.messages import (
-    ENDED,
-)
+from planward.contracts.messages import ENDED
 from planward.contracts.values import Json
 from planward.machine.plan import commands, inbox
 from planward.machine.state import PlanState
@@ -19,12 +17,7 @@ from planward.machine.steps import wait
 from planward.machine.transaction import Transaction
 from planward.service.reading import Reading
 from planward.store.reading import Lookups
-from planward.store.redis import (
-    outbox,
-)
-
-if TYPE_CHECKING:
-    pass
+from planward.store.redis import outbox
 
 Command = Literal["hold", "resume", "cancel", "rollback"]
 _RESTORES = 3  # a plan that is back from the archive may expire again before the decision

@@ -3,27 +3,18 @@
 import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from planward import calls, traceparent
 from planward.contracts.errors import PlanwardError
-from planward.contracts.messages import (
-    CallResult,
-    ToolInfo,
-)
+from planward.contracts.messages import CallResult, ToolInfo
 from planward.contracts.plan import ExecutionPlan
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import digest
 from planward.machine import events as e
 from planward.machine.tool_spec import Listing, to_call
 from planward.service.reading import Reading
-from planward.store.redis import (
-    clients,
-    workers,
-)
-
-if TYPE_CHECKING:
-    pass
+from planward.store.redis import clients, workers
 
 
 class Submitting(Reading):

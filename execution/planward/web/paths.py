@@ -5,9 +5,7 @@ from typing import Annotated
 from fastapi import Path
 from pydantic import AfterValidator
 
-from planward.contracts.segments import id_in, segment
-
-__all__ = ["Segment", "segment"]
+from planward.contracts.segments import id_in
 
 # The type of a path parameter: `def page(plan_id: Segment)` for "/plans/{plan_id}".
 Segment = Annotated[

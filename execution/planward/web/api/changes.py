@@ -16,7 +16,7 @@ from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import StateChange
 from planward.machine import projections
 from planward.web.api.document import fails_with
-from planward.web.api.inputs import PAGE, Caller, Guarded, Limit
+from planward.web.api.inputs import PAGE, Caller, Guarded, Limit, Offset
 from planward.web.api.models import ChangePage, EventPage
 from planward.web.paths import Segment
 from planward.web.permissions import GuardedService, Viewer, masked
@@ -127,11 +127,7 @@ async def _events(feed: _Feed, changes: list[StateChange], is_stopping: Callable
 
 @router.get("/events", responses=fails_with("not_found"))
 def list_events(
-    service: Guarded,
-    viewer: Caller,
-    plan_id: Segment,
-    limit: Limit = PAGE,
-    after: Annotated[int, Query(ge=0, description="The `next` of the page before.")] = 0,
+    service: Guarded, viewer: Caller, plan_id: Segment, limit: Limit = PAGE, after: Offset = 0
 ) -> EventPage:
     """An ExecutionEvent for each call that the plan has made, in the order in which they returned."""
     service.require_visible(viewer, plan_id)

@@ -43,6 +43,7 @@ Guarded = Annotated[GuardedService, Depends(_service)]
 Caller = Annotated[Viewer, Depends(_viewer)]
 Limit = Annotated[int, Query(ge=1, le=500, description="The most items to give.")]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
+Offset = Annotated[int, Query(ge=0, description="The `next` of the page before.")]
 PAGE = 50
 
 

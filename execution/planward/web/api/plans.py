@@ -10,6 +10,7 @@ from fastapi import APIRouter, Header, Query, Response
 from planward import traceparent
 from planward.contracts.messages import StateSnapshot
 from planward.contracts.plan import ExecutionPlan
+from planward.contracts.segments import segment
 from planward.machine.tool_spec import name_of, version_of
 from planward.service import Command
 from planward.tools.preflight import risks_in
@@ -24,7 +25,7 @@ from planward.web.api.models import (
     PlanStatus,
     Signal,
 )
-from planward.web.paths import Segment, segment
+from planward.web.paths import Segment
 from planward.web.permissions import masked
 
 _OF_A_PLAN = (*OF_A_BODY, "forbidden", "denied", "invalid_plan")

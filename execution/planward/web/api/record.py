@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request
 
 from planward.contracts.record import PlanFilter, Status, erasing, metadata_in
 from planward.web.api.document import OF_A_BODY, fails_with, takes
-from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, parsed
+from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, Offset, parsed
 from planward.web.api.models import SINCE, TEXT, UNTIL, DecisionPage, ErasurePage, ErasureRequest, PlanPage
 from planward.web.paths import Segment
 
@@ -45,11 +45,7 @@ def list_plans(
 
 @router.get("/plans/{plan_id}/decisions", responses=fails_with("not_found"))
 def list_decisions(
-    service: Guarded,
-    viewer: Caller,
-    plan_id: Segment,
-    limit: Limit = PAGE,
-    after: Annotated[int, Query(ge=0, description="The `next` of the page before.")] = 0,
+    service: Guarded, viewer: Caller, plan_id: Segment, limit: Limit = PAGE, after: Offset = 0
 ) -> DecisionPage:
     """What people have decided about the plan, oldest first."""
     decisions = service.decisions(viewer, plan_id)[after:]

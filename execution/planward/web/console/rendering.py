@@ -19,11 +19,11 @@ from planward.contracts.callbacks import hidden_in
 from planward.contracts.durations import spell_duration
 from planward.contracts.errors import Location, spell
 from planward.contracts.files import File, files_in
+from planward.contracts.segments import escalation_url, segment
 from planward.contracts.values import Json
 from planward.ids import short_id
 from planward.machine.escalations import action_named
 from planward.text import counted
-from planward.web.paths import segment
 from planward.web.prefix import with_prefixed_links
 
 HEADERS = {
@@ -126,10 +126,6 @@ def downloads(data: Json, plan_id: str | None) -> dict[str, File]:
     """The first files in data that is masked already, by their URLs."""
     files = islice(files_in(data), SIZE if plan_id else 0)
     return {link(f"{plan_url(plan_id or '')}/files/{segment(file.digest)}", name=file.name): file for file in files}
-
-
-def escalation_url(escalation_id: str) -> str:
-    return f"/cases/{segment(escalation_id)}"
 
 
 def clock(moment: datetime | float) -> Markup:

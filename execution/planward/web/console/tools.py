@@ -7,7 +7,7 @@ from math import inf
 
 from fastapi import APIRouter, Response
 
-from planward.contracts.durations import parse_duration
+from planward.contracts.commands import duration_given
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.machine.limits.breaker import MOST_LISTED
 from planward.machine.limits.switches import pattern_and_tenant, switch_name
@@ -71,10 +71,7 @@ _ORDERS: dict[str, Callable[[ToolHealth], float | None]] = {
 def tools_page(ctx: SignedIn, window: str = "24h", find: str = "", sort: str = "", page: int = 1) -> Response:
     if sort and sort not in _ORDERS:
         raise PlanwardError("invalid_input", f"Tools cannot be sorted by {quoted(sort)}.{did_you_mean(sort, _ORDERS)}")
-    try:
-        length = parse_duration(window)
-    except ValueError as error:
-        raise PlanwardError("invalid_input", f"The window: {error}") from None
+    length = duration_given(window, "The window")
     service, figures = ctx.service.unguarded, ctx.viewer.may("see")
     listings, stopped = ctx.service.tools(ctx.viewer), ctx.service.stopped_for(ctx.viewer)
     healths = {f"{tool.tool}@{tool.version}": tool for tool in service.tool_health(length)} if figures else {}
