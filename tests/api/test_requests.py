@@ -1,4 +1,5 @@
 import json
+import re
 from urllib.parse import quote
 
 import anyio
@@ -177,6 +178,8 @@ def test_the_document_describes_plans_and_only_our_own_errors(api):
     assert plans.is_valid({"steps": [send("a", retry=2), {"id": 2, "sleep": "1s"}]})
     assert not plans.is_valid({"steps": [{"tol": "x"}]})
     assert "ValidationError" not in json.dumps(document)
+    referred_to = set(re.findall(r'"#/components/schemas/([^"/]+)', json.dumps(document)))
+    assert referred_to - document["components"]["schemas"].keys() == set()
 
 
 def test_a_number_that_would_be_rounded_is_refused_in_any_body(api):

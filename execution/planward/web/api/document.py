@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from planward.contracts.values import Json
 from planward.tools.plan_schema import plan_schema
 from planward.web.api import problems
-from planward.web.api.models import Note, ProblemDetails, Resolution, Signal, SingleCall
+from planward.web.api.models import ErasureRequest, Note, ProblemDetails, Resolution, Signal, SingleCall, Stop
 from planward.web.statuses import STATUSES
 
 Responses = dict[int | str, dict[str, Any]]
@@ -24,6 +24,7 @@ _ALWAYS = (
     "newer_format",
 )
 _PLAN = {"plan_id": "first-plan", "steps": [{"step_id": "nap", "sleep": "1s"}]}  # it needs no tool
+_SHAPES = (SingleCall, Note, Signal, Resolution, Stop, ErasureRequest, ProblemDetails)  # which FastAPI never sees
 OF_A_BODY = ("invalid_json", "too_large")
 
 
@@ -55,10 +56,7 @@ def header() -> dict[str, Json]:
 def completed(inferred: Callable[[], dict[str, Json]]) -> dict[str, Json]:
     document = inferred()
     plan = plan_schema() | {"examples": [_PLAN]}
-    for schema in (
-        plan,
-        *(shape.model_json_schema() for shape in (SingleCall, Note, Signal, Resolution, ProblemDetails)),
-    ):
+    for schema in (plan, *(shape.model_json_schema() for shape in _SHAPES)):
         moved = json.loads(json.dumps(schema).replace('"#/$defs/', f'"{_SCHEMAS}'))
         moved.pop("$schema", None)
         document["components"]["schemas"] |= {**moved.pop("$defs", {}), moved["title"]: moved}
