@@ -66,7 +66,7 @@ def test_closed_cases_are_listed_newest_first_until_their_plans_go(api, console,
     rita = console("rita")
     first = rita.get("/closed?tool=bank.*&reason=approval")
     assert re.search(
-        "cases, newest first .* shut-0 .* Planward closed it .* shut-2 .* otto chose “Reject”", words(first)
+        "escalations, newest first .* shut-0 .* Planward closed it .* shut-2 .* otto chose “Reject”", words(first)
     )
     second = rita.get(html.unescape(re.search(r'href="([^"]+)" rel="next"', first.text)[1]))
     assert "ida chose “Approve” , and amended" in words(second) and "shut-2" not in second.text

@@ -4,13 +4,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from planward.contracts.record import Decision
 from planward.machine.escalations import OFFERED
 from planward.machine.projections import moment
 from planward.service import groups_of, paged, place_of
 from planward.text import choices_for, known
 from planward.web.api.document import OF_A_BODY, fails_with, takes
 from planward.web.api.inputs import PAGE, After, Body, Caller, Guarded, Limit, parsed
-from planward.web.api.models import Case, CaseDecision, CasePage, NeededField, Resolution
+from planward.web.api.models import Case, CasePage, NeededField, Resolution
 from planward.web.paths import Segment
 
 router = APIRouter(prefix="/v1/escalations", tags=["escalations"])
@@ -50,8 +51,11 @@ def get_escalation(service: Guarded, viewer: Caller, escalation_id: Segment) -> 
         meanings = choices_for(escalation, setting := service.unguarded.setting(escalation))
         choices = {action: meanings[action] for action in escalation.actions}
         return case.model_copy(update={"known": known(escalation, setting), "choices": choices})
-    verdict = service.unguarded.verdict(escalation)
-    return case.model_copy(update={"decision": verdict and CaseDecision(**vars(verdict), timestamp=moment(verdict.at))})
+    if verdict := service.unguarded.verdict(escalation):
+        about = escalation.model_dump(include={"escalation_id", "step_id", "undo"})
+        decision = Decision(**vars(verdict), **about, timestamp=moment(verdict.at))
+        return case.model_copy(update={"decision": decision})
+    return case
 
 
 @router.post(

@@ -108,26 +108,13 @@ class NeededField(BaseModel):
     required: bool = Field(description="An output that lacks it is refused.")
 
 
-class CaseDecision(BaseModel):
-    """How an escalation was resolved. Sensitive fields are masked."""
-
-    action: str
-    by: str
-    timestamp: datetime
-    note: str | None
-    args: Json
-    changed: list[str] = Field(description="The paths in `args` that were changed, masked ones too.")
-    output: Json
-    answer: Json
-
-
 class Case(Escalation):
     """An escalation, and whether it still waits for a person."""
 
     open: bool
     known: str | None = Field(default=None, description="Where it stands, in words for people. Null in a list.")
     choices: dict[str, str] | None = Field(default=None, description="What each action will do now. Null in a list.")
-    decision: CaseDecision | None = None
+    decision: Decision | None = Field(default=None, description="How it was resolved. Sensitive fields are masked.")
     output_needs: list[NeededField] | None = Field(default=None, description="What `done` should give. Null in a list.")
 
 

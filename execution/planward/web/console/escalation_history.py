@@ -8,11 +8,8 @@ from planward.machine import events as e
 from planward.machine import projections
 from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.tool_spec import ToolSpec
-from planward.machine.transaction import Transaction
 from planward.service import Service
 from planward.store.cache import PlanCache
-from planward.store.reading import Lookups
-from planward.text import Setting, setting_of
 from planward.verdicts import Verdict, verdict_on
 
 _OVERHEAD = 10  # bytes of memory for a character of an object's repr, generously
@@ -34,7 +31,6 @@ class EscalationHistory:
     past: Past
     plan_status: str | None = None
     receipt: Receipt | None = None
-    setting: Setting | None = None
 
 
 @dataclass
@@ -53,12 +49,11 @@ def history_of(service: Service, escalation: Escalation, is_open: bool) -> Escal
     with service.reading(escalation.plan_id) as reader:
         state = reader.state
         status, receipt = state.status, projections.receipt(state)
-        setting = setting_of(Transaction(state, Lookups(reader), reader.now), escalation.escalation_id)
     with _pasts(service).using(state.plan_id) as last:
         if last.of != (wanted := (escalation.escalation_id, is_open)):
             last.past, last.of = _past(service, state.plan_id, *wanted), wanted
             last.footprint, last.has_ended = _OVERHEAD * len(repr(last.past)), not is_open
-        return EscalationHistory(last.past, status, receipt, setting)
+        return EscalationHistory(last.past, status, receipt)
 
 
 @cache
