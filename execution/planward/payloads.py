@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from functools import reduce
 from typing import Any, Literal
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 REDACTED = "[redacted]"
 SHORTEST_SECRET = 8  # a shorter one would match ordinary text
@@ -115,6 +116,15 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields) < len(pairs) and any(fields[name] != value for name, value in pairs):
         raise ValueError("An object has two values for one name.")
     return fields
+
+
+def ref_target(root: Any, ref: str) -> Any:
+    """What a `$ref` like `#/$defs/Order` points at. A LookupError if that is not a place in this document."""
+    first, *path = (part.replace("~1", "/").replace("~0", "~") for part in unquote(ref).split("/"))
+    try:
+        return reduce(lambda node, key: node[int(key) if isinstance(node, list) else key], path, {"#": root}[first])
+    except (TypeError, ValueError):
+        raise LookupError(ref) from None
 
 
 def found_nothing(reply: Any) -> bool:

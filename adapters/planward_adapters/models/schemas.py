@@ -8,6 +8,8 @@ from itertools import count
 from typing import Any
 from urllib.parse import unquote
 
+from planward.payloads import ref_target
+
 Schema = dict[str, Any]
 
 _CHOICES = ("allOf", "anyOf", "oneOf")
@@ -37,10 +39,9 @@ def _properties(node: Any, root: Schema, seen: set[int]) -> Schema:
 
 
 def _target(ref: object, root: Schema) -> Any:
-    node: Any = root if isinstance(ref, str) and ref.startswith("#/") else None
-    for step in str(ref).split("/")[1:]:
-        node = node.get(_unescaped(step)) if isinstance(node, dict) else None
-    return node
+    with suppress(LookupError):
+        return ref_target(root, str(ref))
+    return None
 
 
 def _unescaped(step: str) -> str:

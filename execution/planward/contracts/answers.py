@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Iterator
-from functools import lru_cache, reduce
+from functools import lru_cache
 from itertools import count, islice
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic import ConfigDict, Field, field_validator
 
 from planward.contracts.errors import Problem, quoted
 from planward.contracts.options import Options
 from planward.contracts.values import Json, encode
+from planward.payloads import ref_target
 
 _MOST_PARTS, _DEEPEST, _MOST_MISFITS = 2000, 24, 5
 _DATA = ("const", "enum", "default", "examples", "dependentRequired")
@@ -85,8 +85,7 @@ def _written_out(root: dict[str, Json]) -> dict[str, Json]:
 
 
 def _target(root: Json, ref: Json) -> Json:
-    first, *path = (part.replace("~1", "/").replace("~0", "~") for part in unquote(str(ref)).split("/"))
     try:
-        return reduce(lambda node, key: node[int(key) if isinstance(node, list) else key], path, {"#": root}[first])
-    except (LookupError, TypeError, ValueError):
+        return ref_target(root, str(ref))
+    except LookupError:
         raise ValueError(f"The $ref {quoted(ref)} leads to no part of this schema.") from None

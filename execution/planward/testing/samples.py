@@ -5,6 +5,7 @@ import math
 
 from planward.contracts.files import FORMAT, File
 from planward.contracts.values import Json
+from planward.tools.schemas.choices import target
 
 _FORMATS = {
     "date": "2030-01-01",
@@ -34,10 +35,7 @@ def sample(schema: Json, root: Json = None, name: str = "sample", depth: int = 0
     if schema.get("format") == FORMAT:
         return FILE.model_dump()
     if "$ref" in schema:
-        target = root
-        for part in schema["$ref"].split("/")[1:]:
-            target = target.get(part.replace("~1", "/").replace("~0", "~"), {})
-        return sample(target, root, name, depth + 1)
+        return sample(target(root, schema["$ref"]), root, name, depth + 1)
     if choices := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
         nulls = [choice for choice in choices if choice == {"type": "null"}]
         return sample((nulls if nulls and depth >= _DEEPEST else choices)[0], root, name, depth + 1)

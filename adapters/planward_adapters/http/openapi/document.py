@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urldefrag, urljoin
+from urllib.parse import urldefrag, urljoin
+
+from planward.payloads import ref_target
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "query")
 
@@ -53,13 +55,10 @@ class Document:
         address, pointer = urldefrag(reference)
         if (address and address != own and not (own and urljoin(own, address) == own)) or not pointer.startswith("/"):
             raise ValueError(f"The $ref {reference} is not a path in this file. Bundle the document into one file.")
-        node = self.data
         try:
-            for part in unquote(pointer).split("/")[1:]:
-                node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
+            return ref_target(self.data, f"#{pointer}")
+        except LookupError:
             raise ValueError(f"The $ref {reference} leads nowhere.") from None
-        return node
 
 
 def _read(file: Path) -> Any:

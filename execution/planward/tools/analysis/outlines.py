@@ -7,12 +7,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import Enum, auto
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
-from urllib.parse import unquote
 
 from planward.contracts.values import Json, encode
+from planward.payloads import ref_target
 
 Kinds = frozenset[str]
 Node = dict[str, Json]
@@ -213,7 +213,7 @@ class _Document:
         visited.append(schema)
         if len(visited) > _MOST_NODES or "$dynamicRef" in schema or ("$id" in schema and schema is not self._root):
             raise _TooIntricate
-        each = [self._ways(self._target(schema["$ref"]), visited)] if "$ref" in schema else []
+        each = [self._ways(ref_target(self._root, schema["$ref"]), visited)] if "$ref" in schema else []
         if each and self._ref_stands_alone:
             return each[0]
         each += [self._ways(part, visited) for part in schema.get("allOf", ())]
@@ -224,12 +224,6 @@ class _Document:
             if len(ways := [[*one, *other] for one, other in product(ways, more)]) > _MOST_CHOICES:
                 raise _TooIntricate
         return ways
-
-    def _target(self, ref: str) -> Json:
-        first, *parts = (part.replace("~1", "/").replace("~0", "~") for part in unquote(ref).split("/"))
-        if first != "#":
-            raise _TooIntricate
-        return reduce(lambda node, part: node[int(part) if isinstance(node, list) else part], parts, self._root)
 
 
 class _Described(Outline):

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import reduce
 from itertools import islice
-from urllib.parse import unquote
 
 from planward.contracts.values import Json, encode
+from planward.payloads import ref_target
 
 Node = dict[str, Json]
 
@@ -19,11 +19,8 @@ _SPENT = {"$ref", "allOf", "anyOf", "oneOf", "const", "$defs", "definitions"}
 
 def target(root: Node, ref: str) -> Json:
     """What a `$ref` points at, or None if that is not a place in this schema."""
-    node: Json = root
-    with suppress(LookupError, ValueError, TypeError):
-        for part in unquote(ref).split("/")[1:]:
-            node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
-        return node if ref == "#" or ref.startswith("#/") else None
+    with suppress(LookupError):
+        return ref_target(root, ref)
     return None
 
 
