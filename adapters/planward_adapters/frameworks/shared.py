@@ -13,6 +13,7 @@ from uuid import UUID
 from planward import AsyncClient, CallResult, Client, PlanwardError, ToolInfo
 from planward.contracts.agent import offered_names
 from planward_adapters.models.schemas import Aliases, object_schema
+from planward_adapters.settings import matches
 
 T = TypeVar("T")
 
@@ -77,7 +78,7 @@ def offered(client: Client | AsyncClient, only: Iterable[str] | None) -> list[Of
             if not any(fnmatchcase(name, glob) for name in infos):
                 advice = "Write it like shop.refund or shop.*, and check the principal's `allow`."
                 raise PlanwardError("not_found", f"only: {glob!r} matches no tool that this client may call. {advice}")
-        infos = {name: info for name, info in infos.items() if any(fnmatchcase(name, glob) for glob in globs)}
+        infos = {name: info for name, info in infos.items() if matches(name, globs)}
     return [OfferedTool(client, info, names[name]) for name, info in infos.items()]
 
 

@@ -8,10 +8,7 @@ from urllib.parse import unquote
 import httpx2
 from pydantic import AfterValidator
 
-
-def is_unset(setting: object) -> bool:
-    """`planward check` runs without the environment, and leaves the names of its variables in place."""
-    return "${env." in str(setting)
+from planward_adapters.settings import is_unset
 
 
 def same_origin(one: httpx2.URL, other: httpx2.URL) -> bool:

@@ -13,10 +13,10 @@ from pydantic import Field, model_validator
 
 import planward
 from planward_adapters.exchanges import NEVER_SENT
-from planward_adapters.http.addresses import is_unset
 from planward_adapters.http.downloads import has_file
 from planward_adapters.http.replies import HttpError, Reply
 from planward_adapters.http.uploads import Upload
+from planward_adapters.settings import is_unset
 
 _LONGEST_WAIT = 1e6  # a socket takes no infinite timeout
 

@@ -13,6 +13,7 @@ import planward
 from planward.payloads import count_of_pages, signs_of_more
 from planward_adapters.http.addresses import same_origin
 from planward_adapters.http.replies import REPLY_NAMES, Reply
+from planward_adapters.settings import condition_on
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _LINK = re.compile(rf'<([^<>]*)>((?:{_QUOTED}|[^<"])*)')
@@ -25,7 +26,7 @@ class Paginate(planward.Options):
     cursor: str | None = None
     arg: str | None = None
     next: str | None = None
-    more: str | None = None
+    more: Annotated[str, condition_on(*REPLY_NAMES)] | None = None
     offset: str | None = None
     page: str | None = None
     start: Annotated[StrictInt, Field(ge=0)] | None = None
@@ -37,12 +38,6 @@ class Paginate(planward.Options):
     def _reads_the_page(cls, text: str) -> str:
         if not planward.Template(text, *REPLY_NAMES, "last").references:
             raise ValueError("Write a reference to the page, like ${body.data}.")
-        return text
-
-    @field_validator("more")
-    @classmethod
-    def _is_a_condition(cls, text: str) -> str:
-        planward.Condition(text, *REPLY_NAMES)
         return text
 
     @model_validator(mode="after")

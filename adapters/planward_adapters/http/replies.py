@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import httpx2
-from pydantic import field_validator
 
 import planward
 from planward.payloads import Final, parse_reply
 from planward_adapters.exchanges import retry_after
+from planward_adapters.settings import REFUSALS, condition_on
 
 Kind = Literal["success", "unavailable", "invalid_args", "rejected", "not_found", "unauthorized", "unknown"]
 
@@ -30,12 +30,6 @@ _BY_STATUS: dict[int, Kind] = {
     425: "unavailable",
     429: "unavailable",
     499: "unknown",  # a gateway's word for a request that was cancelled while it ran
-}
-_REFUSALS: dict[Kind, type[Exception]] = {
-    "invalid_args": planward.InvalidArgs,
-    "rejected": planward.Rejected,
-    "not_found": planward.NotFound,
-    "unauthorized": planward.Unauthorized,
 }
 REPLY_NAMES = ("status", "headers", "body")
 
@@ -130,14 +124,8 @@ class Reply:
 
 
 class ErrorRule(planward.Options):
-    when: str
+    when: Annotated[str, condition_on(*REPLY_NAMES)]
     kind: Kind
-
-    @field_validator("when")
-    @classmethod
-    def _is_a_condition(cls, text: str) -> str:
-        planward.Condition(text, *REPLY_NAMES)
-        return text
 
 
 def is_evidence(ctx: planward.ToolContext) -> bool:
@@ -172,7 +160,7 @@ def failure(
         return _FinalUnavailable(message) if kind == "unavailable" else FinalHttpError(message)
     if kind == "unavailable":
         return planward.Unavailable(message, retry_after=reply.retry_after)
-    return HttpError(message, reply.retry_after) if kind == "unknown" else _REFUSALS[kind](message)
+    return HttpError(message, reply.retry_after) if kind == "unknown" else REFUSALS[kind](message)
 
 
 def _by_status(reply: Reply, not_applied: Sequence[int], ctx: planward.ToolContext) -> Kind:

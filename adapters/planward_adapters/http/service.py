@@ -8,7 +8,7 @@ import httpx2
 from pydantic import Field, field_validator, model_validator
 
 import planward
-from planward_adapters.http.addresses import Url, is_unset
+from planward_adapters.http.addresses import Url
 from planward_adapters.http.auth import Auth, Authorizer, Basic
 from planward_adapters.http.call import Call
 from planward_adapters.http.connection import Pool, Tls
@@ -16,6 +16,7 @@ from planward_adapters.http.endpoint import Endpoint
 from planward_adapters.http.openapi import OpenApi
 from planward_adapters.http.replies import ErrorRule
 from planward_adapters.http.wire import header_values
+from planward_adapters.settings import is_unset
 from planward_adapters.streams import file_schema
 
 

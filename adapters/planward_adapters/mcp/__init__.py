@@ -19,6 +19,7 @@ from planward_adapters.mcp import transports
 from planward_adapters.mcp.connection import Opener
 from planward_adapters.mcp.link import Link, list_tools
 from planward_adapters.mcp.replies import ErrorRule, error_of, output_of
+from planward_adapters.settings import matches
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,7 @@ class Server(planward.Adapter):
         to_the_log = partial(log.warning, "%s: %s", service, extra={"action": "mcp_stderr"})  # like a tool's prints
         link = Link(partial(self._opener, to_the_log))
         for tool in offered:
-            if _matches(tool.name, self.include):
+            if matches(tool.name, self.include):
                 yield planward.Tool(
                     f"{service}.{re.sub(r'[^A-Za-z0-9_.-]', '_', tool.name)}",
                     partial(self._call, link, tool),
@@ -153,12 +154,8 @@ class Server(planward.Adapter):
             raise
         if result.is_error:
             raise error_of(result, tool.name, self.errors, ctx.effect)
-        json_text = _matches(tool.name, self.json_text)
+        json_text = matches(tool.name, self.json_text)
         return output_of(result, ctx.purpose, json_text=json_text, has_schema=tool.output_schema is not None)
-
-
-def _matches(name: str, patterns: list[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _set_only(values: Mapping[str, str]) -> dict[str, str]:

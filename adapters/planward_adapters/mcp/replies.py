@@ -3,22 +3,14 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from mcp import types
-from pydantic import field_validator
 from pydantic_core import from_json
 
 import planward
 from planward.payloads import parse_reply
-
-_KINDS: dict[str, type[Exception]] = {
-    "unavailable": planward.Unavailable,
-    "invalid_args": planward.InvalidArgs,
-    "rejected": planward.Rejected,
-    "not_found": planward.NotFound,
-    "unauthorized": planward.Unauthorized,
-}
+from planward_adapters.settings import REFUSALS, condition_on
 
 
 class ToolError(Exception):
@@ -29,14 +21,8 @@ class ErrorRule(planward.Options):
     """The operator's word on what a reply with `isError` means."""
 
     tool: str = "*"
-    when: str = "true"
+    when: Annotated[str, condition_on("text")] = "true"
     kind: Literal["unavailable", "invalid_args", "rejected", "not_found", "unauthorized", "unknown"]
-
-    @field_validator("when")
-    @classmethod
-    def _is_a_condition(cls, when: str) -> str:
-        planward.Condition(when, "text")
-        return when
 
 
 def error_of(result: types.CallToolResult, name: str, rules: Iterable[ErrorRule], effect: str) -> Exception:
@@ -45,7 +31,7 @@ def error_of(result: types.CallToolResult, name: str, rules: Iterable[ErrorRule]
     for rule in rules:
         try:
             if fnmatchcase(name, rule.tool) and planward.Condition(rule.when, "text").holds({"text": text}):
-                return _KINDS.get(rule.kind, ToolError)(message)
+                return REFUSALS.get(rule.kind, ToolError)(message)
         except ValueError as error:
             return ToolError(f"{message} (A rule under errors cannot be evaluated: {error})")
     return planward.Rejected(message) if effect == "read" else ToolError(message)

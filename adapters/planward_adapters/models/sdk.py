@@ -17,6 +17,7 @@ import planward
 from planward.extras import how_to_add
 from planward.payloads import parse_reply
 from planward_adapters.models.failures import Filtered, error_in, failure, without_key
+from planward_adapters.settings import is_unset
 
 MAX_REPLY_BYTES = 64_000_000  # a stream spends some hundreds on each token
 _LATE = "The model's reply did not end in time."
@@ -54,7 +55,7 @@ class SdkDriver(planward.ModelDriver):
     @field_validator("base_url")
     @classmethod
     def _is_http(cls, url: str) -> str:
-        if "${env." in url:  # `planward check` leaves an unset variable in place
+        if is_unset(url):
             return url
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not url.isprintable():

@@ -12,6 +12,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 import planward
+from planward_adapters.settings import is_unset
 from planward_adapters.smtp.attachments import with_contents
 from planward_adapters.smtp.delivery import Relay
 from planward_adapters.smtp.message import Mail, Sent, address_in, compose, mailbox
@@ -20,14 +21,9 @@ from planward_adapters.streams import chunks_of
 _PORTS = {"starttls": 587, "implicit": 465, "none": 25}
 
 
-def _is_unset(value: object) -> bool:
-    """`planward check` runs without the environment."""
-    return "${env." in str(value)
-
-
 def _matching(pattern: str, advice: str) -> AfterValidator:
     def check(text: str) -> str:
-        if not (_is_unset(text) or re.fullmatch(pattern, text.strip(), re.ASCII)):
+        if not (is_unset(text) or re.fullmatch(pattern, text.strip(), re.ASCII)):
             raise ValueError(advice)
         return text.strip()
 
@@ -39,7 +35,7 @@ Host = Annotated[
 ]
 Pattern = Annotated[str, _matching(r"\*|[^\s@,<>?\[]+@[\w*.-]+", 'Write an address, "*@example.com", or "*" for all.')]
 Credential = Annotated[str, _matching(r"[ -~]+", "It must be printable ASCII, and not empty.")]
-Mailbox = Annotated[str, AfterValidator(lambda text: text if _is_unset(text) else mailbox(text))]
+Mailbox = Annotated[str, AfterValidator(lambda text: text if is_unset(text) else mailbox(text))]
 
 
 class Mailer(planward.Adapter):
@@ -56,13 +52,13 @@ class Mailer(planward.Adapter):
     @field_validator("port", "tls", mode="before")
     @classmethod
     def _stand_in(cls, value: object, info: ValidationInfo) -> object:
-        return cls.model_fields[str(info.field_name)].default if _is_unset(value) else value
+        return cls.model_fields[str(info.field_name)].default if is_unset(value) else value
 
     @field_validator("ca")
     @classmethod
     def _holds_certificates(cls, path: Path) -> Path:
         try:
-            if not _is_unset(path):
+            if not is_unset(path):
                 ssl.create_default_context(cafile=path)
         except OSError:
             raise ValueError(f"{path} cannot be read as PEM certificates.") from None

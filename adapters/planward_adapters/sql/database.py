@@ -11,6 +11,7 @@ from sqlalchemy.exc import ArgumentError
 
 import planward
 from planward.extras import how_to_add
+from planward_adapters.settings import is_unset
 from planward_adapters.sql import ledger
 from planward_adapters.sql.backends import Postgres, Sqlite
 from planward_adapters.sql.statement import OUTPUT, Statement
@@ -27,7 +28,7 @@ class Database(planward.Adapter):
     @field_validator("url")
     @classmethod
     def _names_a_database(cls, text: str, info: ValidationInfo) -> str:
-        if "${env." in text:  # `planward check` runs without the environment
+        if is_unset(text):
             return text
         try:
             url = make_url(text.strip())

@@ -16,6 +16,7 @@ from planward_adapters.http.openapi.fixed import Fixed
 from planward_adapters.http.openapi.operation import Operation
 from planward_adapters.http.openapi.parameters import Unsupported
 from planward_adapters.http.route import Handling, Route
+from planward_adapters.settings import matches
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class OpenApi(planward.Options):
         unused = set(self.fixed)
         for listing in listings:
             name = listing.name
-            if name in declared or not _matches(name, self.include) or _matches(name, self.exclude):
+            if name in declared or not matches(name, self.include) or matches(name, self.exclude):
                 continue
             with _blaming(f"openapi: {self.file.name}: {name}"):
                 if name in routes:
@@ -86,10 +87,6 @@ class OpenApi(planward.Options):
             handling = handling.model_copy(update={"download": gives_file(document, listing)})
         summary = str(listing.spec.get("summary") or listing.spec.get("description") or "").strip()
         return Route(listing.method, listing.path, operation.input, operation.parts, handling, summary)
-
-
-def _matches(name: str, globs: list[str]) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs)
 
 
 def _refusal(place: str, message: str) -> planward.PlanwardError:
