@@ -27,6 +27,13 @@ class BadCondition(ValueError):
     """An expression does not parse, or cannot be evaluated."""
 
 
+def with_variables(text: str) -> tuple[str, dict[str, Reference]]:
+    """The text as plain CEL, with a variable in place of each reference, and the references by those names."""
+    pieces = split(text)
+    source = "".join(piece if isinstance(piece, str) else f" _ref{n} " for n, piece in enumerate(pieces))
+    return source, {f"_ref{n}": piece for n, piece in enumerate(pieces) if isinstance(piece, Reference)}
+
+
 class Expression:
     def __init__(self, text: str, strict: bool = False) -> None:
         """`strict` is for `evaluate` alone: see `Source`."""
@@ -36,13 +43,10 @@ class Expression:
 
         self.text, self._strict = text, strict
         try:
-            pieces = split(text)
+            source, self.references = with_variables(text)
         except BadReference as error:
             raise BadCondition(str(error)) from None
-        self.references = {f"_ref{n}": piece for n, piece in enumerate(pieces) if isinstance(piece, Reference)}
-        self._source = source = "".join(
-            piece if isinstance(piece, str) else f" _ref{n} " for n, piece in enumerate(pieces)
-        )
+        self._source = source
         try:
             checked = cel.compile(source)
             program(Source(source))

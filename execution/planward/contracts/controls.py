@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 from planward.contracts.durations import PositiveDuration, parse_duration
 from planward.contracts.errors import quoted
 from planward.contracts.limits import DEFAULT_LIMITS, Limits
-from planward.contracts.options import Label, Options, Positive
+from planward.contracts.options import ONE_OR_MORE, Label, Options, Positive
 from planward.contracts.policy import condition_on
 
 SHORTEST_TOKEN = 16
@@ -30,10 +30,6 @@ def signature(token: str, text: str) -> str:
 def fingerprint(token: str) -> str:
     """A hash to store in place of a token. It signs text that is not JSON, so it can't pass as a plan's signature."""
     return signature(token.strip(), "planward principal")[:32]
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
 
 
 def _long_enough(token: SecretStr) -> SecretStr:
@@ -68,13 +64,13 @@ def _tenant_glob(text: str) -> str:
 class Principal(Options):
     token: Annotated[
         list[Annotated[SecretStr, AfterValidator(_long_enough)]],
-        BeforeValidator(_listed),
+        ONE_OR_MORE,
         Field(min_length=1, max_length=2),  # two while a token is being rotated
     ]
-    roles: Annotated[list[Role], BeforeValidator(_listed), Field(min_length=1)] = ["submitter"]
-    allow: Annotated[list[str], BeforeValidator(_listed)] = []
-    results: Annotated[list[Annotated[str, AfterValidator(results_queue)]], BeforeValidator(_listed)] = []
-    tenants: Annotated[list[Annotated[Label, AfterValidator(_tenant_glob)]], BeforeValidator(_listed)] = []
+    roles: Annotated[list[Role], ONE_OR_MORE, Field(min_length=1)] = ["submitter"]
+    allow: Annotated[list[str], ONE_OR_MORE] = []
+    results: Annotated[list[Annotated[str, AfterValidator(results_queue)]], ONE_OR_MORE] = []
+    tenants: Annotated[list[Annotated[Label, AfterValidator(_tenant_glob)]], ONE_OR_MORE] = []
     strict: bool = False
     answer_own: bool = False
 
@@ -102,7 +98,7 @@ class Rule(Options):
     then: Literal["deny", "require_approval"]
     message: Annotated[str, Field(max_length=500), AfterValidator(str.strip)] = ""
     approvers: Positive = 1
-    reviewers: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_listed), Field(min_length=1)] = []
+    reviewers: Annotated[list[Annotated[str, Field(min_length=1)]], ONE_OR_MORE, Field(min_length=1)] = []
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:

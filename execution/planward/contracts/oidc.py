@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, Field, SecretStr
 
-from planward.contracts.options import Label, Options
+from planward.contracts.options import ONE_OR_MORE, Label, Options
 
 NAME_PREFIX = "oidc:"  # of every name that comes from the provider, and of no principal's
 
@@ -24,9 +24,7 @@ def _issuer(url: str) -> str:
     return url
 
 
-_Roles = Annotated[
-    list[PersonsRole], BeforeValidator(lambda one: [one] if isinstance(one, str) else one), Field(min_length=1)
-]
+_Roles = Annotated[list[PersonsRole], ONE_OR_MORE, Field(min_length=1)]
 
 
 class Oidc(Options):

@@ -127,3 +127,4 @@ Positive = Annotated[StrictInt, Field(ge=1), BeforeValidator(_as_whole)]
 
 # An id or a version, which YAML and language models often write as a number.
 Label = Annotated[str, BeforeValidator(_number_as_text, json_schema_input_type=str | int)]
+ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)  # for a list of texts

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from planward.contracts.cel.syntax import Node, parse
-from planward.contracts.conditions import LONGEST_CONDITION
+from planward.contracts.conditions import LONGEST_CONDITION, with_variables
 from planward.contracts.errors import did_you_mean
-from planward.contracts.references import Reference, split
+from planward.contracts.references import Reference
 from planward.tools.analysis.outlines import NUMBERS, Outline, in_words
 
 _COMPARISONS = {"==", "!=", "<", "<=", ">", ">="}
@@ -26,9 +26,7 @@ def uses_in(text: str) -> Uses:
     """Nothing, for what does not parse. That is reported with the plan's shape."""
     uses = Uses({}, [])
     with suppress(ValueError, IndexError, RecursionError):
-        pieces = split(text) if len(text) <= LONGEST_CONDITION else []
-        named = {f"_ref{n}": piece for n, piece in enumerate(pieces) if isinstance(piece, Reference)}
-        source = "".join(piece if isinstance(piece, str) else f" _ref{n} " for n, piece in enumerate(pieces))
+        source, named = with_variables(text if len(text) <= LONGEST_CONDITION else "")
         for node, is_needed in _nodes(parse(source), is_needed=True) if named else ():
             if node.kind == "name" and (reference := named.get(node.text)):
                 uses.references[reference] = is_needed or uses.references.get(reference, False)
