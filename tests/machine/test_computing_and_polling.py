@@ -3,6 +3,7 @@
 import pytest
 
 import planward
+from planward.machine.ports import Refusal
 from planward.machine.steps import compute
 from support.rig import Rig, gate_with, step
 
@@ -120,3 +121,11 @@ def test_a_time_with_no_zone_is_not_guessed():
     rig = Rig()
     rig.submit({"step_id": "a", "compute": {"at": "'2031-03-31T17:00:00'"}}, {"sleep": "${steps.a.output.at}"})
     assert "needs its zone" in rig.ran_out().error.message
+
+
+@pytest.mark.parametrize("condition", ["7 / 2 == 3", "'10' + '5' == '105'"])
+def test_a_condition_allows_what_a_compute_refuses(condition):
+    gate = gate_with()
+    assert gate.holds(condition, {}) is True
+    with pytest.raises(Refusal, match="cannot be evaluated"):
+        gate.evaluate(condition, {}, lambda seconds: None)

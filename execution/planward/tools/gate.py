@@ -11,15 +11,16 @@ from copy import deepcopy
 from datetime import date
 from functools import partial
 from itertools import islice, starmap
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from planward.blobs.files import Files
 from planward.contracts import legacy_keys
-from planward.contracts.conditions import BadCondition, bounded_expression
+from planward.contracts.conditions import BadCondition, Expression, bounded_expression
 from planward.contracts.controls import Controls
 from planward.contracts.equality import count_only, with_aliases, with_private
-from planward.contracts.errors import PlanwardError, Problem, Rejected, Unavailable, did_you_mean, quoted
+from planward.contracts.errors import PlanwardError, Problem, Rejected, Unavailable, did_you_mean
 from planward.contracts.files import files_in
 from planward.contracts.limits import Limits
 from planward.contracts.plan import ExecutionPlan, all_steps
@@ -54,6 +55,7 @@ from planward.tools.replies import (
 from planward.tools.resolvers import Resolvers, WaitFor
 from planward.tools.schemas import Invalid
 
+T = TypeVar("T")
 Tell = Callable[[str, str], None]
 
 log = logging.getLogger(__name__)
@@ -175,15 +177,16 @@ class Gate:
         return queue in self.queues
 
     def holds(self, condition: str, scope: Scope, took: Callable[[float], None] = lambda seconds: None) -> bool:
-        if not isinstance(value := self.evaluate(condition, scope, took), bool):
-            raise Refusal("invalid_args", f"{quoted(condition)} is neither true nor false.")
-        return value
+        return self._sandboxed(Expression.holds, condition, scope, took)
 
     def evaluate(self, expression: str, scope: Scope, took: Callable[[float], None]) -> Json:
+        return self._sandboxed(Expression.evaluate, expression, scope, took)
+
+    def _sandboxed(self, run: Callable[..., T], expression: str, scope: Scope, took: Callable[[float], None]) -> T:
         began = time.monotonic()
         confined = partial(_confinement.execute, seconds=self.limits().condition_time.total_seconds())
         try:
-            return bounded_expression(expression).evaluate(scope, confined)
+            return run(bounded_expression(expression), scope, confined)
         except BadCondition as error:
             raise Refusal("invalid_args", str(error)) from None
         finally:
