@@ -1,4 +1,4 @@
-"""What holds for an HTTP exchange, whichever adapter makes it."""
+"""HTTP rules that several adapters share: the longest reply to read, and Retry-After."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ def longest_reply(max_output_bytes: int) -> int:
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """Seconds from now. The header has those, or a date in any of HTTP's three forms."""
+    """The seconds to wait. The header holds either seconds or a date in one of HTTP's three formats."""
     header = headers.get("retry-after", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
         return float(header)

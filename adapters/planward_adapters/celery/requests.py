@@ -65,7 +65,7 @@ def _retry_signature(
     *more: Any,
     **options: Any,
 ) -> Any:
-    """Every way to a retry sends this signature, `super().retry()` included."""
+    """Catches retries here, because all of them send this signature, even `super().retry()`."""
 
     def note(*_: Any, **__: Any) -> None:
         attempt.retries.append(signature)

@@ -123,7 +123,7 @@ def _run(task: Any, attempt: Attempt, args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def _hook(hook: Callable[..., Any], *arguments: Any) -> None:
-    """A hook may be what commits the work, and cannot say that the body did nothing."""
+    """A hook's failure is an unknown outcome: the body has run, and the hook may be what commits its work."""
     try:
         hook(*arguments)
     except Exception as error:

@@ -75,7 +75,7 @@ class Changes:
             return intent.path
 
     def _lock(self, stack: ExitStack, ctx: planward.ToolContext) -> int:
-        """The folder of records, which one call of any worker holds at a time."""
+        """Lock the folder of records, so that only one call changes the root at a time, across all workers."""
         records = _enter_own(stack, self._tree.open(stack), RECORDS)
         while ctx.remaining:
             with suppress(BlockingIOError):

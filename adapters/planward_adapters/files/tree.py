@@ -28,7 +28,7 @@ REFUSED: tuple[type[Exception], ...] = (planward.NotFound, *set(_REFUSALS.values
 
 @contextmanager
 def refusals(path: str) -> Iterator[None]:
-    """For steps before which nothing has changed."""
+    """Turn OS errors into errors that mean no effect. Use it only while nothing has changed."""
     try:
         yield
     except OSError as error:
@@ -65,7 +65,7 @@ def status(folder: int, name: str) -> os.stat_result | None:
 
 
 def fingerprint(file: BufferedIOBase) -> str:
-    """With the time in it, since whoever writes the same text again has also made the file theirs."""
+    """Includes the modification time, so that an undo spares a file that was rewritten with the same text."""
     file.seek(0)
     digest = hashlib.file_digest(file, "sha256").hexdigest()
     return f"{os.fstat(file.fileno()).st_mtime_ns}:{digest}"

@@ -25,7 +25,7 @@ _FORGOTTEN = "It is not known whether the call took effect, since Planward no lo
 
 
 class Within(NamedTuple):
-    """What the application, and never the model, says of a call."""
+    """The parts of a call that the application sets, and the model never does."""
 
     scope: str
     tenant: str | None
@@ -50,7 +50,7 @@ class OfferedTool:
         return result
 
     async def follow(self, plan_id: str, wait: Wait) -> CallResult:
-        """It waits for a worker, and not for a person."""
+        """Wait for a call's result while a worker has it, but not while a person does."""
         try:
             result: CallResult = await _ask(self._client, "call_result", plan_id)
             if result.state == "pending" and not result.escalation_id:

@@ -30,7 +30,7 @@ def has_file(response: httpx2.Response) -> bool:
 
 
 def file_of(what: str, reply: Reply, ctx: planward.ToolContext) -> dict[str, Any]:
-    """Of a success. It may have none, like the 202 for a file that is not ready yet."""
+    """The file of a successful reply. There may be none, as with a 202 for a file that is not ready."""
     if reply.file:
         return reply.file
     message = f"{what} answered {reply.status}, with no whole file."

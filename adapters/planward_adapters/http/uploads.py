@@ -89,7 +89,7 @@ def with_files(schema: Any) -> Any:
 
 
 def parts_of(body: Mapping[str, Any], strict: bool) -> Iterator[Part]:
-    """Of a declared form. A list repeats its name, and an object is JSON."""
+    """The parts of a declared form. A list repeats its name, and an object is JSON."""
     for name, value in body.items():
         if value is None:
             wire.leave_out(name, value, strict)

@@ -74,7 +74,7 @@ def text(value: Any) -> str:
 
 
 def items(name: str, values: list[Any]) -> list[Any]:
-    """Of a list that is not written as JSON."""
+    """The items of a list that is not written as JSON."""
     if not values:  # it would leave no trace, and a filter that matches nothing would match everything
         raise ValueError(f"{name} is an empty list, which only JSON can express. Leave it out, or skip the step.")
     if None in values:

@@ -48,7 +48,7 @@ class Link:
 
 
 class _Calls:
-    """All but `stop` runs on its own loop, which outlasts any caller's."""
+    """Every method but `stop` runs on this object's own event loop, which outlives any caller's."""
 
     def __init__(self, opener: Opener) -> None:
         self.loop, self._opener = asyncio.new_event_loop(), opener
@@ -118,7 +118,7 @@ class _Calls:
         return connection, session
 
     def _retire(self, connection: Connection) -> None:
-        """It takes no new call. Those that it has may finish, since stopping them would put them in doubt too."""
+        """Send no new calls on a connection. Running ones may finish, since stopping them puts them in doubt."""
         if self._current is connection:
             self._current = None
 

@@ -18,7 +18,7 @@ class ToolError(Exception):
 
 
 class ErrorRule(planward.Options):
-    """The operator's word on what a reply with `isError` means."""
+    """A configured rule that gives an error kind to a reply with `isError`."""
 
     tool: str = "*"
     when: Annotated[str, condition_on("text")] = "true"

@@ -27,7 +27,7 @@ def attach(message: EmailMessage, files: Iterable[planward.File]) -> None:
 
 
 def with_contents(message: bytes, contents: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
-    """In pieces that each start a line."""
+    """The mail with its files streamed in, as pieces that each start a line."""
     first, *rest = re.split(f"(?m)^{_MARK}\r\n".encode(), message)
     yield first
     for content, after in zip(contents, rest, strict=True):
