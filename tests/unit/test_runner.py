@@ -23,9 +23,36 @@ def slow(finish, timeout):
     return runner.Runner(gate_with({"t.read": {"timeout": timeout}}, serve=lambda *_: {"ok": finish.wait()}))
 
 
+def make_all(caller, timeouts, plan="p"):
+    """The outcome of each call, with the thread that went on after it."""
+    intent, results = Intent("token", "t.read@1", "digest", 1, "call", "read"), []
+
+    def work():
+        for timeout in timeouts:
+            call = Call(plan, "a", "a", intent, {"ref": "a"}, timeout, 10, intent.tool, {})
+            outcome, _ = yield from caller.call(call, inf)
+            results.append((outcome, threading.current_thread()))
+
+    caller.run(work())
+    return results
+
+
 def make(caller, plan="p", timeout=0.001):
-    intent = Intent("token", "t.read@1", "digest", 1, "call", "read")
-    return caller.call(Call(plan, "a", "a", intent, {"ref": "a"}, timeout, 10, intent.tool, {}), inf)[0]
+    return make_all(caller, [timeout], plan)[0][0]
+
+
+def test_calls_follow_each_other_on_one_thread_until_one_outlives_its_own_timeout(finish):
+    hangs = iter([False, False, True, False])
+    caller = runner.Runner(gate_with({"t.read": {}}, serve=lambda *_: {"ok": next(hangs) and finish.wait()}))
+    outcomes, (first, second, third, fourth) = zip(*make_all(caller, [600, 600, 0.2, 600]), strict=True)
+    assert [outcome.kind for outcome in outcomes] == ["success", "success", "timeout", "success"]
+    assert first is second and third is threading.current_thread() and fourth not in (first, third)
+
+
+def test_an_error_between_calls_is_raised_in_the_task(finish):
+    finish.set()
+    with pytest.raises(ZeroDivisionError):
+        make_all(slow(finish, timeout="1m"), (60 / n for n in (1, 0)))
 
 
 def test_a_call_is_hung_only_once_its_tools_own_timeout_has_passed(finish):

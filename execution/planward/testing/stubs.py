@@ -16,7 +16,7 @@ from planward.testing import samples
 from planward.tools.declaration import Tool, ToolContext
 from planward.tools.gate import Gate
 from planward.tools.replies import judge_reply
-from planward.worker.runner import Runner
+from planward.worker.runner import Runner, Work
 
 Fault = Literal["lost_request", "lost_reply", "crash"]
 
@@ -88,12 +88,12 @@ class FaultyRunner(Runner):
         self.faults: dict[str, list[Fault | None]] = defaultdict(list)
         self.calls: list[tuple[str, Any]] = []  # those that reached their tool
 
-    def call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
+    def call(self, call: Call, send_by: float) -> Work[tuple[Outcome, Future[Outcome] | None]]:
         name = name_of(call.intent.tool)
         fault = self.faults[name].pop(0) if self.faults[name] else None
         if fault != "lost_request":
             self.calls.append((name, call.args))
-            answered = super().call(call, float("inf"))
+            answered = yield from super().call(call, float("inf"))
             if fault is None:
                 return answered
         if fault == "crash":

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from contextvars import Context
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import tenacity
 
@@ -39,7 +39,7 @@ from planward.store.redis.journals import Journals
 from planward.store.redis.sockets import use_reserved_socket
 from planward.store.witness import Witness
 from planward.worker.leases import Leases
-from planward.worker.runner import Runner
+from planward.worker.runner import Runner, Work
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +49,7 @@ NOT_UNDONE = "not undone"  # in place of a status, for an undo that was passed o
 _UNHEARD = Outcome("error")
 
 
-@dataclass(frozen=True)
-class _LeasedCall:
+class _LeasedCall(NamedTuple):
     """A call whose lease this process holds. `send_by` is on the monotonic clock."""
 
     call: Call
@@ -121,17 +120,26 @@ class Executor:
         with self._counting_failures(plan_id, job):
             leased = self._decide_with_lease(plan_id, begin, wake_up, partial(_is_scheduled, job))
         if leased:
-            self._perform(leased, wake_up, go_on=lambda: False)
+            self._follow(leased, wake_up, go_on=lambda: False)
         return self._status(plan_id, job)
 
     def run_inline(self, plan_id: str, job: str, go_on: Callable[[], bool] = lambda: True) -> str:
         """Follow one line of the plan from a job while `go_on` says so. Returns the status of the last job it ran."""
         with self._counting_failures(plan_id, job):
-            leased, last = self._begin_line(plan_id, job), job
-        while leased:
-            last = leased.call.job
-            leased = self._perform(leased, wake, go_on)
-        return self._status(plan_id, last)
+            leased = self._begin_line(plan_id, job)
+        return self._status(plan_id, self._follow(leased, wake, go_on) if leased else job)
+
+    def _follow(self, first: _LeasedCall, wake_up: WakeUp, go_on: Callable[[], bool]) -> str:
+        """Make a call, and any that its outcome's commit begins. Returns the job of the last."""
+        last = first
+
+        def work() -> Work[None]:
+            nonlocal last
+            while following := (yield from self._perform(last, wake_up, go_on)):
+                last = following
+
+        self.caller.run(work())
+        return last.call.job
 
     def _begin_line(self, plan_id: str, job: str) -> _LeasedCall | None:
         went_on = False
@@ -225,12 +233,12 @@ class Executor:
     def _begin_next(self, tx: Transaction, token: str) -> Call | None:
         return attempt.begin_next(tx, lambda job: self._begin_job(job, tx, token))
 
-    def _perform(self, leased: _LeasedCall, wake_up: WakeUp, go_on: Callable[[], bool]) -> _LeasedCall | None:
+    def _perform(self, leased: _LeasedCall, wake_up: WakeUp, go_on: Callable[[], bool]) -> Work[_LeasedCall | None]:
         call, lingering = leased.call, None
         try:
             with self._counting_failures(call.plan_id, call.job, call.intent.token):
                 reach("after_intent", call.job)
-                outcome, lingering = self._call(call, leased.send_by)
+                outcome, lingering = yield from self._call(call, leased.send_by)
                 self.witness.returned(call.intent.token, outcome)
                 reach("before_commit", call.job)
                 # The outcome of a write must not wait for the next step's hooks, which may hang or crash.
@@ -244,13 +252,13 @@ class Executor:
                 self._release(call)
         return following
 
-    def _call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
+    def _call(self, call: Call, send_by: float) -> Work[tuple[Outcome, Future[Outcome] | None]]:
         intent = call.intent
         if intent.effect != "read" and not health.is_intent_durable(self.connection, self._durability, intent.token):
             return Outcome(
                 "unsent", message="Redis did not confirm the intent as durable.", retry_after=1, lost=True
             ), None
-        return self.caller.call(call, send_by)
+        return (yield from self.caller.call(call, send_by))
 
     def _files_of(self, call: Call) -> Files:
         hold = partial(file_uses.add, self.connection, call.plan_id)

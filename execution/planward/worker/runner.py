@@ -1,14 +1,18 @@
-"""Running a call beside the task that waits for it, since a thread that outlives its timeout cannot be killed."""
+"""Running a call beside the task that waits for it, since a thread that outlives its timeout cannot be killed.
+
+The task's work is a generator that stops at each call. The thread that makes a call also goes on with the work, since
+handing each outcome back would cost two switches of thread. Only at a timeout does the task take its work back.
+"""
 
 import asyncio
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -19,14 +23,28 @@ from planward.machine.ports import Call, Outcome
 from planward.observe.observer import Observer
 from planward.tools.credentialed import Host
 from planward.tools.gate import Gate
-from planward.worker.isolation import awaited, isolated, isolated_once
+from planward.worker.isolation import awaited, clean_thread, isolated, isolated_once
+from planward.worker.watchdog import Watchdog
 
 _GRACE = 0.05  # lets a tool that watches `ctx.remaining` report its own timeout
 # Calls that a step's own timeout has left running, each on its thread. With this many, no more like them start.
 MOST_ABANDONED_BY_A_PLAN = 16
 MOST_ABANDONED = 512
 
-_CallQueue = SimpleQueue[tuple[Call, float, Future[Outcome]] | None]
+T = TypeVar("T")
+
+
+class _Order(NamedTuple):
+    """The times are on the monotonic clock."""
+
+    call: Call
+    send_by: float
+    deadline: float
+    outcome: Future[Outcome]
+
+
+Work = Generator[_Order, None, T]
+_CallQueue = SimpleQueue[tuple[_Order, Iterator[_Order], Watchdog] | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +68,14 @@ class Runner:
         self.host = Host(isolated_once)
         self._overdue: dict[Future[Outcome], _Overdue] = {}
 
-    def call(self, call: Call, send_by: float) -> tuple[Outcome, Future[Outcome] | None]:
+    def run(self, work: Work[None]) -> None:
+        """Do work that makes its calls with `yield from runner.call(...)`."""
+        for order in work:  # it comes round again only after a timeout
+            watchdog = Watchdog(order.deadline)
+            self._idle_thread().put((order, work, watchdog))
+            watchdog.wait()
+
+    def call(self, call: Call, send_by: float) -> Work[tuple[Outcome, Future[Outcome] | None]]:
         """The outcome as of the timeout, and if the call still runs by then, its own outcome to come."""
         spec = self._gate.spec(call.intent.tool)
         longest = max(call.timeout, spec.timeout if spec else 0)
@@ -60,14 +85,13 @@ class Runner:
             # The job's tries then span the time within which those calls should return.
             return Outcome("unsent", message=message, retry_after=longest / MAX_UNSENT), None
         running: Future[Outcome] = Future()
-        self._idle_thread().put((call, send_by, running))
-        try:
-            return running.result(call.timeout + _GRACE), None
-        except TimeoutError:
-            self._overdue[running] = _Overdue(call.plan_id, call.intent.tool, expected_by, is_hasty)
-            running.add_done_callback(self._overdue.pop)
-            message = f"There was no reply within {spell_duration(call.timeout)}."
-            return Outcome("timeout", message=message, latency_ms=call.timeout * 1000, lingers=True), running
+        yield _Order(call, send_by, time.monotonic() + call.timeout + _GRACE, running)
+        if running.done():
+            return running.result(), None
+        self._overdue[running] = _Overdue(call.plan_id, call.intent.tool, expected_by, is_hasty)
+        running.add_done_callback(self._overdue.pop)
+        message = f"There was no reply within {spell_duration(call.timeout)}."
+        return Outcome("timeout", message=message, latency_ms=call.timeout * 1000, lingers=True), running
 
     def close(self) -> None:
         while self._idle:
@@ -94,9 +118,23 @@ class Runner:
 
     def _serve(self, calls: _CallQueue) -> None:
         while queued := calls.get():
-            isolated(self._perform, *queued)
-            del queued  # its arguments and its output may be large
-            self._idle.append(calls)
+            with clean_thread():  # the work runs the user's validators and hooks
+                watchdog, error = queued[-1], self._carry_on(*queued)
+            self._idle.append(calls)  # first, so that the task's next call finds this thread
+            watchdog.finish(error)
+            del queued, watchdog, error  # arguments and outputs may be large
+
+    def _carry_on(self, order: _Order | None, work: Iterator[_Order], watchdog: Watchdog) -> BaseException | None:
+        """Make calls and go on with the work, until that ends or the task has taken it back. Returns what it raised."""
+        while order:
+            isolated(self._perform, order.call, order.send_by, order.outcome)
+            try:
+                order = next(work, None) if watchdog.disarm() else None
+            except BaseException as error:
+                return error
+            if order and not watchdog.arm(order.deadline):
+                break
+        return None
 
     def _perform(self, call: Call, send_by: float, running: Future[Outcome]) -> None:
         when_returned = self._observer.calling(call)
