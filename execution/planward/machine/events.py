@@ -1,7 +1,7 @@
 """What a journal holds. Each event's wire name, its fields in their order and their defaults are the stored format."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, TypeVar, get_args
 
 from typing_extensions import TypeIs, dataclass_transform
@@ -23,25 +23,30 @@ WIRE_NAMES: dict[type, str] = {}
 T = TypeVar("T")
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def immutable(cls: type[T]) -> type[T]:
+    """A dataclass that only the type checker holds frozen. `frozen=True` makes one several times as slow to build."""
+    return dataclass(slots=True, unsafe_hash=True)(cls)
+
+
 @dataclass_transform(frozen_default=True)
 def stored_as(wire_name: str) -> Callable[[type[T]], type[T]]:
     """Declare an event. Its class may be renamed, but not its name in journals and in `planward history`."""
 
     def declare(cls: type[T]) -> type[T]:
-        event: type[T] = dataclass(frozen=True, slots=True)(cls)
-        WIRE_NAMES[event] = wire_name
+        WIRE_NAMES[event := immutable(cls)] = wire_name
         return event
 
     return declare
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Fault:
     kind: str
     message: str
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Claim:
     """A job's claim on an idempotency record that plans share. Two calls are one if any of their digests agree.
 
@@ -54,7 +59,7 @@ class Claim:
     defaults: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Intent:
     """A call that may have been made. `token` names its lease, and `value` is as in `Prepared`."""
 
@@ -69,7 +74,7 @@ class Intent:
     value: Digest | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Charge:
     """An amount that a job has reserved in one time slice of a budget's ledger, which `book` names."""
 
@@ -78,7 +83,7 @@ class Charge:
     amount: str
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Rule:
     """A rule that asks for approval. It is journaled, because clients count approvals with no configuration."""
 
@@ -93,7 +98,7 @@ class Rule:
         return self.approvers > 1 or bool(self.reviewers)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class InheritedWrite:
     """A write of a plan that is continued. `step` made it, perhaps having `asked` for other calls first."""
 

@@ -22,17 +22,17 @@ EARLIER = "@earlier"  # in an inherited write's id, before its plan's place in t
 # What a job is.
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Plain:
     """A step that calls a tool, computes or is a group. With the id PLAN, it holds an escalation about the plan."""
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Wait:
     """A step that sleeps, or waits for a signal."""
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class ForEach:
     """A step that leads one job for each item. It has no `items` until it has begun."""
 
@@ -44,7 +44,7 @@ class ForEach:
     held_back: tuple[str, ...] = ()  # active items that wait for a person's verdict on another
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Turn:
     """An agent step, which leads its requests and calls. Its bounds count from `resumed_at`, which a retry moves up."""
 
@@ -63,7 +63,7 @@ class Turn:
         return self.moves[self.resumed_at :]
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Item:
     """An item of a `for_each` step, or a call that an agent has chosen and `given` its arguments."""
 
@@ -71,17 +71,17 @@ class Item:
     given: Digest | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Ask:
     """An agent's request to its model."""
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Undo:
     write: str
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Inheritance:
     """A write of a plan that this one continues. It is not made here, but a step may take it, or a rollback undo it."""
 
@@ -92,7 +92,7 @@ Kind: TypeAlias = Plain | Wait | ForEach | Turn | Item | Ask | Undo | Inheritanc
 _STEPS = (Plain, Wait, ForEach, Turn)
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Group:
     """What a step or an item leads, if it has `steps` or calls a procedure. Each of those is a job under its path."""
 
@@ -106,12 +106,12 @@ class Group:
 # Where it has got to.
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Pending:
     unmet: int = 0  # the steps that it needs, and that have not ended
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Scheduled:
     """It has a timer. If a limit has blocked it, `max_wait` counts from `blocked_since`."""
 
@@ -121,30 +121,30 @@ class Scheduled:
     has_reservation: bool  # under its tool's rate limit
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Running:
     intent: e.Intent
     since: float
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Deciding:
     """Its call has returned, or a person has answered. The same commit says what follows, so no job stays here."""
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Parked:
     """It waits for other jobs of its plan."""
 
     waiting_on: str
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Escalated:
     escalation_id: str
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Ended:
     status: e.JobEnding
     deduplicated: bool
@@ -156,33 +156,33 @@ Phase: TypeAlias = Pending | Scheduled | Running | Deciding | Parked | Escalated
 # What is known of its write. `effects/transitions.py` has every way from one of these to another.
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class NotMade:
     """No call has had an effect, though one may be in flight. A read stays here."""
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class InDoubt:
     """A call may have had its effect."""
 
     only_the_last: bool  # no earlier call is in doubt
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Reported:
     """The tool or a lookup says that the write was made. That is yet to be verified, or the reply was malformed."""
 
     was_doubted: bool
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Applied:
     order: int  # among the plan's writes and undos
     was_doubted: bool
     first_output: Digest | None = None  # for its undo, if it has repeated an inherited write
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class Undone:
     order: int
 

@@ -118,6 +118,8 @@ class Registry:
         versions = self._versions.get(name, {})
         if at or not versions:
             found = versions.get(version)
+        elif len(versions) == 1:
+            [found] = versions.values()
         else:
             found = ([entry for entry in versions.values() if not entry.policy.deprecated] or [*versions.values()])[-1]
         return found if found and self._shows(found) else None

@@ -51,8 +51,12 @@ def derive(function: Callable[..., Any], context_type: type) -> Derived:
     is_whole = len(arguments) == 1 and _holds_the_arguments(arguments[0], returns)
     attributes = {one.name: _attribute(one.name) for one in arguments}
 
+    takes_only_a_model = is_whole and [one.kind for one in parameters] == [Parameter.POSITIONAL_OR_KEYWORD]
+
     @wraps(function)
     def call(args: Any, ctx: Any) -> Any:
+        if takes_only_a_model:
+            return function(args)
         values = {name: args if is_whole else getattr(args, attribute) for name, attribute in attributes.items()}
         positional, named = _spread(parameters, values | dict.fromkeys(contexts, ctx), by_position=is_whole)
         return function(*positional, **named)

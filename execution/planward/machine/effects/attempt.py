@@ -204,7 +204,7 @@ class _Attempt:
 
     def _asks_for_approval(self, rules: tuple[e.Rule, ...], *other_reasons: str | None) -> bool:
         tx, job = self.tx, self.job
-        if not (approvals.needed(tx.state, job, rules) or (any(other_reasons) and not job.is_approved)):
+        if not ((rules and approvals.needed(tx.state, job, rules)) or (any(other_reasons) and not job.is_approved)):
             return False
         ask(tx, job, "approval", " ".join(filter(None, [approvals.question(rules), *other_reasons])), rules)
         return True

@@ -63,12 +63,13 @@ def _covering(
 
     A plan may ask again for what a reviewer has amended, or for a value that is no longer its field's default.
     """
-    sent, *others = (args for args in versions if args)
-    claims = {claim.record: claim for claim in claims_for(sent)}
+    sent, *others = filter(None, versions)
+    if not (claims := {claim.record: claim for claim in claims_for(sent)}):
+        return ()
     others = [args for args in others if args.given != sent.given]
     if any(claim.defaults for claim in claims.values()):
         others.append(sent.with_defaults_counted())
-    for args in others if claims else ():
+    for args in others:
         with suppress(BadReference):
             for claim in claims_for(args):
                 if same := claims.get(claim.record):

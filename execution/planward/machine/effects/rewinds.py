@@ -8,7 +8,7 @@ A plan may be lost too, and come again. So what is put back is kept in shared va
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import NamedTuple, TypedDict
 
 from pydantic import TypeAdapter
@@ -43,7 +43,7 @@ class Rewind(TypedDict):
     dismissed: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@e.immutable
 class SentWrite:
     """A write as its worker remembers it. It has no `outcome` while it runs, and no `data` once its plan is erased."""
 

@@ -12,6 +12,7 @@ from planward.machine.transaction import NEVER, Transaction
 
 # A shared value. Each plan's own secret comes of this and its nonce, so a lost plan that comes again has its URLs.
 CALLBACK_SECRET = "callback-secret"
+_READY = Pending(unmet=0)
 
 
 def look_at_plan(tx: Transaction, gate: Gate) -> None:
@@ -79,7 +80,7 @@ def finish(tx: Transaction, job: Job, ended: e.Ended) -> None:
         for step_id in skipped:
             tx.emit(e.Ended(path_in(job.within, step_id), "skipped"))
         for step_id in graph.followers[skipped[-1] if skipped else job.step.step_id]:
-            if (follower := tx.state.jobs[path_in(job.within, step_id)]).phase == Pending(unmet=0):
+            if (follower := tx.state.jobs[path_in(job.within, step_id)]).phase == _READY:
                 tx.emit(e.Scheduled(follower.id))
 
 
