@@ -49,6 +49,21 @@ def test_calls_follow_each_other_on_one_thread_until_one_outlives_its_own_timeou
     assert first is second and third is threading.current_thread() and fourth not in (first, third)
 
 
+def test_a_task_that_is_interrupted_ends_its_work_and_no_further_call_is_made(finish, monkeypatch):
+    def interrupt(self):
+        until(lambda: calls)
+        raise KeyboardInterrupt
+
+    calls = []
+    caller = runner.Runner(gate_with({"t.read": {}}, serve=lambda *_: calls.append(1) or {"ok": finish.wait()}))
+    monkeypatch.setattr(runner.Watchdog, "_seconds_left", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        make_all(caller, [600, 600])
+    finish.set()
+    until(lambda: caller._idle)
+    assert calls == [1]
+
+
 def test_an_error_between_calls_is_raised_in_the_task(finish):
     finish.set()
     with pytest.raises(ZeroDivisionError):

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
@@ -70,10 +71,14 @@ class Runner:
 
     def run(self, work: Work[None]) -> None:
         """Do work that makes its calls with `yield from runner.call(...)`."""
-        for order in work:  # it comes round again only after a timeout
-            watchdog = Watchdog(order.deadline)
-            self._idle_thread().put((order, work, watchdog))
-            watchdog.wait()
+        try:
+            for order in work:  # it comes round again only after a timeout
+                watchdog = Watchdog(order.deadline)
+                self._idle_thread().put((order, work, watchdog))
+                watchdog.wait()
+        finally:
+            with suppress(ValueError):  # on Ctrl-C the thread may be inside it, and then drops it before the next call
+                work.close()
 
     def call(self, call: Call, send_by: float) -> Work[tuple[Outcome, Future[Outcome] | None]]:
         """The outcome as of the timeout, and if the call still runs by then, its own outcome to come."""
