@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import lru_cache
+from typing import NamedTuple
 from urllib.parse import quote
 from uuid import UUID
 
@@ -43,6 +44,20 @@ _AS_TEXT: dict[str, Callable[[Json], str]] = {
     "bytes": lambda text: base64.b64encode(text.encode()).decode(),
     "base64": lambda text: base64.b64encode(base64.b64decode(text, validate=True)).decode(),
 }
+
+
+class Fetching(NamedTuple):
+    """A `WakeUp` that also has the task's last commit take its thread's next message, which saves a round trip.
+
+    On a quiet queue that is the chain's next link, so the plan stays with the process that has its state.
+    """
+
+    wake_up: WakeUp
+    queue: str
+    taken: list[bytes]
+
+    def __call__(self, tx: Transaction, job: str) -> str:
+        return self.wake_up(tx, job)
 
 
 def steps_queue(route: str | None) -> str:

@@ -50,6 +50,31 @@ def test_a_stopping_worker_leaves_what_it_has_not_begun_on_the_queue(site):
     assert site.redis.client.llen(keys.STEPS_QUEUE) == 1
 
 
+def test_a_chain_on_a_quiet_queue_stays_with_one_process(site):
+    site.start(workers=2)
+    until(lambda: sum(client["cmd"] == "blmpop" for client in site.redis.client.client_list()) >= 2)
+    plan = site.run(*[{"tool": "py.context"}] * 20)
+    assert len({step.output["data"]["pid"] for step in plan.steps.values()}) == 1
+
+
+def test_a_commit_fetches_the_oldest_message_whatever_it_is(site):
+    site.start(workers=0, lease="60s")
+    site.add_worker("--concurrency", "1")
+    first = site.submit({"tool": "py.stubborn"}, {"tool": "py.stubborn", "args": {"data": "later"}})
+    until(lambda: calls_begun(site))
+    site.redis.client.lpush(keys.STEPS_QUEUE, b"\xff is no text")
+    second = site.submit({"tool": "py.stubborn", "args": {"data": "between"}})
+    (site.folder / "go").touch()
+
+    assert [site.ended(plan_id, timeout=20).status for plan_id in (first, second)] == ["success"] * 2
+    assert (site.folder / "calls").read_text().split() == [
+        "None",
+        "later",
+        "between",
+    ]  # its dispatcher's turn was first
+    assert site.case().reason == "dead_letter"
+
+
 def test_a_redis_without_blmpop_is_asked_for_one_at_a_time(site, bank):
     site.start(redis=RedisServer(site.folder / "redis", "--rename-command", "BLMPOP", ""))
     assert site.run(send("a"), send("b")).status == "success"

@@ -106,12 +106,12 @@ class Executor:
         self.caller.close()
         self.connection.close()
 
-    def dispatch(self, plan_id: str, job: str) -> None:
+    def dispatch(self, plan_id: str, job: str, wake_up: WakeUp = chain) -> None:
         """Look at a job, or at the plan as a whole. The commit publishes a chain for each run that is ready."""
         look = partial(scheduler.look_at_plan, gate=self._gate) if job == PLAN else partial(attempt.is_due, job_id=job)
         with self._counting_failures(plan_id, job):
             reach("before_publish", job)
-            self.journal.decide(plan_id, _in_a_new_context(look), chain)
+            self.journal.decide(plan_id, _in_a_new_context(look), wake_up)
         reach("after_publish", job)
 
     def step(self, plan_id: str, job: str, wake_up: WakeUp) -> str:

@@ -80,6 +80,7 @@ class Batch:
     at_least: Mark | None = None
     mark: Mark | None = None
     can_share: bool = False
+    taken: list[bytes] = field(default_factory=list)  # gets the message that a TAKE has found
 
     def expect(self, value: object, *command: object) -> None:
         self.guards.append(("" if value is None else str(value), command))
@@ -89,7 +90,7 @@ class Batch:
 
 
 class _Verdict(NamedTuple):
-    result: int | str  # 1, 0 on a conflict, or an error's text
+    result: int | bytes | list[bytes]  # 1, 0 on a conflict, an error's text, or in place of 1 what it has taken
     mark: Mark | None
 
 
@@ -188,9 +189,11 @@ class Connection:
             with suppress(redis.RedisError):  # alone, each meets its own error, and an urgent one passes a full Redis
                 verdict = self._sockets.commits.ask(None, words, self._commit)
         result, batch.mark = verdict or self.with_retry(lambda: self._commit([words], is_urgent=batch.urgent)[0])
-        if isinstance(result, str):
-            error = pools.error_in_script(result)
+        if isinstance(result, bytes):
+            error = pools.error_in_script(result.decode(errors="replace"))
             raise self._failure(error) from error
+        if isinstance(result, list):
+            batch.taken += result
         if not result and batch.estimated_now:
             self._ahead = float("-inf")
         return bool(result)
@@ -247,7 +250,9 @@ class Connection:
 
         def talk(socket: Any) -> Any:
             head = [int(is_urgent), seen.get(socket, ""), millis(REPLICA_MISSED_FOR)]
-            reply = _evaluate("commit", self._script_call("commit", declared, head) + self._with_prefix(words), socket)
+            call = self._script_call("commit", declared, head) + self._with_prefix(words)
+            reply = _evaluate("commit", call, socket, is_raw=True)  # a queue's entries need not be text
+            reply[0] = reply[0].decode()
             if reply[0]:
                 seen[socket] = reply[0]
             return reply
@@ -324,13 +329,13 @@ def _reconnecting(operation: Callable[[], T]) -> T:
         return operation()
 
 
-def _evaluate(script: str, words: tuple[Any, ...], socket: Any) -> Any:
+def _evaluate(script: str, words: tuple[Any, ...], socket: Any, *, is_raw: bool = False) -> Any:
     try:
         socket.send_packed_command([hiredis.pack_command(words)])
-        return socket.read_response()
+        return socket.read_response(disable_decoding=is_raw)
     except redis.exceptions.NoScriptError:
         socket.send_command("EVAL", _SCRIPTS[script], *words[2:])
-        return socket.read_response()
+        return socket.read_response(disable_decoding=is_raw)
 
 
 def _is_transient(error: BaseException) -> bool:

@@ -157,6 +157,7 @@ class Journals(Connection):
         if has_woken or tx.wake_ups or not has_an_outcome:  # the room that a task left was filled by its first commit
             turns.write_feed(batch, routes, self.gauge.memory())
         self._write_messages(batch, tx, changes.webhooks)
+        _write_fetch(batch, changes)
 
     def _write_new_plan(self, batch: Batch, changes: ChangeSet) -> set[str]:
         """Returns the named queue that it waits for, if any."""
@@ -297,9 +298,10 @@ def _write_timers(batch: Batch, changes: ChangeSet, routes: set[str]) -> bool:
 
 def _write_wake_ups(batch: Batch, changes: ChangeSet, jobs: list[str]) -> None:
     tx, plan_id = changes.tx, changes.tx.state.plan_id
-    has_a_turn = changes.wake_up is envelopes.chain  # the dispatcher makes no call, so a step gets the turn that it had
+    wake_up = changes.wake_up.wake_up if isinstance(changes.wake_up, envelopes.Fetching) else changes.wake_up
+    has_a_turn = wake_up is envelopes.chain  # the dispatcher makes no call, so a step gets the turn that it had
     for job in jobs:
-        message = _forwarded(tx, job) if job in tx.routes else changes.wake_up(tx, job)
+        message = _forwarded(tx, job) if job in tx.routes else wake_up(tx, job)
         if changes.format == 1:
             turns.write_in_format_1(batch, keys.timer(plan_id, job), message, tx.now)
         elif has_a_turn and job != PLAN:
@@ -307,6 +309,15 @@ def _write_wake_ups(batch: Batch, changes: ChangeSet, jobs: list[str]) -> None:
             has_a_turn = False
         else:
             turns.write_wake_up(batch, plan_id, job, message, tx.routes.get(job), turns.share_of(tx.state))
+
+
+def _write_fetch(batch: Batch, changes: ChangeSet) -> None:
+    """Unless the commit begins a call, it is its task's last."""
+    tx, asked = changes.tx, changes.wake_up
+    begins_a_call = any(until and until > tx.now for until in tx.leases.values())
+    if isinstance(asked, envelopes.Fetching) and changes.entry and not begins_a_call:
+        batch.write("TAKE", keys.Key(asked.queue))
+        batch.taken = asked.taken
 
 
 def _forwarded(tx: Transaction, job: str) -> str:

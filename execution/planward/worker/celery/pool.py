@@ -5,6 +5,7 @@ acknowledgement back, which costs more than a step's two commits. A task is stil
 so signals, events and `inspect` are as with any pool. The event loop keeps remote control and the heartbeat.
 """
 
+import itertools
 import logging
 import os
 import threading
@@ -20,6 +21,7 @@ from celery.worker import state as worker_state
 from celery.worker.request import Request
 
 from planward.contracts.errors import PlanwardError
+from planward.envelopes import Fetching, WakeUp
 from planward.messaging.celery_protocol import WakeUpMessage, read_wake_up
 from planward.store.redis.connection import Connection
 from planward.store.redis.wake_ups import WakeUps
@@ -30,6 +32,8 @@ log = logging.getLogger(__name__)
 
 Prepare = Callable[[WakeUpMessage], WakeUpMessage]
 
+_thread = threading.local()
+
 
 def register(app: Any, store_url: str, prepare: Prepare) -> None:
     """Use it wherever Celery would use its own thread pool. `prepare` may replace a message before its task starts."""
@@ -38,7 +42,7 @@ def register(app: Any, store_url: str, prepare: Prepare) -> None:
         if get_implementation(sender.pool_cls) is thread.TaskPool:
             sender.pool_cls = TaskPool
 
-    class Fetching(bootsteps.StartStopStep):
+    class FetchStep(bootsteps.StartStopStep):
         requires = ("celery.worker.consumer.tasks:Tasks",)
 
         def start(self, consumer: Any) -> None:
@@ -48,7 +52,14 @@ def register(app: Any, store_url: str, prepare: Prepare) -> None:
                 consumer.pool.serve(consumer, store_url, prepare)
 
     signals.worker_init.connect(replace_pool, weak=False)
-    app.steps["consumer"].add(Fetching)
+    app.steps["consumer"].add(FetchStep)
+
+
+def fetching(wake_up: WakeUp) -> WakeUp:
+    """For the running task's commits. If this pool runs it, its last one also fetches the thread's next wake-up."""
+    if (feed := getattr(_thread, "feed", None)) and (queues := feed.queues()):
+        _thread.fetching = wake_up = Fetching(wake_up, queues[0], [])
+    return wake_up
 
 
 class TaskPool(thread.TaskPool):
@@ -56,7 +67,7 @@ class TaskPool(thread.TaskPool):
 
     def serve(self, consumer: Any, store_url: str, prepare: Prepare) -> None:
         if not self._feed:
-            self._feed = _Feed(WakeUps(Connection(store_url, timeout=0)), consumer.app.amqp.queues)
+            self._feed = _Feed(WakeUps(Connection(store_url, timeout=0)), consumer.app.amqp.queues, self.limit)
             for _ in range(self.limit):
                 self.executor.submit(_work, self._feed, consumer, prepare)
 
@@ -74,50 +85,65 @@ class TaskPool(thread.TaskPool):
 class _Feed:
     """One idle thread at a time waits on Redis, for as many wake-ups as there are idle threads. So none waits here."""
 
-    def __init__(self, wake_ups: WakeUps, queues: Any) -> None:
+    def __init__(self, wake_ups: WakeUps, queues: Any, threads: int) -> None:
         self.is_closed = False
-        self._wake_ups, self._queues = wake_ups, queues
-        self._lock, self._idle = threading.Lock(), set[int]()
+        self._wake_ups, self._queues, self._threads = wake_ups, queues, threads
+        self._lock, self._busy = threading.Lock(), set[int]()
         self._fetched: deque[tuple[str, bytes]] = deque()
-        self._fetches, self._trouble = 0, ""
+        self._turns, self._trouble = itertools.count(), ""
 
-    def next(self) -> WakeUpMessage | None:
-        """None once the worker is stopping."""
-        self._idle.add(me := threading.get_ident())
+    def next(self, taken: list[tuple[str, bytes]]) -> WakeUpMessage | None:
+        """`taken` is what this thread's last task has fetched for it. None once the worker is stopping."""
+        while taken and self._is_open():
+            if message := self._read(taken.pop()[1]):
+                return message
+        self._busy.discard(me := threading.get_ident())
         with self._lock:
-            while not (self.is_closed or compat.is_stopping()):
-                try:
-                    if not self._fetched:
-                        self._fetch()
-                    elif message := read_wake_up(raw := self._fetched.popleft()[1]):
-                        self._idle.remove(me)
-                        return message
-                    else:
-                        self._wake_ups.divert(raw)
-                except PlanwardError as error:
-                    if self._trouble != (trouble := str(error)):
-                        log.warning("No steps can be fetched. %s", trouble)
-                    self._trouble = trouble
-                    time.sleep(FETCH_TIMEOUT)
+            while self._is_open():
+                if not self._fetched:
+                    self._fetch()
+                elif message := self._read(self._fetched.popleft()[1]):
+                    self._busy.add(me)
+                    return message
+            self._fetched += taken
             with suppress(PlanwardError):  # or else maintenance resends them
                 while self._fetched:
                     self._wake_ups.give_back(*self._fetched.pop())
         return None
 
+    def queues(self) -> list[str]:
+        """Each has its turn to be the first. Remote control can change them."""
+        queues = list(self._queues.consume_from) if self._is_open() else []
+        first = next(self._turns) % len(queues) if queues else 0
+        return queues[first:] + queues[:first]
+
+    def _is_open(self) -> bool:
+        return not (self.is_closed or compat.is_stopping())
+
+    def _read(self, raw: bytes) -> WakeUpMessage | None:
+        if not (message := read_wake_up(raw)):
+            self._wake_ups.divert(raw)
+        return message
+
     def _fetch(self) -> None:
-        if not (queues := list(self._queues.consume_from)):  # remote control has cancelled them all
-            time.sleep(FETCH_TIMEOUT)
-            return
-        self._fetches += 1
-        first = self._fetches % len(queues)
-        self._fetched += self._wake_ups.take(queues[first:] + queues[:first], len(self._idle), FETCH_TIMEOUT)
-        self._trouble = ""
+        try:
+            if queues := self.queues():
+                self._fetched += self._wake_ups.take(queues, self._threads - len(self._busy), FETCH_TIMEOUT)
+                self._trouble = ""
+                return
+        except PlanwardError as error:
+            if self._trouble != str(error):
+                log.warning("No steps can be fetched. %s", error)
+            self._trouble = str(error)
+        time.sleep(FETCH_TIMEOUT)
 
 
 def _work(feed: _Feed, consumer: Any, prepare: Prepare) -> None:
+    _thread.feed, _thread.fetching = feed, None
     while True:
         try:
-            if not (message := feed.next()):
+            asked, _thread.fetching = _thread.fetching, None
+            if not (message := feed.next([(asked.queue, raw) for raw in asked.taken] if asked else [])):
                 return
             _run(prepare(message), consumer)
         except BaseException:  # the pool must not lose a thread

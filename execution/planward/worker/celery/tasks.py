@@ -17,7 +17,7 @@ from planward.machine.transaction import Transaction
 from planward.messaging.celery_protocol import WakeUpMessage, read_wake_up
 from planward.service import Service
 from planward.store.redis import timers
-from planward.worker.celery import compat
+from planward.worker.celery import compat, pool
 from planward.worker.executor import NOT_UNDONE, Executor
 from planward.worker.isolation import clean_thread
 
@@ -50,7 +50,7 @@ def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bo
 
         status = None
         with _reported(plan_id, job), _if_readable(executor(), plan_id, job), clean_thread():
-            status = run_a_slice(plan_id, job) if inline else executor().step(plan_id, job, wake_up)
+            status = run_a_slice(plan_id, job) if inline else executor().step(plan_id, job, pool.fetching(wake_up))
         if status in ("pending", "queued", "waiting", "running"):
             raise Retry(f"The step is {status}.")  # only for Flower: it sends nothing, since the store has the timer
         if status not in ("success", "skipped"):
@@ -64,7 +64,7 @@ def register(app: celery.Celery, executor: Callable[[], Executor], *, inline: bo
             if inline:
                 status = run_a_slice(plan_id, job)
             else:
-                executor().dispatch(plan_id, job)
+                executor().dispatch(plan_id, job, pool.fetching(envelopes.chain))
         if status in ("failed", "escalated", NOT_UNDONE):
             raise StepDidNotSucceed(status)
 

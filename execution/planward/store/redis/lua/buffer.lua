@@ -63,6 +63,16 @@ local function length_of(key)
   return lengths[key] + (lists[key] and #lists[key].entries or 0)
 end
 
+-- The oldest entries of a list, those that are not written yet included.
+local function pop(key, count)
+  local popped = lengths[key] ~= 0 and redis.call("RPOP", key, count) or {}
+  local unwritten = lists[key] and lists[key].entries or {}
+  while #popped < count and unwritten[1] do
+    popped[#popped + 1] = table.remove(unwritten, 1)
+  end
+  return popped
+end
+
 local function flush_set(key)
   local scores, removed, added = sets[key].entries, {}, {}
   for member, score in pairs(scores) do

@@ -14,7 +14,8 @@
 --   +6, +7  the number of strings to compare, and of other comparisons
 --   +8..    the strings, each as a key and the value expected ("" for nil); the others, each as the value expected and
 --           a command that reads it; and the commands to run if all hold. A command is the number of its words, and those.
--- Returns the epoch, its count, the number of replicas, and for each batch 1, 0 on a conflict, or an error's text.
+-- Returns the epoch, its count, the number of replicas, and for each batch 1, 0 on a conflict, an error's text, or
+-- in place of 1 a list of the message that it has taken.
 
 local starts, names, strings, needs_epoch = {}, { EPOCH, REPLICAS }, {}, false
 local at = 4
@@ -35,7 +36,7 @@ end
 local epoch = needs_epoch and read_epoch(strings[EPOCH], strings[REPLICAS], ARGV[2])
 
 -- Commands of our own. Each is given where its first and its last argument are in ARGV.
-local own, feeds = {}, {}
+local own, feeds, takers = {}, {}, {}
 
 -- TAIL list length: its last entry, unless it has another length.
 function own.TAIL(first)
@@ -100,6 +101,12 @@ end
 -- A queue is fed once, after all the batches.
 function own.FEED(first, last)
   feeds[ARGV[first]] = { batch = batch, first = first, last = last }
+end
+
+-- TAKE queue: RPOP, once the queue is fed.
+function own.TAKE(first)
+  takers[ARGV[first]] = takers[ARGV[first]] or {}
+  table.insert(takers[ARGV[first]], batch)
 end
 
 function own.END_EPOCH()
@@ -178,6 +185,13 @@ for _, is_default in ipairs({ false, true }) do
 end
 if next(counted) then
   attempt(counted, write_epoch, epoch, commits, ARGV[3])
+end
+for queue, numbers in pairs(takers) do
+  for index, message in ipairs(attempt({}, pop, queue, #numbers) or {}) do
+    if verdicts[numbers[index]] == 1 then -- or the message is lost, and sent again
+      verdicts[numbers[index]] = { message }
+    end
+  end
 end
 flush()
 if not epoch then
