@@ -11,7 +11,7 @@ from planward.machine.transaction import NEVER, NOW
 from planward.store.interface import CLOCK_SLACK, Epoch, Mark, Tail
 
 _STORED = ("journals", "data", "records", "tombstones", "leases", "timers", "changes", "escalations")
-_STORED += ("texts", "value_bytes", "history", "witnesses")
+_STORED += ("texts", "value_bytes", "history", "witnesses", "snapshots")
 
 
 class MemoryStore:
@@ -21,7 +21,7 @@ class MemoryStore:
         self.clock, self.version, self.has_room, self.catalog = 1000.0, FORMAT, True, {}
         self.journals, self.data, self.records, self.tombstones = defaultdict(list), defaultdict(dict), {}, {}
         self.leases, self.timers, self.changes, self.escalations = {}, {}, defaultdict(list), {}
-        self.texts, self.value_bytes = defaultdict(dict), defaultdict(int)
+        self.texts, self.value_bytes, self.snapshots = defaultdict(dict), defaultdict(int), defaultdict(dict)
         self.before_commit = self.after_lost_reply = None  # each is run once, by the next commit
         self.history, self.witnesses, self.servers = {}, {}, 0
         self.restart()
@@ -37,8 +37,26 @@ class MemoryStore:
         self.epoch = f"epoch{self.servers}"
         self.history[self.epoch] = Epoch(0, self.clock, 0)
 
-    def tail(self, plan_id, start):
-        return Tail(self.journals[plan_id][start:], self.clock, self.value_bytes[plan_id])
+    def tail(self, plan_id, start, most=None):
+        return Tail(self.journals[plan_id][start:][:most], self.clock, self.value_bytes[plan_id])
+
+    def newest_records(self, plan_id, names, position):
+        versions = (self.snapshots[plan_id].get(name, ()) for name in names)
+        return [max((one for one in some if one.position <= position), default=None) for some in versions]
+
+    def records_under(self, plan_id, prefix):
+        return sorted(one for name, some in self.snapshots[plan_id].items() if name.startswith(prefix) for one in some)
+
+    def add_records(self, plan_id, entry, records, follows, *, afresh):
+        name, position, _ = records[-1]
+        newest = max(self.snapshots[plan_id].get(name, ()), default=None)
+        if self.journals[plan_id][position - 1 : position] != [entry] or newest != follows:
+            return False
+        if afresh:
+            del self.snapshots[plan_id]
+        for record in records:
+            self.snapshots[plan_id].setdefault(record.name, []).append(record)
+        return True
 
     def commit(self, reads, changes):
         before, after, self.before_commit, self.after_lost_reply = self.before_commit, self.after_lost_reply, None, None

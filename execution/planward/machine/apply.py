@@ -26,7 +26,7 @@ def begin(plan_id: str, plan: ExecutionPlan, submitted: e.Submitted, at: float) 
         plan_id, plan, submitted.plan, submitted.nonce, at, submitted.signer, Graph(plan.steps, plan.outputs)
     )
     for step in plan.steps:
-        state.jobs.add(_job_for(step, state.graph, PLAN))
+        state.jobs.add(job_for(step, state.graph, PLAN))
     state.tally, state.trace, state.began_at = Tally(open=len(state.graph.needs)), submitted.trace, at
     state.is_legacy, state.is_named = submitted.format == 1, submitted.is_named
     return state
@@ -372,7 +372,7 @@ def _goes_on_after_failure(state: PlanState, job: Job) -> bool:
     return job.step.on_failure == "continue" or state.graph_in(job.within).rolls_back(job.step)
 
 
-def _job_for(step: Step, graph: Graph, group: str) -> Job:
+def job_for(step: Step, graph: Graph, group: str) -> Job:
     phase = j.Pending(len(graph.needs[step.step_id]))
     return Job(path_in(group, step.step_id), step, j.kind_of(step), group, group, phase)
 
@@ -388,7 +388,7 @@ def _open(state: PlanState, job: Job) -> None:
         unset = [name for name in ("retry", "timeout") if getattr(job.step, name) and not getattr(step, name)]
         if unset and step.kind in ("tool", "steps", "agent"):
             step = step.model_copy(update={name: getattr(job.step, name) for name in unset})
-        _add(state, _job_for(step, graph, job.id))
+        _add(state, job_for(step, graph, job.id))
 
 
 def _inherit(state: PlanState, event: e.Inherited) -> None:

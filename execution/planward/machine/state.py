@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -78,8 +79,8 @@ class SingleCall(NamedTuple):
 class Jobs:
     """A plan's jobs by id. An overlay copies a job when it is first asked for, and leaves the original alone."""
 
-    def __init__(self, under: "Jobs | None" = None) -> None:
-        self._own: dict[str, Job] = {}
+    def __init__(self, under: "Jobs | None" = None, own: dict[str, Job] | None = None) -> None:
+        self._own = {} if own is None else own  # a snapshot's reads each job when it is first asked for
         self._under = under._own if under else {}
 
     def __getitem__(self, job_id: str) -> Job:
@@ -91,17 +92,21 @@ class Jobs:
         return job_id in self._own or job_id in self._under
 
     def __iter__(self) -> Iterator[Job]:
-        return (self[job_id] for job_id in list(self._under | self._own))
+        return (self[job_id] for job_id in dict.fromkeys(chain(self._under, self._own)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Jobs) and list(self) == list(other)
 
     def may_stand(self, job_id: str) -> bool:
         """Without the copy."""
-        return (self._own.get(job_id) or self._under[job_id]).may_stand
+        return (self._own if job_id in self._own else self._under)[job_id].may_stand
 
     def add(self, job: Job) -> None:
         self._own[job.id] = job
+
+    def changed(self) -> list[str]:
+        """The jobs that an overlay has added or changed."""
+        return [job_id for job_id, job in self._own.items() if job != self._under.get(job_id)]
 
     def flatten(self) -> None:
         """Make an overlay's changes part of what it lay on."""

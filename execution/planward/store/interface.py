@@ -36,6 +36,14 @@ class Tail(NamedTuple):
     value_bytes: int  # of all the plan's values
 
 
+class Record(NamedTuple):
+    """A part of a plan's state, as of a position in its journal: see `snapshots/`. Its name has no space."""
+
+    name: str
+    position: int
+    text: str
+
+
 @dataclass(slots=True)
 class ReadSet:
     """What a decision has read. Its commit is a conflict if any of this is no longer true."""
@@ -86,8 +94,22 @@ class Tombstone:
 
 
 class JournalStore(Protocol):
-    def tail(self, plan_id: str, start: int) -> Tail:
+    def tail(self, plan_id: str, start: int, most: int | None = None) -> Tail:
         """The journal's entries from that index on."""
+
+    def newest_records(self, plan_id: str, names: list[str], position: int) -> list[Record | None]:
+        """Each name's last version up to that position, all as of one moment."""
+
+    def records_under(self, plan_id: str, prefix: str) -> list[Record]:
+        """Every version of the names that start so, by name and then by position."""
+
+    def add_records(
+        self, plan_id: str, entry: str, records: list[Record], follows: Record | None, *, afresh: bool
+    ) -> bool:
+        """Only if the journal has the entry at their position, and `follows` is the newest of the last one's name.
+
+        `afresh`, they replace all the plan's records.
+        """
 
     def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:
         """Write all or nothing. False is a conflict, which after a lost reply may be with this very commit."""

@@ -39,7 +39,7 @@ _SLOW_TO_SEND = 200_000  # bytes. An estimate of the time would be stale on arri
 class Journal:
     """`observe` is given each committed decision. With none, as in a client, a worker is asked to observe it.
 
-    Only a journal with a `witness` can commit to a write.
+    Only a journal with a `witness` can commit to a write, and uses snapshots.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class Journal:
         self._store, self._grace, self._observe, self._witness, self._format = store, grace, observe, witness, 0
         self._shared_cache: dict[str, str | None] = {}
         # Its lock only spares threads a conflict. If two readers of one plan exist, the commit still compares.
-        self._readers = PlanCache(partial(Reader, store))
+        self._readers = PlanCache(partial(Reader, store, uses_snapshots=witness is not None))
 
     @contextmanager
     def reading(self, plan_id: str, *, fresh: bool = True) -> Iterator[Reader]:
@@ -165,6 +165,7 @@ class Journal:
         """
         self._check_format()
         with self._readers.using(plan_id) as reader:
+            reader.keep_a_snapshot()  # not after a commit, which may have begun a call that must be sent in time
             reader.read_at = time.monotonic() - CLOCK_SLACK
             if estimate := self._store.estimate_time() if reader.position and is_current(reader.state) else None:
                 reader.now = estimate = max(estimate, reader.at)

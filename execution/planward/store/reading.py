@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 
@@ -10,7 +11,7 @@ from cachetools import LRUCache
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
-from planward.contracts.values import MAX_GATHERED_BYTES, Digest, Json
+from planward.contracts.values import MAX_GATHERED_BYTES, Digest, Json, digest
 from planward.machine import apply, projections
 from planward.machine.effects.idempotency import UPGRADE
 from planward.machine.effects.rewinds import REWINDS
@@ -21,10 +22,12 @@ from planward.machine.limits.switches import SWITCHES
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import Transaction
+from planward.store import snapshots
 from planward.store.cache import footprint_of
 from planward.store.codec import read_entry
 from planward.store.interface import WEBHOOKS, JournalStore, Mark, ReadSet, Tombstone
 from planward.store.parts import PART, Joiner
+from planward.store.snapshots import Label, Progress, Snapshots
 
 _SELDOM_CHANGED = (SWITCHES, UPGRADE, REWINDS, WEBHOOKS, breaker.shared_name(""))  # prefixes that every call reads
 _MOST_CACHED = 20_000  # of those, since each tenant has its own breakers
@@ -35,10 +38,14 @@ _PER_READER, _PER_STEP, _PER_BYTE, _PER_NAME = 10_000, 2000, 3, 200
 
 
 class Reader:
-    """Follows one plan's journal. `state` is the fold of its first `position` entries."""
+    """Follows one plan's journal. `state` is the fold of its first `position` entries.
 
-    def __init__(self, store: JournalStore, plan_id: str) -> None:
-        self.store, self.plan_id = store, plan_id
+    One that `uses_snapshots` may skip entries when it catches up, and its state reads from the store as it is used.
+    """
+
+    def __init__(self, store: JournalStore, plan_id: str, *, uses_snapshots: bool = False) -> None:
+        self.store, self.plan_id, self._uses_snapshots = store, plan_id, uses_snapshots
+        self._snapshots = Snapshots(store, plan_id, _state_after)
         self._state: PlanState | None = None
         self.position = 0
         self.last_entry: str | None = None
@@ -69,8 +76,8 @@ class Reader:
 
     @property
     def stored_size(self) -> int:
-        """The bytes of the plan's journal and values, or more if this reader has committed since its last fetch."""
-        return self._journal_bytes + self._value_bytes + self._bytes_sent
+        """The bytes of the plan's journal, values and snapshots, or more if this reader has committed since a fetch."""
+        return self._journal_bytes + self._value_bytes + self._bytes_sent + self._snapshots.size
 
     def has_stored(self, size: int) -> bool:
         """Whether the plan has that many bytes in the store. It only asks the store if the answer may be yes."""
@@ -78,17 +85,17 @@ class Reader:
             self._value_bytes, self._bytes_sent = self.store.tail(self.plan_id, self.position).value_bytes, 0
         return self.stored_size >= size
 
-    def fetch(self) -> list[str]:
+    def fetch(self, most: int | None = None) -> list[str]:
         """The entries past `position`. If the journal is not the one that was read so far, start again from nothing."""
         start, self.read_at = max(0, self.position - 1), monotonic()
-        entries, self.now, self._value_bytes = self.store.tail(self.plan_id, start)
+        entries, self.now, self._value_bytes = self.store.tail(self.plan_id, start, most and most + self.position - start)
         self._bytes_sent = 0
         if not self.position:
             return entries
         if entries[:1] == [self.last_entry]:
             return entries[1:]
         self._forget()
-        return self.fetch()
+        return self.fetch(most)
 
     def replay(self, entries: list[str]) -> Iterator[Event]:
         """Fold entries, and yield each event while the state is as it left it."""
@@ -97,6 +104,8 @@ class Reader:
                 entry = read_entry(text)
                 self.position, self.last_entry, self.at = self.position + 1, text, entry.at
                 self._journal_bytes += len(text.encode())
+                if is_tracking := self._snapshots.is_tracking:
+                    self._state = self.state.overlay()
                 for event in entry.events:
                     if isinstance(event, Submitted):
                         content, footprint = self._fetch_value(event.plan)
@@ -105,13 +114,41 @@ class Reader:
                         self._state = apply.begin(self.plan_id, plan, event, entry.at)
                     apply.apply(self.state, event, entry.at)
                     yield event
+                if is_tracking:
+                    self._flatten()
         except BaseException:
             self._forget()  # half an entry may have been folded
             raise
 
     def catch_up(self, entries: list[str] | None = None) -> None:
-        for _ in self.replay(self.fetch() if entries is None else entries):
+        if entries is None:
+            entries = self._skip_ahead() if self._uses_snapshots else self.fetch()
+        for _ in self.replay(entries):
             pass
+
+    def keep_a_snapshot(self) -> None:
+        """Take one if it is due."""
+        if self._snapshots.is_void:
+            self._forget()
+        if self._uses_snapshots and self.last_entry and self._snapshots.is_due(self.state, self._journal_bytes):
+            with suppress(PlanwardError):  # the plan does not depend on it
+                self._snapshots.take(self.state, Progress(self.position, self.last_entry, self._journal_bytes))
+
+    def _skip_ahead(self) -> list[str]:
+        """Go to the newest snapshot, if that may save work. Returns the entries that are left to fold."""
+        entries = self.fetch(snapshots.FAR)
+        is_far = len(entries) == snapshots.FAR
+        is_large = not self.position and self._value_bytes > snapshots.LARGE
+        if not (is_far or (is_large and sum(map(len, entries)) >= snapshots.EVERY)):
+            return entries
+        read_at = monotonic()
+        if not (opened := self._snapshots.open(beyond=self.position)):
+            return self.fetch() if is_far else entries
+        self._state, label, ([self.last_entry, *entries], self.now, self._value_bytes) = opened
+        self.position, self._journal_bytes, self.read_at = label.position, label.journal_bytes, read_at
+        self.at = read_entry(self.last_entry).at
+        self._plan_footprint = _PER_STEP * len(self.state.plan.steps) + _PER_BYTE * label.size
+        return entries
 
     def state_or_tombstone(self) -> PlanState | Tombstone | None:
         self.catch_up()
@@ -182,13 +219,19 @@ class Reader:
 
     def adopt(self, tx: Transaction, entry: str, values: dict[str, str]) -> None:
         """Take a committed transaction's state, in place of folding its entry again."""
-        tx.state.jobs.flatten()
         self._state, self.position, self.last_entry, self.at = tx.state, self.position + 1, entry, tx.now
+        self._flatten()
         self._journal_bytes += len(entry.encode())
         for name, text in values.items():
             self._bytes_sent += len(name) + len(text.encode())
             if name.startswith(PART):
                 self.stored_parts.add(name)
+
+    def _flatten(self) -> None:
+        jobs = self.state.jobs
+        if self._snapshots.is_tracking:
+            self._snapshots.note(jobs.changed(), self.position)
+        jobs.flatten()
 
     def _texts(self, names: list[Digest]) -> list[str | None]:
         return Joiner(partial(self.store.values, self.plan_id)).read(names)
@@ -210,9 +253,18 @@ class Reader:
 
     def _forget(self) -> None:
         self._state, self.position, self.last_entry = None, 0, None
-        self._journal_bytes = 0
+        self._journal_bytes, self._snapshots = 0, Snapshots(self.store, self.plan_id, _state_after)
         self.stored_parts.clear()
         self._values.clear()
+
+
+def _state_after(store: JournalStore, plan_id: str, label: Label) -> PlanState | None:
+    """What a snapshot stood for, if the journal still has its entries."""
+    entries = store.tail(plan_id, 0, label.position).entries
+    if not entries or digest(entries[-1]) != label.entry:
+        return None
+    (reader := Reader(store, plan_id)).catch_up(entries)
+    return reader.state
 
 
 def _size_when_kept(kept: tuple[Json, int]) -> int:

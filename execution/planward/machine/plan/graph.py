@@ -4,7 +4,7 @@ A step is ready when all that it needs have ended, however they ended. Listed or
 jump ends the steps that it passes as skipped.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
@@ -17,21 +17,24 @@ from planward.contracts.values import Json
 class Graph:
     """Of a plan or of a group. It can be built from an unsound plan, which is stored before it is refused."""
 
-    def __init__(self, steps: Sequence[Step], outputs: Json = None) -> None:
+    def __init__(self, steps: Sequence[Step], outputs: Json = None, procedure: str | None = None) -> None:
         self.steps, self.outputs = steps, outputs
+        self.procedure = procedure  # the text that it was made from, if it is a procedure's
         self._positions = {step.step_id: position for position, step in enumerate(steps)}
         self._groups: dict[str, Graph] = {}
-        self.needs: dict[str, set[str]] = {}
-        self.followers: dict[str, list[str]] = {step.step_id: [] for step in steps}
+        needs_of: dict[str, set[str]] = {}
+        followers: dict[str, list[str]] = {step.step_id: [] for step in steps}
         branched = any(step.needs is not None for step in steps)
         previous: list[str] = []
         for step in steps:
             # In a single line, the steps that a reference names have ended anyway.
             needs = {*(previous if step.needs is None else step.needs), *(steps_read_by(step) if branched else ())}
-            self.needs[step.step_id] = needs = {need for need in needs if need in self.needs}
+            needs_of[step.step_id] = needs = {need for need in needs if need in needs_of}
             for need in needs:
-                self.followers[need].append(step.step_id)
+                followers[need].append(step.step_id)
             previous = [step.step_id]
+        self.needs: Mapping[str, set[str]] = needs_of
+        self.followers: Mapping[str, list[str]] = followers
 
     def of_group(self, step: Step) -> "Graph":
         if step.step_id not in self._groups:
@@ -51,7 +54,7 @@ class Graph:
     def jumped_over(self, step: Step, ending: str) -> list[str]:
         """The steps that are skipped when this one ends so."""
         after = until = self._positions[step.step_id] + 1
-        before_a_handler = after < len(self.steps) and self.steps[after].step_id in self._handlers
+        before_a_handler = after < len(self.steps) and self.steps[after].step_id in self.handlers
         if ending == "failed" and (handler := self.handler_of(step)):
             until = self._positions[handler]
         elif step.on_success and (ending == "success" or before_a_handler):
@@ -79,14 +82,14 @@ class Graph:
         return found
 
     @cached_property
-    def _handlers(self) -> set[str | None]:
+    def handlers(self) -> set[str | None]:
         return {step.handler for step in self.steps}
 
 
 @lru_cache(maxsize=256)
 def graph_of_procedure(text: str) -> Graph:
     procedure = Procedure.model_validate_json(text)
-    return Graph(procedure.steps, procedure.outputs)
+    return Graph(procedure.steps, procedure.outputs, text)
 
 
 def steps_read_by(step: Step) -> set[str]:

@@ -33,7 +33,7 @@ class Source:
             return self._archive.find(plan_id, self._submitted)
         return None if gone.submitted is None else self._archive.find(plan_id, gone.submitted)
 
-    def tail(self, plan_id: str, start: int) -> Tail:
+    def tail(self, plan_id: str, start: int, most: None = None) -> Tail:
         tail, self._key = self._connection.tail(plan_id, start), None
         if self._submitted is None and tail.entries:
             return tail

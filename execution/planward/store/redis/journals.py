@@ -14,9 +14,9 @@ from planward.machine.job import PLAN
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing
 from planward.machine.transaction import NEVER, WHEN_SWITCHED_ON, SharedTransaction, Transaction
-from planward.store.interface import ChangeSet, Epoch, ReadSet, Tail, Tombstone
+from planward.store.interface import ChangeSet, Epoch, ReadSet, Record, Tail, Tombstone
 from planward.store.parts import SIZE
-from planward.store.redis import closed, epochs, escalations, file_uses, health, keys, outbox, turns, workers
+from planward.store.redis import closed, epochs, escalations, file_uses, health, keys, outbox, snapshots, turns, workers
 from planward.store.redis.bands import DUE, LEASED, SENT, STOPPED, WAITING
 from planward.store.redis.connection import Batch, Connection, millis
 
@@ -30,11 +30,23 @@ class Journals(Connection):
         super().__init__(url, timeout)
         self.gauge = health.Gauge(self)
 
-    def tail(self, plan_id: str, start: int) -> Tail:
+    def tail(self, plan_id: str, start: int, most: int | None = None) -> Tail:
+        last = start + most - 1 if most else -1
         entries, time, size = self.execute_many(
-            ("LRANGE", keys.journal(plan_id), start, -1), ("TIME",), ("HGET", keys.values(plan_id), SIZE)
+            ("LRANGE", keys.journal(plan_id), start, last), ("TIME",), ("HGET", keys.values(plan_id), SIZE)
         )
         return Tail(entries, self.seconds_of(time), int(size or 0))
+
+    def newest_records(self, plan_id: str, names: list[str], position: int) -> list[Record | None]:
+        return snapshots.newest(self, plan_id, names, position)
+
+    def records_under(self, plan_id: str, prefix: str) -> list[Record]:
+        return snapshots.under(self, plan_id, prefix)
+
+    def add_records(
+        self, plan_id: str, entry: str, records: list[Record], follows: Record | None, *, afresh: bool
+    ) -> bool:
+        return snapshots.add(self, plan_id, entry, records, follows, afresh=afresh)
 
     def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:
         batch = Batch(estimated_now=reads.estimated_now)

@@ -89,6 +89,7 @@ ERASURES = Key("planward:erasures")  # hash: those that have yet to reach the ar
 # By plan id.
 journal = _family("planward:journal:")  # list: one entry of events for each commit
 values = _family("planward:values:")  # hash: the plan, its arguments and its outputs, by digest
+snapshots = _family("planward:snapshots:")  # sorted set: a long plan's state at some entries, as a cache
 tombstone = _family("planward:tombstone:")  # string: what keeps the id of an erased or expired plan from running again
 cursors = _family("planward:cursors:")  # hash: `<queue> <consumer>` to the last StateChange that it has handled
 live = _family("planward:live:")  # channel: the plan's LiveEvents
