@@ -11,14 +11,26 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from contenders import Planward
+from contenders import RIVALS, Planward
 from soak import resident_megabytes
 
+import planward
+from planward.envelopes import wake
+from planward.machine.events import FORMAT
+from planward.machine.job import PLAN
+from planward.observe.observer import Observer
+from planward.settings import load_config
 from planward.store.redis import keys
-from support.processes import PLANWARD
+from planward.worker.executor import Executor
+from support.processes import PLANWARD, RedisServer
 
 ROUNDS = 5
+CLOCK = time.perf_counter
 
 
 def timed(action, *arguments, **options):
@@ -45,6 +57,48 @@ def length(executor):
         return compared(
             lambda: sum(timed(one.run, 1, 50) for _ in range(20)) / 1000, lambda: timed(one.run, 1, 5000) / 5000, 3
         )
+
+
+def new_worker(shape):
+    """A step on a worker that has never seen its plan, half-way through plans of 50 and through one of 5,000.
+
+    The worker is this process, with its cache emptied before each step. Each round is a mean of 20 steps in a row, so
+    it takes in every distance from a snapshot, and the writing of one.
+    """
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        stack.callback((redis := RedisServer(Path(folder))).crash)
+        redis.client.config_set("appendfsync", "everysec")
+        worker = Executor(load_config(RIVALS / "planward.yaml"), redis.url, Observer(), alone=True)
+        stack.callback(worker.close)
+        worker.connection.execute("SET", keys.FORMAT, FORMAT)
+        client = stack.enter_context(planward.Client(redis.url))
+
+        def begun(count, done):
+            """The plan's id, and the jobs that are left."""
+            if shape == "steps":
+                steps = [{"tool": "bench.step", "args": {"n": n}} for n in range(count)]
+                jobs = [str(n + 1) for n in range(count)]
+            else:
+                rows = [{"n": n, "name": f"customer {n:06}", "email": f"{n:06}@example.com"} for n in range(count)]
+                items, n = (rows, "${item.n}") if shape == "records" else (list(range(count)), "${item}")
+                steps = [{"tool": "bench.step", "for_each": items, "args": {"n": n}, "parallel": 1}]
+                jobs = ["1", *map("1[{}]".format, range(count))]
+            worker.dispatch(plan_id := client.submit({"steps": steps}), PLAN)
+            for job in jobs[:done]:
+                worker.step(plan_id, job, wake)
+            return plan_id, iter(jobs[done:])
+
+        def mean_of_next(plan_id, jobs):
+            took = 0
+            for job in islice(jobs, 20):
+                worker.journal.forget(plan_id)
+                began = CLOCK()
+                assert worker.step(plan_id, job, wake) == "success"
+                took += CLOCK() - began
+            return took / 20
+
+        long = begun(5000, 2450)
+        return compared(lambda: mean_of_next(*begun(50, 15)), lambda: mean_of_next(*long))
 
 
 def stored(executor):
@@ -106,10 +160,12 @@ def start_up():
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__.replace("_", "-"): measure for measure in (length, stored, memory, large, start_up)}
+    functions = (length, new_worker, stored, memory, large, start_up)
+    measures = {measure.__name__.replace("_", "-"): measure for measure in functions}
+    variants = {"start-up": [()], "new-worker": [("steps",), ("numbers",), ("records",)]}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=["all", *measures])
     chosen = parser.parse_args().measure
     for name in measures if chosen == "all" else [chosen]:
-        for executor in [()] if name == "start-up" else [("celery",), ("inline",)]:
-            print(json.dumps({"measure": " ".join([name, *executor]), **measures[name](*executor)}), flush=True)
+        for words in variants.get(name, [("celery",), ("inline",)]):
+            print(json.dumps({"measure": " ".join([name, *words]), **measures[name](*words)}), flush=True)
