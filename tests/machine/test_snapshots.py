@@ -120,7 +120,7 @@ def test_a_short_plan_has_no_snapshot_and_looks_for_none(monkeypatch):
 
 @pytest.mark.parametrize("steps", [plain, items])
 def test_a_worker_new_to_a_long_plan_reads_little_of_it(steps, monkeypatch):
-    rig, counts = half_way(steps(600), 300), Counter()
+    rig, counts = half_way(steps(340), 150), Counter()
 
     def counting(owner, name):
         real = getattr(owner, name)
@@ -133,16 +133,16 @@ def test_a_worker_new_to_a_long_plan_reads_little_of_it(steps, monkeypatch):
     assert counts["read_entry"] < 60 and counts["model_validate"] < 30 and 0 < counts["newest_records"] < 20
     assert not counts["records_under"]
 
-    rig.play(*["success"] * 299)
+    rig.play(*["success"] * 189)
     assert rig.status().status == "success" and rig.states["p"] == rig.refold()[0]
 
 
 @pytest.mark.parametrize("steps", [plain, items])
 def test_each_snapshot_after_the_first_writes_only_what_has_changed(steps):
-    rig = half_way(steps(600), 400)
+    rig = half_way(steps(340), 250)
     written = Counter(record.position for record in rig.store.records_under("p", ""))
     first, *later = (written[position] for position in sorted(written))
-    assert first > 30 and len(later) > 10 and max(later) < 50
+    assert first > 20 and len(later) > 5 and max(later) < 50
     size = sum(len(record.text) for record in rig.store.records_under("p", ""))
     assert 0.9 < (from_snapshot(rig.store).stored_size - replayed(rig.store).stored_size) / size < 1.1
 

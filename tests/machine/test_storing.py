@@ -140,7 +140,7 @@ def test_a_plan_that_is_larger_than_the_bounds_is_not_read_again_for_each_step(m
     rig.play(*["success"] * 10)
     state = rig.states["p"]
     assert not {0, state.content, state.jobs["each"].for_each.items} & {
-        at if type(at) is int else at[0] for _, at in reads
+        at if type(at) is int else at[0] for _, at, *_ in reads
     }
 
 

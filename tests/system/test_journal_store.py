@@ -9,7 +9,7 @@ import pytest
 from planward import PlanwardError
 from planward.contracts.soundness import parse_plan
 from planward.machine.plan import commands
-from planward.store.interface import Mark, ReadSet, Tombstone
+from planward.store.interface import Mark, ReadSet, Record, Tombstone
 from planward.store.journal import Journal
 from planward.store.reading import Lookups, Reader
 from planward.store.redis import keys
@@ -52,6 +52,25 @@ def test_a_value_that_is_there_already_is_not_counted_again(store):
     Journal(store).decide("p", keep)
     assert store.tail("p", 0).value_bytes == before + added
     assert Reader(store, "p").values(names) == {name: {"n": n, "text": "é" * 5000} for n, name in enumerate(names)}
+
+
+def test_records_have_versions_and_are_added_only_after_the_newest_and_to_their_own_journal(store):
+    Journal(store).decide("p", hold)
+    one, two = store.tail("p", 0).entries
+    first = [Record("job:a", 1, "é 1"), Record("job:a[0]", 1, "x"), Record("job:", 1, "y"), Record("label", 1, "1")]
+    second = [Record("job:a", 2, "é 2"), Record("label", 2, "2")]
+    assert not store.add_records("p", two, first, None, afresh=False)
+    assert not store.add_records("p", two, second, first[-1], afresh=False)
+    assert store.add_records("p", one, first, None, afresh=False)
+    assert not store.add_records("p", two, second, None, afresh=False)
+    assert store.add_records("p", two, second, first[-1], afresh=False)
+    assert not store.add_records("p", two, second, first[-1], afresh=False)
+
+    found = [store.newest_records("p", ["job:a", "job:", "job:b"], position) for position in (0, 1, 2, 10)]
+    assert found == [[None] * 3, [first[0], first[2], None], *[[second[0], first[2], None]] * 2]
+    assert store.records_under("p", "job:") == [first[2], first[0], second[0], first[1]]
+    assert store.add_records("p", one, first[2:], second[-1], afresh=True)
+    assert store.records_under("p", "") == first[2:] and store.tail("p", 0, 1).entries == [one]
 
 
 def test_a_tail_is_the_entries_from_an_index_on(store):

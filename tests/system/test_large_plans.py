@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from planward.cli import main
 from planward.contracts import soundness
 from planward.store.journal import Journal
-from planward.store.redis import queries
+from planward.store.redis import keys, queries
 from planward.store.redis.journals import Journals
 from support.processes import until
 
@@ -37,6 +37,28 @@ def test_submit_checks_a_large_plan_once_and_sends_it_once(site, monkeypatch):
 
     done = CliRunner().invoke(main, ["submit", str(site.folder / site.write("plan.json", large_plan(500)))])
     assert (done.exit_code, done.stdout, checks, commits) == (0, "large\n", [1], [None])
+
+
+def test_a_new_worker_goes_on_from_a_snapshot_which_is_erased_with_the_plan(site):
+    client, redis = site.start(workers=0), site.redis.client
+    first = site.add_worker("--processes", "1")
+    steps = [{"tool": "py.echo", "args": {"data": n}} for n in range(400)]
+    steps[60:62] = {"wait_for": "go"}, {"tool": "py.echo", "args": {"data": "${steps.8.output.data}"}}
+    site.submit(*steps[:62], {"wait_for": "never"}, *steps[62:], plan_id="p")
+    until(lambda: redis.exists(keys.snapshots("p")) and client.status("p").steps["61"].waiting_on)
+    first.crash()
+    client.signal("p", "go")
+    original = redis.lindex(keys.journal("p"), 1)
+    redis.lset(keys.journal("p"), 1, "No replay gets past this.")
+    site.add_worker("--processes", "1")
+    until(lambda: '"63"' in redis.lindex(keys.journal("p"), -1))
+    redis.lset(keys.journal("p"), 1, original)
+    assert client.status("p").steps["62"].output == {"data": 7}
+
+    client.cancel("p", by="ida")
+    assert site.ended("p").status == "cancelled"
+    client.erase("p", by="ida")
+    assert not redis.exists(keys.snapshots("p"))
 
 
 @pytest.mark.slow

@@ -29,6 +29,9 @@ class World(SharedValues, Protocol):
     def value(self, name: Digest) -> Json:
         """Data by its digest, which never changes."""
 
+    def item(self, name: Digest, index: int) -> Json:
+        """One item of a value that is a list."""
+
     def values(self, names: list[Digest]) -> dict[Digest, Json]: ...
 
     def prefetch(self, names: list[str]) -> None:

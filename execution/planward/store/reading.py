@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from time import monotonic
 
+import msgspec
 from cachetools import LRUCache
 
 from planward.contracts.errors import PlanwardError, quoted
@@ -31,6 +32,7 @@ from planward.store.snapshots import Label, Progress, Snapshots
 
 _SELDOM_CHANGED = (SWITCHES, UPGRADE, REWINDS, WEBHOOKS, breaker.shared_name(""))  # prefixes that every call reads
 _MOST_CACHED = 20_000  # of those, since each tenant has its own breakers
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _AT_ONCE = 1000  # shared values in one read
 _VALUE_BYTES = 16_000_000  # of memory, for the values that a reader keeps
 # Bytes of memory, roughly: for a reader, for each step, for each byte of the journal, and for a digest.
@@ -88,7 +90,9 @@ class Reader:
     def fetch(self, most: int | None = None) -> list[str]:
         """The entries past `position`. If the journal is not the one that was read so far, start again from nothing."""
         start, self.read_at = max(0, self.position - 1), monotonic()
-        entries, self.now, self._value_bytes = self.store.tail(self.plan_id, start, most and most + self.position - start)
+        entries, self.now, self._value_bytes = self.store.tail(
+            self.plan_id, start, most and most + self.position - start
+        )
         self._bytes_sent = 0
         if not self.position:
             return entries
@@ -201,6 +205,13 @@ class Reader:
             self._values[name] = self._fetch_value(name)
         return self._values[name][0]
 
+    def item(self, name: Digest, index: int) -> Json:
+        """One item of a stored list. The others are not parsed, since a worker new to the plan may need no more."""
+        if (key := f"items of {name}") not in self._values:
+            texts = _ITEMS.decode(text := self._text(name))
+            self._values[key] = texts, len(text) + _PER_NAME * len(texts)
+        return msgspec.json.decode(self._values[key][0][index])
+
     def values(self, names: list[Digest]) -> dict[Digest, Json]:
         names = list(set(names))
         texts = self._texts(names) if names else []
@@ -237,10 +248,13 @@ class Reader:
         return Joiner(partial(self.store.values, self.plan_id)).read(names)
 
     def _fetch_value(self, name: Digest) -> tuple[Json, int]:
+        return msgspec.json.decode(text := self._text(name)), footprint_of(text)
+
+    def _text(self, name: Digest) -> str:
         [text] = self._texts([name])
         if text is None:
             raise PlanwardError("not_found", f"The data of plan {quoted(self.plan_id, 210)} is gone from Redis.")
-        return json.loads(text), footprint_of(text)
+        return text
 
     def _not_found(self) -> PlanwardError:
         name = quoted(self.plan_id, 210)
@@ -287,6 +301,9 @@ class Lookups:
 
     def value(self, name: Digest) -> Json:
         return self._reader.value(name)
+
+    def item(self, name: Digest, index: int) -> Json:
+        return self._reader.item(name, index)
 
     def values(self, names: list[Digest]) -> dict[Digest, Json]:
         return self._reader.values(names)

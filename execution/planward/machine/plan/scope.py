@@ -33,7 +33,9 @@ def plan_scope(tx: Transaction, job: Job, *, as_asked: bool = False) -> Scope:
     """For the job's own templates. `as_asked`, it is as if no reviewer had amended the procedures around it."""
     scope = _scope_in(tx, job.within, as_asked=as_asked)
     if job.index is not None and not job.given:
-        scope["item"] = tx.value(tx.state.leader_of(job).for_each.items)[job.index]
+        items = tx.state.leader_of(job).for_each.items
+        assert items
+        scope["item"] = tx.values[items][job.index] if items in tx.values else tx.world.item(items, job.index)
     return scope
 
 

@@ -12,12 +12,16 @@ _AT_ONCE = 500  # Lua can pass a command only so many words
 
 def newest(connection: Connection, plan_id: str, names: list[str], position: int) -> list[Record | None]:
     ranges = [(f"({name} {position:09}!", f"[{name} ") for name in names]  # ! comes right after the space
-    found = connection.execute_many(*(("ZREVRANGEBYLEX", keys.snapshots(plan_id), *one, "LIMIT", 0, 1) for one in ranges))
+    found = connection.execute_many(
+        *(("ZREVRANGEBYLEX", keys.snapshots(plan_id), *one, "LIMIT", 0, 1) for one in ranges)
+    )
     return [_record(members[0]) if members else None for members in found]
 
 
 def under(connection: Connection, plan_id: str, prefix: str) -> list[Record]:
-    return list(map(_record, connection.execute("ZRANGEBYLEX", keys.snapshots(plan_id), f"[{prefix}", f"({prefix}\x7f")))
+    return list(
+        map(_record, connection.execute("ZRANGEBYLEX", keys.snapshots(plan_id), f"[{prefix}", f"({prefix}\x7f"))
+    )
 
 
 def add(

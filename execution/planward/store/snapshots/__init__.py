@@ -154,7 +154,7 @@ class _Source:
         return self._job_ids or []
 
     def fetch(self, names: list[str]) -> bool:
-        """Whether the snapshot is still in the store. Without that check, a lost job would pass for an untouched one."""
+        """Whether the snapshot is still in the store. Unchecked, a lost job would pass for an untouched one."""
         asked = [layout() + name for name in (_LABEL, *names)]
         stored, *found = self._store.newest_records(self._plan_id, asked, self._label.position)
         if stored == self._stored:
