@@ -4,10 +4,10 @@ import base64
 import json
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import quote
 from uuid import UUID
 
@@ -46,7 +46,8 @@ _AS_TEXT: dict[str, Callable[[Json], str]] = {
 }
 
 
-class Fetching(NamedTuple):
+@dataclass(slots=True)
+class Fetching:
     """A `WakeUp` that also has the task's last commit take its thread's next message, which saves a round trip.
 
     On a quiet queue that is the chain's next link, so the plan stays with the process that has its state.

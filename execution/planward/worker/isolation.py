@@ -7,7 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context
-from functools import wraps
+from functools import cache, wraps
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -75,9 +75,12 @@ def close_connections() -> None:
 
 def _use_the_users_app() -> None:
     if "celery" in sys.modules:  # a rehearsal is spared the import
-        from planward.worker.celery import users_app
+        _users_app().make_current()
 
-        users_app.make_current()
+
+@cache
+def _users_app() -> Any:
+    return import_module("planward.worker.celery.users_app")
 
 
 def _django_db() -> Any:

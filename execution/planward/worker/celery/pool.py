@@ -58,7 +58,8 @@ def register(app: Any, store_url: str, prepare: Prepare) -> None:
 def fetching(wake_up: WakeUp) -> WakeUp:
     """For the running task's commits. If this pool runs it, its last one also fetches the thread's next wake-up."""
     if (feed := getattr(_thread, "feed", None)) and (queues := feed.queues()):
-        _thread.fetching = wake_up = Fetching(wake_up, queues[0], [])
+        _thread.fetching = asked = Fetching(wake_up, queues[0], [])
+        return asked
     return wake_up
 
 
