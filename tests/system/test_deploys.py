@@ -5,10 +5,11 @@ from dataclasses import asdict
 import pytest
 
 import planward
+from planward.machine.events import FORMAT
 from planward.machine.tool_spec import matches
 from planward.store.codec import read_entry
 from planward.store.redis import keys, switches, timers, workers
-from support import format_1
+from support import saved_stores
 from support.bank import LOST_REPLY
 from support.deployment import BANK, send
 from support.processes import until
@@ -131,17 +132,18 @@ def test_a_worker_waits_for_those_of_release_1_and_then_fences_them_out(site, ba
         [matches("bank.send@1", pattern) for pattern in json.loads(redis.get(keys.shared("switches")))]
 
 
-def test_a_format_1_store_opens_whole_and_its_plans_finish(site, bank):
-    saved = json.loads(format_1.FILE.read_text())
-    client = site.start(workers=0, **format_1.CONFIGURATION)
-    format_1.load(saved, site)
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+def test_a_store_of_each_format_opens_whole_and_its_plans_finish(site, bank, format):
+    saved = json.loads(saved_stores.path_of(format).read_text())
+    client = site.start(workers=0, **saved_stores.CONFIGURATION)
+    saved_stores.load(saved, site)
 
     for plan_id, before in saved["plans"].items():
-        assert format_1.covers(client.status(plan_id).model_dump(mode="json"), before["status"]), plan_id
-        assert format_1.covers(
+        assert saved_stores.covers(client.status(plan_id).model_dump(mode="json"), before["status"]), plan_id
+        assert saved_stores.covers(
             [change.model_dump(mode="json") for change in client.changes(plan_id)], before["changes"]
         )
-    assert {before["status"]["status"] for before in saved["plans"].values()} == format_1.STATUSES
+    assert {before["status"]["status"] for before in saved["plans"].values()} == saved_stores.STATUSES
     assert {plan.plan_id for plan in client.plans()} == set(saved["plans"])
     assert [plan.plan_id for plan in client.plans(text="CANCELL")] == ["cancelling", "cancelled"]
     assert [(one.by, one.action) for one in client.decisions("held")] == [("ida", "hold")]
@@ -149,7 +151,8 @@ def test_a_format_1_store_opens_whole_and_its_plans_finish(site, bank):
     site.add_worker()
     client.resume("held", by="ida")
     client.resume_tools("bank.balance", by="ida")
-    client.signal("waiting", "go")
+    for plan_id in {"waiting", "callback"} & set(saved["plans"]):
+        client.signal(plan_id, "go")
     answers = {"approval": "approve", "question": "answer", "in_doubt": "done", "unverified": "done"}
     answers |= {"invalid_output": "done", "late_effect": "dismiss", "dead_letter": "dismiss"}
 
@@ -157,12 +160,15 @@ def test_a_format_1_store_opens_whole_and_its_plans_finish(site, bank):
         for case in client.escalations():
             action = answers.get(case.reason, "retry")
             client.resolve(case.escalation_id, action, by="ida", answer="yes" if action == "answer" else None)
-        return {plan_id: client.status(plan_id).status for plan_id in saved["plans"]} == format_1.ENDINGS
+        return all(client.status(name).status == saved_stores.ENDINGS.get(name, "success") for name in saved["plans"])
 
     until(all_have_ended, timeout=60)
     assert site.run(send("named", idempotency_key="named")).steps["named"].deduplicated
     assert site.submit(send("erased"), plan_id="erased") == "erased"
     assert "was erased" in site.cli("status", "erased").stderr
+    if format > 1:
+        assert client.call(**saved_stores.CALL).repeated
+        assert {"group-c", "mended", "callback", "turn-11"} <= set(bank.refs())
     assert [ref for ref in bank.refs() if len(bank.made(ref)) > 1] == []
     assert [ref for ref in bank.refs() if ref.startswith("undo")] == []
     assert {"queued", "held", "waiting", "retrying", "calling", "item-c", "agent"} <= set(bank.refs())
