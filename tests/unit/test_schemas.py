@@ -203,3 +203,19 @@ def test_an_output_has_its_published_form_however_it_was_given():
     for reply in (Receipt(receipt_id="r"), published, {"receipt_id": "r"}):
         assert judge_reply(tool, reply).output.items() >= published.items()
     assert judge_reply(tool, {"gross": 10}).kind == "invalid_output"
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"$ref": "#/$defs/pin"},
+        {"allOf": [{"$ref": "#/$defs/pin"}]},
+        {"oneOf": [{"type": "null"}, {"type": "string", "format": "password"}]},
+        {"type": "array", "items": {"$ref": "#/$defs/pins"}},
+    ],
+)
+def test_a_secret_is_found_however_its_schema_is_put_together(field):
+    pins = {"anyOf": [{"type": "array", "items": {"$ref": "#/$defs/pins"}}, {"$ref": "#/$defs/pin"}]}
+    defined = {"pin": {"type": "string", "sensitive": True}, "pins": pins, "name": {"type": "string"}}
+    schema = {"properties": {"x": field, "name": {"$ref": "#/$defs/name"}}, "$defs": defined}
+    assert Tool("t.t", lambda args: args, input=schema).secret_fields == {"x"}

@@ -32,10 +32,8 @@ class Schemas:
             return node
         schema: dict[str, Any] = {}
         if "$ref" in node:
-            target = self._document.follow(node)
+            self._document.follow(node)  # which refuses a reference that leads nowhere
             schema["$ref"] = f"#/$defs/{self._name(node['$ref'])}"
-            if isinstance(target, dict) and target.get("format") == "password":
-                schema["format"] = "password"  # masking looks for it on the field itself
             if self._document.version < "3.1":  # before which a reference's siblings mean nothing
                 node = {key: node[key] for key in ("nullable", "x-nullable") if key in node}
         for key, value in node.items():

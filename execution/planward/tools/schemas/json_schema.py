@@ -142,19 +142,27 @@ class JsonSchema:
             yield from fitting[0] if len(fitting) == 1 else ()
 
 
-def sensitive_fields(node: Json) -> set[str]:
-    """The fields, at any depth of a schema, that have `sensitive: true` or `format: password`."""
+def sensitive_fields(root: Node) -> set[str]:
+    """The fields, at any depth of a schema, that have `sensitive: true` or `format: password` in any form."""
 
-    def is_secret(field: Json) -> bool:
+    def is_secret(field: Json, followed: set[str]) -> bool:
         if not isinstance(field, dict):
             return False
-        parts = [*field.get("anyOf", ()), field.get("items")]
-        return field.get("sensitive") is True or field.get("format") == "password" or any(map(is_secret, parts))
+        lists = (field.get(word) for word in ("allOf", "anyOf", "oneOf", "prefixItems"))
+        parts = [field.get("items"), *(part for parts in lists if isinstance(parts, list) for part in parts)]
+        if isinstance(ref := field.get("$ref"), str) and ref not in followed:
+            followed.add(ref)
+            parts.append(target(root, ref))
+        is_marked = field.get("sensitive") is True or field.get("format") == "password"
+        return is_marked or any(is_secret(part, followed) for part in parts)
 
-    if not isinstance(node, dict):
-        return set().union(*map(sensitive_fields, node)) if isinstance(node, list) else set()
-    fields = node["properties"] if isinstance(node.get("properties"), dict) else {}
-    return {name for name, field in fields.items() if is_secret(field)}.union(*map(sensitive_fields, node.values()))
+    def within(node: Json) -> set[str]:
+        if not isinstance(node, dict):
+            return set().union(*map(within, node)) if isinstance(node, list) else set()
+        fields = node["properties"] if isinstance(node.get("properties"), dict) else {}
+        return {name for name, field in fields.items() if is_secret(field, set())}.union(*map(within, node.values()))
+
+    return within(root)
 
 
 def may_have(root: Node, node: Json, path: Sequence[str | int], in_every_item: bool, seen: Sequence[Json] = ()) -> bool:
