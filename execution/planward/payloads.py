@@ -49,6 +49,10 @@ class Redacted(str):
     """Text from which a credential was taken out. It is not the service's value, so no later call may be given it."""
 
 
+class Prose(dict[str, Any]):
+    """An object that only wraps a reply in words. "No such order" has the same shape as an order that was found."""
+
+
 def has_redacted(value: Any) -> bool:
     parts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else ()
     return isinstance(value, Redacted) or any(map(has_redacted, parts))

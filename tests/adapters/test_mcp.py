@@ -5,6 +5,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import uvicorn
@@ -13,7 +14,9 @@ from mcp.server.mcpserver import MCPServer
 from mcp.types import HEADER_MISMATCH
 
 import planward
+from planward.contracts.policy import Lookup
 from planward.settings import load_config
+from planward.tools.replies import judge_lookup, judge_reply
 from planward_adapters.mcp.replies import ToolError
 from support.mcp_server import COMMAND, HttpServer, calls
 from support.pages import blocks_of, follow_recipe
@@ -130,6 +133,21 @@ def test_no_part_of_a_value_is_lost(tmp_path):
         call(tools["s.set"], reply=said("NOT-UTF-8"))
     with pytest.raises(ToolError, match="settles nothing"):
         call(tools["s.look"], "read", purpose="lookup", reply=said("No such order"))
+
+
+@pytest.mark.parametrize("wrapped", [{}, {"structuredContent": {"result": "No such order"}}])
+def test_plain_text_settles_a_lookup_only_through_a_match(tmp_path, wrapped):
+    reply = call(
+        load(tmp_path, command=COMMAND)["s.look"], "read", purpose="lookup", reply=said("No such order", **wrapped)
+    )
+
+    def verdict(**match):
+        return judge_lookup(
+            Lookup(tool="s.look", **match), judge_reply(None, reply), {}, partial(judge_reply, None)
+        ).kind
+
+    assert verdict() == "ambiguous"
+    assert verdict(match=f"[${{found.{next(iter(reply))}}}].filter(said, said != 'No such order')") == "absent"
 
 
 @pytest.mark.parametrize("form", [None, "stream"])

@@ -9,7 +9,7 @@ from mcp import types
 from pydantic_core import from_json
 
 import planward
-from planward.payloads import parse_reply
+from planward.payloads import Prose, parse_reply
 from planward_adapters.settings import REFUSALS, condition_on
 
 
@@ -53,6 +53,8 @@ def output_of(result: types.CallToolResult, purpose: str, *, json_text: bool, ha
             if purpose == "lookup":  # as `{text}`, "No such order" would count as the order
                 raise ToolError(f"The reply is not JSON, so it settles nothing: {text}") from None
             output = {"text": text}
+    if purpose == "lookup" and output in ({"text": text}, {"result": text}):  # the SDK wraps a string as the second
+        return Prose(output)
     others = [block for block in result.content if not isinstance(block, types.TextContent)]
     if not others or has_schema:
         return output

@@ -18,7 +18,7 @@ from planward.contracts.policy import Lookup, Verify
 from planward.contracts.references import Scope
 from planward.contracts.values import Json, json_problems, size_of
 from planward.machine.ports import Outcome, OutcomeKind, Refusal
-from planward.payloads import Final, UnusableReply, found_nothing, has_redacted, is_blank, says_more
+from planward.payloads import Final, Prose, UnusableReply, found_nothing, has_redacted, is_blank, says_more
 from planward.tools.declaration import Tool
 from planward.tools.schemas import Invalid
 from planward.tools.schemas.pydantic_json import dump
@@ -85,6 +85,8 @@ def judge_lookup(lookup: Lookup, outcome: Outcome, scope: Scope, judge_found: Ca
         if len(matches) != 1:
             return Outcome("ambiguous" if matches else "absent", message=f"It found {len(matches)} matches.")
         [found] = matches
+    elif isinstance(found, Prose):
+        return Outcome("ambiguous", message="It answered in plain text, and has no match to judge that with.")
     elif not isinstance(found, dict) or is_blank(found):
         return Outcome("ambiguous", message="It gave no single object, and has no match to pick one with.")
     judged = judge_found(found)
