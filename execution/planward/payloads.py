@@ -1,11 +1,13 @@
-"""Reading the JSON that a service sends, and redacting credentials in it. The gate and the adapters share this."""
+"""Reading a service's reply, and redacting credentials in it. The gate and the adapters share this."""
 
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
+from email.utils import parsedate_to_datetime
 from functools import reduce
 from typing import Any, Literal
 from urllib.parse import quote, quote_plus, unquote
@@ -237,3 +239,15 @@ def _is_a_link(value: Any) -> bool:
     if isinstance(value, dict):
         return "id" not in value and any(map(_is_a_link, value.values()))
     return isinstance(value, str) and bool(_URL.match(value))
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds to wait. The header holds either seconds or a date in one of HTTP's three formats."""
+    header = headers.get("retry-after", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
+        return float(header)
+    try:
+        then = parsedate_to_datetime(header)
+    except (ValueError, OverflowError):
+        return None
+    return max(0.0, (then.replace(tzinfo=then.tzinfo or UTC) - datetime.now(UTC)).total_seconds())

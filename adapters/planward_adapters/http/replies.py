@@ -12,8 +12,7 @@ from typing import Annotated, Any, Literal
 import httpx2
 
 import planward
-from planward.payloads import Final, parse_reply
-from planward_adapters.exchanges import retry_after
+from planward.payloads import Final, parse_reply, retry_after
 from planward_adapters.settings import REFUSALS, condition_on
 
 Kind = Literal["success", "unavailable", "invalid_args", "rejected", "not_found", "unauthorized", "unknown"]

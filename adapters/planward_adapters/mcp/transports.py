@@ -14,7 +14,8 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 import planward
-from planward_adapters.exchanges import NEVER_SENT, retry_after
+from planward.payloads import retry_after
+from planward_adapters.exchanges import NEVER_SENT
 from planward_adapters.mcp.stderr import lines_to
 
 _TURNED_AWAY = (401, 403, 425, 429)  # not 408, which a gateway also sends after the tool has run

@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping
 
 import planward
-from planward.payloads import SHORTEST_SECRET, Redactor
-from planward_adapters.exchanges import retry_after
+from planward.payloads import SHORTEST_SECRET, Redactor, retry_after
 
 _REFUSALS: dict[int, type[Exception]] = {
     400: planward.InvalidArgs,

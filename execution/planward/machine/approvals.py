@@ -75,7 +75,7 @@ def objection(state: PlanState, job: Job, opened: e.Escalated, action: str, by: 
     if action == "approve" and is_sender:
         return f"{by} submitted this plan, so somebody else must approve it."
     if not is_among(by, globs := reviewers(state, job, opened)) and not (action == "answer" and is_sender):
-        return f"{by} may not decide this case. Its reviewers are {', '.join(globs)}."
+        return f"{by} may not decide this escalation. Its reviewers are {', '.join(globs)}."
     if action != "approve" or amends:
         return None
     so_far = given(state, job)

@@ -6,9 +6,7 @@ import logging
 import random
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from functools import cached_property
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import NamedTuple
@@ -19,6 +17,7 @@ from planward.contracts.durations import spell_duration
 from planward.contracts.errors import quoted
 from planward.contracts.values import Json, encode
 from planward.contracts.webhooks import Webhook
+from planward.payloads import retry_after
 from planward.store.redis.connection import Connection
 from planward.store.redis.outbox import WebhookQueue
 
@@ -208,8 +207,5 @@ def _explain(error: Exception, timeout: float) -> str:
 
 
 def _retry_after(response: httpx2.Response) -> float:
-    text, seconds = response.headers.get("retry-after", ""), 0.0
-    if response.status_code in (429, 503):
-        with suppress(ValueError, OverflowError):
-            seconds = float(text) if text.isdecimal() else parsedate_to_datetime(text).timestamp() - time.time()
-    return min(max(seconds, 0), _LONGEST_RETRY_AFTER)
+    asked = retry_after(response.headers) if response.status_code in (429, 503) else None
+    return min(asked or 0, _LONGEST_RETRY_AFTER)

@@ -270,7 +270,7 @@ class Witness:
         known = {rewind["escalation_id"] for rewind in tx.shared(REWINDS) or ()}
         for rewind in self._rewinds or ():
             if rewind["escalation_id"] not in known:
-                declare(tx, rewind, "The store has lost this case since it was opened.")
+                declare(tx, rewind, "The store has lost this escalation since it was opened.")
 
     def _put_back_writes(self, journal: "Journal", sent: list[SentWrite]) -> list[SentWrite]:
         """Those of one plan. Returns the ones that its journal lacks."""

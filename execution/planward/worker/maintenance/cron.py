@@ -86,7 +86,7 @@ class Cron:
         if record.escalation_id and escalations.is_open(self._connection, record.escalation_id):
             run.escalation_id = record.escalation_id  # or a schedule for each minute would fill the inbox
         elif self._status_of(other) == "escalated":
-            advice = "It waits for a person, and no run starts until it has ended. Resolve its cases first."
+            advice = "It waits for a person, and no run starts until it has ended. Resolve its escalations first."
             schedules.escalate(tx, run, definition, other, advice)
             record.escalation_id = run.escalation_id
 
