@@ -91,11 +91,12 @@ class MemoryStore:
     def _holds(self, reads):
         epoch, commits = reads.at_least or (self.epoch, 0)
         journal = self.journals[reads.plan_id]
+        reads.shared_held = self.shared_values(reads.shared) == list(reads.shared.values())
         return (
             (len(journal), journal[-1] if journal else None) == (reads.length, reads.last_entry)
             and reads.plan_id not in self.tombstones
             and (epoch == self.epoch and commits <= self.history[epoch].commits)
-            and self.shared_values(reads.shared) == list(reads.shared.values())
+            and reads.shared_held
             and 0 <= self.clock - (reads.estimated_now or self.clock) <= CLOCK_SLACK
         )
 

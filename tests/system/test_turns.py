@@ -98,6 +98,15 @@ def test_tenants_get_equal_numbers_of_calls_however_they_write_their_plans(worke
     assert len(calls) == 4 and all(36 <= count <= 44 for count in calls.values()), calls
 
 
+def test_more_tenants_than_a_commit_reads_at_once_take_turns_too(site, worker):
+    for tenant in range(30):
+        worker.submit(f"t{tenant}", 6, tenant=f"t{tenant}")
+    calls = worker.count(90)
+    assert len(calls) == 30 and sorted(calls.values())[-3] <= 4, calls  # the first two found the queue empty
+    assert set((calls + worker.count(100)).values()) == {6}
+    assert_nothing_is_left(site)
+
+
 def test_low_priority_is_slowed_and_never_starved(worker):
     for priority, count in (("high", 110), ("normal", 30), ("low", 10)):
         worker.submit(priority, count, priority=priority)

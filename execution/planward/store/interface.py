@@ -56,6 +56,7 @@ class ReadSet:
     at_least: Mark | None = None  # the store must be in that epoch, and no further back
     reserved: set[str] = field(default_factory=set)  # the decision's own reservations, which its commit ends
     mark: Mark | None = None  # the commit's answer: where the store is
+    shared_held: bool = False  # and whether `shared` was still true, even if something else was not
 
 
 @dataclass(slots=True)

@@ -272,7 +272,8 @@ class Journal:
         if committed and entry and self._observe:
             self._observe(tx)
         if missed is not None:
-            self._shared_cache.clear()
+            if not reads.shared_held:
+                self._shared_cache.clear()
             reader.catch_up(missed)
         elif entry:
             reader.adopt(tx, entry, values)

@@ -41,6 +41,8 @@ _REPLICAS_KNOWN_FOR = 0.5  # seconds after a commit has counted them
 
 _MOST_BYTES_SHARED, _MOST_WORDS_SHARED = 64_000, 1000  # a larger batch goes alone, and holds up no other
 
+_STRINGS_CHANGED, _COMMITTED = 0, 1  # as in the script
+
 _BLOCKING = {"BLMOVE", "BLMPOP", "BRPOP"}
 
 # Transient errors: an outage, a restart, a full memory, or a failover or a migration (ConnectionErrors, from `pools`).
@@ -81,6 +83,7 @@ class Batch:
     mark: Mark | None = None
     can_share: bool = False
     taken: list[bytes] = field(default_factory=list)  # gets the message that a TAKE has found
+    strings_held: bool = False  # part of the answer, as `mark` is
 
     def expect(self, value: object, *command: object) -> None:
         self.guards.append(("" if value is None else str(value), command))
@@ -90,7 +93,7 @@ class Batch:
 
 
 class _Verdict(NamedTuple):
-    result: int | bytes | list[bytes]  # 1, 0 on a conflict, an error's text, or in place of 1 what it has taken
+    result: int | bytes | list[bytes]  # one of the script's verdicts, an error's text, or what a commit has taken
     mark: Mark | None
 
 
@@ -147,6 +150,15 @@ class Connection:
         """The replies to several commands, as of one moment."""
         return self.with_retry(lambda: self._send_many(commands))
 
+    def execute_in_order(self, *commands: tuple[Any, ...]) -> list[Any]:
+        """In one round trip, but others' commands may come between them. On a Cluster the first must have a key."""
+
+        def talk(socket: Any) -> list[Any]:
+            socket.send_packed_command([b"".join(hiredis.pack_command(self._with_prefix(one)) for one in commands)])
+            return [self.redis.parse_response(socket, command[0]) for command in commands]
+
+        return self.with_retry(lambda: self._sockets.exchange(talk))
+
     def execute_unless_away(self, *commands: tuple[Any, ...]) -> list[Any] | None:
         """As `execute_many`, but with None for an error or an outage, which it does not wait out."""
         try:
@@ -194,9 +206,11 @@ class Connection:
             raise self._failure(error) from error
         if isinstance(result, list):
             batch.taken += result
-        if not result and batch.estimated_now:
+            result = _COMMITTED
+        batch.strings_held = result != _STRINGS_CHANGED
+        if result != _COMMITTED and batch.strings_held and batch.estimated_now:
             self._ahead = float("-inf")
-        return bool(result)
+        return result == _COMMITTED
 
     def count_replicas(self) -> int:
         """Those that are online or have only just gone. Right after a commit this takes no round trip."""

@@ -32,7 +32,7 @@ class Journals(Connection):
 
     def tail(self, plan_id: str, start: int, most: int | None = None) -> Tail:
         last = start + most - 1 if most else -1
-        entries, time, size = self.execute_many(
+        entries, time, size = self.execute_in_order(
             ("LRANGE", keys.journal(plan_id), start, last), ("TIME",), ("HGET", keys.values(plan_id), SIZE)
         )
         return Tail(entries, self.seconds_of(time), int(size or 0))
@@ -142,7 +142,8 @@ class Journals(Connection):
         if batch.at_least and batch.counts is None:  # only a batch that counts has a mark to compare
             batch.counts = 0
         batch.writes += [("DEL", keys.reserved(name)) for name in reads.reserved]
-        committed, reads.mark = self.execute_batch(batch), batch.mark
+        committed = self.execute_batch(batch)
+        reads.mark, reads.shared_held = batch.mark, batch.strings_held
         return committed
 
     def _write_changes(self, batch: Batch, reads: ReadSet, changes: ChangeSet) -> None:
@@ -299,7 +300,7 @@ def _write_timers(batch: Batch, changes: ChangeSet, routes: set[str]) -> bool:
         elsewhere += keys.OLD_STOPPED, *map(keys.old_sent, (None, *routes))
     for timers in elsewhere:
         batch.write("SCORE", timers, *chain.from_iterable((member, "") for member in scores[::2]))
-    if PLAN in tx.timers:
+    if PLAN in tx.timers and changes.status_before != "running":
         for backlog in (keys.BACKLOG, *([keys.OLD_BACKLOG] if state.is_legacy else ())):
             batch.write("SCORE", backlog, keys.timer(plan_id, PLAN), "")
         if state.deadline != NEVER:

@@ -16,7 +16,9 @@ def wake_due(connection: Connection) -> float:
     """Send the wake-ups that are due. Returns the seconds until the next one is."""
     if not (first := connection.execute("ZRANGE", keys.TIMERS, *DUE.first())):
         return float("inf")
-    if (wait := DUE.first_time(first) - (now := connection.now())) > 0:
+    if (wait := DUE.first_time(first) - (connection.estimate_time() or connection.now())) > 0:
+        return wait
+    if (wait := DUE.first_time(first) - (now := connection.now())) > 0:  # Redis's clock has gone back
         return wait
     _wake(connection, keys.TIMERS, DUE, now, now)
     return 0

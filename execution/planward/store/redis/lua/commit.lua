@@ -14,8 +14,10 @@
 --   +6, +7  the number of strings to compare, and of other comparisons
 --   +8..    the strings, each as a key and the value expected ("" for nil); the others, each as the value expected and
 --           a command that reads it; and the commands to run if all hold. A command is the number of its words, and those.
--- Returns the epoch, its count, the number of replicas, and for each batch 1, 0 on a conflict, an error's text, or
--- in place of 1 a list of the message that it has taken.
+-- Returns the epoch, its count, the number of replicas, and for each batch a verdict, an error's text, or in place of
+-- COMMITTED a list of the message that it has taken.
+
+local STRINGS_CHANGED, COMMITTED, OTHER_CONFLICT = 0, 1, 2
 
 local starts, names, strings, needs_epoch = {}, { EPOCH, REPLICAS }, {}, false
 local at = 4
@@ -132,40 +134,40 @@ local function run(call)
   return call(unpack(ARGV, first, last))
 end
 
-local function holds(start)
-  if ARGV[start + 2] ~= "0" and (now < tonumber(ARGV[start + 1]) or now > tonumber(ARGV[start + 2])) then
-    return false
-  end
-  if ARGV[start + 4] ~= "" and (epoch.name ~= ARGV[start + 4] or epoch.count < tonumber(ARGV[start + 5])) then
-    return false
-  end
+local function compare(start)
   at = start + 8
   for _ = 1, tonumber(ARGV[start + 6]) do
     if strings[ARGV[at]] ~= ARGV[at + 1] then
-      return false
+      return STRINGS_CHANGED
     end
     at = at + 2
+  end
+  if ARGV[start + 2] ~= "0" and (now < tonumber(ARGV[start + 1]) or now > tonumber(ARGV[start + 2])) then
+    return OTHER_CONFLICT
+  end
+  if ARGV[start + 4] ~= "" and (epoch.name ~= ARGV[start + 4] or epoch.count < tonumber(ARGV[start + 5])) then
+    return OTHER_CONFLICT
   end
   for _ = 1, tonumber(ARGV[start + 7]) do
     local expected = ARGV[at]
     at = at + 1
     if tostring(run(redis.call) or "") ~= expected then
-      return false
+      return OTHER_CONFLICT
     end
   end
-  return true
+  return COMMITTED
 end
 
 local commits, counted = 0, {}
 for number, start in ipairs(starts) do
   local own_batch, stop = { [number] = true }, start + ARGV[start]
-  batch, verdicts[number] = number, 0
-  if attempt(own_batch, holds, start) then
-    verdicts[number] = 1
+  batch = number
+  verdicts[number] = attempt(own_batch, compare, start) or verdicts[number]
+  if verdicts[number] == COMMITTED then
     if ARGV[1] == "1" then -- Redis judges a script by its first write, and always lets a deletion through
       write("DEL", KEYS[4])
     end
-    while at < stop and verdicts[number] == 1 do
+    while at < stop and verdicts[number] == COMMITTED do
       attempt(own_batch, run, write)
     end
     if ARGV[start + 3] ~= "" then
@@ -188,7 +190,7 @@ if next(counted) then
 end
 for queue, numbers in pairs(takers) do
   for index, message in ipairs(attempt({}, pop, queue, #numbers) or {}) do
-    if verdicts[numbers[index]] == 1 then -- or the message is lost, and sent again
+    if verdicts[numbers[index]] == COMMITTED then -- or the message is lost, and sent again
       verdicts[numbers[index]] = { message }
     end
   end
