@@ -3,13 +3,14 @@
     .venv/bin/python benchmarks/commands.py
 
 Everything that Redis counts is included: each script and each command inside it, submitting, fetching, task events
-and the workers' polling. So is this program's own reading of the results. Polling goes by the clock, so it is a larger
-part of a step on a slower machine: the figure beside the total is what idle workers send in the same time.
+and the workers' polling. Only this program's own reading of the results is left out. Polling goes by the clock, so it
+is a larger part of a step on a slower machine: the figure beside the total is what idle workers send in the same time.
 """
 
 import argparse
 import time
 from collections import Counter
+from unittest.mock import patch
 
 from contenders import Planward
 
@@ -20,11 +21,12 @@ def measure(client, work):
     """The commands by name, Redis's CPU time and the time that has passed."""
     before, began = client.info("cpu"), time.monotonic()
     client.config_resetstat()
-    work()
+    with patch.object(client, "blmpop", wraps=client.blmpop) as own:
+        work()
     stats, after = client.info("commandstats"), client.info("cpu")
     calls = Counter({name.removeprefix("cmdstat_"): one["calls"] for name, one in stats.items()})
     cpu = sum(after[kind] - before[kind] for kind in ("used_cpu_sys", "used_cpu_user"))
-    return calls, cpu, time.monotonic() - began
+    return calls - Counter(blmpop=own.call_count), cpu, time.monotonic() - began
 
 
 def report(contender, title, rounds, plans, idle_rate):

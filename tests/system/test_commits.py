@@ -13,7 +13,7 @@ from planward.observe.observer import Observer
 from planward.settings import load_config
 from planward.store.redis import health, keys, timers
 from planward.store.redis.bands import DUE, SENT, STOPPED
-from planward.store.redis.connection import Batch
+from planward.store.redis.connection import ANY, Batch
 from planward.store.redis.journals import Journals
 from planward.store.redis.keys import Key
 from planward.worker.executor import Executor
@@ -61,7 +61,7 @@ def together(connection, batches, meanwhile=lambda: None):
         return [result.result(30) for result in results]
 
 
-@pytest.mark.parametrize(("executor", "most"), [("celery", 26), ("inline", 12)])
+@pytest.mark.parametrize(("executor", "most"), [("celery", 24), ("inline", 11)])
 def test_a_step_with_nothing_to_share_costs_few_commands(site, bank, monkeypatch, executor, most):
     site.start(workers=0, lease="1h")  # so that no loop runs meanwhile
     for name in ("BANK_URL", "BANK_TOKEN"):
@@ -96,7 +96,7 @@ def test_commits_share_one_script_and_one_write_of_each_timer_set_and_queue(site
     assert together(connection, batches) == [True] * 8
     counted = calls(site)
     counted.pop("info", None)
-    assert counted == {"rpush": 8} | dict.fromkeys(("evalsha", "time", "mget", "set", "zadd", "lpush"), 1)
+    assert counted == {"rpush": 8} | dict.fromkeys(("evalsha", "time", "mget", "mset", "zadd", "lpush"), 1)
     assert site.redis.client.lrange("queue", 0, -1) == list("76543210")
     assert batches[0].mark.commits == 9
 
@@ -148,6 +148,26 @@ def test_an_urgent_commit_gets_no_other_into_a_full_redis(site, connection):
         assert not store.exists("intent")
         store.config_set("maxmemory", 0)
         assert results.result(30) == [True, True]
+
+
+@pytest.mark.parametrize("change", ["grown", "shortened", "deleted", "replaced"])
+def test_a_journal_that_has_changed_behind_its_cached_head_takes_no_entry(site, connection, change):
+    """As when a worker of release 1, which knows nothing of the head, thaws and records an outcome."""
+    store, journal, head = site.redis.client, Key("journal"), Key("head")
+
+    def append(length, last_entry, entry):
+        writes = [("ENTRY", journal, length, last_entry, entry, head, 1), ("PUSH", Key("queue"), entry)]
+        return connection.execute_batch(Batch(strings={head: ANY}, writes=writes, counts=1))
+
+    assert append(0, "", "first") and append(1, "first", "second")
+    commands = {"grown": ("RPUSH", journal, "third"), "deleted": ("DEL", journal)}
+    store.execute_command(*commands.get(change, ("RPOP", journal)))
+    if change == "replaced":
+        assert append(1, "first", "another")
+    before = store.lrange(journal, 0, -1), store.llen("queue"), connection.epochs()
+    assert not append(2, "second", "late")
+    assert (store.lrange(journal, 0, -1), store.llen("queue"), connection.epochs()) == before
+    assert append(len(before[0]), store.lindex(journal, -1) or "", "caught up")
 
 
 def epoch_of(connection):

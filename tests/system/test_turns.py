@@ -60,6 +60,7 @@ def worker(site, monkeypatch):
 
 def assert_nothing_is_left(site):
     assert not site.redis.client.exists(keys.turns(None), keys.TIMERS, keys.SHARES, keys.BACKLOG)
+    assert not site.redis.client.keys(keys.head("*"))
 
 
 def test_a_backlog_waits_in_the_store_and_starts_in_its_order(site, worker):

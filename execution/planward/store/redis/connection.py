@@ -41,6 +41,7 @@ _REPLICAS_KNOWN_FOR = 0.5  # seconds after a commit has counted them
 
 _MOST_BYTES_SHARED, _MOST_WORDS_SHARED = 64_000, 1000  # a larger batch goes alone, and holds up no other
 
+ANY = "*"  # for a string that a command of the script's own needs
 _STRINGS_CHANGED, _COMMITTED = 0, 1  # as in the script
 
 _BLOCKING = {"BLMOVE", "BLMPOP", "BRPOP"}
@@ -69,11 +70,11 @@ class Batch:
 
     An `urgent` batch is taken even by a Redis that is out of memory, so its kind must be bounded in number.
     One that `counts`, as 1 or 0, learns the store's `mark`. With 1, a worker notices if the store loses it.
-    One that `can_share` a script with other threads' has only TAIL among its `guards`, and begins with a write that a
-    full Redis refuses. `lua/commit.lua` has the commands that are not Redis's own.
+    One that `can_share` a script with other threads' has no `guards`, and begins with a write that a full Redis
+    refuses. `lua/commit.lua` has the commands that are not Redis's own.
     """
 
-    strings: dict[str, str | None] = field(default_factory=dict)  # what these keys are expected to hold
+    strings: dict[str, str | None] = field(default_factory=dict)  # what these keys are expected to hold, or ANY
     guards: list[tuple[str, tuple[object, ...]]] = field(default_factory=list)
     writes: list[tuple[object, ...]] = field(default_factory=list)
     urgent: bool = False

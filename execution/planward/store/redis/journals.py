@@ -18,7 +18,7 @@ from planward.store.interface import ChangeSet, Epoch, ReadSet, Record, Tail, To
 from planward.store.parts import SIZE
 from planward.store.redis import closed, epochs, escalations, file_uses, health, keys, outbox, snapshots, turns, workers
 from planward.store.redis.bands import DUE, LEASED, SENT, STOPPED, WAITING
-from planward.store.redis.connection import Batch, Connection, millis
+from planward.store.redis.connection import ANY, Batch, Connection, millis
 
 _AT_ONCE = 1000  # Lua can pass a command only so many words
 _TICK = 0.001  # added to a due time, so that rounding wakes nothing early
@@ -50,13 +50,18 @@ class Journals(Connection):
 
     def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:
         batch = Batch(estimated_now=reads.estimated_now)
+        if changes and changes.entry:
+            _expect_shared(batch, reads)
+            _write_entry(batch, reads, changes)
+        else:
+            guarded(batch, reads)
         if changes:
             self._write_changes(batch, reads, changes)
-        return self._execute_commit(guarded(batch, reads), reads)
+        return self._execute_commit(batch, reads)
 
     def commit_shared(self, reads: ReadSet, tx: SharedTransaction, *, ends_epoch: bool) -> bool:
         batch = Batch(urgent=True, counts=1)  # a stop, or a record of a write, must get into a full store too
-        batch.strings = {keys.shared(name): text for name, text in reads.shared.items()}
+        _expect_shared(batch, reads)
         self._write_shared(batch, tx, self.format() if tx.wake_ups else e.FORMAT)
         file_uses.write_shared(batch, tx.shared_writes)
         if ends_epoch:
@@ -154,8 +159,7 @@ class Journals(Connection):
         # Nothing else records that a call has had its effect. And moving a timer takes no room.
         batch.urgent = has_an_outcome or bool(tx.timers and not (changes.entry or changes.values))
         if changes.entry:
-            batch.counts, batch.can_share = 1, True
-            _write_entry(batch, tx, changes.entry, changes.status_before)
+            _write_status(batch, tx, changes.status_before)
             if tx.changes or tx.state.status != changes.status_before:
                 batch.write("PUBLISH", self.channel(keys.changed, reads.plan_id), "")
         _write_share(batch, changes, is_identified=e.Identified in kinds)
@@ -229,9 +233,21 @@ class Journals(Connection):
 
 def guarded(batch: Batch, reads: ReadSet) -> Batch:
     batch.expect(reads.last_entry, "TAIL", keys.journal(reads.plan_id), reads.length)
+    _expect_shared(batch, reads)
+    return batch
+
+
+def _expect_shared(batch: Batch, reads: ReadSet) -> None:
     for name, text in reads.shared.items():
         batch.strings[keys.shared(name)] = text
-    return batch
+
+
+def _write_entry(batch: Batch, reads: ReadSet, changes: ChangeSet) -> None:
+    """That is a conflict if the journal is not as it was read."""
+    head, keeps_head = keys.head(reads.plan_id), changes.format > 1 and not changes.tx.state.ending
+    batch.counts, batch.can_share, batch.strings[head] = 1, True, ANY
+    journal = keys.journal(reads.plan_id)
+    batch.write("ENTRY", journal, reads.length, reads.last_entry or "", changes.entry, head, int(keeps_head))
 
 
 def _whole(reads: ReadSet) -> str:
@@ -247,9 +263,8 @@ def _write_share(batch: Batch, changes: ChangeSet, *, is_identified: bool) -> No
         turns.write_share(batch, state)
 
 
-def _write_entry(batch: Batch, tx: Transaction, entry: str, status_before: str | None) -> None:
+def _write_status(batch: Batch, tx: Transaction, status_before: str | None) -> None:
     state, plan_id = tx.state, tx.state.plan_id
-    batch.write("RPUSH", keys.journal(plan_id), entry)
     if state.status != status_before:
         batch.write("HSET", keys.STATUSES, plan_id, state.status)
     if status_before in ENDED:

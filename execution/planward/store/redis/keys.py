@@ -88,6 +88,7 @@ ERASURES = Key("planward:erasures")  # hash: those that have yet to reach the ar
 
 # By plan id.
 journal = _family("planward:journal:")  # list: one entry of events for each commit
+head = _family("planward:head:")  # string: how an unfinished plan's last entry begins, as a cache
 values = _family("planward:values:")  # hash: the plan, its arguments and its outputs, by digest
 snapshots = _family("planward:snapshots:")  # sorted set: a long plan's state at some entries, as a cache
 tombstone = _family("planward:tombstone:")  # string: what keeps the id of an erased or expired plan from running again

@@ -174,7 +174,7 @@ class _Removal:
     def remove(self, keys_until: float, erased_by: str | None = None) -> None:
         state, batch, plan_id = self.state, self.batch, self.state.plan_id
         may_return = self._leave_to_the_archive(erased_by)
-        batch.write("UNLINK", keys.journal(plan_id), keys.values(plan_id), keys.snapshots(plan_id))
+        batch.write("UNLINK", keys.journal(plan_id), keys.head(plan_id), keys.values(plan_id), keys.snapshots(plan_id))
         if may_return:  # its consumers must not be given its first StateChanges again then
             batch.write("PEXPIREAT", keys.cursors(plan_id), millis(keys_until))
         else:  # A consumer that has one of its messages in hand gets it again once it is emptied, and must know it.

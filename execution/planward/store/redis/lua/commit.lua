@@ -12,12 +12,14 @@
 --   +3      what to add to the epoch's count of commits, or "" if it has nothing to do with epochs
 --   +4, +5  the epoch that the store must be in, or "", and the least that its count may be
 --   +6, +7  the number of strings to compare, and of other comparisons
---   +8..    the strings, each as a key and the value expected ("" for nil); the others, each as the value expected and
---           a command that reads it; and the commands to run if all hold. A command is the number of its words, and those.
+--   +8..    the strings, each as a key and the value expected ("" for nil, "*" for any); the others, each as the value
+--           expected and a command that reads it; and the commands to run if all hold. A command is the number of its
+--           words, and then those.
 -- Returns the epoch, its count, the number of replicas, and for each batch a verdict, an error's text, or in place of
 -- COMMITTED a list of the message that it has taken.
 
 local STRINGS_CHANGED, COMMITTED, OTHER_CONFLICT = 0, 1, 2
+local HEAD_BYTES = 32
 
 local starts, names, strings, needs_epoch = {}, { EPOCH, REPLICAS }, {}, false
 local at = 4
@@ -38,13 +40,37 @@ end
 local epoch = needs_epoch and read_epoch(strings[EPOCH], strings[REPLICAS], ARGV[2])
 
 -- Commands of our own. Each is given where its first and its last argument are in ARGV.
-local own, feeds, takers = {}, {}, {}
+local own, feeds, takers, heads = {}, {}, {}, {}
 
--- TAIL list length: its last entry, unless it has another length.
+-- A list's last entry, unless it has another length.
+local function tail(list, length)
+  local entries = redis.call("LRANGE", list, math.max(length - 1, 0), length)
+  return entries[2] and "longer" or entries[1] or ""
+end
+
+-- TAIL list length
 function own.TAIL(first)
-  local length = tonumber(ARGV[first + 1])
-  local entries = redis.call("LRANGE", ARGV[first], math.max(length - 1, 0), length)
-  return entries[2] and "longer" or entries[1]
+  return tail(ARGV[first], ARGV[first + 1])
+end
+
+-- ENTRY list length last_entry entry head keeps_head: RPUSH, or a conflict unless TAIL gives `last_entry`. It must be
+-- a counting batch's first write. The string `head` is how the last entry begins, which is unique. It comes with the
+-- script's one MGET, and so spares a read. It is only a cache: RPUSH shows if the list has changed without it.
+function own.ENTRY(first, last)
+  local list, length, last_entry, entry, head, keeps_head = unpack(ARGV, first, last)
+  local is_known = last_entry ~= "" and strings[head] == string.sub(last_entry, 1, HEAD_BYTES)
+  if not is_known and tail(list, length) ~= last_entry then
+    verdicts[batch] = OTHER_CONFLICT
+  elseif write("RPUSH", list, entry) ~= length + 1 then
+    write("RPOP", list)
+    verdicts[batch] = OTHER_CONFLICT
+  elseif keeps_head == "1" then
+    strings[head] = string.sub(entry, 1, HEAD_BYTES)
+    heads[head] = strings[head]
+  elseif strings[head] ~= "" then
+    strings[head], heads[head] = "", nil
+    write("DEL", head)
+  end
 end
 
 -- KEEP hash field text...: HSETNX, which also adds the bytes of the new fields to the hash's "size".
@@ -137,7 +163,7 @@ end
 local function compare(start)
   at = start + 8
   for _ = 1, tonumber(ARGV[start + 6]) do
-    if strings[ARGV[at]] ~= ARGV[at + 1] then
+    if strings[ARGV[at]] ~= ARGV[at + 1] and ARGV[at + 1] ~= "*" then
       return STRINGS_CHANGED
     end
     at = at + 2
@@ -170,7 +196,7 @@ for number, start in ipairs(starts) do
     while at < stop and verdicts[number] == COMMITTED do
       attempt(own_batch, run, write)
     end
-    if ARGV[start + 3] ~= "" then
+    if ARGV[start + 3] ~= "" and verdicts[number] ~= OTHER_CONFLICT then
       commits, counted[number] = commits + ARGV[start + 3], true
     end
   end
@@ -186,7 +212,7 @@ for _, is_default in ipairs({ false, true }) do
   end
 end
 if next(counted) then
-  attempt(counted, write_epoch, epoch, commits, ARGV[3])
+  attempt(counted, write_epoch, epoch, commits, ARGV[3], heads)
 end
 for queue, numbers in pairs(takers) do
   for index, message in ipairs(attempt({}, pop, queue, #numbers) or {}) do

@@ -37,7 +37,8 @@ local function put_away(epoch)
   write("HSET", EPOCHS, epoch.name, whole(epoch.count), epoch.name .. ":last", epoch.last)
 end
 
-local function write_epoch(epoch, commits, replica_missed_for)
+-- `to_set` has other strings by their keys, to be written with the same command.
+local function write_epoch(epoch, commits, replica_missed_for, to_set)
   if epoch.follows then
     if epoch.follows.name then
       put_away(epoch.follows)
@@ -51,7 +52,15 @@ local function write_epoch(epoch, commits, replica_missed_for)
     put_away(epoch)
     write("DEL", EPOCH)
   elseif commits > 0 or epoch.follows then
-    write("SET", EPOCH, string.format("%s %d %s %d", epoch.name, epoch.count, epoch.last, epoch.checked_at))
+    to_set[EPOCH] = string.format("%s %d %s %d", epoch.name, epoch.count, epoch.last, epoch.checked_at)
+  end
+  local words = {}
+  for key, text in pairs(to_set) do
+    words[#words + 1] = key
+    words[#words + 1] = text
+  end
+  for first = 1, #words, AT_ONCE do
+    write("MSET", unpack(words, first, math.min(first + AT_ONCE - 1, #words)))
   end
   if epoch.online > 0 and epoch.online >= epoch.lately then
     write("SET", REPLICAS, epoch.server .. " " .. epoch.online, "PX", replica_missed_for)
