@@ -92,3 +92,4 @@ def test_a_huge_value_is_encoded_in_short_calls(monkeypatch, sort_keys):
         monkeypatch.setattr(values, name, measured)
     plainly = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
     assert values.encode(value, sort_keys=sort_keys) == plainly and max(lengths) < 600
+    assert repr(values.decode(plainly)) == repr(json.loads(plainly))

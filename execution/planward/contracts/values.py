@@ -22,6 +22,7 @@ Digest: TypeAlias = str
 DEEPEST = 150  # pydantic reads no JSON past 200 levels, and a message wraps a value in a few more
 MAX_GATHERED_BYTES = 16_000_000  # of one value that a decision builds. Not a setting: clients also decide.
 _PIECE = 500_000  # bytes
+_OUTLINE = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | str)
 
 
 class DecimalText(str):
@@ -56,6 +57,16 @@ def _in_pieces(value: Json, size: int, sort_keys: bool) -> str:
     else:
         pieces = ["".join(_AS_WRITTEN({key: 0}, 0))[1:-2] + encode(item, sort_keys=sort_keys) for key, item in members]
     return f"[{','.join(pieces)}]" if type(value) is list else f"{{{','.join(pieces)}}}"
+
+
+def decode(text: str | msgspec.Raw) -> Json:
+    """What `encode` wrote, and likewise in pieces."""
+    if len(text) <= _PIECE:
+        return msgspec.json.decode(text)
+    outline = _OUTLINE.decode(text)
+    if type(outline) is dict:
+        return {key: decode(item) for key, item in outline.items()}
+    return [decode(item) for item in outline] if type(outline) is list else outline
 
 
 def _quickly(value: Json) -> bytes | None:

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import StateChange, StateSnapshot
 from planward.contracts.plan import ExecutionPlan
-from planward.contracts.values import MAX_GATHERED_BYTES, Digest, Json, digest
+from planward.contracts.values import MAX_GATHERED_BYTES, Digest, Json, decode, digest
 from planward.machine import apply, projections
 from planward.machine.effects.idempotency import UPGRADE
 from planward.machine.effects.rewinds import REWINDS
@@ -210,7 +210,7 @@ class Reader:
         if (key := f"items of {name}") not in self._values:
             texts = _ITEMS.decode(text := self._text(name))
             self._values[key] = texts, len(text) + _PER_NAME * len(texts)
-        return msgspec.json.decode(self._values[key][0][index])
+        return decode(self._values[key][0][index])
 
     def values(self, names: list[Digest]) -> dict[Digest, Json]:
         names = list(set(names))
@@ -248,7 +248,7 @@ class Reader:
         return Joiner(partial(self.store.values, self.plan_id)).read(names)
 
     def _fetch_value(self, name: Digest) -> tuple[Json, int]:
-        return msgspec.json.decode(text := self._text(name)), footprint_of(text)
+        return decode(text := self._text(name)), footprint_of(text)
 
     def _text(self, name: Digest) -> str:
         [text] = self._texts([name])

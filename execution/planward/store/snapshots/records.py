@@ -16,10 +16,8 @@ from dataclasses import fields, replace
 from functools import cache
 from typing import Any, Protocol
 
-import msgspec
-
 from planward.contracts.plan import ExecutionPlan, Step
-from planward.contracts.values import Json, digest, encode
+from planward.contracts.values import Json, decode, digest, encode
 from planward.machine.apply import job_for
 from planward.machine.job import PLAN, Job
 from planward.machine.plan.graph import Graph, graph_of_procedure
@@ -77,7 +75,7 @@ def touched_jobs(state: PlanState) -> list[str]:
 
 def state_from(source: Source, reach: int) -> PlanState:
     """No event has touched a step from position `reach` on."""
-    rest, ids, handlers, waits = msgspec.json.decode(source.get("plan") or "")
+    rest, ids, handlers, waits = decode(source.get("plan") or "")
     plan = ExecutionPlan.model_validate(rest | {"steps": [_UNLISTED]})
     graph = _StoredGraph(source, ids.split(" "), plan.outputs)
     graph.handlers, graph.waits = set(handlers), waits
@@ -124,7 +122,7 @@ class _ByStep(Mapping[str, Any]):
 class _StoredGraph(Graph):
     def __init__(self, source: Source, ids: list[str], outputs: Json) -> None:
         super().__init__((), outputs)
-        page = cache(lambda number: msgspec.json.decode(source.get(f"steps:{number}") or ""))
+        page = cache(lambda number: decode(source.get(f"steps:{number}") or ""))
 
         def row(position: int) -> Json:
             return page(position // _PAGE)[position % _PAGE]
