@@ -7,19 +7,23 @@ It prints a line of JSON for each measure. Ratios are of medians, taken in turns
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import yaml
 from contenders import RIVALS, Planward
 from soak import resident_megabytes
 
 import planward
+from planward.contracts.values import encode
 from planward.envelopes import wake
 from planward.machine.events import FORMAT
 from planward.machine.job import PLAN
@@ -27,10 +31,9 @@ from planward.observe.observer import Observer
 from planward.settings import load_config
 from planward.store.redis import keys
 from planward.worker.executor import Executor
-from support.processes import PLANWARD, RedisServer
+from support.processes import PLANWARD, RedisServer, until
 
 ROUNDS = 5
-CLOCK = time.perf_counter
 
 
 def timed(action, *arguments, **options):
@@ -92,9 +95,9 @@ def new_worker(shape):
             took = 0
             for job in islice(jobs, 20):
                 worker.journal.forget(plan_id)
-                began = CLOCK()
+                began = time.perf_counter()
                 assert worker.step(plan_id, job, wake) == "success"
-                took += CLOCK() - began
+                took += time.perf_counter() - began
             return took / 20
 
         long = begun(5000, 2450)
@@ -152,6 +155,25 @@ def large(executor):
         return {"MB that each worker grows": grown, "MB of Redis for the items": round(used / 1e6, 2)}
 
 
+def first_step(form):
+    """From `planward submit` to the end of the first step, for 14 MB of JSON or 3.4 MB of YAML in small values."""
+
+    def step(n):
+        rows = [{"id": k, "name": f"customer {n}-{k}", "tags": ["a", "b"], "price": k + 0.5} for k in range(21)]
+        return {"tool": "bench.step", "args": {"n": n, "data": rows}}
+
+    with contender("celery") as one:
+        count, write = (10_000, encode) if form == "json" else (1750, partial(yaml.dump, Dumper=yaml.CSafeDumper))
+        size = (file := one.folder / "plan").write_text(write({"steps": list(map(step, range(count)))}))
+        began = time.perf_counter()
+        env = os.environ | {"PLANWARD_REDIS_URL": one.redis.url}
+        subprocess.run([PLANWARD, "submit", file], env=env, check=True, capture_output=True)
+        stored = time.perf_counter() - began
+        until(lambda: one.redis.client.llen(keys.RESULTS_QUEUE), 120)
+        seconds = {"s to store": round(stored, 1), "s to the first step": round(time.perf_counter() - began, 1)}
+        return {"MB": round(size / 1e6, 1), **seconds}
+
+
 def start_up():
     """A bare Python, and `planward --help`."""
     commands = ([sys.executable, "-c", "pass"], [PLANWARD, "--help"])
@@ -160,9 +182,10 @@ def start_up():
 
 
 if __name__ == "__main__":
-    functions = (length, new_worker, stored, memory, large, start_up)
+    functions = (length, new_worker, stored, memory, large, first_step, start_up)
     measures = {measure.__name__.replace("_", "-"): measure for measure in functions}
     variants = {"start-up": [()], "new-worker": [("steps",), ("numbers",), ("records",)]}
+    variants["first-step"] = [("json",), ("yaml",)]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=["all", *measures])
     chosen = parser.parse_args().measure
