@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from contextlib import closing
 from itertools import islice
+from random import Random
 
 import pytest
 
@@ -11,6 +12,8 @@ from planward import envelopes
 from planward.observe.observer import Observer
 from planward.settings import load_config
 from planward.store.redis import health, keys, queries, timers, turns
+from planward.store.redis.bands import SENT
+from planward.store.redis.connection import Batch
 from planward.worker.executor import Executor
 from planward.worker.maintenance.heartbeat import Heartbeat
 
@@ -106,6 +109,33 @@ def test_more_tenants_than_a_commit_reads_at_once_take_turns_too(site, worker):
     assert len(calls) == 30 and sorted(calls.values())[-3] <= 4, calls  # the first two found the queue empty
     assert set((calls + worker.count(100)).values()) == {6}
     assert_nothing_is_left(site)
+
+
+@pytest.mark.parametrize("tenants", [1, 3, 40])
+def test_wake_ups_that_come_and_go_in_one_script_are_each_sent_once_and_in_their_plans_order(site, tenants):
+    """A script keeps its changes to the tree until its end, and knows only a part of a large one."""
+    site.start(workers=0)
+    chance, sent, received = Random(tenants), [], []
+
+    def commit(wake_ups):
+        batch = Batch()
+        for _ in range(wake_ups):
+            share = f"/01{chance.randrange(tenants)}/{chance.choice(['01', '04'])}"
+            sent.append((f"{share}-{chance.randrange(6)}", f"{len(sent):04}"))
+            turns.write_wake_up(batch, *sent[-1], envelopes.dispatch(*sent[-1], 1), None, share)
+        batch.write("FEED", *turns._keys_of(None), room := chance.randrange(1, 30), room, keys.turns(None), keys.TIMERS)
+        site.connection.execute_batch(batch)
+        taken = site.redis.client.rpop(keys.STEPS_QUEUE, 30) or []
+        received.extend(tuple(json.loads(json.loads(raw)["body"])[0]) for raw in taken)
+        return taken
+
+    for most in (10, 60, 10):
+        for _ in range(30):
+            commit(chance.randrange(most))
+    while commit(0):
+        pass
+    assert sorted(received, key=lambda one: one[0]) == sorted(sent)
+    assert not site.redis.client.exists(keys.turns(None)) and len(site.timers(SENT)) == len(sent)
 
 
 def test_low_priority_is_slowed_and_never_starved(worker):
