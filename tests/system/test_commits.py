@@ -142,11 +142,13 @@ def test_an_urgent_commit_gets_no_other_into_a_full_redis(site, connection):
     store.config_set("maxmemory", 1)
     with ThreadPoolExecutor(1) as thread:
         results = thread.submit(together, connection, [appending("outcome", urgent=True), appending("intent")])
-        until(lambda: store.exists("outcome"))
-        refused = store.info("errorstats")["errorstat_OOM"]["count"]
-        until(lambda: store.info("errorstats")["errorstat_OOM"]["count"] > refused)
-        assert not store.exists("intent")
-        store.config_set("maxmemory", 0)
+        try:
+            until(lambda: store.exists("outcome"))
+            refused = store.info("stats")["total_error_replies"]
+            until(lambda: store.info("stats")["total_error_replies"] > refused)
+            assert not store.exists("intent")
+        finally:
+            store.config_set("maxmemory", 0)
         assert results.result(30) == [True, True]
 
 
