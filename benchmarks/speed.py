@@ -20,9 +20,13 @@ EVERYSEC, ALWAYS, LATENCY, SLOW = "steps/s, fsync each second", "steps/s, fsync 
 
 # The settings for no-op steps, and those with 100 calls at once between two workers.
 ENTRIES = {
-    DEFAULT: (Planward, [("celery", "solo", 4, 2), ("celery", "threads", 16, 2)], [("celery", "threads", 50, 2)]),
+    DEFAULT: (Planward, [("celery", "threads", 4, 2), ("celery", "threads", 16, 2)], [("celery", "threads", 50, 2)]),
     UNPLACED: (Planward, [("celery", "threads", 16, None)], [("celery", "threads", 50, None)]),
-    INLINE: (Planward, [("inline", "solo", 1, 2), ("inline", "threads", 16, 2)], [("inline", "threads", 50, 2)]),
+    INLINE: (
+        Planward,
+        [("inline", "threads", 1, 2), ("inline", "threads", 4, 2), ("inline", "threads", 16, 2)],
+        [("inline", "threads", 50, 2)],
+    ),
     PLAIN: (
         PlainChain,
         [("solo", 1, 4), ("threads", 4, 4), ("threads", 16, 1)],
