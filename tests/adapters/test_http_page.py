@@ -17,6 +17,7 @@ def blocks(pytestconfig):
     return re.findall(r"```\w+\n(.*?)```", (pytestconfig.rootpath / "docs/reference/http.md").read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_recipe_repeats_a_lost_charge_with_its_key_and_reads_every_page(blocks, site, server):
     configuration, plan, commands, *_ = blocks
     site.write("planward.yaml", configuration)
@@ -37,6 +38,7 @@ def test_the_recipe_repeats_a_lost_charge_with_its_key_and_reads_every_page(bloc
     assert last.line == "GET /charges?starting_after=c1&state=open"
 
 
+@pytest.mark.slow
 def test_the_mutation_waits_out_a_throttle_and_is_in_doubt_after_an_error(blocks, site, server):
     site.write("planward.yaml", blocks[3])
     site.write("plan.yaml", {"steps": [{"tool": "tracker.close", "args": {"ticket": 7}}]})

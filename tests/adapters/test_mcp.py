@@ -281,6 +281,7 @@ def test_the_sdks_own_http_server_gets_no_second_request(tmp_path):
 
 
 @pytest.mark.parametrize("pool", ["threads", "prefork"])
+@pytest.mark.slow
 def test_a_server_killed_mid_write_leaves_a_doubt_and_none_outlives_its_worker(site, pool):
     site.start(workers=0, mcp={"s": {"command": COMMAND}})
     worker = site.add_worker("--pool", pool, "--concurrency", "1")

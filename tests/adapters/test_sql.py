@@ -435,6 +435,7 @@ def test_the_pages_statement_prunes_only_old_keys(shop):
     assert (shop.recorded(), shop.call(TAKE, key="old") == first) == (second, False)
 
 
+@pytest.mark.slow
 def test_a_worker_killed_after_the_databases_commit_needs_no_person(site, postgres):
     shops = {"lite": Shop(f"sqlite:///{site.folder}/shop.db"), "pg": Shop(postgres.new_schema())}
     sql = {name: {"url": shop.url, "tools": {"take": {"statement": TAKE}}} for name, shop in shops.items()}

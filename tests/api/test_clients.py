@@ -176,7 +176,7 @@ def test_a_stop_switch_for_one_tenant_is_its_own_switch(api, connect):
     with pytest.raises(PlanwardError, match="is not stopped"):
         operator.resume_tools("py.e*", by="otto")
     operator.resume_tools("py.e*", by="otto", tenant="acme")
-    for pattern, tenant, why in [("", "acme", "pattern is empty"), ("*", "", "not a tenant"), ("*", 7, "is text")]:
+    for pattern, tenant, why in [("", "acme", "pattern is empty"), ("*", "", "not a tenant"), ("*", 7, "Use text")]:
         with pytest.raises(PlanwardError, match=why):
             operator.hold_tools(pattern, by="otto", tenant=tenant)
     assert api.service.stop_switches() == {}

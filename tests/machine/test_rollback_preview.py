@@ -4,6 +4,8 @@ import os
 from collections import Counter
 from random import Random
 
+import pytest
+
 from planward import previews
 from support.random_plans import PROCEDURES, random_reply
 from support.rig import Rig, gate_with, step, undo_with
@@ -57,6 +59,7 @@ class RolledBack(Simulation):
         return self.rig.resolve(action, self.plan, undos[0])
 
 
+@pytest.mark.slow
 def test_a_rollback_does_what_its_preview_said():
     seen = Counter()
     for seed in range(RUNS):

@@ -65,6 +65,7 @@ def agent(action, path):
     }
 
 
+@pytest.mark.slow
 def test_the_manuals_plan_and_hooks(site, bank, model):
     [plan, _], [hooks, _] = (blocks_of("guides/agents.md", language) for language in ("yaml", "python"))
     site.start(models=model.config, modules=[site.write("hooks.py", hooks)])
@@ -106,6 +107,7 @@ def test_a_models_words_are_marked_and_stay_text_and_a_session_forgets_what_is_e
     assert ["What is left" in str(request) for request in model.requests] == [True, True, False]
 
 
+@pytest.mark.slow
 def test_a_crash_asks_the_model_nothing_twice_and_repeats_no_effect(site, bank, model):
     site.start(models=model.config, lease="1s")
     model.replies += [SEND, FINISH]

@@ -27,6 +27,7 @@ WRITES = ["bank.send", "bank.send_findable", "bank.send_keyed", "bank.send_idemp
         ("after_commit", "success", "inline"),  # which has made the next step's intent too
     ],
 )
+@pytest.mark.slow
 def test_a_worker_killed_at(site, bank, point, plain_write, executor):
     client = site.start(workers=0, lease="1s", executor=executor)
     firsts = {tool: send(tool, tool) for tool in WRITES} | {"read": balance("read")}

@@ -13,6 +13,7 @@ from support.processes import until
 CARD = "card-4000-1234"
 
 
+@pytest.mark.slow
 def test_steps_are_named_tasks_with_no_data_on_loopback(site, bank):
     site.start()
     flower = Flower(site)

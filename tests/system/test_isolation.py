@@ -35,6 +35,7 @@ def has_ended(pid):
     ],
     ids=["threads", "prefork"],
 )
+@pytest.mark.slow
 def test_the_users_code_runs_as_in_a_program_of_its_own(site, command, env):
     site.start(workers=0, modules=[TOOLS])
     broker = site.redis.url.removesuffix("/0") + "/1"

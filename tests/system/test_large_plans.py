@@ -39,6 +39,7 @@ def test_submit_checks_a_large_plan_once_and_sends_it_once(site, monkeypatch):
     assert (done.exit_code, done.stdout, checks, commits) == (0, "large\n", [1], [None])
 
 
+@pytest.mark.slow
 def test_a_new_worker_goes_on_from_a_snapshot_which_is_erased_with_the_plan(site):
     client, redis = site.start(workers=0), site.redis.client
     first = site.add_worker("--processes", "1")

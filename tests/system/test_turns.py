@@ -83,6 +83,7 @@ def test_a_backlog_waits_in_the_store_and_starts_in_its_order(site, worker):
         ({"count": 1, "steps": [each(80)]}, {}),
     ],
 )
+@pytest.mark.slow
 def test_a_small_plan_waits_only_for_what_is_on_the_queue(site, worker, bulk, urgent):
     worker.submit("bulk", bulk.pop("count"), *bulk.pop("steps", ()), **bulk)
     worker.count(5)
@@ -91,6 +92,7 @@ def test_a_small_plan_waits_only_for_what_is_on_the_queue(site, worker, bulk, ur
     assert_nothing_is_left(site)
 
 
+@pytest.mark.slow
 def test_tenants_get_equal_numbers_of_calls_however_they_write_their_plans(worker):
     worker.submit("small", 70, tenant="small")
     worker.submit("wide", 1, each(70), tenant="wide")
