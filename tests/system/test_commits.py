@@ -6,19 +6,20 @@ from contextlib import closing
 from functools import partial
 
 import pytest
+import redis
 
 from planward import PlanwardError, envelopes
 from planward.messaging.celery_protocol import read_wake_up
 from planward.observe.observer import Observer
 from planward.settings import load_config
-from planward.store.redis import health, keys, timers
-from planward.store.redis.bands import DUE, SENT, STOPPED
-from planward.store.redis.connection import ANY, Batch
+from planward.store.redis import health, keys, timers, turns
+from planward.store.redis.bands import DUE, SENT, STOPPED, WAITING
+from planward.store.redis.connection import ANY, Batch, _evaluate
 from planward.store.redis.journals import Journals
 from planward.store.redis.keys import Key
 from planward.worker.executor import Executor
 from support.deployment import send
-from support.processes import until
+from support.processes import RedisServer, until
 
 
 @pytest.fixture
@@ -39,14 +40,14 @@ def appending(name, *more_writes, **fields):
     return Batch(writes=[("RPUSH", Key(name), "entry"), *more_writes], counts=1, can_share=True, **fields)
 
 
-def together(connection, batches, meanwhile=lambda: None):
+def together(connection, batches, meanwhile=lambda: None, first_by=None):
     """Commit them in this order, as threads do that come while another commit is in flight."""
     grouping, in_flight, answered = connection._sockets.commits, threading.Event(), threading.Event()
 
     def commit(batch):
         try:
-            return connection.execute_batch(batch)
-        except PlanwardError as error:
+            return (first_by if first_by and batch is batches[0] else connection).execute_batch(batch)
+        except (PlanwardError, UnicodeError) as error:
             return error
 
     with ThreadPoolExecutor(len(batches) + 1) as threads:
@@ -127,6 +128,68 @@ def test_an_error_is_only_that_of_its_own_commit(site, connection, place, mistak
     results = together(connection, batches)
     assert "WRONGTYPE" in results.pop(place).message and results == [True, True]
     assert sorted(site.redis.client.lrange("queue", 0, -1)) == sorted(site.timers(DUE)) == ["a", "b"]
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_commit_that_cannot_be_encoded_fails_no_other(site, connection, place):
+    batches = [appending("a"), appending("b")]
+    batches.insert(place, appending("j", ("SET", Key("s"), "\ud800")))
+    results = together(connection, batches)
+    assert isinstance(results.pop(place), UnicodeError) and results == [True, True]
+    assert [site.redis.client.llen(name) for name in "abj"] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("route", [None, "billing"])
+def test_a_queue_whose_key_has_another_type_cuts_no_commit_short(site, connection, route):
+    store, queue, batch = site.redis.client, keys.steps_queue(route), appending("j")
+    store.set(queue, "not a list")
+    for job in "ab":
+        turns.write_wake_up(batch, "p", job, envelopes.dispatch("p", job, connection.now()), route)
+    batch.write("SET", Key("record"), "written")
+    turns.write_feed(batch, [route], connection.gauge.memory())
+    results = together(connection, [appending("other"), batch])
+    assert store.zrange(keys.timers(route), *WAITING.between(), byscore=True) == ["a p", "b p"]
+    assert (store.get("record"), results) == ("written", [True, True])
+    store.delete(queue)
+    timers.feed(connection, [route])
+    assert [read_wake_up(raw.encode()).body[0][1] for raw in store.rpop(queue, 9)] == ["a", "b"]
+
+
+def test_a_commit_counts_the_replicas_whichever_connection_sends_its_script(site, connection, tmp_path, monkeypatch):
+    monkeypatch.setattr("planward.store.redis.connection._REPLICAS_KNOWN_FOR", 3600)
+    site.redis.client.config_set("repl-diskless-sync-delay", 0)
+    (folder := tmp_path / "replica").mkdir()
+    replica = RedisServer(folder)
+    try:
+        replica.client.replicaof("127.0.0.1", site.redis.port)
+        until(lambda: site.redis.client.info("replication").get("slave0", {}).get("state") == "online")
+        online_at = connection.now()
+        until(lambda: connection.now() > online_at + 0.02)
+        with closing(Journals(site.redis.url, float("inf"))) as maintenance:
+            assert (
+                together(connection, [appending("schedule"), appending("intent")], first_by=maintenance) == [True] * 2
+            )
+        assert connection.count_replicas() == 1
+    finally:
+        replica.crash()
+
+
+def test_a_lost_reply_to_a_shared_script_repeats_none_of_its_commits(site, connection, monkeypatch):
+    evaluate = "planward.store.redis.connection._evaluate"
+
+    def lose_reply(*arguments, **options):
+        monkeypatch.setattr(evaluate, _evaluate)
+        _evaluate(*arguments, **options)
+        raise redis.TimeoutError
+
+    def first_entry(name):
+        writes = [("ENTRY", Key(name), 0, "", "entry", keys.head(name), 1), ("PUSH", Key("queue"), name)]
+        return Batch(strings={keys.head(name): ANY}, writes=writes, counts=1, can_share=True)
+
+    batches = [first_entry(name) for name in "abc"]
+    results = together(connection, batches, lambda: monkeypatch.setattr(evaluate, lose_reply))
+    assert results == [False] * 3 and [batch.mark.commits for batch in batches] == [4] * 3
+    assert [site.redis.client.llen(name) for name in ("a", "b", "c", "queue")] == [1, 1, 1, 3]
 
 
 def test_a_large_commit_and_a_renewal_wait_for_no_other(site, connection):

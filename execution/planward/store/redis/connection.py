@@ -41,7 +41,7 @@ _REPLICAS_KNOWN_FOR = 0.5  # seconds after a commit has counted them
 
 _MOST_BYTES_SHARED, _MOST_WORDS_SHARED = 64_000, 1000  # a larger batch goes alone, and holds up no other
 
-ANY = "*"  # for a string that a command of the script's own needs
+ANY = "*"  # in `Batch.strings`: read the key for ENTRY, and compare it with nothing
 _STRINGS_CHANGED, _COMMITTED = 0, 1  # as in the script
 
 _BLOCKING = {"BLMOVE", "BLMPOP", "BRPOP"}
@@ -69,9 +69,12 @@ class Batch:
     """Writes that are made together, and only if all that was expected still holds.
 
     An `urgent` batch is taken even by a Redis that is out of memory, so its kind must be bounded in number.
-    One that `counts`, as 1 or 0, learns the store's `mark`. With 1, a worker notices if the store loses it.
-    One that `can_share` a script with other threads' has no `guards`, and begins with a write that a full Redis
-    refuses. `lua/commit.lua` has the commands that are not Redis's own.
+    `counts` is what it adds to the epoch's count of commits. With 0 or 1 it learns the store's `mark`, and with 1 a
+    worker notices if the store loses it. `lua/commit.lua` has the commands that are not Redis's own.
+
+    A batch that `can_share` may go in one script with other threads' batches. It must have no `guards`, which would
+    not see the writes that the script still buffers. Its first write must be one that a full Redis refuses, since
+    Redis lets all the rest of a script through once it has written.
     """
 
     strings: dict[str, str | None] = field(default_factory=dict)  # what these keys are expected to hold, or ANY
@@ -108,7 +111,6 @@ class Connection:
         self._endless = timeout == float("inf")
         self.skew = 0.0  # a rehearsal's clock runs this far ahead of Redis's
         self._ahead = float("-inf")  # Redis's clock is ahead of the monotonic one by at least this
-        self._replicas, self._replicas_at = 0, float("-inf")
         self._retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_is_transient),
             wait=tenacity.wait_exponential(multiplier=0.02, max=0.2),
@@ -199,7 +201,8 @@ class Connection:
         words, verdict = self._words_of(batch), None
         # Only workers share. A client would wait longer than its timeout behind an exchange that hangs.
         if batch.can_share and self._endless and not sockets.has_reserved_socket() and _is_small(words):
-            with suppress(redis.RedisError):  # alone, each meets its own error, and an urgent one passes a full Redis
+            # The error may be another batch's, or a full Redis, which takes an urgent one. So each is sent again alone.
+            with suppress(Exception):
                 verdict = self._sockets.commits.ask(None, words, self._commit)
         result, batch.mark = verdict or self.with_retry(lambda: self._commit([words], is_urgent=batch.urgent)[0])
         if isinstance(result, bytes):
@@ -215,9 +218,9 @@ class Connection:
 
     def count_replicas(self) -> int:
         """Those that are online or have only just gone. Right after a commit this takes no round trip."""
-        if time.monotonic() > self._replicas_at + _REPLICAS_KNOWN_FOR:
+        if time.monotonic() > self._sockets.replicas_at + _REPLICAS_KNOWN_FOR:
             self.execute_batch(Batch(urgent=True, counts=0))
-        return self._replicas
+        return self._sockets.replicas
 
     def now(self) -> float:
         return self.seconds_of(self.execute("TIME"))
@@ -274,7 +277,7 @@ class Connection:
 
         epoch, commits, replicas, results = self._sockets.exchange(talk)
         if epoch:
-            self._replicas, self._replicas_at = replicas, time.monotonic()
+            self._sockets.replicas, self._sockets.replicas_at = replicas, time.monotonic()
         mark = Mark(epoch, commits) if epoch else None
         return [_Verdict(result, mark) for result in results]
 

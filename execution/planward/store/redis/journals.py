@@ -171,7 +171,8 @@ class Journals(Connection):
         _write_values(batch, changes)
         has_woken = _write_timers(batch, changes, routes)
         self._write_shared(batch, tx, changes.format)
-        if has_woken or tx.wake_ups or not has_an_outcome:  # the room that a task left was filled by its first commit
+        # An outcome that wakes nobody needs no feed: its task's first commit has refilled the queue already.
+        if has_woken or tx.wake_ups or not has_an_outcome:
             turns.write_feed(batch, routes, self.gauge.memory())
         self._write_messages(batch, tx, changes.webhooks)
         _write_fetch(batch, changes)
@@ -243,7 +244,7 @@ def _expect_shared(batch: Batch, reads: ReadSet) -> None:
 
 
 def _write_entry(batch: Batch, reads: ReadSet, changes: ChangeSet) -> None:
-    """That is a conflict if the journal is not as it was read."""
+    """Append the entry. The batch conflicts if the journal has changed since it was read."""
     head, keeps_head = keys.head(reads.plan_id), changes.format > 1 and not changes.tx.state.ending
     batch.counts, batch.can_share, batch.strings[head] = 1, True, ANY
     journal = keys.journal(reads.plan_id)
@@ -340,7 +341,7 @@ def _write_wake_ups(batch: Batch, changes: ChangeSet, jobs: list[str]) -> None:
 
 
 def _write_fetch(batch: Batch, changes: ChangeSet) -> None:
-    """Unless the commit begins a call, it is its task's last."""
+    """A commit that begins no call is its task's last, so it also takes the thread's next wake-up off the queue."""
     tx, asked = changes.tx, changes.wake_up
     begins_a_call = any(until and until > tx.now for until in tx.leases.values())
     if isinstance(asked, envelopes.Fetching) and changes.entry and not begins_a_call:

@@ -48,9 +48,7 @@ ROUTES = Key("planward:routes")  # set: the named queues that wake-ups have been
 OLD_SENT, OLD_STOPPED, OLD_LEASES = Key("planward:sent"), Key("planward:stopped"), Key("planward:leases")
 
 FORMAT = Key("planward:format")  # string: the version of the store's format
-EPOCH = Key(
-    "planward:epoch"
-)  # string: the present epoch, its count of commits, and the times of the last one and check
+EPOCH = Key("planward:epoch")  # string: `<present epoch> <count of commits> <time of the last> <time of the last INFO>`
 EPOCHS = Key("planward:epochs")  # hash: when each epoch `:began`, and an earlier one's count of commits and its `:last`
 WITNESSES = Key("planward:witnesses")  # sorted set: worker processes, by until when they may have sent writes
 ERASED = Key("planward:erased")  # sorted set: ids of plans that were erased lately, by when, for workers to forget

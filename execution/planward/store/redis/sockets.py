@@ -103,6 +103,8 @@ class Sockets:
         self.confirmations = Grouping[tuple[Any, ...], tuple[Any, ...], bool](_CONFIRMING)
         self.commits = Grouping[None, Any, Any](1)
         self.epochs_seen: dict[object, str] = {}  # by socket, since it last connected: see `lua/epoch.lua`
+        # As the last commit counted them, and when. Kept here, since one `Connection` may send another's commit.
+        self.replicas, self.replicas_at = 0, float("-inf")
 
     def exchange(self, talk: Callable[[Any], T], purpose: Purpose = "commands") -> T:
         """Lend `talk` a connected socket. It must read a reply for each command that it sends."""

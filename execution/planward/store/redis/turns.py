@@ -23,7 +23,7 @@ _STRIDES = {"high": 1, "normal": 4, "low": 16}
 
 
 def write_share(batch: Batch, state: PlanState) -> None:
-    """Its plan's id is all that is known of a timer, or of another plan's waiter."""
+    """For wake-ups that are sent without the plan's state at hand: by a timer, or by another plan."""
     batch.write("HSET", keys.SHARES, state.plan_id, share_of(state))
 
 

@@ -25,7 +25,8 @@ local function write_all(command, key, words)
   end
 end
 
--- Redis rolls nothing back. So once something is written, an error is only these batches' verdict, and the rest go on.
+-- Run an action on behalf of some batches. Before the first write, an error ends the script, and the caller sends each
+-- batch again alone. After it, Redis would roll nothing back: the error becomes their verdict, and the script goes on.
 local function attempt(batches, action, ...)
   if not has_written then
     return action(...)
@@ -58,8 +59,18 @@ end
 
 local lengths = {}
 
+-- Another program may have put something else at a queue's key. That queue counts as full, so its wake-ups wait in the
+-- store. An error would stop a commit halfway, with its entry written and some of its timers and records not.
+local function stored_length(key)
+  local reply = redis.pcall("LLEN", key)
+  if type(reply) == "number" then
+    return reply
+  end
+  return string.find(reply.err, "WRONGTYPE") and math.huge or error(reply)
+end
+
 local function length_of(key)
-  lengths[key] = lengths[key] or redis.call("LLEN", key)
+  lengths[key] = lengths[key] or stored_length(key)
   return lengths[key] + (lists[key] and #lists[key].entries or 0)
 end
 
@@ -88,7 +99,7 @@ local function flush_set(key)
   write_all("ZADD", key, added)
 end
 
--- Queues come last, since other programs can spoil their keys.
+-- Queues come last, since another program may have put something else at their keys.
 local function flush()
   for key, set in pairs(sets) do
     attempt(set.batches, flush_set, key)

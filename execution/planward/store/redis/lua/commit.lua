@@ -53,9 +53,11 @@ function own.TAIL(first)
   return tail(ARGV[first], ARGV[first + 1])
 end
 
--- ENTRY list length last_entry entry head keeps_head: RPUSH, or a conflict unless TAIL gives `last_entry`. It must be
--- a counting batch's first write. The string `head` is how the last entry begins, which is unique. It comes with the
--- script's one MGET, and so spares a read. It is only a cache: RPUSH shows if the list has changed without it.
+-- ENTRY list length last_entry entry head keeps_head: RPUSH, or a conflict unless TAIL gives `last_entry`.
+-- It must be its batch's first write, so that a conflict leaves nothing behind. The batch must count, since heads are
+-- written with the epoch.
+-- The key `head` caches the last entry's first bytes, which hold its unique id. It is read by the script's one MGET,
+-- which spares the TAIL. Release 1 appends without updating it, so the length that RPUSH returns is checked too.
 function own.ENTRY(first, last)
   local list, length, last_entry, entry, head, keeps_head = unpack(ARGV, first, last)
   local is_known = last_entry ~= "" and strings[head] == string.sub(last_entry, 1, HEAD_BYTES)
@@ -154,7 +156,7 @@ local function run(call)
     return own[command](first + 1, last)
   elseif command == "SET" or command == "DEL" then
     for key = first + 1, command == "SET" and first + 1 or last do
-      strings[ARGV[key]] = nil -- a later batch that has read it conflicts
+      strings[ARGV[key]] = nil -- so a later batch in this script that compares it has a conflict
     end
   end
   return call(unpack(ARGV, first, last))
@@ -216,7 +218,7 @@ if next(counted) then
 end
 for queue, numbers in pairs(takers) do
   for index, message in ipairs(attempt({}, pop, queue, #numbers) or {}) do
-    if verdicts[numbers[index]] == COMMITTED then -- or the message is lost, and sent again
+    if verdicts[numbers[index]] == COMMITTED then -- otherwise the message is dropped, and its timer sends it again
       verdicts[numbers[index]] = { message }
     end
   end

@@ -119,10 +119,9 @@ end
 
 -- Put a wake-up on its queue if that is shorter than `room` and nobody waits, or else in its lane.
 local function wake(tree_key, timers, queue, room, shares, plan_id, share, lane, timer, message)
-  -- First, so that it is sent again if the queue's key is spoiled.
-  scores_in(timers)[timer] = whole(SENT + string.match(message, '"planward_sent":(%d+)'))
   local tree = tree_at(tree_key)
   if room ~= "0" and is_empty(tree) and length_of(queue) < tonumber(room) then
+    scores_in(timers)[timer] = whole(SENT + string.match(message, '"planward_sent":(%d+)'))
     push(queue, message)
   else
     share = share ~= "" and share or redis.call("HGET", shares, plan_id) or NO_SHARE
