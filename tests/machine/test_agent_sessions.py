@@ -2,6 +2,8 @@
 
 import pytest
 
+from planward import PlanwardError
+from planward.machine.steps.agent import conversation
 from support.rig import LEASE, undo_with
 from support.scripted_model import calling
 from support.turn import READ, WRITE, Turn
@@ -41,6 +43,19 @@ class Chat(Turn):
     def _answer(self, request):
         self.replies = self.replies or [calling(("finish", {"answer": f"reply {len(self.requests)}"}))]
         return super()._answer(request)
+
+
+def test_an_earlier_turn_is_not_left_out_because_the_store_fails(monkeypatch):
+    chat = Chat(calling(WRITE), results=[{"id": "refund-7"}])
+    chat.go()
+
+    def fail(*args):
+        raise PlanwardError("store_unavailable", "Redis cannot be used.")
+
+    with monkeypatch.context() as patch, pytest.raises(PlanwardError, match="cannot be used"):
+        patch.setattr(conversation, "_summary", fail)
+        chat.say("q")
+    assert chat.run("q").status == "success" and "refund-7" in chat.heard()
 
 
 def test_a_turn_is_told_what_was_asked_called_and_answered_before():

@@ -1,7 +1,5 @@
 """A person's commands to a whole plan: hold, resume, cancel and roll back."""
 
-from contextlib import suppress
-
 from planward.contracts.errors import PlanwardError, quoted
 from planward.machine import events as e
 from planward.machine.escalations import ITSELF
@@ -24,20 +22,28 @@ def obey(tx: Transaction) -> None:
     for stop in tx.shared(INBOX + state.plan_id):
         if not is_for(state, stop):
             continue
-        with suppress(PlanwardError):  # the plan, or the approval, has ended meanwhile
-            if stop["command"] == "reject":
-                opened = state.jobs[stop["job"]].escalation_id if stop["job"] in state.jobs else None
-                review.resolve(tx, opened or "", review.Decision("reject", stop["by"], stop["note"]), was_accepted=True)
-            elif stop["command"] == "continue":
-                is_continued = continuing.consent(tx, stop["by"], was_given="at" in stop)
-                if is_continued and not (state.ending or state.is_to_roll_back):
-                    cancel(tx, ITSELF, f"Plan {stop['by']} continues it.")
-            elif "at" in stop and stop["command"] != "hold":
-                _obey_again(tx, stop, held_at, stopped_at)
-            elif state.held_by in (None, stop.get("holder", state.held_by)):
-                BY_NAME[stop["command"]](tx, stop["by"], stop["note"])
+        try:
+            _obey_one(tx, stop, held_at, stopped_at)
+        except PlanwardError as error:  # usually the plan, or the approval, has ended meanwhile
+            if error.code == "store_unavailable":  # the stop may be half applied, so commit none of it
+                raise
         conclude(tx)
     tx.share(INBOX + state.plan_id, None)
+
+
+def _obey_one(tx: Transaction, stop: Stop, held_at: float, stopped_at: float) -> None:
+    state = tx.state
+    if stop["command"] == "reject":
+        opened = state.jobs[stop["job"]].escalation_id if stop["job"] in state.jobs else None
+        review.resolve(tx, opened or "", review.Decision("reject", stop["by"], stop["note"]), was_accepted=True)
+    elif stop["command"] == "continue":
+        is_continued = continuing.consent(tx, stop["by"], was_given="at" in stop)
+        if is_continued and not (state.ending or state.is_to_roll_back):
+            cancel(tx, ITSELF, f"Plan {stop['by']} continues it.")
+    elif "at" in stop and stop["command"] != "hold":
+        _obey_again(tx, stop, held_at, stopped_at)
+    elif state.held_by in (None, stop.get("holder", state.held_by)):
+        BY_NAME[stop["command"]](tx, stop["by"], stop["note"])
 
 
 def _obey_again(tx: Transaction, stop: Stop, held_at: float, stopped_at: float) -> None:

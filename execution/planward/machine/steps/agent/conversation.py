@@ -1,7 +1,6 @@
 """The conversation so far, as a fold of the journal."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from planward.contracts.agent import ANSWER, Agent, path_in
 from planward.contracts.errors import PlanwardError
@@ -77,8 +76,11 @@ def _outcome(tx: Transaction, call: Job) -> dict[str, Json]:
 
 def _earlier_turns(tx: Transaction, step: Job) -> Iterator[dict[str, Json]]:
     for other, turn in session.other_turns(tx, step):
-        with suppress(PlanwardError):  # its plan has just been erased
+        try:
             yield _summary(other, turn)
+        except PlanwardError as error:
+            if error.code != "not_found":  # or else its plan has just been erased
+                raise
 
 
 def _summary(tx: Transaction, step: Job) -> dict[str, Json]:
