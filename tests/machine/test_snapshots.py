@@ -15,7 +15,7 @@ from planward.store.reading import Reader
 from planward.store.snapshots import packing, records
 from support.approving import ApprovingSimulation
 from support.rewinding import RewindingSimulation
-from support.rig import LEASE, Rig, step
+from support.rig import LEASE, Rig, gate_with, step, undo_with
 from support.simulation import Simulation
 
 
@@ -143,8 +143,48 @@ def test_each_snapshot_after_the_first_writes_only_what_has_changed(steps):
     written = Counter(record.position for record in rig.store.records_under("p", ""))
     first, *later = (written[position] for position in sorted(written))
     assert first > 20 and len(later) > 5 and max(later) < 50
-    size = sum(len(record.text) for record in rig.store.records_under("p", ""))
-    assert 0.9 < (from_snapshot(rig.store).stored_size - replayed(rig.store).stored_size) / size < 1.1
+
+
+def test_snapshots_do_not_bring_a_plan_to_its_stored_size():
+    rig = half_way(plain(400), 60)
+    rig.gate = gate_with(limits={"stored_size": replayed(rig.store).stored_size + 5000})
+    rig.start_worker()
+    assert rig.store.snapshots["p"] and rig.next_call().job == "s60"
+
+
+def test_a_job_that_is_large_and_keeps_changing_does_not_outgrow_the_journal(often):
+    def size_of_snapshots():
+        return sum(len(record.text) for record in rig.store.records_under("p", ""))
+
+    each = step("e" * 150, for_each=list(range(40)), args={"ref": "r${item}"}, parallel=1)
+    rig = Rig(gate_with({"t.write": undo_with()}))
+    rig.submit({"step_id": "group", "steps": [each, step("last", "t.read")], "on_failure": "rollback"})
+    rig.play(*["success"] * 40, "rejected")
+    snapshots_before, journal_before = size_of_snapshots(), replayed(rig.store).stored_size
+    rig.play(*["success"] * 39)
+    assert len(rig.states["p"].jobs["group"].group.undo_order) == 40  # all in the group's one record
+    assert size_of_snapshots() - snapshots_before < 3 * (replayed(rig.store).stored_size - journal_before)
+
+
+def fail_once(monkeypatch, store, name):
+    real = getattr(store, name)
+
+    def fail(*args):
+        monkeypatch.setattr(store, name, real)
+        raise PlanwardError("store_unavailable", "Redis cannot be used.")
+
+    monkeypatch.setattr(store, name, fail)
+
+
+def test_a_cancel_stays_in_the_inbox_if_a_job_cannot_be_read(monkeypatch):
+    rig = half_way(plain(400), 60)
+    rig.start_worker()
+    rig.play("success")
+    rig.post("cancel")
+    fail_once(monkeypatch, rig.store, "newest_records")
+    with pytest.raises(PlanwardError, match="cannot be used"):
+        rig.wake(job.PLAN)
+    assert rig.next_call() is None and rig.status().status == "cancelled"
 
 
 def test_a_job_is_read_as_it_was_however_many_snapshots_have_followed():

@@ -2,6 +2,8 @@
 
 import json
 import os
+from contextlib import closing
+from functools import partial
 from operator import sub
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from click.testing import CliRunner
 
 from planward.cli import main
 from planward.contracts import soundness
+from planward.store.interface import Record
 from planward.store.journal import Journal
 from planward.store.redis import keys, queries
 from planward.store.redis.journals import Journals
@@ -60,6 +63,19 @@ def test_a_new_worker_goes_on_from_a_snapshot_which_is_erased_with_the_plan(site
     assert site.ended("p").status == "cancelled"
     client.erase("p", by="ida")
     assert not redis.exists(keys.snapshots("p"))
+
+
+def test_a_snapshot_does_not_wait_for_room_in_a_full_redis(site):
+    """The plan's next commit waits behind it, and that may be an outcome, which a full Redis takes."""
+    site.start(workers=0)
+    site.submit({"wait_for": "go"}, plan_id="p")
+    redis, label = site.redis.client, Record("label", 1, "text")
+    with closing(Journals(site.redis.url, timeout=float("inf"))) as store:
+        add = partial(store.add_records, "p", redis.lindex(keys.journal("p"), 0), [label], None, afresh=False)
+        redis.config_set("maxmemory", 1)
+        assert not add()
+        redis.config_set("maxmemory", 0)
+        assert add() and store.records_under("p", "") == [label]
 
 
 @pytest.mark.slow

@@ -80,7 +80,7 @@ class Jobs:
     """A plan's jobs by id. An overlay copies a job when it is first asked for, and leaves the original alone."""
 
     def __init__(self, under: "Jobs | None" = None, own: dict[str, Job] | None = None) -> None:
-        self._own = {} if own is None else own  # a snapshot's reads each job when it is first asked for
+        self._own = {} if own is None else own  # a snapshot passes a dict that loads each job on first use
         self._under = under._own if under else {}
 
     def __getitem__(self, job_id: str) -> Job:

@@ -109,7 +109,7 @@ class JournalStore(Protocol):
     ) -> bool:
         """Only if the journal has the entry at their position, and `follows` is the newest of the last one's name.
 
-        `afresh`, they replace all the plan's records.
+        With `afresh`, they replace all the plan's records. It gives up at once if the store is full or away.
         """
 
     def commit(self, reads: ReadSet, changes: ChangeSet | None) -> bool:

@@ -78,8 +78,11 @@ class Reader:
 
     @property
     def stored_size(self) -> int:
-        """The bytes of the plan's journal, values and snapshots, or more if this reader has committed since a fetch."""
-        return self._journal_bytes + self._value_bytes + self._bytes_sent + self._snapshots.size
+        """The bytes of the plan's journal and values, or more if this reader has committed since a fetch.
+
+        Snapshots do not count, since a cache must not be what stops a plan.
+        """
+        return self._journal_bytes + self._value_bytes + self._bytes_sent
 
     def has_stored(self, size: int) -> bool:
         """Whether the plan has that many bytes in the store. It only asks the store if the answer may be yes."""
@@ -151,6 +154,7 @@ class Reader:
         self._state, label, ([self.last_entry, *entries], self.now, self._value_bytes) = opened
         self.position, self._journal_bytes, self.read_at = label.position, label.journal_bytes, read_at
         self.at = read_entry(self.last_entry).at
+        self.stored_parts.clear()  # the store may have gone backwards since the fetch
         self._plan_footprint = _PER_STEP * len(self.state.plan.steps) + _PER_BYTE * label.size
         return entries
 

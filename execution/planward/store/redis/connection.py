@@ -216,6 +216,13 @@ class Connection:
             self._ahead = float("-inf")
         return result == _COMMITTED
 
+    def try_batch(self, batch: Batch) -> bool:
+        """For writes that can be done without. False also if Redis is full or away, which it does not wait out."""
+        try:
+            return self._commit([self._words_of(batch)])[0].result == _COMMITTED
+        except redis.RedisError:
+            return False
+
     def count_replicas(self) -> int:
         """Those that are online or have only just gone. Right after a commit this takes no round trip."""
         if time.monotonic() > self._sockets.replicas_at + _REPLICAS_KNOWN_FOR:

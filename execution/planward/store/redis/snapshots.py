@@ -36,7 +36,7 @@ def add(
         batch.write("UNLINK", key)
     for start in range(0, len(records), _AT_ONCE):
         batch.write("ZADD", key, *(word for one in records[start : start + _AT_ONCE] for word in (0, _member(one))))
-    return connection.execute_batch(batch)
+    return connection.try_batch(batch)  # the plan's next commit waits for this, and may be one that a full Redis takes
 
 
 def _member(record: Record) -> str:

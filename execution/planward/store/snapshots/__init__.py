@@ -20,12 +20,12 @@ from planward.store.snapshots import records
 from planward.store.snapshots.packing import layout
 
 EVERY = 8000  # bytes of journal from one snapshot to the next
-LONG = 64_000  # bytes of journal, with so many counted for each step, from which a plan has snapshots
+LONG = 64_000  # a plan has snapshots once its journal has this many bytes, counting `_PER_STEP` more for each step
 FAR = 100  # entries. A reader that is this far behind looks for a snapshot.
 LARGE = 8000  # bytes of values. A new reader looks too, since the plan may have many steps and few entries yet.
 _PER_STEP = 200
 _LABEL = "label"  # the record that describes a snapshot
-_NEWEST = 10**9 - 1  # as a position
+_NEWEST = 10**9 - 1  # a position past any journal's end
 
 
 class Label(NamedTuple):
@@ -55,7 +55,7 @@ class Snapshots:
     def __init__(self, store: JournalStore, plan_id: str, replay: Replay) -> None:
         self._store, self._plan_id, self._replay = store, plan_id, replay
         self.is_void = False  # the store has lost the one that was opened, and its entries too
-        self.size, self._next_at = 0, 0
+        self._next_at = 0  # the journal's bytes when another is due
         self._since: int | None = None  # the position after which `_changed` is complete
         self._changed: dict[str, int] = {}  # the jobs, and the position of the entry that last changed each
 
@@ -64,6 +64,7 @@ class Snapshots:
         return self._since is not None
 
     def note(self, job_ids: Iterable[str], position: int) -> None:
+        """The entry at that position has changed these jobs, so the next snapshot must write them."""
         self._changed.update(dict.fromkeys(job_ids, position))
 
     def open(self, beyond: int) -> tuple[PlanState, Label, Tail] | None:
@@ -74,7 +75,7 @@ class Snapshots:
         source = _Source(self._store, self._plan_id, label, stored, self._replayed)
         source.fetch(["plan", records.HEAD])
         state = records.state_from(source, label.reach)
-        self.size, self._next_at, self._since, self._changed = label.size, label.next_at, label.position, {}
+        self._track_from(label)
         return state, label, tail
 
     def is_due(self, state: PlanState, journal_bytes: int) -> bool:
@@ -83,23 +84,27 @@ class Snapshots:
 
     def take(self, state: PlanState, at: Progress) -> None:
         """Unless another worker has just taken one, or the store is short of room."""
-        self._next_at = at.journal_bytes + EVERY
+        self._next_at = at.journal_bytes + EVERY  # if this one fails
         stored, before, tail = self._newest()
-        self.size = before.size
-        if at.journal_bytes < before.next_at or at.position <= before.position or self._store.refusal_of_plans():
-            self._next_at = before.next_at if at.journal_bytes < before.next_at else self._next_at
+        if at.journal_bytes < before.next_at:
+            self._next_at = before.next_at
+            return
+        if at.position <= before.position or self._store.refusal_of_plans():
             return
         if tail and self._since is not None and self._since <= before.position:
             job_ids = [name for name, position in self._changed.items() if position > before.position]
         else:
             job_ids = records.touched_jobs(state)
-        texts = records.of_state(state, job_ids) | ({} if tail else records.of_plan(state))
+        texts = records.of_state(state, job_ids)
+        interval = max(EVERY, *map(len, texts.values()))  # or a large record that keeps changing outgrows the journal
+        if not tail:
+            texts |= records.of_plan(state)
         reached = (state.graph.position(name) + 1 for name in job_ids if name in state.graph.needs)
         label = Label(
             at.position,
             digest(at.last_entry),
             at.journal_bytes,
-            at.journal_bytes + max(EVERY, len(texts[records.HEAD])),  # so that heads never outgrow the journal
+            at.journal_bytes + interval,
             before.size + sum(len(name) + len(text.encode()) for name, text in texts.items()),
             max([before.reach, *reached]),
             unique(6),
@@ -107,7 +112,10 @@ class Snapshots:
         added = [Record(layout() + name, at.position, text) for name, text in texts.items()]
         added.append(Record(layout() + _LABEL, at.position, encode(label)))
         if self._store.add_records(self._plan_id, at.last_entry, added, stored, afresh=bool(stored and not tail)):
-            self.size, self._next_at, self._since, self._changed = label.size, label.next_at, at.position, {}
+            self._track_from(label)
+
+    def _track_from(self, label: Label) -> None:
+        self._next_at, self._since, self._changed = label.next_at, label.position, {}
 
     def _replayed(self, label: Label) -> PlanState:
         if state := self._replay(self._store, self._plan_id, label):
@@ -154,7 +162,10 @@ class _Source:
         return self._job_ids or []
 
     def fetch(self, names: list[str]) -> bool:
-        """Whether the snapshot is still in the store. Unchecked, a lost job would pass for an untouched one."""
+        """False if the snapshot has gone, and all was taken from the journal instead.
+
+        The label is read with the records, since a job whose record is lost would pass for one that has not begun.
+        """
         asked = [layout() + name for name in (_LABEL, *names)]
         stored, *found = self._store.newest_records(self._plan_id, asked, self._label.position)
         if stored == self._stored:

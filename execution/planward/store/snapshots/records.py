@@ -134,7 +134,7 @@ class _StoredGraph(Graph):
 
 
 class _StoredJobs(dict[str, Job]):
-    """It holds the jobs that were read or added so far, and `get` looks only at those."""
+    """Loads a job on `[]`. `get` does not load, so `Jobs.changed` costs no read for a job that is new."""
 
     def __init__(self, source: Source, graph: Graph, reach: int) -> None:
         self._source, self._graph, self._reach = source, graph, reach
