@@ -76,3 +76,21 @@ def test_the_users_code_runs_as_in_a_program_of_its_own(site, command, env):
     assert not has_ended(child)
     os.kill(parent, signal.SIGKILL)
     until(lambda: has_ended(child))
+
+
+FORKING_TOOL = """
+import os, sys, planward
+
+@planward.tool("program.run")
+def run(missing: bool) -> dict:
+    if not (child := os.fork()):
+        os.execv("/no/such/program", ["program"]) if missing else sys.exit(7)
+    return {"status": os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}
+"""
+
+
+def test_a_forked_child_that_leaves_its_tool_ends_and_records_nothing(site):
+    site.start(modules=[site.write("program.py", FORKING_TOOL)])
+    plan = site.run(*({"tool": "program.run", "args": {"missing": missing}} for missing in (True, False)))
+    assert plan.status == "success"
+    assert [step.output for step in plan.steps.values()] == [{"status": 1}, {"status": 7}]

@@ -5,6 +5,7 @@ handing each outcome back would cost two switches of thread. Only at a timeout d
 """
 
 import asyncio
+import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Generator, Iterator
@@ -13,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from msgspec.structs import replace
 
@@ -36,7 +37,7 @@ T = TypeVar("T")
 
 
 class _Order(NamedTuple):
-    """The times are on the monotonic clock."""
+    """A call that the work asks for, and the place for its outcome. The times are on the monotonic clock."""
 
     call: Call
     send_by: float
@@ -72,12 +73,12 @@ class Runner:
     def run(self, work: Work[None]) -> None:
         """Do work that makes its calls with `yield from runner.call(...)`."""
         try:
-            for order in work:  # it comes round again only after a timeout
+            for order in work:  # the thread takes the later orders itself, unless a call times out
                 watchdog = Watchdog(order.deadline)
                 self._idle_thread().put((order, work, watchdog))
                 watchdog.wait()
         finally:
-            with suppress(ValueError):  # on Ctrl-C the thread may be inside it, and then drops it before the next call
+            with suppress(ValueError):  # on Ctrl-C the thread may be running the work, and stops before its next call
                 work.close()
 
     def call(self, call: Call, send_by: float) -> Work[tuple[Outcome, Future[Outcome] | None]]:
@@ -157,9 +158,12 @@ class Runner:
         if (started := time.monotonic()) >= send_by:
             return Outcome("unsent", message="The worker was held up until its lease might have ended.")
         reach("before_call", call.job)
+        pid = os.getpid()
         outcome = self._gate.perform(
             call, started + call.timeout, partial(self._wait_for, call), partial(self._publish, call), self.host
         )
+        if os.getpid() != pid:
+            _end_forked_child(outcome)
         reach("after_call", call.job)
         return replace(outcome, latency_ms=round((time.monotonic() - started) * 1000, 1))
 
@@ -183,3 +187,9 @@ class Runner:
                 self._loop = asyncio.new_event_loop()
                 threading.Thread(target=self._loop.run_forever, name="planward-async", daemon=True).start()
             return self._loop
+
+
+def _end_forked_child(outcome: Outcome) -> NoReturn:
+    """A tool's child has left the tool, as after a failed exec. Going on, it would record the call for its parent."""
+    status = (outcome.cause.code or 0) if isinstance(outcome.cause, SystemExit) else int(outcome.kind != "success")
+    os._exit(status if isinstance(status, int) else 1)

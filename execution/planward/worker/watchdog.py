@@ -8,11 +8,15 @@ from queue import Empty, SimpleQueue
 
 
 class Watchdog:
-    """The thread arms it around each call, and the task waits on it. Deadlines are on the monotonic clock."""
+    """The thread arms it around each call, and the task waits on it. Deadlines are on the monotonic clock.
+
+    If a call returns just at its deadline, the lock picks who goes on: either the thread disarms it first, or the task
+    leaves first.
+    """
 
     def __init__(self, deadline: float) -> None:
         self._deadline = self._wakes_at = deadline
-        self._lock, self._wake_ups = threading.Lock(), SimpleQueue[None]()
+        self._lock, self._nudges = threading.Lock(), SimpleQueue[None]()
         self._has_finished = self._has_left = False
         self._error: BaseException | None = None
 
@@ -21,7 +25,7 @@ class Watchdog:
         with self._lock:
             self._deadline = deadline
             if deadline < self._wakes_at:
-                self._wake_ups.put(None)
+                self._nudges.put(None)
             return not self._has_left
 
     def disarm(self) -> bool:
@@ -29,14 +33,14 @@ class Watchdog:
 
     def finish(self, error: BaseException | None) -> None:
         self._error, self._has_finished = error, True
-        self._wake_ups.put(None)
+        self._nudges.put(None)
 
     def wait(self) -> None:
         """Until a deadline passes or the thread finishes. Raises the error that it has finished with."""
         try:
             while not self._has_finished and (seconds := self._seconds_left()) > 0:
                 with suppress(Empty):
-                    self._wake_ups.get(timeout=None if seconds == inf else seconds)
+                    self._nudges.get(timeout=None if seconds == inf else seconds)
         finally:
             self._has_left = True  # also on Ctrl-C
         if self._error:
