@@ -1,5 +1,6 @@
 """How a worker's threads fetch their wake-ups."""
 
+import re
 import signal
 
 import celery
@@ -102,3 +103,37 @@ def test_a_due_timer_takes_one_task_which_is_the_steps_own(site):
     until(lambda: ("p / say / py.echo", "SUCCESS") in flower.steps())
     assert [state for name, state in flower.steps() if name.startswith("p / nap")][-1] == "SUCCESS"
     assert [task["name"] for task in flower.api("tasks").values()].count("planward.dispatch") == 1
+
+
+def test_a_queue_that_is_cancelled_during_a_call_gives_its_thread_nothing_more(site):
+    site.start(workers=0, lease="60s")
+    site.add_worker("--concurrency", "1")
+    plan_id = site.submit({"tool": "py.stubborn"}, {"tool": "py.stubborn"})
+    until(lambda: calls_begun(site))
+    with celery.Celery(broker=site.redis.url, set_as_current=False) as app, site.redis.client.monitor() as monitor:
+        assert app.control.cancel_consumer(keys.STEPS_QUEUE, reply=True, limit=1, timeout=30)
+        (site.folder / "go").touch()
+        commands = (line["command"] for line in monitor.listen())
+        given_back = f"RPUSH {keys.STEPS_QUEUE} "
+        next(command for command in commands if command.startswith(given_back) or calls_begun(site) > 1)
+        assert (calls_begun(site), site.redis.client.llen(keys.STEPS_QUEUE)) == (1, 1)
+        app.control.add_consumer(keys.STEPS_QUEUE)
+    assert site.ended(plan_id, timeout=20).status == "success"
+
+
+@pytest.mark.parametrize("trouble", ["full", "refusing"])
+def test_a_plan_on_the_steps_queue_is_not_lost_while_redis_cannot_take_it_back(site, bank, trouble):
+    site.start()
+    site.run(ECHO)
+    store = site.redis.client
+    with celery.Celery(broker=site.redis.url, set_as_current=False) as app:
+        app.send_task("planward.dispatch", [{"plan_id": "p", "steps": [send("a")]}], queue="aside")
+    begin, end = {
+        "full": ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),
+        "refusing": ("ACL SETUSER default -lpush", "ACL SETUSER default +lpush"),
+    }[trouble]
+    store.execute_command(begin)
+    store.rename("aside", keys.STEPS_QUEUE)
+    until(lambda: store.llen(keys.INTAKE) or re.search("could not be run|can be fetched", site.workers[0].output()))
+    store.execute_command(end)
+    until(lambda: bank.refs() == ["a"], 15)

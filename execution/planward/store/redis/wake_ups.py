@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from planward.contracts.errors import PlanwardError
 from planward.store.redis import keys
-from planward.store.redis.connection import Connection
+from planward.store.redis.connection import Batch, Connection
 
 
 class WakeUps:
@@ -31,8 +31,12 @@ class WakeUps:
 
     def give_back(self, queue: str, raw: bytes) -> None:
         """To the front."""
-        self._connection.execute("RPUSH", keys.Key(queue), raw)
+        self._put("RPUSH", keys.Key(queue), raw)
 
     def divert(self, raw: bytes) -> None:
         """What is no wake-up goes to the intake, which makes a plan or a dead letter of it."""
-        self._connection.execute("LPUSH", keys.INTAKE, raw)
+        self._put("LPUSH", keys.INTAKE, raw)
+
+    def _put(self, *command: object) -> None:
+        """Even into a full Redis, since the message only gets back the room that it had."""
+        self._connection.execute_batch(Batch(writes=[command], urgent=True))

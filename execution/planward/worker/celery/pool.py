@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 Prepare = Callable[[WakeUpMessage], WakeUpMessage]
 
-_thread = threading.local()
+_thread = threading.local()  # on the pool's threads: `feed`, and the current task's `fetching`
 
 
 def register(app: Any, store_url: str, prepare: Prepare) -> None:
@@ -48,7 +48,7 @@ def register(app: Any, store_url: str, prepare: Prepare) -> None:
         def start(self, consumer: Any) -> None:
             """Also after each reconnection, which makes a new channel."""
             if isinstance(consumer.pool, TaskPool):
-                consumer.task_consumer.channel.qos.can_consume = lambda: False
+                consumer.task_consumer.channel.qos.can_consume = lambda: False  # so the event loop fetches no task
                 consumer.pool.serve(consumer, store_url, prepare)
 
     signals.worker_init.connect(replace_pool, weak=False)
@@ -56,7 +56,7 @@ def register(app: Any, store_url: str, prepare: Prepare) -> None:
 
 
 def fetching(wake_up: WakeUp) -> WakeUp:
-    """For the running task's commits. If this pool runs it, its last one also fetches the thread's next wake-up."""
+    """If this pool runs the current task, have the task's last commit also fetch the thread's next wake-up."""
     if (feed := getattr(_thread, "feed", None)) and (queues := feed.queues()):
         _thread.fetching = asked = Fetching(wake_up, queues[0], [])
         return asked
@@ -84,59 +84,76 @@ class TaskPool(thread.TaskPool):
 
 
 class _Feed:
-    """One idle thread at a time waits on Redis, for as many wake-ups as there are idle threads. So none waits here."""
+    """Gives the threads their wake-ups.
+
+    One idle thread at a time waits on Redis, and takes at most as many as there are idle threads. So this process
+    holds back no wake-up that another worker could run.
+    """
 
     def __init__(self, wake_ups: WakeUps, queues: Any, threads: int) -> None:
         self.is_closed = False
         self._wake_ups, self._queues, self._threads = wake_ups, queues, threads
         self._lock, self._busy = threading.Lock(), set[int]()
-        self._fetched: deque[tuple[str, bytes]] = deque()
-        self._turns, self._trouble = itertools.count(), ""
+        self._fetched: deque[tuple[str, bytes]] = deque()  # each message with its queue's name, oldest first
+        self._rotation, self._last_error = itertools.count(), ""
 
     def next(self, taken: list[tuple[str, bytes]]) -> WakeUpMessage | None:
-        """`taken` is what this thread's last task has fetched for it. None once the worker is stopping."""
-        while taken and self._is_open():
-            if message := self._read(taken.pop()[1]):
-                return message
+        """Wait for a wake-up. `taken` is what this thread's last commit has fetched. None if the worker stops."""
+        if len(taken) == 1 and self._serves(taken[0][0]) and (message := read_wake_up(taken[0][1])):
+            return message
+        self._fetched.extend(taken)  # before the lock, which an idle thread holds for as long as no work comes
         self._busy.discard(me := threading.get_ident())
         with self._lock:
             while self._is_open():
-                if not self._fetched:
-                    self._fetch()
-                elif message := self._read(self._fetched.popleft()[1]):
+                if message := self._try_next():
                     self._busy.add(me)
                     return message
-            self._fetched += taken
             with suppress(PlanwardError):  # or else maintenance resends them
                 while self._fetched:
                     self._wake_ups.give_back(*self._fetched.pop())
         return None
 
     def queues(self) -> list[str]:
-        """Each has its turn to be the first. Remote control can change them."""
+        """Those to fetch from, which remote control can change. Each call puts another first, so that none starves."""
         queues = list(self._queues.consume_from) if self._is_open() else []
-        first = next(self._turns) % len(queues) if queues else 0
+        first = next(self._rotation) % len(queues) if queues else 0
         return queues[first:] + queues[:first]
 
     def _is_open(self) -> bool:
         return not (self.is_closed or compat.is_stopping())
 
-    def _read(self, raw: bytes) -> WakeUpMessage | None:
-        if not (message := read_wake_up(raw)):
-            self._wake_ups.divert(raw)
-        return message
+    def _serves(self, queue: str) -> bool:
+        return self._is_open() and queue in self._queues.consume_from
 
-    def _fetch(self) -> None:
+    def _try_next(self) -> WakeUpMessage | None:
         try:
+            if self._fetched:
+                return self._take_oldest()
             if queues := self.queues():
-                self._fetched += self._wake_ups.take(queues, self._threads - len(self._busy), FETCH_TIMEOUT)
-                self._trouble = ""
-                return
+                self._fetched.extend(self._wake_ups.take(queues, self._threads - len(self._busy), FETCH_TIMEOUT))
+                self._last_error = ""
+                return None
         except PlanwardError as error:
-            if self._trouble != str(error):
+            if self._last_error != str(error):
                 log.warning("No steps can be fetched. %s", error)
-            self._trouble = str(error)
+            self._last_error = str(error)
         time.sleep(FETCH_TIMEOUT)
+        return None
+
+    def _take_oldest(self) -> WakeUpMessage | None:
+        """One that is not to be run stays here until Redis has it again. It may be a plan, which nothing resends."""
+        queue, raw = self._fetched.popleft()
+        try:
+            if not self._serves(queue):
+                self._wake_ups.give_back(queue, raw)
+            elif message := read_wake_up(raw):
+                return message
+            else:
+                self._wake_ups.divert(raw)
+        except PlanwardError:
+            self._fetched.appendleft((queue, raw))
+            raise
+        return None
 
 
 def _work(feed: _Feed, consumer: Any, prepare: Prepare) -> None:
