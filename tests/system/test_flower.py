@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import celery
+import pytest
 
 from support.bank import refusal
 from support.deployment import send
