@@ -121,9 +121,10 @@ def test_a_queue_that_is_cancelled_during_a_call_gives_its_thread_nothing_more(s
     assert site.ended(plan_id, timeout=20).status == "success"
 
 
-@pytest.mark.parametrize("trouble", ["full", "refusing"])
-def test_a_plan_on_the_steps_queue_is_not_lost_while_redis_cannot_take_it_back(site, bank, trouble):
-    site.start()
+@pytest.mark.parametrize(("trouble", "pool"), [("full", "threads"), ("refusing", "threads"), ("full", "solo")])
+def test_a_plan_on_the_steps_queue_is_not_lost_while_redis_cannot_take_it_back(site, bank, trouble, pool):
+    site.start(workers=0)
+    site.add_worker("--pool", pool)
     site.run(ECHO)
     store = site.redis.client
     with celery.Celery(broker=site.redis.url, set_as_current=False) as app:

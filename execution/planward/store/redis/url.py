@@ -33,6 +33,7 @@ class Address:
                 "must look like redis://host:6379/0, rediss://…, redis+sentinel://host:26379,…/SERVICE, "
                 "redis+cluster://host:6379,… or unix:///path."
             )
+        self.url = url  # with its password, so never to be shown
         self.scheme, by_socket, by_sentinel = parts.scheme, parts.scheme == "unix", parts.scheme.endswith("+sentinel")
         self.is_cluster = parts.scheme.endswith("+cluster")
         if "#" in url or "@" in parts.query or ("@" in parts.path and not by_socket):

@@ -2,16 +2,20 @@
 
 import json
 import logging
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any
 
 import kombu.transport
 import redis
+import tenacity
 from kombu.transport import redis as kombu_redis
 
+from planward.contracts.errors import PlanwardError
 from planward.messaging.celery_protocol import read_wake_up
 from planward.store.redis import keys, pools, refusals
+from planward.store.redis.connection import Connection
+from planward.store.redis.wake_ups import WakeUps
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +47,14 @@ class Channel(kombu_redis.Channel):
         ours = f"{self.global_keyprefix}{keys.PLANS_QUEUE}".encode()  # kombu has yet to take the prefix off
         if not popped or not popped[0].startswith(ours) or read_wake_up(popped[1]):
             return popped
-        with self.conn_or_acquire() as client:
-            client.lpush(keys.INTAKE, popped[1])
+        self._divert(popped[1])
         return None
+
+    @tenacity.retry(retry=tenacity.retry_if_exception_type(PlanwardError), wait=tenacity.wait_fixed(1))
+    def _divert(self, raw: bytes) -> None:
+        """It is kept until Redis takes it, since nothing would send a plan again."""
+        with closing(Connection(self.address.url, timeout=0)) as connection:
+            WakeUps(connection).divert(raw)
 
     def _restore(self, message: Any, leftmost: bool = False) -> None:
         """Put a wake-up back as it came. kombu would write its body anew, in a form that it cannot read."""
