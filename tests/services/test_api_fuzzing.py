@@ -2,6 +2,7 @@
 
 import subprocess
 
+from planward.store.reading import Reader
 from support.bank import LOST_REPLY
 from support.deployment import balance, send
 from support.processes import required_program
@@ -83,4 +84,5 @@ def test_no_request_gets_a_server_error_or_an_answer_that_the_document_lacks(sit
     command += ["--header", f"Authorization: {bearer('otto')['Authorization']}", "--max-examples", "15"]
     done = subprocess.run(command, cwd=site.folder, env=site.env, capture_output=True, text=True, timeout=170)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert site.client.status("first-plan").principal == "otto"  # the document's example, so the token got it in
+    # The document's example, so the token got it in. A later request may have erased it.
+    assert Reader(site.connection, "first-plan").state_or_tombstone().principal == "otto"
