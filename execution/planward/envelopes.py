@@ -29,7 +29,8 @@ CHAIN_LENGTH = 16  # a chain's message carries its whole tail
 DISPATCH = "planward.dispatch"
 STEP = "planward.step"
 SENT_AT = "planward_sent"  # the header that marks a wake-up, with the time at which it joined the queue
-DOORBELL = b"The backlog has grown."  # on the plans queue, it tells a worker of release 1 that a plan was stored
+# On the plans queue, it says that a plan was stored: to release 1's workers, or to whatever starts a worker on demand.
+DOORBELL = b"The backlog has grown."
 
 _write = msgspec.json.Encoder(enc_hook=str.__str__).encode  # it refuses a subclass of str, such as a queue's key
 _UNSHOWN = re.compile(r"[^\w.:@\[\] /-]")

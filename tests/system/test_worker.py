@@ -211,3 +211,13 @@ def test_the_clients_errors_have_codes(site):
             attempt()
         assert error.value.code == code
     assert client.status("p").status == "queued" and site.redis.client.zcard(keys.PLANS) == 1
+
+
+def test_with_no_worker_the_plans_queue_shows_that_there_is_work(site, bank):
+    site.start(workers=0)
+    plans = [site.submit(send(ref)) for ref in "ab"]
+    assert site.redis.client.llen(keys.PLANS_QUEUE) == 1
+    site.add_worker()
+    assert [site.ended(plan_id).status for plan_id in plans] == ["success", "success"]
+    until(lambda: not site.redis.client.exists(keys.PLANS_QUEUE, keys.INTAKE))
+    assert site.client.escalations() == []

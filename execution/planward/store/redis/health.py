@@ -148,12 +148,14 @@ class Gauge:
         self._connection, self._stale_at = connection, 0.0
         self._memory, self._storage = Memory(0, 0, 0), Storage()
         self._routed: dict[str, str] = {}
+        self._has_workers = False
 
     def memory(self) -> Memory:
         if time.monotonic() >= self._stale_at:
             if self._stale_at:  # other threads can do with the last reading meanwhile
                 self._stale_at = time.monotonic() + _MEASURE_EVERY
             self._storage, self._routed = workers.storage(self._connection), workers.routed(self._connection)
+            self._has_workers = workers.any_living(self._connection)
             self._memory, self._stale_at = memory(self._connection, self._storage), time.monotonic() + _MEASURE_EVERY
         return self._memory
 
@@ -164,3 +166,7 @@ class Gauge:
     def routed(self) -> dict[str, str]:
         self.memory()
         return self._routed
+
+    def has_workers(self) -> bool:
+        self.memory()
+        return self._has_workers

@@ -186,10 +186,11 @@ class Journals(Connection):
         if state.tenant:
             batch.write("HSET", keys.TENANTS, plan_id, state.tenant)
         batch.write("DEL", keys.cursors(plan_id))  # an earlier plan may have had this id
-        if changes.format == 1:
-            batch.write("ZADD", keys.OLD_BACKLOG, millis(now), keys.timer(plan_id, PLAN))
+        if changes.format == 1 or not self.gauge.has_workers():
             batch.write("LREM", keys.PLANS_QUEUE, 1, envelopes.DOORBELL)  # one will do for any number of plans
             batch.write("LPUSH", keys.PLANS_QUEUE, envelopes.DOORBELL)
+        if changes.format == 1:
+            batch.write("ZADD", keys.OLD_BACKLOG, millis(now), keys.timer(plan_id, PLAN))
             return set()
         if state.deadline != NEVER:  # its sender hears of that even if its turn never comes
             batch.write("SCORE", keys.TIMERS, keys.deadline_timer(plan_id), DUE.score(state.deadline + _TICK))

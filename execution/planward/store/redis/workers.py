@@ -141,6 +141,10 @@ def living(connection: Connection) -> list[Member]:
     return _members(connection.execute("HMGET", keys.MEMBERS, *names) if names else [])
 
 
+def any_living(connection: Connection) -> bool:
+    return bool(connection.execute("ZCOUNT", keys.WORKERS, millis(connection.now()), "+inf"))
+
+
 def remembered(connection: Connection) -> list[Member]:
     """The living workers and those that have just gone. When none is left, the last to go."""
     return _members(connection.execute("HVALS", keys.MEMBERS))
