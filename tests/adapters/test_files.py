@@ -260,6 +260,7 @@ def test_old_records_are_dropped(files):
     assert not stale.exists() and files("undo", key="recent").path == "b"
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_after_a_write_still_rolls_back_to_the_original(site, files):
     site.write("die.py", DIE_AFTER_THE_FIRST_CALL)
     client = site.start(workers=2, files={"f": {"root": "root"}}, modules=["die.py"])

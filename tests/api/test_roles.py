@@ -86,6 +86,7 @@ def test_the_table_has_every_principal_and_no_other_route():
 
 
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.name)
+@pytest.mark.slow
 def test_each_role_gets_what_the_table_says_and_the_document_lists(api, route):
     [method] = route.methods - {"HEAD"}
     replies = [api.ask(name, f"{method} {a_path_for(api, route)}", BODIES.get(route.name)) for name in CALLERS]

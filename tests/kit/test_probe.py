@@ -34,6 +34,7 @@ def verdicts(result):
         ({"undo": UNDO}, {"reverse": [None, refusal(409)]}, {"undo": "broken"}),
     ],
 )
+@pytest.mark.slow
 def test_what_a_probe_sees(site, bank, policy, mishaps, found):
     site.configure(tools={"bank.send": policy})
     for verb, planned in mishaps.items():
@@ -92,6 +93,7 @@ def test_a_probe_catches_gitea_ignoring_the_key_as_the_manual_shows(site, pytest
         ({"expect": "false", "every": "1h"}, "broken", 2),
     ],
 )
+@pytest.mark.slow
 def test_a_probe_verifies_as_a_worker_would(site, conditions, verdict, reads):
     verify = {"tool": "bank.show", "args": {"id": "${output.id}"}, "within": "800ms", **conditions}
     site.configure(tools={"bank.send": {"verify": verify}})

@@ -34,6 +34,7 @@ def test_equal_arguments_have_one_key_in_every_process_and_others_do_not():
     assert seed == SEEDS - 1
 
 
+@pytest.mark.slow
 def test_a_tool_its_retry_its_lookup_and_its_undo_see_the_same_values():
     for seed in range(SEEDS):
         seen = calls_of(model_case(random.Random(seed)))

@@ -110,6 +110,7 @@ def test_a_skipped_step_takes_no_jump_so_the_next_is_its_else():
         "size(${inputs.big}.map(x, ${inputs.text} + '!')) > 0",
     ],
 )
+@pytest.mark.slow
 def test_a_condition_that_cannot_be_evaluated_fails_its_step_with_no_fallback(when):
     rig = Rig()
     fallback = {"tool": "t.write", "args": {"ref": "b"}}

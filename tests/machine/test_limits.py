@@ -36,6 +36,7 @@ def drive(rig, lateness=0.005, lasting=0):
 
 
 @pytest.mark.parametrize(("rate", "calls", "period"), [("5/s", 5, 1), ("120/minute", 120, 60), ("1/10s", 1, 10)])
+@pytest.mark.slow
 def test_no_period_has_more_calls_than_the_rate_and_a_waiting_call_seldom_wakes(rate, calls, period):
     times, wakes = drive(crowd(250, rate_limit=rate))
     assert len(times) == 250 and all(later - at >= period for at, later in zip(times, times[calls:], strict=False))

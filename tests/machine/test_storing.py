@@ -70,6 +70,7 @@ def test_parts_that_differ_only_in_the_order_of_their_keys_keep_it():
 
 @pytest.mark.parametrize("data", [TEXT, RECORDS], ids=["text", "records"])
 @pytest.mark.parametrize("source", ["inputs.data", "steps.a.output.data", "steps.a.output"])
+@pytest.mark.slow
 def test_what_many_items_share_is_stored_once(data, source):
     rig = Rig(gate_for_data())
     rig.submit(step("a"), each(f"${{{source}}}"), inputs={"data": data})

@@ -120,6 +120,7 @@ def test_a_crash_asks_the_model_nothing_twice_and_repeats_no_effect(site, bank, 
     assert (site.ended(plan_id).steps["a"].output, bank.refs(), len(model.requests)) == ({"x": 1}, ["a"], 2)
 
 
+@pytest.mark.slow
 def test_listeners_see_deltas_that_the_journal_does_not_and_a_hold_cuts_the_stream(site, model):
     client = site.start(workers=0, models=model.config)
     model.replies += ["Never stored", BALANCE, FINISH]

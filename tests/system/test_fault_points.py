@@ -92,6 +92,7 @@ def test_a_plan_that_redis_handed_to_a_frozen_idle_worker_is_not_lost(site, bank
     assert (site.ended("p").status, bank.refs()) == ("success", ["a"])
 
 
+@pytest.mark.slow
 def test_a_worker_that_thaws_after_its_lease_does_not_send(site, bank):
     client = site.start(workers=0, lease="1s")
     plan_id = site.submit(send("a", "bank.send_findable"))

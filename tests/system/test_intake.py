@@ -26,6 +26,7 @@ def test_plans_wait_while_the_store_is_full_and_the_backlog_goes_on(site, monkey
     redis = site.redis.client
     intake = Intake(site.connection, load_config(site.folder / "planward.yaml", secrets=False).gate.authorization)
     site.submit(balance("a"), plan_id="rung")
+    intake.take()  # its doorbell
     with celery.Celery(broker=site.redis.url, set_as_current=False) as app:
         for name, trace in (("traced", TRACE), ("mistraced", "nonsense")):
             plan = {"plan_id": name, "steps": [balance("a")]}

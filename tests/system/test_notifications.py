@@ -224,6 +224,7 @@ def test_mistakes_stop_the_start_and_do_not_quote_the_url(tmp_path, monkeypatch)
     assert "notify extra" in refusal(url=f"json://127.0.0.1/{SECRET}")
 
 
+@pytest.mark.slow
 def test_doctor_sends_a_test(site, receiver):
     site.configure(notify={"ops": {"url": receiver.channel}})
     assert site.cli("doctor", "--notify", "ops").returncode == 0

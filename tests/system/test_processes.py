@@ -86,6 +86,7 @@ def test_a_placed_worker_leaves_every_core_to_the_children_of_its_tools(site):
     assert (len(cores["own"]), cores["child"]) == (1, sorted(os.sched_getaffinity(0)))
 
 
+@pytest.mark.slow
 def test_bad_settings_end_the_command_and_are_not_tried_again(site):
     refused = site.cli("worker", "--processes", "2", "--pool", "prefork")
     assert refused.returncode == 2 and "Leave out --processes" in refused.stderr

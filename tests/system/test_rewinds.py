@@ -41,6 +41,7 @@ def rewound(site):
 
 
 @pytest.mark.parametrize("pool", ["threads", "prefork"])
+@pytest.mark.slow
 def test_a_lost_plan_is_submitted_again_and_repeats_nothing(site, bank, pool):
     client = site.start(workers=0)
     worker = site.add_worker("--pool", pool, "--concurrency", "2")

@@ -331,6 +331,7 @@ def test_an_operator_steers_in_the_console_and_a_double_click_is_one_run(fleet):
         assert "Resumed by otto" in words(otto.get("/schedules/job"), 200)
 
 
+@pytest.mark.slow
 def test_real_workers_run_a_time_once_even_after_a_flush(fleet, site, bank):
     fleet.set_clock((now := datetime.now(UTC)).replace(year=now.year - 1, day=1).isoformat())
     fleet.remove(fleet.add(cron="0 0 1 * *", catch_up="32d"))

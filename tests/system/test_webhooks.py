@@ -69,6 +69,7 @@ def hook(site, receiver, monkeypatch):
     return lambda url=receiver.url, **options: Hook(site, url, **options)
 
 
+@pytest.mark.slow
 def test_messages_are_signed_and_outlive_a_worker_and_a_slow_webhook_delays_no_other(site, bank, receiver):
     address = receiver.url.replace("//", "//ann:url-password@")
     webhooks = {

@@ -19,6 +19,7 @@ def producer(site):
 
 
 @pytest.mark.parametrize("pool", [[], ["--pool", "prefork"]], ids=["threads", "prefork"])
+@pytest.mark.slow
 def test_celerys_own_command_runs_a_long_plan_as_chains(site, bank, pool):
     client = site.start(workers=0)
     elsewhere = {"CELERY_BROKER_URL": f"redis://127.0.0.1:{free_port()}"}

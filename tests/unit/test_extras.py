@@ -81,6 +81,7 @@ def test_all_means_all_and_each_can_be_named(pytestconfig):
         ("anthropic", "anthropic", "tools", MODEL % "anthropic"),
     ],
 )
+@pytest.mark.slow
 def test_a_command_names_the_extra_that_it_lacks(tmp_path, extra, hidden, words, config):
     (tmp_path / "planward.yaml").write_text(config or "{}")
     script = f"import sys; sys.modules[{hidden!r}] = None; from planward.cli import main; main()"

@@ -130,7 +130,7 @@ def test_a_library_still_uses_an_attribute(name):
         (compat.BrokerApp, set()),
         (compat._Loader, set()),
         (users_app._NoApp, set()),
-        (transport.Channel, {"_screen", "_stop_polling"}),
+        (transport.Channel, {"_divert", "_screen", "_stop_polling"}),
         (transport.Transport, set()),
         (pool.TaskPool, {"_feed", "serve"}),
     ],

@@ -24,6 +24,7 @@ def running(program):
 
 
 @pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.slow
 def test_a_full_pipe_blocks_nobody_and_every_line_is_written_or_counted(blocking):
     with running(f"os.set_blocking(2, {blocking})\n{FLOOD}print('done', flush=True); input()") as process:
         assert process.stdout.readline() == "done\n"

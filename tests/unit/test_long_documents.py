@@ -40,6 +40,7 @@ def exactly(text):
     return list(loader._read_exactly(text, DEFAULT_LIMITS))
 
 
+@pytest.mark.slow
 def test_libyaml_reads_what_ruamel_does_or_gives_up():
     assert [repr(quickly(text)) for text in SAMPLES] == [repr(exactly(text)) for text in SAMPLES]
     dice, read = random.Random(0), 0

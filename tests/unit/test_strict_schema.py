@@ -175,6 +175,7 @@ def folded(*steps, more=()):
     return {"goal": "", "steps": [{"id": "a", "_more": []} | step for step in steps], "_more": list(more)}
 
 
+@pytest.mark.slow
 def test_whatever_is_written_under_it_is_a_valid_plan(registry, schema, fits):
     seen, ordinary = Counter(), jsonschema_rs.validator_for(plan_schema(offers(listed(registry))))
     elsewhere = Registry([], {}).with_others(listed(registry))
