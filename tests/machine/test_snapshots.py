@@ -145,6 +145,25 @@ def test_each_snapshot_after_the_first_writes_only_what_has_changed(steps):
     assert first > 20 and len(later) > 5 and max(later) < 50
 
 
+def test_a_second_worker_that_has_replayed_the_plan_also_writes_only_what_has_changed(monkeypatch):
+    rig = half_way(items(340), 150)
+    second = Reader(rig.store, "p", uses_snapshots=True)
+    monkeypatch.setattr(records, "touched_jobs", None)
+
+    def second_comes_first():
+        with monkeypatch.context() as first_is_busy:
+            first_is_busy.setattr(Reader, "keep_a_snapshot", lambda _: None)
+            rig.play(*["success"] * 30)
+        second.catch_up(second.fetch())
+        second.keep_a_snapshot()
+
+    second_comes_first()
+    rig.play(*["success"] * 30)
+    second_comes_first()
+    assert max(record.position for record in rig.store.records_under("p", "")) == second.position
+    assert_same(from_snapshot(rig.store), replayed(rig.store))
+
+
 def test_snapshots_do_not_bring_a_plan_to_its_stored_size():
     rig = half_way(plain(400), 60)
     rig.gate = gate_with(limits={"stored_size": replayed(rig.store).stored_size + 5000})

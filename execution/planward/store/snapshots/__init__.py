@@ -86,15 +86,19 @@ class Snapshots:
         """Unless another worker has just taken one, or the store is short of room."""
         self._next_at = at.journal_bytes + EVERY  # if this one fails
         stored, before, tail = self._newest()
+        if self._since is None:
+            self._since = at.position
+            if tail:  # writing every job would take so long that another worker always came first
+                return
+        elif self._since < before.position <= at.position:
+            self._since = before.position
+            self._changed = {name: position for name, position in self._changed.items() if position > self._since}
         if at.journal_bytes < before.next_at:
             self._next_at = before.next_at
             return
         if at.position <= before.position or self._store.refusal_of_plans():
             return
-        if tail and self._since is not None and self._since <= before.position:
-            job_ids = [name for name, position in self._changed.items() if position > before.position]
-        else:
-            job_ids = records.touched_jobs(state)
+        job_ids = list(self._changed) if tail and self._since == before.position else records.touched_jobs(state)
         texts = records.of_state(state, job_ids)
         interval = max(EVERY, *map(len, texts.values()))  # or a large record that keeps changing outgrows the journal
         if not tail:
