@@ -26,6 +26,7 @@ test-services: setup
 
 bench: .venv/bench.stamp
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/scale.py all
 
 lint: setup
