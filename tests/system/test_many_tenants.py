@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from planward.observe import counts
-from planward.store.redis import counters, escalations
+from planward.store.redis import counters, escalations, keys
 from planward.store.redis.connection import Batch
 from support.console import console_of, listed, values
 from support.deployment import BANK, balance
@@ -37,6 +37,7 @@ def test_a_thousand_tenants_add_no_series_and_no_command_to_a_page(site):
         browser.get(f"/sign-in?token={console.made_token}")
 
         def figures():
+            site.redis.client.delete(keys.PLANS_QUEUE)  # it has a doorbell from when the dead worker is missed
             site.redis.client.config_resetstat()
             pages = [browser.get(path) for path in ("/", "/?tenant=first", "/plans?tenant=first")]
             assert len(values(pages[1], "shown")) == len(listed(pages[2])) == 1

@@ -95,7 +95,7 @@ def test_each_queue_shows_its_depth_and_lag_at_a_cost_that_does_not_grow(site):
 
     fill("ab")
     now = connection.now()
-    connection.execute("DEL", keys.STEPS_QUEUE)
+    connection.execute("DEL", keys.STEPS_QUEUE, keys.PLANS_QUEUE)
     connection.execute("LPUSH", keys.PLANS_QUEUE, "a producer's message")
     connection.execute("SADD", keys.ROUTES, "payments", "mail")
     connection.execute("ZADD", keys.timers("mail"), WAITING.score(now - 4000), "e p")
