@@ -1,34 +1,26 @@
-"""A large plan is read once, and a worker that takes one in keeps its leases."""
+"""A large plan is read once, and in calls that leave a worker time to renew its leases."""
 
-import json
-import os
 from contextlib import closing
 from functools import partial
-from operator import sub
-from pathlib import Path
 
-import celery
+import msgspec
 import pytest
 from click.testing import CliRunner
 
 from planward.cli import main
-from planward.contracts import soundness
+from planward.contracts import soundness, values
 from planward.store.interface import Record
-from planward.store.journal import Journal
-from planward.store.redis import keys, queries
+from planward.store.reading import Reader
+from planward.store.redis import keys
 from planward.store.redis.journals import Journals
 from support.processes import until
+from support.rig import Rig, step
 
 
 def large_plan(steps):
     """Of 1.4 kB a step, in small values."""
     rows = [{"id": n, "name": f"customer {n:07}", "tags": ["a", "b"], "price": n + 0.5} for n in range(21)]
     return {"plan_id": "large", "steps": [{"tool": "py.echo", "args": {"data": [n, rows]}} for n in range(steps)]}
-
-
-def cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def test_submit_checks_a_large_plan_once_and_sends_it_once(site, monkeypatch):
@@ -78,27 +70,17 @@ def test_a_snapshot_does_not_wait_for_room_in_a_full_redis(site):
         assert add() and store.records_under("p", "") == [label]
 
 
-@pytest.mark.slow
-def test_a_worker_renews_its_leases_while_it_takes_in_a_huge_plan(site):
-    site.start(workers=0, lease="1s")
-    worker = site.add_worker("--processes", "1")
-    plan_id = site.submit({"step_id": "long", "tool": "py.stubborn", "args": {"data": "once"}, "timeout": "5m"})
-    until((site.folder / "calls").exists)
-    with Journal(site.connection).reading(plan_id) as reader:
-        token = reader.state.jobs["long"].running.token
-    huge, renewals = large_plan(9999), {}
-    huge["steps"].insert(0, {"wait_for": "nothing"})
-    assert len(json.dumps(huge)) > 14_000_000
-    with celery.Celery(broker=site.redis.url, set_as_current=False) as app:
-        app.send_task("planward.dispatch", [huge], queue="planward")
+def test_a_worker_takes_in_a_large_plan_in_short_calls(monkeypatch):
+    """One long call into C holds the GIL, and no lease is renewed meanwhile."""
+    monkeypatch.setattr(values, "_PIECE", 20_000)
+    written, read, decode = [], [], msgspec.json.decode
 
-    def is_accepted():
-        renewals.setdefault(site.connection.lease_end_and_recovery(token)[0], cpu_seconds(worker))
-        return queries.status(site.connection, "large") == "running"
+    def noting(write):
+        return lambda *args: [written.append(len(text := "".join(write(*args)))) or text]
 
-    until(is_accepted, 100)
-    (site.folder / "go").touch()
-    # By the worker's own CPU time, since a busy machine can keep any process waiting for longer than a lease.
-    moments = [*renewals.values(), cpu_seconds(worker)]
-    assert max(map(sub, moments[1:], moments)) < 1
-    assert site.ended(plan_id).status == "success" and (site.folder / "calls").read_text() == "once\n"
+    for name in ("_AS_WRITTEN", "_SORTED"):
+        monkeypatch.setattr(values, name, noting(getattr(values, name)))
+    monkeypatch.setattr(msgspec.json, "decode", lambda text: read.append(len(text)) or decode(text))
+    (rig := Rig()).submit(*(step(f"s{n}", args=one["args"]) for n, one in enumerate(large_plan(200)["steps"])))
+    assert len(Reader(rig.store, "p").state_or_tombstone().plan.steps) == 200
+    assert min(sum(written), sum(read)) > 200_000 and max(written + read) <= 20_000
