@@ -130,8 +130,7 @@ def test_stopping_ends_every_wait(site, service, threads):
 def test_a_service_that_is_dropped_leaves_no_thread(site):
     site.start(workers=0)
     before, service = set(threading.enumerate()), Service(site.redis.url)
-    service.until("any", lambda: None, 0.01)
-    [thread] = set(threading.enumerate()) - before
+    [thread] = service.until("any", lambda: set(threading.enumerate()) - before or None, FOREVER)
     del service
     gc.collect()
     until(lambda: not thread.is_alive())
