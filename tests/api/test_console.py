@@ -136,7 +136,7 @@ def test_each_role_on_each_route(api, console):
     page = sam.get(f"/cases/{own}")
     assert values(page, "action") == ["reject"] and "somebody else must approve it" in words(page)
     assert post(sam, f"/cases/{own}", action="approve").status_code == 403
-    assert "This resolved 0 of 1" in words(in_bulk(sam, action="approve", case=own, confirmed="yes"))
+    assert "“Approve” for 0 of 1" in words(in_bulk(sam, action="approve", case=own, confirmed="yes"))
     for path in (f"/cases/{own}", "/bulk", "/sign-out"):
         form = {"action": "reject", "case": own, "confirmed": "yes"}
         assert console().post(path, data=form).headers["location"].startswith("/sign-in")
@@ -205,7 +205,7 @@ def test_deciding_one_case_and_many(api, console):
     assert values(in_bulk(rita, action="approve", all="yes", shown=listed), "case") == [" ".join(listed)]
     site.client.resolve(listed[0], "reject", by="otto")
     outcome = in_bulk(rita, action="approve", case=listed, confirmed="yes")
-    assert "This resolved 49 of 50 escalations" in words(outcome) and "already resolved" in words(outcome)
+    assert "for 49 of 50 escalations" in words(outcome) and "already resolved" in words(outcome)
     assert open_ids(site) == [made, *rest]
 
     site.redis.client.lpush("planward", "{not json")

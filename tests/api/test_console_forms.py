@@ -99,7 +99,9 @@ def test_bulk_takes_all_that_matched_at_the_preview_and_goes_on_where_time_ran_o
     assert "has expired" in words(console("rita").get(str(preview.url), follow_redirects=True))  # in another browser
     monkeypatch.setattr(bulk, "SECONDS", 0)
     partly = submit(rita, preview, confirmed="yes", note="a duplicate run")
-    assert "This resolved 1 of 3 escalations" in words(partly) and values(partly, "note") == ["a duplicate run"]
+    assert "You chose “Reject” for 1 of 3 escalations" in words(partly) and values(partly, "note") == [
+        "a duplicate run"
+    ]
     monkeypatch.undo()
     assert "for 2 escalations" in words(submit(rita, partly, confirmed="yes"))
     assert [case.escalation_id for case in api.service.escalations()] == [other, late]

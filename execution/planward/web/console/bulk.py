@@ -50,7 +50,7 @@ def decide_many(ctx: SignedIn, filters: Filtered) -> Response:
         except PlanwardError as error:
             refused[name] = error.message
             if error.code == "store_unavailable":  # each of the rest would only time out too
-                message = f"{counted(resolved, 'escalation')} of {len(ids)} were resolved before this. {error}"
+                message = f"You chose “{LABELS[action]}” for {resolved:,} of {len(ids):,} before this. {error}"
                 raise PlanwardError(error.code, message) from None
     if resolved < len(ids):
         return _to_page(ctx, rest, outcome=json.dumps({"resolved": resolved, "asked": len(ids), "refused": refused}))
