@@ -255,6 +255,13 @@ def test_a_masked_value_follows_its_row_or_the_amendment_is_refused():
         unmask([{"to": "eve", "card": MASK}], shown, original)
 
 
+def test_a_row_that_is_amended_to_look_like_another_does_not_get_its_card():
+    original = [{"card": "1111", "cents": 100}, {"card": "2222", "cents": 200}]
+    shown = Mask(["card"])(original)
+    with pytest.raises(planward.PlanwardError, match="Write the value out"):
+        unmask([shown[0] | {"cents": 200}, shown[1]], shown, original)
+
+
 def test_a_reviewers_typo_comes_back_to_them():
     rig = Rig()
     rig.submit(step("a", requires_approval=True))

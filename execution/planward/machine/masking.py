@@ -1,6 +1,6 @@
 """Hiding the fields that a tool marks sensitive, in what people are shown."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, islice
 
@@ -136,6 +136,9 @@ def unmask(amended: Json, shown: Json, original: Json) -> Json:
     if isinstance(amended, list) and isinstance(shown, list):
         # An item is known by what shows of it, since the list may have been reordered.
         places = [shown.index(item) if shown.count(item) == 1 else 0 if len(shown) == 1 else None for item in amended]
+        if len(shown) > 1:  # of two that now look alike, one may be another item that was edited
+            taken = Counter(places)
+            places = [place if taken[place] == 1 else None for place in places]
         return [
             unmask(item, None, None) if place is None else unmask(item, shown[place], original[place])
             for item, place in zip(amended, places, strict=True)
