@@ -337,6 +337,22 @@ def test_the_undo_of_a_write_that_one_person_marked_as_done_needs_as_many(plan):
     assert waiting(rig, plan) == ([], 2) and rig.open_cases(plan)[0].undo
 
 
+def test_so_does_the_undo_of_a_repeat_which_goes_by_that_persons_output():
+    undo = {"undo": {"tool": "t.undo", "args": {"ref": "${output.id}"}}}
+    rig = Rig(gate_with({"t.idempotent": undo}, rules=[TWO | {"tool": "t.idempotent"}]))
+    steps = step("a", "t.idempotent", args=paying(900), on_failure="escalate"), {"wait_for": "never"}
+    rig.submit(*steps)
+    approve(rig, "rita", "raj")
+    rig.play("rejected")
+    rig.resolve("done", by="rita", output={"id": "another"})
+    rig.submit(*steps, plan="q", continues="p")
+    assert rig.next_call() is None
+    approve(rig, "rita", "raj", plan="q")
+    rig.report(rig.next_call("q"), "success", output={"id": "its own"})
+    rig.steer("roll_back", "q")
+    assert waiting(rig, "q") == ([], 2) and rig.open_cases("q")[0].args == {"ref": "another"}
+
+
 def test_after_a_rewind_an_approval_of_a_lost_amendment_counts_for_nothing():
     rig = started(TWO)
     approve(rig, "rita")

@@ -160,6 +160,27 @@ def test_an_approval_does_not_cover_an_argument_that_a_deploy_adds():
     assert len(shop.args_of()) == 1
 
 
+@pytest.mark.parametrize("change", [{}, {"currency": (str, "GBP")}, {"fee": (int, 500)}])
+def test_a_refused_call_is_approved_anew_only_if_a_deploy_has_changed_its_value(change):
+    model = create_model("Payment", __base__=(Refund, Record))
+    controls = {"rules": [{"name": "two", "tool": "pay", "then": "require_approval", "approvers": 2}]}
+    shop = Shop(model, planward.Rejected("No."), controls=controls)
+    shop.pay({"on_failure": "escalate"})
+    for name in ("rita", "raj"):
+        shop.resolve("approve", by=name)
+    shop.run()
+    shop.deploy(create_model("Later", __base__=model, **change), controls=controls)
+    shop.resolve("retry", by="rita")
+    shop.run()
+    if change:
+        assert len(shop.args_of()) == 1 and shop.open_cases()[0].approvals_needed == 2
+        for name in ("rita", "raj"):
+            shop.resolve("approve", by=name)
+    assert shop.run().status == "success" and shop.refold()[0] == shop.states["p"]
+    first, second = shop.args_of()
+    assert first.id != second.id and all(getattr(second, name) == value for name, (_, value) in change.items())
+
+
 def test_a_lookup_goes_by_the_journal_when_the_tool_would_refuse_its_arguments_now():
     def unused(email):
         assert not shop.seen, "It is taken."

@@ -22,6 +22,7 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypeAliasType
 
+import planward
 from planward.contracts.equality import with_private
 from support.shop import ANYTHING, Shop
 
@@ -166,6 +167,16 @@ def test_generated_values_of_any_type_last_through_an_approval_and_a_retry():
     assert shop.run().status == "success"
     first, second = shop.args_of()
     assert first.path == second.path and shown["id"] in first.path
+
+
+def test_generated_values_that_are_made_anew_after_a_refusal_need_no_second_approval():
+    shop = Shop(Document, planward.Rejected("No."))
+    shop.pay({"requires_approval": True, "on_failure": "escalate"})
+    for action in ("approve", "retry"):
+        shop.resolve(action)
+        shop.run()
+    first, second = shop.args_of()
+    assert first.path != second.path
 
 
 def test_a_generated_set_keeps_its_types():

@@ -183,7 +183,11 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
         case e.Repeating():
             job.request = job.request._replace(repeats=event.source)
         case e.Took() if job.is_applied and isinstance(first := state.jobs[event.source].effect, j.Applied):
-            job.effect = replace(first, first_output=state.jobs[event.source].output)
+            source = state.jobs[event.source]
+            job.effect = replace(first, first_output=source.output)
+            if source.request.is_marked_done:  # its undo will go by that person's output
+                rules = approvals.merged(source.request.rules + job.request.rules)
+                job.request = job.request._replace(rules=rules, is_marked_done=True)
         case e.Took():
             source = state.jobs[event.source]
             job.request = job.request._replace(

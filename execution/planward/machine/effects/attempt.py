@@ -396,6 +396,9 @@ class _Attempt:
         try:
             self._describe(tool)
             args = arguments.read(self.tx, self.gate, self.job, tool, given, name, keeping)
+            was_approved = self.job.request.approved == (tool, name)
+            if was_approved and (old := arguments.outdated(self.tx, self.gate, self.job, args)):
+                self.tx.emit(e.Prepared(self.job.id, *old))  # so that the change from it voids its approvals
         finally:
             self._prepare(tool, given, name, args)  # even if they are refused, so that a person sees what to amend
         return args
