@@ -4,13 +4,15 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from planward.contracts.errors import PlanwardError, quoted
+from planward.contracts.errors import PlanwardError, location_of, quoted
 from planward.contracts.messages import AT_REST
 from planward.contracts.plan import END
+from planward.machine import approvals
 from planward.machine.caveats import is_made_elsewhere
 from planward.machine.effects import idempotency
 from planward.machine.job import EARLIER, Inheritance, Job, undo_of
 from planward.machine.plan.graph import Graph
+from planward.machine.plan.needed import Need
 from planward.machine.plan.rollback import applied_writes
 from planward.machine.state import PlanState
 from planward.machine.tool_spec import Listing, name_of
@@ -86,6 +88,13 @@ def fates(tx: Transaction) -> list[Fate]:
             return False, f"{stays}: its tool has no undo"
         if not job.is_applied:
             return False, "is settled first, and undone if it stands"
+        if job.request.is_marked_done and not is_undoing:
+            reads = (Need(location_of(path), (), False) for path in (catalog[tool].undo_reads if catalog else ()))
+            if lacking := next((need for need in reads if not need.is_met_by(tx.value(job.first_output))), None):
+                return False, f"holds the rollback up: its undo needs {lacking.name}, which it lacks"
+            if approvals.binding(state, job):
+                why = "only if that is approved, since it was marked as done"
+                return False, f"is undone with {name_of(undone_with)} {why}"
         if not is_undoing and (objection := idempotency.objection_to_undoing(tx, job)):
             return False, f"is undone with {name_of(undone_with)} only if a person approves. {objection}"
         return True, f"will be undone with {name_of(undone_with)}"

@@ -110,6 +110,30 @@ def test_it_does_not_promise_a_write_that_the_running_rollback_has_passed_over()
     }
 
 
+@pytest.mark.parametrize(
+    ("output", "approvers", "words", "reason"),
+    [
+        (None, 1, "holds the rollback up: its undo needs output.id, which it lacks", "undo_failed"),
+        ({"id": "x"}, 2, "is undone with t.undo only if that is approved, since it was marked as done", "approval"),
+        ({"id": "x"}, 1, "will be undone with t.undo", None),
+    ],
+)
+def test_it_promises_the_undo_of_a_write_that_was_marked_as_done_only_if_that_is_sent(output, approvers, words, reason):
+    rule = {"name": "r", "tool": "t.write", "then": "require_approval", "approvers": approvers}
+    rig = Rig()
+    deploy(rig, gate_with({"t.write": {"undo": {"tool": "t.undo", "args": {"ref": "${output.id}"}}}}, rules=[rule]))
+    rig.submit(step("a"))
+    rig.wake("a")
+    for name in ("rita", "raj")[:approvers]:
+        rig.resolve("approve", by=name)
+    rig.play("error")
+    rig.resolve("done", output=output)
+    said = fates(rig)["a"]
+    rig.steer("roll_back")
+    assert (rig.next_call() is None, rig.reasons()) == (bool(reason), [reason] if reason else [])
+    assert said == words
+
+
 def test_it_names_the_later_writes_that_have_no_undo():
     rig = Rig(gate_with({"t.write": undo_with()}))
     rig.submit(step("a"), step("look", "t.read"), step("mail", "t.keyed"))
