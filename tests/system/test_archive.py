@@ -165,6 +165,24 @@ def test_an_archived_plan_reads_as_it_did_in_redis(store):
     assert "set PLANWARD_ARCHIVE_URL" in refusal(store.plain.status, plan_id)
 
 
+def test_a_search_without_the_archives_url_says_that_it_is_not_whole(store, caplog):
+    plan_id = store.archive(store.run())
+    assert store.found(text=plan_id) == [plan_id] and "PLANWARD_ARCHIVE_URL" not in caplog.text
+    assert not any(plan for _, plan in StoredPlans(store.connection, None).scan(PlanFilter(text=plan_id), None))
+    assert "Set PLANWARD_ARCHIVE_URL" in caplog.text
+
+
+@pytest.mark.parametrize("dies_in", [(Plans, "keep"), (archiving, "finish")])
+def test_a_worker_that_dies_while_it_copies_lets_nothing_expire(store, monkeypatch, dies_in):
+    plan_id = store.run()
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(*dies_in, lambda *_: sys.exit())
+        store.feed()
+    store.expire()
+    assert store.is_in_redis(plan_id)
+    assert store.found(text=store.archive(plan_id)) == [plan_id]
+
+
 def test_the_console_shows_an_archived_plan_and_its_case_masked_and_only_to_those_who_may_see_it(store):
     plan_id, case = approved(store)
     store.archive(plan_id)

@@ -1,5 +1,6 @@
 """A client's plans, wherever they are: in Redis, or else in the archive."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from heapq import merge
@@ -26,6 +27,8 @@ from planward.store.redis.connection import millis
 from planward.store.redis.journals import Journals
 from planward.store.redis.search import Place
 
+log = logging.getLogger(__name__)
+
 
 def submitted_of(plan: PlanSummary) -> int:
     return millis(plan.submitted_at.timestamp())
@@ -37,6 +40,7 @@ class StoredPlans:
     def __init__(self, connection: Journals, location: Location | None) -> None:
         self._connection = connection
         self.archive = Archive(connection, location) if location else None
+        self._has_warned = False
 
     def close(self) -> None:
         if self.archive:
@@ -88,6 +92,9 @@ class StoredPlans:
         """As `search.scan`. Of a plan that both have, Redis has the later state."""
         in_redis = search.scan(self._connection, wanted, after)
         if not self.archive:
+            if not self._has_warned and archiving.link(self._connection):
+                self._has_warned = True
+                log.warning("Plans that only the archive has are left out. Set PLANWARD_ARCHIVE_URL to include them.")
             yield from in_redis
             return
         copies = self.archive.search(wanted, after and (after.submitted, after.plan_id.decode(errors="replace")))
