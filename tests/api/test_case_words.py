@@ -5,6 +5,8 @@ import json
 import pytest
 from starlette.testclient import TestClient
 
+from planward.cli import triage
+from planward.service import Service
 from support.bank import LOST_REPLY, LOST_REQUEST, Bank, Mishap
 from support.console import CARD, console_of, post, values, words
 from support.deployment import Deployment, balance, send
@@ -76,6 +78,15 @@ def test_a_case_says_who_has_approved_and_a_second_reader_of_it_counts(desk):
     assert post(desk.otto, f"/cases/{first}", action="approve").status_code == 303
     assert desk.site.ended("two").status == "success"
     assert "You had chosen this already" in words(post(desk.otto, f"/cases/{first}", action="approve"), 409)
+
+
+def test_an_approval_in_bulk_that_turns_out_to_be_the_last_is_not_said_to_wait(desk, capsys):
+    desk.open(send("last", cents=900))
+    read = desk.site.case("last")
+    desk.resolve(read.escalation_id, "rita", "approve")  # while otto is asked to confirm
+    with Service(desk.site.redis.url) as service:
+        triage.resolve_all(service, [read], "approve", False, True, by="otto", args=None, output=None)
+    assert desk.site.ended("last").status == "success" and "Waiting" not in capsys.readouterr().err
 
 
 def test_a_denied_amendment_is_refused_at_once_with_the_rules_message(desk):
@@ -165,9 +176,12 @@ def test_a_check_is_offered_only_with_something_to_check_with_and_is_always_take
     site.client.resolve(case, "recheck", by="rita")
     case = site.case("check").escalation_id
     lookup = {"tool": "bank.list", "args": {"ref": "${args.ref}"}, "match": "${found}", "settle": "10ms"}
+    policy = {"sensitive": ["card"], "lookup": lookup, "undo": {"tool": "bank.reverse", "args": {"id": "${output.id}"}}}
+    assert "Undo cannot be undone" in words(desk.rita.get(f"/cases/{case}"))
     site.workers.pop().crash()
-    site.configure(principals=PRINCIPALS, rules=RULES, tools={"bank.send": {"sensitive": ["card"], "lookup": lookup}})
+    site.configure(principals=PRINCIPALS, rules=RULES, tools={"bank.send": policy})
     site.add_worker()
     until(lambda: "recheck" in desk.get(case)["actions"])
+    assert "Undo bank.reverse" in words(desk.rita.get(f"/cases/{case}"))  # a rollback would use the new undo
     assert "Resolved 1 escalation" in desk.command("escalations", "resolve", "recheck", "--plan", "check", "--yes")
     assert site.ended("check").status == "success" and len(site.bank.made("check")) == 1

@@ -18,7 +18,7 @@ def escalations() -> None:
 
 
 _FILTERS = {
-    "--tool": ("tool", "GLOB", "Only these tools'."),
+    "--tool": ("tool", "GLOB", "Only these tools', or with (none) those about no call."),
     "--reason": ("reason", "REASON", "Only those with this reason."),
     "--tenant": ("tenant", "TENANT", "Only this tenant's."),
     "--plan": ("plan_id", "PLAN_ID", "Only this plan's."),
@@ -135,6 +135,9 @@ def resolve(words: tuple[str, ...], everything: bool, dry_run: bool, yes: bool, 
     from planward.text import status_sentence
 
     filters = {name: details.pop(name) for name, _, _ in _FILTERS.values()}
+    for flag, (name, _, _) in _FILTERS.items():
+        if filters[name] == "":  # as from a shell variable that is not set
+            raise click.UsageError(f"{flag} is blank. Leave it out to match any escalation.")
     bulk = everything or any(filters.values())
     if dry_run and not bulk:
         raise click.UsageError("--dry-run lists what a filter or --all would resolve, so give one of those.")

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 from typing import Any
 
 import click
@@ -13,10 +13,10 @@ from planward.cli import views
 from planward.cli.terminal import brief, clock, note, plain, say, table
 from planward.contracts.commands import duration_given, require_tenant
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
-from planward.contracts.messages import Escalation
+from planward.contracts.messages import AT_REST, Escalation
 from planward.contracts.people import same_person
 from planward.contracts.values import parse_json
-from planward.machine.escalations import ACTIONS, accepted, action_named, require_reason
+from planward.machine.escalations import ACTIONS, accepted, action_named, is_about, require_reason
 from planward.machine.plan.review import Decision
 from planward.service import Service
 from planward.text import choices_for, counted, meaning_in_bulk, needs_a_pledge, unseen_amendment
@@ -40,7 +40,7 @@ def select(service: Service, filters: dict[str, Any]) -> list[Escalation]:
             if tenant and not filters["plan_id"]
             else service.escalations(filters["plan_id"])
         )
-        if (not tool or (one.tool and fnmatchcase(one.tool, tool)))
+        if is_about(one.tool, tool)
         and reason in (None, one.reason)
         and tenant in (None, one.tenant)
         and (older is None or now - one.timestamp >= older)
@@ -127,7 +127,14 @@ def resolve_all(
         note("\n".join(dict.fromkeys(meanings)))
         click.confirm(f"Choose {choice}?", abort=True, err=True)
     _resolve_each(service, fitting, action, details)
-    views.warn_if_no_worker(service)
+    _warn_if_any_needs_a_worker(service, fitting)
+
+
+def _warn_if_any_needs_a_worker(service: Service, escalations: Iterable[Escalation]) -> None:
+    if not service.has_workers():
+        statuses = map(service.known_status, {one.plan_id for one in escalations if one.plan_id})
+        if moving := next((status for status in statuses if status and status not in AT_REST), None):
+            views.warn_if_no_worker(service, moving)
 
 
 def _offering(action: str, escalations: list[Escalation]) -> list[Escalation]:
@@ -174,7 +181,7 @@ def _resolve_each(service: Service, escalations: list[Escalation], action: str, 
                     raise PlanwardError("invalid_action", why)
                 words = decide(service, escalation, action, **details)
                 resolved += 1
-                waiting += action == "approve" and escalation.approvals_needed > 1
+                waiting += service.next_approval(escalation) is not None
                 if details["args"] is not None:
                     note(words)
             except PlanwardError as error:
@@ -196,10 +203,10 @@ def _resolve_each(service: Service, escalations: list[Escalation], action: str, 
 
 def walk(service: Service, filters: dict[str, Any], by: str) -> None:
     """Ask about each open escalation, including those that open meanwhile."""
-    seen: set[str] = set()
+    seen: dict[str, Escalation] = {}
     while waiting := [escalation for escalation in select(service, filters) if escalation.escalation_id not in seen]:
         for number, escalation in enumerate(waiting, len(seen) + 1):
-            seen.add(escalation.escalation_id)
+            seen[escalation.escalation_id] = escalation
             has_approved = any(same_person(by, name) for name in escalation.approved_by)
             if not has_approved and service.is_open(escalation.escalation_id):
                 escalation = service.as_it_stands(escalation)
@@ -210,7 +217,7 @@ def walk(service: Service, filters: dict[str, Any], by: str) -> None:
     left = len(select(service, filters))
     note(f"Left for later: {left}" if left else "Nothing waits for a person.")
     if left < len(seen):
-        views.warn_if_no_worker(service)
+        _warn_if_any_needs_a_worker(service, seen.values())
 
 
 def _ask(service: Service, escalation: Escalation, by: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Literal
 
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from planward.machine.transaction import Transaction
 
 ITSELF = "planward"  # who closes an escalation that needs no person any more
+NO_TOOL = "(none)"  # as a filter, it finds the escalations that are about no call
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,11 @@ def accepted(reason: str, offered: Collection[str]) -> tuple[str, ...]:
 def require_reason(reason: str) -> None:
     if reason not in OFFERED:
         raise PlanwardError("invalid_input", f"There is no reason {quoted(reason)}.{did_you_mean(reason, OFFERED)}")
+
+
+def is_about(tool: str | None, wanted: str | None) -> bool:
+    """Whether an escalation's tool meets a filter: a name, a glob or `NO_TOOL`."""
+    return not wanted or (fnmatchcase(tool, wanted) if tool else wanted == NO_TOOL)
 
 
 def escalate(tx: "Transaction", job: Job | None, reason: str, error: e.Fault | None) -> None:

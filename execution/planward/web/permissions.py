@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 from typing import BinaryIO, Literal, TypeVar
 
 from planward.blobs.files import Content
@@ -16,7 +15,7 @@ from planward.contracts.plan import ExecutionPlan
 from planward.contracts.record import Decision, Erasure, PlanFilter, PlanSummary
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, json_problems
-from planward.machine.escalations import require_reason
+from planward.machine.escalations import is_about, require_reason
 from planward.machine.events import Identified
 from planward.machine.limits.switches import pattern_and_tenant
 from planward.machine.masking import Mask
@@ -43,8 +42,6 @@ _IN_WORDS: dict[Right, str] = {
     "review": "resolve escalations",
     "operate": "steer schedules or other principals' plans, erase plans or turn stop switches",
 }
-
-NO_TOOL = "(none)"  # as a filter, it finds the escalations that are about no call
 
 Report = TypeVar("Report", StateChange, StateSnapshot, StepSnapshot)
 _ERASED_AT_ONCE = 100  # plans in one request, which must end before its client gives up
@@ -272,7 +269,7 @@ class GuardedService:
             group: count
             for group, count in counts.items()
             if viewer.may("see") or group.principal == viewer.principal
-            if (not tool or fnmatchcase(group.tool or NO_TOOL, tool)) and (not reason or group.reason == reason)
+            if is_about(group.tool, tool) and (not reason or group.reason == reason)
         }
 
     def escalations_of(self, viewer: Viewer, plan_id: str) -> list[Escalation]:

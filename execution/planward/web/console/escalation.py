@@ -71,6 +71,8 @@ def _show(
     escalation, is_open = ctx.service.escalation(ctx.viewer, escalation_id)
     history = history_of(ctx.service.unguarded, escalation, is_open)
     verdict = history.past.verdict
+    # A rollback goes by the undo that the workers have now.
+    listing = ctx.service.unguarded.catalog().get(f"{escalation.tool}@{escalation.version}") if is_open else None
     sent = sent or DecisionForm(ctx, escalation, ctx.field("action"))
     barred = {action: why for action in escalation.actions if (why := objection(ctx, escalation, action))}
     offered = [
@@ -84,6 +86,7 @@ def _show(
         next_approval=None if is_open else ctx.service.unguarded.next_approval(escalation),
         is_open=is_open,
         history=history,
+        tool_now=listing.spec if listing else history.past.tool,
         amendments=list(differences(escalation.args, verdict.args)) if verdict and verdict.args is not None else [],
         offered=offered,
         barred=barred,

@@ -9,12 +9,12 @@ from fastapi import APIRouter, Depends, Response
 
 from planward.contracts.messages import Escalation
 from planward.contracts.segments import escalation_url
-from planward.machine.escalations import ACTIONS, OFFERED
+from planward.machine.escalations import ACTIONS, NO_TOOL, OFFERED
 from planward.service import Group, Page, place_of
 from planward.text import why_barred
 from planward.web.console.context import SignedIn, ViewerContext
 from planward.web.console.rendering import link
-from planward.web.permissions import NO_TOOL, Viewer
+from planward.web.permissions import Viewer
 
 router = APIRouter()
 
