@@ -52,11 +52,11 @@ class Intake:
 
     def recover(self) -> None:
         """Store what was already taken at the last look and still is, because its worker died or had no room."""
-        intake.merge_priorities(self._connection)
         taken = {hashlib.sha256(raw).digest(): raw for raw in intake.taken(self._connection)}
         for name in taken.keys() & self._seen_before:
             self._store(taken[name])
         self._seen_before = set(taken)
+        intake.merge_priorities(self._connection)  # last, since it raises if one of those keys holds no list
 
     def admit(self, raw: bytes) -> bool:
         """Store a message as a plan or a dead letter, once however often it comes. False if there is no room."""

@@ -161,7 +161,7 @@ class Journals(Connection):
         if changes.entry:
             _write_status(batch, tx, changes.status_before)
             if tx.changes or tx.state.status != changes.status_before:
-                batch.write("PUBLISH", self.channel(keys.changed, reads.plan_id), "")
+                batch.write("TRY", "PUBLISH", self.channel(keys.changed, reads.plan_id), "")
         _write_share(batch, changes, is_identified=e.Identified in kinds)
         routes = {spec.queue for spec in tx.state.specs.values() if spec.queue}
         if not reads.length:
@@ -187,8 +187,8 @@ class Journals(Connection):
             batch.write("HSET", keys.TENANTS, plan_id, state.tenant)
         batch.write("DEL", keys.cursors(plan_id))  # an earlier plan may have had this id
         if changes.format == 1 or not self.gauge.has_workers():
-            batch.write("LREM", keys.PLANS_QUEUE, 1, envelopes.DOORBELL)  # one will do for any number of plans
-            batch.write("LPUSH", keys.PLANS_QUEUE, envelopes.DOORBELL)
+            batch.write("TRY", "LREM", keys.PLANS_QUEUE, 1, envelopes.DOORBELL)  # one will do for any number of plans
+            batch.write("TRY", "LPUSH", keys.PLANS_QUEUE, envelopes.DOORBELL)
         if changes.format == 1:
             batch.write("ZADD", keys.OLD_BACKLOG, millis(now), keys.timer(plan_id, PLAN))
             return set()

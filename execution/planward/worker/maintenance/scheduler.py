@@ -2,6 +2,8 @@
 
 import logging
 
+from planward.contracts.errors import PlanwardError
+from planward.envelopes import steps_queue
 from planward.messaging.intake import Intake
 from planward.settings import Configuration
 from planward.store.redis import timers
@@ -24,8 +26,16 @@ class Scheduler:
 
     def rescue(self) -> float:
         """Pick up what a dead worker had in hand: wake-ups, and messages from the plans queue."""
-        if lost := sum(timers.resend_lost(self._connection, self._lease / 2, queue) for queue in self._queues):
+        if lost := sum(map(self._resend_lost, self._queues)):
             log.info("Lost wake-ups sent again: %d", lost)
         timers.adopt_old(self._connection)
         self._intake.recover()
         return min(self._lease / 4, 1)
+
+    def _resend_lost(self, queue: str | None) -> int:
+        """One queue must not hold up the others, as when another program has put something else at its key."""
+        try:
+            return timers.resend_lost(self._connection, self._lease / 2, queue)
+        except PlanwardError as error:
+            log.warning("The lost wake-ups of the queue %s cannot be sent again. %s", steps_queue(queue), error)
+            return 0

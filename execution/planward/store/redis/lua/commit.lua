@@ -143,9 +143,10 @@ function own.END_EPOCH()
   epoch.is_ended = true
 end
 
--- It only saves a waiter time, and an ACL may refuse it.
-function own.PUBLISH(first, last)
-  redis.pcall(unpack(ARGV, first - 1, last))
+-- TRY command...: for a hint that only saves somebody time, and so must not stop a commit halfway. An ACL may refuse
+-- it, or another program may have put something else at its key.
+function own.TRY(first, last)
+  redis.pcall(unpack(ARGV, first, last))
 end
 
 local function run(call)
