@@ -138,3 +138,17 @@ def test_a_plan_on_the_steps_queue_is_not_lost_while_redis_cannot_take_it_back(s
     until(lambda: store.llen(keys.INTAKE) or re.search("could not be run|can be fetched", site.workers[0].output()))
     store.execute_command(end)
     until(lambda: bank.refs() == ["a"], 15)
+
+
+@pytest.mark.parametrize("pool", ["threads", pytest.param("solo", marks=pytest.mark.slow)])
+def test_a_second_ctrl_c_ends_a_worker_at_once_and_says_what_it_leaves(site, pool):
+    site.start(workers=0, lease="1h")
+    worker = site.add_worker("--pool", pool)
+    site.submit({"tool": "py.stubborn"})
+    until(lambda: calls_begun(site))
+    worker.send_signal(signal.SIGINT)
+    until(lambda: "Warm shutdown" in worker.output())
+    worker.send_signal(signal.SIGINT)
+    until(lambda: worker.poll() is not None or "NotImplementedError" in worker.output())
+    assert "NotImplementedError" not in worker.output()
+    assert worker.returncode == 1 and "Their outcomes are unknown" in worker.output()

@@ -46,6 +46,7 @@ SIGNATURES = {
     "celery.apps.worker:safe_say": "msg f",
     "celery.bootsteps:StartStopStep.close": "self parent",
     "celery.concurrency:get_implementation": "cls",
+    "celery.concurrency.base:BasePool.terminate_job": "self pid signal",
     "celery.events.dispatcher:EventDispatcher.flush": "self errors groups",
     "celery.loaders.app:AppLoader.read_configuration": "self env",
     "celery.worker.request:Request.on_accepted": "self pid time_accepted",
@@ -88,6 +89,7 @@ USES = {
     "celery.worker.consumer:Consumer.ensure_connected": "ensure_connection",
     "celery.worker.consumer.events:Events.start": "event_dispatcher",
     "celery.worker.consumer.tasks:Tasks.start": "can_consume task_consumer update_strategies",
+    "celery.worker.request:Request.cancel": "terminate_job",
     "celery.worker.state:maybe_shutdown": "should_stop",
     "celery.worker.worker:WorkController.setup_instance": "pool_cls worker_init",
     "flower.views.broker:BrokerView": "get_broker queues",
@@ -161,6 +163,14 @@ def test_the_signal_handlers_of_celery_and_its_pool_are_recognized(monkeypatch):
     worker_program.install_worker_term_handler(None)
     assert compat.is_celery_signal_handler(installed["SIGTERM"])
     assert compat.is_celery_signal_handler(resolve_name("billiard.common:_shutdown_cleanup"))
+
+
+def test_a_pool_that_can_kill_a_task_keeps_its_own_way():
+    prefork = resolve_name("celery.concurrency.prefork:TaskPool")(1)
+    assert "terminate_job" in names_used_by(prefork.on_start)
+    prefork.terminate_job = own = Mock()
+    compat.replace_missing_kill(prefork, Mock())
+    assert prefork.terminate_job is own
 
 
 def test_celery_tries_to_reconnect_every_second(monkeypatch):

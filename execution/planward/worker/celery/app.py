@@ -65,6 +65,7 @@ def create_app(configuration: Configuration, server: StoreServer) -> celery.Cele
         requires = ("celery.worker.components:Pool",)  # so that prefork children are forked before any thread starts
 
         def start(self, worker: Any) -> None:
+            compat.replace_missing_kill(worker.pool, _abandon_calls)
             process.start(worker.concurrency)
 
         def close(self, worker: Any) -> None:
@@ -177,6 +178,12 @@ class _Process:
             ", ".join(f"{count} of {tool}" for tool, count in Counter(hung).most_common()),
         )
         return True
+
+
+def _abandon_calls() -> None:
+    """On a second Ctrl-C or SIGQUIT. A thread ends only with its process, and other workers take that for a crash."""
+    log.warning("Stopping at once, without waiting for the calls in flight. Their outcomes are unknown.")
+    _exit_now(1)
 
 
 def _exit_now(status: int) -> None:

@@ -15,6 +15,7 @@ import celery
 from celery import bootsteps
 from celery.apps import worker as worker_program
 from celery.backends.base import DisabledBackend
+from celery.concurrency.base import BasePool
 from celery.loaders.app import AppLoader
 from celery.worker import control
 from celery.worker import state as worker_state
@@ -124,6 +125,12 @@ def is_stopping() -> bool:
 def request_stop(exit_status: int) -> None:
     """Begin a warm shutdown, as SIGTERM does."""
     worker_state.should_stop = exit_status
+
+
+def replace_missing_kill(pool: BasePool, instead: Callable[[], None]) -> None:
+    """A cold shutdown kills each running task. Only prefork can, and the other pools raise NotImplementedError."""
+    if getattr(pool.terminate_job, "__func__", None) is BasePool.terminate_job:  # prefork sets its own as it starts
+        pool.terminate_job = lambda *_: instead()
 
 
 def exit_if_stopping() -> None:
