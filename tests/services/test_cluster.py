@@ -13,6 +13,7 @@ from planward.envelopes import RESULTS_QUEUE
 from planward.messaging import consumer
 from planward.observe.doctor import examine
 from planward.observe.prometheus import Collector
+from planward.store import reading
 from planward.store.redis import health, live
 from planward.store.redis.connection import Batch, Connection
 from planward.store.redis.keys import Key
@@ -46,13 +47,27 @@ def check_that_each_write_is_made_once(site, bank, batch):
     assert sorted(ref for ref in bank.refs() if ref.startswith(batch)) == sorted(expected)
 
 
-def test_a_run_follows_a_failover_and_then_a_migration(site, bank, tmp_path):
+def snapshot_at(site, step_id):
+    """Once the long plan waits there: its state from a snapshot, which fetches jobs as they are used, and by replay."""
+    until(lambda: site.client.status("long").steps[step_id].waiting_on)
+    (reader := reading.Reader(site.connection, "long", uses_snapshots=True)).catch_up()
+    (replayed := reading.Reader(site.connection, "long")).catch_up()
+    assert type(reader.state.plan.steps) is not list
+    return reader.state, replayed.state
+
+
+def test_a_run_follows_a_failover_and_then_a_migration(site, bank, tmp_path, monkeypatch):
     bank.delay, cluster = 0.05, Cluster(tmp_path, certificates=Certificates(tmp_path / "certificates"))
     site.start(workers=0, redis=cluster)
     for _ in range(2):
         site.add_worker("--concurrency", "3")
     flower, listener = Flower(site), live.Listener(site.connection, "listened-to")
     site.await_workers(2)
+
+    monkeypatch.setattr(reading, "_state_after", None)  # or a replay would hide a snapshot that cannot be read
+    echoes = [{"tool": "py.echo", "args": {"data": 1}}] * 20
+    site.submit(*echoes, {"wait_for": "go"}, *echoes, {"wait_for": "never"}, *echoes * 15, plan_id="long")
+    from_snapshot, replayed = snapshot_at(site, "21")
 
     submit_plans(site, bank, "f")
     cluster.owner.crash()
@@ -69,6 +84,11 @@ def test_a_run_follows_a_failover_and_then_a_migration(site, bank, tmp_path):
     cluster.finish_migration(source, target)
     check_that_each_write_is_made_once(site, bank, "m")
     assert (source.client.dbsize(), cluster.others[1].client.dbsize()) == (0, 0)
+
+    site.client.signal("long", "go")
+    later, replayed_later = snapshot_at(site, "42")
+    assert (from_snapshot, later) == (replayed, replayed_later)
+    assert max(record.position for record in site.connection.records_under("long", "")) > 45  # taken on the new node
 
     def flower_hears():
         site.run({"step_id": "say", "tool": "py.context", "args": {"data": "hello"}}, plan_id=f"later-{next(count)}")
