@@ -72,7 +72,7 @@ class Operating(Reviewing):
         return switches.read(self._connection)
 
     def has_workers(self) -> bool:
-        return bool(workers.living(self._connection))
+        return workers.any_living(self._connection)
 
     def newest_worker(self) -> workers.Member | None:
         """The last to start, whether or not it still runs."""

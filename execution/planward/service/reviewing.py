@@ -17,10 +17,9 @@ from planward.machine.masking import shown_args, unmask
 from planward.machine.plan import needed, review
 from planward.machine.ports import Gate, Refusal
 from planward.machine.tool_spec import Listing
-from planward.machine.transaction import Transaction
 from planward.messaging import consumer
 from planward.service.steering import Steering
-from planward.store.reading import Lookups, Reader
+from planward.store.reading import Reader
 from planward.store.redis import closed, escalations, queries
 from planward.store.redis.queries import Group, Page
 from planward.text import Setting, approvals_so_far, setting_of, with_changes
@@ -158,7 +157,7 @@ class Reviewing(Steering):
             state = reader.state
             if isinstance(args, dict) and (opened := state.escalations.get(escalation.escalation_id)):
                 job = state.jobs[opened.job]
-                whole = review.amended(Transaction(state, Lookups(reader), reader.now), job, args)
+                whole = review.amended(reader.transaction(), job, args)
                 read = gate.read(pin, whole, legacy=state.is_legacy, pinned=state.specs[pin].procedure_input)
                 if digest(whole) != job.args:
                     return gate.denial(ruling.proposal(state, job, read), is_an_undo=escalation.undo)
@@ -180,7 +179,7 @@ class Reviewing(Steering):
         if escalation.reason in OUTSIDE_PLANS or not escalation.plan_id:
             return None
         with self.reading(escalation.plan_id) as reader:
-            return setting_of(Transaction(reader.state, Lookups(reader), reader.now), escalation.escalation_id)
+            return setting_of(reader.transaction(), escalation.escalation_id)
 
     def verdict(self, escalation: Escalation) -> Verdict | None:
         """None while it is open."""

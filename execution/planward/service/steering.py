@@ -16,7 +16,6 @@ from planward.machine.state import PlanState
 from planward.machine.steps import wait
 from planward.machine.transaction import Transaction
 from planward.service.reading import Reading
-from planward.store.reading import Lookups
 from planward.store.redis import outbox
 
 Command = Literal["hold", "resume", "cancel", "rollback"]
@@ -88,11 +87,11 @@ class Steering(Reading):
 
     def rollback_preview(self, plan_id: str) -> list[previews.Fate]:
         with self.reading(plan_id) as reader:
-            return previews.fates(Transaction(reader.state, Lookups(reader), reader.now))
+            return previews.fates(reader.transaction())
 
     def key_sharers(self, plan_id: str) -> dict[str, list[str]]:
         with self.reading(plan_id) as reader:
-            return previews.key_sharers(Transaction(reader.state, Lookups(reader), reader.now))
+            return previews.key_sharers(reader.transaction())
 
     def replay(self, plan_id: str, queue: str | None) -> int:
         """Put a plan's StateChanges on its results queues, or on another, once more. Returns how many."""

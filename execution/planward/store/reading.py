@@ -176,6 +176,10 @@ class Reader:
         self.catch_up(entries[:position])
         return self
 
+    def transaction(self, now: float | None = None) -> Transaction:
+        """One that is never committed, to see what a decision would do. By default it is as of the last fetch."""
+        return Transaction(self.state, Lookups(self), self.now if now is None else now)
+
     def redo(self, position: int) -> Transaction:
         """The decision that made an entry other than the first, as it stood when it was committed."""
         entries = self.fetch()
@@ -183,7 +187,7 @@ class Reader:
             raise self._not_found()
         self.catch_up(entries[: position - 1])
         entry = read_entry(entries[position - 1])
-        tx = Transaction(self.state, Lookups(self), entry.at)
+        tx = self.transaction(entry.at)
         for event in entry.events:
             tx.emit(event)
         return tx

@@ -21,7 +21,7 @@ from planward.store.archive.copies import JOURNAL, Copy, PendingErasure
 from planward.store.archive.location import Location
 from planward.store.archive.source import Source
 from planward.store.interface import Tombstone
-from planward.store.reading import Lookups, Reader
+from planward.store.reading import Reader
 from planward.store.redis import archiving, queries, retention, search
 from planward.store.redis.connection import millis
 from planward.store.redis.journals import Journals
@@ -146,7 +146,7 @@ class StoredPlans:
             return
         reader, entries = self.reader(plan_id, copy.submitted), texts[JOURNAL].split("\n")
         reader.catch_up(entries)
-        decision(Transaction(reader.state, Lookups(reader), self._connection.now()))
+        decision(reader.transaction(self._connection.now()))
         if not gone:
             ended = f"Plan {name} ended on {moment(reader.at):%Y-%m-%d}, and Redis has its keys no more"
             why = "Planward can no longer tell whether another plan relies on its writes, so undo them by hand."
