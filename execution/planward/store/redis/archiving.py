@@ -63,7 +63,7 @@ def claim(connection: Connection, archive_id: str, address: str) -> None:
 
 def report(connection: Connection, problem: str, lasts: float) -> None:
     """For `doctor`. A problem that goes on is reported again."""
-    connection.execute_batch(Batch(writes=[("SET", keys.ARCHIVE_PROBLEM, problem, "PX", millis(lasts))], urgent=True))
+    connection.execute_urgent(("SET", keys.ARCHIVE_PROBLEM, problem, "PX", millis(lasts)))
 
 
 def detach(connection: Connection, by: str, note: str | None) -> None:
@@ -192,7 +192,7 @@ def erasures(connection: Connection) -> dict[str, PendingErasure]:
 
 
 def finish_erasures(connection: Connection, names: list[str]) -> None:
-    connection.execute_batch(Batch(writes=[("HDEL", keys.ERASURES, name) for name in names], urgent=True))
+    connection.execute_urgent(*(("HDEL", keys.ERASURES, name) for name in names))
 
 
 @cache

@@ -12,7 +12,7 @@ _STRANGERS_DRAFTS = 5_000_000  # bytes
 
 def begin_session(connection: Connection, name: str, signer: str, seconds: int) -> None:
     """Allowed even when the store is full, which is when people most need to look."""
-    connection.execute_batch(Batch(writes=[("SET", keys.session(name), signer, "EX", seconds)], urgent=True))
+    connection.execute_urgent(("SET", keys.session(name), signer, "EX", seconds))
 
 
 def session_signer(connection: Connection, name: str) -> str | None:

@@ -1,9 +1,7 @@
 """The index of closed escalations. It has the open ones' groups, so a page costs the same however many there are."""
 
-import heapq
 import json
 from collections.abc import Iterable
-from itertools import islice
 from typing import NamedTuple
 
 from planward.contracts.messages import Escalation
@@ -48,7 +46,7 @@ def expire(connection: Connection) -> int:
     """Remove some of those that have no plan, and whose time is up. Returns how many."""
     now, indexes = millis(connection.now()), (keys.CLOSED_BY_GROUP, keys.CLOSED_BY_TENANT, keys.CLOSED_EXPIRING)
     if due := connection.execute("ZRANGE", keys.CLOSED_EXPIRING, "-inf", now, "BYSCORE", "LIMIT", 0, _BATCH):
-        connection.execute_batch(Batch(writes=[("ZREM", index, *due) for index in indexes], urgent=True))
+        connection.execute_urgent(*(("ZREM", index, *due) for index in indexes))
     return len(due)
 
 
@@ -60,13 +58,10 @@ def page(connection: Connection, among: list[Group], limit: int, after: str | No
     """The last to close is first."""
     queries.require_place(after)
     spans = ((_index(group.tenant), f"({group.prefix}{after or '~'}", f"({group.prefix}") for group in among)
-    lists = connection.execute_many(*(("ZRANGE", *span, "BYLEX", "REV", "LIMIT", 0, limit + 1) for span in spans))
-    merged = heapq.merge(*([member.partition("\n")[2] for member in members] for members in lists), reverse=True)
-    places = list(islice(merged, limit + 1))
+    places = queries.places_in(connection, spans, limit, reverse=True)
     # A dead letter may have been opened and closed again, and then has an earlier place too.
-    found = {_place(one): one for one in _fetch(connection, (place.partition("-")[2] for place in places[:limit]))}
-    following = places[limit - 1] if places[limit:] else None
-    return Page([found[place] for place in places[:limit] if place in found], following)
+    found = {_place(one): one for one in _fetch(connection, (place.partition("-")[2] for place in places.items))}
+    return Page([found[place] for place in places.items if place in found], places.next)
 
 
 def _fetch(connection: Connection, ids: Iterable[str]) -> list[Closed]:

@@ -216,6 +216,10 @@ class Connection:
             self._ahead = float("-inf")
         return result == _COMMITTED
 
+    def execute_urgent(self, *writes: tuple[object, ...]) -> None:
+        """An `urgent` batch that expects nothing."""
+        self.execute_batch(Batch(writes=list(writes), urgent=True))
+
     def try_batch(self, batch: Batch) -> bool:
         """For writes that can be done without. False also if Redis is full or away, which it does not wait out."""
         try:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import Error, Escalation
@@ -49,7 +49,7 @@ def is_open(connection: Connection, escalation_id: str) -> bool:
     return connection.execute("ZSCORE", keys.OPEN_ESCALATIONS, escalation_id) is not None
 
 
-def open_among(connection: Connection, ids: list[str]) -> set[str]:
+def open_among(connection: Connection, ids: Sequence[str]) -> set[str]:
     scores = connection.execute("ZMSCORE", keys.OPEN_ESCALATIONS, *ids) if ids else []
     return {name for name, score in zip(ids, scores, strict=True) if score is not None}
 
@@ -77,8 +77,7 @@ def dead_letter(
     batch.expect(None, "ZSCORE", keys.OPEN_ESCALATIONS, letter.escalation_id)
     write_outside_plans(batch, letter, workers.webhooks(connection))
     connection.execute_batch(batch)
-    kept = ("HGET", keys.escalation(letter.escalation_id), "message")
-    health.confirm(connection, workers.storage(connection).durability, *kept)
+    health.confirm(connection, "HGET", keys.escalation(letter.escalation_id), "message")
 
 
 def dismiss(connection: Connection, escalation: Escalation, decision: Decision) -> None:
@@ -99,9 +98,7 @@ def dismiss(connection: Connection, escalation: Escalation, decision: Decision) 
         notice = f"{escalation.reason}_dismissed"
         outbox.write_notice(batch, notice, escalation_id=name, by=decision.by, note=decision.note)
         if connection.execute_batch(batch) or dismissal(connection, name) == resolution:
-            health.confirm(
-                connection, workers.storage(connection).durability, "HGET", keys.escalation(name), "resolution"
-            )
+            health.confirm(connection, "HGET", keys.escalation(name), "resolution")
             return
     raise PlanwardError("already_resolved", f"Escalation {name} is already resolved.")
 

@@ -60,7 +60,7 @@ def unneeded(connection: Connection) -> dict[str, float]:
 
 def set_unneeded(connection: Connection, file: str, since: float | None) -> None:
     command = ("ZREM", keys.UNNEEDED_FILES, file) if since is None else ("ZADD", keys.UNNEEDED_FILES, since, file)
-    connection.execute_batch(Batch(writes=[command], urgent=True))
+    connection.execute_urgent(command)
 
 
 def last_erasure(connection: Connection) -> list[str]:

@@ -110,9 +110,11 @@ def is_intent_durable(connection: Connection, wanted: Durability, token: str) ->
     return _is_durable(connection, wanted, "ZSCORE", keys.TIMERS, token)
 
 
-def confirm(connection: Connection, wanted: Durability, command: str, key: keys.Key, *arguments: object) -> None:
+def confirm(
+    connection: Connection, command: str, key: keys.Key, *arguments: object, storage: Storage | None = None
+) -> None:
     """Call this before telling a sender or a person that something is stored, so that a failover cannot lose it."""
-    if not _is_durable(connection, wanted, command, key, *arguments):
+    if not _is_durable(connection, (storage or workers.storage(connection)).durability, command, key, *arguments):
         raise PlanwardError("store_unavailable", "Redis has taken this, but has not confirmed it as durable.")
 
 

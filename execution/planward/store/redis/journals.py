@@ -89,7 +89,7 @@ class Journals(Connection):
                 self.execute_batch(batch)
 
     def confirm(self, plan_id: str, entry: str) -> None:
-        health.confirm(self, self.gauge.storage().durability, "LPOS", keys.journal(plan_id), entry, "RANK", -1)
+        health.confirm(self, "LPOS", keys.journal(plan_id), entry, "RANK", -1, storage=self.gauge.storage())
 
     def values(self, plan_id: str, names: list[str]) -> list[str | None]:
         return list(self.execute("HMGET", keys.values(plan_id), *names))

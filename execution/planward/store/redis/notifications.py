@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from planward.contracts.messages import Escalation
 from planward.store.redis import escalations, keys
-from planward.store.redis.connection import Batch, Connection, millis
+from planward.store.redis.connection import Connection, millis
 
 _PAGE = 200
 _ABANDONED_AFTER = 30 * 86400  # the reminders of a channel that no worker has any more
@@ -66,8 +66,8 @@ class Cursor:
 
     def still_open(self, ids: Sequence[str]) -> Iterator[Escalation]:
         for page in _pages(ids):
-            scores = self._connection.execute("ZMSCORE", keys.OPEN_ESCALATIONS, *page)
-            if names := [name for name, score in zip(page, scores, strict=True) if score is not None]:
+            are_open = escalations.open_among(self._connection, page)
+            if names := [name for name in page if name in are_open]:
                 yield from escalations.fetch(self._connection, names)
 
     def remind(self, ids: Sequence[str], seconds: float) -> None:
@@ -87,7 +87,7 @@ class Cursor:
 
     def _write(self, *commands: tuple[object, ...]) -> None:
         """Urgent, or a full store would have a notification repeated without end."""
-        self._connection.execute_batch(Batch(writes=list(commands), urgent=True))
+        self._connection.execute_urgent(*commands)
 
 
 def _pages(ids: Sequence[str]) -> Iterator[Sequence[str]]:

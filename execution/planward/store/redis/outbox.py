@@ -90,8 +90,7 @@ class Queue:
         start = 0
         while entries := self._connection.execute_raw("LRANGE", self._key, start, start + _PAGE + _OVERLAP - 1):
             for old, new in change(entries):
-                writes = [("LINSERT", self._key, "BEFORE", old, new), ("LREM", self._key, 1, old)]
-                self._connection.execute_batch(Batch(writes=[*writes], urgent=True))
+                self._connection.execute_urgent(("LINSERT", self._key, "BEFORE", old, new), ("LREM", self._key, 1, old))
             start += _PAGE
 
     def cap(self, longest: int) -> int:
@@ -103,7 +102,7 @@ class Queue:
 
     def count_dropped(self, count: int) -> int:
         if count:
-            self._connection.execute_batch(Batch(writes=[("HINCRBY", keys.DROPPED, self.name, count)], urgent=True))
+            self._connection.execute_urgent(("HINCRBY", keys.DROPPED, self.name, count))
         return count
 
 
@@ -115,15 +114,14 @@ class WebhookQueue(Queue):
         self._webhook, self._failed = webhook, keys.webhook_retries(webhook)
 
     def stop(self, fingerprint: str) -> None:
-        self._connection.execute_batch(Batch(writes=[("HSET", keys.GONE, self._webhook, fingerprint)], urgent=True))
+        self._connection.execute_urgent(("HSET", keys.GONE, self._webhook, fingerprint))
 
     def stopped_for(self) -> str | None:
         """The fingerprint of the URL that is gone, if one is."""
-        fingerprint: str | None = self._connection.execute("HGET", keys.GONE, self._webhook)
-        return fingerprint
+        return self._connection.execute_text("HGET", keys.GONE, self._webhook)
 
     def start(self) -> None:
-        self._connection.execute_batch(Batch(writes=[("HDEL", keys.GONE, self._webhook)], urgent=True))
+        self._connection.execute_urgent(("HDEL", keys.GONE, self._webhook))
 
     def newest(self) -> list[bytes]:
         return list(self._connection.execute_raw("LRANGE", self._key, 0, 0))

@@ -3,7 +3,7 @@
 import heapq
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
@@ -147,11 +147,19 @@ def groups(connection: Connection, tenant: str | None = None, index: keys.Key | 
 def escalation_ids(connection: Connection, among: list[Group], limit: int, after: str | None) -> Page[str]:
     """Oldest first."""
     require_place(after)
-    spans = (_span(group, after or "") for group in among)
-    lists = connection.execute_many(*(("ZRANGE", *span, "BYLEX", "LIMIT", 0, limit + 1) for span in spans))
-    cursors = list(islice(heapq.merge(*([m.partition("\n")[2] for m in members] for members in lists)), limit + 1))
-    ids = [cursor.partition("-")[2] for cursor in cursors[:limit]]
-    return Page(ids, cursors[limit - 1] if cursors[limit:] else None)
+    places = places_in(connection, (_span(group, after or "") for group in among), limit)
+    return Page([place.partition("-")[2] for place in places.items], places.next)
+
+
+def places_in(
+    connection: Connection, spans: Iterable[tuple[keys.Key, str, str]], limit: int, *, reverse: bool = False
+) -> Page[str]:
+    """The first places of several groups together. A span is an index, and a group's range in it."""
+    order = ("BYLEX", "REV") if reverse else ("BYLEX",)
+    lists = connection.execute_many(*(("ZRANGE", *span, *order, "LIMIT", 0, limit + 1) for span in spans))
+    merged = heapq.merge(*([member.partition("\n")[2] for member in members] for members in lists), reverse=reverse)
+    places = list(islice(merged, limit + 1))
+    return Page(places[:limit], places[limit - 1] if places[limit:] else None)
 
 
 def paged(items: Mapping[str, T], limit: int, after: str | None) -> Page[T]:

@@ -33,7 +33,7 @@ def expire(connection: Journals, storage: Storage) -> int:
     for plan_id in due:
         if archiving.is_awaited(connection, plan_id):
             again = horizon + millis(min(_ARCHIVE_AWAITED, storage.retention.total_seconds()))
-            connection.execute_batch(Batch(writes=[("ZADD", keys.ENDED, "XX", "GT", again, plan_id)], urgent=True))
+            connection.execute_urgent(("ZADD", keys.ENDED, "XX", "GT", again, plan_id))
             continue
         try:
             removal = _Removal(connection, plan_id)
@@ -73,8 +73,7 @@ def erase(connection: Journals, plan_id: str, by: str, note: str | None) -> None
             raise has_its_data(successor, plan_id)
         lasts = max(storage.key_retention, storage.retention).total_seconds()
         removal.remove(keys_until=removal.reader.now + lasts, erased_by=by)
-        epochs.write_erasure(removal.batch, plan_id, removal.reader.now)
-        outbox.write_notice(removal.batch, "plan_erased", plan_id=plan_id, by=by, note=note)
+        _write_announcement(removal.batch, plan_id, removal.reader.now, by, note)
         removal.commit()
     old = gone.predecessor and Reader(connection, gone.predecessor).state_or_tombstone()
     if gone.predecessor and old and _gave_way(old, plan_id, gone):
@@ -92,10 +91,15 @@ def has_its_data(successor: str, plan_id: str) -> PlanwardError:
 
 
 def announce_erasure(connection: Journals, plan_id: str, by: str, note: str | None) -> None:
-    """Of a plan that only the archive has: log it, and have servers forget it."""
-    epochs.write_erasure(batch := Batch(urgent=True), plan_id, connection.now())
-    outbox.write_notice(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
+    """Of a plan that only the archive has."""
+    _write_announcement(batch := Batch(urgent=True), plan_id, connection.now(), by, note)
     connection.execute_batch(batch)
+
+
+def _write_announcement(batch: Batch, plan_id: str, now: float, by: str, note: str | None) -> None:
+    """Have a worker log the erasure, and servers forget the plan."""
+    epochs.write_erasure(batch, plan_id, now)
+    outbox.write_notice(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
 
 
 def _erase_expired(connection: Journals, plan_id: str, gone: Tombstone, by: str, note: str | None) -> bool:
@@ -112,8 +116,7 @@ def _erase_expired(connection: Journals, plan_id: str, gone: Tombstone, by: str,
         gone = replace(gone, call=call_result.without_data(CallResult(**gone.call)).model_dump(mode="json"))
     _write_erasure_of_undos(connection, batch, rewinds.GonePlan(plan_id, gone.principal, gone.tenant))
     batch.write("SET", keys.tombstone(plan_id), encode(asdict(replace(gone, erased_by=by))), "XX", "KEEPTTL")
-    epochs.write_erasure(batch, plan_id, connection.now())
-    outbox.write_notice(batch, "plan_erased", plan_id=plan_id, by=by, note=note)
+    _write_announcement(batch, plan_id, connection.now(), by, note)
     return connection.execute_batch(batch)
 
 
@@ -140,8 +143,7 @@ def _look_again_later(connection: Journals, plan_id: str, is_gone: bool) -> None
     batch.expect(0, "EXISTS", keys.journal(plan_id))
     batch.write("ZREM", keys.ENDED, plan_id)
     if not (is_gone and connection.execute_batch(batch)):
-        later = ("ZADD", keys.ENDED, "XX", millis(connection.now()), plan_id)
-        connection.execute_batch(Batch(writes=[later], urgent=True))
+        connection.execute_urgent(("ZADD", keys.ENDED, "XX", millis(connection.now()), plan_id))
 
 
 def _is_in_doubt(state: PlanState) -> bool:

@@ -131,7 +131,7 @@ def _command(
     if is_new := journal.decide_shared(decide):
         outbox.write_notice(batch := Batch(urgent=True), action, schedule=name, **told)
         connection.execute_batch(batch)
-    health.confirm(connection, workers.storage(connection).durability, "GET", keys.shared(schedules.shared_name(name)))
+    health.confirm(connection, "GET", keys.shared(schedules.shared_name(name)))
     return is_new
 
 

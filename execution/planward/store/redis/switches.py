@@ -5,7 +5,7 @@ import json
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.contracts.values import Json, encode
 from planward.machine.limits.switches import FOR_TENANT, SWITCHES, fenced, switch_name, switches_in
-from planward.store.redis import health, keys, outbox, workers
+from planward.store.redis import health, keys, outbox
 from planward.store.redis.bands import DUE, STOPPED
 from planward.store.redis.connection import Batch, Connection
 
@@ -30,7 +30,7 @@ def change(connection: Connection, pattern: str, tenant: str | None, *, stop: bo
         before = connection.execute("GET", _KEY)
         switches = switches_in(stored := json.loads(before or "{}"))
         if (name in switches) == stop:
-            health.confirm(connection, workers.storage(connection).durability, "GET", _KEY)
+            health.confirm(connection, "GET", _KEY)
             return
         others = {other: switch for other, switch in switches.items() if other != name}
         after = others | ({name: decision} if stop else {})
