@@ -6,7 +6,7 @@ from planward.contracts.values import encode
 from planward.machine import events as e
 from planward.machine.effects import repeats
 from planward.machine.masking import Values, shown_args
-from planward.machine.projections import moment
+from planward.machine.projections import spell_time
 from planward.machine.state import PlanState
 
 SUCCEEDED = "The call succeeded."
@@ -57,7 +57,7 @@ def refusal(error: Error) -> CallResult:
 
 
 def as_a_repeat(result: CallResult, first_made: float) -> CallResult:
-    words = f"This repeats a call from {moment(first_made):%Y-%m-%dT%H:%M:%SZ}, so nothing new was done. Of that call:"
+    words = f"This repeats a call from {spell_time(first_made)}, so nothing new was done. Of that call:"
     return result.model_copy(update={"repeated": True, "message": f"{words} {result.message}"})
 
 

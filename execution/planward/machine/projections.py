@@ -30,9 +30,7 @@ def actions_for(state: PlanState, opened: e.Escalated, spec: ToolSpec | None = N
     if opened.error and opened.error.kind in ("too_large", "internal_error") and (job.is_ask or not job.tool):
         return ("retry", "fail") if job.is_ask or job.given else ("retry", "skip", "fail")
     # No call was prepared, so none can be recorded as made.
-    if job.step.tool and job.is_step and not (job.tool or job.for_each.items):
-        return ("skip", "fail")
-    if job.step.steps and not (job.tool or job.for_each.items):
+    if ((job.step.tool and job.is_step) or job.step.steps) and not (job.tool or job.for_each.items):
         return ("skip", "fail")
     spec = spec or state.specs.get(job.tool or "")
     if spec and not (job.uncertain and (spec.verify if opened.reason == "unverified" else spec.lookup)):
@@ -49,6 +47,10 @@ def _effect_of(state: PlanState, job: Job) -> str | None:
 
 def moment(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
+
+
+def spell_time(time: float) -> str:
+    return f"{moment(time):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def state_change(state: PlanState, event: e.Event, at: float, value: Values) -> m.StateChange | None:

@@ -18,7 +18,7 @@ from planward.contracts.errors import PlanwardError
 from planward.contracts.messages import ENDED, Error, Escalation
 from planward.contracts.values import Digest, digest
 from planward.machine.escalations import OFFERED
-from planward.machine.projections import moment
+from planward.machine.projections import moment, spell_time
 from planward.machine.transaction import SharedTransaction
 
 SKIPPED = "schedule_skipped"  # the reason of a schedule's escalations
@@ -115,10 +115,6 @@ def changing(tx: SharedTransaction, name: str) -> Iterator[Record]:
     yield record
     if record != before:
         tx.share(shared_name(name), _RECORD.dump_python(record, mode="json"))
-
-
-def spell_time(time: float) -> str:
-    return f"{moment(time):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def run_id(name: str, time: float) -> str:

@@ -45,7 +45,7 @@ class Logging(Observer):
                 action, fields = described
                 ids = {
                     "plan_id": state.plan_id,
-                    "step_id": (state.jobs[event.job].step_id or None) if isinstance(event, e.JobEvent) else None,
+                    "step_id": (state.jobs[event.job].step_id or None) if e.is_about_a_job(event) else None,
                     "correlation_id": state.plan.correlation_id,
                     "tenant": state.tenant,
                 }
@@ -75,7 +75,7 @@ def _is_trouble(event: e.Event) -> bool:
 
 def _describe(tx: Transaction, event: e.Event) -> tuple[str, logs.Line] | None:
     """The event's action and fields, unless it is bookkeeping."""
-    return _of_job(tx, event) if isinstance(event, e.JobEvent) else _of_plan(tx, event)
+    return _of_job(tx, event) if e.is_about_a_job(event) else _of_plan(tx, event)
 
 
 def _of_job(tx: Transaction, event: e.JobEvent) -> tuple[str, logs.Line] | None:

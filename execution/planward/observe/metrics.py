@@ -11,14 +11,13 @@ from planward.contracts.values import Json
 from planward.machine.escalations import OUTSIDE_PLANS
 from planward.machine.transaction import Transaction
 from planward.observe import counts
-from planward.observe.observer import Observer
+from planward.observe.observer import CLOSE_TIMEOUT, Observer
 from planward.settings import Configuration
 from planward.store.redis.connection import Connection
 from planward.store.redis.counters import Count, Latest, Writer
 from planward.store.redis.journals import Journals
 
 _ADD_EVERY = 1.0
-_CLOSE_TIMEOUT = 2.0  # how long an exiting process waits for a Redis that is away
 
 
 class Counting(Observer):
@@ -46,7 +45,7 @@ class Counting(Observer):
 
     def close(self) -> None:
         self._closing.set()
-        self._thread.join(_CLOSE_TIMEOUT)
+        self._thread.join(CLOSE_TIMEOUT)  # Redis may be away
 
     def _count(self, added: Iterable[tuple[Count, int]]) -> None:
         with self._lock:

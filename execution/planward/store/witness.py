@@ -33,7 +33,7 @@ from planward.machine.limits.switches import SWITCHES, fenced, switches_in
 from planward.machine.plan import commands, inbox
 from planward.machine.plan.scheduler import CALLBACK_SECRET
 from planward.machine.ports import Outcome, OutcomeKind
-from planward.machine.projections import moment
+from planward.machine.projections import moment, spell_time
 from planward.machine.transaction import SharedTransaction, Transaction
 from planward.store.interface import CLOCK_SLACK, Epoch, JournalStore, Mark
 
@@ -362,7 +362,7 @@ def declare(tx: SharedTransaction, rewind: Rewind, put_back: str, plans: list[st
     tx.share(REWINDS, [*(tx.shared(REWINDS) or ()), rewind][-_REWINDS_KEPT:])
     if rewind["dismissed"]:
         return
-    lost = f"what was committed after {moment(rewind['since']):%Y-%m-%dT%H:%M:%SZ}" if rewind["since"] else "everything"
+    lost = f"what was committed after {spell_time(rewind['since'])}" if rewind["since"] else "everything"
     doubt = (
         "Every other write is in doubt in the plans that were unfinished, and in those that come with an id or an "
         "idempotency key of their own until this is dismissed."

@@ -17,7 +17,8 @@ from planward.contracts.options import Label, Options
 from planward.contracts.plan import ExecutionPlan, Tenant, with_tenant
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, digest
-from planward.machine.schedules import Definition, spell_time
+from planward.machine.projections import spell_time
+from planward.machine.schedules import Definition
 from planward.tools.gate import Gate
 from planward.tools.preflight import calls_in
 from planward.tools.templates import ConfigPath

@@ -98,7 +98,7 @@ def is_amended(tx: Transaction, job: Job) -> bool:
 def asked_for(tx: Transaction, job: Job) -> Iterator[tuple[str, Json]]:
     """The tools and arguments that the plan itself gives a job, where they are not those that it has prepared."""
     if job.step.steps:
-        yield GROUP, of_group(tx, job)
+        yield GROUP, _of_group(tx, job)
     for wanted in () if job.undoes else (job.step, *([job.wanted] if job.request.primary else ())):
         with suppress(BadReference):
             scope = plan_scope(tx, job, as_asked=is_amended(tx, job))
@@ -107,7 +107,12 @@ def asked_for(tx: Transaction, job: Job) -> Iterator[tuple[str, Json]]:
                 yield tool, args
 
 
-def of_group(tx: Transaction, job: Job) -> Digest:
+def call_of_group(tx: Transaction, job: Job) -> tuple[str, Digest]:
+    """In place of a tool and its arguments' digest: what the write of a group's fallback is found by."""
+    return GROUP, digest(_of_group(tx, job))
+
+
+def _of_group(tx: Transaction, job: Job) -> Digest:
     """What stands for a group's arguments: its steps, and the values that they and its fallback read from outside."""
     inner = [step for _, step in all_steps(job.step.steps or [])]
     templates = [job.step.fallback.args if job.step.fallback else None, *map(templates_of, inner)]

@@ -230,7 +230,7 @@ class _Attempt:
         self._await_the_store()
         if not (tx.state.inheritance or rewinds.has_put_back(tx)):
             return False
-        call = arguments.GROUP, digest(arguments.of_group(tx, job))
+        call = arguments.call_of_group(tx, job)
         if has_fallen_back := bool(any(tx.state.inherited(*call)) or rewinds.put_back_for(tx, job, *call)):
             tx.emit(e.FellBack(job.id))
             tx.emit(e.Scheduled(job.id))

@@ -6,7 +6,7 @@ from itertools import chain, starmap
 
 from planward.contracts.equality import with_private
 from planward.contracts.references import BadReference
-from planward.contracts.values import Digest, digest
+from planward.contracts.values import Digest
 from planward.machine import events as e
 from planward.machine.effects import arguments, idempotency
 from planward.machine.job import Inheritance, Job, Prepared
@@ -58,7 +58,7 @@ def take(tx: Transaction, gate: Gate, job: Job, args: Arguments) -> bool:
 
 def _fallback_of(tx: Transaction, job: Job) -> Job | None:
     if job.step.steps and tx.state.inheritance:
-        return next(tx.state.inherited(arguments.GROUP, digest(arguments.of_group(tx, job))), None)
+        return next(tx.state.inherited(*arguments.call_of_group(tx, job)), None)
     return None
 
 

@@ -92,7 +92,7 @@ def refuse_if_fallen_back(tx: Transaction, job: Job) -> None:
     """The store may have gone back to when a group was open, and an approval of its step stood."""
     for group in _unwritten_groups(tx, job) if job.within and rewinds.has_put_back(tx) else ():
         if group.step.fallback:
-            call = (arguments.GROUP, digest(arguments.of_group(tx, group))) if group.step.steps else group.prepared[:2]
+            call = arguments.call_of_group(tx, group) if group.step.steps else group.prepared[:2]
             if rewinds.put_back_for(tx, group, *call):
                 raise Refusal("rejected", f"{group.id} had turned to its fallback before the store went backwards.")
 

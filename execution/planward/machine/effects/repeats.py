@@ -7,20 +7,18 @@ new plan *joins* that plan and ends, and its caller is given that one's result. 
 
 from dataclasses import replace
 from math import inf
-from typing import TypeAlias
 
 from planward.contracts.plan import kept_apart
 from planward.contracts.references import resolve
-from planward.contracts.values import Json, digest
+from planward.contracts.values import digest
 from planward.machine import events as e
 from planward.machine.effects import idempotency
+from planward.machine.effects.idempotency import Record
 from planward.machine.job import Undone
 from planward.machine.ports import Arguments, Refusal
 from planward.machine.state import PlanState, SingleCall
 from planward.machine.tool_spec import name_of
 from planward.machine.transaction import SharedTransaction, Transaction
-
-Record: TypeAlias = dict[str, Json]
 
 
 def recognise(tx: Transaction, args: Arguments, window: float) -> e.Joined | None:
@@ -77,8 +75,7 @@ def _has_come_to_nothing(tx: Transaction, plan_id: str) -> bool:
 def _join_unread(tx: Transaction) -> None:
     """A call that ends before its arguments are read may still repeat another to the letter."""
     state = tx.state
-    given = resolve(state.call_step.step.args, {})
-    for claim in _claims(state, Arguments(given, given)):
+    for claim in _claims_as_given(state):
         record = tx.shared(claim.record)
         is_anothers = record and record["plan_id"] != state.plan_id and idempotency.is_same(claim, record)
         # A client may be deciding, which does not know the window. So only a call that cannot have lapsed is joined.
@@ -95,8 +92,7 @@ def update(tx: Transaction) -> None:
     call, has_landed_late = state.single_call, e.ReturnedLate in news and has_succeeded(state)
     if not (call.claims or call.joined) and (state.held or state.stopped_at):
         # No worker has read the arguments yet. A repeat with the very same ones must not get past a person's stop.
-        given = resolve(state.call_step.step.args, {})
-        tx.emit(e.Recognised(_claims(state, Arguments(given, given))))
+        tx.emit(e.Recognised(_claims_as_given(state)))
     if _writes(state) or call.is_awaited or state.held or state.stopped_at:
         content = _content(state)
         for claim in state.single_call.claims:
@@ -181,6 +177,12 @@ def _claims(state: PlanState, args: Arguments) -> tuple[e.Claim, ...]:
     names = dict.fromkeys([None] if call.called.key else [meaning, given, spelled_out])
     defaults = idempotency.defaults_of(args)
     return tuple(e.Claim(f"call:{digest([*within, name])}", meaning, (given, spelled_out), defaults) for name in names)
+
+
+def _claims_as_given(state: PlanState) -> tuple[e.Claim, ...]:
+    """For arguments that no worker has read."""
+    given = resolve(state.call_step.step.args, {})
+    return _claims(state, Arguments(given, given))
 
 
 def _writes(state: PlanState) -> bool:

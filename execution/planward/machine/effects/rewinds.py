@@ -211,7 +211,7 @@ def erase(tx: SharedTransaction, plan: GonePlan) -> None:
 def take_over(tx: Transaction, job: Job) -> Evidence | None:
     """The writes that were put back for the job's prepared call, if there are any."""
     is_a_group = job.step.steps and has_put_back(tx)
-    writes = put_back_for(tx, job, arguments.GROUP, digest(arguments.of_group(tx, job))) if is_a_group else []
+    writes = put_back_for(tx, job, *arguments.call_of_group(tx, job)) if is_a_group else []
     writes = writes or put_back_for(tx, job, job.prepared.tool, job.prepared.args)
     return _take(tx, job, writes) if writes else None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from planward.machine import events as e
 from planward.machine.effects import transitions
 from planward.machine.effects.transitions import Evidence, Saw
-from planward.machine.job import Applied, Job, undo_of
+from planward.machine.job import PLAN, Applied, Job, undo_of
 from planward.machine.state import PlanState
 from planward.machine.transaction import Transaction
 
@@ -25,13 +25,7 @@ def proceed(tx: Transaction) -> bool:
             return False
         tx.emit(e.RollingBack(tuple(job.id for job in writes)))
     assert state.undo_order is not None
-    if state.undos_begun == len(state.undo_order):
-        _mark_leaders(tx, state.jobs)
-        return False
-    write = state.undo_order[state.undos_begun]
-    tx.emit(e.Undoing(write))
-    tx.emit(e.Scheduled(undo_of(write)))
-    return True
+    return _undo_next(tx, None, state.undo_order, state.undos_begun)
 
 
 def proceed_in(tx: Transaction, group: Job) -> bool:
@@ -39,21 +33,27 @@ def proceed_in(tx: Transaction, group: Job) -> bool:
     assert group.group
     if group.group.undo_order is None:
         tx.emit(e.RollingBack(tuple(job.id for job in applied_writes(tx.state, group)), group.id))
-    order, begun = group.group.undo_order or (), group.group.undos_begun
+    return _undo_next(tx, group, group.group.undo_order or (), group.group.undos_begun)
+
+
+def _undo_next(tx: Transaction, group: Job | None, order: tuple[str, ...], begun: int) -> bool:
     if begun == len(order):
-        _mark_leaders(tx, tx.state.below(group))
+        _mark_leaders(tx, tx.state.below(group) if group else tx.state.jobs)
         return False
-    write = order[begun]
-    tx.emit(e.Undoing(write, group.id))
-    tx.emit(e.Scheduled(undo_of(write)))
+    tx.emit(e.Undoing(order[begun], group.id if group else PLAN))
+    tx.emit(e.Scheduled(undo_of(order[begun])))
     return True
 
 
-def _mark_leaders(tx: Transaction, jobs: Iterable[Job]) -> None:
+def is_rolled_back(state: PlanState, leader: Job) -> bool:
     """A group, or a `for_each` or agent step, is rolled back once some of its calls are, and none stands."""
+    below = list(state.below(leader))
+    return any(job.ending == "rolled_back" for job in below) and not any(job.may_stand for job in below)
+
+
+def _mark_leaders(tx: Transaction, jobs: Iterable[Job]) -> None:
     for leader in reversed([job for job in jobs if (job.launched or job.is_group) and job.ending != "rolled_back"]):
-        below = list(tx.state.below(leader))
-        if any(job.ending == "rolled_back" for job in below) and not any(job.may_stand for job in below):
+        if is_rolled_back(tx.state, leader):
             tx.emit(e.Ended(leader.id, "rolled_back"))
 
 

@@ -7,7 +7,7 @@ from planward.machine.escalations import withdraw
 from planward.machine.job import PLAN, Deciding, Ended, Escalated, Job, Parked, Pending, Running, path_in
 from planward.machine.plan import continuing, rollback
 from planward.machine.ports import Blocked, Gate, Refusal
-from planward.machine.projections import moment
+from planward.machine.projections import moment, spell_time
 from planward.machine.transaction import NEVER, Transaction
 
 # A shared value. Each plan's own secret comes of this and its nonce, so a lost plan that comes again has its URLs.
@@ -35,7 +35,7 @@ def look_at_plan(tx: Transaction, gate: Gate) -> None:
 def heed_deadline(tx: Transaction) -> None:
     state = tx.state
     if state.accepted and tx.now >= state.deadline and not (state.stopping or state.ending):
-        passed = e.Fault("deadline", f"The plan's deadline passed at {moment(state.deadline):%Y-%m-%dT%H:%M:%SZ}.")
+        passed = e.Fault("deadline", f"The plan's deadline passed at {spell_time(state.deadline)}.")
         stop(tx, e.Stopping("failed", passed, state.plan.on_failure))
 
 

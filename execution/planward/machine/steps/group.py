@@ -61,6 +61,4 @@ def _roll_back(tx: Transaction, job: Job, error: e.Fault) -> e.Ended | None:
         stays = f"It cannot be rolled back: {why}."
         escalate(tx, job, "failed", e.Fault(error.kind, f"{error.message} {stays}"))
         return None
-    below = list(state.below(job))
-    is_undone = any(one.ending == "rolled_back" for one in below) and not any(one.may_stand for one in below)
-    return e.Ended(job.id, "rolled_back" if is_undone else "failed", error=error)
+    return e.Ended(job.id, "rolled_back" if rollback.is_rolled_back(state, job) else "failed", error=error)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from planward.contracts.errors import PlanwardError, did_you_mean, quoted
 from planward.machine import schedules
-from planward.machine.projections import moment
+from planward.machine.projections import moment, spell_time
 from planward.machine.schedules import Definition, Record, Run, Switch
 from planward.machine.transaction import SharedTransaction
 from planward.store.journal import Journal
@@ -115,7 +115,7 @@ def run(
     except PlanwardError as error:
         if error.code != "store_unavailable":
             raise
-        advice = f"The run may start. Ask again only for the same time: --at {schedules.spell_time(time)}"
+        advice = f"The run may start. Ask again only for the same time: --at {spell_time(time)}"
         raise PlanwardError(error.code, f"{error.message.rstrip('.')}. {advice}", plan_id=plan_id) from error
 
 

@@ -5,7 +5,8 @@ from datetime import datetime
 from fastapi import APIRouter, Response
 
 from planward.contracts.errors import PlanwardError
-from planward.machine.schedules import run_id, spell_time
+from planward.machine.projections import spell_time
+from planward.machine.schedules import run_id
 from planward.web.console.context import SignedIn
 
 router = APIRouter()

@@ -78,8 +78,7 @@ def objection(tx: Transaction, step: Job, write: Job) -> str | None:
     """Why a write may not be made beside another turn's. Whether a repeat is safe is not for a model to say."""
     for other, turn in other_turns(tx, step):
         for call in (call for call in other.state.items_of(turn) if call.label == write.label):
-            in_doubt = any(job.uncertain for job in (call, *other.state.below(call)))
-            if not call.ending or (in_doubt and call.given == write.given):
+            if not call.ending or (_is_in_doubt(other.state, call) and call.given == write.given):
                 return f"Another turn of this session has a call of {call.label} that is not settled. Make no other."
     return None
 
@@ -87,10 +86,15 @@ def objection(tx: Transaction, step: Job, write: Job) -> str | None:
 def _is_unsettled(tx: Transaction, pointer: _Pointer) -> bool:
     """Such a turn is kept however old it is, since `objection` needs it."""
     return any(
-        not call.ending or any(job.uncertain for job in (call, *other.state.below(call)))
+        not call.ending or _is_in_doubt(other.state, call)
         for other, turn in _find(tx, [pointer])
         for call in other.state.items_of(turn)
     )
+
+
+def _is_in_doubt(state: PlanState, call: Job) -> bool:
+    """The call, or any inside its procedure."""
+    return any(job.uncertain for job in (call, *state.below(call)))
 
 
 def _is_under_way(state: PlanState, step: Job) -> bool:
