@@ -127,6 +127,7 @@ class Setting(NamedTuple):
     rolls_back: bool = False  # that group
     stop: str | None = None  # in words, if one keeps the call from being made again
     is_divided: bool = False  # it waits for approvers from several lists
+    undoes_the_plan: bool = False  # `fail` or `reject` would
 
 
 def setting_of(tx: Transaction, escalation_id: str) -> Setting | None:
@@ -137,6 +138,8 @@ def setting_of(tx: Transaction, escalation_id: str) -> Setting | None:
     job = state.jobs[opened.job]
     stop = _stop_over(state, job) if job.uncertain and not job.ending else None
     setting = Setting(job.is_group, stop=stop, is_divided=approvals.is_divided(state, job, opened))
+    if not job.ending and failure.would_roll_back(state, job, is_rejected=opened.reason == "approval"):
+        return setting._replace(undoes_the_plan=True)
     if job.within and not job.ending:
         if halted := next((one for one in state.above(job) if one.group and one.group.error), None):
             fails = halted.id  # it has stopped already, and only waits for this step's doubt
@@ -290,7 +293,10 @@ def choices_for(escalation: Escalation, setting: Setting | None = None) -> dict[
         return choices | STOPPED_CHOICES
     if setting and setting.is_a_group:
         choices["skip"] = "Go on without this group's output. Its writes that were not undone stay."
-    if setting and setting.fails:
+    if setting and setting.undoes_the_plan:
+        undone = "The plan is then rolled back: its writes that are known to stand, and have an undo, are undone."
+        choices |= {"fail": f"Give up on this step. {undone}", "reject": f"{choices['reject']} {undone}"}
+    elif setting and setting.fails:
         writes = "is rolled back" if setting.rolls_back else "fails, with its writes left as they are"
         choices["fail"] = f"Give up on this step. Just {setting.fails} {writes}, and the plan goes on."
         if setting.rolls_back and "resend" in escalation.actions and escalation.effect != "read":

@@ -6,7 +6,9 @@ from random import Random
 
 import pytest
 
-from planward import previews
+from planward import previews, text
+from planward.machine.transaction import Transaction
+from planward.store.reading import Lookups, Reader
 from support.random_plans import PROCEDURES, random_reply
 from support.rig import Rig, gate_with, step, undo_with
 from support.scripted_model import Scripted
@@ -142,3 +144,22 @@ def test_it_names_the_later_writes_that_have_no_undo():
     assert "Those of t.keyed have no undo, and would stay." in sentence
     rig.steer("hold")
     assert list(previews.writes_to_come(rig.states["p"], rig.gate.listings())) == []
+
+
+@pytest.mark.parametrize("on_failure", ["rollback", "stop"])
+@pytest.mark.parametrize("goes_on", [None, "step", "group"])
+@pytest.mark.parametrize("action", ["fail", "reject"])
+def test_a_choice_that_starts_a_rollback_says_so(action, goes_on, on_failure):
+    last = step("b", requires_approval=action == "reject", on_failure="continue" if goes_on == "step" else None)
+    last = {"step_id": "g", "steps": [last], "on_failure": "continue"} if goes_on == "group" else last
+    rig = Rig(gate_with({"t.write": undo_with()}))
+    rig.submit(step("a"), last, on_failure=on_failure)
+    rig.play("success", *["error"] * (action == "fail"))
+    assert rig.next_call() is None
+    [case] = rig.open_cases()
+    setting = text.setting_of(Transaction(rig.refold()[0], Lookups(Reader(rig.store, "p")), 0), case.escalation_id)
+    rig.resolve(action)
+    is_undone = rig.next_call() is not None
+    assert is_undone == (on_failure == "rollback" and (not goes_on or (goes_on, action) == ("step", "fail")))
+    for words in (text.choices_for(case, setting)[action], text.meaning_in_bulk(case, action, setting)):
+        assert ("The plan is then rolled back" in words) == is_undone

@@ -50,6 +50,15 @@ def fail(tx: Transaction, job: Job, error: e.Fault) -> None:
         _fail_group(tx, job, group, error)
 
 
+def would_roll_back(state: PlanState, job: Job, *, is_rejected: bool) -> bool:
+    """Whether a person's `fail`, or `reject`, is sure to start the rollback of a plan that has written."""
+    if state.plan.on_failure != "rollback" or not state.tally.applied or job.undoes or state.stopping_above(job):
+        return False
+    if is_rejected and (_goes_on(state, job) or any(one.given for one in (job, *state.above(job)))):
+        return False
+    return not any(_goes_on(state, group) for group in _groups(state, job))
+
+
 def has_written(state: PlanState, group: Job) -> bool:
     jobs = chain(state.below(group), state.inherited("", group.id))
     return any(job.may_stand or job.writing or job.deduplicated for job in jobs)
