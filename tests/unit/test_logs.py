@@ -28,10 +28,17 @@ def running(program):
 def test_a_full_pipe_blocks_nobody_and_every_line_is_written_or_counted(blocking):
     with running(f"os.set_blocking(2, {blocking})\n{FLOOD}print('done', flush=True); input()") as process:
         assert process.stdout.readline() == "done\n"
-        lines = [json.loads(line) for line in process.communicate("\n", timeout=30)[1].splitlines()]
-    [notice] = [line for line in lines if line["action"] == "log_dropped"]
-    written = [int(line["message"].split()[0]) for line in lines if line is not notice]
-    assert written == list(range(10_000 - notice["lines"])) and 0.8 < len(written) * 1000 / MOST_WAITING < 1.1
+        written, dropped = [], []
+        while len(written) + sum(dropped) < 10_000:  # before it exits, when it would not wait for a stalled reader
+            line = json.loads(process.stderr.readline())
+            if line["action"] == "log_dropped":
+                dropped.append(line["lines"])
+            else:
+                written.append(int(line["message"].split()[0]))
+        print(file=process.stdin, flush=True)
+        assert process.stderr.read() == ""
+    assert written == list(range(len(written))) and dropped == [10_000 - len(written)]
+    assert 0.8 < len(written) * 1000 / MOST_WAITING < 1.1
 
 
 def test_a_process_exits_though_nobody_reads_its_log():
