@@ -67,6 +67,9 @@ class Record:
         Give the newest first, since a plan that is continued is erased with its successor.
         """
         require_decider(by, note)
+        if self._stored.lacks_the_archive():
+            why = "Nothing was erased, since the filter would miss the plans that only the archive has."
+            raise PlanwardError("invalid_action", f"{why} Set PLANWARD_ARCHIVE_URL, or erase by id.")
         erased, refused, lives = [], {}, []
         for plan in plans:
             try:

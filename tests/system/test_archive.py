@@ -165,11 +165,12 @@ def test_an_archived_plan_reads_as_it_did_in_redis(store):
     assert "set PLANWARD_ARCHIVE_URL" in refusal(store.plain.status, plan_id)
 
 
-def test_a_search_without_the_archives_url_says_that_it_is_not_whole(store, caplog):
+def test_a_search_without_the_archives_url_says_that_it_is_not_whole_and_erases_nothing(store, caplog):
     plan_id = store.archive(store.run())
     assert store.found(text=plan_id) == [plan_id] and "PLANWARD_ARCHIVE_URL" not in caplog.text
     assert not any(plan for _, plan in StoredPlans(store.connection, None).scan(PlanFilter(text=plan_id), None))
     assert "Set PLANWARD_ARCHIVE_URL" in caplog.text
+    assert "Nothing was erased" in refusal(store.plain.erase, by="olga", text=plan_id)
 
 
 @pytest.mark.parametrize("dies_in", [(Plans, "keep"), (archiving, "finish")])

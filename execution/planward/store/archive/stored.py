@@ -46,6 +46,10 @@ class StoredPlans:
         if self.archive:
             self.archive.close()
 
+    def lacks_the_archive(self) -> bool:
+        """The store has one, and this client was not given its URL."""
+        return not self.archive and archiving.link(self._connection) is not None
+
     def reader(self, plan_id: str, submitted: int | None = None) -> Reader:
         if not self.archive:
             return Reader(self._connection, plan_id)
@@ -92,7 +96,7 @@ class StoredPlans:
         """As `search.scan`. Of a plan that both have, Redis has the later state."""
         in_redis = search.scan(self._connection, wanted, after)
         if not self.archive:
-            if not self._has_warned and archiving.link(self._connection):
+            if not self._has_warned and self.lacks_the_archive():
                 self._has_warned = True
                 log.warning("Plans that only the archive has are left out. Set PLANWARD_ARCHIVE_URL to include them.")
             yield from in_redis
@@ -114,7 +118,7 @@ class StoredPlans:
             retention.erase(connection, plan_id, by, note)
         elif not (copy := self.archive and self._copy_to_erase(plan_id, submitted, erasure)):
             advice = " If it is in the archive, set PLANWARD_ARCHIVE_URL."
-            hint = advice if not self.archive and archiving.link(connection) else ""
+            hint = advice if self.lacks_the_archive() else ""
             raise PlanwardError("not_found", f"There is no plan {quoted(plan_id, 210)}.{hint}")
         else:
             if not self._is_in_redis(plan_id):  # or what is put back under the id goes with the later plan
