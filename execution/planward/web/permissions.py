@@ -15,7 +15,7 @@ from planward.contracts.plan import ExecutionPlan
 from planward.contracts.record import Decision, Erasure, PlanFilter, PlanSummary
 from planward.contracts.soundness import parse_plan, unsound
 from planward.contracts.values import Json, json_problems
-from planward.machine.escalations import is_about, require_reason
+from planward.machine.escalations import NO_TOOL, is_about, require_reason
 from planward.machine.events import Identified
 from planward.machine.limits.switches import pattern_and_tenant
 from planward.machine.masking import Mask
@@ -269,7 +269,7 @@ class GuardedService:
             group: count
             for group, count in counts.items()
             if viewer.may("see") or group.principal == viewer.principal
-            if is_about(group.tool, tool) and (not reason or group.reason == reason)
+            if is_about(group.tool or NO_TOOL, tool) and (not reason or group.reason == reason)
         }
 
     def escalations_of(self, viewer: Viewer, plan_id: str) -> list[Escalation]:
