@@ -111,6 +111,7 @@ READ_KNOWN = {
 }
 READ_CHOICES = {"resend": "Read again, with fresh attempts. You may amend the arguments.", "done": STEP_CHOICES["done"]}
 # For a write that is still to be settled when its plan or its group has stopped.
+STOPPED_LABELS = LABELS | {"resend": "It did not happen"}
 STOPPED_CHOICES = {
     "done": "It happened, and is recorded so. No later step starts.",
     "resend": "It did not happen, and is recorded so. The call is not made again.",
@@ -153,7 +154,7 @@ def setting_of(tx: Transaction, escalation_id: str) -> Setting | None:
 
 
 def _stop_over(state: PlanState, job: Job) -> str | None:
-    if not (stopping := state.stopping_above(job)) or (job.undoes and state.is_rolling_back(job)):
+    if not (state.is_stopped(job) and (stopping := state.stopping_above(job))):
         return None
     if stopping.by == ITSELF:
         return "Another plan continues this one, which is cancelled."
@@ -215,6 +216,10 @@ def approvals_so_far(escalation: Escalation) -> str:
     return f"{so_far} The call needs {counted(needed, 'more approval' if names else 'approval')}."
 
 
+def waiting_for_approvers(calls: int) -> str:
+    return f"Waiting for another approver: {counted(calls, 'call')}."
+
+
 def with_changes(changed: Sequence[str] | None) -> str:
     """Follows a choice. It names the fields and not their values, so it holds for masked ones too."""
     return f", and changed {', '.join(changed)}" if changed else ""
@@ -240,7 +245,7 @@ def certainty(escalation: Escalation, setting: Setting | None = None) -> tuple[s
 
 def labels_for(escalation: Escalation, setting: Setting | None = None) -> dict[str, str]:
     if setting and setting.stop:
-        return LABELS | {"resend": "It did not happen"}
+        return STOPPED_LABELS
     return LABELS | {"resend": "Read again"} if escalation.effect == "read" else LABELS
 
 

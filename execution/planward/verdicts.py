@@ -21,6 +21,7 @@ class Verdict:
     answer: Json = None
     output: Json = None
     changed: tuple[str, ...] = ()
+    is_stopped: bool = False  # so `resend` made no call
 
 
 def verdict_on(reader: Reader, mask: Mask, escalation_id: str) -> Verdict | None:
@@ -33,7 +34,7 @@ def verdict_on(reader: Reader, mask: Mask, escalation_id: str) -> Verdict | None
         elif isinstance(event, e.Resolved) and event.escalation_id == escalation_id:
             state, value, at = reader.state, reader.value, reader.at
             shown = shown_args(state, state.jobs[event.job], value) if event.args else None
-            changed, output = event.changed, event.output
+            changed, output, is_stopped = event.changed, event.output, state.is_stopped(state.jobs[event.job])
             if changed is None and event.args:  # release 1 recorded neither that nor the output
                 changed = tuple(changed_paths(value(args), value(event.args), sensitive_fields(state)))
             if event.action == "done" and not event.fingerprint:
@@ -41,7 +42,7 @@ def verdict_on(reader: Reader, mask: Mask, escalation_id: str) -> Verdict | None
                 output = None if given == reply else given
             note, answer, output = map(mask, (event.note, value(event.answer), value(output)))
             paths = tuple(map(mask, changed or ()))
-            return Verdict(event.action, event.by, at, note, shown, answer, output, paths)
+            return Verdict(event.action, event.by, at, note, shown, answer, output, paths, is_stopped)
     return None
 
 

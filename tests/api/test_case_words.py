@@ -89,6 +89,16 @@ def test_an_approval_in_bulk_that_turns_out_to_be_the_last_is_not_said_to_wait(d
     assert desk.site.ended("last").status == "success" and "Waiting" not in capsys.readouterr().err
 
 
+def test_the_console_says_how_many_calls_still_wait_after_an_approval_in_bulk(desk):
+    first, second = (desk.open(send(ref, cents=900)) for ref in ("bulk-a", "bulk-b"))
+    post(desk.rita, "/bulk", action="approve", case=first, confirmed="yes")
+    assert "Waiting for another approver: 1 call." in words(desk.rita.get("/"))
+    partly = post(desk.rita, "/bulk", action="approve", case=f"{second} unknown", confirmed="yes")
+    assert "for 1 of 2 escalations Waiting for another approver: 1 call." in words(
+        desk.rita.get(partly.next_request.url)
+    )
+
+
 def test_a_denied_amendment_is_refused_at_once_with_the_rules_message(desk):
     case, args = desk.open(send("much", cents=900)), {"ref": "much", "cents": 10000}
     assert "Ask the bank." in desk.resolve(case, "rita", "approve", args=args).json()["detail"]
@@ -159,6 +169,7 @@ def test_a_cancelled_plans_case_says_so_and_promises_no_call(desk):
         assert "twice" not in view and "The plan goes on" not in view
     desk.resolve(case, "rita", "resend")
     assert desk.site.ended("stopped").status == "cancelled" and not desk.site.bank.made("stopped")
+    assert all("rita chose “It did not happen”" in words(desk.rita.get(at)) for at in (f"/cases/{case}", "/closed"))
 
 
 def test_a_reads_case_warns_of_no_write(desk):

@@ -19,7 +19,7 @@ from planward.contracts.values import parse_json
 from planward.machine.escalations import ACTIONS, accepted, action_named, is_about, require_reason
 from planward.machine.plan.review import Decision
 from planward.service import Service
-from planward.text import choices_for, counted, meaning_in_bulk, needs_a_pledge, unseen_amendment
+from planward.text import choices_for, counted, meaning_in_bulk, needs_a_pledge, unseen_amendment, waiting_for_approvers
 
 _SURE = "Have you seen in the service that it did not happen?"
 _ASK_FOR = {"output": "What the call would have returned, as JSON", "args": "Amended arguments, all of them, as JSON"}
@@ -194,7 +194,7 @@ def _resolve_each(service: Service, escalations: list[Escalation], action: str, 
         part = "" if resolved == len(escalations) else f"{resolved:,} of "
         note(f"Resolved {part}{counted(len(escalations), 'escalation')}.")
         if waiting:
-            note(f"Waiting for another approver: {counted(waiting, 'call')}.")
+            note(waiting_for_approvers(waiting))
     if refused:
         raise PlanwardError(
             "invalid_action", f"Refused, as said above, and still open: {counted(refused, 'escalation')}."

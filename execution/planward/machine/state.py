@@ -231,6 +231,10 @@ class PlanState:
         errors = (leader.group.error for leader in self.above(job) if leader.group)
         return next((e.Stopping("failed", error) for error in errors if error), None)
 
+    def is_stopped(self, job: Job) -> bool:
+        """Whether a stop keeps the job's call from being made again. It does not hold back a rollback's undos."""
+        return bool(self.stopping_above(job)) and not (job.undoes and self.is_rolling_back(job))
+
     def inherited(self, tool: str, key: str) -> Iterator[Job]:
         """The writes that no step has taken, by a step, a digest or ANY. With no tool, by a group that they were in."""
         return (self.jobs[name] for name in self.inherited_by.get((tool, key), ()) if self.jobs.may_stand(name))

@@ -19,7 +19,7 @@ from planward.store.interface import Tombstone
 from planward.store.reading import Reader
 from planward.store.redis import keys, outbox
 from planward.store.redis.connection import Batch, Connection, first_time, millis
-from planward.store.redis.journals import Journals, write_caveat
+from planward.store.redis.journals import Journals, read_tombstone, write_caveat
 
 RETRY_AFTER = 60  # seconds, until a plan that could not be copied is tried again
 
@@ -207,7 +207,7 @@ def restore(connection: Journals, gone: Tombstone, reader: Reader, texts: dict[s
     """Take a plan's expiry back, unless its tombstone has changed. `reader` has folded the journal in `texts`."""
     state, plan_id, batch = reader.state, reader.plan_id, Batch(counts=1)
     batch.expect(text := connection.execute("GET", keys.tombstone(plan_id)), "GET", keys.tombstone(plan_id))
-    if not text or TypeAdapter(Tombstone).validate_json(text) != gone:
+    if not text or read_tombstone(text) != gone:
         return
     batch.expect(0, "EXISTS", keys.journal(plan_id))
     for entry in texts[JOURNAL].split("\n"):  # first, since a full Redis judges a script by its first write

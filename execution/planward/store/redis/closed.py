@@ -20,6 +20,7 @@ class Closing(NamedTuple):
     by: str
     at: float
     is_amended: bool = False
+    is_stopped: bool = False  # so `resend` made no call
 
 
 class Closed(NamedTuple):

@@ -24,6 +24,8 @@ _AT_ONCE = 1000  # Lua can pass a command only so many words
 _TICK = 0.001  # added to a due time, so that rounding wakes nothing early
 _OUTCOMES = {e.Returned, e.ReturnedLate}
 
+read_tombstone = TypeAdapter(Tombstone).validate_json
+
 
 class Journals(Connection):
     def __init__(self, url: str, timeout: float) -> None:
@@ -99,7 +101,7 @@ class Journals(Connection):
 
     def tombstone(self, plan_id: str) -> Tombstone | None:
         text = self.execute("GET", keys.tombstone(plan_id))
-        return TypeAdapter(Tombstone).validate_json(text) if text else None
+        return read_tombstone(text) if text else None
 
     def lease_end_and_recovery(self, token: str) -> tuple[float, float | None]:
         score, old, steady_since = self.execute_many(
@@ -225,7 +227,8 @@ class Journals(Connection):
             if type(event) is e.Resolved:
                 opened = [one for one in tx.escalations if one.escalation_id == event.escalation_id]
                 for escalation in opened or escalations.fetch(self, [event.escalation_id]):
-                    closing = closed.Closing(event.action, event.by, tx.now, bool(event.args))
+                    is_stopped = state.is_stopped(state.jobs[event.job])
+                    closing = closed.Closing(event.action, event.by, tx.now, bool(event.args), is_stopped)
                     escalations.write_closing(batch, escalation, closing)
             elif type(event) is e.Identified:
                 for index in {keys.plans_of(event.principal), keys.plans_of(event.principal, state.tenant)}:

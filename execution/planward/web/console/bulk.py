@@ -10,7 +10,7 @@ from fastapi import APIRouter, Response
 from planward.contracts.errors import PlanwardError, quoted
 from planward.contracts.messages import Escalation
 from planward.machine.plan.needed import UNDO
-from planward.text import LABELS, counted, meaning_in_bulk
+from planward.text import LABELS, counted, meaning_in_bulk, waiting_for_approvers
 from planward.web.console import drafts
 from planward.web.console.context import SignedIn, ViewerContext
 from planward.web.console.inbox import IN_BULK, Filtered, Filters, objection
@@ -38,23 +38,28 @@ def decide_many(ctx: SignedIn, filters: Filtered) -> Response:
         return ctx.redirect(filters.url(), "Nothing was done. Tick the escalations first.", "warn")
     if not ctx.field("confirmed"):
         return _to_page(ctx, ids)
-    selection, resolved, deadline = _select(ctx, ids, action, filters), 0, time.monotonic() + SECONDS
+    selection, deadline = _select(ctx, ids, action, filters), time.monotonic() + SECONDS
     refused, rest = {escalation.escalation_id: why for escalation, why in selection.left}, []
-    for number, name in enumerate(escalation.escalation_id for escalation in selection.fitting):
+    resolved = waiting = 0
+    for number, escalation in enumerate(selection.fitting):
+        name = escalation.escalation_id
         if number and time.monotonic() > deadline:
             rest.append(name)
             continue
         try:
             ctx.service.resolve(ctx.viewer, name, action, note=ctx.field("note").strip() or None)
             resolved += 1
+            waiting += ctx.service.unguarded.next_approval(escalation) is not None
         except PlanwardError as error:
             refused[name] = error.message
             if error.code == "store_unavailable":  # each of the rest would only time out too
                 message = f"You chose “{LABELS[action]}” for {resolved:,} of {len(ids):,} before this. {error}"
                 raise PlanwardError(error.code, message) from None
     if resolved < len(ids):
-        return _to_page(ctx, rest, outcome=json.dumps({"resolved": resolved, "asked": len(ids), "refused": refused}))
-    return ctx.redirect(filters.url(), f"You chose “{LABELS[action]}” for {counted(resolved, 'escalation')}.")
+        outcome = {"resolved": resolved, "waiting": waiting, "asked": len(ids), "refused": refused}
+        return _to_page(ctx, rest, outcome=json.dumps(outcome))
+    done = f"You chose “{LABELS[action]}” for {counted(resolved, 'escalation')}."
+    return ctx.redirect(filters.url(), f"{done} {waiting_for_approvers(waiting)}" if waiting else done)
 
 
 @router.get("/bulk")
