@@ -116,9 +116,13 @@ def test_a_worker_waits_for_those_of_release_1_and_then_fences_them_out(site, ba
     before = site.submit(send("before"))
     worker = site.add_worker()
 
-    until(lambda: "waits until those of release 1 have stopped: old-worker" in worker.log.read_text())
+    until(lambda: "waits until those of 0.1 have stopped: old-worker" in worker.log.read_text())
     assert (redis.get(keys.FORMAT), client.status(before).status) == ("1", "queued")
-    redis.zadd(keys.WORKERS, {old.name: 1})
+    redis.zadd(keys.OLD_LEASES, {"a call": 2**45})
+    redis.zadd(keys.WORKERS, {old.name: 1})  # it has begun to stop
+    until(lambda: "one still has a call in flight" in worker.log.read_text())
+    assert redis.get(keys.FORMAT) == "1"
+    redis.zadd(keys.OLD_LEASES, {"a call": 1})
 
     assert client.wait(before, 60).status == "success"
     after = site.submit(send("after"))

@@ -171,7 +171,7 @@ def _failover(facts: dict[str, Any], wanted: list[dict[str, Json]]) -> Iterator[
         remedy = "Remove durability.replicas, or set it to the number of replicas that can be promoted."
         yield Diagnosis("broken", "failover", found, remedy)
     elif replicas:
-        yield Diagnosis("ok", "failover", f"Writes wait for all {replicas} replicas.")
+        yield Diagnosis("ok", "failover", f"Writes wait for every replica: {replicas} now.")
 
 
 def _eviction(eviction: health.Eviction) -> Diagnosis:
@@ -212,7 +212,7 @@ def _workers(connection: Connection, workers: list[workers.Member], tools: dict[
     yield Diagnosis("ok", "workers", f"{len(workers)} listening, at version {versions}.")
     old = [worker.name for worker in workers if worker.format < FORMAT]
     if old and health.check_format(connection, mark=False) == FORMAT:
-        found = f"These are of release 1, so they take wake-ups and can make no call: {', '.join(old)}."
+        found = f"These run 0.1, so they take wake-ups and can make no call: {', '.join(old)}."
         yield Diagnosis("broken", "workers", found, "Kill them.")
     if len({worker.catalog for worker in workers}) > 1:
         remedy = "That is fine during a deploy. Afterwards, give them one configuration."

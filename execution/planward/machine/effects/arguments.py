@@ -51,7 +51,7 @@ def read_again(tx: Transaction, gate: Gate, call: Prepared) -> Arguments:
         return gate.read(call.tool, given, tx.value(call.value or call.args), legacy=tx.state.is_legacy)
     arguments = gate.read(call.tool, given, legacy=True)
     if without_generated(arguments.value) != with_private(arguments.value):
-        raise Refusal("error", "Release 1 made this call with a generated default, and did not record its value.")
+        raise Refusal("error", "Planward 0.1 made this call with a generated default, and did not record its value.")
     return arguments
 
 

@@ -276,7 +276,7 @@ class _Attempt:
         try:
             idempotency.hold(tx, job, idempotency.claims_of(tx, self.gate, job, tool, args))
         except idempotency.Unsearchable:
-            why = "Release 1 may have made this call: its key has a set that is too large to look for in every order."
+            why = "Planward 0.1 may have made this call: its key has a set too large to look for in every order."
             ask(tx, job, "approval", f"{why} Make it all the same?")
             return False
         if (record := idempotency.rival(tx, job)) is None:

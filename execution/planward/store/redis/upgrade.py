@@ -12,17 +12,19 @@ from planward.machine.effects.idempotency import UPGRADE
 from planward.machine.events import FORMAT
 from planward.machine.limits.switches import SWITCHES, fenced
 from planward.store.redis import keys, workers
-from planward.store.redis.connection import Batch, Connection
+from planward.store.redis.connection import Batch, Connection, millis
 
 
 def upgrade(connection: Connection) -> None:
     """In one commit, so a crash leaves the store in one format or the other."""
     while connection.execute("GET", keys.FORMAT) == "1":
-        if old := [member.name for member in workers.living(connection)]:
+        old = ", ".join(member.name for member in workers.living(connection))
+        # One that is stopping no longer counts as living, while it still finishes its calls.
+        if old or connection.execute("ZCOUNT", keys.OLD_LEASES, millis(connection.now()), "+inf"):
             if connection.execute("GET", keys.FORMAT) != "1":  # they are new ones, which have just made the move
                 return
-            message = f"This worker waits until those of release 1 have stopped: {', '.join(old)}."
-            raise PlanwardError("older_workers", f"{message} The two releases cannot share a store.")
+            message = f"This worker waits until those of 0.1 have stopped: {old or 'one still has a call in flight'}."
+            raise PlanwardError("older_workers", f"{message} The two versions cannot share a store.")
         batch, storage = Batch(urgent=True), workers.storage(connection)
         batch.expect(1, "GET", keys.FORMAT)
         batch.expect(switches := connection.execute("GET", keys.shared(SWITCHES)), "GET", keys.shared(SWITCHES))
