@@ -181,6 +181,29 @@ def test_a_refused_call_is_approved_anew_only_if_a_deploy_has_changed_its_value(
     assert first.id != second.id and all(getattr(second, name) == value for name, (_, value) in change.items())
 
 
+@pytest.mark.parametrize("currency", ["EUR", "GBP"])
+def test_so_is_one_that_its_own_model_refused_before_it_was_sent(currency):
+    def is_open(account):
+        assert not is_frozen, "It is frozen."
+        return account
+
+    is_frozen = False
+    model = create_model("Payment", __base__=(Refund, Record), account=Annotated[str, AfterValidator(is_open)])
+    shop = Shop(model)
+    shop.pay({"requires_approval": True, "on_failure": "escalate"}, account="a")
+    shop.resolve("approve")
+    is_frozen = True
+    assert shop.run().steps["1"].error.kind == "invalid_args"
+    is_frozen = False
+    shop.deploy(create_model("Later", __base__=model, currency=(str, currency)))
+    shop.resolve("retry")
+    shop.run()
+    if currency == "GBP":
+        assert (shop.args_of(), shop.reasons()) == ([], ["approval"])
+        shop.resolve("approve")
+    assert shop.run().status == "success" and [args.currency for args in shop.args_of()] == [currency]
+
+
 def test_a_lookup_goes_by_the_journal_when_the_tool_would_refuse_its_arguments_now():
     def unused(email):
         assert not shop.seen, "It is taken."

@@ -199,6 +199,8 @@ def _apply_to_job(state: PlanState, job: Job, event: e.JobEvent, at: float) -> N
             job.effect, job.output, job.verified = source.effect, source.output, source.verified
             job.address = source.address
             job.calls = source.calls._replace(unanswered=job.calls.unanswered + source.calls.unanswered, last_heard=at)
+            if source.request.is_marked_done and source.output:
+                _note_given_output(state, job)
         case e.Launched():
             assert isinstance(job.kind, j.ForEach | j.Turn)
             # An agent's call has its step's retries and timeout.
@@ -313,7 +315,12 @@ def _note_who(state: PlanState, job: Job, event: e.Resolved) -> None:
         approval = j.Approval(event.by, job.tool, event.args or job.args, names)
         request = request._replace(approvals=(*request.approvals, approval))
     job.request = request._replace(is_marked_done=True) if event.action == "done" else request
-    for leader in state.above(job) if event.output else ():
+    if event.output:
+        _note_given_output(state, job)
+
+
+def _note_given_output(state: PlanState, job: Job) -> None:
+    for leader in state.above(job):
         leader.request = leader.request._replace(has_given_output=True)
 
 
@@ -331,7 +338,8 @@ def _resolve(job: Job, event: e.Resolved, at: float) -> None:
 
 def _amend(job: Job, event: e.Resolved, new_key: bool) -> None:
     request, (tool, args, value) = job.request, job.prepared
-    value = None if new_key else value  # another call, so its generated defaults are made again
+    if new_key and value is not None:  # another call, so its generated defaults are made again
+        request, value = request._replace(discarded=job.prepared), None
     # A doubt that came back may predate a fallback or an amendment. What is resent is the call that the person saw.
     if event.action == "resend" and job.calls.finding:
         if saw_the_primary := request.primary and request.primary[:2] == (tool, args):

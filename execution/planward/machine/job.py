@@ -224,6 +224,7 @@ class Request(NamedTuple):
     amendments: tuple[e.Resolved, ...] = ()  # the decisions that have led to `amendment`
     is_marked_done: bool = False  # by a person
     has_given_output: bool = False  # a person has given the output of a job that it leads
+    discarded: Prepared | None = None  # the last reading of its arguments that a person's retry has dropped
 
 
 class SentCall(NamedTuple):

@@ -57,14 +57,13 @@ def read_again(tx: Transaction, gate: Gate, call: Prepared) -> Arguments:
 
 def outdated(tx: Transaction, gate: Gate, job: Job, args: Arguments) -> Prepared | None:
     """The refused call that `args` are a fresh reading of, if they differ in more than their generated defaults."""
-    sent = job.sent
-    if not sent or sent.value is None or job.request.prepared != (sent.tool, sent.args, None):
+    refused = job.request.discarded
+    if not refused or job.request.prepared != refused._replace(value=None):
         return None
-    refused = Prepared(sent.tool, sent.args, sent.value)
     with suppress(Refusal):
         held = read_again(tx, gate, refused).value  # with the old defaults, and any field that is new
         before, now = (digest(with_private(without_generated(value))) for value in (held, args.value))
-        if before == now and digest(with_private(held)) == (sent.value or sent.args):
+        if before == now and digest(with_private(held)) == (refused.value or refused.args):
             return None
     return refused
 
