@@ -253,14 +253,15 @@ def test_one_person_cannot_change_what_an_approved_procedure_does(action):
     assert rig.open_cases()[0].args == paying(9000)
 
 
-def test_nor_through_a_plan_that_inherits_the_output_that_they_gave():
-    pay = step("pay", args={"ref": "a", "n": "${steps.book.output.n}"})
-    body = {"steps": [step("book", args={"ref": "${inputs.ref}", "n": "${inputs.n}"}, on_failure="escalate"), pay]}
+@pytest.mark.parametrize(("key", "link"), [({}, {"continues": "p"}), ({"idempotency_key": "k"}, {})])
+def test_nor_through_another_plan_that_takes_the_output_that_they_gave(key, link):
+    book = step("book", args={"ref": "${inputs.ref}", "n": "${inputs.n}"}, on_failure="escalate", **key)
+    body = {"steps": [book, step("pay", args={"ref": "a", "n": "${steps.book.output.n}"})]}
     rig = started(rule(tool="t.refund", approvers=2), tool="t.refund", procedures={"t.refund": body})
     approve(rig, "rita", "raj")
     rig.play("rejected")
     rig.resolve("done", by="rita", output=paying(9000))
-    rig.submit(step("a", "t.refund", args=paying(900)), plan="q", continues="p")
+    rig.submit(step("a", "t.refund", args=paying(900)), plan="q", **link)
     assert rig.next_call() is None
     approve(rig, "rita", "raj", plan="q")
     assert waiting(rig, "q") == ([], 2) and rig.open_cases("q")[0].args == paying(9000)

@@ -375,6 +375,8 @@ def _end(state: PlanState, job: Job, event: e.Ended, at: float) -> None:
                 step.error = step.error or event.error
     _enter(state, job, j.Ended(event.status, event.deduplicated, at))
     job.output, job.verified, job.error = event.output or job.output, event.verified or job.verified, event.error
+    if event.has_given_output:
+        _note_given_output(state, job)
     if event.status == "rolled_back":
         state.writes_settled += 1
         job.effect = j.Undone(state.writes_settled)

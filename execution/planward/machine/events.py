@@ -498,6 +498,7 @@ class Ended:
     error: Fault | None = None
     deduplicated: bool = False
     verified: Digest | None = None
+    has_given_output: bool = False  # it is deduplicated, and a person had marked the other call as done
 
 
 UNKNOWN_ADDRESS = "unknown"  # in place of a digest, so that no base_url matches it

@@ -207,7 +207,8 @@ def adopt(tx: Transaction, job: Job, record: Record | None) -> e.Ended:
     if REDACTED in encode([record["output"], record["verified"]]):
         tx.emit(e.Redacted(job.id))
     verified = None if record["verified"] is None else tx.keep(record["verified"])
-    return e.Ended(job.id, "success", tx.keep(record["output"]), deduplicated=True, verified=verified)
+    output, is_given = tx.keep(record["output"]), "has_given_output" in record
+    return e.Ended(job.id, "success", output, deduplicated=True, verified=verified, has_given_output=is_given)
 
 
 def _groups_shared(job_id: str, other: str) -> int:
@@ -311,7 +312,8 @@ def _content(tx: Transaction, job: Job, held: bool) -> Record | None:
     # A read's output is shared too, unless the read was the fallback of a write.
     has_read = job.ending == "success" and not (job.may_stand or job.request.primary or job.deduplicated)
     if job.is_applied or has_read:
-        return {"state": "done", "output": tx.value(job.output), "verified": tx.value(job.verified)}
+        given = {"has_given_output": True} if job.request.is_marked_done and job.output else {}
+        return {"state": "done", "output": tx.value(job.output), "verified": tx.value(job.verified), **given}
     # One key of a step and its fallback may have led to another plan's effect. The others then point to that record.
     if job.deduplicated and job.ending == "success":
         theirs = (claim.record for claim in job.request.claims if of_others(tx, job, (claim,)))
