@@ -77,7 +77,7 @@ def test_lists_show_and_filter_by_tenant_and_bulk_decisions_keep_to_it(site):
 
     assert "tenant: acme\n  priority: high" in site.cli("status", "a2").stdout
     assert json.loads(site.cli("plans", "--tenant", "acme.eu", "--json").stdout)["tenant"] == "acme.eu"
-    assert "is not a tenant" in site.cli("escalations", "resolve", "reject", "--all", "--yes", "--tenant", "").stderr
+    assert "--tenant is blank" in site.cli("escalations", "resolve", "reject", "--all", "--yes", "--tenant", "").stderr
     done = site.cli("escalations", "resolve", "reject", "--tenant", "acme", "--yes")
     assert "TENANT" in done.stdout and "Resolved 1 escalation." in done.stderr
     assert ids(site, "otto", "/v1/escalations") == ["b1"]
