@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test test-slow test-services bench lint setup
+.PHONY: demo test test-slow test-services test-rest bench lint setup
 
 # The demo has a store of its own beside its shop, so removing out/ starts both afresh.
 demo: .venv/demo.stamp
@@ -23,6 +23,10 @@ test-slow: setup
 # Those that need more than Redis: other servers, a browser, shells, a package index. .ci/run lists them.
 test-services: setup
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m services $(ARGS)
+
+# Both of the above in one run, which is quicker: while some tests wait for a server, others use the cores.
+test-rest: setup
+	$(BIN)/pytest --numprocesses 5 --dist worksteal -m "slow or services" $(ARGS)
 
 bench: .venv/bench.stamp
 	$(BIN)/python benchmarks/speed.py $(ARGS)
