@@ -111,7 +111,7 @@ def test_a_bulk_preview_shows_the_defaults_that_would_be_approved(api, console):
     case = api.site.case(api.submit("billing", {"tool": "py.echo", "requires_approval": True})).escalation_id
     rita = console("rita")
     preview = submit(rita, rita.get("/"), None, {"action": "approve", "case": case})
-    assert 'py.echo {} As the tool reads them: {"data": null}' in words(preview)
+    assert "py.echo {} The tool reads data as null" in words(preview)
 
 
 def test_what_was_typed_outlives_an_ended_session_and_is_not_sent(api, console, monkeypatch):

@@ -13,6 +13,7 @@ from planward.machine.plan.needed import UNDO
 from planward.text import LABELS, counted, meaning_in_bulk, waiting_for_approvers
 from planward.web.console import drafts
 from planward.web.console.context import SignedIn, ViewerContext
+from planward.web.console.decision_form import differences
 from planward.web.console.inbox import IN_BULK, Filtered, Filters, objection
 
 router = APIRouter()
@@ -82,6 +83,7 @@ def preview(ctx: SignedIn, filters: Filtered) -> Response:
         action=action,
         selection=selection,
         outcome=outcome,
+        differences=differences,
         meanings=list(dict.fromkeys(meaning_in_bulk(one, action, setting(one)) for one in selection.fitting)),
         kinds=Counter((escalation.tool, escalation.reason) for escalation in selection.fitting).most_common(),
         is_capped=len(selection.fitting) + len(selection.left) == MOST,
