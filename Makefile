@@ -25,8 +25,9 @@ test-services: setup
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m services $(ARGS)
 
 # Both of the above in one run, which is quicker: while some tests wait for a server, others use the cores.
+# Files keep their order, since xdist would start those with few tests last, and they take the longest.
 test-rest: setup
-	$(BIN)/pytest --numprocesses 5 --dist worksteal -m "slow or services" $(ARGS)
+	$(BIN)/pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder -m "slow or services" $(ARGS)
 
 bench: .venv/bench.stamp
 	$(BIN)/python benchmarks/speed.py $(ARGS)

@@ -7,10 +7,8 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-import anthropic
 import jsonschema_rs
 import pytest
-from openai.lib._pydantic import _ensure_strict_json_schema
 from pydantic import BaseModel, Field
 
 from planward import ExecutionPlan, PlanwardError, Tool
@@ -194,6 +192,9 @@ def test_whatever_is_written_under_it_is_a_valid_plan(registry, schema, fits):
 
 
 def test_the_sdks_converters_find_nothing_to_change(schema):
+    import anthropic  # here, or each test process would spend seconds on both SDKs as it starts
+    from openai.lib._pydantic import _ensure_strict_json_schema
+
     same = copy.deepcopy(schema)
     assert _ensure_strict_json_schema(same, path=(), root=same) == schema
 
