@@ -129,7 +129,8 @@ def test_every_socket_leaves_a_primary_that_has_been_replaced_and_still_answers(
     assert site.run(send("after"), say, plan_id="after").status == "success"
     assert [event.text for event in until(lambda: list(listener.heard(1)))] == ["hello"]
     assert old.client.info("commandstats")["cmdstat_evalsha"]["calls"] == scripts_run
-    assert old.client.role()[0] == "master" and not any(int(client["psub"]) for client in ours(old))
+    until(lambda: not any(int(client["psub"]) for client in ours(old)))  # at the subscription's next health check
+    assert old.client.role()[0] == "master"
     assert bank.refs() == ["before", "after"] and [worker.poll() for worker in site.workers] == [None] * 2
 
 
