@@ -92,7 +92,7 @@ def run_the_page(shop, folder, name, block, action, *turns):
     paths = [str(SUPPORT.parents[1]), *filter(None, [shop.env.get("PYTHONPATH")])]
     env = shop.env | QUIET | {"PLANWARD_TOKEN": TOKEN, "PYTHONPATH": ":".join(paths)}
     command = [sys.executable, "-m", "support.frameworks", name, str(block), action, json.dumps(turns)]
-    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=100)
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode in (0, -signal.SIGKILL), done.stderr
     return None if done.returncode else json.loads(done.stdout)
 

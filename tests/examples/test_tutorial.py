@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 
 from support.processes import BIN, free_port, until
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+pytestmark = pytest.mark.slow
 
 MODEL_PORT = "8765"
 

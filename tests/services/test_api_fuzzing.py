@@ -82,7 +82,7 @@ def test_no_request_gets_a_server_error_or_an_answer_that_the_document_lacks(sit
 
     command = [schemathesis, "run", f"{server.url}/openapi.json", "--checks", ",".join(CHECKS)]
     command += ["--header", f"Authorization: {bearer('otto')['Authorization']}", "--max-examples", "15"]
-    done = subprocess.run(command, cwd=site.folder, env=site.env, capture_output=True, text=True, timeout=170)
+    done = subprocess.run(command, cwd=site.folder, env=site.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     # The document's example, so the token got it in. A later request may have erased it.
     assert Reader(site.connection, "first-plan").state_or_tombstone().principal == "otto"

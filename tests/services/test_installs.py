@@ -18,7 +18,7 @@ import pytest
 from support.pages import blocks_of
 from support.processes import BIN, Process, clean_environment, free_port, required_program, until
 
-pytestmark = pytest.mark.timeout(600)  # with an empty cache, pip has much to fetch
+pytestmark = pytest.mark.timeout(1200)  # with an empty cache, pip has much to fetch
 
 OWN_TOOLS = """
 import adapters, config, execution

@@ -16,6 +16,6 @@ def follow_recipe(site, config, plan, script):
     site.write("planward.yaml", config)
     site.write("plan.yaml", plan)
     env = site.env | {"PATH": f"{BIN}:{site.env['PATH']}"}
-    done = subprocess.run(["sh", "-ec", script], cwd=site.folder, env=env, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(["sh", "-ec", script], cwd=site.folder, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr

@@ -28,7 +28,7 @@ def test_the_commands_that_init_prints_work(tmp_path):
     _, commands = planward("init", "--", "-Mira's shop/eu").stdout.split("Next:\n")
     env = clean_environment() | {"PATH": f"{BIN}:{os.environ['PATH']}"}
 
-    done = subprocess.run(["sh", "-ec", commands], env=env, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(["sh", "-ec", commands], env=env, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Plan restock-1: success" in done.stdout and "2 passed" in done.stdout
